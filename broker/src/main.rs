@@ -1,0 +1,25 @@
+//! The `broker` command. Each subcommand lives in a crate or module of its own.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Use the MCP servers on your machine from any AI client, with no open port and nothing started
+/// that you didn't allow.
+#[derive(Parser)]
+#[command(name = "broker", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn main() -> ExitCode {
+    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {};
+    outcome.unwrap_or_else(|error| {
+        eprintln!("broker: {error:#}");
+        ExitCode::FAILURE
+    })
+}

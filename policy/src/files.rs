@@ -1,0 +1,102 @@
+//! Reading and replacing broker's own files, so that a crash or a second writer loses nothing.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+/// Far above any real settings file.
+const MAX_TEXT: u64 = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("{}: {source}", .path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("{}:{line}: {message}", .path.display())]
+    Content { path: PathBuf, line: usize, message: String },
+}
+
+impl FileError {
+    pub fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { path: path.into(), source }
+    }
+
+    /// A fault at byte `offset` of `text`. The line itself is not quoted: it may hold a secret.
+    pub fn at(path: &Path, text: &str, offset: usize, message: impl Into<String>) -> Self {
+        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        Self::Content { path: path.into(), line, message: message.into() }
+    }
+}
+
+/// The text of a file that people edit, however their editor encoded it. Empty if it doesn't exist.
+pub fn read_text(path: &Path) -> Result<String, FileError> {
+    let mut bytes = Vec::new();
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
+        file => file.and_then(|file| io::copy(&mut io::Read::take(file, MAX_TEXT + 1), &mut bytes)),
+    }
+    .map_err(FileError::io(path))?;
+    if bytes.len() as u64 > MAX_TEXT {
+        return Err(FileError::io(path)(io::Error::other("larger than 4 MiB: is it the right file?")));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
+        Some(offset) => Err(FileError::at(path, &text, offset, "not UTF-8 text: save the file as UTF-8")),
+        None => Ok(text.into_owned()),
+    }
+}
+
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, FileError> {
+    toml::from_str(text).map_err(|error| {
+        FileError::at(path, text, error.span().map_or(0, |span| span.start), error.message().trim_end())
+    })
+}
+
+/// Creates `folder` and its missing parents for the owner alone.
+pub fn private_dir(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Replaces `path` in one step, durably. A link is followed, so that a managed dotfile stays one.
+///
+/// Root leaves an existing file to its owner and group, since a service account may need to read it.
+pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<(), FileError> {
+    put(path, content, mode, File::sync_all).map_err(FileError::io(path))
+}
+
+/// As [`replace`], without waiting for the disk: for a file that means nothing after a power cut.
+pub fn publish(path: &Path, content: &[u8], mode: u32) -> Result<(), FileError> {
+    put(path, content, mode, |_| Ok(())).map_err(FileError::io(path))
+}
+
+fn put(path: &Path, content: &[u8], mode: u32, sync: fn(&File) -> io::Result<()>) -> io::Result<()> {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    private_dir(folder)?;
+    let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder)?;
+    draft.write_all(content)?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    if let Some(old) = fs::metadata(&path).ok().filter(|_| nix::unistd::geteuid().is_root()) {
+        fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
+    }
+    sync(draft.as_file())?;
+    draft.persist(&path)?;
+    sync(&File::open(folder)?)
+}
+
+/// Waits for the lock that every read-change-replace of `path` holds. Dropping the file releases it.
+pub fn lock(path: &Path) -> Result<File, FileError> {
+    let lock = open_lock(path)?;
+    lock.lock().map_err(FileError::io(path))?;
+    Ok(lock)
+}
+
+/// The file that carries the lock for `path`.
+pub fn open_lock(path: &Path) -> Result<File, FileError> {
+    let lock = path.with_added_extension("lock");
+    private_dir(lock.parent().unwrap_or(path))
+        .and_then(|()| OpenOptions::new().create(true).append(true).mode(0o600).open(&lock))
+        .map_err(FileError::io(&lock))
+}

@@ -1,0 +1,74 @@
+//! Where broker keeps its files.
+
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use serde::{Deserialize, Serialize};
+
+/// Where `install --hardened` puts everything: the `BROKER_HOME` of the system services.
+pub const SYSTEM_HOME: &str = "/var/lib/broker";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Places {
+    /// `config.toml`, `policy.toml`, `network.toml` and `state.json`.
+    pub config: PathBuf,
+    /// Stored values, servers' homes and the gateway's data.
+    pub state: PathBuf,
+    pub logs: PathBuf,
+}
+
+impl Places {
+    /// Under `BROKER_HOME` if that is set, else in the platform's folders for this user.
+    pub fn from_env() -> io::Result<Self> {
+        if let Some(top) = env::var_os("BROKER_HOME").filter(|top| !top.is_empty()) {
+            return Ok(Self::under(&std::path::absolute(top)?));
+        }
+        let home = env::home_dir().filter(|home| home.is_absolute());
+        let home =
+            home.ok_or_else(|| io::Error::other("no home folder is known: set HOME or BROKER_HOME"))?;
+        Ok(Self::in_home(&home))
+    }
+
+    pub fn under(top: &Path) -> Self {
+        Self { config: top.into(), state: top.join("state"), logs: top.join("logs") }
+    }
+
+    /// `XDG_*` variables are not consulted: a service and a shell must agree, and only the shell has them.
+    pub fn in_home(home: &Path) -> Self {
+        let (state, logs) = if cfg!(target_os = "macos") {
+            ("Library/Application Support/broker", "Library/Logs/broker")
+        } else {
+            (".local/state/broker", ".local/state/broker/logs")
+        };
+        Self { config: home.join(".config/broker"), state: home.join(state), logs: home.join(logs) }
+    }
+
+    pub fn system() -> Self {
+        Self::under(Path::new(SYSTEM_HOME))
+    }
+
+    pub fn credential(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    pub fn policy(&self) -> PathBuf {
+        self.config.join("policy.toml")
+    }
+
+    pub fn network(&self) -> PathBuf {
+        self.config.join("network.toml")
+    }
+
+    pub fn live_state(&self) -> PathBuf {
+        self.config.join("state.json")
+    }
+
+    pub fn gateway(&self) -> PathBuf {
+        self.state.join("gateway")
+    }
+
+    /// The folders that no server and no host tool may reach.
+    pub fn private(&self) -> [&Path; 3] {
+        [&self.config, &self.state, &self.logs]
+    }
+}

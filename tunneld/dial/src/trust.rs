@@ -1,0 +1,53 @@
+//! The certificates that outbound TLS trusts.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::Settings;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error(
+        "{variable} names {path}, which can't be used: {cause}. Point it at a PEM file of CA certificates"
+    )]
+    Extra { variable: &'static str, path: String, cause: String },
+    #[error("no trusted certificates were found: install ca-certificates, or set BROKER_CA_FILE")]
+    Empty,
+}
+
+/// Trusts the system's store, plus the extra files that `settings` name.
+pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    for variable in ["BROKER_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
+        if let Some(path) = settings.get(variable) {
+            add_file(&mut roots, Path::new(path)).map_err(|cause| TrustError::Extra {
+                variable,
+                path: path.clone(),
+                cause,
+            })?;
+        }
+    }
+    if roots.is_empty() {
+        return Err(TrustError::Empty);
+    }
+    roots.roots.sort_by(|a, b| a.subject.as_ref().cmp(b.subject.as_ref()));
+    roots.roots.dedup();
+    Ok(ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
+    let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    match roots.add_parsable_certificates(certificates.map_err(|error| error.to_string())?) {
+        (0, _) => Err("it holds no certificate".into()),
+        _ => Ok(()),
+    }
+}
