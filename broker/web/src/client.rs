@@ -1,0 +1,131 @@
+//! reqwest, with the daemon's proxy choice and trust roots.
+
+use std::error::Error;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use broker_dial::{Proxies, TrustError, tls_config};
+use broker_policy::network::Settings;
+use reqwest::{Client, ClientBuilder, Proxy, redirect};
+use rustls::{ClientConfig, RootCertStore};
+use url::Url;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error("can't set up HTTP: {0}")]
+    Build(reqwest::Error),
+}
+
+/// A builder for any URL. It loads the trust roots now: see [`Clients`] to put that off.
+pub fn builder(settings: &Settings) -> Result<ClientBuilder, TrustError> {
+    Ok(with_tls(settings, tls_config(settings)?))
+}
+
+/// Clients made on first use, so that plain http never pays for loading trust roots.
+pub struct Clients {
+    settings: Settings,
+    adjust: Box<dyn Fn(ClientBuilder) -> ClientBuilder + Send + Sync>,
+    plain: OnceLock<Client>,
+    secure: OnceLock<Client>,
+}
+
+impl Clients {
+    pub fn new(settings: Settings) -> Self {
+        Self::adjusted(settings, |builder| builder)
+    }
+
+    /// `adjust` has the last word on each client: its time limits or resolver, say.
+    pub fn adjusted(
+        settings: Settings,
+        adjust: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static,
+    ) -> Self {
+        Self { settings, adjust: Box::new(adjust), plain: OnceLock::new(), secure: OnceLock::new() }
+    }
+
+    /// The client that can reach `url`. Ask again for each hop of a redirect.
+    pub fn to(&self, url: &Url) -> Result<&Client, ClientError> {
+        // Beyond loopback, plain http may go through an https proxy.
+        let plain = url.scheme() == "http" && crate::is_secure(url);
+        let slot = if plain { &self.plain } else { &self.secure };
+        if let Some(client) = slot.get() {
+            return Ok(client);
+        }
+        let builder =
+            if plain { with_tls(&self.settings, trusting_nobody()) } else { builder(&self.settings)? };
+        let client = (self.adjust)(builder).build().map_err(ClientError::Build)?;
+        Ok(slot.get_or_init(|| client))
+    }
+}
+
+/// Why a request failed, down to the root cause. The URL is left out, since it may hold a secret.
+pub fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let text = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+    match text.contains("UnknownIssuer") {
+        true => format!("{text}. If it has a private CA, name its file in BROKER_CA_FILE"),
+        false => text,
+    }
+}
+
+fn with_tls(settings: &Settings, tls: ClientConfig) -> ClientBuilder {
+    let proxies = Proxies::new(settings);
+    Client::builder()
+        .tls_backend_preconfigured(tls)
+        .proxy(Proxy::custom(move |url| proxy_for(&proxies, url)))
+        .redirect(redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(20))
+        .user_agent(concat!("broker/", env!("CARGO_PKG_VERSION")))
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but this never completes a handshake")]
+fn trusting_nobody() -> ClientConfig {
+    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .with_root_certificates(RootCertStore::empty())
+        .with_no_client_auth()
+}
+
+/// reqwest takes a proxy's login only as part of its URL, so that is put back.
+fn proxy_for(proxies: &Proxies, url: &Url) -> Option<Url> {
+    let chosen = proxies.to(&url.origin().ascii_serialization().parse().ok()?)?;
+    let mut proxy = Url::parse(&chosen.uri().to_string()).ok()?;
+    if let Some(basic) = chosen.basic_auth() {
+        let login = BASE64_STANDARD.decode(basic.as_bytes().strip_prefix(b"Basic ")?).ok()?;
+        let login = String::from_utf8_lossy(&login).replace('%', "%25");
+        let (user, password) = login.split_once(':')?;
+        proxy.set_username(user).and(proxy.set_password(Some(password))).ok()?;
+    }
+    Some(proxy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(pairs: &[(&str, &str)]) -> Settings {
+        pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+    }
+
+    #[test]
+    fn a_proxy_keeps_its_login_and_is_skipped_for_loopback_and_no_proxy() {
+        let proxy = "http://me:p%25%40ss@proxy.example:3128/";
+        let proxies = Proxies::new(&settings(&[("ALL_PROXY", proxy), ("NO_PROXY", "inside.example")]));
+        let via = |url: &str| proxy_for(&proxies, &url.parse().unwrap()).map(String::from);
+        assert_eq!(via("https://a.example/{odd}").as_deref(), Some(proxy));
+        assert_eq!(via("https://inside.example/"), None);
+        assert_eq!(via("http://127.0.0.1:1/"), None);
+    }
+
+    #[test]
+    fn trust_roots_are_read_only_when_tls_may_be_needed() {
+        let clients = Clients::new(settings(&[("BROKER_CA_FILE", "/nonexistent/ca.pem")]));
+        assert!(clients.to(&"http://localhost:1/".parse().unwrap()).is_ok());
+        let error = clients.to(&"https://localhost:1/".parse().unwrap()).unwrap_err();
+        assert!(error.to_string().contains("BROKER_CA_FILE"), "{error}");
+    }
+}
