@@ -1,0 +1,59 @@
+CREATE TABLE users (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    admin BIGINT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+
+-- A device names itself, so its id is unique only among its owner's devices.
+CREATE TABLE devices (
+    user_id TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
+    id TEXT NOT NULL,
+    label TEXT NOT NULL DEFAULT '',
+    hostname TEXT NOT NULL DEFAULT '',
+    os TEXT NOT NULL DEFAULT '',
+    client_version TEXT NOT NULL DEFAULT '',
+    created_at BIGINT NOT NULL,
+    connected_at BIGINT,
+    PRIMARY KEY (user_id, id)
+);
+
+-- With a device_id the token is that device's key; without, an MCP client's.
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    user_id TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
+    device_id TEXT,
+    label TEXT NOT NULL,
+    limits TEXT,
+    created_at BIGINT NOT NULL,
+    expires_at BIGINT,
+    FOREIGN KEY (user_id, device_id) REFERENCES devices ON DELETE CASCADE
+);
+CREATE INDEX tokens_by_device ON tokens (user_id, device_id);
+
+-- `name` is what the device calls the server, `slug` what clients do: the two differ when another of
+-- the user's devices had the name first.
+CREATE TABLE servers (
+    id BIGINT PRIMARY KEY,
+    user_id TEXT NOT NULL,
+    device_id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    slug TEXT NOT NULL,
+    display_name TEXT,
+    command TEXT NOT NULL,
+    args TEXT NOT NULL,
+    working_dir TEXT,
+    approved BIGINT NOT NULL,
+    enabled BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    UNIQUE (user_id, device_id, name),
+    UNIQUE (user_id, slug),
+    FOREIGN KEY (user_id, device_id) REFERENCES devices ON DELETE CASCADE
+);
+
+-- Counts edits. `changes` keeps each user's latest, and outlives the user so that a removal is seen.
+CREATE TABLE revision (latest BIGINT NOT NULL);
+INSERT INTO revision VALUES (0);
+CREATE TABLE changes (user_id TEXT PRIMARY KEY, revision BIGINT NOT NULL);
+CREATE INDEX changes_by_revision ON changes (revision);

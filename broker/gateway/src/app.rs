@@ -1,0 +1,73 @@
+//! What every route shares.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use crate::audit::Audit;
+use crate::auth::Authenticator;
+use crate::bus::{Bus, Change};
+use crate::devices::Devices;
+use crate::relay::{self, Relay};
+use crate::store::{self, Store};
+
+/// Another process's edit takes at most this long to be noticed.
+const POLL: Duration = Duration::from_millis(400);
+
+pub struct App {
+    pub store: Store,
+    pub auth: Authenticator,
+    pub audit: Audit,
+    pub bus: Bus,
+    pub devices: Devices,
+    pub relay: Relay,
+    /// The last edit that has been applied.
+    revision: tokio::sync::Mutex<i64>,
+    store_up: AtomicBool,
+}
+
+impl App {
+    pub async fn start(store: Store, options: &relay::Options) -> anyhow::Result<Arc<Self>> {
+        let app = Arc::new(Self {
+            revision: store.revision().await?.into(),
+            store_up: true.into(),
+            store,
+            auth: Authenticator::default(),
+            audit: Audit,
+            bus: Bus::default(),
+            devices: Devices::default(),
+            relay: Relay::new(options).await?,
+        });
+        tokio::spawn(app.clone().follow_edits());
+        relay::start(&app).await?;
+        Ok(app)
+    }
+
+    /// Applies the edits made so far: revokes principals, and updates devices and clients.
+    pub async fn sync(&self) -> store::Result<()> {
+        let mut applied = self.revision.lock().await;
+        for (user, revision) in self.store.edited_since(*applied).await? {
+            self.auth.recheck(&self.store, &user).await?;
+            self.bus.publish(&user, Change::Stored);
+            *applied = revision;
+        }
+        Ok(())
+    }
+
+    /// Why nobody new can be let in, if that is so.
+    pub fn unready(&self) -> Option<&'static str> {
+        if self.store_up.load(Ordering::Relaxed) { self.relay.unready() } else { Some("the database is unreachable") }
+    }
+
+    async fn follow_edits(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(POLL).await;
+            let outcome = self.sync().await;
+            match (self.store_up.swap(outcome.is_ok(), Ordering::Relaxed), outcome) {
+                (true, Err(error)) => tracing::error!("{error}"),
+                (false, Ok(())) => tracing::info!("the database is back"),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! From a bearer token to the principal it stands for, without a query on the path of a call.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::FromRequestParts;
+use axum::response::{IntoResponse, Response};
+use http::request::Parts;
+use http::{StatusCode, header};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use crate::app::App;
+use crate::secret;
+use crate::store::{self, Store, Token};
+
+/// The servers, by slug, that a token may use, each with its allowed tools. `None` is no limit.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits(pub Option<BTreeMap<String, Option<BTreeSet<String>>>>);
+
+impl Limits {
+    /// Whether anything on the server may be used.
+    pub fn allows_server(&self, slug: &str) -> bool {
+        self.0.as_ref().is_none_or(|servers| servers.contains_key(slug))
+    }
+
+    /// Whether more than named tools may be used: resources, prompts, logs and unknown methods.
+    pub fn allows_all_of(&self, slug: &str) -> bool {
+        self.0.as_ref().is_none_or(|servers| servers.get(slug).is_some_and(Option::is_none))
+    }
+
+    pub fn allows_tool(&self, slug: &str, tool: &str) -> bool {
+        let named = |tools: &Option<BTreeSet<String>>| tools.as_ref().is_none_or(|tools| tools.contains(tool));
+        self.0.as_ref().is_none_or(|servers| servers.get(slug).is_some_and(named))
+    }
+}
+
+#[derive(Default)]
+pub struct Principal {
+    pub user: String,
+    pub user_name: String,
+    /// Who holds the credential. It owns MCP sessions, so it must stay the same when a token is refreshed.
+    pub holder: String,
+    /// The holder as people know it.
+    pub label: String,
+    /// Set for a device's key, which opens that device's tunnel and calls no server.
+    pub device: Option<String>,
+    pub limits: Limits,
+    pub expires_at: Option<i64>,
+    pub revocation: CancellationToken,
+}
+
+impl Principal {
+    fn from_token(token: Token) -> Option<Self> {
+        Some(Self {
+            user: token.user.id,
+            user_name: token.user.name,
+            holder: token.id,
+            label: token.label,
+            device: token.device,
+            limits: token.limits.map_or(Some(Limits(None)), |json| serde_json::from_str(&json).ok())?,
+            expires_at: token.expires_at,
+            revocation: CancellationToken::new(),
+        })
+    }
+
+    /// Completes when the credential is revoked or expires. Whatever stays open waits on this.
+    pub async fn revoked(&self) {
+        let left = self.expires_at.map(|at| u64::try_from(at - store::now()).unwrap_or(0));
+        let _ = tokio::time::timeout(left.map_or(Duration::MAX, Duration::from_secs), self.revocation.cancelled()).await;
+    }
+}
+
+#[derive(Default)]
+pub struct Authenticator(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    by_hash: HashMap<String, Arc<Principal>>,
+    rechecks: u64,
+}
+
+impl Authenticator {
+    pub async fn principal(&self, store: &Store, token: &str) -> store::Result<Option<Arc<Principal>>> {
+        let hash = secret::hash(token);
+        loop {
+            let rechecks = {
+                let known = self.0.lock();
+                if let Some(principal) = known.by_hash.get(&hash) {
+                    return Ok(principal.expires_at.is_none_or(|at| at > store::now()).then(|| principal.clone()));
+                }
+                known.rechecks
+            };
+            let Some(principal) = store.token_by_hash(&hash).await?.and_then(Principal::from_token) else {
+                return Ok(None);
+            };
+            // A revocation that passed during the query would never be applied to this entry.
+            let mut known = self.0.lock();
+            if known.rechecks == rechecks {
+                return Ok(Some(known.by_hash.entry(hash).or_insert_with(|| principal.into()).clone()));
+            }
+        }
+    }
+
+    /// Revokes those of a user's principals that the store no longer vouches for.
+    pub async fn recheck(&self, store: &Store, user: &str) -> store::Result<()> {
+        let in_use: Vec<_> = {
+            let mut known = self.0.lock();
+            known.rechecks += 1;
+            known.by_hash.retain(|_, principal| principal.user != user || Arc::strong_count(principal) > 1);
+            let theirs = known.by_hash.iter().filter(|(_, principal)| principal.user == user);
+            theirs.map(|(hash, principal)| (hash.clone(), principal.clone())).collect()
+        };
+        for (hash, old) in in_use {
+            let new = store.token_by_hash(&hash).await?.and_then(Principal::from_token);
+            if new.is_none_or(|new| new.limits != old.limits) {
+                self.0.lock().by_hash.remove(&hash);
+                old.revocation.cancel();
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn bearer(parts: &Parts, app: &App, device: bool) -> Result<Arc<Principal>, Response> {
+    let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let token = value.and_then(|value| value.split_once(' ')).filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
+    let refuse = |why| (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], why).into_response();
+    let (_, token) = token.ok_or_else(|| refuse("Send a token: Authorization: Bearer TOKEN\n"))?;
+    match app.auth.principal(&app.store, token.trim()).await {
+        Ok(Some(principal)) if principal.device.is_some() == device => Ok(principal),
+        Ok(Some(_)) if device => Err(refuse("This is a client's token, and a device's key is needed.\n")),
+        Ok(Some(_)) => Err(refuse("This is a device's key, and a client's token is needed.\n")),
+        Ok(None) => Err(refuse("The token is unknown, expired or revoked.\n")),
+        Err(error) => {
+            tracing::warn!("a token could not be checked: {error}");
+            Err((StatusCode::SERVICE_UNAVAILABLE, "The gateway's database is unavailable.\n").into_response())
+        }
+    }
+}
+
+/// Extracts an MCP client's principal.
+pub struct ClientAuth(pub Arc<Principal>);
+
+/// Extracts a device's principal, whose `device` is set.
+pub struct DeviceAuth(pub Arc<Principal>);
+
+impl FromRequestParts<Arc<App>> for ClientAuth {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
+        bearer(parts, app, false).await.map(Self)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for DeviceAuth {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
+        bearer(parts, app, true).await.map(Self)
+    }
+}

@@ -1,0 +1,47 @@
+//! Word that something of a user's has changed. It never says what: watchers look again.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    /// An edit in the store.
+    Stored,
+    /// A device came or went, or a server's state or tools changed.
+    Live,
+}
+
+#[derive(Default)]
+struct Channels {
+    stored: watch::Sender<()>,
+    any: watch::Sender<()>,
+}
+
+#[derive(Default)]
+pub struct Bus(Mutex<HashMap<String, Channels>>);
+
+impl Bus {
+    /// The key under which every user's changes are seen.
+    pub const EVERYONE: &str = "";
+
+    pub fn watch(&self, user: &str) -> watch::Receiver<()> {
+        self.0.lock().entry(user.into()).or_default().any.subscribe()
+    }
+
+    pub fn watch_stored(&self, user: &str) -> watch::Receiver<()> {
+        self.0.lock().entry(user.into()).or_default().stored.subscribe()
+    }
+
+    /// Tells this process's watchers.
+    pub fn publish(&self, user: &str, change: Change) {
+        let users = self.0.lock();
+        for channels in [user, Self::EVERYONE].iter().filter_map(|key| users.get(*key)) {
+            channels.any.send_replace(());
+            if change == Change::Stored {
+                channels.stored.send_replace(());
+            }
+        }
+    }
+}

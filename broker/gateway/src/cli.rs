@@ -1,0 +1,88 @@
+//! `broker gateway`.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Subcommand;
+
+use crate::serve::{self, Storage};
+use crate::store::NewToken;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    storage: Storage,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve devices and MCP clients
+    Serve(serve::Options),
+    #[command(flatten)]
+    Admin(Admin),
+}
+
+#[derive(Subcommand)]
+enum Admin {
+    /// Manage users
+    #[command(subcommand)]
+    User(UserCommand),
+    /// Manage clients' tokens and devices' keys
+    #[command(subcommand)]
+    Token(TokenCommand),
+}
+
+#[derive(Subcommand)]
+enum UserCommand {
+    /// Add a user
+    Add {
+        name: String,
+        /// Let the user approve servers and manage others
+        #[arg(long)]
+        admin: bool,
+    },
+}
+
+#[derive(Subcommand)]
+enum TokenCommand {
+    /// Print a new token for an MCP client, or with --device a device's API key
+    Create {
+        #[arg(long, value_name = "NAME")]
+        user: String,
+        #[arg(long, value_name = "ID")]
+        device: Option<String>,
+    },
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.command {
+        Command::Serve(options) => {
+            tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+            serve::serve(&args.storage, options, |address| {
+                tracing::info!("listening on http://{address}");
+                Ok(())
+            })?;
+        }
+        Command::Admin(command) => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(administer(&args.storage, command))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn administer(storage: &Storage, command: Admin) -> anyhow::Result<()> {
+    let store = storage.open().await?;
+    match command {
+        Admin::User(UserCommand::Add { name, admin }) => drop(store.add_user(&name, admin).await?),
+        Admin::Token(TokenCommand::Create { user: name, device }) => {
+            let user = store.user_named(&name).await?;
+            let user = user.with_context(|| format!("no user is named {name:?}: see `broker gateway user add`"))?;
+            let new = NewToken { user: &user.id, device: device.as_deref(), ..NewToken::default() };
+            println!("{}", store.create_token(new).await?);
+        }
+    }
+    Ok(())
+}

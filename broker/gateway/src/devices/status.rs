@@ -1,0 +1,37 @@
+//! What is known of a connected device's servers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerState {
+    #[default]
+    Starting,
+    Ready,
+    /// It could not start, or has ended and waits for its restart.
+    Failed,
+    /// The device's own policy doesn't allow it.
+    Refused,
+}
+
+/// The texts here come from the device and its servers.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ServerStatus {
+    pub state: ServerState,
+    /// The last failure, which is kept after a recovery.
+    pub error: Option<String>,
+    pub tools: Arc<Vec<Tool>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Tool {
+    pub name: String,
+    /// The whole definition, as JSON.
+    pub definition: String,
+}
+
+/// A device's approved and enabled servers, by the name that it knows them by.
+pub type DeviceStatus = BTreeMap<String, ServerStatus>;

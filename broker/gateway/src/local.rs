@@ -1,0 +1,68 @@
+//! The one user and one device of a gateway that serves only the machine it runs on.
+
+use std::path::Path;
+
+use broker_policy::files;
+use broker_schema::Server;
+
+use crate::secret;
+use crate::store::{NewServer, NewToken, Store};
+
+pub const USER: &str = "local";
+
+pub struct Enrolment {
+    pub device_key: String,
+    pub client_token: String,
+}
+
+/// Makes sure that the local user, `device`, and exactly these approved servers on it exist.
+///
+/// It may be called while the gateway runs. No thread is left when it returns.
+pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let store = Store::open(data, None).await?;
+        let enrolment = enrol_in(&store, data, device, servers).await;
+        store.pool().close().await;
+        enrolment
+    })
+}
+
+async fn enrol_in(store: &Store, data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
+    let user = match store.user_named(USER).await? {
+        Some(user) => user.id,
+        None => store.add_user(USER, true).await?.id,
+    };
+    let device_key = kept_token(store, &data.join("device-key"), &user, Some(device)).await?;
+    let client_token = kept_token(store, &data.join("client-token"), &user, None).await?;
+    let mut stale = store.servers(&user, Some(device)).await?;
+    stale.retain(|old| servers.iter().all(|server| server.server_id != old.name));
+    for old in stale {
+        store.remove_server(&user, old.id).await?;
+    }
+    for server in servers {
+        let new = NewServer {
+            user: &user,
+            device,
+            name: &server.server_id,
+            display_name: None,
+            command: &server.command,
+            args: &server.args,
+            working_dir: server.working_dir.as_deref(),
+            approved: true,
+        };
+        store.put_server(new).await?;
+    }
+    Ok(Enrolment { device_key, client_token })
+}
+
+/// The token in the file at `path`, replaced by a new one if it has been revoked.
+async fn kept_token(store: &Store, path: &Path, user: &str, device: Option<&str>) -> anyhow::Result<String> {
+    let kept = files::read_text(path)?.trim().to_owned();
+    let known = store.token_by_hash(&secret::hash(&kept)).await?;
+    if known.is_some_and(|token| token.user.id == user && token.device.as_deref() == device) {
+        return Ok(kept);
+    }
+    let token = store.create_token(NewToken { user, device, label: "broker up", ..NewToken::default() }).await?;
+    files::replace(path, token.as_bytes(), 0o600)?;
+    Ok(token)
+}

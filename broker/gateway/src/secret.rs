@@ -1,0 +1,27 @@
+//! Making unguessable strings, and the form in which they are stored.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use ring::digest;
+use ring::rand::{SecureRandom, SystemRandom};
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the system provides randomness");
+    bytes
+}
+
+/// A row's id. It isn't secret, and is safe in a URL and on a command line.
+pub fn id() -> String {
+    format!("{:016x}", u64::from_be_bytes(random()))
+}
+
+/// 256 random bits after a prefix that tells people and secret scanners what they have found.
+pub fn token(prefix: &str) -> String {
+    format!("{prefix}_{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()))
+}
+
+/// A token is too long to guess, so a fast hash protects it as well as a slow one would.
+pub fn hash(token: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(digest::digest(&digest::SHA256, token.as_bytes()))
+}

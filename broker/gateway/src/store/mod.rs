@@ -1,0 +1,121 @@
+//! Everything that outlives the process, in SQLite or PostgreSQL.
+//!
+//! One set of queries serves both. So columns are `TEXT` or `BIGINT` (flags are 0 or 1, times are Unix
+//! seconds), ids are made here rather than by the database, and parameters are written `$1`.
+
+mod accounts;
+mod servers;
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+pub use accounts::{NewToken, Token, User};
+use broker_policy::files::{self, FileError};
+pub use servers::{NewServer, StoredServer};
+use sqlx::any::AnyPoolOptions;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{Any, AnyPool, ConnectOptions, SqlStr, Transaction};
+
+/// Append only: a database remembers the checksum of each one that it has run.
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("accounts", include_str!("../../migrations/1_accounts.sql")),
+    ("relay", include_str!("../../migrations/2_relay.sql")),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the database failed: {0}")]
+    Database(#[from] sqlx::Error),
+    #[error("the database was written by a newer broker, and is untouched: upgrade this one")]
+    Newer,
+    #[error("the database could not be brought up to date: {0}")]
+    Migration(MigrateError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The request was wrong, and the text says how.
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pool: AnyPool,
+}
+
+impl Store {
+    /// Opens the PostgreSQL `database` if one is given, else SQLite in the folder `data`.
+    pub async fn open(data: &Path, database: Option<&str>) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let options = AnyPoolOptions::new().acquire_timeout(Duration::from_secs(5));
+        match database {
+            Some(url) => Self::migrated(options.max_connections(8).connect(url).await?).await,
+            None => Self::sqlite(options, &data.join("gateway.db")).await,
+        }
+    }
+
+    async fn sqlite(options: AnyPoolOptions, path: &Path) -> Result<Self> {
+        // SQLite, unlike PostgreSQL, has no lock of its own for migrating.
+        let _alone = files::lock(path)?;
+        // Closing any descriptor of an open database would drop this process's locks on it.
+        if !path.exists() {
+            OpenOptions::new().create(true).append(true).mode(0o600).open(path).map_err(FileError::io(path))?;
+        }
+        let url = SqliteConnectOptions::new().filename(path).to_url_lossy();
+        let options = options.max_connections(4).test_before_acquire(false).after_connect(|connection, _| {
+            let settings = "PRAGMA journal_mode = WAL; PRAGMA temp_store = MEMORY";
+            Box::pin(async move { sqlx::Executor::execute(connection, settings).await.map(drop) })
+        });
+        Self::migrated(options.connect(&format!("sqlite://{}", url.path())).await?).await
+    }
+
+    async fn migrated(pool: AnyPool) -> Result<Self> {
+        let steps = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
+            Migration::new(version, name.into(), MigrationType::Simple, SqlStr::from_static(sql), false)
+        });
+        match Migrator::with_migrations(steps.collect()).run(&pool).await {
+            Ok(()) => Ok(Self { pool }),
+            Err(MigrateError::VersionMissing(_)) => Err(StoreError::Newer),
+            Err(error) => Err(StoreError::Migration(error)),
+        }
+    }
+
+    pub fn pool(&self) -> &AnyPool {
+        &self.pool
+    }
+
+    /// Begins a change to a user's account, tokens, devices or servers.
+    ///
+    /// Every running gateway notices the commit within a moment, whichever process made it. Edits take
+    /// turns, so what one reads stays true until it commits.
+    pub async fn edit(&self, user: &str) -> Result<Transaction<'static, Any>> {
+        let mut edit = self.pool.begin().await?;
+        sqlx::query("UPDATE revision SET latest = latest + 1").execute(&mut *edit).await?;
+        sqlx::query(
+            "INSERT INTO changes VALUES ($1, (SELECT latest FROM revision))
+             ON CONFLICT (user_id) DO UPDATE SET revision = excluded.revision",
+        )
+        .bind(user)
+        .execute(&mut *edit)
+        .await?;
+        Ok(edit)
+    }
+
+    pub async fn revision(&self) -> Result<i64> {
+        Ok(sqlx::query_scalar("SELECT latest FROM revision").fetch_one(&self.pool).await?)
+    }
+
+    /// The users edited after `revision`, each with the revision of that edit, oldest first.
+    pub async fn edited_since(&self, revision: i64) -> Result<Vec<(String, i64)>> {
+        let query = "SELECT user_id, revision FROM changes WHERE revision > $1 ORDER BY revision";
+        Ok(sqlx::query_as(query).bind(revision).fetch_all(&self.pool).await?)
+    }
+}

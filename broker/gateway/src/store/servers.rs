@@ -1,0 +1,139 @@
+//! The servers that are wanted on each device.
+
+use broker_schema::{Server, limit};
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use super::{Result, Store, StoreError, now};
+use crate::secret;
+
+pub struct NewServer<'a> {
+    pub user: &'a str,
+    pub device: &'a str,
+    pub name: &'a str,
+    pub display_name: Option<&'a str>,
+    pub command: &'a str,
+    pub args: &'a [String],
+    pub working_dir: Option<&'a str>,
+    pub approved: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct StoredServer {
+    pub id: i64,
+    pub device: String,
+    /// What the device calls it.
+    pub name: String,
+    /// What clients call it: unique among the user's servers.
+    pub slug: String,
+    pub display_name: Option<String>,
+    pub command: String,
+    pub args: Vec<String>,
+    pub working_dir: Option<String>,
+    pub approved: bool,
+    pub enabled: bool,
+}
+
+impl StoredServer {
+    pub fn from_row(row: &AnyRow) -> Result<Self> {
+        let args = serde_json::from_str(&row.try_get::<String, _>("args")?);
+        Ok(Self {
+            id: row.try_get("id")?,
+            device: row.try_get("device_id")?,
+            name: row.try_get("name")?,
+            slug: row.try_get("slug")?,
+            display_name: row.try_get("display_name")?,
+            command: row.try_get("command")?,
+            args: args.map_err(|error| sqlx::Error::Decode(error.into()))?,
+            working_dir: row.try_get("working_dir")?,
+            approved: row.try_get::<i64, _>("approved")? != 0,
+            enabled: row.try_get::<i64, _>("enabled")? != 0,
+        })
+    }
+
+    /// As the device is told of it. Values travel apart, and are never stored.
+    pub fn desired(&self) -> Server {
+        Server {
+            server_id: self.name.clone(),
+            name: self.name.clone(),
+            command: self.command.clone(),
+            args: self.args.clone(),
+            env: Default::default(),
+            working_dir: self.working_dir.clone(),
+            enabled: self.enabled,
+        }
+    }
+}
+
+impl Store {
+    /// Adds a server, or replaces the command and approval of the device's server of that name.
+    pub async fn put_server(&self, new: NewServer<'_>) -> Result<StoredServer> {
+        let name = new.name;
+        if !(1..=64).contains(&name.len()) || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
+            let rule = "use up to 64 letters, digits and hyphens";
+            return Err(StoreError::Refused(format!("{name:?} can't be a server's name: {rule}")));
+        }
+        let mut edit = self.edit(new.user).await?;
+        let others: Vec<(String, String, String)> = sqlx::query_as(
+            "SELECT device_id, name, slug FROM servers WHERE user_id = $1 AND (device_id = $2 OR slug LIKE $3)",
+        )
+        .bind(new.user)
+        .bind(new.device)
+        .bind(format!("{name}%"))
+        .fetch_all(&mut *edit)
+        .await?;
+        let siblings = others.iter().filter(|(device, other, _)| device == new.device && other != name);
+        if siblings.count() >= limit::SERVERS_PER_DEVICE {
+            let most = limit::SERVERS_PER_DEVICE;
+            return Err(StoreError::Refused(format!("a device has at most {most} servers: remove one first")));
+        }
+        let mut slugs = std::iter::once(name.to_owned()).chain((2..).map(|n| format!("{name}-{n}")));
+        let slug = slugs.find(|slug| others.iter().all(|(.., taken)| taken != slug));
+        let row = sqlx::query(
+            "INSERT INTO servers (id, user_id, device_id, name, slug, display_name, command, args,
+                                  working_dir, approved, enabled, created_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 1, $11)
+             ON CONFLICT (user_id, device_id, name) DO UPDATE SET display_name = $6, command = $7, args = $8,
+                 working_dir = $9, approved = $10
+             RETURNING *",
+        )
+        // Small enough for JavaScript, since it is also the number of the device's request.
+        .bind((u64::from_be_bytes(secret::random()) >> 11) as i64)
+        .bind(new.user)
+        .bind(new.device)
+        .bind(name)
+        .bind(slug)
+        .bind(new.display_name)
+        .bind(new.command)
+        .bind(serde_json::Value::from(new.args).to_string())
+        .bind(new.working_dir)
+        .bind(i64::from(new.approved))
+        .bind(now())
+        .fetch_one(&mut *edit)
+        .await?;
+        edit.commit().await?;
+        StoredServer::from_row(&row)
+    }
+
+    /// Whether there was such a server.
+    pub async fn remove_server(&self, user: &str, id: i64) -> Result<bool> {
+        let mut edit = self.edit(user).await?;
+        let query = sqlx::query("DELETE FROM servers WHERE user_id = $1 AND id = $2").bind(user).bind(id);
+        let removed = query.execute(&mut *edit).await?.rows_affected();
+        edit.commit().await?;
+        Ok(removed > 0)
+    }
+
+    /// A user's servers, approved or not, in the order of their slugs.
+    pub async fn servers(&self, user: &str, device: Option<&str>) -> Result<Vec<StoredServer>> {
+        let query = match device {
+            Some(device) => sqlx::query("SELECT * FROM servers WHERE user_id = $2 AND device_id = $1").bind(device),
+            None => sqlx::query("SELECT * FROM servers WHERE user_id = $1"),
+        };
+        let rows = query.bind(user).fetch_all(&self.pool).await?;
+        let mut servers = rows.iter().map(StoredServer::from_row).collect::<Result<Vec<_>>>()?;
+        // Here, because the two databases collate differently.
+        servers.sort_by(|a, b| a.slug.cmp(&b.slug));
+        Ok(servers)
+    }
+}
