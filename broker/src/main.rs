@@ -14,10 +14,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run and administer the self-hosted backend
+    Gateway(broker_gateway::Args),
+}
 
 fn main() -> ExitCode {
-    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {};
+    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+        Command::Gateway(args) => broker_gateway::run(args),
+    };
     outcome.unwrap_or_else(|error| {
         eprintln!("broker: {error:#}");
         ExitCode::FAILURE

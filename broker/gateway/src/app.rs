@@ -56,7 +56,11 @@ impl App {
 
     /// Why nobody new can be let in, if that is so.
     pub fn unready(&self) -> Option<&'static str> {
-        if self.store_up.load(Ordering::Relaxed) { self.relay.unready() } else { Some("the database is unreachable") }
+        if self.store_up.load(Ordering::Relaxed) {
+            self.relay.unready()
+        } else {
+            Some("the database is unreachable")
+        }
     }
 
     async fn follow_edits(self: Arc<Self>) {

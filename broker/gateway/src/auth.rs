@@ -32,7 +32,8 @@ impl Limits {
     }
 
     pub fn allows_tool(&self, slug: &str, tool: &str) -> bool {
-        let named = |tools: &Option<BTreeSet<String>>| tools.as_ref().is_none_or(|tools| tools.contains(tool));
+        let named =
+            |tools: &Option<BTreeSet<String>>| tools.as_ref().is_none_or(|tools| tools.contains(tool));
         self.0.as_ref().is_none_or(|servers| servers.get(slug).is_some_and(named))
     }
 }
@@ -69,7 +70,11 @@ impl Principal {
     /// Completes when the credential is revoked or expires. Whatever stays open waits on this.
     pub async fn revoked(&self) {
         let left = self.expires_at.map(|at| u64::try_from(at - store::now()).unwrap_or(0));
-        let _ = tokio::time::timeout(left.map_or(Duration::MAX, Duration::from_secs), self.revocation.cancelled()).await;
+        let _ = tokio::time::timeout(
+            left.map_or(Duration::MAX, Duration::from_secs),
+            self.revocation.cancelled(),
+        )
+        .await;
     }
 }
 
@@ -89,7 +94,10 @@ impl Authenticator {
             let rechecks = {
                 let known = self.0.lock();
                 if let Some(principal) = known.by_hash.get(&hash) {
-                    return Ok(principal.expires_at.is_none_or(|at| at > store::now()).then(|| principal.clone()));
+                    return Ok(principal
+                        .expires_at
+                        .is_none_or(|at| at > store::now())
+                        .then(|| principal.clone()));
                 }
                 known.rechecks
             };
@@ -126,8 +134,10 @@ impl Authenticator {
 
 async fn bearer(parts: &Parts, app: &App, device: bool) -> Result<Arc<Principal>, Response> {
     let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token = value.and_then(|value| value.split_once(' ')).filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
-    let refuse = |why| (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], why).into_response();
+    let token =
+        value.and_then(|value| value.split_once(' ')).filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
+    let refuse =
+        |why| (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], why).into_response();
     let (_, token) = token.ok_or_else(|| refuse("Send a token: Authorization: Bearer TOKEN\n"))?;
     match app.auth.principal(&app.store, token.trim()).await {
         Ok(Some(principal)) if principal.device.is_some() == device => Ok(principal),

@@ -79,7 +79,8 @@ async fn administer(storage: &Storage, command: Admin) -> anyhow::Result<()> {
         Admin::User(UserCommand::Add { name, admin }) => drop(store.add_user(&name, admin).await?),
         Admin::Token(TokenCommand::Create { user: name, device }) => {
             let user = store.user_named(&name).await?;
-            let user = user.with_context(|| format!("no user is named {name:?}: see `broker gateway user add`"))?;
+            let user =
+                user.with_context(|| format!("no user is named {name:?}: see `broker gateway user add`"))?;
             let new = NewToken { user: &user.id, device: device.as_deref(), ..NewToken::default() };
             println!("{}", store.create_token(new).await?);
         }

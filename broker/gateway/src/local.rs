@@ -62,7 +62,8 @@ async fn kept_token(store: &Store, path: &Path, user: &str, device: Option<&str>
     if known.is_some_and(|token| token.user.id == user && token.device.as_deref() == device) {
         return Ok(kept);
     }
-    let token = store.create_token(NewToken { user, device, label: "broker up", ..NewToken::default() }).await?;
+    let token =
+        store.create_token(NewToken { user, device, label: "broker up", ..NewToken::default() }).await?;
     files::replace(path, token.as_bytes(), 0o600)?;
     Ok(token)
 }

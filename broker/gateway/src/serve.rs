@@ -62,8 +62,10 @@ pub fn serve(
     tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let app = App::start(storage.open().await?, &options.relay).await?;
-        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let server = tokio::spawn(axum::serve(listener, relay::routes().with_state(app.clone())).into_future());
+        let listener =
+            tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let server =
+            tokio::spawn(axum::serve(listener, relay::routes().with_state(app.clone())).into_future());
         tokio::select! {
             ended = server => ended??,
             _ = terminate.recv() => relay::drain(&app).await,

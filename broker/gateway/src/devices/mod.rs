@@ -11,7 +11,7 @@ pub use status::{DeviceStatus, ServerState, ServerStatus, Tool};
 use crate::app::App;
 
 #[derive(Default)]
-pub struct Devices;
+pub struct Devices {}
 
 impl Devices {
     /// How many devices are connected to this process.

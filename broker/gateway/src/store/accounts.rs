@@ -71,12 +71,14 @@ impl Store {
         let mut edit = self.edit(new.user).await?;
         if let Some(device) = new.device {
             check_name("a device's id", device)?;
-            sqlx::query("INSERT INTO devices (user_id, id, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
-                .bind(new.user)
-                .bind(device)
-                .bind(now())
-                .execute(&mut *edit)
-                .await?;
+            sqlx::query(
+                "INSERT INTO devices (user_id, id, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            )
+            .bind(new.user)
+            .bind(device)
+            .bind(now())
+            .execute(&mut *edit)
+            .await?;
         }
         sqlx::query(
             "INSERT INTO tokens (id, hash, user_id, device_id, label, limits, created_at, expires_at)

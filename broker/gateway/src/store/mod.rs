@@ -67,7 +67,12 @@ impl Store {
         let _alone = files::lock(path)?;
         // Closing any descriptor of an open database would drop this process's locks on it.
         if !path.exists() {
-            OpenOptions::new().create(true).append(true).mode(0o600).open(path).map_err(FileError::io(path))?;
+            OpenOptions::new()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(path)
+                .map_err(FileError::io(path))?;
         }
         let url = SqliteConnectOptions::new().filename(path).to_url_lossy();
         let options = options.max_connections(4).test_before_acquire(false).after_connect(|connection, _| {

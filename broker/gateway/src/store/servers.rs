@@ -85,7 +85,9 @@ impl Store {
         let siblings = others.iter().filter(|(device, other, _)| device == new.device && other != name);
         if siblings.count() >= limit::SERVERS_PER_DEVICE {
             let most = limit::SERVERS_PER_DEVICE;
-            return Err(StoreError::Refused(format!("a device has at most {most} servers: remove one first")));
+            return Err(StoreError::Refused(format!(
+                "a device has at most {most} servers: remove one first"
+            )));
         }
         let mut slugs = std::iter::once(name.to_owned()).chain((2..).map(|n| format!("{name}-{n}")));
         let slug = slugs.find(|slug| others.iter().all(|(.., taken)| taken != slug));
@@ -127,7 +129,9 @@ impl Store {
     /// A user's servers, approved or not, in the order of their slugs.
     pub async fn servers(&self, user: &str, device: Option<&str>) -> Result<Vec<StoredServer>> {
         let query = match device {
-            Some(device) => sqlx::query("SELECT * FROM servers WHERE user_id = $2 AND device_id = $1").bind(device),
+            Some(device) => {
+                sqlx::query("SELECT * FROM servers WHERE user_id = $2 AND device_id = $1").bind(device)
+            }
             None => sqlx::query("SELECT * FROM servers WHERE user_id = $1"),
         };
         let rows = query.bind(user).fetch_all(&self.pool).await?;
