@@ -17,11 +17,14 @@ struct Cli {
 enum Command {
     /// Run and administer the self-hosted backend
     Gateway(broker_gateway::Args),
+    /// Serve the host tools, or one allowed server, on stdin and stdout
+    Stdio(broker_host::Args),
 }
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
         Command::Gateway(args) => broker_gateway::run(args),
+        Command::Stdio(args) => broker_host::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("broker: {error:#}");

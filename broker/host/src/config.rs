@@ -1,0 +1,68 @@
+//! mcpd's `daemon.yaml`, of which only the timeouts and logging count.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use broker_policy::files;
+use serde::Deserialize;
+
+use crate::log::Logging;
+
+const DEFAULT_SECONDS: u32 = 30;
+
+/// A section is optional twice over: YAML reads one with all its lines commented out as null.
+#[derive(Default, Deserialize)]
+pub struct Config {
+    worker: Option<Limit>,
+    tools: Option<BTreeMap<String, Option<Limit>>>,
+    logging: Option<Logging>,
+}
+
+#[derive(Deserialize)]
+struct Limit {
+    timeout_seconds: Option<u32>,
+}
+
+impl Config {
+    pub fn load(folder: Option<PathBuf>) -> anyhow::Result<Self> {
+        let from_env = || std::env::var_os("MCPD_CONFIG_DIR").filter(|folder| !folder.is_empty());
+        let named = folder.or_else(|| from_env().map(PathBuf::from));
+        let path = named.as_deref().unwrap_or("configs".as_ref()).join("daemon.yaml");
+        if !path.is_file() {
+            ensure!(
+                named.is_none(),
+                "{} is not there: check --config-dir or MCPD_CONFIG_DIR",
+                path.display()
+            );
+            return Ok(Self::default());
+        }
+        let config: Option<Self> =
+            serde_norway::from_str(&files::read_text(&path)?).with_context(|| path.display().to_string())?;
+        Ok(config.unwrap_or_default())
+    }
+
+    pub fn timeout(&self, tool: &str) -> Duration {
+        let seconds = |limit: &Option<Limit>| limit.as_ref()?.timeout_seconds.filter(|&seconds| seconds > 0);
+        let own = self.tools.as_ref().and_then(|tools| seconds(tools.get(tool)?));
+        Duration::from_secs(own.or(seconds(&self.worker)).unwrap_or(DEFAULT_SECONDS).into())
+    }
+
+    pub fn logging(&self) -> Logging {
+        self.logging.unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tools_own_timeout_beats_the_workers_and_zero_means_unset() {
+        let text = "port: 1\nworker: {timeout_seconds: 7}\ntools:\n  a: {timeout_seconds: 300}\n  b: {timeout_seconds: 0}\n  c:\nlogging:\n";
+        let config: Config = serde_norway::from_str(text).unwrap();
+        assert_eq!(["a", "b", "c", "d"].map(|tool| config.timeout(tool).as_secs()), [300, 7, 7, 7]);
+        assert_eq!(Config::default().timeout("a").as_secs(), 30);
+    }
+}

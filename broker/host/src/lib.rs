@@ -1,0 +1,118 @@
+//! `broker stdio`: an MCP server on stdin and stdout, whose tools look at and manage this machine.
+//!
+//! It never runs as root, writes nothing but MCP to stdout, and changes or sends nothing unless a flag
+//! said so. Little happens before the first answer: threads, runtimes and lookups all wait until a call
+//! needs them.
+#![forbid(unsafe_code)]
+
+mod call;
+mod config;
+mod kernel;
+mod log;
+mod output;
+mod program;
+mod protocol;
+mod reach;
+mod resources;
+mod rpc;
+mod running;
+mod tool;
+mod tools;
+mod walk;
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, ensure};
+use glob::Pattern;
+
+use crate::config::Config;
+use crate::reach::Reach;
+use crate::tool::Tool;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Become this account for good. Required when started as root
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Let the file tools change what is in this folder. Repeatable
+    #[arg(long, value_name = "DIR")]
+    write: Vec<PathBuf>,
+    /// Let the file tools read this dot-entry of the home folder, or a path inside one. Repeatable
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Enable the matching tools among those that send requests or change more than files. A glob; repeatable
+    #[arg(long, value_name = "TOOL")]
+    allow: Vec<Pattern>,
+    /// List and serve only the matching tools, and no resources. Repeatable
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<Pattern>,
+    /// A folder with mcpd's daemon.yaml, for timeouts and logging [default: $MCPD_CONFIG_DIR, or ./configs]
+    #[arg(long, value_name = "DIR")]
+    config_dir: Option<PathBuf>,
+    /// Serve this rule of policy.toml, in its sandbox, instead of the host tools
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["write", "read", "allow", "only", "config_dir"])]
+    server: Option<String>,
+}
+
+/// What the command line settled. It doesn't change while serving.
+struct Host {
+    user: String,
+    config: Config,
+    reach: Reach,
+    allow: Vec<Pattern>,
+    only: Vec<Pattern>,
+}
+
+impl Host {
+    fn tools(&self) -> impl Iterator<Item = &'static Tool> {
+        tools::all().filter(|tool| self.only.is_empty() || tool.matches(&self.only))
+    }
+
+    fn has_resources(&self) -> bool {
+        self.only.is_empty()
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(name) = &args.server {
+        return Err(become_spawner(name, args.user.as_deref()));
+    }
+    for (flag, globs) in [("--allow", &args.allow), ("--only", &args.only)] {
+        for glob in globs {
+            let known = tools::all().any(|tool| glob.matches(tool.name));
+            ensure!(known, "{flag} '{glob}' matches no tool. Tools have names like network/ping");
+        }
+    }
+    let config = Config::load(args.config_dir)?;
+    let (user, home) = assume(args.user.as_deref())?;
+    let reach = Reach::new(home, &args.read, &args.write)?;
+    let host = Host { user, config, reach, allow: args.allow, only: args.only };
+    protocol::serve(host).context("can't read stdin")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns only if that failed.
+fn become_spawner(server: &str, user: Option<&str>) -> anyhow::Error {
+    let spawner = std::env::current_exe().unwrap_or_default().with_file_name("broker-spawner");
+    let user = user.map(|name| ["--user", name]);
+    let error = Command::new(&spawner).args(["serve", server]).args(user.iter().flatten()).exec();
+    anyhow::Error::new(error).context(format!("can't start {}", spawner.display()))
+}
+
+fn assume(name: Option<&str>) -> anyhow::Result<(String, Option<PathBuf>)> {
+    use nix::unistd::*;
+    let Some(name) = name else {
+        ensure!(!geteuid().is_root(), "never runs as root: pass --user NAME");
+        return Ok((geteuid().to_string(), None));
+    };
+    let user = User::from_name(name)?.context("no such account")?;
+    ensure!(!user.uid.is_root(), "uid 0");
+    if user.uid != geteuid() {
+        initgroups(&std::ffi::CString::new(name)?, user.gid)?;
+        setgid(user.gid)?;
+        setuid(user.uid)?;
+    }
+    Ok((user.name, Some(user.dir)))
+}

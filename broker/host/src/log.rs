@@ -1,0 +1,90 @@
+//! One line on stderr for each call, in mcpd's layout. A call's output is never logged.
+
+use std::io::Write;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::output::clip;
+
+/// An argument whose name holds one of these is masked.
+const SENSITIVE: [&str; 11] = [
+    "password",
+    "token",
+    "secret",
+    "authorization",
+    "cookie",
+    "content",
+    "body",
+    "data",
+    "header",
+    "value",
+    "key",
+];
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct Logging {
+    level: Level,
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq, PartialOrd)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Error,
+    #[serde(alias = "warning")]
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Logging {
+    /// An audited call is logged whatever the level.
+    pub fn call(self, message: &str, mut fields: Vec<(&str, Value)>, audit: bool, error: Option<&str>) {
+        let (level, name) = if error.is_some() { (Level::Warn, "WARN") } else { (Level::Info, "INFO") };
+        if level > self.level && !audit {
+            return;
+        }
+        fields.push(("ok", error.is_none().into()));
+        fields.extend(audit.then_some(("audit", true.into())));
+        fields.extend(error.map(|error| ("error", clip(error, 500).into())));
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        // Values are written as JSON in both formats, so none can start a line of its own.
+        let mut line = match self.format {
+            Format::Text => (fields.iter()).fold(format!("{time} {name} {message}"), |line, (key, value)| {
+                line + &format!(" {key}={value}")
+            }),
+            Format::Json => {
+                fields.extend([("time", time.into()), ("level", name.into()), ("msg", message.into())]);
+                Value::from_iter(fields).to_string()
+            }
+        };
+        line.push('\n');
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+}
+
+/// The arguments as they may be logged.
+pub fn masked(arguments: &Map<String, Value>) -> Value {
+    let shown = |name: &str, value: &Value| match value {
+        _ if SENSITIVE.iter().any(|word| name.to_lowercase().contains(word)) => "***".into(),
+        // The login, path and query can each hold a credential.
+        Value::String(url) if name == "url" => {
+            url.parse().map_or("***".into(), |url: reqwest::Url| url.origin().ascii_serialization().into())
+        }
+        Value::String(text) => clip(text, 300).into(),
+        Value::Array(_) | Value::Object(_) => "...".into(),
+        _ => value.clone(),
+    };
+    arguments.iter().take(20).map(|(name, value)| (clip(name, 40), shown(name, value))).collect()
+}

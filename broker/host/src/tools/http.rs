@@ -1,0 +1,191 @@
+//! Making an HTTP request.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use broker_web::{Clients, describe};
+use reqwest::header::{self, HeaderMap, HeaderName};
+use reqwest::{ClientBuilder, Method, Response, StatusCode, Url};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::given;
+use super::network::seconds;
+use crate::call::Call;
+use crate::output::Output;
+use crate::tool::{Effect, Tool, tool};
+
+pub const TOOLS: &[Tool] = &[tool!(
+    "network/curl",
+    request,
+    Effect::Sends,
+    [],
+    "Make an HTTP request from this host, following up to 10 redirects. Any status is a result, not an error."
+)];
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_BODY: usize = 10 << 20;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    /// An http or https URL
+    url: String,
+    /// Default: GET
+    method: Option<String>,
+    /// The text to send
+    body: Option<String>,
+    /// Header names and values
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    /// Accept any TLS certificate
+    #[serde(default)]
+    insecure: bool,
+    /// Seconds. Default: 10
+    timeout: Option<f64>,
+    /// Most bytes of the body to return, up to 10 MiB. Default: 1 MiB
+    max_body: Option<usize>,
+}
+
+fn request(call: &Call, args: Request) -> Result<Output> {
+    let patience = seconds(args.timeout, 10.0)?;
+    let max_body = args.max_body.filter(|&bytes| bytes > 0).unwrap_or(1 << 20).min(MAX_BODY);
+    let exchange = async {
+        let mut response = follow(&args).await?;
+        let mut body = Vec::new();
+        while body.len() <= max_body
+            && let Some(chunk) = response.chunk().await.map_err(|error| anyhow!(describe(error)))?
+        {
+            body.extend(chunk);
+        }
+        Ok((response, body))
+    };
+    let (response, mut body) = call.wait(async {
+        let outcome = tokio::time::timeout(patience, exchange).await;
+        outcome.map_err(|_| anyhow!("no whole answer within {patience:?}: raise `timeout`"))?
+    })?;
+    let truncated = body.len() > max_body;
+    body.truncate(max_body);
+    let headers = response.headers().keys().map(|name| {
+        let values =
+            response.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        (name.as_str(), Vec::from_iter(values).join(", "))
+    });
+    let data = json!({
+        "status_code": response.status().as_u16(),
+        "status": response.status().to_string(),
+        "headers": BTreeMap::from_iter(headers),
+        "body": String::from_utf8_lossy(&body),
+        "truncated": truncated,
+    });
+    let cut = format!(
+        "The body was cut to {max_body} bytes. Raise max_body, up to 10 MiB, or send a Range header."
+    );
+    Ok(Output::json(data).note(truncated.then_some(cut)))
+}
+
+async fn follow(args: &Request) -> Result<Response> {
+    let settings = broker_policy::network::from_env();
+    let clients =
+        if args.insecure { Clients::adjusted(settings, trust_anyone) } else { Clients::new(settings) };
+    let mut url: Url = args.url.parse().context("`url` is not a URL")?;
+    let mut method: Method =
+        given(&args.method).unwrap_or("GET").to_uppercase().parse().context("`method`")?;
+    let mut body = given(&args.body);
+    let mut headers = HeaderMap::new();
+    for (name, value) in &args.headers {
+        let name: HeaderName = name.parse().context("a header's name")?;
+        headers.append(&name, value.parse().with_context(|| format!("the header {name}"))?);
+    }
+    for _ in 0..=MAX_REDIRECTS {
+        ensure!(matches!(url.scheme(), "http" | "https"), "only http and https URLs are fetched");
+        let mut request = clients.to(&url)?.request(method.clone(), url.clone()).headers(headers.clone());
+        if let Some(body) = body {
+            request = request.body(body.to_owned());
+        }
+        let response =
+            request.send().await.map_err(|error| anyhow!("the request failed: {}", describe(error)))?;
+        let status = response.status();
+        let location = response
+            .headers()
+            .get(header::LOCATION)
+            .filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
+        let Some(next) = location.and_then(|to| url.join(str::from_utf8(to.as_bytes()).ok()?).ok()) else {
+            return Ok(response);
+        };
+        // Any header may be a credential, and it was meant for the first origin.
+        if next.origin() != url.origin() {
+            let harmless = [header::ACCEPT, header::CONTENT_TYPE, header::RANGE, header::USER_AGENT];
+            headers = harmless
+                .into_iter()
+                .filter_map(|name| headers.remove(&name).map(|value| (name, value)))
+                .collect();
+        }
+        if status == StatusCode::SEE_OTHER && method != Method::HEAD
+            || status.as_u16() < 303 && method == Method::POST
+        {
+            (method, body) = (Method::GET, None);
+            headers.remove(header::CONTENT_LENGTH);
+        }
+        url = next;
+    }
+    bail!("more than {MAX_REDIRECTS} redirects")
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which is moot with an unchecked peer")]
+fn trust_anyone(builder: ClientBuilder) -> ClientBuilder {
+    let provider = rustls::crypto::ring::default_provider();
+    let anyone = Anyone(provider.signature_verification_algorithms.supported_schemes());
+    let tls = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions");
+    builder.tls_backend_preconfigured(
+        tls.dangerous().with_custom_certificate_verifier(Arc::new(anyone)).with_no_client_auth(),
+    )
+}
+
+/// What `insecure: true` asks for.
+#[derive(Debug)]
+struct Anyone(Vec<SignatureScheme>);
+
+type Verdict<T> = Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Anyone {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.clone()
+    }
+}

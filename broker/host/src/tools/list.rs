@@ -1,0 +1,172 @@
+//! Listing a folder.
+
+use std::cmp::Reverse;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use rustix::fs::{FileType, Stat, readlinkat};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::accounts::Names;
+use super::mode;
+use crate::call::Call;
+use crate::output::Output;
+use crate::reach::Access;
+use crate::tool::{Effect, Tool, tool};
+use crate::walk::{Entry, Visitor, walk};
+
+pub const TOOLS: &[Tool] = &[tool!(
+    "files/list",
+    list,
+    Effect::Reads,
+    [Format, Human, Privileged, Paged],
+    "List a folder's entries, or describe one file, like ls -l."
+)];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct List {
+    /// An absolute path
+    path: String,
+    /// Include names that start with a dot
+    #[serde(default)]
+    all: bool,
+    /// Show mode, owner, size and time as well as names. Default: true
+    long: Option<bool>,
+    /// Default: name. Size and time put the largest or newest first
+    sort: Option<Sort>,
+    /// Reverse the order
+    #[serde(default)]
+    reverse: bool,
+    /// Put folders before files
+    #[serde(default)]
+    dirs_first: bool,
+    /// Show user and group ids rather than names
+    #[serde(default)]
+    numeric_ids: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Sort {
+    Name,
+    Size,
+    Time,
+}
+
+struct Item {
+    name: String,
+    stat: Stat,
+    target: Option<String>,
+}
+
+struct Lister {
+    all: bool,
+    items: Mutex<Vec<Item>>,
+}
+
+impl Visitor for Lister {
+    type Tally = Vec<Item>;
+
+    fn visit(&self, entry: &Entry, items: &mut Vec<Item>) -> rustix::io::Result<bool> {
+        let (name, top) = (entry.name.to_string_lossy(), entry.depth == 0);
+        let listed = if top { entry.kind != FileType::Directory } else { self.all || !name.starts_with('.') };
+        if listed {
+            let link =
+                (entry.kind == FileType::Symlink).then(|| readlinkat(entry.parent, entry.name, Vec::new()));
+            let target = link.and_then(Result::ok).map(|target| target.to_string_lossy().into());
+            items.push(Item { name: name.into(), stat: entry.stat()?, target });
+        }
+        Ok(top)
+    }
+
+    fn gather(&self, _: &Path, _: usize, items: Vec<Item>) {
+        self.items.lock().expect("extending doesn't panic").extend(items);
+    }
+}
+
+fn list(call: &Call, args: List) -> Result<Output> {
+    let lister = Lister { all: args.all, items: Mutex::default() };
+    let left_out = walk(call, &call.host.reach.target(&args.path, Access::Read)?, &lister)?;
+    let mut items = lister.items.into_inner().expect("extending doesn't panic");
+    items.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    match args.sort.unwrap_or(Sort::Name) {
+        Sort::Name => {}
+        Sort::Size => items.sort_by_key(|item| Reverse(item.stat.st_size)),
+        Sort::Time => items.sort_by_key(|item| Reverse((item.stat.st_mtime, item.stat.st_mtime_nsec))),
+    }
+    if args.reverse {
+        items.reverse();
+    }
+    if args.dirs_first {
+        items.sort_by_key(|item| !is_dir(&item.stat));
+    }
+    let (style, mut names) = (&call.style, Names::default());
+    let rows = items.iter().skip(style.offset).map(|item| row(item, &mut names, args.numeric_ids));
+    let (page, cut) = style.page(items.len(), rows);
+    let columns: &[&str] = match args.long {
+        Some(false) => &["name"],
+        _ => &["mode", "links", "owner", "group", "size", "modified", "name", "target"],
+    };
+    Ok(style.output(page, |page| style.table(page, columns)).note(cut).note(left_out))
+}
+
+fn row(Item { name, stat, target }: &Item, names: &mut Names, numeric: bool) -> Value {
+    let (uid, gid) = (stat.st_uid, stat.st_gid);
+    json!({
+        "name": name,
+        "type": Kind::of(FileType::from_raw_mode(stat.st_mode)).name,
+        "mode": mode_text(stat),
+        "mode_octal": format!("{:04o}", mode::of(stat)),
+        "links": stat.st_nlink,
+        "owner": if numeric { uid.to_string() } else { names.user(uid) },
+        "group": if numeric { gid.to_string() } else { names.group(gid) },
+        "uid": uid,
+        "gid": gid,
+        "size": stat.st_size,
+        "modified": modified(stat),
+        "is_dir": is_dir(stat),
+        "target": target,
+    })
+}
+
+pub fn is_dir(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == FileType::Directory
+}
+
+/// RFC 3339, in UTC.
+pub fn modified(stat: &Stat) -> Option<String> {
+    Timestamp::from_second(stat.st_mtime).ok().map(|time| time.to_string())
+}
+
+/// Like `drwxr-xr-x`.
+pub fn mode_text(stat: &Stat) -> String {
+    let letter = Kind::of(FileType::from_raw_mode(stat.st_mode)).letter;
+    format!("{}{}", if letter == 'f' { '-' } else { letter }, mode::letters(mode::of(stat)))
+}
+
+/// A type of file, as find(1) and MIME spell it.
+pub struct Kind {
+    pub letter: char,
+    pub name: &'static str,
+}
+
+impl Kind {
+    pub fn of(kind: FileType) -> Self {
+        let (letter, name) = match kind {
+            FileType::RegularFile => ('f', "file"),
+            FileType::Directory => ('d', "directory"),
+            FileType::Symlink => ('l', "symlink"),
+            FileType::BlockDevice => ('b', "blockdevice"),
+            FileType::CharacterDevice => ('c', "chardevice"),
+            FileType::Fifo => ('p', "fifo"),
+            FileType::Socket => ('s', "socket"),
+            FileType::Unknown => ('?', "unknown"),
+        };
+        Self { letter, name }
+    }
+}

@@ -1,0 +1,72 @@
+//! Permission bits, as chmod(1) takes them and ls(1) shows them.
+
+use rustix::fs::Stat;
+
+#[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
+pub fn of(stat: &Stat) -> u32 {
+    u32::from(stat.st_mode) & 0o7777
+}
+
+/// Like `rwxr-sr-x`.
+pub fn letters(mode: u32) -> String {
+    let triple = |(shift, special, letter): (u32, u32, char)| {
+        let bit = |bit: u32, letter| if mode >> shift & bit != 0 { letter } else { '-' };
+        let last = match (mode & special != 0, bit(1, 'x')) {
+            (false, plain) => plain,
+            (true, 'x') => letter,
+            (true, _) => letter.to_ascii_uppercase(),
+        };
+        [bit(4, 'r'), bit(2, 'w'), last]
+    };
+    [(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')].into_iter().flat_map(triple).collect()
+}
+
+/// What `change` makes of `mode`; None if it is neither octal nor symbolic.
+///
+/// A clause that names nobody, like `+w`, acts as chmod does under a umask of 022.
+pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
+    if change.starts_with(|first: char| first.is_ascii_digit()) {
+        return u32::from_str_radix(change, 8).ok().filter(|&mode| mode <= 0o7777);
+    }
+    const OPERATORS: [char; 3] = ['+', '-', '='];
+    for clause in change.split(',') {
+        let mut parts = clause.split(OPERATORS);
+        let who = union(parts.next()?, |letter| match letter {
+            'u' => Some(0o4700),
+            'g' => Some(0o2070),
+            'o' => Some(0o1007),
+            'a' => Some(0o7777),
+            _ => None,
+        })?;
+        let (cleared, affected) = if who == 0 { (0o7777, 0o7755) } else { (who, who) };
+        clause.find(OPERATORS)?;
+        for (operator, letters) in clause.matches(OPERATORS).zip(parts) {
+            let bits = affected & union(letters, |letter| bits(letter, mode, is_dir))?;
+            mode = match operator {
+                "+" => mode | bits,
+                "-" => mode & !bits,
+                _ => mode & !cleared | bits,
+            };
+        }
+    }
+    Some(mode)
+}
+
+fn union(letters: &str, bits: impl Fn(char) -> Option<u32>) -> Option<u32> {
+    letters.chars().try_fold(0, |all, letter| Some(all | bits(letter)?))
+}
+
+fn bits(letter: char, mode: u32, is_dir: bool) -> Option<u32> {
+    Some(match letter {
+        'r' => 0o444,
+        'w' => 0o222,
+        'X' if !is_dir && mode & 0o111 == 0 => 0,
+        'x' | 'X' => 0o111,
+        's' => 0o6000,
+        't' => 0o1000,
+        'u' => (mode >> 6 & 7) * 0o111,
+        'g' => (mode >> 3 & 7) * 0o111,
+        'o' => (mode & 7) * 0o111,
+        _ => return None,
+    })
+}
