@@ -1,1 +1,35 @@
-//! MCP.
+//! MCP between any client and any server, from revision 2024-11-05 to 2026-07-28, free of any transport.
+//!
+//! ```text
+//! client --Message--> Session --Request--> any Service --> Upstream --Message--> server
+//! ```
+//!
+//! A [`Session`] is one client, and an [`Upstream`] one server, opened once and shared. Between them a
+//! call is a future: its output is the reply, its [`Peer`] takes what comes before the reply, and
+//! dropping it cancels it. Payloads stay the text they came as, so no number is ever re-encoded.
+#![forbid(unsafe_code)]
+
+mod error;
+pub mod headers;
+mod json;
+mod message;
+pub mod revision;
+mod service;
+mod session;
+mod upstream;
+
+pub use bytestring::ByteString;
+pub use error::{Error, code};
+pub use json::{Json, Object, Text};
+pub use message::{Invalid, Message, Outcome};
+pub use revision::Era;
+pub use service::{ACKNOWLEDGED, Client, Filter, LISTEN, Level, List, Nobody, Peer, Request, Service};
+pub use session::{Outlet, Session, Settings};
+pub use upstream::{Handshake, Memory, Options, Phase, Upstream, Wire};
+
+/// A name that nobody can guess and that is never made twice.
+pub fn nonce() -> String {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system provides randomness");
+    format!("{:032x}", u128::from_be_bytes(bytes))
+}

@@ -1,0 +1,153 @@
+//! One JSON-RPC message.
+
+use bytestring::ByteString;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::json::{Members, Str, one_line};
+use crate::{Error, Json, Object, Text, code};
+
+pub type Outcome = Result<Object, Error>;
+
+#[derive(Clone, Debug)]
+pub enum Message {
+    Request { id: Json, method: ByteString, params: Object },
+    Notification { method: ByteString, params: Object },
+    Response { id: Json, outcome: Outcome },
+}
+
+/// Text that is not a message.
+#[derive(Debug)]
+pub struct Invalid {
+    /// `null` if it has none that can be read.
+    pub id: Json,
+    /// Whether it looks like a response, which is never answered.
+    pub is_response: bool,
+    pub error: Error,
+}
+
+impl Invalid {
+    pub fn reply(self) -> Message {
+        Message::Response { id: self.id, outcome: Err(self.error) }
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    jsonrpc: Str<'a>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    method: Option<Str<'a>>,
+    #[serde(borrow)]
+    params: Option<Members<'a>>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    result: Option<Option<Members<'a>>>,
+    #[serde(borrow)]
+    error: Option<Members<'a>>,
+}
+
+/// Tells `null` from absent.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
+}
+
+fn is_id(text: &str) -> bool {
+    text.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
+}
+
+impl Message {
+    pub fn parse(text: impl Into<ByteString>) -> Result<Self, Invalid> {
+        let text = text.into();
+        one_line(text.clone()).and_then(|line| Self::read(&line)).ok_or_else(|| diagnose(text))
+    }
+
+    /// The messages of a batch, or `None` if the text isn't one.
+    pub fn parse_batch(text: &ByteString) -> Option<Vec<Result<Self, Invalid>>> {
+        let items = text.trim_start().starts_with('[').then(|| Json::parse(text.clone())?.items())??;
+        (!items.is_empty()).then(|| items.iter().map(|item| Self::parse(&*item.text())).collect())
+    }
+
+    fn read(text: &ByteString) -> Option<Self> {
+        // serde would also take an array for the envelope.
+        let envelope: Envelope =
+            text.trim_start().starts_with('{').then(|| serde_json::from_str(text).ok())??;
+        if envelope.jsonrpc.0 != "2.0" {
+            return None;
+        }
+        let Some(method) = envelope.method.map(|method| method.within(text)) else {
+            let outcome = match envelope.error {
+                Some(error) => Err(Error(error.within(text))),
+                None => Ok(envelope.result?.unwrap_or_default().within(text)),
+            };
+            return Some(Self::Response {
+                id: envelope.id.map_or(Json::NULL, |id| Json::within(text, id)),
+                outcome,
+            });
+        };
+        let params = envelope.params.unwrap_or_default().within(text);
+        match envelope.id {
+            Some(id) => is_id(id.get()).then(|| Self::Request { id: Json::within(text, id), method, params }),
+            None => Some(Self::Notification { method, params }),
+        }
+    }
+
+    pub fn notification(method: &'static str, params: Object) -> Self {
+        Self::Notification { method: ByteString::from_static(method), params }
+    }
+
+    pub fn cancellation(id: Json) -> Self {
+        Self::notification("notifications/cancelled", Object::new().with("requestId", id))
+    }
+
+    /// Appends the message, as one line without its end.
+    pub fn write(&self, out: &mut Text) {
+        out.push(r#"{"jsonrpc":"2.0""#);
+        if let Self::Request { id, .. } | Self::Response { id, .. } = self {
+            out.push(r#","id":"#);
+            out.push_json(id);
+        }
+        if let Self::Request { method, .. } | Self::Notification { method, .. } = self {
+            out.push(r#","method":"#);
+            out.push_string(method);
+        }
+        let (key, body) = match self {
+            Self::Notification { params, .. } if params.is_empty() => return out.push("}"),
+            Self::Request { params, .. } | Self::Notification { params, .. } => (r#","params":"#, params),
+            Self::Response { outcome: Ok(result), .. } => (r#","result":"#, result),
+            Self::Response { outcome: Err(error), .. } => (r#","error":"#, &error.0),
+        };
+        out.push(key);
+        out.push_object(body);
+        out.push("}");
+    }
+
+    pub fn to_text(&self) -> Text {
+        let mut text = Text::new("");
+        self.write(&mut text);
+        text
+    }
+}
+
+fn diagnose(text: ByteString) -> Invalid {
+    let Some(json) = Json::parse(text) else {
+        return Invalid {
+            id: Json::NULL,
+            is_response: false,
+            error: Error::new(code::PARSE, "Parse error: not JSON"),
+        };
+    };
+    let object = json.object().unwrap_or_default();
+    let rule = r#"a message is an object with "jsonrpc":"2.0", a string or number as its id, a method, and an object as its params or result, each once"#;
+    Invalid {
+        id: object.get("id").filter(|id| is_id(&id.text())).cloned().unwrap_or(Json::NULL),
+        is_response: object.get("method").is_none() && object.get("result").or(object.get("error")).is_some(),
+        error: Error::new(code::INVALID_REQUEST, format!("Invalid message: {rule}")),
+    }
+}
+
+/// Equal for two ids just when they have one type and value, however a string was escaped.
+pub(crate) fn id_key(id: &Json) -> String {
+    id.as_str().map_or_else(|| id.text().into_owned(), |text| format!("\"{text}"))
+}

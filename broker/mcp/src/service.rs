@@ -1,0 +1,234 @@
+//! A call as it is between a client's session and a server, the same for every revision.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use bytestring::ByteString;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use crate::{Era, Error, Json, Object, Outcome, code, revision};
+
+pub const LISTEN: &str = "subscriptions/listen";
+pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
+const MAX_PAGES: usize = 10_000;
+const MAX_LIST_BYTES: usize = 32 << 20;
+
+/// Something that answers calls: a server, or a route to some.
+///
+/// For a client of any revision, `server/discover` describes it, and [`LISTEN`] with a [`Filter`] sends
+/// [`ACKNOWLEDGED`] and then changes to the peer until the call is dropped.
+pub trait Service: Send + Sync {
+    fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome>;
+}
+
+/// The caller, while its call runs.
+pub trait Peer: Send + Sync {
+    /// Must not wait.
+    fn notify(&self, method: ByteString, params: Object);
+    /// Puts a server's request to the client. Dropping the future withdraws it.
+    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome>;
+}
+
+/// The peer of a call that no client made.
+pub struct Nobody;
+
+impl Peer for Nobody {
+    fn notify(&self, _: ByteString, _: Object) {}
+
+    fn ask(&self, method: ByteString, _: Object) -> BoxFuture<'static, Outcome> {
+        Box::pin(async move { Err(Error::method_not_found(&method)) })
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: ByteString,
+    /// Without the keys of `_meta` that describe the client.
+    pub params: Object,
+    pub client: Arc<Client>,
+    /// A notification: it is done once it is sent.
+    pub one_way: bool,
+}
+
+impl Request {
+    pub fn new(method: &'static str, params: Object, client: Arc<Client>) -> Self {
+        Self { method: ByteString::from_static(method), params, client, one_way: false }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Client {
+    /// Equal for two calls only if they surely come from one client.
+    pub id: String,
+    /// Whose credential it has. Only the same holder can continue a call that waits for input.
+    pub holder: String,
+    pub version: String,
+    pub capabilities: Json,
+    pub info: Option<Json>,
+    pub log_level: Option<Level>,
+}
+
+impl Client {
+    /// This program, for calls of its own.
+    pub fn own(version: &str) -> Self {
+        let info = Object::new().with("name", "broker").with("version", env!("CARGO_PKG_VERSION"));
+        let (capabilities, info) = (Object::new().into(), Some(Json::from(info).detached()));
+        Self {
+            id: String::new(),
+            holder: String::new(),
+            version: version.into(),
+            capabilities,
+            info,
+            log_level: None,
+        }
+    }
+
+    pub fn era(&self) -> Era {
+        Era::of(&self.version)
+    }
+
+    /// A legacy client that has set no level leaves the choice to us. A modern one wants no logs.
+    pub(crate) fn least_level(&self) -> Option<Level> {
+        self.log_level.or((self.era() == Era::Legacy).then_some(Level::Info))
+    }
+
+    /// The capability that this client lacks for a server's request, if any.
+    pub(crate) fn lacks(&self, method: &str, params: &Object) -> Option<Object> {
+        let path: &[&str] = match method {
+            "sampling/createMessage" => &["sampling"],
+            "elicitation/create" if params.str("mode").as_deref() == Some("url") => &["elicitation", "url"],
+            "elicitation/create" => &["elicitation"],
+            "roots/list" => &["roots"],
+            _ => return None,
+        };
+        let needed = || path.iter().rfold(Object::new(), |inner, key| Object::new().with(*key, inner));
+        self.capabilities.at(path).is_none().then(needed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Debug,
+    Info,
+    Notice,
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
+
+/// The `notifications` of a listen, and of its acknowledgement.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    #[serde(rename = "toolsListChanged", skip_serializing_if = "std::ops::Not::not")]
+    pub tools: bool,
+    #[serde(rename = "promptsListChanged", skip_serializing_if = "std::ops::Not::not")]
+    pub prompts: bool,
+    #[serde(rename = "resourcesListChanged", skip_serializing_if = "std::ops::Not::not")]
+    pub resources: bool,
+    #[serde(rename = "resourceSubscriptions", skip_serializing_if = "BTreeSet::is_empty")]
+    pub uris: BTreeSet<String>,
+    /// Ours, for legacy clients: logs and whatever else belongs to no call.
+    #[serde(rename = "broker/rest", skip_serializing_if = "std::ops::Not::not")]
+    pub rest: bool,
+}
+
+impl Filter {
+    pub const MAX_URIS: usize = 1024;
+
+    pub fn of(params: &Object) -> Result<Self, Error> {
+        let filter = params.get("notifications").and_then(Json::read::<Self>);
+        match filter.ok_or_else(|| Error::invalid_params("notifications must be a filter"))? {
+            filter if filter.uris.len() <= Self::MAX_URIS => Ok(filter),
+            _ => Err(Error::new(
+                code::OVER_LIMIT,
+                format!("At most {} resources can be watched", Self::MAX_URIS),
+            )),
+        }
+    }
+
+    pub fn params(&self) -> Object {
+        Object::new().with("notifications", Json::of(self))
+    }
+
+    /// The notifications of changed lists that this selects.
+    pub fn changes(&self) -> impl Iterator<Item = ByteString> {
+        let lists =
+            [(self.tools, List::Tools), (self.prompts, List::Prompts), (self.resources, List::Resources)];
+        lists
+            .into_iter()
+            .filter(|(wanted, _)| *wanted)
+            .map(|(_, list)| ByteString::from_static(list.changed()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum List {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl List {
+    pub fn of(method: &str) -> Option<Self> {
+        [Self::Tools, Self::Prompts, Self::Resources, Self::Templates]
+            .into_iter()
+            .find(|list| list.method() == method)
+    }
+
+    pub fn method(self) -> &'static str {
+        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
+    }
+
+    /// The member of the result that holds the items.
+    pub fn member(self) -> &'static str {
+        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
+    }
+
+    /// The member of an item that identifies it.
+    pub fn key(self) -> &'static str {
+        ["name", "name", "uri", "uriTemplate"][self as usize]
+    }
+
+    pub fn changed(self) -> &'static str {
+        match self {
+            Self::Tools => "notifications/tools/list_changed",
+            Self::Prompts => "notifications/prompts/list_changed",
+            Self::Resources | Self::Templates => "notifications/resources/list_changed",
+        }
+    }
+
+    /// The items of every page, each once and with its key. A server without this list has none.
+    pub async fn fetch(self, service: &dyn Service) -> Result<Vec<(String, Json)>, Error> {
+        let client = Arc::new(Client::own(revision::MODERN));
+        let (mut items, mut keys, mut cursors, mut bytes) = (Vec::new(), HashSet::new(), HashSet::new(), 0);
+        let mut params = Object::new();
+        while cursors.len() < MAX_PAGES && bytes < MAX_LIST_BYTES {
+            let page = match service
+                .call(Request::new(self.method(), params, client.clone()), Arc::new(Nobody))
+                .await
+            {
+                Err(error) if error.code() == code::METHOD_NOT_FOUND => return Ok(items),
+                page => page?,
+            };
+            for item in page.get(self.member()).and_then(Json::items).unwrap_or_default() {
+                let key = item.at(&[self.key()]).and_then(|key| key.read::<String>());
+                if let Some(key) = key.filter(|key| keys.insert(key.clone())) {
+                    bytes += item.text().len();
+                    items.push((key, item.detached()));
+                }
+            }
+            match page.str("nextCursor").filter(|cursor| cursors.insert(cursor.to_string())) {
+                Some(cursor) => params = Object::new().with("cursor", &*cursor),
+                None => return Ok(items),
+            }
+            bytes += params.get("cursor").map_or(0, |cursor| cursor.text().len());
+        }
+        Err(Error::new(code::OVER_LIMIT, format!("{} has over {MAX_PAGES} pages or 32 MiB", self.method())))
+    }
+}
