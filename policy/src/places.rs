@@ -67,8 +67,56 @@ impl Places {
         self.state.join("gateway")
     }
 
+    /// What the backend sent: variables and placeholder values.
+    pub fn values(&self) -> PathBuf {
+        self.state.join("values.json")
+    }
+
+    /// What the owner set, which the backend can neither read nor change.
+    pub fn secrets(&self) -> PathBuf {
+        self.state.join("secrets.json")
+    }
+
+    /// Refused servers that wait for approval.
+    pub fn pending(&self) -> PathBuf {
+        self.state.join("pending.json")
+    }
+
+    /// Holds `NAME.json`, the pinned tool definitions of each server.
+    pub fn pins(&self) -> PathBuf {
+        self.state.join("pins")
+    }
+
+    /// An empty file here, named for a server, asks the spawner to restart that server.
+    pub fn restarts(&self) -> PathBuf {
+        self.state.join("restart")
+    }
+
+    pub fn daemon_log(&self) -> PathBuf {
+        self.logs.join("daemon.log")
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.logs.join("audit.log")
+    }
+
+    /// `server` must be a valid server name.
+    pub fn server_log(&self, server: &str) -> PathBuf {
+        self.logs.join(format!("child-{server}.log"))
+    }
+
     /// The folders that no server and no host tool may reach.
     pub fn private(&self) -> [&Path; 3] {
         [&self.config, &self.state, &self.logs]
     }
+}
+
+/// Another of broker's three programs. They are installed side by side, and never looked up on PATH.
+pub fn sibling(name: &str) -> io::Result<PathBuf> {
+    let path = env::current_exe()?.with_file_name(name);
+    if path.exists() {
+        return Ok(path);
+    }
+    let fix = "broker, broker-spawner and broker-tunneld must be in one folder";
+    Err(io::Error::new(io::ErrorKind::NotFound, format!("{} is missing: {fix}", path.display())))
 }

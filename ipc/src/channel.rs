@@ -1,0 +1,167 @@
+//! One end of a Unix stream socket, typed so that the two ends can't be swapped.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+
+use crate::{Decoder, Error, Message, encode};
+
+/// Sends `Out` and receives `In`. Calls block only if the socket does.
+pub struct Channel<Out, In> {
+    socket: UnixStream,
+    unsent: VecDeque<(Vec<u8>, Vec<OwnedFd>)>,
+    decoder: Decoder,
+    descriptors: VecDeque<OwnedFd>,
+    types: PhantomData<fn(Out) -> In>,
+}
+
+impl<Out: Message, In: Message> Channel<Out, In> {
+    pub fn new(socket: UnixStream) -> Self {
+        let (unsent, decoder, descriptors) = Default::default();
+        Self { socket, unsent, decoder, descriptors, types: PhantomData }
+    }
+
+    /// The channel that a parent process put on our standard input.
+    pub fn from_stdin() -> io::Result<Self> {
+        Ok(Self::new(io::stdin().as_fd().try_clone_to_owned()?.into()))
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        &self.socket
+    }
+
+    /// Queues a message, and writes as much as the socket takes.
+    pub fn send(&mut self, message: &Out, descriptors: Vec<OwnedFd>) -> Result<(), Error> {
+        self.unsent.push_back((encode(message, descriptors.len() as u8)?, descriptors));
+        self.flush()
+    }
+
+    /// The number of messages that wait for room in the socket.
+    pub fn backlog(&self) -> usize {
+        self.unsent.len()
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        while let Some((bytes, descriptors)) = self.unsent.front_mut() {
+            let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+            let rights = [ControlMessage::ScmRights(&raw)];
+            let rights = if raw.is_empty() { &[][..] } else { &rights };
+            match sendmsg::<()>(
+                self.socket.as_raw_fd(),
+                &[IoSlice::new(bytes)],
+                rights,
+                MsgFlags::empty(),
+                None,
+            ) {
+                Ok(written) if written == bytes.len() => drop(self.unsent.pop_front()),
+                Ok(written) => {
+                    bytes.drain(..written);
+                    descriptors.clear();
+                }
+                Err(Errno::EINTR) => {}
+                Err(Errno::EAGAIN) => break,
+                Err(errno) => return Err(failure(errno)),
+            }
+        }
+        Ok(())
+    }
+
+    /// The next message with its descriptors, or `None` if a non-blocking socket has no more yet.
+    pub fn receive(&mut self) -> Result<Option<(In, Vec<OwnedFd>)>, Error> {
+        loop {
+            if let Some((message, count)) = self.decoder.pop()? {
+                let whole = count <= self.descriptors.len();
+                return whole
+                    .then(|| Some((message, self.descriptors.drain(..count).collect())))
+                    .ok_or(Error::Malformed);
+            }
+            match self.read() {
+                Ok(0) => return Err(Error::Closed),
+                // One read can end one message and begin the descriptors of the next.
+                Ok(_) if self.descriptors.len() > 2 * In::MAX_DESCRIPTORS => return Err(Error::Malformed),
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(Errno::EAGAIN) => return Ok(None),
+                Err(errno) => return Err(failure(errno)),
+            }
+        }
+    }
+
+    fn read(&mut self) -> nix::Result<usize> {
+        let mut bytes = [0; 4096];
+        // Room for all that any kernel lets one message carry, so that none is installed unseen.
+        let mut space = nix::cmsg_space!([RawFd; 512]);
+        let mut buffers = [IoSliceMut::new(&mut bytes)];
+        let received =
+            recvmsg::<()>(self.socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())?;
+        for control in received.cmsgs()? {
+            if let ControlMessageOwned::ScmRights(raw) = control {
+                self.descriptors.extend(raw.into_iter().map(adopt));
+            }
+        }
+        let count = received.bytes;
+        self.decoder.push(&bytes[..count]);
+        for descriptor in &self.descriptors {
+            fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        }
+        Ok(count)
+    }
+}
+
+#[expect(unsafe_code)]
+fn adopt(raw: RawFd) -> OwnedFd {
+    // SAFETY: the kernel has just made this descriptor for us, and nothing else knows its number.
+    unsafe { OwnedFd::from_raw_fd(raw) }
+}
+
+fn failure(errno: Errno) -> Error {
+    match errno {
+        Errno::EPIPE | Errno::ECONNRESET => Error::Closed,
+        other => Error::Io(other.into()),
+    }
+}
+
+impl<Out, In> AsFd for Channel<Out, In> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl<Out, In> AsRawFd for Channel<Out, In> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::{Read, Write};
+
+    use super::*;
+    use crate::{Event, Request};
+
+    #[test]
+    fn descriptors_arrive_with_their_own_message() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (mut spawner, mut tunneld) =
+            (Channel::<Event, Request>::new(ours), Channel::<Request, Event>::new(theirs));
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(b"through").unwrap();
+        drop(writer);
+        spawner.send(&Event::Ready, vec![]).unwrap();
+        spawner.send(&Event::Resumed { server: "a".into() }, vec![reader.into()]).unwrap();
+
+        assert!(tunneld.receive().unwrap().unwrap().1.is_empty());
+        let mut text = String::new();
+        File::from(tunneld.receive().unwrap().unwrap().1.remove(0)).read_to_string(&mut text).unwrap();
+        assert_eq!(text, "through");
+        drop(spawner);
+        assert!(matches!(tunneld.receive(), Err(Error::Closed)));
+    }
+}
