@@ -58,14 +58,17 @@ fn request(call: &Call, args: Request) -> Result<Output> {
     let exchange = async {
         let mut response = follow(&args).await?;
         let mut body = Vec::new();
-        while body.len() <= max_body
-            && let Some(chunk) = response.chunk().await.map_err(|error| anyhow!(describe(error)))?
-        {
-            body.extend(chunk);
+        while body.len() <= max_body {
+            match response.chunk().await {
+                Ok(Some(chunk)) => body.extend(chunk),
+                Ok(None) => break,
+                // Many small TLS servers end a whole answer by just closing, so what came is kept.
+                Err(error) => return Ok((response, body, Some(describe(error)))),
+            }
         }
-        Ok((response, body))
+        Ok((response, body, None))
     };
-    let (response, mut body) = call.wait(async {
+    let (response, mut body, broken) = call.wait(async {
         let outcome = tokio::time::timeout(patience, exchange).await;
         outcome.map_err(|_| anyhow!("no whole answer within {patience:?}: raise `timeout`"))?
     })?;
@@ -81,12 +84,13 @@ fn request(call: &Call, args: Request) -> Result<Output> {
         "status": response.status().to_string(),
         "headers": BTreeMap::from_iter(headers),
         "body": String::from_utf8_lossy(&body),
-        "truncated": truncated,
+        "truncated": truncated || broken.is_some(),
     });
     let cut = format!(
         "The body was cut to {max_body} bytes. Raise max_body, up to 10 MiB, or send a Range header."
     );
-    Ok(Output::json(data).note(truncated.then_some(cut)))
+    let broken = broken.map(|why| format!("The body may be incomplete: {why}."));
+    Ok(Output::json(data).note(truncated.then_some(cut)).note(broken))
 }
 
 async fn follow(args: &Request) -> Result<Response> {

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use zbus::{Connection, Message, MessageStream};
+use zbus::{Connection, Message, MessageStream, fdo};
 use zbus::{DynamicType, OwnedObjectPath, OwnedVariant};
 
 use super::{given, passes, pattern};
@@ -56,14 +56,10 @@ impl Systemd {
         method: &str,
         body: &(impl Serialize + DynamicType),
     ) -> Result<Message> {
-        self.0.call_method(Some(SYSTEMD), path, Some(interface), method, body).await.map_err(|error| {
-            match error {
-                zbus::Error::MethodError(name, ..) if name.ends_with(".ServiceUnknown") => {
-                    anyhow!("this host has no systemd on its system bus")
-                }
-                zbus::Error::MethodError(name, Some(why), _) => anyhow!("systemd refused: {why} ({name})"),
-                error => anyhow!("can't ask systemd: {error}"),
-            }
+        let answer = self.0.call_method(Some(SYSTEMD), path, Some(interface), method, body).await;
+        answer.map_err(|error| match fdo::Error::from(error) {
+            fdo::Error::ServiceUnknown(_) => anyhow!("this host has no systemd on its system bus"),
+            error => anyhow!("systemd refused: {error}"),
         })
     }
 

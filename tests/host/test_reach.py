@@ -1,0 +1,101 @@
+"""What stays out of reach, by every route."""
+
+import subprocess
+
+import pytest
+from harness.stdio import AS_ACCOUNT, hand_over
+
+PRIVATE = [".ssh/key", ".bashrc", "dotfiles/bashrc", "keys/key", "notes/../.ssh/key", "broker/config.toml"]
+
+
+@pytest.fixture
+def home(broker):
+    for name in [".ssh/key", "dotfiles/bashrc", "broker/config.toml"]:
+        (broker.top / name).parent.mkdir(exist_ok=True)
+        (broker.top / name).write_text("secret")
+    (broker.top / "notes").mkdir()
+    (broker.top / "notes/.todo").write_text("plain")
+    (broker.top / ".bashrc").symlink_to("dotfiles/bashrc")
+    (broker.top / "keys").symlink_to(".ssh")
+    return hand_over(broker.top)
+
+
+def test_dot_entries_and_brokers_files_are_closed_to_tools_and_resources(serve, home):
+    host = serve("--write", home)
+    for path in [*(home / name for name in PRIVATE), f"/proc/self/root{home}/.ssh/key", "/proc/self/cwd/.ssh/key"]:
+        for tool, arguments in [
+            *((tool, {}) for tool in ["files/read", "files/list", "files/find", "files/filetype", "disks/usage"]),
+            ("files/create", {"content": "x"}),
+            ("files/update", {"content": "x", "append": True}),
+            ("files/chmod", {"mode": "777"}),
+            ("files/chown", {"owner": ":0"}),
+        ]:
+            assert "reach" in host.refusal(tool, path=path, **arguments), (tool, path)
+        for view in ["", "/stat", "/type", "/content"]:
+            assert "reach" in host.read_error(f"file://{path}{view}")
+    assert "reach" in host.read_error(f"file://{home}/%2essh/key")
+    assert f"--read {home}/.ssh/key" in host.refusal("files/read", path=home / ".ssh/key")
+    assert {(home / name).read_text() for name in PRIVATE} == {"secret"}
+    assert host.text("files/read", path=home / "notes/.todo") == "plain"
+
+
+def test_walks_leave_them_out_and_say_so(host, home):
+    for tool, arguments in [("files/find", {}), ("files/list", {"all": True}), ("disks/usage", {"all": True, "max_depth": 9})]:
+        shown, note = (item["text"].replace(str(home), "") for item in host.call(tool, path=home, **arguments)["content"])
+        assert "notes" in shown and "out of reach" in note
+        assert not any(name in shown for name in ["/.ssh", "/key\n", "bashrc", "broker"]), shown
+
+
+def test_no_new_dot_entry_can_be_made_but_other_files_can(serve, home):
+    host = serve("--write", home)
+    (home / "notes/trap").symlink_to("../.profile")
+    for name in [".profile", ".config/autostart/x", "bin/ls", "notes/trap", "none/../.profile"]:
+        assert "reach" in host.refusal("files/create", path=home / name, content="x")
+    assert not any((home / name).exists() for name in [".profile", ".config", "bin", "none"])
+    assert "stay as they are" in host.refusal("files/chmod", path=home, mode="777", recursive=True)
+    for name in ["top", "top", "fresh/file", "notes/file"]:
+        host.call("files/create", path=home / name, content=name)
+        assert host.text("files/read", path=home / name) == name
+
+
+def test_naming_an_entry_opens_just_that(serve, home):
+    (home / ".config/broker").mkdir(parents=True)
+    hand_over(home)
+    host = serve("--read", home / ".ssh", "--write", home / ".bashrc", "--write", home / ".config")
+    assert host.text("files/read", path=home / ".ssh/key") == "secret"
+    assert "--write" in host.refusal("files/create", path=home / ".ssh/key", content="x")
+    host.call("files/create", path=home / ".bashrc", content="new")
+    assert (home / "dotfiles/bashrc").read_text() == "new"
+    assert "broker's own" in host.refusal("files/read", path=home / "broker/config.toml")
+
+
+def test_writes_stay_inside_the_write_folder(serve, work):
+    for name in ["in", "inside"]:
+        (work / name).mkdir()
+    (work / "in/out").symlink_to("../inside")
+    host = serve("--write", hand_over(work) / "in", "--allow", "*")
+    for name in ["inside/file", "in/out/file", "in/../file"]:
+        assert "--write" in host.refusal("files/create", path=work / name, content="x")
+    assert not list(work.rglob("file"))
+
+
+def test_even_a_grant_of_everything_leaves_out_the_kernel_and_the_binaries(serve, broker):
+    host = serve("--write", "/")
+    assert "kernel's" in host.refusal("files/create", path="/proc/self/comm", content="x")
+    assert "reach" in host.refusal("files/chmod", path=broker.program.with_name("broker-spawner"), mode="755")
+
+
+def test_the_kernel_stops_a_hard_link_that_no_path_check_could_see(host, home):
+    (home / "innocent").hardlink_to(home / ".ssh/key")
+    assert "Permission denied" in host.refusal("files/read", path=home / "innocent")
+
+
+def test_environments_are_masked_and_closed_to_the_file_tools(host, broker):
+    env = {"API_TOKEN": "hunter2", "DSN": "pg://me:hunter2@db", "TZ": "UTC"}
+    process = broker.launch(["cat"], env=env, stdin=subprocess.PIPE, **AS_ACCOUNT)
+    shown = host.read(f"process://{process.pid}/environ")
+    assert [shown[name] for name in env] == ["***", "***", "UTC"]
+    for name in ["environ", f"task/{process.pid}/environ", "mem"]:
+        assert "masked" in host.refusal("files/read", path=f"/proc/{process.pid}/{name}", start_line=1)
+        assert "masked" in host.read_error(f"file:///proc/{process.pid}/{name}")
+    host.refusal("kernel/system-control", key=f"vm/../../{process.pid}/environ")
