@@ -111,7 +111,7 @@ def test_health_passes_on_smartctls_report_or_its_complaint(serve, programs):
 
 
 def test_a_missing_program_is_named_with_its_package(serve):
-    host = serve(env={"PATH": "/usr/bin:/bin"}, setup="mount -t tmpfs none /usr/sbin")
+    host = serve(env={"PATH": "/root/closed:/usr/bin:/bin"}, setup="mount -t tmpfs none /usr/sbin")
     assert "no smartctl: it comes with the package smartmontools" in host.refusal("disks/health", device="null")
 
 

@@ -96,7 +96,8 @@ def test_bad_input_gets_an_error_and_the_server_goes_on(host):
         host.write(line + b"\n")
         assert host.receive()["error"]["code"] == code, line[:9]
     assert host.request("no/such")["error"]["code"] == -32601
-    for params in [[1], "x", {"name": "cpu/list", "arguments": 1}, {"name": "no/such"}]:
+    assert host.request("tools/call", [1])["error"]["code"] == -32600
+    for params in [{}, {"name": "cpu/list", "arguments": 1}, {"name": "no/such"}]:
         assert host.request("tools/call", params)["error"]["code"] == -32602
     assert "unknown field `apend`" in host.refusal("files/read", path="/", apend=True)
     assert "max_depth: invalid type" in host.refusal("files/find", max_depth="deep")
@@ -106,7 +107,7 @@ def test_bad_input_gets_an_error_and_the_server_goes_on(host):
 
 def test_a_batch_gets_one_answer(host):
     call = {"jsonrpc": "2.0", "id": 0, "method": "tools/call", "params": {"name": "cpu/list"}}
-    host.write(json.dumps([call, {"method": "notifications/initialized"}, {"id": "b", "method": "ping"}]).encode() + b"\n")
+    host.write(json.dumps([call, {"jsonrpc": "2.0", "method": "notifications/initialized"}, call | {"id": "b"}]).encode() + b"\n")
     assert {answer["id"] for answer in host.receive()} == {0, "b"}
 
 

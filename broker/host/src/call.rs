@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::Host;
@@ -43,16 +44,13 @@ impl Call {
     /// Runs `work` on this thread, and drops it, with its sockets and processes, if the call is stopped.
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.go_on()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(async {
+        Handle::current().block_on(async {
             tokio::select! {
-                outcome = work => outcome,
+                biased;
                 () = self.stop.wake.notified() => Err(stopped()),
+                outcome = work => outcome,
             }
-        });
-        // The system's resolver can't be interrupted; it is left to give up by itself.
-        runtime.shutdown_background();
-        outcome
+        })
     }
 
     pub fn sleep(&self, time: Duration) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `broker stdio`: an MCP server on stdin and stdout, whose tools look at and manage this machine.
 //!
 //! It never runs as root, writes nothing but MCP to stdout, and changes or sends nothing unless a flag
-//! said so. Little happens before the first answer: threads, runtimes and lookups all wait until a call
+//! said so. Little happens before the first answer: schemas, clients and paths all wait until a call
 //! needs them.
 #![forbid(unsafe_code)]
 
@@ -11,24 +11,25 @@ mod kernel;
 mod log;
 mod output;
 mod program;
-mod protocol;
 mod reach;
 mod resources;
-mod rpc;
-mod running;
+mod service;
 mod tool;
 mod tools;
+mod transport;
 mod walk;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use glob::Pattern;
 
 use crate::config::Config;
 use crate::reach::Reach;
+use crate::service::Server;
 use crate::tool::Tool;
 
 #[derive(clap::Args)]
@@ -89,7 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (user, home) = assume(args.user.as_deref())?;
     let reach = Reach::new(home, &args.read, &args.write)?;
     let host = Host { user, config, reach, allow: args.allow, only: args.only };
-    protocol::serve(host).context("can't read stdin")?;
+    transport::serve(Arc::new(Server(Box::leak(Box::new(host))))).context("can't serve on stdin")?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,6 +1,7 @@
 //! One line on stderr for each call, in mcpd's layout. A call's output is never logged.
 
 use std::io::Write;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -48,14 +49,23 @@ enum Format {
     Json,
 }
 
+/// What is known of a call before it runs.
+pub struct Record {
+    pub message: &'static str,
+    pub fields: Vec<(&'static str, Value)>,
+    /// Logged whatever the level.
+    pub audit: bool,
+}
+
 impl Logging {
-    /// An audited call is logged whatever the level.
-    pub fn call(self, message: &str, mut fields: Vec<(&str, Value)>, audit: bool, error: Option<&str>) {
+    pub fn write(self, record: Record, user: &str, took: Duration, error: Option<&String>) {
+        let Record { message, mut fields, audit } = record;
         let (level, name) = if error.is_some() { (Level::Warn, "WARN") } else { (Level::Info, "INFO") };
         if level > self.level && !audit {
             return;
         }
-        fields.push(("ok", error.is_none().into()));
+        fields.insert(0, ("user", user.into()));
+        fields.extend([("duration_ms", (took.as_millis() as u64).into()), ("ok", error.is_none().into())]);
         fields.extend(audit.then_some(("audit", true.into())));
         fields.extend(error.map(|error| ("error", clip(error, 500).into())));
         let time = format!("{:.3}", jiff::Timestamp::now());

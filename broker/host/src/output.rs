@@ -1,5 +1,6 @@
 //! A tool's result: data for programs, text for people and models, and a note wherever it was cut.
 
+use broker_mcp::{Json, Object};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -58,30 +59,29 @@ impl Output {
     }
 
     /// Notes are an item of their own, so that the first stays valid JSON, or the file's exact text.
-    pub fn into_result(self) -> Value {
-        let mut content = vec![text_item(self.text)];
+    pub fn into_result(self) -> Object {
+        let mut content = vec![text_item(&self.text)];
         // Before 2026, structured content had to be an object.
         let mut data =
             if self.data.is_object() { self.data } else { Value::from_iter([("items", self.data)]) };
         if !self.notes.is_empty() {
             let note = self.notes.join(" ");
-            content.push(text_item(warning(&note)));
+            content.push(text_item(&warning(&note)));
             data["note"] = note.into();
         }
-        Value::from_iter([
-            ("content", content.into()),
-            ("structuredContent", data),
-            ("isError", false.into()),
-        ])
-    }
-
-    pub fn failure(why: &str) -> Value {
-        json!({"content": [text_item(why.into())], "isError": true})
+        Object::new()
+            .with("content", content)
+            .with("structuredContent", Json::of(&data))
+            .with("isError", false)
     }
 }
 
-fn text_item(text: String) -> Value {
-    Value::from_iter([("type", "text".to_owned()), ("text", text)])
+pub fn failure(why: &str) -> Object {
+    Object::new().with("content", vec![text_item(why)]).with("isError", true)
+}
+
+fn text_item(text: &str) -> Json {
+    Object::new().with("type", "text").with("text", text).into()
 }
 
 pub fn warning(note: &str) -> String {

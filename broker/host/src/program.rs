@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io::ErrorKind;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Result, anyhow, ensure};
@@ -58,8 +59,9 @@ impl Program {
         // A relative entry could lead into a folder that the tools can write.
         let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
         let folders = folders.chain(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(Into::into));
-        let mut command = Command::new(name);
-        command.env("PATH", std::env::join_paths(folders).unwrap_or_default()).env("LC_ALL", "C.UTF-8");
+        let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
+        let mut command = Command::new(found.unwrap_or_else(|| Path::new("/usr/bin").join(name)));
+        command.env("LC_ALL", "C.UTF-8");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         Self { name, package, command, keep: Keep::First(MAX_BYTES) }
     }

@@ -111,7 +111,7 @@ impl Resource {
             );
             (mime, text) = ("text/plain", format!("{}\n{cut}", clip(&text, 4 * MAX_BYTES)));
         }
-        Ok(json!({"contents": [{"uri": uri, "mimeType": mime, "text": text}]}))
+        Ok(json!({"uri": uri, "mimeType": mime, "text": text}))
     }
 }
 

@@ -1,0 +1,117 @@
+//! One client, on stdin and stdout.
+
+use std::io::{self, BufRead, Read, Write};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use broker_mcp::{
+    ByteString, Client, Error, Invalid, Json, Message, Outlet, Service, Session, Settings, code, revision,
+};
+use broker_schema::limit;
+use futures_util::FutureExt;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
+
+/// Past this many unanswered requests, stdin is not read.
+const MAX_IN_FLIGHT: u32 = 1024;
+/// How long stopped calls get to end their programs, once stdin has ended.
+const GRACE: Duration = Duration::from_secs(2);
+
+struct Transport {
+    runtime: Runtime,
+    session: Arc<Session>,
+    service: Arc<dyn Service>,
+    room: Arc<Semaphore>,
+}
+
+/// Serves until stdin ends and the calls in flight are answered.
+pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
+    let transport = Transport {
+        runtime: Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+        session: Session::new(String::new(), String::new(), Arc::new(Stdout)),
+        service,
+        room: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
+    };
+    // A script may pipe in one call, with no handshake.
+    let client = Client::own(revision::LATEST_LEGACY);
+    transport.session.restore(Settings { client, subscriptions: Default::default() });
+    let mut stdin = io::stdin().lock();
+    loop {
+        let mut line = Vec::new();
+        if (&mut stdin).take(limit::FRAME as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            break;
+        }
+        if line.len() > limit::FRAME && !line.ends_with(b"\n") {
+            refuse(code::INVALID_REQUEST, "A message may be 64 MiB at most");
+            stdin.skip_until(b'\n')?;
+        } else if let Ok(line) = str::from_utf8(&line) {
+            transport.receive_line(line.trim_start_matches('\u{feff}').trim().into());
+        } else {
+            refuse(code::PARSE, "Parse error: not UTF-8");
+        }
+    }
+    drop(transport.runtime.block_on(transport.room.acquire_many(MAX_IN_FLIGHT)));
+    transport.runtime.shutdown_timeout(GRACE);
+    Ok(())
+}
+
+impl Transport {
+    fn receive_line(&self, line: ByteString) {
+        if let Some(messages) = Message::parse_batch(&line) {
+            let batch = Arc::new(Batch::default());
+            messages.into_iter().for_each(|message| self.receive(message, batch.clone()));
+        } else if !line.is_empty() {
+            self.receive(Message::parse(line), Arc::new(Stdout));
+        }
+    }
+
+    fn receive(&self, message: Result<Message, Invalid>, outlet: Arc<dyn Outlet>) {
+        let mut work = match message {
+            Ok(message) => self.session.handle(message, self.service.clone(), outlet),
+            Err(invalid) if invalid.is_response => return,
+            Err(invalid) => return outlet.send(invalid.reply()),
+        };
+        let _inside = self.runtime.enter();
+        // Begun here, so that requests start in the order they came, and no thread has to wake first.
+        if (&mut work).now_or_never().is_none() {
+            let permit = self.runtime.block_on(self.room.clone().acquire_owned());
+            self.runtime.spawn(work.map(|()| drop(permit)));
+        }
+    }
+}
+
+fn refuse(code: i64, why: &str) {
+    Stdout.send(Message::Response { id: Json::NULL, outcome: Err(Error::new(code, why)) });
+}
+
+struct Stdout;
+
+impl Outlet for Stdout {
+    fn send(&self, message: Message) {
+        write_line(message.to_text().into_string());
+    }
+}
+
+/// The answers to one batch. They are written together when its last request is done with it.
+#[derive(Default)]
+struct Batch(Mutex<Vec<String>>);
+
+impl Outlet for Batch {
+    fn send(&self, message: Message) {
+        self.0.lock().expect("pushing doesn't panic").push(message.to_text().into_string());
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        if let Some(answers) = self.0.get_mut().ok().filter(|answers| !answers.is_empty()) {
+            write_line(format!("[{}]", answers.join(",")));
+        }
+    }
+}
+
+/// A failure means that the client has gone, which the end of stdin reports.
+fn write_line(mut line: String) {
+    line.push('\n');
+    let _ = io::stdout().lock().write_all(line.as_bytes());
+}
