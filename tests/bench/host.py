@@ -51,7 +51,10 @@ class Server:
         self.process = subprocess.Popen(command, bufsize=1 << 20, **pipes)
 
     def ask(self, method, params):
-        line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, default=str).encode() + b"\n"
+        line = (
+            json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, default=str).encode()
+            + b"\n"
+        )
         started = time.perf_counter()
         os.write(self.process.stdin.fileno(), line)
         answer = self.process.stdout.readline()
@@ -87,15 +90,33 @@ def compare(program, server, tree, files):
     def row(name, peer, goal, ours, theirs):
         print(f"| {name} | {ours:.3f} | `{peer}` | {theirs:.3f} | {theirs / ours:.2f} | {goal} |", flush=True)
 
-    starts = medians(300, lambda: spawn([program, "stdio"], INITIALIZE), lambda: spawn(["/bin/cat"], INITIALIZE))
+    starts = medians(
+        300, lambda: spawn([program, "stdio"], INITIALIZE), lambda: spawn(["/bin/cat"], INITIALIZE)
+    )
     row("First answer", "/bin/cat", 0.33, *starts)
     idle = [subprocess.Popen(["cat"], stdin=subprocess.PIPE) for _ in range(IDLE_PROCESSES)]
     processes = sum(name.isdigit() for name in os.listdir("/proc"))
     for tool, size, arguments, peer, goal, rounds, burst in [
         ("memory/usage", "", {}, ["free"], 5, 30, 10),
         ("disks/free", "", {"path": "/"}, ["df", "/"], 5, 30, 10),
-        ("processes/list", f", {processes} processes", {}, ["ps", "-eo", "pid,ppid,user,s,rss,args"], 2, 10, 10),
-        ("files/find", f", {files:,} files", {"path": tree, "name": "*.log"}, ["find", tree, "-name", "*.log"], 1, 7, 1),
+        (
+            "processes/list",
+            f", {processes} processes",
+            {},
+            ["ps", "-eo", "pid,ppid,user,s,rss,args"],
+            2,
+            10,
+            10,
+        ),
+        (
+            "files/find",
+            f", {files:,} files",
+            {"path": tree, "name": "*.log"},
+            ["find", tree, "-name", "*.log"],
+            1,
+            7,
+            1,
+        ),
         ("disks/usage", f", {files:,} files", {"path": tree}, ["du", "-s", tree], 1, 7, 1),
     ]:
         times = medians(rounds, partial(server.call, tool, arguments), partial(spawn, peer), burst=burst)
@@ -125,7 +146,9 @@ def time_each(server, top):
     server.call("files/create", file | {"content": "line\n" * 2000})
     arguments = {
         **dict.fromkeys(["files/read", "files/filetype"], file),
-        **dict.fromkeys(["files/list", "files/find", "disks/usage", "disks/free"], {"path": top / "tree/0/0"}),
+        **dict.fromkeys(
+            ["files/list", "files/find", "disks/usage", "disks/free"], {"path": top / "tree/0/0"}
+        ),
         "files/create": file | {"content": "line\n" * 2000},
         "files/update": file | {"content": "new", "start_line": 9, "end_line": 9},
         "files/chmod": file | {"mode": "644"},
@@ -168,6 +191,9 @@ def main():
         os.chdir(top)
         os.environ.update(HOME=name, DBUS_SYSTEM_BUS_ADDRESS=f"unix:path={top}/no-bus")
         (top / "work").mkdir()
+        if unpacked := shutil.which("traceroute.db"):
+            (top / "traceroute").symlink_to(unpacked)
+            os.environ["PATH"] += f":{top}"
         make_tree(top / "tree", options.files)
         os.sync()
         server = Server([program, "stdio", "--allow", "*", "--write", top / "work"])

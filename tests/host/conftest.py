@@ -3,6 +3,7 @@ import os
 import subprocess
 
 import pytest
+
 from harness import debian_env, open_folder
 from harness.stdio import AS_ACCOUNT, USER, Client, hand_over
 
@@ -31,8 +32,13 @@ def serve(broker):
             private = ["unshare", "--map-root-user", "--mount", "--net"]
             if subprocess.run([*private, "true"], **AS_ACCOUNT).returncode:
                 pytest.skip("needs unprivileged user namespaces")
-            script = f'PATH=$PATH:/usr/sbin:/sbin\n{setup}\nexec unshare --map-user=1000 --map-group=1000 "$@"'
-            command, options = [*private, "sh", "-ec", script, "sh", broker.program, "stdio", *flags], AS_ACCOUNT
+            script = (
+                f'PATH=$PATH:/usr/sbin:/sbin\n{setup}\nexec unshare --map-user=1000 --map-group=1000 "$@"'
+            )
+            command, options = (
+                [*private, "sh", "-ec", script, "sh", broker.program, "stdio", *flags],
+                AS_ACCOUNT,
+            )
             env = {**debian_env(), "PATH": os.environ["PATH"], **env}
         with log.open("w") as stderr:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}

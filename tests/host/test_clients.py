@@ -10,6 +10,7 @@ from pathlib import Path
 import mcp
 import psutil
 import pytest
+
 from harness import ACCOUNT, TOOLS, debian_env, free_port
 from harness.stdio import AS_ACCOUNT, USER, hand_over, sh
 
@@ -19,9 +20,24 @@ def inspector(broker):
     def inspector(server, method, *flags):
         config = broker.top / "inspector.json"
         command, *args = map(str, server)
-        config.write_text(json.dumps({"mcpServers": {"host": {"command": command, "args": args, "env": debian_env()}}}))
+        config.write_text(
+            json.dumps({"mcpServers": {"host": {"command": command, "args": args, "env": debian_env()}}})
+        )
         program = TOOLS / "node/node_modules/.bin/mcp-inspector"
-        return json.loads(sh(program, "--cli", "--config", config, "--server", "host", "--method", method, *flags, env=broker.env))
+        return json.loads(
+            sh(
+                program,
+                "--cli",
+                "--config",
+                config,
+                "--server",
+                "host",
+                "--method",
+                method,
+                *flags,
+                env=broker.env,
+            )
+        )
 
     return inspector
 
@@ -43,9 +59,15 @@ def ssh(broker, work):
     )
     identity = Path(shutil.copy(work / "client", broker.top))
     hand_over(work)
-    accounts = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_PASSWD": f"{work}/passwd", "NSS_WRAPPER_GROUP": f"{work}/group"}
+    accounts = {
+        "LD_PRELOAD": "libnss_wrapper.so",
+        "NSS_WRAPPER_PASSWD": f"{work}/passwd",
+        "NSS_WRAPPER_GROUP": f"{work}/group",
+    }
     command = [shutil.which("sshd"), "-D", "-e", "-f", work / "config"]
-    sshd = broker.launch(command, env=debian_env() | accounts, stderr=subprocess.PIPE, text=True, **AS_ACCOUNT)
+    sshd = broker.launch(
+        command, env=debian_env() | accounts, stderr=subprocess.PIPE, text=True, **AS_ACCOUNT
+    )
     assert "listening" in (said := sshd.stderr.readline()), said
     options = ["-F", "none", "-oBatchMode=yes", "-oIdentityAgent=none", f"-oUserKnownHostsFile={work}/known"]
     return [shutil.which("ssh"), "-T", *options, "-i", identity, "-p", port, "app@127.0.0.1"]
@@ -54,14 +76,24 @@ def ssh(broker, work):
 def test_the_inspector_lists_and_calls_the_tools(broker, inspector, work):
     server = [broker.program, "stdio", *USER, "--write", work]
     assert len(inspector(server, "tools/list")["tools"]) == 37
-    inspector(server, "tools/call", "--tool-name", "files/create", "--tool-arg", f"path={work}/note", "content=hello")
+    inspector(
+        server,
+        "tools/call",
+        "--tool-name",
+        "files/create",
+        "--tool-arg",
+        f"path={work}/note",
+        "content=hello",
+    )
     assert (work / "note").read_text() == "hello"
 
 
 def test_the_inspector_does_so_through_sshd_with_a_forced_command(inspector, ssh, work):
     server = [*ssh, "touch", work / "ran"]
     assert len(inspector(server, "tools/list")["tools"]) == 37
-    result = inspector(server, "tools/call", "--tool-name", "memory/usage", "--tool-arg", "human_readable=true")
+    result = inspector(
+        server, "tools/call", "--tool-name", "memory/usage", "--tool-arg", "human_readable=true"
+    )
     assert result["structuredContent"]["total"] == psutil.virtual_memory().total
     assert not (work / "ran").exists()
 

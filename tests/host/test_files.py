@@ -5,13 +5,22 @@ import os
 import time
 
 import pytest
+
 from harness import ACCOUNT, TOOLS
 from harness.stdio import AS_ACCOUNT, hand_over, sh
 
 
 @pytest.fixture
 def tree(work):
-    sizes = {"a.txt": 5, "big.log": 300_000, ".dot": 1, "empty": 0, "sub/b.txt": 1025, "sub/deep/c.log": 70_000, "x y/é": 512}
+    sizes = {
+        "a.txt": 5,
+        "big.log": 300_000,
+        ".dot": 1,
+        "empty": 0,
+        "sub/b.txt": 1025,
+        "sub/deep/c.log": 70_000,
+        "x y/é": 512,
+    }
     for age, (name, size) in enumerate(sizes.items()):
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_text("x" * size)
@@ -33,11 +42,22 @@ def test_list_agrees_with_stat_and_ls(host, tree):
     rows = host.json("files/list", path=tree, all=True)
     for row in rows:
         keys = ["mode", "mode_octal", "links", "owner", "group", "uid", "gid", "size"]
-        assert [str(row[key]) for key in keys] == sh("stat", "-c", "%A %04a %h %U %G %u %g %s", tree / row["name"]).split()
-        assert row["modified"] == time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime((tree / row["name"]).lstat().st_mtime))
+        assert [str(row[key]) for key in keys] == sh(
+            "stat", "-c", "%A %04a %h %U %G %u %g %s", tree / row["name"]
+        ).split()
+        assert row["modified"] == time.strftime(
+            "%Y-%m-%dT%H:%M:%SZ", time.gmtime((tree / row["name"]).lstat().st_mtime)
+        )
     assert [(row["type"], row["target"]) for row in rows if row["name"] == "link"] == [("symlink", "sub")]
-    for arguments, flags in [({}, "-1"), ({"all": True}, "-A"), ({"sort": "size"}, "-S"), ({"sort": "time", "reverse": True}, "-tr")]:
-        assert [row["name"] for row in host.json("files/list", path=tree, **arguments)] == sh("ls", flags, tree).splitlines()
+    for arguments, flags in [
+        ({}, "-1"),
+        ({"all": True}, "-A"),
+        ({"sort": "size"}, "-S"),
+        ({"sort": "time", "reverse": True}, "-tr"),
+    ]:
+        assert [row["name"] for row in host.json("files/list", path=tree, **arguments)] == sh(
+            "ls", flags, tree
+        ).splitlines()
     assert host.text("files/list", path=tree, long=False, dirs_first=True).splitlines()[1:3] == ["sub", "x y"]
     assert "293.0K" in host.text("files/list", path=tree / "big.log", human_readable=True)
     assert host.json("files/list", path=tree, numeric_ids=True)[0]["owner"] == str(ACCOUNT.pw_uid)
@@ -62,7 +82,9 @@ def test_a_long_list_is_cut_and_says_how_to_get_the_rest(host, work, tool):
 def test_read_agrees_with_sed_and_pages_through_a_file(host, work):
     path = work / "text"
     path.write_text("".join(f"línea {number} €\n" for number in range(1, 3001)))
-    assert host.text("files/read", path=path, start_line=7, end_line=9, offset=3) == sh("sed", "-n", "7,9p", path)
+    assert host.text("files/read", path=path, start_line=7, end_line=9, offset=3) == sh(
+        "sed", "-n", "7,9p", path
+    )
     assert host.text("files/read", path=path, start_line=2999, end_line=9999) == sh("tail", "-n2", path)
     assert host.text("files/read", path=path, offset=3, limit=5) == "nea 1"
     joined = ""
@@ -90,7 +112,12 @@ def test_read_refuses_what_is_not_text(host, tree):
 def test_filetype_agrees_with_file(host, tree, programs):
     (tree / "packed").write_bytes(gzip.compress(b"text"))
     (tree / "paper").write_text("%PDF-1.4\n")
-    expected = {"a.txt": "text/plain", "packed": "application/gzip", "paper": "application/pdf", "empty": "inode/x-empty"}
+    expected = {
+        "a.txt": "text/plain",
+        "packed": "application/gzip",
+        "paper": "application/pdf",
+        "empty": "inode/x-empty",
+    }
     expected |= {"link": "inode/symlink", "sub": "inode/directory", "pipe": "inode/fifo"}
     magic = next((TOOLS / "debian").glob("usr/lib/file/magic.mgc"), "/usr/lib/file/magic.mgc")
     for name, mime in expected.items():
@@ -111,7 +138,12 @@ def test_create_and_update_write_what_was_asked(writer, work):
     writer.call("files/create", path=path, content="a much longer first text\n")
     writer.call("files/create", path=path, content="1\n2\n3\n")
     assert path.read_text() == "1\n2\n3\n"
-    assert sh("stat", "-c", "%a %U", path, path.parent).split() == ["644", ACCOUNT.pw_name, "755", ACCOUNT.pw_name]
+    assert sh("stat", "-c", "%a %U", path, path.parent).split() == [
+        "644",
+        ACCOUNT.pw_name,
+        "755",
+        ACCOUNT.pw_name,
+    ]
     path.chmod(0o600)
     writer.call("files/update", path=path, content="two\nand", start_line=2, end_line=2)
     writer.call("files/update", path=path, content="4", append=True)
@@ -125,7 +157,9 @@ def test_create_and_update_write_what_was_asked(writer, work):
 def test_edits_at_once_are_all_kept(writer, work):
     writer.call("files/create", path=work / "file", content="old\n" * 50)
     for line in range(1, 51):
-        writer.begin("files/update", -line, path=work / "file", content=f"new {line}", start_line=line, end_line=line)
+        writer.begin(
+            "files/update", -line, path=work / "file", content=f"new {line}", start_line=line, end_line=line
+        )
     assert not any(writer.receive()["result"]["isError"] for _ in range(50))
     assert (work / "file").read_text().splitlines() == [f"new {line}" for line in range(1, 51)]
 
@@ -143,7 +177,11 @@ def test_find_agrees_with_find(host, tree):
     for case in cases:
         tests = [word for key, value in case.items() for word in ["-" + key.replace("_", ""), value]]
         expected = sorted(sh("find", tree, *tests, "-printf", r"%p %s\n").splitlines())
-        assert expected and sorted(f"{row['path']} {row['size']}" for row in host.json("files/find", path=tree, **case)) == expected
+        assert (
+            expected
+            and sorted(f"{row['path']} {row['size']}" for row in host.json("files/find", path=tree, **case))
+            == expected
+        )
     top = [row["path"] for row in host.json("files/find", max_depth=1)]
     assert "/usr" in top and "/proc" not in top
     for name, value in [("type", "x"), ("size", "big"), ("mtime", "+-1"), ("name", "[")]:
@@ -162,7 +200,9 @@ def test_usage_agrees_with_du(host, tree):
         ({"max_depth": 9, "threshold": -50_000}, ["-t-50000"]),
     ]:
         lines = (line.split("\t") for line in sh("du", "-B1", *flags, tree).splitlines())
-        assert host.json("disks/usage", path=tree, **arguments)["directory_sizes"] == {path: int(size) for size, path in lines}
+        assert host.json("disks/usage", path=tree, **arguments)["directory_sizes"] == {
+            path: int(size) for size, path in lines
+        }
     assert host.json("disks/usage", path=tree)["total_size"] == int(sh("du", "-sB1", tree).split()[0])
     assert host.json("disks/usage", path=tree / "sub/b.txt", apparent_size=True)["total_size"] == 1025
 
@@ -176,7 +216,19 @@ def test_a_walk_says_what_it_could_not_enter(host, tree):
 
 def test_chmod_agrees_with_chmod(writer, tree):
     ours, theirs = tree / "a.txt", tree / "empty"
-    for mode in ["640", "u+x,go-r", "+w", "a=rX", "g=u", "o+t,ug+s", "0600", "a+X", "=r", "u=rw,g+r-w,o=", "4755"]:
+    for mode in [
+        "640",
+        "u+x,go-r",
+        "+w",
+        "a=rX",
+        "g=u",
+        "o+t,ug+s",
+        "0600",
+        "a+X",
+        "=r",
+        "u=rw,g+r-w,o=",
+        "4755",
+    ]:
         writer.call("files/chmod", path=ours, mode=mode)
         sh("chmod", mode, theirs, umask=0o022, **AS_ACCOUNT)
         assert ours.stat().st_mode == theirs.stat().st_mode, mode

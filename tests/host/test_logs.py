@@ -13,7 +13,8 @@ from harness.stdio import hand_over, sh
 def test_the_journal_is_read_as_journalctl_reads_it(serve, programs, work):
     entries = "".join(
         f"__REALTIME_TIMESTAMP={(1_700_000_000 + number * 60) * 10**6}\n__MONOTONIC_TIMESTAMP={number + 1}\n"
-        f"_BOOT_ID={number // 100 + 1:032}\n_SYSTEMD_UNIT={['web', 'db'][number % 2]}.service\nMESSAGE=entry {number}\n\n"
+        f"_BOOT_ID={number // 100 + 1:032}\n"
+        f"_SYSTEMD_UNIT={['web', 'db'][number % 2]}.service\nMESSAGE=entry {number}\n\n"
         for number in range(150)
     )
     env = programs(journalctl=f'exec {shutil.which("journalctl")} --directory={work} "$@"')
@@ -38,7 +39,9 @@ def test_the_journal_is_read_as_journalctl_reads_it(serve, programs, work):
 
 
 def test_dmesg_keeps_the_newest_30_kib(serve, programs, work):
-    (work / "log").write_text("<3>[    1.000000] disk on fire\n" + "".join(f"<6>[    2.000000] line {n}\n" for n in range(5000)))
+    (work / "log").write_text(
+        "<3>[    1.000000] disk on fire\n" + "".join(f"<6>[    2.000000] line {n}\n" for n in range(5000))
+    )
     host = serve(env=programs(dmesg=f'exec {shutil.which("dmesg")} --file {work}/log "$@"'))
     text, note = (item["text"] for item in host.call("logs/dmesg")["content"])
     assert text.startswith("[") and text.endswith("line 4999\n") and 29 << 10 < len(text) <= 30 << 10
@@ -50,7 +53,20 @@ def test_dmesg_keeps_the_newest_30_kib(serve, programs, work):
 
 def test_logins_are_read_as_last_reads_them(serve, programs, work):
     def record(user, second):
-        return struct.pack("hi32s4s32s256shhiii36x", 7, 1, f"pts/{second}".encode(), b"", user, b"client", 0, 0, 0, 1_700_000_000 + second, 0)
+        return struct.pack(
+            "hi32s4s32s256shhiii36x",
+            7,
+            1,
+            f"pts/{second}".encode(),
+            b"",
+            user,
+            b"client",
+            0,
+            0,
+            0,
+            1_700_000_000 + second,
+            0,
+        )
 
     (work / "last").write_bytes(record(b"web", 1) + record(b"db", 2) + record(b"web", 3))
     (work / "lastb").write_bytes(record(b"guess", 4))

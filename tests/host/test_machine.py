@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from harness import ACCOUNT, wait_for
 from harness.stdio import AS_ACCOUNT, hand_over, sh
 
@@ -36,47 +37,79 @@ def test_free_agrees_with_df(host):
     found = host.json("disks/free", path="/tmp", human_readable=True)
     assert found["use_percent"] == pytest.approx(psutil.disk_usage("/tmp").percent, abs=1)
     assert re.fullmatch(r"\d+\.\d[MGT]", found["total_human"])
-    assert sh("df", "--output=itotal", "/tmp").split()[1] in host.text("disks/free", path="/tmp", inodes=True).split()
+    assert (
+        sh("df", "--output=itotal", "/tmp").split()[1]
+        in host.text("disks/free", path="/tmp", inodes=True).split()
+    )
 
 
 def test_block_devices_agree_with_lsblk(host):
     def flat(devices):
         return [row for device in devices for row in [device, *flat(device.get("children", []))]]
 
-    theirs = flat(json.loads(sh("lsblk", "-Jab", "-o", "NAME,KNAME,MAJ:MIN,SIZE,RO,TYPE,MOUNTPOINTS"))["blockdevices"])
+    theirs = flat(
+        json.loads(sh("lsblk", "-Jab", "-o", "NAME,KNAME,MAJ:MIN,SIZE,RO,TYPE,MOUNTPOINTS"))["blockdevices"]
+    )
     ours = {row["kname"]: row for row in flat(host.json("disks/list", all=True)["blockdevices"])}
     assert set(ours) == {row["kname"] for row in theirs}
     for row in theirs:
         same = ours[row["kname"]]
-        assert [same[key] for key in ["maj:min", "ro", "type", "size_bytes"]] == [row[key] for key in ["maj:min", "ro", "type", "size"]]
+        assert [same[key] for key in ["maj:min", "ro", "type", "size_bytes"]] == [
+            row[key] for key in ["maj:min", "ro", "type", "size"]
+        ]
         assert set(same["mountpoints"]) == set(row["mountpoints"]) - {None, "[SWAP]"}
-    assert {row["device"] for row in host.json("disks/partitions")} == {row["kname"] for row in theirs if row["type"] == "part"}
+    assert {row["device"] for row in host.json("disks/partitions")} == {
+        row["kname"] for row in theirs if row["type"] == "part"
+    }
 
 
 def test_partitions_volumes_and_hardware_come_from_sysfs(serve, work):
-    files(work / "devices", {"sda/dev": "8:0", "sda/size": 9000, "sda/sda1/dev": "8:1", "sda/sda1/partition": 1})
+    files(
+        work / "devices", {"sda/dev": "8:0", "sda/size": 9000, "sda/sda1/dev": "8:1", "sda/sda1/partition": 1}
+    )
     files(work / "devices", {"sda/sda1/start": 2048, "sda/sda1/size": 4096, "sda/sda1/holders/dm-0": ""})
-    files(work / "devices/dm-0", {"dev": "253:0", "size": 8, "dm/name": "vg-root", "dm/uuid": "LVM-x", "slaves/sda1": ""})
-    files(work / "bus/usb/devices", {"1-1/idVendor": "1d6b", "1-1/idProduct": "0002", "1-1/product": "Hub", "1-1:1.0/x": ""})
-    files(work / "bus/pci/devices/0000:00:01.0", {"vendor": "0x8086", "device": "0x1237", "class": "0x060000"})
+    files(
+        work / "devices/dm-0",
+        {"dev": "253:0", "size": 8, "dm/name": "vg-root", "dm/uuid": "LVM-x", "slaves/sda1": ""},
+    )
+    files(
+        work / "bus/usb/devices",
+        {"1-1/idVendor": "1d6b", "1-1/idProduct": "0002", "1-1/product": "Hub", "1-1:1.0/x": ""},
+    )
+    files(
+        work / "bus/pci/devices/0000:00:01.0", {"vendor": "0x8086", "device": "0x1237", "class": "0x060000"}
+    )
     files(work / "class/dmi/id", {"sys_vendor": "Acme"})
     (work / "class/block").mkdir()
     for name in ["sda", "sda/sda1", "dm-0"]:
         (work / "class/block" / Path(name).name).symlink_to(f"../../devices/{name}")
     host = serve(setup=f"mount --bind {work} /sys")
     assert host.json("disks/partitions", device="sda") == [
-        {"device": "sda1", "parent_disk": "sda", "number": 1, "start_sector": 2048, "size_sectors": 4096, "size_bytes": 2 << 20}
+        {
+            "device": "sda1",
+            "parent_disk": "sda",
+            "number": 1,
+            "start_sector": 2048,
+            "size_sectors": 4096,
+            "size_bytes": 2 << 20,
+        }
     ]
     rows = [line.split() for line in host.text("disks/list").splitlines()[1:]]
     assert [(row[0], row[5]) for row in rows] == [("sda", "disk"), ("sda1", "part"), ("vg-root", "lvm")]
-    assert host.read("devices://usb") == [{"bus_id": "1-1", "vendor_id": "1d6b", "product_id": "0002", "manufacturer": "", "product": "Hub"}]
-    assert host.read("devices://pci") == [{"slot": "0000:00:01.0", "vendor_id": "0x8086", "device_id": "0x1237", "class": "0x060000"}]
+    assert host.read("devices://usb") == [
+        {"bus_id": "1-1", "vendor_id": "1d6b", "product_id": "0002", "manufacturer": "", "product": "Hub"}
+    ]
+    assert host.read("devices://pci") == [
+        {"slot": "0000:00:01.0", "vendor_id": "0x8086", "device_id": "0x1237", "class": "0x060000"}
+    ]
     assert host.read("devices://dmi")["sys_vendor"] == "Acme"
 
 
 def test_modules_are_listed_or_their_absence_is_named(host):
     if Path("/proc/modules").exists():
-        assert [row["name"] for row in host.read("kernel://modules")] == sh("cut", "-d ", "-f1", "/proc/modules").split()
+        assert [row["name"] for row in host.read("kernel://modules")] == sh(
+            "cut", "-d ", "-f1", "/proc/modules"
+        ).split()
     else:
         assert "no loadable modules" in host.read_error("kernel://modules")
 
@@ -85,13 +118,21 @@ def test_mounts_agree_with_findmnt(serve, work):
     (work / "a b").mkdir()
     host = serve(setup=f"mount -t tmpfs scratch '{work}/a b'")
     rows = host.json("disks/mounts")
-    theirs = json.loads(sh("findmnt", "-Jl", "--task", host.process.pid, "-o", "TARGET,FSTYPE"))["filesystems"]
-    assert sorted((row["mount_point"], row["fs_type"]) for row in rows) == sorted((row["target"], row["fstype"]) for row in theirs)
+    theirs = json.loads(sh("findmnt", "-Jl", "--task", host.process.pid, "-o", "TARGET,FSTYPE"))[
+        "filesystems"
+    ]
+    assert sorted((row["mount_point"], row["fs_type"]) for row in rows) == sorted(
+        (row["target"], row["fstype"]) for row in theirs
+    )
     assert host.json("disks/mounts", fs_type="tmpfs")[-1]["device"] == "scratch"
 
 
 def test_performance_agrees_with_psutil(host):
-    before, rows, after = psutil.disk_io_counters(True), host.json("disks/performance"), psutil.disk_io_counters(True)
+    before, rows, after = (
+        psutil.disk_io_counters(True),
+        host.json("disks/performance"),
+        psutil.disk_io_counters(True),
+    )
     assert rows
     for row in rows:
         name = row["device_name"]
@@ -112,7 +153,9 @@ def test_health_passes_on_smartctls_report_or_its_complaint(serve, programs):
 
 def test_a_missing_program_is_named_with_its_package(serve):
     host = serve(env={"PATH": "/root/closed:/usr/bin:/bin"}, setup="mount -t tmpfs none /usr/sbin")
-    assert "no smartctl: it comes with the package smartmontools" in host.refusal("disks/health", device="null")
+    assert "no smartctl: it comes with the package smartmontools" in host.refusal(
+        "disks/health", device="null"
+    )
 
 
 def test_memory_agrees_with_free(host):
@@ -127,8 +170,13 @@ def test_memory_agrees_with_free(host):
 
 
 def test_cpus_and_load_agree_with_the_c_library(host):
-    assert [cpu["processor"] for cpu in host.json("cpu/list")] == [str(number) for number in range(os.cpu_count())]
-    steady(lambda: pytest.approx(os.getloadavg(), abs=0.02), lambda: [host.json("cpu/load-average")[f"{n}_min"] for n in (1, 5, 15)])
+    assert [cpu["processor"] for cpu in host.json("cpu/list")] == [
+        str(number) for number in range(os.cpu_count())
+    ]
+    steady(
+        lambda: pytest.approx(os.getloadavg(), abs=0.02),
+        lambda: [host.json("cpu/load-average")[f"{n}_min"] for n in (1, 5, 15)],
+    )
 
 
 @pytest.fixture
@@ -144,8 +192,14 @@ def child(broker):
 def test_the_process_list_agrees_with_ps(host, child):
     [row] = host.json("processes/list", pid=child.pid)
     ours = [row["ppid"], row["user"], row["comm"], row["state"], row["rss_bytes"] // 1024, row["cmdline"]]
-    assert list(map(str, ours)) == sh("ps", "-o", "ppid=,user:32=,comm=,s=,rss=,args=", child.pid).strip().split(None, 5)
-    before, rows, after = sh("ps", "-eo", "pid="), host.json("processes/list", limit=99999), sh("ps", "-eo", "pid=")
+    assert list(map(str, ours)) == sh(
+        "ps", "-o", "ppid=,user:32=,comm=,s=,rss=,args=", child.pid
+    ).strip().split(None, 5)
+    before, rows, after = (
+        sh("ps", "-eo", "pid="),
+        host.json("processes/list", limit=99999),
+        sh("ps", "-eo", "pid="),
+    )
     assert set(before.split()) & set(after.split()) <= {str(row["pid"]) for row in rows}
     rows = host.json("processes/list", user=ACCOUNT.pw_name, sort_by="mem")
     assert {row["user"] for row in rows} == {ACCOUNT.pw_name}
@@ -160,10 +214,14 @@ def test_top_sees_a_busy_process_as_ps_does(host, broker, child):
     rows, summary = {row["pid"]: row for row in found["processes"]}, found["summary"]
     assert 0 < rows[busy.pid]["cpu_percent"] < 120 and rows[child.pid]["cpu_percent"] == 0
     row = rows[child.pid]
-    assert [row["ni"], row["virt_bytes"] // 1024, row["threads"]] == list(map(int, sh("ps", "-o", "ni=,vsz=,nlwp=", child.pid).split()))
+    assert [row["ni"], row["virt_bytes"] // 1024, row["threads"]] == list(
+        map(int, sh("ps", "-o", "ni=,vsz=,nlwp=", child.pid).split())
+    )
     assert summary["mem_bytes"]["total"] == psutil.virtual_memory().total
     assert sum(summary["cpu_percent"].values()) == pytest.approx(100, abs=1)
-    assert "cat - a b" in host.text("processes/top", interval_ms=1, output_format="wide", user=ACCOUNT.pw_name)
+    assert "cat - a b" in host.text(
+        "processes/top", interval_ms=1, output_format="wide", user=ACCOUNT.pw_name
+    )
 
 
 def test_process_resources_agree_with_psutil(host, child):
@@ -188,7 +246,9 @@ def test_delete_signals_one_process_and_never_the_server(serve, child):
 
 def test_settings_are_read_as_sysctl_reads_them(host, programs):
     for key in ["kernel.ostype", "kernel/printk", "fs.inotify"]:
-        assert sorted(host.text("kernel/system-control", key=key).splitlines()) == sorted(sh("sysctl", key, env=programs()).splitlines())
+        assert sorted(host.text("kernel/system-control", key=key).splitlines()) == sorted(
+            sh("sysctl", key, env=programs()).splitlines()
+        )
     assert "kernel.ostype = Linux\n" in host.text("kernel/system-control", read_all=True, limit=9999)
     assert "no setting" in host.refusal("kernel/system-control", key="no.such")
 
@@ -209,14 +269,25 @@ def test_the_system_is_described_as_uname_and_date_do(serve):
     assert host.read("os://release") == release
     assert f"Version: {platform.version()}\n" in host.read("os://uname")
     assert host.read("system://hostname") == platform.node()
-    assert sh("date", "+Abbreviation: %Z%nOffset: %:z", env={"TZ": "Asia/Kolkata"}) in host.read("system://timezone")
+    assert sh("date", "+Abbreviation: %Z%nOffset: %:z", env={"TZ": "Asia/Kolkata"}) in host.read(
+        "system://timezone"
+    )
     assert host.read("system://locale").startswith("Source: ")
 
 
 def test_packages_agree_with_dpkg(host):
-    lines = sh("dpkg-query", "-Wf", r"${db:Status-Status} ${Package} ${Version} ${Architecture}\n", "libc*").splitlines()
+    lines = sh(
+        "dpkg-query", "-Wf", r"${db:Status-Status} ${Package} ${Version} ${Architecture}\n", "libc*"
+    ).splitlines()
     theirs = sorted(line.split()[1:] for line in lines if line.startswith("installed"))
-    assert theirs and [[row["name"], row["version"], row["architecture"]] for row in host.json("system/packages", name="libc*")] == theirs
+    assert (
+        theirs
+        and [
+            [row["name"], row["version"], row["architecture"]]
+            for row in host.json("system/packages", name="libc*")
+        ]
+        == theirs
+    )
 
 
 def test_users_agree_with_id(host):
@@ -224,7 +295,12 @@ def test_users_agree_with_id(host):
     assert rows[0]["username"] == "root"
     for row in rows:
         user = pwd.getpwnam(row["username"])
-        assert (row["uid"], row["gid"], row["home_dir"], row["shell"]) == (user.pw_uid, user.pw_gid, user.pw_dir, user.pw_shell)
+        assert (row["uid"], row["gid"], row["home_dir"], row["shell"]) == (
+            user.pw_uid,
+            user.pw_gid,
+            user.pw_dir,
+            user.pw_shell,
+        )
         assert sorted(row["groups"]) == sorted(sh("id", "-Gn", user.pw_name).split())
     assert host.json("users/list", min_uid=100) == [row for row in rows if row["uid"] >= 100]
     assert host.json("auth/sudo-rules") == {}

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from dnslib import QTYPE, RCODE, RR
 from dnslib.server import DNSLogger, DNSServer
+
 from harness import free_port, wait_for
 from harness.stdio import AS_ACCOUNT, sh
 
@@ -31,7 +32,8 @@ www.test. 60 CNAME a.test.
 
 @pytest.fixture
 def net(serve, programs):
-    return serve("--allow", "network/*", env=programs())
+    # Debian's own name for it, which only installing the package links to `traceroute`.
+    return serve("--allow", "network/*", env=programs(traceroute='exec traceroute.db "$@"'))
 
 
 class Zone:
@@ -64,7 +66,13 @@ def test_nslookup_gives_the_zones_records(net, name_server):
         found = net.json("network/nslookup", host=host, server=name_server, **arguments)
         return [(record["type"], record["value"]) for record in found["records"]]
 
-    assert records("a.test") == [("A", "192.0.2.1"), ("AAAA", "2001:db8::1"), ("TXT", "v=1 two"), ("MX", "10 mail.test."), ("NS", "ns.test.")]
+    assert records("a.test") == [
+        ("A", "192.0.2.1"),
+        ("AAAA", "2001:db8::1"),
+        ("TXT", "v=1 two"),
+        ("MX", "10 mail.test."),
+        ("NS", "ns.test."),
+    ]
     assert records("www.test.", record_type="cname") == [("CNAME", "a.test.")]
     assert len(records("many.test", record_type="A")) == 100
     assert "no such name" in net.refusal("network/nslookup", host="none.test", server=name_server)
@@ -111,7 +119,11 @@ def test_curl_sends_the_request_and_bounds_the_answer(net, web):
 
 def test_curl_follows_redirects_but_keeps_headers_from_other_origins(net, web):
     url, other = web(), web()
-    for path, seen in [("307//200", ["POST", "b", "k"]), ("302//200", ["GET", "", "k"]), (f"307/{other}/200", ["POST", "b", None])]:
+    for path, seen in [
+        ("307//200", ["POST", "b", "k"]),
+        ("302//200", ["GET", "", "k"]),
+        (f"307/{other}/200", ["POST", "b", None]),
+    ]:
         found = net.json("network/curl", url=f"{url}/{path}", method="POST", body="b", headers={"X-Key": "k"})
         assert json.loads(found["body"]) == seen
     assert "more than 10 redirects" in net.refusal("network/curl", url=f"{url}/302")
@@ -119,9 +131,15 @@ def test_curl_follows_redirects_but_keeps_headers_from_other_origins(net, web):
 
 
 def test_curl_checks_certificates_unless_told_not_to(serve, web, work):
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test"), datetime.datetime.now()
+    key, name, now = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name.from_rfc4514_string("CN=test"),
+        datetime.datetime.now(),
+    )
     day = datetime.timedelta(2)
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(key, hashes.SHA256())
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(
+        key, hashes.SHA256()
+    )
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     (work / "pem").write_bytes(private + certificate.public_bytes(pem))
@@ -160,7 +178,9 @@ def test_trace_path_reaches_a_server_and_takes_no_options(net, broker):
             self.request[1].sendto(b"here", self.client_address)
 
     run(broker, server := socketserver.UDPServer(("127.0.0.1", 0), Echo))
-    title, hop = net.text("network/trace-path", host="127.0.0.1", port=server.server_address[1], max_hops=1).splitlines()
+    title, hop = net.text(
+        "network/trace-path", host="127.0.0.1", port=server.server_address[1], max_hops=1
+    ).splitlines()
     assert "1 hops max" in title and "(127.0.0.1)" in hop and " ms" in hop
     assert "start with '-'" in net.refusal("network/trace-path", host="--help")
 
@@ -177,15 +197,24 @@ def test_connections_agree_with_ss(host, broker, programs):
 
         def ours():
             rows = host.json("network/connections", port=port)
-            return sorted([row["netid"], str(row["recv_q"]), f"{row['local_address']}:{row['local_port']}"] for row in rows)
+            return sorted(
+                [row["netid"], str(row["recv_q"]), f"{row['local_address']}:{row['local_port']}"]
+                for row in rows
+            )
 
         def theirs():
             lines = sh("ss", "-Htuan", f"sport = :{port} or dport = :{port}", env=programs()).splitlines()
             return sorted(line.split()[0:5:2] for line in lines)
 
         wait_for(lambda: ours() == theirs() and ["tcp", "5", f"127.0.0.1:{port}"] in ours())
-        assert sorted(row["netid"] for row in host.json("network/connections", port=port, state="Listening")) == ["tcp", "udp"]
-        [row] = [row for row in host.json("network/connections", port=port, state="established") if row["peer_port"] == port]
+        assert sorted(
+            row["netid"] for row in host.json("network/connections", port=port, state="Listening")
+        ) == ["tcp", "udp"]
+        [row] = [
+            row
+            for row in host.json("network/connections", port=port, state="established")
+            if row["peer_port"] == port
+        ]
         assert row["processes"] == [{"name": "sleep", "pid": holder.pid, "fd": 0}]
         assert "`state`" in host.refusal("network/connections", state="open")
         server.close()
@@ -198,15 +227,27 @@ def test_arp_and_routes_show_what_ip_set_up(serve):
         ip neighbour add 192.0.2.9 lladdr 02:00:00:00:00:09 dev one"""
     )
     assert host.json("network/arp") == [
-        {"ip_address": "192.0.2.9", "hw_type": "0x1", "flags": "0x6", "hw_address": "02:00:00:00:00:09", "mask": "*", "device": "one"}
+        {
+            "ip_address": "192.0.2.9",
+            "hw_type": "0x1",
+            "flags": "0x6",
+            "hw_address": "02:00:00:00:00:09",
+            "mask": "*",
+            "device": "one",
+        }
     ]
     assert host.json("network/arp", interface="two") == []
-    routes = [[route[key] for key in ["destination", "gateway", "metric", "flags", "default"]] for route in host.read("network://routes")]
+    routes = [
+        [route[key] for key in ["destination", "gateway", "metric", "flags", "default"]]
+        for route in host.read("network://routes")
+    ]
     assert routes == [["0.0.0.0/0", "192.0.2.9", 7, "UG", True], ["192.0.2.0/24", "0.0.0.0", 0, "U", False]]
 
 
 def test_interfaces_agree_with_psutil(host):
-    assert {row["name"]: row["mtu"] for row in host.read("network://interfaces")} == {name: stats.mtu for name, stats in psutil.net_if_stats().items()}
+    assert {row["name"]: row["mtu"] for row in host.read("network://interfaces")} == {
+        name: stats.mtu for name, stats in psutil.net_if_stats().items()
+    }
     loopback = host.read("network://interfaces/lo")
     assert "127.0.0.1/8" in loopback["addresses"] and "loopback" in loopback["flags"]
     assert loopback["index"] == socket.if_nametoindex("lo") and len(loopback["statistics"]) == 8

@@ -8,6 +8,7 @@ import subprocess
 import jsonschema
 import psutil
 import pytest
+
 from harness import ACCOUNT, needs_root, running, wait_for
 from harness.stdio import AS_ACCOUNT, USER
 
@@ -44,7 +45,10 @@ def test_every_tool_is_listed_with_a_schema_and_annotations(host):
             assert argument["description"] and isinstance(argument["type"], str), (tool["name"], argument)
     changing = {name for name, tool in tools.items() if not tool["annotations"]["readOnlyHint"]}
     assert changing == {f"files/{name}" for name in ["create", "update", "chmod", "chown"]} | {
-        "processes/delete", "network/curl", "services/manage", "kernel/system-control",
+        "processes/delete",
+        "network/curl",
+        "services/manage",
+        "kernel/system-control",
     }
     assert len(host.request("resources/list")["result"]["resources"]) == 11
     assert len(host.request("resources/templates/list")["result"]["resourceTemplates"]) == 6
@@ -65,7 +69,9 @@ def test_a_refusal_names_the_flag_and_a_glob_lifts_it(serve):
     for name in ["network/curl", "network/ping", "network/nslookup", "network/trace-path"]:
         assert f"--allow {name}" in closed.refusal(name)
         assert "missing field" in opened.refusal(name)
-    assert "--allow kernel/system-control" in closed.refusal("kernel/system-control", key="no.such", value="1")
+    assert "--allow kernel/system-control" in closed.refusal(
+        "kernel/system-control", key="no.such", value="1"
+    )
 
 
 def test_only_hides_the_other_tools_and_all_resources(serve):
@@ -88,11 +94,20 @@ def test_both_eras_are_served(host):
     assert host.request("tools/call", {"name": "cpu/list", **MODERN})["result"]["resultType"] == "complete"
     error = host.request("tools/list", {"_meta": {IO + "protocolVersion": "2099-01-01"}})["error"]
     assert error["code"] == -32022 and "2026-07-28" in error["data"]["supported"]
-    assert host.request("tools/list", {"_meta": {IO + "protocolVersion": "2026-07-28"}})["error"]["code"] == -32602
+    assert (
+        host.request("tools/list", {"_meta": {IO + "protocolVersion": "2026-07-28"}})["error"]["code"]
+        == -32602
+    )
 
 
 def test_bad_input_gets_an_error_and_the_server_goes_on(host):
-    for line, code in [(b"{oops", -32700), (b'"\xff"', -32700), (b"7", -32600), (b"[]", -32600), (b"x" * (65 << 20), -32600)]:
+    for line, code in [
+        (b"{oops", -32700),
+        (b'"\xff"', -32700),
+        (b"7", -32600),
+        (b"[]", -32600),
+        (b"x" * (65 << 20), -32600),
+    ]:
         host.write(line + b"\n")
         assert host.receive()["error"]["code"] == code, line[:9]
     assert host.request("no/such")["error"]["code"] == -32601
@@ -107,7 +122,12 @@ def test_bad_input_gets_an_error_and_the_server_goes_on(host):
 
 def test_a_batch_gets_one_answer(host):
     call = {"jsonrpc": "2.0", "id": 0, "method": "tools/call", "params": {"name": "cpu/list"}}
-    host.write(json.dumps([call, {"jsonrpc": "2.0", "method": "notifications/initialized"}, call | {"id": "b"}]).encode() + b"\n")
+    host.write(
+        json.dumps(
+            [call, {"jsonrpc": "2.0", "method": "notifications/initialized"}, call | {"id": "b"}]
+        ).encode()
+        + b"\n"
+    )
     assert {answer["id"] for answer in host.receive()} == {0, "b"}
 
 
@@ -136,7 +156,9 @@ def test_a_cancelled_call_ends_its_programs_and_holds_up_nothing(serve, programs
 
 
 def test_a_timeout_ends_the_work_and_says_so(serve, programs, work):
-    (work / "daemon.yaml").write_text("tools:\n  logs/journal-control: {timeout_seconds: 1}\n  files/read: {timeout_seconds: 1}\n")
+    (work / "daemon.yaml").write_text(
+        "tools:\n  logs/journal-control: {timeout_seconds: 1}\n  files/read: {timeout_seconds: 1}\n"
+    )
     with (work / "huge").open("w") as huge:
         huge.write("text\n" * 200)
         huge.truncate(1 << 40)
@@ -152,8 +174,13 @@ def test_a_timeout_ends_the_work_and_says_so(serve, programs, work):
 
 
 def test_the_log_audits_changes_and_holds_no_secret_or_output(serve, work):
-    (work / "daemon.yaml").write_bytes("\ufeffport: 9\r\nlogging:\r\n  level: error\r\n  format: json\r\n".encode("utf-16-le"))
-    quiet, plain = serve("--write", work, env={"MCPD_CONFIG_DIR": str(work)}), serve("--allow", "network/curl")
+    (work / "daemon.yaml").write_bytes(
+        "\ufeffport: 9\r\nlogging:\r\n  level: error\r\n  format: json\r\n".encode("utf-16-le")
+    )
+    quiet, plain = (
+        serve("--write", work, env={"MCPD_CONFIG_DIR": str(work)}),
+        serve("--allow", "network/curl"),
+    )
     quiet.call("files/create", path=work / "a", content="hunter2")
     quiet.call("cpu/list")
     [line] = map(json.loads, quiet.log.read_text().splitlines())
@@ -185,11 +212,20 @@ def test_a_bad_start_exits_1_with_the_reason(broker, flags, reason):
 
 @needs_root
 def test_root_must_name_an_ordinary_account_and_becomes_it_for_good(broker, host):
-    for flags, reason in [([], "--user NAME"), (["--user", "root"], "uid 0"), (["--user=no-such"], "no account")]:
+    for flags, reason in [
+        ([], "--user NAME"),
+        (["--user", "root"], "uid 0"),
+        (["--user=no-such"], "no account"),
+    ]:
         done = broker.run("stdio", *flags, check=False)
         assert done.returncode == 1 and reason in done.stderr
-    status = dict(line.split(":", 1) for line in host.read(f"process://{host.process.pid}/status").splitlines())
-    assert status["Uid"].split() == [str(ACCOUNT.pw_uid)] * 4 and status["Gid"].split() == [str(ACCOUNT.pw_gid)] * 4
+    status = dict(
+        line.split(":", 1) for line in host.read(f"process://{host.process.pid}/status").splitlines()
+    )
+    assert (
+        status["Uid"].split() == [str(ACCOUNT.pw_uid)] * 4
+        and status["Gid"].split() == [str(ACCOUNT.pw_gid)] * 4
+    )
     assert set(map(int, status["Groups"].split())) == set(os.getgrouplist(ACCOUNT.pw_name, ACCOUNT.pw_gid))
     assert int(status["CapPrm"], 16) == 0
     assert "Permission denied" in host.refusal("files/read", path="/etc/shadow")
@@ -206,5 +242,7 @@ def test_server_hands_the_process_over_to_the_spawner(broker, work):
     subprocess.run(["cp", broker.program, work], check=True)
     (work / "broker-spawner").write_text('#!/bin/sh\necho "$$ $*"\n')
     (work / "broker-spawner").chmod(0o755)
-    process = psutil.Popen([work / "broker", "stdio", "--server", "files", "--user", "app"], stdout=subprocess.PIPE, text=True)
+    process = psutil.Popen(
+        [work / "broker", "stdio", "--server", "files", "--user", "app"], stdout=subprocess.PIPE, text=True
+    )
     assert process.communicate()[0] == f"{process.pid} serve files --user app\n"

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+
 from harness.stdio import AS_ACCOUNT, hand_over
 
 PRIVATE = [".ssh/key", ".bashrc", "dotfiles/bashrc", "keys/key", "notes/../.ssh/key", "broker/config.toml"]
@@ -22,9 +23,16 @@ def home(broker):
 
 def test_dot_entries_and_brokers_files_are_closed_to_tools_and_resources(serve, home):
     host = serve("--write", home)
-    for path in [*(home / name for name in PRIVATE), f"/proc/self/root{home}/.ssh/key", "/proc/self/cwd/.ssh/key"]:
+    for path in [
+        *(home / name for name in PRIVATE),
+        f"/proc/self/root{home}/.ssh/key",
+        "/proc/self/cwd/.ssh/key",
+    ]:
         for tool, arguments in [
-            *((tool, {}) for tool in ["files/read", "files/list", "files/find", "files/filetype", "disks/usage"]),
+            *(
+                (tool, {})
+                for tool in ["files/read", "files/list", "files/find", "files/filetype", "disks/usage"]
+            ),
             ("files/create", {"content": "x"}),
             ("files/update", {"content": "x", "append": True}),
             ("files/chmod", {"mode": "777"}),
@@ -40,8 +48,14 @@ def test_dot_entries_and_brokers_files_are_closed_to_tools_and_resources(serve, 
 
 
 def test_walks_leave_them_out_and_say_so(host, home):
-    for tool, arguments in [("files/find", {}), ("files/list", {"all": True}), ("disks/usage", {"all": True, "max_depth": 9})]:
-        shown, note = (item["text"].replace(str(home), "") for item in host.call(tool, path=home, **arguments)["content"])
+    for tool, arguments in [
+        ("files/find", {}),
+        ("files/list", {"all": True}),
+        ("disks/usage", {"all": True, "max_depth": 9}),
+    ]:
+        shown, note = (
+            item["text"].replace(str(home), "") for item in host.call(tool, path=home, **arguments)["content"]
+        )
         assert "notes" in shown and "out of reach" in note
         assert not any(name in shown for name in ["/.ssh", "/key\n", "bashrc", "broker"]), shown
 
@@ -61,12 +75,13 @@ def test_no_new_dot_entry_can_be_made_but_other_files_can(serve, home):
 def test_naming_an_entry_opens_just_that(serve, home):
     (home / ".config/broker").mkdir(parents=True)
     hand_over(home)
-    host = serve("--read", home / ".ssh", "--write", home / ".bashrc", "--write", home / ".config")
+    flags = ["--read", home / ".ssh", "--write", home / ".bashrc", "--write", home / ".config"]
+    host = serve(*flags, env={"BROKER_HOME": ""})
     assert host.text("files/read", path=home / ".ssh/key") == "secret"
     assert "--write" in host.refusal("files/create", path=home / ".ssh/key", content="x")
     host.call("files/create", path=home / ".bashrc", content="new")
     assert (home / "dotfiles/bashrc").read_text() == "new"
-    assert "broker's own" in host.refusal("files/read", path=home / "broker/config.toml")
+    assert "broker's own" in host.refusal("files/read", path=home / ".config/broker/config.toml")
 
 
 def test_writes_stay_inside_the_write_folder(serve, work):

@@ -5,13 +5,22 @@ import subprocess
 import threading
 
 import pytest
-from jeepney import DBusAddress, HeaderFields, MessageType, message_bus, new_error, new_method_return, new_signal
+from jeepney import (
+    DBusAddress,
+    HeaderFields,
+    MessageType,
+    message_bus,
+    new_error,
+    new_method_return,
+    new_signal,
+)
 from jeepney.io.blocking import open_dbus_connection
 
 MANAGER = DBusAddress("/org/freedesktop/systemd1", interface="org.freedesktop.systemd1.Manager")
 UNITS = {"web.service": "active running", "db.service": "failed failed", "web.socket": "active listening"}
 CONFIG = """<busconfig><listen>unix:path={}</listen><auth>EXTERNAL</auth><policy context="default">
-<allow user="*"/><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"""
+<allow user="*"/><allow own="*"/>
+<allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"""
 
 
 @pytest.fixture
@@ -25,16 +34,28 @@ def answers(call):
     """What systemd would send, in order, as org.freedesktop.systemd1(5) describes it."""
     method, reply = call.header.fields[HeaderFields.member], lambda *body: new_method_return(call, *body)
     if method == "ListUnits":
-        units = [(name, f"The {name}", "loaded", *state.split(), "", "/u", 0, "", "/") for name, state in UNITS.items()]
+        units = [
+            (name, f"The {name}", "loaded", *state.split(), "", "/u", 0, "", "/")
+            for name, state in UNITS.items()
+        ]
         return [reply("a(ssssssouso)", (units,))]
     if method == "LoadUnit":
         return [reply("o", ("/unit/" + call.body[0].replace(".", "_2e"),))]
     if method == "GetAll":
         name = call.header.fields[HeaderFields.path].removeprefix("/unit/").replace("_2e", ".")
         texts = {"Id": name, "ActiveState": UNITS[name].split()[0], "FragmentPath": f"/etc/{name}"}
-        return [reply("a{sv}", ({"CanStart": ("b", True)} | {key: ("s", text) for key, text in texts.items()},))]
+        return [
+            reply("a{sv}", ({"CanStart": ("b", True)} | {key: ("s", text) for key, text in texts.items()},))
+        ]
     if call.body[:1] == ("locked.service",):
-        return [new_error(call, "org.freedesktop.DBus.Error.AccessDenied", "s", ("Interactive authentication required.",))]
+        return [
+            new_error(
+                call,
+                "org.freedesktop.DBus.Error.AccessDenied",
+                "s",
+                ("Interactive authentication required.",),
+            )
+        ]
     if method.endswith("Unit"):
         result = "failed" if call.body[0] == "db.service" else "done"
         ended = [(6, "/job/6", "other.service", "canceled"), (7, "/job/7", call.body[0], result)]
@@ -71,11 +92,26 @@ def manager(serve, bus):
 
 def test_services_are_listed_filtered_and_described(manager, systemd):
     assert [row["name"] for row in manager.json("services/list")] == ["db.service", "web.service"]
-    web = {"name": "web.service", "description": "The web.service", "load_state": "loaded", "active_state": "active", "sub_state": "running"}
-    for arguments in [{"pattern": "w*"}, {"pattern": "*eb"}, {"active_state": "active"}, {"sub_state": "running"}]:
+    web = {
+        "name": "web.service",
+        "description": "The web.service",
+        "load_state": "loaded",
+        "active_state": "active",
+        "sub_state": "running",
+    }
+    for arguments in [
+        {"pattern": "w*"},
+        {"pattern": "*eb"},
+        {"active_state": "active"},
+        {"sub_state": "running"},
+    ]:
         assert manager.json("services/list", **arguments) == [web]
     status = manager.read("service://db/status")
-    assert (status["name"], status["active_state"], status["fragment_path"]) == ("db.service", "failed", "/etc/db.service")
+    assert (status["name"], status["active_state"], status["fragment_path"]) == (
+        "db.service",
+        "failed",
+        "/etc/db.service",
+    )
 
 
 def test_each_action_reaches_systemd_and_its_own_job_is_awaited(manager, systemd):
@@ -83,7 +119,9 @@ def test_each_action_reaches_systemd_and_its_own_job_is_awaited(manager, systemd
         result = manager.call("services/manage", service="web", action=action)["structuredContent"]
         assert result == {"service": "web.service", "job": 7, "result": "done"}
         assert systemd[-2:] == [("Subscribe",), (f"{action.title()}Unit", "web.service", "replace")]
-    assert "symlink /wants/web.service" in manager.text("services/manage", service="web.service", action="enable")
+    assert "symlink /wants/web.service" in manager.text(
+        "services/manage", service="web.service", action="enable"
+    )
     assert systemd[-2:] == [("EnableUnitFiles", ["web.service"], False, False), ("Reload",)]
     assert "unlink /wants/web.service" in manager.text("services/manage", service="web", action="disable")
     assert '"failed"' in manager.refusal("services/manage", service="db", action="start")

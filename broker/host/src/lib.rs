@@ -25,6 +25,7 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use broker_policy::Account;
 use glob::Pattern;
 
 use crate::config::Config;
@@ -77,6 +78,10 @@ impl Host {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        args.user.is_some() || !nix::unistd::geteuid().is_root(),
+        "nothing runs as root here: name an ordinary account with --user NAME"
+    );
     if let Some(name) = &args.server {
         return Err(become_spawner(name, args.user.as_deref()));
     }
@@ -87,8 +92,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     let config = Config::load(args.config_dir)?;
-    let (user, home) = assume(args.user.as_deref())?;
-    let reach = Reach::new(home, &args.read, &args.write)?;
+    let account = Account::choose(args.user.as_deref())?;
+    account.assume().with_context(|| format!("can't become {}", account.name))?;
+    let (user, reach) = (account.name.clone(), Reach::new(account, &args.read, &args.write)?);
     let host = Host { user, config, reach, allow: args.allow, only: args.only };
     transport::serve(Arc::new(Server(Box::leak(Box::new(host))))).context("can't serve on stdin")?;
     Ok(ExitCode::SUCCESS)
@@ -96,24 +102,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Returns only if that failed.
 fn become_spawner(server: &str, user: Option<&str>) -> anyhow::Error {
-    let spawner = std::env::current_exe().unwrap_or_default().with_file_name("broker-spawner");
+    let spawner = match broker_policy::sibling("broker-spawner") {
+        Ok(spawner) => spawner,
+        Err(error) => return error.into(),
+    };
     let user = user.map(|name| ["--user", name]);
     let error = Command::new(&spawner).args(["serve", server]).args(user.iter().flatten()).exec();
     anyhow::Error::new(error).context(format!("can't start {}", spawner.display()))
-}
-
-fn assume(name: Option<&str>) -> anyhow::Result<(String, Option<PathBuf>)> {
-    use nix::unistd::*;
-    let Some(name) = name else {
-        ensure!(!geteuid().is_root(), "never runs as root: pass --user NAME");
-        return Ok((geteuid().to_string(), None));
-    };
-    let user = User::from_name(name)?.context("no such account")?;
-    ensure!(!user.uid.is_root(), "uid 0");
-    if user.uid != geteuid() {
-        initgroups(&std::ffi::CString::new(name)?, user.gid)?;
-        setgid(user.gid)?;
-        setuid(user.uid)?;
-    }
-    Ok((user.name, Some(user.dir)))
 }

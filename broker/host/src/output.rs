@@ -1,6 +1,7 @@
 //! A tool's result: data for programs, text for people and models, and a note wherever it was cut.
 
 use broker_mcp::{Json, Object};
+use broker_policy::text::printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -184,15 +185,6 @@ pub fn human(bytes: u64) -> String {
 /// `part` of `whole` in percent, to one decimal.
 pub fn percent(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { (part / whole * 1000.0).round() / 10.0 } else { 0.0 }
-}
-
-/// Escapes control characters, so that a name can't forge a row or drive a terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() { shown.extend(character.escape_default()) } else { shown.push(character) }
-    }
-    shown
 }
 
 pub fn clip(text: &str, bytes: usize) -> String {

@@ -1,5 +1,6 @@
 //! One client, on stdin and stdout.
 
+use std::cell::OnceCell;
 use std::io::{self, BufRead, Read, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,7 +19,8 @@ const MAX_IN_FLIGHT: u32 = 1024;
 const GRACE: Duration = Duration::from_secs(2);
 
 struct Transport {
-    runtime: Runtime,
+    /// Started after the handshake, which needs no thread but this one.
+    runtime: OnceCell<Runtime>,
     session: Arc<Session>,
     service: Arc<dyn Service>,
     room: Arc<Semaphore>,
@@ -27,7 +29,7 @@ struct Transport {
 /// Serves until stdin ends and the calls in flight are answered.
 pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
     let transport = Transport {
-        runtime: Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+        runtime: OnceCell::new(),
         session: Session::new(String::new(), String::new(), Arc::new(Stdout)),
         service,
         room: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
@@ -50,12 +52,19 @@ pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
             refuse(code::PARSE, "Parse error: not UTF-8");
         }
     }
-    drop(transport.runtime.block_on(transport.room.acquire_many(MAX_IN_FLIGHT)));
-    transport.runtime.shutdown_timeout(GRACE);
+    if let Some(runtime) = transport.runtime.into_inner() {
+        drop(runtime.block_on(transport.room.acquire_many(MAX_IN_FLIGHT)));
+        runtime.shutdown_timeout(GRACE);
+    }
     Ok(())
 }
 
 impl Transport {
+    fn runtime(&self) -> &Runtime {
+        let start = || Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        self.runtime.get_or_init(|| start().expect("the system has a thread and a few descriptors to spare"))
+    }
+
     fn receive_line(&self, line: ByteString) {
         if let Some(messages) = Message::parse_batch(&line) {
             let batch = Arc::new(Batch::default());
@@ -66,16 +75,17 @@ impl Transport {
     }
 
     fn receive(&self, message: Result<Message, Invalid>, outlet: Arc<dyn Outlet>) {
+        let handshake = matches!(&message, Ok(Message::Request { method, .. }) if ["initialize", "server/discover"].contains(&&**method));
         let mut work = match message {
             Ok(message) => self.session.handle(message, self.service.clone(), outlet),
             Err(invalid) if invalid.is_response => return,
             Err(invalid) => return outlet.send(invalid.reply()),
         };
-        let _inside = self.runtime.enter();
+        let _inside = (!handshake).then(|| self.runtime().enter());
         // Begun here, so that requests start in the order they came, and no thread has to wake first.
         if (&mut work).now_or_never().is_none() {
-            let permit = self.runtime.block_on(self.room.clone().acquire_owned());
-            self.runtime.spawn(work.map(|()| drop(permit)));
+            let permit = self.runtime().block_on(self.room.clone().acquire_owned());
+            self.runtime().spawn(work.map(|()| drop(permit)));
         }
     }
 }

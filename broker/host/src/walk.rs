@@ -112,7 +112,7 @@ impl<V: Visitor> Walk<'_, V> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let mut dir = Dir::new(openat(parent, name, flags, Mode::empty())?)?;
         let (mut tally, mut below) = (V::Tally::default(), Vec::new());
-        let guarded = self.top.bounds().may_hide_in(folder);
+        let guarded = self.top.bounds().shelters(folder);
         while let Some(found) =
             dir.read().and_then(|found| self.count(found)).filter(|_| !self.call.stopped())
         {

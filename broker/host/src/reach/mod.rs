@@ -1,0 +1,140 @@
+//! Which paths the tools may touch. A [`Target`] is the only way to one, and only this module makes it.
+//!
+//! What a grant leaves out is decided as for any server, by the policy's [`Fence`].
+
+mod target;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use broker_policy::reach::{Area, Fence, OutOfReach};
+use broker_policy::{Account, Places, Site, route};
+pub use target::Target;
+
+pub struct Reach {
+    site: Site,
+    read: Vec<PathBuf>,
+    write: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    /// As `Read`, but a link at the end of the path is itself the target.
+    Inspect,
+    Write,
+}
+
+/// Under these, macOS offers every file a second time, by no link that could be resolved.
+const SECOND_NAMES: &[&str] =
+    if cfg!(target_os = "macos") { &["/System/Volumes", "/.vol", "/.nofollow", "/.resolve"] } else { &[] };
+
+type Grant = fn(&Fence, &Path) -> Result<Area, OutOfReach>;
+
+impl Reach {
+    pub fn new(account: Account, read: &[PathBuf], write: &[PathBuf]) -> Result<Self> {
+        let places = Places::from_env().unwrap_or_else(|_| Places::in_home(&account.home));
+        let site = Site::new(places, account, Default::default());
+        let checked = |flag: &str, paths: &[PathBuf], grant: Grant| {
+            let real = |path: &PathBuf| -> Result<_> {
+                // A client's settings file has no shell to expand a tilde.
+                let path = path.to_str().map_or_else(|| path.clone(), |path| site.expand(path));
+                Ok(grant(&Fence::new(&site, []), &fs::canonicalize(path)?)?.root)
+            };
+            let each =
+                paths.iter().map(|path| real(path).with_context(|| format!("{flag} {}", path.display())));
+            each.collect::<Result<Vec<_>>>()
+        };
+        let (read, write) =
+            (checked("--read", read, Fence::readable)?, checked("--write", write, Fence::writable)?);
+        Ok(Self { site, read, write })
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.write.is_empty()
+    }
+
+    pub fn target(&self, path: &str, access: Access) -> Result<Target> {
+        let real = as_spelled_on_disk(self.resolve(path, access)?);
+        // Made for each call, since dot-entries and their links come and go.
+        let fence = Fence::new(&self.site, []);
+        let everything = [PathBuf::from("/")];
+        let (flag, grant, roots): (_, Grant, &[&[PathBuf]]) = match access {
+            Access::Write => ("--write", Fence::writable, &[&self.write]),
+            _ => ("--read", Fence::readable, &[&everything, &self.read, &self.write]),
+        };
+        // A root that has become a link since it was granted is no longer what was meant.
+        let area = |root: &PathBuf| {
+            let mut area = grant(&fence, root).ok().filter(|area| area.root == *root)?;
+            area.except.extend(SECOND_NAMES.iter().map(PathBuf::from).filter(|name| name.starts_with(root)));
+            Some(area)
+        };
+        let bounds = Bounds(roots.iter().copied().flatten().filter_map(area).collect());
+        if bounds.hides(&real) {
+            ensure!(
+                grant(&fence, &real).is_ok(),
+                "{path} is out of reach: it is among broker's own files or the service definitions"
+            );
+            let why = match bounds.0.iter().any(|area| real.starts_with(&area.root)) {
+                true => "the home folder's dot-entries, what they link to, bin and Library are hidden",
+                false => "it is in no --write folder",
+            };
+            anyhow::bail!(
+                "{path} is out of reach: {why}. To open it, start `broker stdio` with {flag} {}",
+                real.display()
+            );
+        }
+        let in_proc = real.starts_with("/proc");
+        match access {
+            Access::Write => ensure!(
+                !in_proc && !real.starts_with("/sys"),
+                "{path} is the kernel's: change settings with kernel/system-control"
+            ),
+            _ => ensure!(
+                !(in_proc && (real.ends_with("environ") || real.ends_with("mem"))),
+                "{path} can hold secrets: process://PID/environ gives an environment with them masked"
+            ),
+        }
+        Ok(Target::new(real, bounds, access))
+    }
+
+    fn resolve(&self, path: &str, access: Access) -> Result<PathBuf> {
+        ensure!(path.starts_with('/'), "{path:?} is not an absolute path");
+        ensure!(path.len() <= 4096, "a path may be 4096 bytes at most");
+        let real = |path| {
+            route::resolve(path, &self.site.account.home).context("the path has a loop of links in it")
+        };
+        match path
+            .rsplit_once('/')
+            .filter(|(_, name)| access == Access::Inspect && !["", ".", ".."].contains(name))
+        {
+            Some((_, name)) => Ok(real(&path[..path.len() - name.len()])?.join(name)),
+            None => real(path),
+        }
+    }
+}
+
+/// Where a file system ignores case, `/users/ME` must be judged as `/Users/me`.
+fn as_spelled_on_disk(path: PathBuf) -> PathBuf {
+    let respelled = |known: &Path| {
+        let mut whole = fs::canonicalize(known).ok()?;
+        whole.extend(path.strip_prefix(known).ok()?);
+        Some(whole)
+    };
+    path.ancestors().filter(|known| !known.is_symlink()).find_map(respelled).unwrap_or(path)
+}
+
+/// All that one call may reach.
+pub struct Bounds(Vec<Area>);
+
+impl Bounds {
+    pub fn hides(&self, path: &Path) -> bool {
+        !self.0.iter().any(|area| area.covers(path))
+    }
+
+    /// Whether something hidden lies below `folder`. Whoever can write the folder can replace that.
+    pub fn shelters(&self, folder: &Path) -> bool {
+        !self.0.iter().any(|area| area.covers(folder) && !area.is_split_at(folder))
+    }
+}

@@ -1,0 +1,125 @@
+//! Opening a path that has been judged. It is walked one name at a time without following links, so
+//! what is opened is what was judged.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+use std::{fmt, thread};
+
+use anyhow::{Context, Result, bail};
+use broker_policy::{Grant, sandbox};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, mkdirat, openat, statat};
+use rustix::io::Errno;
+
+use super::{Access, Bounds};
+
+/// Opens a folder only to look names up in it, which on Linux takes no read permission.
+const LOOK_UP: OFlags = cfg_select! {
+    target_os = "linux" => OFlags::PATH,
+    _ => OFlags::RDONLY,
+};
+
+/// A real path that the tools may use.
+pub struct Target {
+    path: PathBuf,
+    bounds: Bounds,
+    access: Access,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.path.display().fmt(out)
+    }
+}
+
+impl Target {
+    pub(super) fn new(path: PathBuf, bounds: Bounds, access: Access) -> Self {
+        Self { path, bounds, access }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn bounds(&self) -> &Bounds {
+        &self.bounds
+    }
+
+    /// The folder that holds the target, and its name there.
+    pub fn in_parent(&self) -> Result<(OwnedFd, &OsStr)> {
+        self.descend(false).with_context(|| self.to_string())
+    }
+
+    pub fn stat(&self) -> Result<Stat> {
+        let (parent, name) = self.in_parent()?;
+        statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).with_context(|| self.to_string())
+    }
+
+    /// Opens a regular file. With `CREATE`, missing folders are made too.
+    pub fn open(&self, flags: OFlags) -> Result<File> {
+        let nearest = || self.path.ancestors().find(|path| path.symlink_metadata().is_ok());
+        let sheltering = |path: &Path| path != self.path && self.bounds.shelters(path);
+        // Landlock can't allow a new entry in such a folder without allowing the hidden ones too.
+        let opened = if flags.contains(OFlags::CREATE) && nearest().is_some_and(sheltering) {
+            self.open_regular(flags | OFlags::EXCL)
+        } else {
+            self.confined(|| self.open_regular(flags))
+        };
+        opened.with_context(|| self.to_string())
+    }
+
+    /// Landlock binds only the thread that asks, so each open gets a thread, and a second opinion.
+    fn confined(&self, open: impl FnOnce() -> Result<File> + Send) -> Result<File> {
+        let areas = self.bounds.0.clone();
+        let grant = match self.access {
+            Access::Write => Grant { write: areas, ..Grant::default() },
+            _ => Grant { read: areas, ..Grant::default() },
+        };
+        if !cfg!(target_os = "linux") || sandbox::can_enforce(&grant).is_err() {
+            return open();
+        }
+        let work = || {
+            #[cfg(target_os = "linux")]
+            sandbox::restrict_files(&grant).context("can't set up Landlock")?;
+            open()
+        };
+        thread::scope(|scope| scope.spawn(work).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn open_regular(&self, flags: OFlags) -> Result<File> {
+        let (parent, name) = self.descend(flags.contains(OFlags::CREATE))?;
+        // Merely opening a device or a pipe can do something, so look first.
+        if let Ok(stat) = statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+            regular(&stat)?;
+        }
+        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = openat(&parent, name, flags, Mode::from_raw_mode(0o644))?;
+        regular(&rustix::fs::fstat(&file)?).map(|()| File::from(file))
+    }
+
+    fn descend(&self, make: bool) -> Result<(OwnedFd, &OsStr), Errno> {
+        let flags = LOOK_UP | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mut folder = rustix::fs::open("/", flags, Mode::empty())?;
+        for step in self.path.parent().iter().flat_map(|parent| parent.components()) {
+            let Component::Normal(name) = step else { continue };
+            folder = match openat(&folder, name, flags, Mode::empty()) {
+                Err(Errno::NOENT) if make => match mkdirat(&folder, name, Mode::from_raw_mode(0o755)) {
+                    Ok(()) | Err(Errno::EXIST) => openat(&folder, name, flags, Mode::empty()),
+                    Err(error) => Err(error),
+                },
+                opened => opened,
+            }?;
+        }
+        Ok((folder, self.path.file_name().unwrap_or(".".as_ref())))
+    }
+}
+
+fn regular(stat: &Stat) -> Result<()> {
+    match FileType::from_raw_mode(stat.st_mode) {
+        FileType::RegularFile => Ok(()),
+        FileType::Directory => bail!("it is a folder: files/list shows what is in it"),
+        _ => bail!("it is a device, pipe or socket, not a regular file"),
+    }
+}
