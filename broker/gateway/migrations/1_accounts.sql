@@ -9,6 +9,7 @@ CREATE TABLE users (
 CREATE TABLE devices (
     user_id TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
     id TEXT NOT NULL,
+    installation TEXT,
     label TEXT NOT NULL DEFAULT '',
     hostname TEXT NOT NULL DEFAULT '',
     os TEXT NOT NULL DEFAULT '',
@@ -17,6 +18,21 @@ CREATE TABLE devices (
     connected_at BIGINT,
     PRIMARY KEY (user_id, id)
 );
+
+-- A device's login that is under way. It has a user_id once someone has confirmed it.
+CREATE TABLE device_logins (
+    hash TEXT PRIMARY KEY,
+    user_code TEXT NOT NULL UNIQUE,
+    challenge TEXT NOT NULL,
+    installation TEXT,
+    label TEXT NOT NULL,
+    platform TEXT NOT NULL,
+    address TEXT NOT NULL,
+    user_id TEXT REFERENCES users ON DELETE CASCADE,
+    denied BIGINT NOT NULL DEFAULT 0,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX device_logins_by_age ON device_logins (expires_at);
 
 -- With a device_id the token is that device's key; without, an MCP client's.
 CREATE TABLE tokens (

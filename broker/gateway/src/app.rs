@@ -8,7 +8,10 @@ use crate::audit::Audit;
 use crate::auth::Authenticator;
 use crate::bus::{Bus, Change};
 use crate::devices::Devices;
+use crate::pace::Pace;
 use crate::relay::{self, Relay};
+use crate::serve;
+use crate::site::Site;
 use crate::store::{self, Store};
 
 /// Another process's edit takes at most this long to be noticed.
@@ -21,13 +24,17 @@ pub struct App {
     pub bus: Bus,
     pub devices: Devices,
     pub relay: Relay,
+    pub site: Site,
+    pub(crate) pace: Pace,
+    /// Whether a request for a server needs no admin.
+    pub auto_approve: bool,
     /// The last edit that has been applied.
     revision: tokio::sync::Mutex<i64>,
     store_up: AtomicBool,
 }
 
 impl App {
-    pub async fn start(store: Store, options: &relay::Options) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(store: Store, site: Site, options: &serve::Options) -> anyhow::Result<Arc<Self>> {
         let app = Arc::new(Self {
             revision: store.revision().await?.into(),
             store_up: true.into(),
@@ -36,7 +43,10 @@ impl App {
             audit: Audit,
             bus: Bus::default(),
             devices: Devices::default(),
-            relay: Relay::new(options).await?,
+            relay: Relay::new(&options.relay).await?,
+            site,
+            pace: Pace::default(),
+            auto_approve: options.auto_approve,
         });
         tokio::spawn(app.clone().follow_edits());
         relay::start(&app).await?;

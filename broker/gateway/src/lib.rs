@@ -4,6 +4,7 @@
 //! credential in a usable form, no value sent to a server, and no call's arguments or result.
 #![forbid(unsafe_code)]
 
+mod api;
 pub mod app;
 pub mod audit;
 pub mod auth;
@@ -11,9 +12,11 @@ pub mod bus;
 mod cli;
 pub mod devices;
 pub mod local;
+mod pace;
 pub mod relay;
 pub mod secret;
 pub mod serve;
+pub mod site;
 pub mod store;
 
 pub use cli::{Args, run};

@@ -25,3 +25,8 @@ pub fn token(prefix: &str) -> String {
 pub fn hash(token: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(digest::digest(&digest::SHA256, token.as_bytes()))
 }
+
+/// Whether `text` could have come from [`hash`], which is also PKCE's method S256.
+pub fn is_hash(text: &str) -> bool {
+    BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|bytes| bytes.len() == digest::SHA256_OUTPUT_LEN)
+}

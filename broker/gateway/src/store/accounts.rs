@@ -1,10 +1,11 @@
 //! Users, their devices and their tokens.
 
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 
 use super::{Result, Store, StoreError, now};
 use crate::secret;
 
+#[derive(Clone)]
 pub struct User {
     pub id: String,
     pub name: String,
@@ -40,6 +41,25 @@ fn check_name(what: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
+pub(super) async fn insert_token(edit: &mut AnyConnection, new: &NewToken<'_>) -> Result<String> {
+    let token = secret::token(if new.device.is_some() { "brkd" } else { "brk" });
+    sqlx::query(
+        "INSERT INTO tokens (id, hash, user_id, device_id, label, limits, created_at, expires_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+    )
+    .bind(secret::id())
+    .bind(secret::hash(&token))
+    .bind(new.user)
+    .bind(new.device)
+    .bind(new.label)
+    .bind(new.limits)
+    .bind(now())
+    .bind(new.expires_at)
+    .execute(edit)
+    .await?;
+    Ok(token)
+}
+
 impl Store {
     pub async fn add_user(&self, name: &str, admin: bool) -> Result<User> {
         check_name("a user's name", name)?;
@@ -65,9 +85,20 @@ impl Store {
         Ok(row.map(|(id, admin)| User { id, name: name.into(), admin: admin != 0 }))
     }
 
+    pub async fn users(&self) -> Result<Vec<User>> {
+        let query = sqlx::query_as("SELECT id, name, admin FROM users ORDER BY name");
+        let rows: Vec<(String, String, i64)> = query.fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(id, name, admin)| User { id, name, admin: admin != 0 }).collect())
+    }
+
+    /// Whether there was such a token.
+    pub async fn revoke_token(&self, user: &str, id: &str) -> Result<bool> {
+        let query = sqlx::query("DELETE FROM tokens WHERE user_id = $1 AND id = $2").bind(user).bind(id);
+        self.change(user, query).await
+    }
+
     /// Returns the token itself, which can't be had again.
     pub async fn create_token(&self, new: NewToken<'_>) -> Result<String> {
-        let token = secret::token(if new.device.is_some() { "brkd" } else { "brk" });
         let mut edit = self.edit(new.user).await?;
         if let Some(device) = new.device {
             check_name("a device's id", device)?;
@@ -80,20 +111,7 @@ impl Store {
             .execute(&mut *edit)
             .await?;
         }
-        sqlx::query(
-            "INSERT INTO tokens (id, hash, user_id, device_id, label, limits, created_at, expires_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-        )
-        .bind(secret::id())
-        .bind(secret::hash(&token))
-        .bind(new.user)
-        .bind(new.device)
-        .bind(new.label)
-        .bind(new.limits)
-        .bind(now())
-        .bind(new.expires_at)
-        .execute(&mut *edit)
-        .await?;
+        let token = insert_token(&mut edit, &new).await?;
         edit.commit().await?;
         Ok(token)
     }

@@ -4,6 +4,8 @@
 //! seconds), ids are made here rather than by the database, and parameters are written `$1`.
 
 mod accounts;
+mod devices;
+mod logins;
 mod servers;
 
 use std::fs::OpenOptions;
@@ -13,9 +15,13 @@ use std::time::{Duration, SystemTime};
 
 pub use accounts::{NewToken, Token, User};
 use broker_policy::files::{self, FileError};
+use broker_policy::text;
+pub use devices::Device;
+pub use logins::{DeviceLogin, NewLogin, Poll};
 pub use servers::{NewServer, StoredServer};
-use sqlx::any::AnyPoolOptions;
+use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::query::Query;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Any, AnyPool, ConnectOptions, SqlStr, Transaction};
 
@@ -44,6 +50,17 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
+}
+
+/// Someone's name for something, made fit to store and show: short, on one line, and with nothing hidden.
+pub fn caption(text: &str) -> String {
+    text::head(&text::printable(text::head(text.trim(), 128)), 128).into()
+}
+
+/// The first of `name`, `name-2`, `name-3`... that isn't taken.
+fn unused(name: &str, taken: impl Fn(&str) -> bool) -> String {
+    let mut names = std::iter::once(name.to_owned()).chain((2..).map(|n| format!("{name}-{n}")));
+    names.find(|name| !taken(name)).expect("the names never end")
 }
 
 #[derive(Clone)]
@@ -112,6 +129,16 @@ impl Store {
         .execute(&mut *edit)
         .await?;
         Ok(edit)
+    }
+
+    /// An edit of one statement. Returns whether that touched a row.
+    async fn change(&self, user: &str, statement: Query<'_, Any, AnyArguments>) -> Result<bool> {
+        let mut edit = self.edit(user).await?;
+        let touched = statement.execute(&mut *edit).await?.rows_affected() > 0;
+        if touched {
+            edit.commit().await?;
+        }
+        Ok(touched)
     }
 
     pub async fn revision(&self) -> Result<i64> {

@@ -1,5 +1,6 @@
 //! The servers that are wanted on each device.
 
+use broker_policy::text::shell_word;
 use broker_schema::{Server, limit};
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -51,6 +52,12 @@ impl StoredServer {
         })
     }
 
+    /// As it would be typed in a shell.
+    pub fn command_line(&self) -> String {
+        let words: Vec<_> = std::iter::once(&self.command).chain(&self.args).map(|w| shell_word(w)).collect();
+        words.join(" ")
+    }
+
     /// As the device is told of it. Values travel apart, and are never stored.
     pub fn desired(&self) -> Server {
         Server {
@@ -73,6 +80,11 @@ impl Store {
             let rule = "use up to 64 letters, digits and hyphens";
             return Err(StoreError::Refused(format!("{name:?} can't be a server's name: {rule}")));
         }
+        let texts = [Some(new.command), new.display_name, new.working_dir];
+        let mut texts = texts.into_iter().flatten().chain(new.args.iter().map(String::as_str));
+        if new.command.is_empty() || texts.any(|text| text.contains('\0')) {
+            return Err(StoreError::Refused("a server needs a command, and no text with a NUL in it".into()));
+        }
         let mut edit = self.edit(new.user).await?;
         let others: Vec<(String, String, String)> = sqlx::query_as(
             "SELECT device_id, name, slug FROM servers WHERE user_id = $1 AND (device_id = $2 OR slug LIKE $3)",
@@ -89,8 +101,7 @@ impl Store {
                 "a device has at most {most} servers: remove one first"
             )));
         }
-        let mut slugs = std::iter::once(name.to_owned()).chain((2..).map(|n| format!("{name}-{n}")));
-        let slug = slugs.find(|slug| others.iter().all(|(.., taken)| taken != slug));
+        let slug = super::unused(name, |slug| others.iter().any(|(.., taken)| taken == slug));
         let row = sqlx::query(
             "INSERT INTO servers (id, user_id, device_id, name, slug, display_name, command, args,
                                   working_dir, approved, enabled, created_at)
@@ -119,11 +130,27 @@ impl Store {
 
     /// Whether there was such a server.
     pub async fn remove_server(&self, user: &str, id: i64) -> Result<bool> {
-        let mut edit = self.edit(user).await?;
         let query = sqlx::query("DELETE FROM servers WHERE user_id = $1 AND id = $2").bind(user).bind(id);
-        let removed = query.execute(&mut *edit).await?.rows_affected();
-        edit.commit().await?;
-        Ok(removed > 0)
+        self.change(user, query).await
+    }
+
+    /// Approves the server only if it still is as the admin saw it: a device may replace its request.
+    pub async fn approve_server(&self, user: &str, seen: &StoredServer) -> Result<bool> {
+        let query = sqlx::query(
+            "UPDATE servers SET approved = 1 WHERE user_id = $1 AND id = $2 AND command = $3 AND args = $4
+             AND COALESCE(working_dir, '') = $5",
+        )
+        .bind(user)
+        .bind(seen.id)
+        .bind(&seen.command)
+        .bind(serde_json::Value::from(&*seen.args).to_string())
+        .bind(seen.working_dir.as_deref().unwrap_or_default());
+        self.change(user, query).await
+    }
+
+    pub async fn enable_server(&self, user: &str, id: i64, enabled: bool) -> Result<bool> {
+        let query = sqlx::query("UPDATE servers SET enabled = $3 WHERE user_id = $1 AND id = $2");
+        self.change(user, query.bind(user).bind(id).bind(i64::from(enabled))).await
     }
 
     /// A user's servers, approved or not, in the order of their slugs.

@@ -1,12 +1,17 @@
 //! `broker gateway`.
 
+mod devices;
+mod listing;
+mod servers;
+
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Subcommand;
+use listing::Listing;
 
 use crate::serve::{self, Storage};
-use crate::store::NewToken;
+use crate::store::{NewToken, Store, User};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +37,12 @@ enum Admin {
     /// Manage clients' tokens and devices' keys
     #[command(subcommand)]
     Token(TokenCommand),
+    /// Confirm, list and remove devices
+    #[command(subcommand)]
+    Device(devices::Command),
+    /// Approve, list and remove servers
+    #[command(subcommand)]
+    Server(servers::Command),
 }
 
 #[derive(Subcommand)]
@@ -77,13 +88,40 @@ async fn administer(storage: &Storage, command: Admin) -> anyhow::Result<()> {
     let store = storage.open().await?;
     match command {
         Admin::User(UserCommand::Add { name, admin }) => drop(store.add_user(&name, admin).await?),
+        Admin::Device(command) => devices::run(&store, command).await?,
+        Admin::Server(command) => servers::run(&store, command).await?,
         Admin::Token(TokenCommand::Create { user: name, device }) => {
-            let user = store.user_named(&name).await?;
-            let user =
-                user.with_context(|| format!("no user is named {name:?}: see `broker gateway user add`"))?;
+            let user = user_named(&store, &name).await?;
             let new = NewToken { user: &user.id, device: device.as_deref(), ..NewToken::default() };
             println!("{}", store.create_token(new).await?);
         }
     }
     Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct Owner {
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+}
+
+impl Owner {
+    async fn users(&self, store: &Store) -> anyhow::Result<Vec<User>> {
+        match &self.user {
+            Some(name) => Ok(vec![user_named(store, name).await?]),
+            None => Ok(store.users().await?),
+        }
+    }
+}
+
+async fn user_named(store: &Store, name: &str) -> anyhow::Result<User> {
+    let user = store.user_named(name).await?;
+    user.with_context(|| format!("no user is named {name:?}: see `broker gateway user add`"))
+}
+
+/// The one thing of this `kind` that `name` stood for.
+fn only<T>(mut found: Vec<T>, kind: &str, name: &str, flags: &str) -> anyhow::Result<T> {
+    ensure!(found.len() < 2, "{} {kind}s are named {name:?}: choose one with {flags}", found.len());
+    found.pop().with_context(|| format!("no {kind} is named {name:?}: see `broker gateway {kind} list`"))
 }

@@ -1,0 +1,73 @@
+//! Why a request failed, in OAuth's shape, which the device calls share.
+
+use axum::Json;
+use axum::extract::rejection::{FormRejection, JsonRejection};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use http::{StatusCode, header};
+use serde_json::json;
+
+use crate::pace::Wait;
+use crate::store::StoreError;
+
+pub struct Problem {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub text: String,
+    pub retry_after: Option<u64>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &'static str, text: impl Into<String>) -> Self {
+        Self { status, code, text: text.into(), retry_after: None }
+    }
+
+    pub fn bad(code: &'static str, text: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, code, text)
+    }
+
+    pub fn invalid(text: impl Into<String>) -> Self {
+        Self::bad("invalid_request", text)
+    }
+
+    pub fn not_found(text: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found", text)
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        if let StoreError::Refused(why) = error {
+            return Self::invalid(why);
+        }
+        tracing::warn!("{error}");
+        let text = "The gateway's database is unavailable. Try again in a moment.";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", text)
+    }
+}
+
+impl From<Wait> for Problem {
+    fn from(Wait(seconds): Wait) -> Self {
+        let text = format!("Too many tries. Try again in {seconds} s.");
+        Self { retry_after: Some(seconds), ..Self::new(StatusCode::TOO_MANY_REQUESTS, "slow_down", text) }
+    }
+}
+
+impl From<JsonRejection> for Problem {
+    fn from(rejection: JsonRejection) -> Self {
+        Self::invalid(rejection.body_text())
+    }
+}
+
+impl From<FormRejection> for Problem {
+    fn from(rejection: FormRejection) -> Self {
+        Self::invalid(rejection.body_text())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let retry = AppendHeaders(self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds)));
+        (self.status, retry, Json(json!({"error": self.code, "error_description": self.text})))
+            .into_response()
+    }
+}

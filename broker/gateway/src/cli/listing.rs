@@ -1,0 +1,42 @@
+//! Printing a list for people or for scripts.
+
+use std::io::{self, Write};
+
+use broker_policy::text::printable;
+use serde_json::Value;
+
+#[derive(clap::Args)]
+pub struct Listing {
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+impl Listing {
+    pub fn print(&self, columns: &[&str], rows: &[Value]) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        if self.json {
+            return writeln!(out, "{}", Value::from(rows));
+        }
+        let mut lines = vec![Vec::from_iter(columns.iter().map(|name| name.to_uppercase()))];
+        lines.extend(rows.iter().map(|row| columns.iter().map(|&name| cell(&row[name])).collect()));
+        let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+        let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
+        for line in &lines {
+            let cells: Vec<_> =
+                line.iter().zip(&widths).map(|(text, width)| format!("{text:width$}")).collect();
+            writeln!(out, "{}", cells.join("  ").trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::String(text) => printable(text),
+        Value::Bool(true) => "yes".into(),
+        Value::Bool(false) => "no".into(),
+        Value::Null => "-".into(),
+        other => printable(&other.to_string()),
+    }
+}

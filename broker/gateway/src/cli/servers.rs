@@ -1,0 +1,83 @@
+//! `broker gateway server`.
+
+use anyhow::ensure;
+use serde_json::json;
+
+use super::{Listing, Owner, only};
+use crate::store::{Store, StoredServer, User};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Approve a server that a device has asked for
+    Approve(Choice),
+    /// List servers, and requests for them
+    List {
+        #[command(flatten)]
+        owner: Owner,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Remove a server, or turn down a request
+    Remove(Choice),
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The server's name on its device
+    name: String,
+    #[command(flatten)]
+    owner: Owner,
+    /// Only on this device
+    #[arg(long, value_name = "ID")]
+    device: Option<String>,
+}
+
+impl Choice {
+    async fn find(&self, store: &Store) -> anyhow::Result<(User, StoredServer)> {
+        let mut found = Vec::new();
+        for user in self.owner.users(store).await? {
+            let servers = store.servers(&user.id, self.device.as_deref()).await?;
+            found.extend(servers.into_iter().filter(|it| it.name == self.name).map(|it| (user.clone(), it)));
+        }
+        only(found, "server", &self.name, "--user and --device")
+    }
+}
+
+pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Approve(choice) => {
+            let (user, server) = choice.find(store).await?;
+            ensure!(
+                store.approve_server(&user.id, &server).await?,
+                "the request has just changed: look again"
+            );
+            println!("Approved {}: {}", server.name, server.command_line());
+        }
+        Command::List { owner, listing } => {
+            let mut rows = Vec::new();
+            for user in owner.users(store).await? {
+                rows.extend(store.servers(&user.id, None).await?.into_iter().map(|server| {
+                    let state = match (server.approved, server.enabled) {
+                        (false, _) => "pending",
+                        (true, true) => "approved",
+                        (true, false) => "disabled",
+                    };
+                    json!({
+                        "user": user.name,
+                        "device": server.device,
+                        "name": server.name,
+                        "path": format!("/mcp/{}", server.slug),
+                        "state": state,
+                        "command": server.command_line(),
+                    })
+                }));
+            }
+            listing.print(&["user", "device", "name", "path", "state", "command"], &rows)?;
+        }
+        Command::Remove(choice) => {
+            let (user, server) = choice.find(store).await?;
+            store.remove_server(&user.id, server.id).await?;
+        }
+    }
+    Ok(())
+}

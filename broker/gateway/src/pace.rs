@@ -1,0 +1,90 @@
+//! Rate limits for what anyone may try. Each replica counts for itself.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// Keys share this many counters, so memory is fixed however many keys are made up.
+const COUNTERS: usize = 1 << 13;
+
+/// So many at once, then one for each interval.
+#[derive(Clone, Copy, Hash)]
+pub struct Rate {
+    name: &'static str,
+    burst: u32,
+    interval: Duration,
+}
+
+impl Rate {
+    pub const DEVICE_CODE: Self = Self::new("device code", 30, 2000);
+    pub const DEVICE_POLL: Self = Self::new("device poll", 200, 20);
+
+    const fn new(name: &'static str, burst: u32, milliseconds: u64) -> Self {
+        Self { name, burst, interval: Duration::from_millis(milliseconds) }
+    }
+}
+
+/// The seconds until another try is allowed.
+#[derive(Debug, PartialEq)]
+pub struct Wait(pub u64);
+
+pub struct Pace {
+    hasher: RandomState,
+    start: Instant,
+    /// When each counter will have drained, in milliseconds from `start`.
+    drained: Mutex<Vec<u64>>,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { hasher: RandomState::new(), start: Instant::now(), drained: vec![0; COUNTERS].into() }
+    }
+}
+
+impl Pace {
+    pub fn admit(&self, rate: Rate, key: impl Hash) -> Result<(), Wait> {
+        self.admit_at(self.start.elapsed().as_millis() as u64, rate, key)
+    }
+
+    fn admit_at(&self, now: u64, rate: Rate, key: impl Hash) -> Result<(), Wait> {
+        let interval = rate.interval.as_millis() as u64;
+        let drained = &mut self.drained.lock()[self.hasher.hash_one((rate, key)) as usize % COUNTERS];
+        let next = now.max(*drained) + interval;
+        match next.saturating_sub(now + interval * u64::from(rate.burst)) {
+            0 => *drained = next,
+            early => return Err(Wait(early.div_ceil(1000))),
+        }
+        Ok(())
+    }
+}
+
+/// What one subscriber controls: an IPv4 address, or an IPv6 /64.
+pub fn network(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_allowed_and_then_one_for_each_interval() {
+        let (pace, rate) = (Pace::default(), Rate::new("test", 3, 2000));
+        let admitted = |now| (0..10).filter(|_| pace.admit_at(now, rate, "a").is_ok()).count();
+        assert_eq!(admitted(0), 3);
+        assert_eq!(pace.admit_at(500, rate, "a"), Err(Wait(2)));
+        assert_eq!([admitted(2000), admitted(3000), admitted(1_000_000)], [1, 0, 3]);
+    }
+
+    #[test]
+    fn a_subscribers_ipv6_addresses_count_as_one() {
+        let of = |text: &str| network(text.parse().unwrap());
+        assert_eq!(of("2001:db8:0:1::1"), of("2001:db8:0:1:ffff::2"));
+        assert_ne!(of("2001:db8:0:1::1"), of("2001:db8:0:2::1"));
+    }
+}
