@@ -1,0 +1,66 @@
+use std::fs;
+
+use broker_policy::{Account, Desired, Places, Values, decide};
+
+use super::*;
+
+fn words(line: &str) -> Vec<String> {
+    shlex::split(line).unwrap()
+}
+
+fn draft_in(top: &Path, line: &str) -> Draft {
+    let account = Account { name: "a".into(), uid: 1, gid: 1, home: top.join("home") };
+    let site = Site::new(Places::under(&top.join("broker")), account, Default::default());
+    Draft::new(&Wish { command: words(line), working_dir: Some(top.into()), ..Wish::default() }, &site)
+        .unwrap()
+}
+
+#[test]
+fn secrets_leave_the_arguments_and_the_rule_still_admits_the_server() {
+    let top = tempfile::tempdir().unwrap();
+    let line = "cat postgres://me:hush1@db/x --api-key hush2== --token=hush3 -e DB_PASS=hush4 \
+        'Host=db;Password=hush5' mysql://me:hush6@db --port 80 --password a=hush7 --auth --verbose";
+    let Draft { rule, secrets, .. } = draft_in(top.path(), line);
+    let sent = "{URL} --api-key {API_KEY} --token={TOKEN} -e DB_PASS={DB_PASS} {SECRET} {URL_2} --port 80 \
+        --password {PASSWORD} --auth --verbose";
+    assert_eq!(rule.args, words(sent));
+    assert_eq!((secrets["API_KEY"].as_str(), secrets["PASSWORD"].as_str()), ("hush2==", "a=hush7"));
+
+    let (desired, policy) = (Desired::of("a", &rule), Policy { servers: [("a".into(), rule)].into() });
+    assert!(decide(&policy, &desired, &Values::default(), &secrets, |_| None).is_ok());
+}
+
+#[test]
+fn folders_in_arguments_become_absolute_and_are_proposed() {
+    let folder = tempfile::tempdir().unwrap();
+    let top = folder.path().canonicalize().unwrap();
+    for name in ["notes", "serve", "data", "broker"] {
+        fs::create_dir(top.join(name)).unwrap();
+    }
+    fs::write(top.join("a.json"), "").unwrap();
+    let draft = draft_in(&top, "cat serve ./notes/ --root=serve/../data a.json ./absent / /usr ./broker");
+
+    let at = |name: &str| absolute(&top.join(name)).unwrap();
+    let rooted = format!("--root={}", at("data"));
+    assert_eq!(draft.rule.args[..5], ["serve", &at("notes"), &rooted, &at("a.json"), "./absent"]);
+    let proposed = [(".", false), ("notes", true), ("data", true), ("a.json", false)];
+    assert_eq!(draft.proposals, proposed.map(|(name, write)| Proposal { path: at(name), write }));
+    assert_eq!(draft.notes.len(), 3, "{:?}", draft.notes);
+    assert!(draft.rule.path.iter().any(|folder| Path::new(folder).join("cat").exists()));
+}
+
+#[test]
+fn a_server_is_named_after_its_package_or_program() {
+    for (line, name) in [
+        ("npx -y @modelcontextprotocol/server-filesystem@1.2 /srv", "filesystem"),
+        ("npx @playwright/mcp@latest", "playwright"),
+        ("uvx --from git+https://a.example/x mcp-server-git==1.0", "git"),
+        ("uv --directory /srv/x run weather.py", "weather"),
+        ("python3.12 -m mcp_server_time", "time"),
+        ("node /srv/acme/dist/index.js", "acme"),
+        ("/usr/bin/github-mcp-server stdio", "github"),
+        ("mcp", "server"),
+    ] {
+        assert_eq!(name_for(&words(line)), name);
+    }
+}
