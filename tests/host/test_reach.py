@@ -100,6 +100,13 @@ def test_even_a_grant_of_everything_leaves_out_the_kernel_and_the_binaries(serve
     assert "reach" in host.refusal("files/chmod", path=broker.program.with_name("broker-spawner"), mode="755")
 
 
+def test_no_program_can_be_planted_where_a_tool_would_run_it(serve, work):
+    host = serve("--write", work, env={"PATH": f"{work}/tools:/usr/bin"})
+    assert "programs on PATH" in host.refusal("files/create", path=work / "tools/who", content="#!/bin/sh")
+    host.call("files/create", path=work / "notes/who", content="#!/bin/sh")
+    assert [entry.name for entry in work.iterdir()] == ["notes"]
+
+
 def test_the_kernel_stops_a_hard_link_that_no_path_check_could_see(host, home):
     (home / "innocent").hardlink_to(home / ".ssh/key")
     assert "Permission denied" in host.refusal("files/read", path=home / "innocent")

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Result, anyhow, ensure};
@@ -53,13 +53,16 @@ impl Drop for Family {
     }
 }
 
+/// Where programs are looked for. A relative entry of PATH could lead anywhere, so it is dropped.
+pub fn folders() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    folders.chain(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(Into::into)).collect()
+}
+
 impl Program {
     pub fn new(name: &'static str, package: &'static str) -> Self {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        // A relative entry could lead into a folder that the tools can write.
-        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-        let folders = folders.chain(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(Into::into));
-        let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
+        let found = folders().into_iter().map(|folder| folder.join(name)).find(|file| file.is_file());
         let mut command = Command::new(found.unwrap_or_else(|| Path::new("/usr/bin").join(name)));
         command.env("LC_ALL", "C.UTF-8");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);

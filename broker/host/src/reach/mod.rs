@@ -12,6 +12,8 @@ use broker_policy::reach::{Area, Fence, OutOfReach};
 use broker_policy::{Account, Places, Site, route};
 pub use target::Target;
 
+use crate::program;
+
 pub struct Reach {
     site: Site,
     read: Vec<PathBuf>,
@@ -40,7 +42,7 @@ impl Reach {
             let real = |path: &PathBuf| -> Result<_> {
                 // A client's settings file has no shell to expand a tilde.
                 let path = path.to_str().map_or_else(|| path.clone(), |path| site.expand(path));
-                Ok(grant(&Fence::new(&site, []), &fs::canonicalize(path)?)?.root)
+                Ok(grant(&fence(&site), &fs::canonicalize(path)?)?.root)
             };
             let each =
                 paths.iter().map(|path| real(path).with_context(|| format!("{flag} {}", path.display())));
@@ -58,7 +60,7 @@ impl Reach {
     pub fn target(&self, path: &str, access: Access) -> Result<Target> {
         let real = as_spelled_on_disk(self.resolve(path, access)?);
         // Made for each call, since dot-entries and their links come and go.
-        let fence = Fence::new(&self.site, []);
+        let fence = fence(&self.site);
         let everything = [PathBuf::from("/")];
         let (flag, grant, roots): (_, Grant, &[&[PathBuf]]) = match access {
             Access::Write => ("--write", Fence::writable, &[&self.write]),
@@ -74,7 +76,7 @@ impl Reach {
         if bounds.hides(&real) {
             ensure!(
                 grant(&fence, &real).is_ok(),
-                "{path} is out of reach: it is among broker's own files or the service definitions"
+                "{path} is out of reach: it is among broker's own files, the service definitions or the programs on PATH"
             );
             let why = match bounds.0.iter().any(|area| real.starts_with(&area.root)) {
                 true => "the home folder's dot-entries, what they link to, bin and Library are hidden",
@@ -113,6 +115,11 @@ impl Reach {
             None => real(path),
         }
     }
+}
+
+/// Tools run programs, so a file written where they look for one would be a way to run anything.
+fn fence(site: &Site) -> Fence {
+    Fence::new(site, program::folders())
 }
 
 /// Where a file system ignores case, `/users/ME` must be judged as `/Users/me`.

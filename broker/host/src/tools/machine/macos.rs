@@ -7,7 +7,7 @@ use sysinfo::{CpuRefreshKind, System};
 use super::Memory;
 
 pub fn memory() -> Result<Memory> {
-    let mut system = System::new();
+    let mut system = System::new()?;
     system.refresh_memory();
     let (total, used, free) = (system.total_memory(), system.used_memory(), system.free_memory());
     Ok(Memory {
@@ -25,7 +25,7 @@ pub fn memory() -> Result<Memory> {
 
 /// With the keys that Linux uses.
 pub fn cpus() -> Result<Vec<Value>> {
-    let mut system = System::new();
+    let mut system = System::new()?;
     system.refresh_cpu_list(CpuRefreshKind::nothing().with_frequency());
     let cpus = system.cpus().iter().enumerate().map(|(index, cpu)| {
         json!({
@@ -37,7 +37,7 @@ pub fn cpus() -> Result<Vec<Value>> {
 }
 
 pub fn load() -> Result<[f64; 3]> {
-    let load = System::load_average();
+    let load = System::load_average()?;
     Ok([load.one, load.five, load.fifteen])
 }
 
