@@ -15,6 +15,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve a remote HTTP MCP server on stdin and stdout, with AAuth, OAuth or a token
+    Connect(Box<broker_connect::Args>),
     /// Run and administer the self-hosted backend
     Gateway(broker_gateway::Args),
     /// Serve the host tools, or one allowed server, on stdin and stdout
@@ -23,6 +25,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+        Command::Connect(args) => broker_connect::run(*args),
         Command::Gateway(args) => broker_gateway::run(args),
         Command::Stdio(args) => broker_host::run(args),
     };

@@ -151,6 +151,8 @@ impl Upstream {
         let (mut one, mut two) = (pin!(self.attempt(first)), pin!(self.attempt(first.other())));
         let (one, two) = match timeout(patience, &mut one).await {
             Ok(Ok(handshake)) => (Some(Ok(handshake)), None),
+            // The wire failed, not the era. A second try could start a second login.
+            Ok(Err(error)) if !self.options.shared && error.code() == code::UNAVAILABLE => return Err(error),
             Ok(failed) => (Some(failed), Some(two.await)),
             // Both are on their way, and a server that accepts the later one has locked to it.
             Err(_) => tokio::select! {

@@ -1,0 +1,179 @@
+//! An answer that was put off: a 202 whose `Location` is polled until a person has decided.
+
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use http::{Method, StatusCode};
+use reqwest::Response;
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+use url::Url;
+
+use super::headers::{REQUIREMENT, Requirement};
+use crate::error::invalid;
+use crate::web::{self, Request, Web};
+use crate::{Error, Result};
+
+const STEP: Duration = Duration::from_secs(5);
+const LIMIT: Duration = Duration::from_secs(900);
+const NO_ANSWER: &str = "This agent only relays a program's MCP calls, and can't answer questions.";
+
+pub struct Pending {
+    url: Url,
+    /// What the last answer asked for, until it is acted on.
+    pub requirement: Option<Requirement>,
+    next: Instant,
+    slowdown: Duration,
+    deadline: Instant,
+    shown: Option<Url>,
+    failures: u8,
+}
+
+/// Asks the server to hold the request while nothing changes.
+pub fn patient(request: Request) -> Request {
+    request.with("prefer", "wait=45")
+}
+
+impl Pending {
+    /// `None` for any other answer. A 202 without a `Location` is MCP's acknowledgement.
+    pub fn of(response: &Response) -> Result<Option<Self>> {
+        if response.status() != StatusCode::ACCEPTED || web::location(response).is_none() {
+            return Ok(None);
+        }
+        let (url, now) = (response.url().clone(), Instant::now());
+        let (slowdown, deadline) = (Duration::ZERO, now + LIMIT);
+        let mut pending =
+            Self { url, requirement: None, next: now, slowdown, deadline, shown: None, failures: 0 };
+        pending.update(response, Duration::ZERO)?;
+        Ok(Some(pending))
+    }
+
+    /// Waits as long as the server asked, and returns the request to sign and send next.
+    pub async fn due(&mut self) -> Request {
+        if self.requirement.take_if(|asked| *asked == Requirement::Clarification).is_some() {
+            let answer = json!({ "action": "clarification_response", "clarification_response": NO_ANSWER });
+            sleep_until(self.next.min(self.deadline)).await;
+            return Request::post(self.url.clone(), answer.to_string());
+        }
+        sleep_until(self.next.min(self.deadline)).await;
+        let method = if Instant::now() < self.deadline { Method::GET } else { Method::DELETE };
+        self.next = Instant::now();
+        patient(Request::new(method, self.url.clone()))
+    }
+
+    /// Takes the outcome of that request, and hands it back if it is the final answer.
+    pub fn settle(&mut self, outcome: Result<Response>) -> Result<Option<Response>> {
+        if self.next >= self.deadline {
+            return Err(Error::Authorization("consent wasn't given within 15 minutes".into()));
+        }
+        let response = match outcome {
+            Ok(response) => response,
+            // A poll changes nothing, so it can be repeated.
+            Err(_) if self.failures < 3 => {
+                (self.failures, self.next) = (self.failures + 1, Instant::now() + STEP);
+                return Ok(None);
+            }
+            Err(error) => return Err(error),
+        };
+        self.failures = 0;
+        match response.status().as_u16() {
+            429 => self.slowdown += STEP,
+            202 | 503 => {}
+            _ => return Ok(Some(response)),
+        }
+        self.update(&response, Duration::from_millis(200)).map(|()| None)
+    }
+
+    /// The consent page that the last answer named, unless the user has been sent there already.
+    pub fn new_page(&self) -> Result<Option<Url>> {
+        let Some(Requirement::Interaction { url, code }) = &self.requirement else { return Ok(None) };
+        let mut page = web::named_by(&self.url, url)?;
+        if page.query().is_some() || page.fragment().is_some() {
+            return Err(invalid!("refusing a consent URL that has a query or a fragment of its own"));
+        }
+        page.query_pairs_mut().append_pair("code", code);
+        Ok(Some(page).filter(|page| self.shown.as_ref() != Some(page)))
+    }
+
+    pub fn show(&mut self, web: &Web, page: Url) {
+        web.show("give your consent", &page);
+        self.shown = Some(page);
+    }
+
+    fn update(&mut self, response: &Response, at_least: Duration) -> Result<()> {
+        if let Some(url) = web::location(response) {
+            if url.origin() != self.url.origin() {
+                let (ours, other) = (web::origin(&self.url), web::origin(&url));
+                return Err(invalid!("refusing to poll {other} for an answer from {ours}"));
+            }
+            self.url = url;
+        }
+        let asked = web::header(response, RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+        self.next =
+            Instant::now() + asked.map_or(STEP, Duration::from_secs).clamp(at_least, LIMIT) + self.slowdown;
+        self.requirement =
+            web::field(response.headers(), REQUIREMENT).and_then(|value| Requirement::parse(&value));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reqwest::ResponseBuilderExt;
+
+    use super::*;
+
+    fn answer(status: u16, headers: &[(&str, &str)]) -> Response {
+        let start = http::Response::builder().status(status).url("https://ps.example/token".parse().unwrap());
+        headers.iter().fold(start, |all, (name, value)| all.header(*name, *value)).body("").unwrap().into()
+    }
+
+    fn pending(headers: &[(&str, &str)]) -> Pending {
+        Pending::of(&answer(202, &[&[("location", "/p/1")], headers].concat())).unwrap().unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn polls_keep_the_pace_that_the_server_sets() {
+        let mut pending = pending(&[("retry-after", "2")]);
+        let lost = Err(Error::Broken(String::new(), String::new()));
+        let outcomes =
+            [Ok(answer(202, &[])), Ok(answer(503, &[("retry-after", "7")])), lost, Ok(answer(429, &[]))];
+        let mut waits = Vec::new();
+        for outcome in outcomes.into_iter().chain([Ok(answer(200, &[]))]) {
+            let start = Instant::now();
+            assert_eq!(pending.due().await.url.as_str(), "https://ps.example/p/1");
+            waits.push((start.elapsed().as_secs(), pending.settle(outcome).unwrap().is_some()));
+        }
+        assert_eq!(waits, [(2, false), (5, false), (7, false), (5, false), (10, true)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_nobody_decides_is_withdrawn() {
+        let mut pending = pending(&[("retry-after", "18446744073709551615")]);
+        assert_eq!(pending.due().await.method, Method::DELETE);
+        assert!(pending.settle(Ok(answer(204, &[]))).is_err());
+    }
+
+    #[test]
+    fn only_a_202_that_points_at_its_own_origin_is_polled() {
+        assert!(Pending::of(&answer(202, &[])).unwrap().is_none());
+        for foreign in ["https://other.example/p", "//other.example/p", "http://ps.example/p"] {
+            assert!(Pending::of(&answer(202, &[("location", foreign)])).is_err(), "{foreign}");
+        }
+    }
+
+    #[test]
+    fn a_consent_page_is_plain_https_with_the_code_escaped() {
+        let page = |url: &str| {
+            pending(&[(REQUIREMENT, &format!(r#"requirement=interaction;url="{url}";code="a&b c""#))])
+                .new_page()
+        };
+        assert_eq!(
+            page("https://ps.example/i").unwrap().unwrap().as_str(),
+            "https://ps.example/i?code=a%26b+c"
+        );
+        for url in ["file:///x", "http://ps.example/i", "https://ps.example/i?x", "https://ps.example/i#x"] {
+            assert!(page(url).is_err(), "{url}");
+        }
+    }
+}

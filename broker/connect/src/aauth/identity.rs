@@ -1,0 +1,151 @@
+//! Who the agent is: from flags, then `~/.aauth/config.json`, then the keychain.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use broker_policy::files;
+use ordermap::OrderMap;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::keychain;
+use crate::Result;
+use crate::error::invalid;
+use crate::web::{self, json_fault};
+
+/// What the user said. The rest is looked up.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "AAuth")]
+#[group(id = "aauth")]
+pub struct Options {
+    /// Where the agent publishes its keys [default: the first in ~/.aauth/config.json]
+    #[arg(long, env = "AAUTH_AGENT_URL", value_name = "URL")]
+    pub agent_url: Option<String>,
+    /// The NAME in the agent's identifier, aauth:NAME@HOST [default: the configured one, or "local"]
+    #[arg(long, env = "AAUTH_LOCAL", value_name = "NAME")]
+    pub local: Option<String>,
+    /// The server that speaks for you [default: the configured one]
+    #[arg(long, env = "AAUTH_PERSON_SERVER", value_name = "URL")]
+    pub person_server: Option<String>,
+    /// How long an agent token and its key last
+    #[arg(long, env = "AAUTH_TOKEN_LIFETIME", value_name = "SECONDS", default_value_t = 3600)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86400))]
+    pub token_lifetime: u64,
+    /// A file with the agent's private JWK, in place of the keychain
+    #[arg(long, env = "AAUTH_KEY_FILE", value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn names_an_agent(&self) -> bool {
+        self.agent_url.is_some()
+            || self.local.is_some()
+            || self.person_server.is_some()
+            || self.key_file.is_some()
+    }
+
+    pub(crate) fn has_configured_agent(&self) -> bool {
+        self.names_an_agent() || Config::read().is_ok_and(|config| !config.agents.is_empty())
+    }
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Config {
+    #[serde(default)]
+    pub agents: OrderMap<String, Configured>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Configured {
+    agent_id: Option<String>,
+    person_server_url: Option<String>,
+    pub keys: BTreeMap<String, ConfiguredKey>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ConfiguredKey {
+    pub backend: String,
+}
+
+impl Config {
+    pub fn path() -> PathBuf {
+        let chosen = std::env::var_os("AAUTH_DIR").filter(|folder| !folder.is_empty());
+        let folder =
+            chosen.map_or_else(|| std::env::home_dir().unwrap_or_default().join(".aauth"), Into::into);
+        folder.join("config.json")
+    }
+
+    pub fn read() -> Result<Self> {
+        Ok(read_json(&Self::path())?.unwrap_or_default())
+    }
+}
+
+/// `None` if the file is missing or blank.
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let text = files::read_text(path)?;
+    let parsed = (!text.trim().is_empty()).then(|| serde_json::from_str(&text)).transpose();
+    parsed.map_err(|error| invalid!("{}: {}", path.display(), json_fault(&error)))
+}
+
+/// An agent's names, checked.
+pub struct Identity {
+    /// The agent's server identifier.
+    pub issuer: String,
+    /// `aauth:LOCAL@HOST`.
+    pub id: String,
+    pub person_server: Option<String>,
+    pub token_lifetime: u64,
+    pub(super) key_file: Option<PathBuf>,
+    /// The agent URL as the user spelled it, which is how the config and the keychain know it.
+    pub(super) account: String,
+    pub(super) configured_keys: BTreeMap<String, ConfiguredKey>,
+}
+
+impl Identity {
+    pub async fn find(options: &Options) -> Result<Self> {
+        let mut agents = Config::read()?.agents;
+        // With several agents and none chosen, nobody's person server is assumed.
+        let is_certain = options.agent_url.is_some() || agents.len() == 1;
+        let account = match options.agent_url.as_ref().or(agents.keys().next()) {
+            Some(url) => url.clone(),
+            None => keychain::first_account().await.ok().flatten().ok_or_else(|| {
+                invalid!("AAuth needs an agent: pass --agent-url, or make one with `broker connect init`")
+            })?,
+        };
+        let url = server_identifier("agent URL", &account)?;
+        let configured = agents.remove(&account).unwrap_or_default();
+        let id = match (&options.local, configured.agent_id) {
+            (None, Some(id)) => id,
+            (local, _) => agent_id(local.as_deref().unwrap_or("local"), &url)?,
+        };
+        let person_server =
+            options.person_server.clone().or(configured.person_server_url.filter(|_| is_certain));
+        let person_server = person_server.map(|url| server_identifier("person server", &url)).transpose()?;
+        Ok(Self {
+            issuer: web::origin(&url),
+            id,
+            person_server: person_server.as_ref().map(web::origin),
+            token_lifetime: options.token_lifetime,
+            key_file: options.key_file.clone(),
+            account,
+            configured_keys: configured.keys,
+        })
+    }
+}
+
+/// A port, and http on loopback, are let through for local servers. Strict peers refuse them.
+fn server_identifier(what: &str, text: &str) -> Result<Url> {
+    let bare = |url: &Url| broker_web::is_secure(url) && url.as_str() == format!("{}/", web::origin(url));
+    let url = Url::parse(text).ok().filter(bare);
+    url.ok_or_else(|| invalid!("the {what} must be https://HOST, with no path, query or login"))
+}
+
+fn agent_id(local: &str, url: &Url) -> Result<String> {
+    let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.');
+    match (1..=255).contains(&local.len()) && local.bytes().all(allowed) {
+        true => Ok(format!("aauth:{local}@{}", url.host_str().unwrap_or_default())),
+        false => Err(invalid!("--local must be 1 to 255 of the characters a-z 0-9 - _ .")),
+    }
+}

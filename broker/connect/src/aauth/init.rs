@@ -1,0 +1,117 @@
+//! `broker connect init`: a key for a new agent, and the two documents that make it known.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use broker_policy::files;
+use ordermap::OrderMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::identity::{Config, Identity, Options, read_json};
+use super::keychain;
+use super::keys::Jwk;
+use super::root::{self, AGENT_DOCUMENT, KeychainEntry, RootKey};
+use crate::Result;
+use crate::error::invalid;
+
+/// Returns what to tell the user. It can be run again: no key is ever replaced or unpublished.
+pub async fn init(options: &Options, site: &Path) -> Result<String> {
+    if options.agent_url.is_none() {
+        return Err(invalid!("name the site that will publish the agent's key, with --agent-url"));
+    }
+    let identity = Identity::find(options).await?;
+    let folder = site.join(".well-known");
+    let (metadata_path, keys_path) = (folder.join(AGENT_DOCUMENT), folder.join("jwks.json"));
+    let (mut metadata, mut key_set) = (read_object(&metadata_path)?, read_object(&keys_path)?);
+    if metadata.get("issuer").is_some_and(|issuer| *issuer != identity.issuer) {
+        return Err(invalid!("{} is another agent's: choose a different --out", metadata_path.display()));
+    }
+    let (root, is_new) = key(&identity).await?;
+
+    let mut published = key_set["keys"].as_array().cloned().unwrap_or_default();
+    let is_ours =
+        |key: &Value| Jwk::deserialize(key).is_ok_and(|jwk| jwk.public() == Some(root.key.public()));
+    if !published.iter().any(is_ours) {
+        let mut public = json!(root.key.public().to_jwk());
+        (public["kid"], public["use"]) = (json!(root.kid), json!("sig"));
+        published.push(public);
+    }
+    key_set["keys"] = published.into();
+    metadata["issuer"] = json!(identity.issuer);
+    metadata["jwks_uri"] = json!(format!("{}/.well-known/jwks.json", identity.issuer));
+    // A web server has to be able to enter it.
+    std::fs::create_dir_all(&folder).map_err(files::FileError::io(&folder))?;
+    write(&keys_path, &key_set, 0o644)?;
+    write(&metadata_path, &metadata, 0o644)?;
+    remember(&identity, &root)?;
+
+    let place = identity.key_file.as_ref().map_or("the keychain".into(), |path| path.display().to_string());
+    Ok(format!(
+        "{} key of {} in {place}.\nPublish these two files at {}/.well-known/:\n  {}\n  {}",
+        if is_new { "Put the new" } else { "Kept the" },
+        identity.id,
+        identity.issuer,
+        metadata_path.display(),
+        keys_path.display()
+    ))
+}
+
+/// The agent's key, and whether it had to be made.
+async fn key(identity: &Identity) -> Result<(RootKey, bool)> {
+    let existing = match &identity.key_file {
+        Some(path) => RootKey::read(path)?,
+        None => root::in_keychain(&identity.account).await?.into_iter().next(),
+    };
+    if let Some(root) = existing {
+        return Ok((root, false));
+    }
+    let mut jwk = Jwk::generate();
+    let key = jwk.private()?;
+    let kid = key.public().thumbprint();
+    jwk.kid = Some(kid.clone());
+    match &identity.key_file {
+        Some(path) => write(&std::path::absolute(path).map_err(files::FileError::io(path))?, &jwk, 0o600)?,
+        None => {
+            let entry = KeychainEntry { current: kid.clone(), keys: BTreeMap::from([(kid.clone(), jwk)]) };
+            keychain::create(&identity.account, &serde_json::to_vec(&entry).expect("plain data")).await?;
+        }
+    }
+    Ok((RootKey { kid, key }, true))
+}
+
+/// Adds the agent to `config.json`. The first agent there is the default, so their order is kept.
+fn remember(identity: &Identity, root: &RootKey) -> Result<()> {
+    #[derive(Default, Serialize, Deserialize)]
+    struct Whole {
+        #[serde(default)]
+        agents: OrderMap<String, Value>,
+        #[serde(flatten)]
+        rest: serde_json::Map<String, Value>,
+    }
+    let path = Config::path();
+    let _lock = files::lock(&path)?;
+    let mut config: Whole = read_json(&path)?.unwrap_or_default();
+    let agent = config.agents.entry(identity.account.clone()).or_default();
+    agent["agentId"] = json!(identity.id);
+    if let Some(server) = &identity.person_server {
+        agent["personServerUrl"] = json!(server);
+    }
+    if agent["keys"].is_null() {
+        agent["keys"] = json!({});
+    }
+    if identity.key_file.is_none() && agent["keys"][&root.kid].is_null() {
+        let algorithm = root.key.public().algorithm.name();
+        agent["keys"][&root.kid] = json!({ "backend": "software", "algorithm": algorithm, "keyId": root.kid, "deviceLabel": "broker" });
+    }
+    write(&path, &config, 0o600)
+}
+
+fn read_object(path: &Path) -> Result<Value> {
+    Ok(Value::Object(read_json(path)?.unwrap_or_default()))
+}
+
+fn write(path: &Path, content: &impl Serialize, mode: u32) -> Result<()> {
+    let text = serde_json::to_string_pretty(content).expect("plain data") + "\n";
+    Ok(files::replace(path, text.as_bytes(), mode)?)
+}

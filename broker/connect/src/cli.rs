@@ -1,0 +1,176 @@
+//! `broker connect` and its subcommands.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use broker_policy::{Places, network};
+use http::{HeaderMap, HeaderName};
+use tokio::signal::unix::{SignalKind, signal};
+use url::Url;
+
+use crate::{Client, Credentials, HttpTransport, Web, aauth, bridge, oauth, web};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The server's MCP endpoint: https, or http on this machine
+    #[arg(required = true)]
+    url: Option<String>,
+    /// Send a header with every request. ${NAME} in its value stands for that environment variable
+    #[arg(long, short = 'H', value_name = "NAME: VALUE")]
+    header: Vec<String>,
+    /// Send the bearer token in this file
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Only print the page of a login or consent, without opening a browser
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    oauth: OAuthArgs,
+    #[command(flatten)]
+    aauth: aauth::Options,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "OAuth")]
+struct OAuthArgs {
+    /// A client that you registered yourself. Its secret, if any, goes in BROKER_CLIENT_SECRET
+    #[arg(long, value_name = "ID")]
+    client_id: Option<String>,
+    /// The https URL of your client id metadata document
+    #[arg(long, value_name = "URL")]
+    client_metadata_url: Option<Url>,
+    /// Where that client is sent back to [default: http://127.0.0.1:PORT/callback, on any free port]
+    #[arg(long, value_name = "URL")]
+    redirect_uri: Option<Url>,
+    /// Ask for this scope too
+    #[arg(long)]
+    scope: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make an AAuth agent's key, and the two documents to publish
+    Init {
+        /// The folder to write .well-known/ in
+        #[arg(long, value_name = "FOLDER", default_value = ".")]
+        out: PathBuf,
+        #[command(flatten)]
+        aauth: aauth::Options,
+    },
+    /// Delete the stored OAuth login for a server
+    Logout { url: String },
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match args.command.take() {
+            None => return connect(args).await,
+            Some(Command::Init { out, aauth }) => println!("{}", aauth::init::init(&aauth, &out).await?),
+            Some(Command::Logout { url }) => {
+                match oauth::forget(&logins(&Places::from_env()?), &parse(&url)?).await? {
+                    true => println!("Deleted the login."),
+                    false => println!("No login is stored for that URL."),
+                }
+            }
+        }
+        Ok(())
+    });
+    // A read of stdin can't be interrupted.
+    runtime.shutdown_background();
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+async fn connect(args: Args) -> anyhow::Result<()> {
+    let places = Places::from_env()?;
+    let OAuthArgs { client_id, client_metadata_url, redirect_uri, scope } = args.oauth;
+    let secret = std::env::var("BROKER_CLIENT_SECRET").ok().filter(|secret| !secret.is_empty());
+    let oauth = oauth::Options {
+        folder: logins(&places),
+        client_id,
+        client_secret: secret.map(oauth2::ClientSecret::new),
+        client_metadata_url,
+        redirect_uri,
+        scopes: scope.iter().flat_map(|list| list.split_whitespace()).map(String::from).collect(),
+    };
+    let headers = headers(&args.header, |name| std::env::var(name).ok())?;
+    let credentials = Credentials { headers, token_file: args.token_file, aauth: args.aauth, oauth };
+    let web = Web::new(network::load(&places)?, !args.no_open);
+    let client = Client::new(parse(&args.url.unwrap_or_default())?, credentials, web)?;
+    client.check().await?;
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    bridge(tokio::io::stdin(), tokio::io::stdout(), HttpTransport::new(client), stop)
+        .await
+        .context("can't read stdin")
+}
+
+fn logins(places: &Places) -> PathBuf {
+    places.state.join("connect")
+}
+
+/// Not left to clap, whose errors quote the argument: some servers' URLs hold a key.
+fn parse(url: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(url).ok().filter(Url::has_host);
+    url.context("the server's URL must be whole, as in https://example.com/mcp")
+}
+
+/// No error here quotes a value.
+fn headers(lines: &[String], variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for line in lines {
+        let parts = line.split_once(':').and_then(|(name, value)| Some((name.trim().parse().ok()?, value)));
+        let Some::<(HeaderName, _)>((name, mut rest)) = parts else { bail!("--header takes 'Name: value'") };
+        let mut value = String::new();
+        while let Some((before, after)) = rest.split_once("${") {
+            let (wanted, after) =
+                after.split_once('}').with_context(|| format!("a ${{ in --header {name} has no }}"))?;
+            let found = variable(wanted).filter(|found| !found.is_empty());
+            value.extend([
+                before,
+                &found.with_context(|| format!("--header {name} needs ${{{wanted}}}, which is not set"))?,
+            ]);
+            rest = after;
+        }
+        value.push_str(rest);
+        ensure!(
+            !["host", "content-length", "transfer-encoding"].contains(&name.as_str()),
+            "--header can't set {name}"
+        );
+        headers.append(&name, web::secret(value.trim()).with_context(|| format!("--header {name}"))?);
+    }
+    Ok(headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> anyhow::Result<HeaderMap> {
+        headers(&[line.into()], |name| (name == "KEY").then(|| "s3cret${KEY}".into()))
+    }
+
+    #[test]
+    fn variables_are_replaced_once() {
+        assert_eq!(read("X-Key:  a:${KEY} $KEY ").unwrap()["x-key"], "a:s3cret${KEY} $KEY");
+    }
+
+    #[test]
+    fn a_bad_header_is_refused_without_its_value() {
+        for line in ["Bearer s3cret", "A b: s3cret", "A: s3cret\r\nB: c", "A: s3cret${", "A: s3cret${UNSET}"]
+        {
+            assert!(!format!("{:#}", read(line).unwrap_err()).contains("s3cret"), "{line}");
+        }
+        assert!(read("A: ${UNSET}").unwrap_err().to_string().contains("${UNSET}"));
+    }
+}

@@ -1,0 +1,56 @@
+//! What can go wrong, in words fit for the client's user.
+
+use std::fmt::Display;
+use std::io::Write;
+
+/// A failure. It never holds a secret, and is cloned to every call that waited on the same flow.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// Nothing was sent.
+    #[error("can't reach {0}: {1}")]
+    Unreachable(String, String),
+    /// The request may have arrived.
+    #[error("the connection to {0} broke: {1}")]
+    Broken(String, String),
+    /// The call was not run, for want of authorization.
+    #[error("authorization failed: {0}")]
+    Authorization(String),
+    /// A setting, file or answer that can't be used.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// A flow's own network trouble says nothing about the call that waits for it.
+    pub(crate) fn in_flow(self) -> Self {
+        match self {
+            Self::Authorization(_) => self,
+            other => Self::Authorization(other.to_string()),
+        }
+    }
+}
+
+impl From<broker_policy::files::FileError> for Error {
+    fn from(error: broker_policy::files::FileError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+macro_rules! invalid {
+    ($($words:tt)*) => { $crate::Error::Invalid(format!($($words)*)) };
+}
+pub(crate) use invalid;
+
+/// The start of a peer's text, for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    text.trim().chars().take(300).collect()
+}
+
+/// One line on stderr. Peers' text is in it, so nothing that a terminal would obey gets through.
+pub(crate) fn say(message: impl Display) {
+    let line = message.to_string().replace(char::is_control, " ");
+    // A client may close our stderr, and the bridge works without it.
+    let _ = writeln!(std::io::stderr(), "broker connect: {line}");
+}

@@ -1,0 +1,49 @@
+//! `broker connect`: a remote HTTP MCP server for a client that speaks only stdio.
+//!
+//! It must never send a credential to an origin that it wasn't issued for, or send a call again that may
+//! have run. The parts can be used on their own:
+//!
+//! - [`bridge`] joins a client on any byte stream to a server on any [`Transport`], such as
+//!   [`HttpTransport`], and translates between their revisions.
+//! - [`Client`] sends HTTP requests with AAuth, OAuth or a token, as the server demands.
+//!   [`aauth::Agent`] is its signing client.
+//! - [`Gate`] keeps authorization to one flow at a time.
+//!
+//! ```no_run
+//! use broker_connect::{Client, Credentials, HttpTransport, Web, bridge};
+//!
+//! # async fn example(credentials: Credentials) -> anyhow::Result<()> {
+//! let web = Web::new(broker_policy::network::from_env(), true);
+//! let client = Client::new("https://example.com/mcp".parse()?, credentials, web)?;
+//! let never = std::future::pending();
+//! bridge(tokio::io::stdin(), tokio::io::stdout(), HttpTransport::new(client), never).await?;
+//! # Ok(())
+//! # }
+//! ```
+#![forbid(unsafe_code)]
+
+pub mod aauth;
+mod bridge;
+mod cli;
+mod client;
+mod error;
+mod gate;
+pub mod oauth;
+mod remote;
+pub mod sse;
+mod web;
+
+pub use bridge::{Inbox, Transport, bridge};
+pub use cli::{Args, run};
+pub use client::{Client, Credentials};
+pub use error::{Error, Result};
+pub use gate::{Gate, Ticket, Turn};
+pub use remote::HttpTransport;
+pub use web::{Request, Web};
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

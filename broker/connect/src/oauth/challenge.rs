@@ -1,0 +1,77 @@
+//! Reading `WWW-Authenticate`.
+
+use std::collections::BTreeSet;
+
+use http::StatusCode;
+use http::header::WWW_AUTHENTICATE;
+use http_auth::ChallengeParser;
+use reqwest::Response;
+
+use crate::web;
+
+/// What a server says about the bearer token that it wants.
+#[derive(Debug, Default, PartialEq)]
+pub struct Challenge {
+    /// Servers of 2025-03-26 may send a 401 that names no scheme.
+    pub is_bearer: bool,
+    pub resource_metadata: Option<String>,
+    pub scopes: BTreeSet<String>,
+    /// The token is good, but not for this call.
+    pub lacks_scope: bool,
+}
+
+impl Challenge {
+    /// The `Bearer` challenge in a header value. What can't be read counts as absent.
+    pub fn parse(value: &str) -> Self {
+        let mut challenges = ChallengeParser::new(value).map_while(Result::ok);
+        let Some(bearer) = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            return Self::default();
+        };
+        let get = |name: &str| {
+            let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+            found.map(|(_, value)| value.to_unescaped())
+        };
+        Self {
+            is_bearer: true,
+            resource_metadata: get("resource_metadata"),
+            scopes: get("scope").unwrap_or_default().split_whitespace().map(String::from).collect(),
+            lacks_scope: get("error").as_deref() == Some("insufficient_scope"),
+        }
+    }
+
+    /// `None` unless `response` refuses its request for want of a better token.
+    pub(crate) fn of(response: &Response) -> Option<Self> {
+        let read = || Self::parse(&web::field(response.headers(), WWW_AUTHENTICATE).unwrap_or_default());
+        match response.status() {
+            StatusCode::UNAUTHORIZED => Some(read()),
+            StatusCode::FORBIDDEN => Some(read()).filter(|challenge| challenge.lacks_scope),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_text_is_survived(value in r#"(Bearer |scope=|[ ,="\\]|\PC){0,20}"#) {
+            Challenge::parse(&value);
+        }
+
+        #[test]
+        fn parameters_come_back_whole(url in "[ -~]{0,30}", scopes in prop::collection::btree_set("[a-z:,=]{1,8}", 0..4)) {
+            let scope = Vec::from_iter(scopes.clone()).join(" ");
+            let value = format!(r#"Basic realm="a, b", bearer Scope="{scope}",resource_metadata="{}""#,
+                url.replace('\\', r"\\").replace('"', "\\\""));
+            let expected = Challenge { is_bearer: true, resource_metadata: Some(url), scopes, lacks_scope: false };
+            prop_assert_eq!(Challenge::parse(&value), expected);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Getting tokens: the authorization code grant and the refresh grant.
+
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::time::Duration;
+
+use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
+use oauth2::{
+    AsyncHttpClient, AuthType, AuthUrl, AuthorizationCode, ClientId, CsrfToken, EndpointNotSet, EndpointSet,
+    HttpRequest, HttpResponse, PkceCodeChallenge, RedirectUrl, RequestTokenError, Scope, TokenResponse,
+    TokenUrl,
+};
+use url::Url;
+
+use super::Options;
+use super::callback::{Answer, Callback};
+use super::discovery::Provider;
+use super::registration::Registration;
+use super::store::{Login, VERSION};
+use crate::error::{excerpt, invalid, say};
+use crate::web::{self, PROMPTLY, Request, Web};
+use crate::{Error, Result};
+
+const LOGIN_LIMIT: Duration = Duration::from_secs(600);
+
+type TokenClient = BasicClient<EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointSet>;
+
+pub async fn log_in(
+    web: &Web,
+    provider: Provider,
+    client: Registration,
+    scopes: BTreeSet<String>,
+    callback: Callback,
+    options: &Options,
+) -> Result<Login> {
+    let oauth = token_client(&client, &provider.token_endpoint, options)
+        .set_auth_uri(AuthUrl::from_url(provider.authorization_endpoint.clone()))
+        .set_redirect_uri(RedirectUrl::from_url(client.redirect_uri.clone()));
+    let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+    let (page, state) = oauth
+        .authorize_url(CsrfToken::new_random)
+        .add_scopes(scopes.iter().cloned().map(Scope::new))
+        .add_extra_param("resource", &provider.resource)
+        .set_pkce_challenge(challenge)
+        .url();
+    web.show("log in", &page);
+    let answer = tokio::time::timeout(LOGIN_LIMIT, callback.answer(state, web::origin(&page))).await;
+    let answer = answer.map_err(|_| invalid!("the login wasn't finished within 10 minutes"))?;
+
+    let exchange = oauth.exchange_code(code(answer, &provider)?).set_pkce_verifier(verifier);
+    let tokens = exchange.add_extra_param("resource", &provider.resource).request_async(web).await;
+    let tokens = tokens.map_err(|error| failure(&provider.issuer, error))?;
+    say("logged in");
+    Ok(Login {
+        version: VERSION,
+        issuer: provider.issuer,
+        token_endpoint: provider.token_endpoint,
+        resource: provider.resource,
+        access: tokens.access_token().clone(),
+        refresh: tokens.refresh_token().cloned(),
+        refresh_at: refresh_at(&tokens),
+        client,
+        scopes,
+    })
+}
+
+/// `None` if only a new login will do. An outage is an error, so that it costs nobody a login.
+pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Option<Login>> {
+    let Some(token) = &login.refresh else { return Ok(None) };
+    let oauth = token_client(&login.client, &login.token_endpoint, options);
+    let request = oauth.exchange_refresh_token(token).add_extra_param("resource", &login.resource);
+    match request.request_async(web).await {
+        Ok(tokens) => Ok(Some(Login {
+            access: tokens.access_token().clone(),
+            refresh: Some(tokens.refresh_token().unwrap_or(token).clone()),
+            refresh_at: refresh_at(&tokens),
+            ..login.clone()
+        })),
+        Err(RequestTokenError::Request(outage)) => Err(outage),
+        Err(_) => Ok(None),
+    }
+}
+
+/// The issuer is compared before anything else in the answer is believed (RFC 9207).
+fn code(mut answer: Answer, provider: &Provider) -> Result<AuthorizationCode> {
+    let issuer = &provider.issuer;
+    if answer.get("iss").map_or(provider.always_sends_iss, |iss| iss != issuer) {
+        return Err(invalid!("the answer to the login doesn't come from {issuer}"));
+    }
+    let said = ["error", "error_description"].map(|name| answer.get(name).map(|text| excerpt(text)));
+    match (answer.remove("code"), said) {
+        (Some(code), [None, _]) => Ok(AuthorizationCode::new(code)),
+        (_, said) => Err(invalid!(
+            "{issuer} refused the login: {}",
+            Vec::from_iter(said.into_iter().flatten()).join(": ")
+        )),
+    }
+}
+
+fn token_client(client: &Registration, endpoint: &Url, options: &Options) -> TokenClient {
+    let oauth = BasicClient::new(ClientId::new(client.id.clone()))
+        .set_token_uri(TokenUrl::from_url(endpoint.clone()))
+        .set_auth_type(if client.secret_in_body { AuthType::RequestBody } else { AuthType::BasicAuth });
+    let users = options.client_secret.as_ref().filter(|_| options.client_id.is_some());
+    match users.or(client.secret.as_ref()) {
+        Some(secret) => oauth.set_client_secret(secret.clone()),
+        None => oauth,
+    }
+}
+
+fn refresh_at(tokens: &BasicTokenResponse) -> Option<u64> {
+    let life = tokens.expires_in()?.as_secs();
+    Some(web::now().saturating_add(life - (life / 10).min(30)))
+}
+
+fn failure(issuer: &str, error: RequestTokenError<Error, BasicErrorResponse>) -> Error {
+    match error {
+        RequestTokenError::Request(error) => error,
+        RequestTokenError::ServerResponse(said) => {
+            invalid!("{issuer} gave no token: {}", excerpt(&said.to_string()))
+        }
+        RequestTokenError::Parse(_, body) => invalid!("{issuer} gave no usable token{}", web::reason(&body)),
+        RequestTokenError::Other(cause) => invalid!("{issuer} gave no token: {cause}"),
+    }
+}
+
+impl<'c> AsyncHttpClient<'c> for Web {
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<HttpResponse>> + Send + 'c>>;
+
+    /// A web page or an odd status is an outage or a proxy, not the token endpoint's own word.
+    fn call(&'c self, request: HttpRequest) -> Self::Future {
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            let url =
+                head.uri.to_string().parse().map_err(|error| invalid!("bad token endpoint: {error}"))?;
+            let request =
+                Request { headers: head.headers, body: Some(body.into()), ..Request::new(head.method, url) };
+            let response = self.send(request.within(PROMPTLY)).await?;
+            let (status, headers) = (response.status(), response.headers().clone());
+            if !matches!(status.as_u16(), 200 | 400 | 401 | 403) || web::has_type(&response, "text/html") {
+                return Err(web::refusal(response).await);
+            }
+            let mut answer = HttpResponse::new(web::small_body(response).await?);
+            (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
+            Ok(answer)
+        })
+    }
+}

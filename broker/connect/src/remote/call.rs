@@ -1,0 +1,120 @@
+//! One request, and the HTTP answer to it, in either era.
+
+use broker_mcp::{ByteString, Error, Json, Message, Object, code};
+use broker_schema::limit;
+use bytes::Bytes;
+use http::header::ACCEPT;
+use reqwest::Response;
+use url::Url;
+
+use super::Remote;
+use super::link::Link;
+use crate::web::{self, Request};
+
+pub const EVENTS: &str = "text/event-stream";
+
+pub struct Call {
+    pub id: Json,
+    pub method: ByteString,
+    pub params: Object,
+    pub body: Bytes,
+}
+
+/// An HTTP status that is not a success.
+pub struct Refusal {
+    pub status: u16,
+    pub error: Error,
+}
+
+impl Remote {
+    /// `version` is the one that a modern request claims.
+    pub(super) async fn perform(&self, call: &Call, version: Option<String>) -> Result<(), Error> {
+        if call.body.len() > limit::FRAME {
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                "The request is larger than 64 MiB, so it was not sent",
+            ));
+        }
+        match version {
+            Some(version) => self.call_modern(call, &version).await,
+            None if call.method == "initialize" => Box::pin(self.initialize(call)).await,
+            None => self.call_legacy(call).await,
+        }
+    }
+
+    pub(super) async fn send(&self, request: Request) -> crate::Result<Result<Response, Refusal>> {
+        let response = self.shared.client.send(request).await?;
+        if !response.status().is_success() {
+            return Ok(Err(Refusal::of(response).await));
+        }
+        self.shared.accepted.notify_waiters();
+        Ok(Ok(response))
+    }
+
+    /// Reads what the server sends in answer to `call`. With a `link`, a broken stream can be resumed.
+    pub(super) async fn read_answer(
+        &self,
+        call: &Call,
+        response: Response,
+        link: Option<&Link>,
+    ) -> Result<(), Error> {
+        if web::has_type(&response, EVENTS) {
+            return self.follow(response, &call.id, link).await;
+        }
+        if web::has_type(&response, "text/html") {
+            let place = web::origin(response.url());
+            return Err(Error::new(
+                code::INTERNAL,
+                format!("{place} sent a web page: is the URL an MCP endpoint?"),
+            ));
+        }
+        self.inbox.room().await;
+        let body = web::body(response, limit::FRAME).await.map_err(|error| match error {
+            crate::Error::Invalid(why) => Error::new(code::OVER_LIMIT, why),
+            broken => broken.into(),
+        })?;
+        self.deliver(body, Some(&call.id));
+        Ok(())
+    }
+}
+
+impl Refusal {
+    async fn of(response: Response) -> Self {
+        let head = format!("{} answered {}", web::origin(response.url()), response.status());
+        let (status, body) =
+            (response.status().as_u16(), web::small_body(response).await.unwrap_or_default());
+        let said = format!("{head}{}", web::reason(&body));
+        let error = match (status, Message::parse(text(body))) {
+            (401 | 403, _) => Error::unavailable(format!("authorization failed: {said}")),
+            (_, Ok(Message::Response { outcome: Err(error), .. })) if error.0.get("code").is_some() => error,
+            (500.., _) => Error::new(code::INTERNAL, format!("{said}. {UNKNOWN}")),
+            _ => Error::new(code::INTERNAL, said),
+        };
+        Self { status, error }
+    }
+}
+
+const UNKNOWN: &str = "The call's outcome is unknown, and it was not sent again";
+
+pub fn unknown_outcome(cause: impl std::fmt::Display) -> Error {
+    Error::unavailable(format!("{cause}. {UNKNOWN}"))
+}
+
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
+        match error {
+            crate::Error::Broken(..) => unknown_outcome(error),
+            _ => Self::unavailable(error.to_string()),
+        }
+    }
+}
+
+pub fn post(url: &Url, body: &Bytes) -> Request {
+    Request::post(url.clone(), body.clone()).with(ACCEPT, "application/json, text/event-stream")
+}
+
+pub fn text(bytes: Vec<u8>) -> ByteString {
+    let text = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+    let text = ByteString::from(text);
+    text.slice_ref(text.trim_start_matches('\u{feff}').trim())
+}

@@ -1,0 +1,238 @@
+//! HTTP and the browser, as every kind of authorization uses them.
+
+use std::time::{Duration, SystemTime};
+
+use broker_policy::network::Settings;
+use broker_web::{Clients, browser, describe, is_secure};
+use bytes::Bytes;
+use http::header::{ACCEPT, AsHeaderName, CONTENT_TYPE, IntoHeaderName, LOCATION};
+use http::{HeaderMap, HeaderValue, Method};
+use reqwest::Response;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::error::{excerpt, invalid, say};
+use crate::{Error, Result};
+
+/// Far above any metadata document or token.
+const MAX_DOCUMENT: usize = 1 << 20;
+/// For a request that no person and no tool has to answer.
+pub(crate) const PROMPTLY: Duration = Duration::from_secs(30);
+
+/// A request that can be sent again after a challenge.
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+    /// For the whole exchange, body included.
+    pub timeout: Option<Duration>,
+}
+
+impl Request {
+    pub fn new(method: Method, url: Url) -> Self {
+        Self { method, url, headers: HeaderMap::new(), body: None, timeout: None }
+    }
+
+    /// A POST of JSON text.
+    pub fn post(url: Url, json: impl Into<Bytes>) -> Self {
+        Self { body: Some(json.into()), ..Self::new(Method::POST, url) }
+            .with(CONTENT_TYPE, "application/json")
+    }
+
+    pub fn with(mut self, name: impl IntoHeaderName, value: &'static str) -> Self {
+        self.headers.insert(name, HeaderValue::from_static(value));
+        self
+    }
+
+    pub fn within(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
+    }
+}
+
+/// The way out of this machine: HTTP with the daemon's proxy and CA settings, and the user's browser.
+pub struct Web {
+    clients: Clients,
+    opens_browser: bool,
+}
+
+impl Web {
+    /// Without `opens_browser`, a page that the user must visit is only named on stderr.
+    pub fn new(settings: Settings, opens_browser: bool) -> Self {
+        Self { clients: Clients::new(settings), opens_browser }
+    }
+
+    /// Sends `request` once. No redirect is followed.
+    pub(crate) async fn send(&self, request: Request) -> Result<Response> {
+        let Request { method, url, headers, body, timeout } = request;
+        require_secure(&url)?;
+        let client = self.clients.to(&url).map_err(|error| invalid!("{error}"))?;
+        let mut outgoing = reqwest::Request::new(method, url.clone());
+        *outgoing.headers_mut() = headers;
+        *outgoing.body_mut() = body.map(Into::into);
+        *outgoing.timeout_mut() = timeout;
+        client.execute(outgoing).await.map_err(|error| match error.is_connect() {
+            true => Error::Unreachable(origin(&url), describe(error)),
+            false => Error::Broken(origin(&url), describe(error)),
+        })
+    }
+
+    /// A public JSON document, or `None` if there is none at `url`.
+    pub(crate) async fn document<T: DeserializeOwned>(&self, mut url: Url) -> Result<Option<T>> {
+        for _ in 0..4 {
+            let request = Request::new(Method::GET, url.clone()).with(ACCEPT, "application/json");
+            let response = self.send(request.within(PROMPTLY)).await?;
+            match (response.status().as_u16(), location(&response)) {
+                (300..400, Some(next)) => url = named_by(&url, next.as_str())?,
+                (429 | 500.., _) => return Err(refusal(response).await),
+                // Many sites answer every path with their front page.
+                (200, _) if !has_type(&response, "text/html") => return json(response).await.map(Some),
+                _ => return Ok(None),
+            }
+        }
+        Err(invalid!("{} redirects too many times", origin(&url)))
+    }
+
+    /// Sends the user to `url`, which has been through [`named_by`].
+    pub(crate) fn show(&self, purpose: &str, url: &Url) {
+        say(format_args!("to {purpose}, open {url}"));
+        if self.opens_browser
+            && let Err(error) = browser::open(url)
+        {
+            say(error);
+        }
+    }
+}
+
+pub(crate) fn require_secure(url: &Url) -> Result<()> {
+    let (scheme, host) = (excerpt(url.scheme()), url.host_str().unwrap_or_default());
+    match is_secure(url) {
+        true => Ok(()),
+        false => Err(invalid!("refusing {scheme}://{host}: use https, or http only on this machine")),
+    }
+}
+
+/// A URL that the server at `source` supplied. Only a server on this machine may point at this machine.
+pub(crate) fn named_by(source: &Url, url: &str) -> Result<Url> {
+    let is_local = |url: &Url| url.host_str().is_some_and(broker_dial::is_loopback);
+    let parsed = Url::parse(url).map_err(|error| invalid!("{} named a bad URL: {error}", origin(source)))?;
+    require_secure(&parsed)?;
+    if is_local(&parsed) && !is_local(source) {
+        return Err(invalid!(
+            "refusing {}: {} may not point at this machine",
+            origin(&parsed),
+            origin(source)
+        ));
+    }
+    Ok(parsed)
+}
+
+/// The part of a URL that is safe to print.
+pub(crate) fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
+pub(crate) fn header(response: &Response, name: impl AsHeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// Every line of a header, joined as HTTP defines.
+pub(crate) fn field(headers: &HeaderMap, name: impl AsHeaderName) -> Option<String> {
+    let lines = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    Some(lines.collect::<Vec<_>>()).filter(|lines| !lines.is_empty()).map(|lines| lines.join(", "))
+}
+
+pub(crate) fn location(response: &Response) -> Option<Url> {
+    response.url().join(header(response, LOCATION)?).ok()
+}
+
+pub(crate) fn has_type(response: &Response, media_type: &str) -> bool {
+    let declared = header(response, CONTENT_TYPE).and_then(|value| value.split(';').next());
+    declared.is_some_and(|declared| declared.trim().eq_ignore_ascii_case(media_type))
+}
+
+/// A header value that is left out of debug output.
+pub(crate) fn secret(value: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::from_str(value)
+        .map_err(|_| invalid!("a token holds characters that HTTP can't carry"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+pub(crate) async fn chunk(response: &mut Response) -> Result<Option<Bytes>> {
+    response.chunk().await.map_err(|error| Error::Broken(origin(response.url()), describe(error)))
+}
+
+pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
+    let announced = response.content_length().unwrap_or(0);
+    let mut body = Vec::new();
+    while announced <= limit as u64 && body.len() <= limit {
+        match chunk(&mut response).await? {
+            Some(chunk) => body.extend_from_slice(&chunk),
+            None => return Ok(body),
+        }
+    }
+    Err(invalid!("the answer from {} is larger than {} MiB", origin(response.url()), limit >> 20))
+}
+
+pub(crate) async fn small_body(response: Response) -> Result<Vec<u8>> {
+    body(response, MAX_DOCUMENT).await
+}
+
+pub(crate) async fn json<T: DeserializeOwned>(response: Response) -> Result<T> {
+    let place = format!("{}{}", origin(response.url()), response.url().path());
+    let bytes = small_body(response).await?;
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+        .map_err(|error| invalid!("{place} gave an unusable answer: {}", json_fault(&error)))
+}
+
+/// serde quotes a value of the wrong type, and that could be a secret.
+pub(crate) fn json_fault(error: &serde_json::Error) -> String {
+    match error.to_string() {
+        text if text.contains('"') => format!("an unexpected value at line {}", error.line()),
+        text => text,
+    }
+}
+
+/// An unwanted answer, with what its body says about the cause.
+pub(crate) async fn refusal(response: Response) -> Error {
+    let head = format!("{} answered {}", origin(response.url()), response.status());
+    invalid!("{head}{}", reason(&small_body(response).await.unwrap_or_default()))
+}
+
+/// The error members of OAuth and of problem documents, ready to append. Other text could echo a token.
+pub(crate) fn reason(body: &[u8]) -> String {
+    let problem: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let members = ["/error", "/error/message", "/error_description", "/detail", "/message"];
+    let texts = members.iter().filter_map(|path| problem.pointer(path)?.as_str());
+    texts.map(|text| format!(": {}", excerpt(text))).collect()
+}
+
+/// Seconds since 1970. Unlike `Instant`, it counts the time that the machine sleeps.
+pub(crate) fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_may_name_only_https_or_its_own_machine() {
+        let (far, near) = ("https://a.example".parse().unwrap(), "http://[::1]:1".parse().unwrap());
+        for url in ["file:///etc/passwd", "$(id)", "javascript:1", "http://b.example/", "-a Calculator"] {
+            assert!(named_by(&far, url).is_err() && named_by(&near, url).is_err(), "{url}");
+        }
+        for url in ["http://localhost:2/", "https://127.0.0.1/", "http://0x7f.1/"] {
+            assert!(named_by(&far, url).is_err() && named_by(&near, url).is_ok(), "{url}");
+        }
+        assert!(named_by(&far, "https://b.example/").is_ok());
+    }
+
+    #[test]
+    fn a_parse_error_quotes_no_value() {
+        let error = serde_json::from_str::<u8>(r#""hunter2""#).unwrap_err();
+        assert!(!json_fault(&error).contains("hunter2"));
+    }
+}
