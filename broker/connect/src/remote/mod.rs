@@ -197,7 +197,7 @@ impl Remote {
             match (&*flight.method, outcome) {
                 ("initialize", Ok(result)) => self.link().iter().for_each(|link| link.agree(result)),
                 ("server/discover", Ok(_)) => {
-                    drop(self.shared.link.lock().unwrap().take().map(|link| link.end()))
+                    self.shared.link.lock().unwrap().take().inspect(|link| _ = link.end());
                 }
                 ("tools/list", Ok(result)) if flight.is_modern => self.shared.tools.screen(result),
                 _ => {}
