@@ -34,6 +34,12 @@ impl Bus {
         self.0.lock().entry(user.into()).or_default().stored.subscribe()
     }
 
+    /// For when word of changes may have been lost.
+    pub fn publish_to_all(&self, change: Change) {
+        let users: Vec<_> = self.0.lock().keys().cloned().collect();
+        users.iter().for_each(|user| self.publish(user, change));
+    }
+
     /// Tells this process's watchers.
     pub fn publish(&self, user: &str, change: Change) {
         let users = self.0.lock();

@@ -10,6 +10,7 @@ pub mod audit;
 pub mod auth;
 pub mod bus;
 mod cli;
+mod cluster;
 pub mod devices;
 pub mod local;
 mod pace;

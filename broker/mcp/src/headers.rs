@@ -14,7 +14,8 @@ pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
-const MARK: &str = "x-mcp-header";
+/// The schema keyword that asks for a [`Mirror`].
+pub const MARK: &str = "x-mcp-header";
 const MAX_SAFE_INTEGER: f64 = 9_007_199_254_740_991.0;
 
 /// An argument that a tool wants repeated in a header.

@@ -24,12 +24,18 @@ pub use json::{Json, Object, Text};
 pub use message::{Invalid, Message, Outcome};
 pub use revision::Era;
 pub use service::{ACKNOWLEDGED, Client, Filter, LISTEN, Level, List, Nobody, Peer, Request, Service};
-pub use session::{Outlet, Session, Settings};
-pub use upstream::{Handshake, Memory, Options, Phase, Upstream, Wire};
+pub use session::{Asks, Outlet, Session, Settings, Stream};
+pub use upstream::{Handshake, Memory, Options, Phase, Task, Upstream, Wire};
 
 /// A name that nobody can guess and that is never made twice.
 pub fn nonce() -> String {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).expect("the system provides randomness");
     format!("{:032x}", u128::from_be_bytes(bytes))
+}
+
+/// A name for this run of the program.
+pub fn instance() -> &'static str {
+    static NAME: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| format!("{:.16}", nonce()));
+    &NAME
 }

@@ -18,19 +18,27 @@ pub enum ServerState {
 }
 
 /// The texts here come from the device and its servers.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServerStatus {
     pub state: ServerState,
     /// The last failure, which is kept after a recovery.
     pub error: Option<String>,
+    /// In the order of their names.
     pub tools: Arc<Vec<Tool>>,
+    pub has_prompts: bool,
+    pub has_resources: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
     /// The whole definition, as JSON.
-    pub definition: String,
+    pub definition: String, }
+
+impl ServerStatus {
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        self.tools.binary_search_by(|tool| tool.name.as_str().cmp(name)).ok().map(|index| &self.tools[index])
+    }
 }
 
 /// A device's approved and enabled servers, by the name that it knows them by.

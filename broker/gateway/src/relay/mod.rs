@@ -1,51 +1,165 @@
 //! The MCP endpoints, and the routes from them to servers.
+//!
+//! `/mcp/{server}` is a [`Route`], and `/mcp` is [`Merged`] over routes. Every call passes a route, which
+//! is where a token's limits are applied and the call is audited.
+
+mod catalog;
+mod endpoint;
+mod legacy;
+mod merged;
+mod names;
+pub(crate) mod outbox;
+mod reply;
+mod route;
+pub(crate) mod sessions;
+pub(crate) mod streams;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use broker_mcp::{Client, Json, Nobody, Object, Request, Service, revision};
+use catalog::Spaces;
+use http::StatusCode;
+use merged::Merged;
+use outbox::Budgets;
+use route::Route;
+use serde_json::json;
+use sessions::Sessions;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::app::App;
-use crate::auth::Principal;
+use crate::auth::{ClientAuth, Principal};
+use crate::cluster::Cluster;
+use crate::devices;
 
 #[derive(Clone, clap::Args)]
 #[group(id = "relay")]
 pub struct Options {
     /// End a call after this long without an answer or progress
-    #[arg(long, default_value_t = 300, value_name = "SECONDS")]
-    pub call_timeout: u64,
+    #[arg(long, default_value_t = 300, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub call_timeout: u32,
+    /// Drop the subscriptions and unread messages of a client that has been gone this long
+    #[arg(long, default_value_t = 600, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub client_timeout: u32,
+    /// Reach the other replicas through these NATS servers, separated by commas
+    #[arg(long, value_name = "URL", env = "BROKER_NATS_URL", hide_env_values = true)]
+    pub nats: Option<String>,
 }
 
-pub struct Relay;
+pub struct Relay {
+    pub(crate) call_timeout: Duration,
+    client_timeout: Duration,
+    pub(crate) cluster: Option<Cluster>,
+    /// Cancelled when draining begins.
+    pub(crate) stopping: CancellationToken,
+    /// The calls that draining waits for.
+    pub(crate) calls: TaskTracker,
+    pub(crate) sessions: Sessions,
+    spaces: Spaces,
+    budgets: Arc<Budgets>,
+}
 
 impl Relay {
-    pub async fn new(_options: &Options) -> anyhow::Result<Self> {
-        Ok(Self)
+    pub async fn new(options: &Options) -> anyhow::Result<Self> {
+        Ok(Self {
+            call_timeout: Duration::from_secs(options.call_timeout.into()),
+            client_timeout: Duration::from_secs(options.client_timeout.into()),
+            cluster: match &options.nats {
+                Some(url) => Some(Cluster::connect(url).await?),
+                None => None,
+            },
+            stopping: CancellationToken::new(),
+            calls: TaskTracker::new(),
+            sessions: Sessions::default(),
+            spaces: Spaces::default(),
+            budgets: Arc::default(),
+        })
     }
 
     pub fn unready(&self) -> Option<&'static str> {
-        None
+        self.cluster.as_ref().is_some_and(|cluster| !cluster.is_connected()).then_some("NATS is unreachable")
     }
 }
 
-pub async fn start(_app: &Arc<App>) -> anyhow::Result<()> {
+pub async fn start(app: &Arc<App>) -> anyhow::Result<()> {
+    if let Some(cluster) = &app.relay.cluster {
+        cluster.start(app).await?;
+    }
+    let app = app.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(app.relay.client_timeout / 4).await;
+            app.relay.spaces.sweep();
+            app.relay.budgets.sweep();
+            app.relay.cluster.iter().for_each(Cluster::sweep);
+            if let Err(error) = app.relay.sessions.sweep(&app).await {
+                tracing::debug!("sessions were not expired: {error}");
+            }
+        }
+    });
     Ok(())
 }
 
 /// The tunnel, `/mcp`, `/mcp/{server}` and `/api/v1/status`.
 pub fn routes() -> Router<Arc<App>> {
+    let mcp = get(legacy::get).post(endpoint::post).delete(legacy::delete);
     Router::new()
+        .route(broker_schema::TUNNEL_PATH, get(devices::connect))
+        .route("/mcp", mcp.clone())
+        .route("/mcp/{server}", mcp)
+        .route("/api/v1/status", get(status))
 }
 
-/// Finishes the calls in flight, then closes streams and tunnels so that they reconnect elsewhere.
-pub async fn drain(_app: &App) {}
+/// Finishes the calls in flight, and closes streams and tunnels so that they reconnect elsewhere.
+pub async fn drain(app: &App) {
+    app.relay.stopping.cancel();
+    for work in [&app.devices.tunnels, &app.relay.calls] {
+        work.close();
+        work.wait().await;
+    }
+    if let Some(cluster) = &app.relay.cluster {
+        cluster.flush().await;
+    }
+}
 
 /// Calls one tool with `arguments`, a JSON object. Returns the result as JSON, or the error's message.
 pub async fn call_tool(
-    _app: &Arc<App>,
-    _principal: Arc<Principal>,
+    app: &Arc<App>,
+    principal: Arc<Principal>,
     slug: &str,
-    _tool: &str,
-    _arguments: &str,
+    tool: &str,
+    arguments: &str,
 ) -> Result<String, String> {
-    Err(format!("server {slug} is offline"))
+    let arguments = Json::parse(arguments).filter(Json::is_object).ok_or("The arguments must be a JSON object")?;
+    let client = Client { id: broker_mcp::nonce(), ..Client::own(revision::LATEST_LEGACY) };
+    let request = Request::new("tools/call", Object::new().with("name", tool).with("arguments", arguments), client.into());
+    let route = Route { app: app.clone(), principal, slug: slug.into() };
+    let result = route.call(request, Arc::new(Nobody)).await.map_err(|error| error.to_string())?;
+    Ok(Json::from(result).text().into())
+}
+
+/// The state of each server that the token may use.
+async fn status(State(app): State<Arc<App>>, ClientAuth(principal): ClientAuth) -> Response {
+    let catalog = match app.relay.spaces.of(&app, &principal.user).catalog(&app).await {
+        Ok(catalog) => catalog,
+        Err(error) => return (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
+    };
+    let visible = catalog.members.iter().filter(|member| principal.limits.allows_server(&member.slug));
+    let servers = visible.map(|member| {
+        let status = member.status.as_ref();
+        let tools = member.tools().iter().filter(|tool| principal.limits.allows_tool(&member.slug, &tool.name));
+        json!({
+            "name": member.slug,
+            "device": member.key.device,
+            "state": status.map_or(json!("offline"), |status| json!(status.state)),
+            "error": status.and_then(|status| status.error.as_ref()),
+            "tools": tools.count(),
+        })
+    });
+    axum::Json(json!({ "servers": servers.collect::<Vec<_>>() })).into_response()
 }

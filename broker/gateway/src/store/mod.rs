@@ -6,6 +6,7 @@
 mod accounts;
 mod devices;
 mod logins;
+mod relay;
 mod servers;
 
 use std::fs::OpenOptions;
@@ -18,6 +19,7 @@ use broker_policy::files::{self, FileError};
 use broker_policy::text;
 pub use devices::Device;
 pub use logins::{DeviceLogin, NewLogin, Poll};
+pub use relay::{Hello, StoredSession};
 pub use servers::{NewServer, StoredServer};
 use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
@@ -110,7 +112,10 @@ impl Store {
         }
     }
 
-    pub fn pool(&self) -> &AnyPool {
+    /// Whether other machines can use it too.
+pub fn is_shared(&self) -> bool { self.pool.connect_options().database_url.scheme() != "sqlite" }
+
+pub fn pool(&self) -> &AnyPool {
         &self.pool
     }
 

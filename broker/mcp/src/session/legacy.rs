@@ -38,13 +38,13 @@ impl Session {
         })
     }
 
-    /// Takes on settings from elsewhere. They reach the background outlet with the next [`Self::listen`].
-    pub fn restore(&self, mut settings: Settings) {
+    /// Takes on settings from elsewhere. Returns whether it takes a new [`Self::listen`] to apply them.
+    pub fn restore(&self, mut settings: Settings) -> bool {
         settings.client.id.clone_from(&self.id);
         let mut state = self.state.lock();
-        state.client = Some(Arc::new(settings.client));
+        let level = settings.client.log_level; let before = state.client.replace(Arc::new(settings.client));
         state.subscriptions.retain(|uri, _| settings.subscriptions.contains(uri));
-        settings.subscriptions.into_iter().for_each(|uri| _ = state.subscriptions.entry(uri).or_default());
+        settings.subscriptions.into_iter().for_each(|uri| _ = state.subscriptions.entry(uri).or_default()); before.is_none_or(|client| client.log_level != level) || state.subscriptions.values().any(Option::is_none)
     }
 
     /// Starts, or starts again, sending what belongs to no request to the background outlet. Call it once
@@ -68,7 +68,7 @@ impl Session {
         replaced: Option<Task>,
     ) -> (Task, oneshot::Receiver<Result<(), Error>>) {
         let (verdict, receiver) = oneshot::channel();
-        let stream = Stream { session: Arc::downgrade(self), outlet: self.background.clone() };
+        let stream = self.asks.through(self.background.clone());
         let peer = Arc::new(Listening { stream, waiting: Mutex::new(Some((verdict, replaced))) });
         let (service, request) = (service.clone(), Request::new(LISTEN, filter.params(), client.clone()));
         let task = Task::spawn(async move {
@@ -117,7 +117,7 @@ impl Session {
                 params.meta(|meta| {
                     [key::CAPABILITIES, key::CLIENT_INFO, key::LOG_LEVEL].map(|key| meta.remove(key))
                 });
-                let peer = Arc::new(Stream { session: Arc::downgrade(self), outlet: outlet.clone() });
+                let peer = Arc::new(self.asks.through(outlet.clone()));
                 let request =
                     Request { method: method.clone(), params, client: client.clone(), one_way: false };
                 return Ok(fit::to_legacy(&method, service.call(request, peer).await?, &client.version));

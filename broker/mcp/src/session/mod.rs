@@ -1,21 +1,24 @@
 //! One client, of any revision: its messages become calls on a [`Service`].
 
+mod asks;
 mod fit;
 mod legacy;
 mod modern;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+
+pub use asks::{Asks, Stream};
 
 use bytestring::ByteString;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 pub use legacy::Settings;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+
 
 use crate::message::id_key;
 use crate::upstream::Task;
-use crate::{Client, Error, Json, Message, Object, Outcome, Peer, Request, Service, revision};
+use crate::{Client, Json, Message, Object, Request, Service, revision};
 
 /// A way to the client.
 pub trait Outlet: Send + Sync {
@@ -28,7 +31,7 @@ pub struct Session {
     holder: String,
     /// Takes what belongs to no request.
     background: Arc<dyn Outlet>,
-    state: Mutex<State>,
+    asks: Arc<Asks>, state: Mutex<State>,
 }
 
 #[derive(Default)]
@@ -38,8 +41,7 @@ struct State {
     serial: u64,
     /// Keyed by a serial, since a client may use one id for two requests.
     in_flight: HashMap<u64, (Json, AbortHandle)>,
-    /// Our requests to the client, by their ids.
-    asks: HashMap<String, oneshot::Sender<Outcome>>,
+    
     /// A legacy client's listen for changed lists and logs.
     feed: Option<Task>,
     /// A legacy client's resources, each with its listen if that is running.
@@ -49,7 +51,7 @@ struct State {
 impl Session {
     /// `id` and `holder` are as in [`Client`].
     pub fn new(id: String, holder: String, background: Arc<dyn Outlet>) -> Arc<Self> {
-        Arc::new(Self { id, holder, background, state: Mutex::default() })
+        Arc::new(Self { id, holder, background, asks: Arc::default(), state: Mutex::default() })
     }
 
     /// Takes one message from the client. The future does the work and sends what belongs to a request,
@@ -92,12 +94,9 @@ impl Session {
 
     /// Applies a response or a cancellation. Returns whether it was for anything in this session.
     pub fn settle(&self, message: &Message) -> bool {
-        let mut state = self.state.lock();
+        let state = self.state.lock();
         match message {
-            Message::Response { id, outcome } => id
-                .as_str()
-                .and_then(|id| state.asks.remove(&*id))
-                .is_some_and(|ask| ask.send(outcome.clone()).is_ok()),
+Message::Response { id, outcome } => self.asks.answer(id, outcome.clone()),
             Message::Notification { params, .. } => {
                 let key = params.get("requestId").map(id_key);
                 let named = state.in_flight.values().filter(|(id, _)| Some(id_key(id)) == key);
@@ -148,47 +147,5 @@ struct Flight(Arc<Session>, u64);
 impl Drop for Flight {
     fn drop(&mut self) {
         self.0.state.lock().in_flight.remove(&self.1);
-    }
-}
-
-/// A legacy client, reached through one of its streams.
-struct Stream {
-    session: Weak<Session>,
-    outlet: Arc<dyn Outlet>,
-}
-
-impl Peer for Stream {
-    fn notify(&self, method: ByteString, params: Object) {
-        self.outlet.send(Message::Notification { method, params });
-    }
-
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
-        let (reply, answer) = oneshot::channel();
-        let asking =
-            Asking { session: self.session.clone(), outlet: self.outlet.clone(), id: crate::nonce() };
-        if let Some(session) = self.session.upgrade() {
-            session.state.lock().asks.insert(asking.id.clone(), reply);
-            self.outlet.send(Message::Request { id: asking.id.as_str().into(), method, params });
-        }
-        Box::pin(async move {
-            let _asking = asking;
-            answer.await.unwrap_or_else(|_| Err(Error::unavailable("The client has gone")))
-        })
-    }
-}
-
-/// Withdraws a request from the client if it is dropped unanswered.
-struct Asking {
-    session: Weak<Session>,
-    outlet: Arc<dyn Outlet>,
-    id: String,
-}
-
-impl Drop for Asking {
-    fn drop(&mut self) {
-        if self.session.upgrade().is_some_and(|session| session.state.lock().asks.remove(&self.id).is_some())
-        {
-            self.outlet.send(Message::cancellation(self.id.as_str().into()));
-        }
     }
 }

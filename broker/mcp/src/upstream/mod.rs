@@ -82,10 +82,10 @@ struct State {
 }
 
 /// A task that ends with its handle.
-pub(crate) struct Task(AbortHandle);
+pub struct Task(AbortHandle);
 
 impl Task {
-    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(tokio::spawn(work).abort_handle())
     }
 }

@@ -1,0 +1,86 @@
+//! Servers' prompts and resources: fetched when a client lists them, and kept to route by.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use broker_mcp::{Error, Json, List};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{broadcast, watch};
+use tokio::time::{Instant, timeout_at};
+
+use super::Merged;
+
+/// A server slower than this is listed as it last answered, and its answer is announced when it comes.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Each item with its name or URI.
+pub type Items = Arc<Vec<(String, Json)>>;
+
+pub struct Lists {
+    slots: Mutex<HashMap<(String, List), watch::Sender<Slot>>>,
+    /// Says which list of which server has changed after a client stopped waiting for it.
+    pub late: broadcast::Sender<(String, List)>,
+}
+
+impl Default for Lists {
+    fn default() -> Self {
+        Self { slots: Mutex::default(), late: broadcast::Sender::new(16) }
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    items: Option<Items>,
+    fetching_since: Option<Instant>,
+    /// Its last answer was late, so nobody waits for the next.
+    slow: bool,
+}
+
+impl Merged {
+    /// The items of every server that has this list and may be seen.
+    pub(super) async fn gather(&self, list: List, fresh: bool) -> Result<Vec<(String, Items)>, Error> {
+        let catalog = self.catalog().await?;
+        let members = catalog.members.iter().filter(|member| {
+            let has = member.ready().is_some_and(|status| if list == List::Prompts { status.has_prompts } else { status.has_resources });
+            has && self.principal.limits.allows_all_of(&member.slug)
+        });
+        let slugs: Vec<_> = members.map(|member| member.slug.clone()).collect();
+        let items = join_all(slugs.iter().map(|slug| self.items(slug, list, fresh, PATIENCE)).collect::<Vec<_>>()).await;
+        Ok(slugs.into_iter().zip(items).collect())
+    }
+
+    pub(super) async fn items(&self, slug: &str, list: List, fresh: bool, patience: Duration) -> Items {
+        let slot = self.space().lists.slots.lock().entry((slug.into(), list)).or_default().clone();
+        let mut deadline = None;
+        slot.send_if_modified(|state| {
+            if fresh || state.items.is_none() {
+                let since = *state.fetching_since.get_or_insert_with(|| {
+                    tokio::spawn(self.clone().fetch(slug.into(), list, slot.clone()));
+                    Instant::now()
+                });
+                deadline = (!state.slow || patience > PATIENCE).then(|| since + patience);
+            }
+            false
+        });
+        if let Some(deadline) = deadline {
+            let _ = timeout_at(deadline, slot.subscribe().wait_for(|state| state.fetching_since.is_none())).await;
+        }
+        slot.borrow().items.clone().unwrap_or_default()
+    }
+
+    async fn fetch(self, slug: String, list: List, slot: watch::Sender<Slot>) {
+        let fetched = list.fetch(&self.route(&slug)).await;
+        slot.send_modify(|state| {
+            let slow = state.fetching_since.take().is_some_and(|since| since.elapsed() >= PATIENCE);
+            let unawaited = std::mem::replace(&mut state.slow, slow) || slow;
+            let Ok(new) = fetched else { return };
+            let old = state.items.clone().unwrap_or_default();
+            if unawaited && !old.iter().map(|(_, item)| item.text()).eq(new.iter().map(|(_, item)| item.text())) {
+                let _ = self.space().lists.late.send((slug, list));
+            }
+            state.items = Some(new.into());
+        });
+    }
+}

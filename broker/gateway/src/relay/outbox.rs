@@ -1,0 +1,203 @@
+//! Messages that wait for a client to read them, within bounds, and the last that it was sent.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use broker_mcp::{Error, Message, Outlet, code, headers};
+use bytes::Bytes;
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+/// Past this many unread bytes, the oldest notifications are dropped.
+const UNREAD: usize = 4 << 20;
+/// This much of what was sent is kept for a client that resumes.
+const HISTORY: usize = 1 << 20;
+const OVERHEAD: usize = 256;
+/// Larger messages count against their holder's budget until they have been written out.
+const LARGE: usize = 16 << 10;
+const BUDGET: usize = 512 << 20;
+
+/// Bounds what one credential's clients can leave unread, however many connections they open.
+#[derive(Default)]
+pub struct Budgets(Mutex<HashMap<String, Arc<Semaphore>>>);
+
+impl Budgets {
+    fn charge(&self, holder: &str, size: usize) -> Option<OwnedSemaphorePermit> {
+        let budget = self.0.lock().entry(holder.into()).or_insert_with(|| Semaphore::new(BUDGET).into()).clone();
+        budget.try_acquire_many_owned(size.try_into().ok()?).ok()
+    }
+
+    pub fn sweep(&self) {
+        self.0.lock().retain(|_, budget| Arc::strong_count(budget) > 1);
+    }
+}
+
+struct Charged {
+    bytes: Bytes,
+    _charge: Arc<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Notification,
+    Request,
+    /// With the HTTP status that the modern revision gives it.
+    Response(StatusCode),
+}
+
+#[derive(Clone)]
+pub struct Event {
+    /// From 1.
+    pub number: u64,
+    pub kind: Kind,
+    pub pieces: Vec<Bytes>,
+    pub size: usize,
+}
+
+#[derive(Default)]
+struct Events {
+    list: VecDeque<Event>,
+    weight: usize,
+}
+
+impl Events {
+    fn push(&mut self, event: Event) {
+        self.weight += event.size + OVERHEAD;
+        self.list.push_back(event);
+    }
+
+    /// Drops the oldest of the events that `may` go, until the rest weigh at most `limit`.
+    fn trim(&mut self, limit: usize, may: impl Fn(&Event) -> bool) {
+        while self.weight > limit
+            && let Some(event) = self.list.iter().position(&may).and_then(|index| self.list.remove(index))
+        {
+            self.weight -= event.size + OVERHEAD;
+        }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    unread: Events,
+    sent: Events,
+    count: u64,
+    /// The number of the last event that was taken.
+    taken: u64,
+    finished: bool,
+    /// Counts readers: each ends the one before it.
+    reader: u64,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    state: watch::Sender<State>,
+    budget: Option<(Arc<Budgets>, String)>,
+}
+
+impl Outlet for Outbox {
+    fn send(&self, message: Message) {
+        let kind = match &message {
+            Message::Notification { .. } => Kind::Notification,
+            Message::Request { .. } => Kind::Request,
+            Message::Response { outcome, .. } => Kind::Response(outcome.as_ref().map_or_else(headers::status, |_| StatusCode::OK)),
+        };
+        let text = message.to_text();
+        let (size, mut pieces) = (text.size(), text.into_pieces());
+        if let Some((budgets, holder)) = self.budget.as_ref().filter(|_| size > LARGE) {
+            match (budgets.charge(holder, size).map(Arc::new), message) {
+                (Some(charge), _) => {
+                    pieces = pieces.into_iter().map(|bytes| Bytes::from_owner(Charged { bytes, _charge: charge.clone() })).collect();
+                }
+                (None, Message::Response { id, .. }) if id.text().len() < LARGE / 2 => {
+                    let why = "The call ran, but its result was dropped: this token's clients have 512 MiB unread";
+                    return self.send(Message::Response { id, outcome: Err(Error::new(code::OVER_LIMIT, why)) });
+                }
+                (None, _) => return,
+            }
+        }
+        self.state.send_modify(|state| {
+            state.unread.trim(UNREAD, |event| event.kind == Kind::Notification);
+            state.count += 1;
+            state.unread.push(Event { number: state.count, kind, pieces, size });
+        });
+    }
+}
+
+impl Outbox {
+    pub fn new(budgets: &Arc<Budgets>, holder: &str) -> Arc<Self> {
+        Arc::new(Self { state: watch::Sender::default(), budget: Some((budgets.clone(), holder.into())) })
+    }
+
+    /// Nothing more will be sent.
+    pub fn finish(&self) {
+        self.state.send_modify(|state| state.finished = true);
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.state.borrow().finished
+    }
+
+    pub fn has_reader(&self) -> bool {
+        self.state.receiver_count() > 0
+    }
+
+    /// Waits for the end, and takes the responses. With `streams`, gives up at anything else.
+    pub async fn responses(&self, streams: bool) -> Option<Vec<Event>> {
+        let is_response = |event: &Event| matches!(event.kind, Kind::Response(_));
+        let more = |state: &State| streams && !state.unread.list.iter().all(is_response);
+        let mut state = self.state.subscribe();
+        let state = state.wait_for(|state| state.finished || more(state)).await.ok()?;
+        (!more(&state)).then(|| state.unread.list.iter().filter(|event| is_response(event)).cloned().collect())
+    }
+
+    /// Ends any earlier reader. With `after`, what was sent after that event is sent again.
+    pub fn read(self: &Arc<Self>, after: Option<u64>) -> Reader {
+        let (mut ticket, mut gap, mut starts_after) = (0, false, 0);
+        self.state.send_modify(|state| {
+            state.reader += 1;
+            (ticket, starts_after) = (state.reader, after.unwrap_or(state.taken));
+            if let Some(after) = after {
+                let events = std::mem::take(&mut state.sent).list.into_iter().chain(std::mem::take(&mut state.unread).list);
+                events.filter(|event| event.number > after).for_each(|event| state.unread.push(event));
+                gap = state.finished && after < state.taken && state.unread.list.is_empty();
+            }
+        });
+        Reader { outbox: self.clone(), changes: self.state.subscribe(), ticket, starts_after, lost_its_end: gap }
+    }
+}
+
+pub struct Reader {
+    outbox: Arc<Outbox>,
+    changes: watch::Receiver<State>,
+    ticket: u64,
+/// The number of the last event that this reader won't get.
+pub starts_after: u64,
+    /// The last event was sent before, and too large to keep.
+    pub lost_its_end: bool,
+}
+
+impl Reader {
+    /// All that is unread, once there is some. `keep` saves it for a later reader. Safe to cancel.
+    pub async fn next(&mut self, keep: bool) -> Option<VecDeque<Event>> {
+        let ready = |state: &State| state.finished || state.reader != self.ticket || !state.unread.list.is_empty();
+        self.changes.wait_for(ready).await.ok()?;
+        let mut events = VecDeque::new();
+        self.outbox.state.send_if_modified(|state| {
+            if state.reader == self.ticket {
+                events = std::mem::take(&mut state.unread).list;
+                state.taken = events.back().map_or(state.taken, |event| event.number);
+                events.iter().filter(|_| keep).for_each(|event| state.sent.push(event.clone()));
+                state.sent.trim(HISTORY, |_| true);
+            }
+            false
+        });
+        (!events.is_empty()).then_some(events)
+    }
+}

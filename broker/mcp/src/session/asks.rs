@@ -1,0 +1,70 @@
+//! Requests that we put to a client, and their answers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytestring::ByteString;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::Outlet;
+use crate::{Error, Json, Message, Object, Outcome, Peer};
+
+/// Those that one client has yet to answer.
+#[derive(Default)]
+pub struct Asks(Mutex<HashMap<String, oneshot::Sender<Outcome>>>);
+
+impl Asks {
+    pub fn through(self: &Arc<Self>, outlet: Arc<dyn Outlet>) -> Stream {
+        Stream { asks: self.clone(), outlet }
+    }
+
+    /// Returns whether anything waited for this answer.
+    pub fn answer(&self, id: &Json, outcome: Outcome) -> bool {
+        id.as_str().and_then(|id| self.0.lock().remove(&*id)).is_some_and(|ask| ask.send(outcome).is_ok())
+    }
+
+    /// The [`crate::instance`] that sent the request with this id.
+    pub fn origin(id: &Json) -> Option<String> {
+        Some(id.as_str()?.split_once('-')?.0.into())
+    }
+}
+
+/// A client that takes requests, reached through one outlet.
+#[derive(Clone)]
+pub struct Stream {
+    asks: Arc<Asks>,
+    outlet: Arc<dyn Outlet>,
+}
+
+impl Peer for Stream {
+    fn notify(&self, method: ByteString, params: Object) {
+        self.outlet.send(Message::Notification { method, params });
+    }
+
+    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+        let (reply, answer) = oneshot::channel();
+        let asking = Asking { stream: self.clone(), id: format!("{}-{}", crate::instance(), crate::nonce()) };
+        self.asks.0.lock().insert(asking.id.clone(), reply);
+        self.outlet.send(Message::Request { id: asking.id.as_str().into(), method, params });
+        Box::pin(async move {
+            let _asking = asking;
+            answer.await.unwrap_or_else(|_| Err(Error::unavailable("The client has gone")))
+        })
+    }
+}
+
+/// Withdraws a request from the client if it is dropped unanswered.
+struct Asking {
+    stream: Stream,
+    id: String,
+}
+
+impl Drop for Asking {
+    fn drop(&mut self) {
+        if self.stream.asks.0.lock().remove(&self.id).is_some() {
+            self.stream.outlet.send(Message::cancellation(self.id.as_str().into()));
+        }
+    }
+}
