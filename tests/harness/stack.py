@@ -1,32 +1,50 @@
-"""A running gateway, with devices enrolled in it."""
+"""A running gateway, with devices enrolled in it.
+
+gateway = Gateway(broker, "--auto-approve")
+token = gateway.add_user("alice")
+device = Device(broker, gateway, "alice")
+device.add("files", "node", script, read=[folder])
+gateway.ready(token, "files")
+"""
+
+import json
 
 import httpx
 
 from harness import free_port, wait_for
 
+web = httpx.Client(
+    trust_env=False, timeout=60, verify=False, limits=httpx.Limits(max_keepalive_connections=0)
+)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
 
 class Gateway:
     """`broker gateway serve` on loopback. `options` go to `serve`; replicas share a `database`."""
 
-    def __init__(self, broker, *options, database=None):
+    def __init__(self, broker, *options, database=None, wait=True):
         self.broker, self.options = broker, options
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.data = broker.top / "gateway"
         self.storage = ["--data", self.data, *(["--database", database] if database else [])]
         self.log = broker.top / f"gateway-{self.port}.log"
-        self.start()
+        self.start(wait)
 
-    def start(self):
+    def start(self, wait=True):
         with self.log.open("a") as log:
             serve = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options]
             self.process = self.broker.start("gateway", *self.storage, *serve, stdout=log, stderr=log)
-        wait_for(self._answers, 60)
+        if wait:
+            wait_for(self.answers, 60)
 
-    def _answers(self):
+    def answers(self):
         assert self.process.poll() is None, self.log.read_text()
         try:
-            return httpx.get(f"{self.url}/api/v1/status", trust_env=False)
+            return web.get(f"{self.url}/api/v1/status")
         except httpx.TransportError:
             return None
 
@@ -45,3 +63,63 @@ class Gateway:
 
     def device_key(self, user, device):
         return self.admin("token", "create", "--user", user, "--device", device)
+
+    def request_server(self, key, name, command, *args):
+        """Asks for a server as the device with this key does."""
+        body = {"name": name, "command": str(command), "args": list(map(str, args))}
+        web.post(f"{self.url}/api/v1/mcp-requests", json=body, headers=bearer(key)).raise_for_status()
+
+    def servers(self, token):
+        """Each server's state, error and number of tools, by name."""
+        reply = web.get(f"{self.url}/api/v1/status", headers=bearer(token))
+        return {server["name"]: server for server in reply.json()["servers"]} if reply.is_success else {}
+
+    def reaches(self, token, name, state):
+        """Waits for a server to be in this state, and returns its status."""
+        try:
+            return wait_for(
+                lambda: (now := self.servers(token).get(name, {})).get("state") == state and now, 60
+            )
+        except AssertionError:
+            raise AssertionError(f"{name} is not {state}: {self.servers(token)}") from None
+
+    def ready(self, token, *names):
+        for name in names:
+            self.reaches(token, name, "ready")
+
+
+class Device:
+    """`broker run` in `broker`'s home, enrolled in `gateway`, which it dials at `url` if that is given."""
+
+    def __init__(self, broker, gateway, user, name="laptop", url=None):
+        self.broker, self.gateway, self.name, self.url = broker, gateway, name, url or gateway.url
+        self.key = gateway.device_key(user, name)
+        self.log = broker.top / "daemon.log"
+        self.rules = {}
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as log:
+            command = ["run", "--backend", self.url, "--device-id", self.name]
+            self.process = self.broker.start(
+                *command, env={"BROKER_API_KEY": self.key}, stdout=log, stderr=log
+            )
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(30)
+
+    def allow(self, name, command, *args, **settings):
+        """Writes a rule. `settings` are its other keys, with strings, flags or lists as values."""
+        rule = {"command": command, "args": list(map(str, args)), **settings}
+        lines = "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in rule.items())
+        self.rules[name] = f"[servers.{name}]\n{lines}"
+        draft = self.broker.home / "policy.draft"
+        draft.write_text("\n".join(self.rules.values()))
+        draft.chmod(0o644)
+        draft.replace(self.broker.home / "policy.toml")
+
+    def add(self, name, command, *args, **settings):
+        """Allows a server and asks the gateway for it, which needs `--auto-approve` to start it unasked."""
+        self.allow(name, command, *args, **settings)
+        self.gateway.request_server(self.key, name, command, *args)

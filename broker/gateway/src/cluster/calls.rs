@@ -19,10 +19,18 @@ async fn receive(incoming: &mut Incoming) -> Option<Message> {
 
 impl Cluster {
     /// Dropping the future cancels the call. `replica` may be anything that a client has sent.
-    pub(super) async fn call(&self, replica: &str, method: &'static str, params: Object, peer: &dyn Peer) -> Outcome {
+    pub(super) async fn call(
+        &self,
+        replica: &str,
+        method: &'static str,
+        params: Object,
+        peer: &dyn Peer,
+    ) -> Outcome {
         let named = replica.len() == instance().len() && replica.bytes().all(|byte| byte.is_ascii_hexdigit());
         if !named || replica == instance() || !self.is_connected() {
-            return Err(Error::unavailable("The gateway can't reach its other replicas, so the call was not sent"));
+            return Err(Error::unavailable(
+                "The gateway can't reach its other replicas, so the call was not sent",
+            ));
         }
         let (mut channel, mut incoming) = self.trunks.dial(replica);
         let request = Message::Request { id: Json::of(&0), method: ByteString::from_static(method), params };
@@ -35,7 +43,12 @@ impl Cluster {
     }
 }
 
-async fn converse(channel: &Channel, incoming: &mut Incoming, request: Message, peer: &dyn Peer) -> Option<Outcome> {
+async fn converse(
+    channel: &Channel,
+    incoming: &mut Incoming,
+    request: Message,
+    peer: &dyn Peer,
+) -> Option<Outcome> {
     channel.send(request.to_text().into_pieces()).await?;
     let (mut asks, mut withdrawals) = (FuturesUnordered::new(), HashMap::<String, AbortHandle>::new());
     loop {

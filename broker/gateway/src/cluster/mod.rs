@@ -53,9 +53,12 @@ impl Cluster {
     /// Doesn't wait for NATS to be up.
     pub async fn connect(urls: &str) -> anyhow::Result<Self> {
         let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>().ok());
-        let servers: Vec<_> = servers.collect::<Option<_>>().context("--nats takes URLs like nats://HOST:4222")?;
+        let servers: Vec<_> =
+            servers.collect::<Option<_>>().context("--nats takes URLs like nats://HOST:4222")?;
         let options = match (servers[0].username(), servers[0].password()) {
-            (Some(user), Some(password)) => ConnectOptions::with_user_and_password(decoded(user), decoded(password)),
+            (Some(user), Some(password)) => {
+                ConnectOptions::with_user_and_password(decoded(user), decoded(password))
+            }
             (Some(token), None) => ConnectOptions::with_token(decoded(token)),
             _ => ConnectOptions::new(),
         };
@@ -88,11 +91,19 @@ impl Cluster {
     }
 
     pub async fn start(&self, app: &Arc<App>) -> anyhow::Result<()> {
-        anyhow::ensure!(app.store.is_shared(), "replicas share their state, so --nats needs --database postgres://...");
+        anyhow::ensure!(
+            app.store.is_shared(),
+            "replicas share their state, so --nats needs --database postgres://..."
+        );
         let (serving, losing) = (app.clone(), app.clone());
-        let lost = move |replica: &str| losing.relay.cluster.iter().for_each(|cluster| cluster.lost(&losing, replica));
-        self.trunks.start(move |channel| drop(tokio::spawn(calls::serve(serving.clone(), channel))), lost).await?;
-        let (app, mut notices, mut gaps) = (app.clone(), self.nats.subscribe(NOTICES).await?, self.gaps.clone());
+        let lost = move |replica: &str| {
+            losing.relay.cluster.iter().for_each(|cluster| cluster.lost(&losing, replica))
+        };
+        self.trunks
+            .start(move |channel| drop(tokio::spawn(calls::serve(serving.clone(), channel))), lost)
+            .await?;
+        let (app, mut notices, mut gaps) =
+            (app.clone(), self.nats.subscribe(NOTICES).await?, self.gaps.clone());
         tokio::spawn(async move {
             let Some(cluster) = &app.relay.cluster else { return };
             loop {
@@ -124,7 +135,9 @@ impl Cluster {
                 app.bus.publish(&key.user, Change::Live);
             }
             Notice::Session { session } => sessions.refresh(app, Some(&session)),
-            Notice::Streaming { session } => drop(sessions.held(&session).map(|held| held.background.read(None))),
+            Notice::Streaming { session } => {
+                drop(sessions.held(&session).map(|held| held.background.read(None)))
+            }
             Notice::Cancelled { session, request } => {
                 let cancellation = Message::cancellation(Json::parse(request).unwrap_or(Json::NULL));
                 sessions.held(&session).inspect(|held| _ = held.session.settle(&cancellation));
@@ -140,7 +153,9 @@ impl Cluster {
         app.relay.sessions.refresh(app, None);
         app.bus.publish_to_all(Change::Stored);
         // Other replicas that came back first took these for offline.
-        app.devices.links().iter().for_each(|link| self.announce(Notice::Device { key: link.key.clone(), connection: link.connection }));
+        app.devices.links().iter().for_each(|link| {
+            self.announce(Notice::Device { key: link.key.clone(), connection: link.connection })
+        });
     }
 
     /// Sends what is still queued.

@@ -37,9 +37,15 @@ impl Cluster {
         let lookup = self.locations.lock().entry(key.clone()).or_default().clone();
         let look = async || -> anyhow::Result<_> {
             anyhow::ensure!(app.unready().is_none());
-            let replica = app.store.device_whereabouts(&key.user, &key.device).await?.and_then(|(_, replica, _)| replica);
+            let replica = app
+                .store
+                .device_whereabouts(&key.user, &key.device)
+                .await?
+                .and_then(|(_, replica, _)| replica);
             let Some(replica) = replica.filter(|replica| replica != instance()) else { return Ok(None) };
-            let answer = tokio::time::timeout(STATUS_LIMIT, self.call(&replica, "status", about(key), &Nobody)).await??;
+            let answer =
+                tokio::time::timeout(STATUS_LIMIT, self.call(&replica, "status", about(key), &Nobody))
+                    .await??;
             Ok(answer.get("status").and_then(Json::read).map(|status| Arc::new(Location { replica, status })))
         };
         lookup.get_or_try_init(|| Box::pin(look())).await.ok()?.clone()
@@ -55,13 +61,21 @@ impl Cluster {
     }
 
     pub(super) fn lost(&self, app: &App, replica: &str) {
-        let there = |lookup: &Lookup| matches!(lookup.get(), Some(Some(location)) if location.replica == replica);
+        let there =
+            |lookup: &Lookup| matches!(lookup.get(), Some(Some(location)) if location.replica == replica);
         let lost: Vec<_> = self.locations.lock().extract_if(|_, lookup| there(lookup)).collect();
         lost.iter().for_each(|(key, _)| app.bus.publish(&key.user, Change::Live));
     }
 
     /// `None` if the call went nowhere.
-    pub async fn call_server(&self, app: &App, key: &DeviceKey, server: &str, request: &Request, peer: &Arc<dyn Peer>) -> Option<Outcome> {
+    pub async fn call_server(
+        &self,
+        app: &App,
+        key: &DeviceKey,
+        server: &str,
+        request: &Request,
+        peer: &Arc<dyn Peer>,
+    ) -> Option<Outcome> {
         let location = self.locate(app, key).await?;
         let call = Json::of(&(server, &*request.method, request.one_way, &*request.client));
         let params = about(key).with("call", call).with("params", request.params.clone());
@@ -80,18 +94,26 @@ impl Cluster {
 
     pub async fn send_control(&self, app: &App, key: &DeviceKey, frame: &Control) -> Result<(), Error> {
         let location = self.locate(app, key).await.ok_or_else(|| devices::offline(key))?;
-        self.call(&location.replica, "control", about(key).with("frame", Json::of(frame)), &Nobody).await.map(drop)
+        self.call(&location.replica, "control", about(key).with("frame", Json::of(frame)), &Nobody)
+            .await
+            .map(drop)
     }
 
     /// Hands a client's response to the replica that asked.
     pub async fn settle(&self, replica: &str, session: &str, response: &Message) {
-        let params = Object::new().with("session", session).with("message", &*response.to_text().into_string());
+        let params =
+            Object::new().with("session", session).with("message", &*response.to_text().into_string());
         let _ = self.call(replica, "settle", params, &Nobody).await;
     }
 }
 
 /// The rest of an event stream that another replica has, if it still does.
-pub async fn resume(app: &Arc<App>, replica: &str, session: &str, place: &str) -> Option<BoxStream<'static, Bytes>> {
+pub async fn resume(
+    app: &Arc<App>,
+    replica: &str,
+    session: &str,
+    place: &str,
+) -> Option<BoxStream<'static, Bytes>> {
     let (sender, mut pieces) = mpsc::channel(1);
     let (app, replica) = (app.clone(), replica.to_owned());
     let params = Object::new().with("session", session).with("place", place);
@@ -102,7 +124,12 @@ pub async fn resume(app: &Arc<App>, replica: &str, session: &str, place: &str) -
     });
     // An empty first piece says that the stream is there.
     pieces.recv().await?;
-    Some(stream::unfold((pieces, call), async |(mut pieces, call)| Some((pieces.recv().await?, (pieces, call)))).boxed())
+    Some(
+        stream::unfold((pieces, call), async |(mut pieces, call)| {
+            Some((pieces.recv().await?, (pieces, call)))
+        })
+        .boxed(),
+    )
 }
 
 /// Takes a stream's text as requests, so that a client that stops reading stops the sender too.
@@ -122,7 +149,10 @@ fn gone() -> Error {
 }
 
 fn member<T: DeserializeOwned>(params: &Object, name: &str) -> Result<T, Error> {
-    params.get(name).and_then(Json::read).ok_or_else(|| Error::unavailable("The gateway's replicas are of versions that can't work together"))
+    params
+        .get(name)
+        .and_then(Json::read)
+        .ok_or_else(|| Error::unavailable("The gateway's replicas are of versions that can't work together"))
 }
 
 pub(super) async fn answer(app: &App, method: &str, params: Object, peer: Arc<dyn Peer>) -> Outcome {
@@ -142,13 +172,16 @@ pub(super) async fn answer(app: &App, method: &str, params: Object, peer: Arc<dy
         "status" => Ok(done.with("status", Json::of(&link()?.map(|link| link.status())))),
         "control" => link()?.ok_or_else(gone)?.queue.control(&member(&params, "frame")?).map(|()| done),
         "settle" => {
-            let message = Message::parse(member::<String>(&params, "message")?).map_err(|invalid| invalid.error)?;
+            let message =
+                Message::parse(member::<String>(&params, "message")?).map_err(|invalid| invalid.error)?;
             session()?.session.settle(&message);
             Ok(done)
         }
         "resume" => {
-            let rest = streams::resume(&*session()?, &member::<String>(&params, "place")?).ok_or_else(gone)?;
-            let mut batches = stream::iter([Bytes::new()]).chain(rest.ready_chunks(1024).map(|pieces| pieces.concat().into()));
+            let rest =
+                streams::resume(&*session()?, &member::<String>(&params, "place")?).ok_or_else(gone)?;
+            let mut batches = stream::iter([Bytes::new()])
+                .chain(rest.ready_chunks(1024).map(|pieces| pieces.concat().into()));
             while let Some(text) = batches.next().await {
                 peer.ask("text".into(), Object::new().with("text", &*String::from_utf8_lossy(&text))).await?;
             }

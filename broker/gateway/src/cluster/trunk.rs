@@ -111,8 +111,11 @@ impl Trunks {
                 let mut names = message.subject.rsplit('.');
                 let (Some(id), Some(peer)) = (names.next(), names.next()) else { continue };
                 let known = this.open.lock().get(id).cloned();
-                let opening = message.payload.len() >= HEADER && message.payload.starts_with(&[0; 8]) && message.payload[HEADER - 1] & OPEN != 0;
-                let trunk = known.or_else(|| opening.then(|| this.add(&mut this.open.lock(), id.into(), peer)));
+                let opening = message.payload.len() >= HEADER
+                    && message.payload.starts_with(&[0; 8])
+                    && message.payload[HEADER - 1] & OPEN != 0;
+                let trunk =
+                    known.or_else(|| opening.then(|| this.add(&mut this.open.lock(), id.into(), peer)));
                 let answerable = message.payload.get(HEADER - 1).is_some_and(|flags| flags & RESET == 0);
                 match trunk {
                     Some(trunk) if trunk.receive(message.payload, &accept).is_none() => this.end(&trunk),
@@ -147,7 +150,13 @@ impl Trunks {
             window: Semaphore::new(WINDOW),
             chunk_size: self.nats.max_payload().saturating_sub(HEADER).clamp(1, CHUNK),
             channels: AtomicU64::new(1),
-            inbound: Inbound { expected: 0, unacknowledged: 0, heard: Instant::now(), channels: HashMap::new() }.into(),
+            inbound: Inbound {
+                expected: 0,
+                unacknowledged: 0,
+                heard: Instant::now(),
+                channels: HashMap::new(),
+            }
+            .into(),
         });
         tokio::spawn(self.clone().write(trunk.clone(), queue));
         open.entry(id).or_insert(trunk).clone()
@@ -169,7 +178,9 @@ impl Trunks {
             let mut payload = header(sequence, acknowledged, &chunk);
             payload.extend_from_slice(&chunk.data);
             let alive = !trunk.window.is_closed() && heard.elapsed() < SILENCE;
-            if !alive || self.nats.publish_with_reply(to.clone(), bounce.clone(), payload.into()).await.is_err() {
+            if !alive
+                || self.nats.publish_with_reply(to.clone(), bounce.clone(), payload.into()).await.is_err()
+            {
                 return self.end(&trunk);
             }
         }

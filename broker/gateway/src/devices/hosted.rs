@@ -33,9 +33,16 @@ pub struct Hosted {
 
 impl Hosted {
     /// `remembered` is the server's row of the handshakes table.
-    pub fn new(app: &Arc<App>, link: &Link, id: i64, server: Server, remembered: Option<(String, String)>) -> Arc<Self> {
+    pub fn new(
+        app: &Arc<App>,
+        link: &Link,
+        id: i64,
+        server: Server,
+        remembered: Option<(String, String)>,
+    ) -> Arc<Self> {
         let launch = secret::hash(&Json::of(&server).text());
-        let saved = remembered.filter(|(then, _)| *then == launch).map(|(_, memory)| memory).unwrap_or_default();
+        let saved =
+            remembered.filter(|(then, _)| *then == launch).map(|(_, memory)| memory).unwrap_or_default();
         let memory: Memory = serde_json::from_str(&saved).unwrap_or_default();
         let options = Options { shared: true, timeout: app.relay.call_timeout };
         let upstream = Upstream::new(link.queue.wire(&server.server_id), options, memory.first);
@@ -68,7 +75,9 @@ impl Hosted {
     pub fn spawned(&self, ok: bool, why: &str) {
         match (ok, why.contains(REFUSAL)) {
             (true, _) => self.upstream.started(),
-            (false, true) => self.upstream.down(self.error(&format!("was refused by the device's policy: {why}")).with_data(refused())),
+            (false, true) => self
+                .upstream
+                .down(self.error(&format!("was refused by the device's policy: {why}")).with_data(refused())),
             (false, false) => self.upstream.down(self.error(&format!("could not be started: {why}"))),
         }
     }
@@ -80,13 +89,19 @@ impl Hosted {
                 if self.upstream.exited(self.error(&format!("has stopped: {message}"))) {
                     // Not every daemon restarts a server unasked.
                     let updated = vec![self.server.clone()];
-                    let _ = queue.control(&Control::DesiredStateUpdate { added: Vec::new(), updated, removed: Vec::new() });
+                    let _ = queue.control(&Control::DesiredStateUpdate {
+                        added: Vec::new(),
+                        updated,
+                        removed: Vec::new(),
+                    });
                 }
             }
             (tunnel::FRAME_TOO_LARGE, Some(id)) => {
                 self.upstream.fail(&Json::of(id), Error::new(code::OVER_LIMIT, format!("{message:.2000}")));
             }
-            (_, Some(id)) => drop(self.upstream.fail(&Json::of(id), self.error(&format!("did not get the call: {message}")))),
+            (_, Some(id)) => drop(
+                self.upstream.fail(&Json::of(id), self.error(&format!("did not get the call: {message}"))),
+            ),
             (_, None) => {}
         }
     }
@@ -159,12 +174,17 @@ impl Follower {
     async fn report(&self, phase: Phase) {
         match phase {
             Phase::Opening => self.publish(ServerStatus::default()),
-            Phase::Refused(error) => self.publish_failure(ServerState::Failed, format!("The handshake failed: {error}")),
-            Phase::Down(error) if error.0.get("data").is_some() => self.publish_failure(ServerState::Refused, error.to_string()),
+            Phase::Refused(error) => {
+                self.publish_failure(ServerState::Failed, format!("The handshake failed: {error}"))
+            }
+            Phase::Down(error) if error.0.get("data").is_some() => {
+                self.publish_failure(ServerState::Refused, error.to_string())
+            }
             Phase::Down(error) => self.publish_failure(ServerState::Failed, error.to_string()),
             Phase::Ready(handshake) => loop {
                 let listed = Box::pin(self.list_tools(&handshake)).await;
-                let _ = timeout(if listed { Duration::MAX } else { LIST_RETRY }, self.changed.0.notified()).await;
+                let _ =
+                    timeout(if listed { Duration::MAX } else { LIST_RETRY }, self.changed.0.notified()).await;
                 sleep(LIST_PAUSE).await;
             },
         }
@@ -174,11 +194,17 @@ impl Follower {
     async fn list_tools(&self, handshake: &Handshake) -> bool {
         let _already_covered = futures_util::FutureExt::now_or_never(self.changed.0.notified());
         let (has_prompts, has_resources) = (handshake.has(&["prompts"]), handshake.has(&["resources"]));
-        let mut status = ServerStatus { state: ServerState::Ready, has_prompts, has_resources, ..ServerStatus::default() };
+        let mut status =
+            ServerStatus { state: ServerState::Ready, has_prompts, has_resources, ..ServerStatus::default() };
         match List::Tools.fetch(&*self.upstream).await {
             Ok(mut tools) => {
                 tools.sort_by(|a, b| a.0.cmp(&b.0));
-                status.tools = Arc::new(tools.into_iter().map(|(name, tool)| Tool { name, definition: tool.text().into() }).collect());
+                status.tools = Arc::new(
+                    tools
+                        .into_iter()
+                        .map(|(name, tool)| Tool { name, definition: tool.text().into() })
+                        .collect(),
+                );
             }
             Err(_) if !handshake.has(&["tools"]) => {}
             // The phase is about to say why.
@@ -194,7 +220,11 @@ impl Follower {
     }
 
     fn publish_failure(&self, state: ServerState, error: String) {
-        self.publish(ServerStatus { state, error: Some(format!("{error:.16000}")), ..ServerStatus::default() });
+        self.publish(ServerStatus {
+            state,
+            error: Some(format!("{error:.16000}")),
+            ..ServerStatus::default()
+        });
     }
 
     fn publish(&self, mut new: ServerStatus) {

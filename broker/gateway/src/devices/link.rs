@@ -63,13 +63,18 @@ impl Link {
         let edits = app.bus.watch_stored(&key.user);
         let stored = app.store.servers(&key.user, Some(&key.device)).await?;
         let mut memories = app.store.handshakes(&key.user, &key.device).await?;
-        let connection = app.store.device_connected(&key.user, &key.device, &hello, broker_mcp::instance()).await?;
+        let connection =
+            app.store.device_connected(&key.user, &key.device, &hello, broker_mcp::instance()).await?;
         let Some(connection) = connection else { return Ok(None) };
         let (desired, servers, calls, replaced) = Default::default();
         let link = Arc::new(Self { key, connection, queue, desired, servers, calls, replaced });
         let servers = link.reconcile(app, stored, &mut memories).0;
         let _ = link.queue.control(&Control::ServerHello { protocol_version: PROTOCOL_VERSION, servers });
-        link.servers.borrow().iter().filter(|(name, _)| running.contains(name)).for_each(|(_, hosted)| hosted.resume());
+        link.servers
+            .borrow()
+            .iter()
+            .filter(|(name, _)| running.contains(name))
+            .for_each(|(_, hosted)| hosted.resume());
         app.devices.add(&link);
         announce(app, &link.key, connection);
         Ok(Some(Open { link, app: app.clone(), edits }))
@@ -98,7 +103,8 @@ impl Link {
                 if desired.insert(server.name.clone(), wanted.clone()).as_ref() != Some(&wanted) {
                     servers.remove(&server.name).into_iter().for_each(stop);
                     if wanted.enabled {
-                        let hosted = Hosted::new(app, self, server.id, wanted.clone(), memories.remove(&server.id));
+                        let hosted =
+                            Hosted::new(app, self, server.id, wanted.clone(), memories.remove(&server.id));
                         servers.insert(server.name, hosted);
                     }
                     updated.push(wanted);
@@ -119,7 +125,11 @@ impl Link {
                 hosted(&server_id).inspect(|hosted| hosted.spawned(ok, &error.unwrap_or_default()));
             }
             Ok(Frame::Control(Control::TunnelError(error))) => {
-                error.server_id.as_deref().and_then(hosted).inspect(|hosted| hosted.failed(&error, &self.queue));
+                error
+                    .server_id
+                    .as_deref()
+                    .and_then(hosted)
+                    .inspect(|hosted| hosted.failed(&error, &self.queue));
             }
             Ok(Frame::Control(_)) => {}
             Err(error) => tracing::debug!(device = self.key.device, "dropped a frame: {error}"),
@@ -152,7 +162,10 @@ impl Admitted {
         let mut servers = self.link.servers.subscribe();
         let known = timeout(CATCH_UP, servers.wait_for(|servers| servers.contains_key(server))).await;
         let upstream = known.ok().and_then(Result::ok).map(|servers| servers[server].upstream.clone());
-        upstream.ok_or_else(|| Error::unavailable(format!("Server {server} is not running")))?.call(request, peer).await
+        upstream
+            .ok_or_else(|| Error::unavailable(format!("Server {server} is not running")))?
+            .call(request, peer)
+            .await
     }
 }
 
@@ -183,7 +196,8 @@ impl Open {
             // Word of a later connection may have been lost.
             app.store.device_whereabouts(user, device).await?.inspect(|(newest, ..)| link.yield_to(*newest));
         }
-        let (updated, removed) = link.reconcile(app, app.store.servers(user, Some(device)).await?, &mut HashMap::new());
+        let (updated, removed) =
+            link.reconcile(app, app.store.servers(user, Some(device)).await?, &mut HashMap::new());
         if !updated.is_empty() || !removed.is_empty() {
             let _ = link.queue.control(&Control::DesiredStateUpdate { added: Vec::new(), updated, removed });
             announce(app, &link.key, link.connection);
@@ -208,7 +222,10 @@ impl Open {
 impl Drop for Open {
     fn drop(&mut self) {
         self.app.devices.remove(&self.link);
-        let lost = format!("is out of reach: device {} went offline, and the outcome of a call in flight is unknown", self.link.key.device);
+        let lost = format!(
+            "is out of reach: device {} went offline, and the outcome of a call in flight is unknown",
+            self.link.key.device
+        );
         self.link.servers.borrow().values().for_each(|hosted| hosted.close(&lost));
         announce(&self.app, &self.link.key, self.link.connection);
     }

@@ -49,9 +49,11 @@ impl Devices {
         self.links.lock().get(key).cloned()
     }
 
-    pub(crate) fn links(&self) -> Vec<Arc<Link>> { self.links.lock().values().cloned().collect() }
+    pub(crate) fn links(&self) -> Vec<Arc<Link>> {
+        self.links.lock().values().cloned().collect()
+    }
 
-/// Makes this the device's one link, unless a newer one has overtaken it.
+    /// Makes this the device's one link, unless a newer one has overtaken it.
     fn add(&self, link: &Arc<Link>) {
         let mut links = self.links.lock();
         let held = links.entry(link.key.clone()).or_insert_with(|| link.clone());
@@ -119,7 +121,13 @@ pub(crate) fn offline(key: &DeviceKey) -> Error {
 }
 
 /// Calls a server wherever its device is connected. It is sent again only if it surely went nowhere.
-pub(crate) async fn call(app: &App, key: &DeviceKey, server: &str, request: Request, peer: Arc<dyn Peer>) -> Outcome {
+pub(crate) async fn call(
+    app: &App,
+    key: &DeviceKey,
+    server: &str,
+    request: Request,
+    peer: Arc<dyn Peer>,
+) -> Outcome {
     let mut moving = true;
     loop {
         if let Some(admitted) = app.devices.link(key).and_then(|link| link.admit(&request)) {
@@ -132,7 +140,10 @@ pub(crate) async fn call(app: &App, key: &DeviceKey, server: &str, request: Requ
         }
         // Looked for once more after it stopped moving, which it also does by arriving.
         if !moving {
-            return Err(app.unready().map_or_else(|| offline(key), |why| Error::unavailable(format!("The gateway can't reach the device: {why}"))));
+            return Err(app.unready().map_or_else(
+                || offline(key),
+                |why| Error::unavailable(format!("The gateway can't reach the device: {why}")),
+            ));
         }
         moving = Box::pin(wait_if_moving(app, key)).await;
     }

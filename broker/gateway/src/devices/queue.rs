@@ -38,14 +38,21 @@ impl Queue {
     fn push(&self, text: Text, server_room: Option<&Arc<Semaphore>>) -> Result<(), Error> {
         let size = text.size();
         if size > limit::FRAME {
-            return Err(Error::new(code::OVER_LIMIT, "The message is over the limit of 64 MiB, and was not sent"));
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                "The message is over the limit of 64 MiB, and was not sent",
+            ));
         }
         let take = |room: &Arc<Semaphore>| {
             let full = "Too much is already waiting to go to the device, so this was not sent";
-            room.clone().try_acquire_many_owned((size + OVERHEAD) as u32).map_err(|_| Error::new(code::OVER_LIMIT, full))
+            room.clone()
+                .try_acquire_many_owned((size + OVERHEAD) as u32)
+                .map_err(|_| Error::new(code::OVER_LIMIT, full))
         };
         let queued = Queued { text, _room: [server_room.map(take).transpose()?, Some(take(&self.room)?)] };
-        self.frames.send(Box::new(queued)).map_err(|_| Error::unavailable("The device has disconnected, so this was not sent"))
+        self.frames
+            .send(Box::new(queued))
+            .map_err(|_| Error::unavailable("The device has disconnected, so this was not sent"))
     }
 }
 

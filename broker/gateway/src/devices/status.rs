@@ -33,7 +33,8 @@ pub struct ServerStatus {
 pub struct Tool {
     pub name: String,
     /// The whole definition, as JSON.
-    pub definition: String, }
+    pub definition: String,
+}
 
 impl ServerStatus {
     pub fn tool(&self, name: &str) -> Option<&Tool> {

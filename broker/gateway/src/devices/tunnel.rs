@@ -38,19 +38,31 @@ pub(super) fn closing(code: CloseCode, reason: impl Into<String>) -> CloseFrame 
     CloseFrame { code, reason: reason.into().into() }
 }
 
-pub async fn connect(State(app): State<Arc<App>>, DeviceAuth(principal): DeviceAuth, mut request: Request) -> Response {
-    let key = DeviceKey { user: principal.user.clone(), device: principal.device.clone().unwrap_or_default() };
+pub async fn connect(
+    State(app): State<Arc<App>>,
+    DeviceAuth(principal): DeviceAuth,
+    mut request: Request,
+) -> Response {
+    let key =
+        DeviceKey { user: principal.user.clone(), device: principal.device.clone().unwrap_or_default() };
     let headers = request.headers();
-    if DEVICE_ID_HEADERS.iter().find_map(|name| headers.get(*name)).is_none_or(|id| id.as_bytes() != key.device.as_bytes()) {
-        return (StatusCode::FORBIDDEN, format!("This key is for the device id {:?}.\n", key.device)).into_response();
+    if DEVICE_ID_HEADERS
+        .iter()
+        .find_map(|name| headers.get(*name))
+        .is_none_or(|id| id.as_bytes() != key.device.as_bytes())
+    {
+        return (StatusCode::FORBIDDEN, format!("This key is for the device id {:?}.\n", key.device))
+            .into_response();
     }
-    let upgrade = headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let upgrade =
+        headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let Some(nonce) = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| upgrade) else {
         let hint = "This is a WebSocket. A proxy in front must pass on the Upgrade header.\n";
         return (StatusCode::UPGRADE_REQUIRED, hint).into_response();
     };
     if let Some(why) = app.unready().or(app.relay.stopping.is_cancelled().then_some("it is stopping")) {
-        return (StatusCode::SERVICE_UNAVAILABLE, format!("The gateway takes no devices now: {why}.\n")).into_response();
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("The gateway takes no devices now: {why}.\n"))
+            .into_response();
     }
     let accept = derive_accept_key(nonce.as_bytes());
     let upgraded = hyper::upgrade::on(&mut request);
@@ -63,7 +75,8 @@ pub async fn connect(State(app): State<Arc<App>>, DeviceAuth(principal): DeviceA
             .max_message_size(Some(limit::FRAME))
             .max_frame_size(Some(limit::FRAME));
         let stream = activity.watch(TokioIo::new(upgraded));
-        let (mut sink, mut source) = WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
+        let (mut sink, mut source) =
+            WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
         let close = tokio::select! {
             close = serve(&app, &principal, key, &mut sink, &mut source) => close,
             () = principal.revoked() => Some(closing(CloseCode::Policy, close::CREDENTIAL_REVOKED)),
@@ -76,7 +89,11 @@ pub async fn connect(State(app): State<Arc<App>>, DeviceAuth(principal): DeviceA
         };
         let _ = timeout(CLOSE_LIMIT, goodbye).await;
     });
-    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, "websocket"), (header::SEC_WEBSOCKET_ACCEPT, &accept)];
+    let headers = [
+        (header::CONNECTION, "upgrade"),
+        (header::UPGRADE, "websocket"),
+        (header::SEC_WEBSOCKET_ACCEPT, &accept),
+    ];
     (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
 }
 

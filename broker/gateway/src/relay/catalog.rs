@@ -76,7 +76,9 @@ impl Spaces {
     }
 
     pub fn sweep(&self) {
-        self.0.lock().retain(|_, space| space.used.swap(false, Ordering::Relaxed) || Arc::strong_count(space) > 1);
+        self.0
+            .lock()
+            .retain(|_, space| space.used.swap(false, Ordering::Relaxed) || Arc::strong_count(space) > 1);
     }
 }
 
@@ -134,12 +136,18 @@ impl Catalog {
         self.table.get_or_init(|| {
             let mut table = Table::default();
             for member in &self.members {
-                let merged = names::merged(&member.slug, member.tools().iter().map(|tool| tool.name.as_str()));
+                let merged =
+                    names::merged(&member.slug, member.tools().iter().map(|tool| tool.name.as_str()));
                 for (tool, merged) in member.tools().iter().zip(merged) {
-                    let definition = Json::parse(&*tool.definition).and_then(|tool| tool.object()).unwrap_or_default();
+                    let definition =
+                        Json::parse(&*tool.definition).and_then(|tool| tool.object()).unwrap_or_default();
                     let definition = Json::from(definition.with("name", &*merged)).detached();
                     if *table.by_name.entry(merged).or_insert(table.tools.len()) == table.tools.len() {
-                        table.tools.push(MergedTool { server: member.entry.clone(), name: tool.name.clone(), definition });
+                        table.tools.push(MergedTool {
+                            server: member.entry.clone(),
+                            name: tool.name.clone(),
+                            definition,
+                        });
                     }
                 }
             }
@@ -159,7 +167,10 @@ impl<T> Cached<T> {
         Self((changes, None).into())
     }
 
-    async fn get<F: Future<Output = Result<T, Error>>>(&self, load: impl FnOnce() -> F) -> Result<Arc<T>, Error> {
+    async fn get<F: Future<Output = Result<T, Error>>>(
+        &self,
+        load: impl FnOnce() -> F,
+    ) -> Result<Arc<T>, Error> {
         let (changes, value) = &mut *self.0.lock().await;
         if changes.borrow_and_update().has_changed() {
             *value = None;

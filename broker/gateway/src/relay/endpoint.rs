@@ -7,7 +7,9 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{ByteString, Error, Json, LISTEN, Message, Object, Service, Session, Task, code, headers, revision};
+use broker_mcp::{
+    ByteString, Error, Json, LISTEN, Message, Object, Service, Session, Task, code, headers, revision,
+};
 use broker_schema::limit;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -37,10 +39,14 @@ impl FromRequestParts<Arc<App>> for Endpoint {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
         let ClientAuth(principal) = ClientAuth::from_request_parts(parts, app).await?;
-        let slug = Option::<Path<String>>::from_request_parts(parts, app).await.map_err(IntoResponse::into_response)?;
-        let endpoint = Self { app: app.clone(), principal, slug: slug.map(|slug| slug.0).unwrap_or_default() };
+        let slug = Option::<Path<String>>::from_request_parts(parts, app)
+            .await
+            .map_err(IntoResponse::into_response)?;
+        let endpoint =
+            Self { app: app.clone(), principal, slug: slug.map(|slug| slug.0).unwrap_or_default() };
         if !endpoint.slug.is_empty() && endpoint.route().entry().await.is_ok_and(|entry| entry.is_none()) {
-            let why = format!("You have no server named {:.200}, or this token may not use it", endpoint.slug);
+            let why =
+                format!("You have no server named {:.200}, or this token may not use it", endpoint.slug);
             return Err(Refusal::invalid(StatusCode::NOT_FOUND, why).into_response());
         }
         Ok(endpoint)
@@ -49,7 +55,8 @@ impl FromRequestParts<Arc<App>> for Endpoint {
 
 pub fn accepts(headers: &HeaderMap, kind: &str) -> bool {
     let mut lists = headers.get_all(header::ACCEPT).iter().filter_map(|list| list.to_str().ok()).peekable();
-    lists.peek().is_none() || lists.flat_map(|list| list.split(',')).any(|range| is_type(range, kind) || is_type(range, "*/*"))
+    lists.peek().is_none()
+        || lists.flat_map(|list| list.split(',')).any(|range| is_type(range, kind) || is_type(range, "*/*"))
 }
 
 fn is_type(value: &str, kind: &str) -> bool {
@@ -57,13 +64,27 @@ fn is_type(value: &str, kind: &str) -> bool {
 }
 
 async fn read_body(headers: &HeaderMap, body: Body) -> Result<ByteString, Refusal> {
-    if !headers.get(header::CONTENT_TYPE).is_some_and(|value| value.to_str().is_ok_and(|value| is_type(value, JSON))) {
-        return Err(Refusal::invalid(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json"));
+    if !headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|value| value.to_str().is_ok_and(|value| is_type(value, JSON)))
+    {
+        return Err(Refusal::invalid(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Content-Type must be application/json",
+        ));
     }
     if !accepts(headers, JSON) && !accepts(headers, EVENTS) {
-        return Err(Refusal::invalid(StatusCode::NOT_ACCEPTABLE, "Accept must list application/json and text/event-stream"));
+        return Err(Refusal::invalid(
+            StatusCode::NOT_ACCEPTABLE,
+            "Accept must list application/json and text/event-stream",
+        ));
     }
-    let too_large = || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, Error::new(code::OVER_LIMIT, "The body is over the limit of 64 MiB"));
+    let too_large = || {
+        Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            Error::new(code::OVER_LIMIT, "The body is over the limit of 64 MiB"),
+        )
+    };
     if axum::body::HttpBody::size_hint(&body).lower() > limit::FRAME as u64 {
         return Err(too_large());
     }
@@ -123,7 +144,12 @@ impl Endpoint {
     }
 
     /// `work`, cut short by revocation. Draining waits for it unless it is `endless`.
-    pub fn supervised<W: Future + Send>(&self, work: W, outbox: &Arc<Outbox>, endless: bool) -> impl Future<Output = ()> + Send + use<W> {
+    pub fn supervised<W: Future + Send>(
+        &self,
+        work: W,
+        outbox: &Arc<Outbox>,
+        endless: bool,
+    ) -> impl Future<Output = ()> + Send + use<W> {
         let guards = (Filling(outbox.clone()), (!endless).then(|| self.app.relay.calls.token()));
         let end = self.end(endless);
         async move {
@@ -138,7 +164,8 @@ impl Endpoint {
 
     /// Completes on revocation and, for a stream that is `endless`, when the gateway is stopping.
     pub fn end(&self, endless: bool) -> impl Future<Output = ()> + Send + use<> {
-        let (principal, stopping) = (self.principal.clone(), endless.then(|| self.app.relay.stopping.clone()));
+        let (principal, stopping) =
+            (self.principal.clone(), endless.then(|| self.app.relay.stopping.clone()));
         async move {
             match stopping {
                 Some(stopping) => drop(stopping.run_until_cancelled(principal.revoked()).await),
@@ -148,7 +175,12 @@ impl Endpoint {
     }
 
     /// The responses, unless the client takes a stream and they are not all there is within `patience`.
-    pub async fn responses(&self, headers: &HeaderMap, outbox: &Outbox, patience: Duration) -> Result<Option<Vec<Event>>, Refusal> {
+    pub async fn responses(
+        &self,
+        headers: &HeaderMap,
+        outbox: &Outbox,
+        patience: Duration,
+    ) -> Result<Option<Vec<Event>>, Refusal> {
         let responses = match (accepts(headers, JSON), accepts(headers, EVENTS)) {
             (false, _) => None,
             (true, false) => outbox.responses(false).await,
@@ -162,7 +194,12 @@ impl Endpoint {
         }
     }
 
-    async fn post_modern(&self, headers: &HeaderMap, message: Message, claim: Option<String>) -> Result<Response, Refusal> {
+    async fn post_modern(
+        &self,
+        headers: &HeaderMap,
+        message: Message,
+        claim: Option<String>,
+    ) -> Result<Response, Refusal> {
         static REQUESTS: AtomicU64 = AtomicU64::new(0);
         let endless = match &message {
             Message::Request { method, params, .. } => {
@@ -174,21 +211,33 @@ impl Endpoint {
         // Nothing shows that two modern requests come from one client.
         let client = format!("{}-{}", broker_mcp::instance(), REQUESTS.fetch_add(1, Ordering::Relaxed));
         let outbox = self.outbox();
-        let work = Session::new(client, self.principal.holder.clone(), outbox.clone()).handle(message, self.service(), outbox.clone());
+        let work = Session::new(client, self.principal.holder.clone(), outbox.clone()).handle(
+            message,
+            self.service(),
+            outbox.clone(),
+        );
         let Some(endless) = endless else {
             work.await;
             return Ok(StatusCode::ACCEPTED.into_response());
         };
         // A client cancels by hanging up, which drops this.
         let call = Task::spawn(self.supervised(work, &outbox, endless));
-        if let Some(Event { kind: Kind::Response(status), pieces, .. }) = self.responses(headers, &outbox, PATIENCE).await?.and_then(|mut one| one.pop()) {
+        if let Some(Event { kind: Kind::Response(status), pieces, .. }) =
+            self.responses(headers, &outbox, PATIENCE).await?.and_then(|mut one| one.pop())
+        {
             return Ok(reply::json(status, pieces));
         }
         let events = reply::events(outbox.read(None), None).map(move |text: Bytes| (text, &call).0);
         Ok(reply::event_stream(events, self.end(endless)))
     }
 
-    async fn check(&self, headers: &HeaderMap, method: &str, params: &Object, claim: Option<String>) -> Result<(), Error> {
+    async fn check(
+        &self,
+        headers: &HeaderMap,
+        method: &str,
+        params: &Object,
+        claim: Option<String>,
+    ) -> Result<(), Error> {
         let lacks = |key| Error::invalid_params(format!("_meta lacks {key}"));
         let version = claim.ok_or_else(|| lacks(revision::key::VERSION))?;
         headers::check(headers, &version, method, params)?;
@@ -211,7 +260,8 @@ impl Endpoint {
         }
         let entry = self.route().entry().await.ok()?.filter(|_| limits.allows_tool(&self.slug, name))?;
         let status = devices::server_status(&self.app, &entry.key, &entry.name).await?;
-        let definition = &status.tool(name).filter(|tool| tool.definition.contains(headers::MARK))?.definition;
+        let definition =
+            &status.tool(name).filter(|tool| tool.definition.contains(headers::MARK))?.definition;
         headers::mirrors(&Json::parse(&**definition)?).ok()
     }
 }

@@ -21,27 +21,42 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_BATCH: usize = 1000;
 
 async fn session(endpoint: &Endpoint, headers: &HeaderMap) -> Result<Arc<Held>, Refusal> {
-    if let Some(version) = headers.get(headers::VERSION).filter(|sent| revision::ALL[1..].iter().all(|known| sent != known)) {
+    if let Some(version) =
+        headers.get(headers::VERSION).filter(|sent| revision::ALL[1..].iter().all(|known| sent != known))
+    {
         return Err(Refusal::bad(revision::unsupported(version.to_str().unwrap_or_default())));
     }
-    let missing = || Refusal::invalid(StatusCode::BAD_REQUEST, "Mcp-Session-Id is missing: send initialize first");
+    let missing =
+        || Refusal::invalid(StatusCode::BAD_REQUEST, "Mcp-Session-Id is missing: send initialize first");
     let id = headers.get(headers::SESSION).ok_or_else(missing)?.to_str().unwrap_or_default();
     let held = endpoint.app.relay.sessions.find(&endpoint.app, id).await?;
     let held = held.filter(|held| held.holder == endpoint.principal.holder && held.endpoint == endpoint.slug);
-    held.ok_or_else(|| Refusal::invalid(StatusCode::NOT_FOUND, "The session has ended: send initialize again"))
+    held.ok_or_else(|| {
+        Refusal::invalid(StatusCode::NOT_FOUND, "The session has ended: send initialize again")
+    })
 }
 
-pub async fn post(endpoint: Endpoint, headers: &HeaderMap, mut messages: Vec<Message>, batch: bool) -> Result<Response, Refusal> {
-    let opens = |message: &Message| matches!(message, Message::Request { method, .. } if method == "initialize");
+pub async fn post(
+    endpoint: Endpoint,
+    headers: &HeaderMap,
+    mut messages: Vec<Message>,
+    batch: bool,
+) -> Result<Response, Refusal> {
+    let opens =
+        |message: &Message| matches!(message, Message::Request { method, .. } if method == "initialize");
     if !batch && let Some(message) = messages.pop_if(|message| opens(message)) {
         return Box::pin(initialize(endpoint, message)).await;
     }
     let held = session(&endpoint, headers).await?;
     if batch && (held.version() != "2025-03-26" || messages.len() > MAX_BATCH || messages.iter().any(opens)) {
-        let rule = format!("Only revision 2025-03-26 has batches, of up to {MAX_BATCH} messages and without initialize");
+        let rule = format!(
+            "Only revision 2025-03-26 has batches, of up to {MAX_BATCH} messages and without initialize"
+        );
         return Err(Refusal::invalid(StatusCode::BAD_REQUEST, rule));
     }
-    let request = messages.iter().find_map(|message| if let Message::Request { id, .. } = message { Some(id.clone()) } else { None });
+    let request = messages
+        .iter()
+        .find_map(|message| if let Message::Request { id, .. } = message { Some(id.clone()) } else { None });
     let outbox = endpoint.outbox();
     let work = join_all(messages.into_iter().map(|message| handle(&endpoint, &held, message, &outbox)));
     let Some(request) = request else {
@@ -50,7 +65,10 @@ pub async fn post(endpoint: Endpoint, headers: &HeaderMap, mut messages: Vec<Mes
     };
     tokio::spawn(endpoint.supervised(work, &outbox, false));
     let Some(responses) = endpoint.responses(headers, &outbox, PATIENCE).await? else {
-        return Ok(reply::event_stream(streams::open_for_request(&held, &request, &outbox), endpoint.end(false)));
+        return Ok(reply::event_stream(
+            streams::open_for_request(&held, &request, &outbox),
+            endpoint.end(false),
+        ));
     };
     let mut pieces = Vec::new();
     for response in responses {
@@ -61,7 +79,12 @@ pub async fn post(endpoint: Endpoint, headers: &HeaderMap, mut messages: Vec<Mes
     Ok(reply::json(StatusCode::OK, pieces))
 }
 
-fn handle(endpoint: &Endpoint, held: &Arc<Held>, message: Message, outbox: &Arc<Outbox>) -> BoxFuture<'static, ()> {
+fn handle(
+    endpoint: &Endpoint,
+    held: &Arc<Held>,
+    message: Message,
+    outbox: &Arc<Outbox>,
+) -> BoxFuture<'static, ()> {
     let setting = match &message {
         Message::Request { method, params, .. } => Setting::of(method, params),
         Message::Notification { method, .. } if method != "notifications/cancelled" => None,
@@ -71,12 +94,15 @@ fn handle(endpoint: &Endpoint, held: &Arc<Held>, message: Message, outbox: &Arc<
         return held.session.handle(message, endpoint.service(), outbox.clone());
     };
     // The client hears that a setting is made only once every replica can know.
-    let (app, held, outbox, catch) = (endpoint.app.clone(), held.clone(), outbox.clone(), Arc::new(Catch::default()));
+    let (app, held, outbox, catch) =
+        (endpoint.app.clone(), held.clone(), outbox.clone(), Arc::new(Catch::default()));
     let work = held.session.handle(message, endpoint.service(), catch.clone());
     Box::pin(async move {
         work.await;
         let Some(Message::Response { id, mut outcome }) = catch.0.lock().take() else { return };
-        if outcome.is_ok() && let Err(error) = held.save(&app, &setting).await {
+        if outcome.is_ok()
+            && let Err(error) = held.save(&app, &setting).await
+        {
             outcome = Err(reply::database_down(error));
         }
         outbox.send(Message::Response { id, outcome });
@@ -87,9 +113,14 @@ fn handle(endpoint: &Endpoint, held: &Arc<Held>, message: Message, outbox: &Arc<
 async fn settle(app: Arc<crate::app::App>, held: Arc<Held>, message: Message) {
     let (false, Some(cluster)) = (held.session.settle(&message), &app.relay.cluster) else { return };
     match &message {
-        Message::Response { id, .. } => cluster.settle(&Asks::origin(id).unwrap_or_default(), &held.id, &message).await,
+        Message::Response { id, .. } => {
+            cluster.settle(&Asks::origin(id).unwrap_or_default(), &held.id, &message).await
+        }
         Message::Notification { params, .. } => {
-            let request = params.get("requestId").filter(|id| id.text().len() < 4096).map_or(Json::NULL, Json::detached);
+            let request = params
+                .get("requestId")
+                .filter(|id| id.text().len() < 4096)
+                .map_or(Json::NULL, Json::detached);
             cluster.announce(Notice::Cancelled { session: held.id.clone(), request: request.text().into() });
         }
         Message::Request { .. } => {}
@@ -109,7 +140,9 @@ impl Outlet for Catch {
 async fn initialize(endpoint: Endpoint, message: Message) -> Result<Response, Refusal> {
     let Endpoint { app, principal, slug } = &endpoint;
     if let Some(why) = app.unready() {
-        return Err(Refusal::unavailable(Error::unavailable(format!("The gateway takes no new clients now: {why}"))));
+        return Err(Refusal::unavailable(Error::unavailable(format!(
+            "The gateway takes no new clients now: {why}"
+        ))));
     }
     let held = Held::new(app, broker_mcp::nonce(), &principal.holder, slug);
     let catch = Arc::new(Catch::default());

@@ -135,9 +135,14 @@ pub async fn call_tool(
     tool: &str,
     arguments: &str,
 ) -> Result<String, String> {
-    let arguments = Json::parse(arguments).filter(Json::is_object).ok_or("The arguments must be a JSON object")?;
+    let arguments =
+        Json::parse(arguments).filter(Json::is_object).ok_or("The arguments must be a JSON object")?;
     let client = Client { id: broker_mcp::nonce(), ..Client::own(revision::LATEST_LEGACY) };
-    let request = Request::new("tools/call", Object::new().with("name", tool).with("arguments", arguments), client.into());
+    let request = Request::new(
+        "tools/call",
+        Object::new().with("name", tool).with("arguments", arguments),
+        client.into(),
+    );
     let route = Route { app: app.clone(), principal, slug: slug.into() };
     let result = route.call(request, Arc::new(Nobody)).await.map_err(|error| error.to_string())?;
     Ok(Json::from(result).text().into())
@@ -152,7 +157,8 @@ async fn status(State(app): State<Arc<App>>, ClientAuth(principal): ClientAuth) 
     let visible = catalog.members.iter().filter(|member| principal.limits.allows_server(&member.slug));
     let servers = visible.map(|member| {
         let status = member.status.as_ref();
-        let tools = member.tools().iter().filter(|tool| principal.limits.allows_tool(&member.slug, &tool.name));
+        let tools =
+            member.tools().iter().filter(|tool| principal.limits.allows_tool(&member.slug, &tool.name));
         json!({
             "name": member.slug,
             "device": member.key.device,

@@ -30,14 +30,17 @@ pub fn merged<'a>(slug: &str, names: impl Iterator<Item = &'a str> + Clone) -> V
             format!("{:.55}_{hash}", format!("{slug:.SLUG$}_{plain}"))
         });
         let mut candidates = std::iter::once(whole(&plain)).chain(hashed);
-        candidates.find(|name| name.len() <= LONGEST && taken.insert(name.clone())).expect("there is no end to them")
+        candidates
+            .find(|name| name.len() <= LONGEST && taken.insert(name.clone()))
+            .expect("there is no end to them")
     };
     names.map(name_of).collect()
 }
 
 /// Whether a merged name could be one of this server's.
 pub fn belongs_to(name: &str, slug: &str) -> bool {
-    name.split_once('_').is_some_and(|(prefix, _)| prefix == slug || prefix.len() == SLUG && slug.starts_with(prefix))
+    name.split_once('_')
+        .is_some_and(|(prefix, _)| prefix == slug || prefix.len() == SLUG && slug.starts_with(prefix))
 }
 
 #[cfg(test)]

@@ -24,7 +24,8 @@ pub struct Budgets(Mutex<HashMap<String, Arc<Semaphore>>>);
 
 impl Budgets {
     fn charge(&self, holder: &str, size: usize) -> Option<OwnedSemaphorePermit> {
-        let budget = self.0.lock().entry(holder.into()).or_insert_with(|| Semaphore::new(BUDGET).into()).clone();
+        let budget =
+            self.0.lock().entry(holder.into()).or_insert_with(|| Semaphore::new(BUDGET).into()).clone();
         budget.try_acquire_many_owned(size.try_into().ok()?).ok()
     }
 
@@ -106,18 +107,25 @@ impl Outlet for Outbox {
         let kind = match &message {
             Message::Notification { .. } => Kind::Notification,
             Message::Request { .. } => Kind::Request,
-            Message::Response { outcome, .. } => Kind::Response(outcome.as_ref().map_or_else(headers::status, |_| StatusCode::OK)),
+            Message::Response { outcome, .. } => {
+                Kind::Response(outcome.as_ref().map_or_else(headers::status, |_| StatusCode::OK))
+            }
         };
         let text = message.to_text();
         let (size, mut pieces) = (text.size(), text.into_pieces());
         if let Some((budgets, holder)) = self.budget.as_ref().filter(|_| size > LARGE) {
             match (budgets.charge(holder, size).map(Arc::new), message) {
                 (Some(charge), _) => {
-                    pieces = pieces.into_iter().map(|bytes| Bytes::from_owner(Charged { bytes, _charge: charge.clone() })).collect();
+                    pieces = pieces
+                        .into_iter()
+                        .map(|bytes| Bytes::from_owner(Charged { bytes, _charge: charge.clone() }))
+                        .collect();
                 }
                 (None, Message::Response { id, .. }) if id.text().len() < LARGE / 2 => {
-                    let why = "The call ran, but its result was dropped: this token's clients have 512 MiB unread";
-                    return self.send(Message::Response { id, outcome: Err(Error::new(code::OVER_LIMIT, why)) });
+                    let why =
+                        "The call ran, but its result was dropped: this token's clients have 512 MiB unread";
+                    return self
+                        .send(Message::Response { id, outcome: Err(Error::new(code::OVER_LIMIT, why)) });
                 }
                 (None, _) => return,
             }
@@ -154,7 +162,8 @@ impl Outbox {
         let more = |state: &State| streams && !state.unread.list.iter().all(is_response);
         let mut state = self.state.subscribe();
         let state = state.wait_for(|state| state.finished || more(state)).await.ok()?;
-        (!more(&state)).then(|| state.unread.list.iter().filter(|event| is_response(event)).cloned().collect())
+        (!more(&state))
+            .then(|| state.unread.list.iter().filter(|event| is_response(event)).cloned().collect())
     }
 
     /// Ends any earlier reader. With `after`, what was sent after that event is sent again.
@@ -164,12 +173,21 @@ impl Outbox {
             state.reader += 1;
             (ticket, starts_after) = (state.reader, after.unwrap_or(state.taken));
             if let Some(after) = after {
-                let events = std::mem::take(&mut state.sent).list.into_iter().chain(std::mem::take(&mut state.unread).list);
+                let events = std::mem::take(&mut state.sent)
+                    .list
+                    .into_iter()
+                    .chain(std::mem::take(&mut state.unread).list);
                 events.filter(|event| event.number > after).for_each(|event| state.unread.push(event));
                 gap = state.finished && after < state.taken && state.unread.list.is_empty();
             }
         });
-        Reader { outbox: self.clone(), changes: self.state.subscribe(), ticket, starts_after, lost_its_end: gap }
+        Reader {
+            outbox: self.clone(),
+            changes: self.state.subscribe(),
+            ticket,
+            starts_after,
+            lost_its_end: gap,
+        }
     }
 }
 
@@ -177,8 +195,8 @@ pub struct Reader {
     outbox: Arc<Outbox>,
     changes: watch::Receiver<State>,
     ticket: u64,
-/// The number of the last event that this reader won't get.
-pub starts_after: u64,
+    /// The number of the last event that this reader won't get.
+    pub starts_after: u64,
     /// The last event was sent before, and too large to keep.
     pub lost_its_end: bool,
 }
@@ -186,7 +204,8 @@ pub starts_after: u64,
 impl Reader {
     /// All that is unread, once there is some. `keep` saves it for a later reader. Safe to cancel.
     pub async fn next(&mut self, keep: bool) -> Option<VecDeque<Event>> {
-        let ready = |state: &State| state.finished || state.reader != self.ticket || !state.unread.list.is_empty();
+        let ready =
+            |state: &State| state.finished || state.reader != self.ticket || !state.unread.list.is_empty();
         self.changes.wait_for(ready).await.ok()?;
         let mut events = VecDeque::new();
         self.outbox.state.send_if_modified(|state| {

@@ -65,7 +65,12 @@ pub fn json(status: StatusCode, mut pieces: Vec<Bytes>) -> Response {
         1 => pieces.remove(0).into(),
         _ => Body::from_stream(stream::iter(pieces).map(Ok::<_, Infallible>)),
     };
-    (status, [(header::CONTENT_TYPE, HeaderValue::from_static(JSON)), (header::CONTENT_LENGTH, length.into())], body).into_response()
+    (
+        status,
+        [(header::CONTENT_TYPE, HeaderValue::from_static(JSON)), (header::CONTENT_LENGTH, length.into())],
+        body,
+    )
+        .into_response()
 }
 
 /// The events of `reader` as SSE. With a `name`, each has the id `NAME.NUMBER` and is kept for resuming.
@@ -87,7 +92,10 @@ fn frame(event: Event, name: Option<&str>) -> impl Iterator<Item = Bytes> + use<
 }
 
 /// An event stream that also ends when `end` does.
-pub fn event_stream(text: impl Stream<Item = Bytes> + Send + 'static, end: impl Future<Output = ()> + Send + 'static) -> Response {
+pub fn event_stream(
+    text: impl Stream<Item = Bytes> + Send + 'static,
+    end: impl Future<Output = ()> + Send + 'static,
+) -> Response {
     let headers = [("content-type", EVENTS), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
     (headers, Body::from_stream(text.take_until(end).map(Ok::<_, Infallible>))).into_response()
 }

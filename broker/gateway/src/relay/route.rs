@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use broker_mcp::{ACKNOWLEDGED, ByteString, Era, Error, Filter, Json, LISTEN, List, Object, Outcome, Peer, Request, Service, code};
+use broker_mcp::{
+    ACKNOWLEDGED, ByteString, Era, Error, Filter, Json, LISTEN, List, Object, Outcome, Peer, Request,
+    Service, code,
+};
 use futures_util::future::BoxFuture;
 
 use super::catalog::Entry;
@@ -34,7 +37,10 @@ impl Route {
     }
 
     async fn callable(&self) -> Result<Arc<Entry>, Error> {
-        let entry = self.entry().await?.ok_or_else(|| Error::unavailable(format!("There is no server {}", self.slug)))?;
+        let entry = self
+            .entry()
+            .await?
+            .ok_or_else(|| Error::unavailable(format!("There is no server {}", self.slug)))?;
         entry.barred.map_or(Ok(entry), |why| Err(Error::unavailable(format!("Server {} {why}", self.slug))))
     }
 
@@ -45,7 +51,9 @@ impl Route {
     fn permit(&self, request: &Request, name: &str) -> Result<(), Error> {
         let limits = &self.principal.limits;
         match &*request.method {
-            _ if request.params.is_ambiguous("name") => Err(Error::invalid_params("params has more than one name")),
+            _ if request.params.is_ambiguous("name") => {
+                Err(Error::invalid_params("params has more than one name"))
+            }
             _ if limits.allows_all_of(&self.slug) => Ok(()),
             "server/discover" | "tools/list" => Ok(()),
             "tools/call" if limits.allows_tool(&self.slug, name) => Ok(()),
@@ -62,7 +70,11 @@ impl Route {
             result.set("capabilities", Object::new().with("tools", tools));
         } else if method == "tools/list" {
             let mut tools = result.remove("tools").and_then(|tools| tools.items()).unwrap_or_default();
-            tools.retain(|tool| tool.at(&["name"]).is_some_and(|name| name.as_str().is_some_and(|name| limits.allows_tool(&self.slug, &name))));
+            tools.retain(|tool| {
+                tool.at(&["name"]).is_some_and(|name| {
+                    name.as_str().is_some_and(|name| limits.allows_tool(&self.slug, &name))
+                })
+            });
             result.set("tools", tools);
         }
         result
@@ -78,12 +90,20 @@ impl Route {
         }
         let outcome = self.forward(&entry, request, peer).await;
         record.outcome = match &outcome {
-            Ok(result) if result.get("isError").and_then(Json::read) == Some(true) => audit::Outcome::ToolError,
+            Ok(result) if result.get("isError").and_then(Json::read) == Some(true) => {
+                audit::Outcome::ToolError
+            }
             Ok(_) => audit::Outcome::Ok,
-            Err(error) if matches!(error.code(), code::UNAVAILABLE | code::TIMED_OUT) => audit::Outcome::Unavailable,
+            Err(error) if matches!(error.code(), code::UNAVAILABLE | code::TIMED_OUT) => {
+                audit::Outcome::Unavailable
+            }
             Err(_) => audit::Outcome::Error,
         };
-        if self.principal.limits.allows_all_of(&self.slug) { outcome } else { Ok(self.narrow(&method, outcome?)) }
+        if self.principal.limits.allows_all_of(&self.slug) {
+            outcome
+        } else {
+            Ok(self.narrow(&method, outcome?))
+        }
     }
 
     /// Lasts through the device's absences, and announces that every list has changed after each.
@@ -99,9 +119,12 @@ impl Route {
         let lasting = Arc::new(Lasting { peer, filter, acknowledged: false.into(), missed: false.into() });
         let mut changes = self.app.bus.watch(&self.principal.user);
         loop {
-            let ended = async { self.forward(&*self.callable().await?, request.clone(), lasting.clone()).await }.await;
+            let ended =
+                async { self.forward(&*self.callable().await?, request.clone(), lasting.clone()).await }
+                    .await;
             // A legacy client has no way to hear that its stream is dead.
-            let waits = request.client.era() == Era::Legacy && ended.as_ref().is_err_and(|error| error.code() == code::UNAVAILABLE);
+            let waits = request.client.era() == Era::Legacy
+                && ended.as_ref().is_err_and(|error| error.code() == code::UNAVAILABLE);
             if !waits && !lasting.acknowledged.load(Ordering::Relaxed) {
                 return ended;
             }
@@ -113,7 +136,11 @@ impl Route {
 
 impl Service for Route {
     fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
-        if request.method == LISTEN { Box::pin(self.listen(request, peer)) } else { Box::pin(self.answer(request, peer)) }
+        if request.method == LISTEN {
+            Box::pin(self.listen(request, peer))
+        } else {
+            Box::pin(self.answer(request, peer))
+        }
     }
 }
 
@@ -151,12 +178,20 @@ struct Record<'a> {
 impl<'a> Record<'a> {
     fn new(route: &'a Route, entry: &Entry, request: &Request) -> Self {
         let (method, outcome) = (&*request.method, audit::Outcome::Cancelled);
-        let browsing = matches!(method, "server/discover" | "completion/complete") || List::of(method).is_some();
+        let browsing =
+            matches!(method, "server/discover" | "completion/complete") || List::of(method).is_some();
         let cut = |text: Option<&str>| format!("{:.200}", text.unwrap_or_default());
         let named = matches!(method, "tools/call" | "prompts/get");
         let call = (!browsing && !request.one_way).then(|| audit::Call {
             principal: route.principal.clone(),
-            client: cut(request.client.info.as_ref().and_then(Json::object).unwrap_or_default().str("name").as_deref()),
+            client: cut(request
+                .client
+                .info
+                .as_ref()
+                .and_then(Json::object)
+                .unwrap_or_default()
+                .str("name")
+                .as_deref()),
             device: entry.key.device.clone(),
             server: entry.slug.clone(),
             method: cut(Some(method)),
@@ -171,7 +206,11 @@ impl<'a> Record<'a> {
 impl Drop for Record<'_> {
     fn drop(&mut self) {
         if let Some(call) = self.call.take() {
-            self.app.audit.record(audit::Call { outcome: self.outcome, duration: self.started.elapsed(), ..call });
+            self.app.audit.record(audit::Call {
+                outcome: self.outcome,
+                duration: self.started.elapsed(),
+                ..call
+            });
         }
     }
 }

@@ -77,7 +77,14 @@ impl Held {
             endpoint: endpoint.into(),
             background,
             copy: crate::secret::id(),
-            state: State { streams: BTreeMap::new(), listening: None, version: 0, used: Instant::now(), touched: None }.into(),
+            state: State {
+                streams: BTreeMap::new(),
+                listening: None,
+                version: 0,
+                used: Instant::now(),
+                touched: None,
+            }
+            .into(),
             stale: false.into(),
         })
     }
@@ -122,7 +129,10 @@ impl Held {
 }
 
 fn announce(app: &App, session: &str) {
-    app.relay.cluster.iter().for_each(|cluster| cluster.announce(Notice::Session { session: session.into() }));
+    app.relay
+        .cluster
+        .iter()
+        .for_each(|cluster| cluster.announce(Notice::Session { session: session.into() }));
 }
 
 impl Sessions {
@@ -133,8 +143,11 @@ impl Sessions {
     /// Keeps a session if its `initialize` succeeded, and says whether it did.
     pub async fn add(&self, app: &App, held: &Arc<Held>, user: &str) -> store::Result<bool> {
         let Some(settings) = held.session.settings() else { return Ok(false) };
-        let (holder, endpoint, state) = (held.holder.clone(), held.endpoint.clone(), Json::of(&settings).text().into());
-        app.store.add_session(&held.id, &StoredSession { user: user.into(), holder, endpoint, state, version: 1 }).await?;
+        let (holder, endpoint, state) =
+            (held.holder.clone(), held.endpoint.clone(), Json::of(&settings).text().into());
+        app.store
+            .add_session(&held.id, &StoredSession { user: user.into(), holder, endpoint, state, version: 1 })
+            .await?;
         held.state.lock().touched = Some(Instant::now());
         self.0.lock().insert(held.id.clone(), held.clone());
         Ok(true)
@@ -155,7 +168,9 @@ impl Sessions {
             return Ok(None);
         };
         let mut sessions = self.0.lock();
-        let held = sessions.entry(id.into()).or_insert_with(|| Held::new(app, id.into(), &stored.holder, &stored.endpoint));
+        let held = sessions
+            .entry(id.into())
+            .or_insert_with(|| Held::new(app, id.into(), &stored.holder, &stored.endpoint));
         held.adopt(stored.version, settings);
         held.stale.store(false, Ordering::Relaxed);
         Ok(Some(held.clone()))
@@ -170,7 +185,8 @@ impl Sessions {
 
     /// Another replica has changed or ended this session, or with `None` may have any.
     pub fn refresh(&self, app: &Arc<App>, id: Option<&str>) {
-        let stale = id.map_or_else(|| self.0.lock().values().cloned().collect(), |id| Vec::from_iter(self.held(id)));
+        let stale =
+            id.map_or_else(|| self.0.lock().values().cloned().collect(), |id| Vec::from_iter(self.held(id)));
         stale.iter().for_each(|held| held.stale.store(true, Ordering::Relaxed));
         let app = app.clone();
         tokio::spawn(async move {

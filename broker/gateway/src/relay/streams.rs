@@ -28,17 +28,26 @@ const MAX_ID: usize = 256;
 /// The start of a stream, which from 2025-11-25 is an event that gives the client a place to resume at.
 fn opening(held: &Held, place: &str) -> impl Stream<Item = Bytes> + use<> {
     let primed = held.version().as_str() >= revision::LATEST_LEGACY;
-    stream::iter([if primed { format!("id: {place}\nretry: 1000\ndata: \n\n").into() } else { Bytes::from_static(b": open\n\n") }])
+    stream::iter([if primed {
+        format!("id: {place}\nretry: 1000\ndata: \n\n").into()
+    } else {
+        Bytes::from_static(b": open\n\n")
+    }])
 }
 
-pub fn open_for_request(held: &Held, request: &Json, outbox: &Arc<Outbox>) -> impl Stream<Item = Bytes> + use<> {
+pub fn open_for_request(
+    held: &Held,
+    request: &Json,
+    outbox: &Arc<Outbox>,
+) -> impl Stream<Item = Bytes> + use<> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
     let id = Some(request.text()).filter(|id| id.len() <= MAX_ID).unwrap_or("null".into());
     let name = format!("{}.{serial}-{}", instance(), BASE64_URL_SAFE_NO_PAD.encode(&*id));
     let reader = outbox.read(None);
     let streams = &mut held.state.lock().streams;
-    let finished: Vec<_> = streams.iter().filter(|(_, outbox)| outbox.is_finished()).map(|(serial, _)| *serial).collect();
+    let finished: Vec<_> =
+        streams.iter().filter(|(_, outbox)| outbox.is_finished()).map(|(serial, _)| *serial).collect();
     finished.iter().rev().skip(FINISHED).for_each(|serial| drop(streams.remove(serial)));
     streams.insert(serial, outbox.clone());
     opening(held, &format!("{name}.0")).chain(reply::events(reader, Some(name)))
@@ -48,7 +57,9 @@ pub fn open_for_request(held: &Held, request: &Json, outbox: &Arc<Outbox>) -> im
 pub fn resume(held: &Held, place: &str) -> Option<BoxStream<'static, Bytes>> {
     let (name, after) = place.rsplit_once('.')?;
     let (outbox, after) = match name.strip_prefix(instance())?.strip_prefix('.')?.split_once('-') {
-        Some((serial, _)) => (held.state.lock().streams.get(&serial.parse().ok()?)?.clone(), after.parse().ok()?),
+        Some((serial, _)) => {
+            (held.state.lock().streams.get(&serial.parse().ok()?)?.clone(), after.parse().ok()?)
+        }
         None => (name.ends_with(&held.copy).then(|| held.background.clone())?, after.parse().ok()?),
     };
     let reader = Some(outbox.read(Some(after))).filter(|reader| !reader.lost_its_end)?;
@@ -59,12 +70,14 @@ pub async fn get(endpoint: &Endpoint, held: Arc<Held>, place: Option<&str>) -> R
     let Some(place) = place else { return Ok(open_background(endpoint, &held, false)) };
     let unknown = || Refusal::invalid(StatusCode::BAD_REQUEST, "Last-Event-ID is not the id of an event");
     let [replica, name, _] = place.split('.').collect::<Vec<_>>().try_into().map_err(|_| unknown())?;
-    let request = name.split_once('-').map(|(_, id)| {
-        Json::parse(String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(id).ok()?).ok()?)
-    });
+    let request = name
+        .split_once('-')
+        .map(|(_, id)| Json::parse(String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(id).ok()?).ok()?));
     let request = request.map(|id| id.ok_or_else(unknown)).transpose()?;
     let rest = match &endpoint.app.relay.cluster {
-        Some(_) if replica != instance() => crate::cluster::resume(&endpoint.app, replica, &held.id, place).await,
+        Some(_) if replica != instance() => {
+            crate::cluster::resume(&endpoint.app, replica, &held.id, place).await
+        }
         _ => resume(&held, place),
     };
     let Some(request) = request else {
@@ -84,7 +97,8 @@ pub async fn get(endpoint: &Endpoint, held: Arc<Held>, place: Option<&str>) -> R
         return Ok(reply::event_stream(reply::events(outbox.read(None), None), endpoint.end(false)));
     };
     // A client would come back for ever to a stream that ends without a response, as a cancelled one does.
-    if let Ok(None) = tokio::time::timeout(std::time::Duration::from_millis(100), rest.as_mut().peek()).await {
+    if let Ok(None) = tokio::time::timeout(std::time::Duration::from_millis(100), rest.as_mut().peek()).await
+    {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     Ok(reply::event_stream(opening(&held, place).chain(rest), endpoint.end(false)))
@@ -103,7 +117,9 @@ fn open_background(endpoint: &Endpoint, held: &Held, missed: bool) -> Response {
         cluster.announce(Notice::Streaming { session: held.id.clone() });
     }
     let lists = Filter { tools: missed, prompts: missed, resources: missed, ..Filter::default() };
-    lists.changes().for_each(|method| held.background.send(Message::Notification { method, params: Object::new() }));
+    lists
+        .changes()
+        .for_each(|method| held.background.send(Message::Notification { method, params: Object::new() }));
     let name = format!("{}.{}", instance(), held.copy);
     let opening = opening(held, &format!("{name}.{}", reader.starts_after));
     reply::event_stream(opening.chain(reply::events(reader, Some(name))), endpoint.end(true))

@@ -113,9 +113,11 @@ impl Store {
     }
 
     /// Whether other machines can use it too.
-pub fn is_shared(&self) -> bool { self.pool.connect_options().database_url.scheme() != "sqlite" }
+    pub fn is_shared(&self) -> bool {
+        self.pool.connect_options().database_url.scheme() != "sqlite"
+    }
 
-pub fn pool(&self) -> &AnyPool {
+    pub fn pool(&self) -> &AnyPool {
         &self.pool
     }
 

@@ -26,7 +26,13 @@ pub struct StoredSession {
 
 impl Store {
     /// Returns the connection's number, unless the device has been removed.
-    pub async fn device_connected(&self, user: &str, device: &str, hello: &Hello, replica: &str) -> Result<Option<i64>> {
+    pub async fn device_connected(
+        &self,
+        user: &str,
+        device: &str,
+        hello: &Hello,
+        replica: &str,
+    ) -> Result<Option<i64>> {
         let mut query = sqlx::query_scalar(
             "UPDATE devices SET label = CASE WHEN $1 = '' THEN label ELSE $1 END, hostname = $2, os = $3,
                  client_version = $4, connected_at = $5, replica = $6, connection = connection + 1, moving_until = 0
@@ -39,14 +45,22 @@ impl Store {
     }
 
     /// The newest connection's number and replica, and until when the device is on its way back.
-    pub async fn device_whereabouts(&self, user: &str, device: &str) -> Result<Option<(i64, Option<String>, i64)>> {
-        let query = sqlx::query_as("SELECT connection, replica, moving_until FROM devices WHERE user_id = $1 AND id = $2");
+    pub async fn device_whereabouts(
+        &self,
+        user: &str,
+        device: &str,
+    ) -> Result<Option<(i64, Option<String>, i64)>> {
+        let query = sqlx::query_as(
+            "SELECT connection, replica, moving_until FROM devices WHERE user_id = $1 AND id = $2",
+        );
         Ok(query.bind(user).bind(device).fetch_optional(&self.pool).await?)
     }
 
     /// Says that a device which `replica` is sending away should be back by `until`.
     pub async fn device_moving(&self, user: &str, device: &str, replica: &str, until: i64) -> Result<()> {
-        let query = sqlx::query("UPDATE devices SET moving_until = $1 WHERE user_id = $2 AND id = $3 AND replica = $4");
+        let query = sqlx::query(
+            "UPDATE devices SET moving_until = $1 WHERE user_id = $2 AND id = $3 AND replica = $4",
+        );
         query.bind(until).bind(user).bind(device).bind(replica).execute(&self.pool).await?;
         Ok(())
     }
@@ -85,19 +99,33 @@ impl Store {
     }
 
     pub async fn session(&self, id: &str) -> Result<Option<StoredSession>> {
-        let query = sqlx::query_as("SELECT user_id, holder, endpoint, state, version FROM mcp_sessions WHERE id = $1");
+        let query = sqlx::query_as(
+            "SELECT user_id, holder, endpoint, state, version FROM mcp_sessions WHERE id = $1",
+        );
         let row = query.bind(id).fetch_optional(&self.pool).await?;
-        Ok(row.map(|(user, holder, endpoint, state, version)| StoredSession { user, holder, endpoint, state, version }))
+        Ok(row.map(|(user, holder, endpoint, state, version)| StoredSession {
+            user,
+            holder,
+            endpoint,
+            state,
+            version,
+        }))
     }
 
     /// Returns false if the session is no longer at `version`.
     pub async fn change_session(&self, id: &str, version: i64, state: &str) -> Result<bool> {
-        let query = sqlx::query("UPDATE mcp_sessions SET state = $1, version = $2 + 1 WHERE id = $3 AND version = $2");
+        let query = sqlx::query(
+            "UPDATE mcp_sessions SET state = $1, version = $2 + 1 WHERE id = $3 AND version = $2",
+        );
         Ok(query.bind(state).bind(version).bind(id).execute(&self.pool).await?.rows_affected() > 0)
     }
 
     pub async fn session_used(&self, id: &str) -> Result<()> {
-        sqlx::query("UPDATE mcp_sessions SET used_at = $1 WHERE id = $2").bind(now()).bind(id).execute(&self.pool).await?;
+        sqlx::query("UPDATE mcp_sessions SET used_at = $1 WHERE id = $2")
+            .bind(now())
+            .bind(id)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 

@@ -42,9 +42,12 @@ impl Session {
     pub fn restore(&self, mut settings: Settings) -> bool {
         settings.client.id.clone_from(&self.id);
         let mut state = self.state.lock();
-        let level = settings.client.log_level; let before = state.client.replace(Arc::new(settings.client));
+        let level = settings.client.log_level;
+        let before = state.client.replace(Arc::new(settings.client));
         state.subscriptions.retain(|uri, _| settings.subscriptions.contains(uri));
-        settings.subscriptions.into_iter().for_each(|uri| _ = state.subscriptions.entry(uri).or_default()); before.is_none_or(|client| client.log_level != level) || state.subscriptions.values().any(Option::is_none)
+        settings.subscriptions.into_iter().for_each(|uri| _ = state.subscriptions.entry(uri).or_default());
+        before.is_none_or(|client| client.log_level != level)
+            || state.subscriptions.values().any(Option::is_none)
     }
 
     /// Starts, or starts again, sending what belongs to no request to the background outlet. Call it once

@@ -15,7 +15,6 @@ use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 pub use legacy::Settings;
 use parking_lot::Mutex;
 
-
 use crate::message::id_key;
 use crate::upstream::Task;
 use crate::{Client, Json, Message, Object, Request, Service, revision};
@@ -31,7 +30,8 @@ pub struct Session {
     holder: String,
     /// Takes what belongs to no request.
     background: Arc<dyn Outlet>,
-    asks: Arc<Asks>, state: Mutex<State>,
+    asks: Arc<Asks>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ struct State {
     serial: u64,
     /// Keyed by a serial, since a client may use one id for two requests.
     in_flight: HashMap<u64, (Json, AbortHandle)>,
-    
+
     /// A legacy client's listen for changed lists and logs.
     feed: Option<Task>,
     /// A legacy client's resources, each with its listen if that is running.
@@ -96,7 +96,7 @@ impl Session {
     pub fn settle(&self, message: &Message) -> bool {
         let state = self.state.lock();
         match message {
-Message::Response { id, outcome } => self.asks.answer(id, outcome.clone()),
+            Message::Response { id, outcome } => self.asks.answer(id, outcome.clone()),
             Message::Notification { params, .. } => {
                 let key = params.get("requestId").map(id_key);
                 let named = state.in_flight.values().filter(|(id, _)| Some(id_key(id)) == key);

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{ACKNOWLEDGED, ByteString, Client, Era, Error, Filter, LISTEN, List, Nobody, Object, Outcome, Peer, Request, Service, Task};
+use broker_mcp::{
+    ACKNOWLEDGED, ByteString, Client, Era, Error, Filter, LISTEN, List, Nobody, Object, Outcome, Peer,
+    Request, Service, Task,
+};
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -37,7 +40,8 @@ impl Peer for Part {
             return self.decide(Filter::of(&params));
         }
         if let Some((own, merged)) = &self.uris
-            && let Some(uri) = params.str("uri").and_then(|uri| Some(format!("{merged}{}", uri.strip_prefix(own)?)))
+            && let Some(uri) =
+                params.str("uri").and_then(|uri| Some(format!("{merged}{}", uri.strip_prefix(own)?)))
         {
             params.set("uri", &*uri);
         }
@@ -59,10 +63,21 @@ struct Listen<'a> {
 }
 
 impl Listen<'_> {
-    fn part(&self, slug: &str, filter: &Filter, uris: Option<(String, String)>) -> (Task, oneshot::Receiver<Result<Filter, Error>>) {
+    fn part(
+        &self,
+        slug: &str,
+        filter: &Filter,
+        uris: Option<(String, String)>,
+    ) -> (Task, oneshot::Receiver<Result<Filter, Error>>) {
         let (verdict, receiver) = oneshot::channel();
-        let part = Arc::new(Part { peer: self.peer.clone(), uris, verdict: Some(verdict).into(), open: self.open.clone() });
-        let (route, request) = (self.merged.route(slug), Request::new(LISTEN, filter.params(), self.client.clone()));
+        let part = Arc::new(Part {
+            peer: self.peer.clone(),
+            uris,
+            verdict: Some(verdict).into(),
+            open: self.open.clone(),
+        });
+        let (route, request) =
+            (self.merged.route(slug), Request::new(LISTEN, filter.params(), self.client.clone()));
         let task = Task::spawn(async move {
             if let Err(error) = route.call(request, part.clone()).await {
                 part.decide(Err(error));
@@ -76,13 +91,16 @@ impl Listen<'_> {
         let filter = Filter { uris: BTreeSet::from([own.clone()]), ..Filter::default() };
         let (task, verdict) = self.part(&slug, &filter, Some((own, uri.into())));
         let accepted = verdict.await.unwrap_or_else(|_| Ok(Filter::default()))?;
-        (accepted == filter).then_some(task).ok_or_else(|| Error::invalid_params("The server does not watch this resource"))
+        (accepted == filter)
+            .then_some(task)
+            .ok_or_else(|| Error::invalid_params("The server does not watch this resource"))
     }
 
     /// The servers that are ready and may be seen.
     async fn members(&self) -> Result<BTreeMap<String, ServerStatus>, Error> {
         let catalog = self.merged.catalog().await?;
-        let visible = catalog.members.iter().filter(|member| self.merged.principal.limits.allows_server(&member.slug));
+        let visible =
+            catalog.members.iter().filter(|member| self.merged.principal.limits.allows_server(&member.slug));
         Ok(visible.filter_map(|member| Some((member.slug.clone(), member.ready()?.clone()))).collect())
     }
 }
@@ -96,7 +114,8 @@ fn difference(old: &BTreeMap<String, ServerStatus>, new: &BTreeMap<String, Serve
         let [old, new] = having(has).map(|servers| servers.map(|(slug, _)| slug));
         old.ne(new)
     };
-    let [old_tools, new_tools] = having(|status| !status.tools.is_empty()).map(|servers| servers.map(|(slug, status)| (slug, &status.tools)));
+    let [old_tools, new_tools] = having(|status| !status.tools.is_empty())
+        .map(|servers| servers.map(|(slug, status)| (slug, &status.tools)));
     let (prompts, resources) = (differ(|status| status.has_prompts), differ(|status| status.has_resources));
     Filter { tools: old_tools.ne(new_tools), prompts, resources, ..Filter::default() }
 }
@@ -112,14 +131,17 @@ impl Merged {
 
         let uris = std::mem::take(&mut filter.uris);
         let mut watches = Vec::new();
-        for (uri, watch) in uris.iter().zip(join_all(uris.iter().map(|uri| listen.watch(uri)).collect::<Vec<_>>()).await) {
+        for (uri, watch) in
+            uris.iter().zip(join_all(uris.iter().map(|uri| listen.watch(uri)).collect::<Vec<_>>()).await)
+        {
             match watch {
                 Ok(task) => watches.push((uri.clone(), task)),
                 Err(error) if listen.client.era() == Era::Legacy => return Err(error),
                 Err(_) => {}
             }
         }
-        let accepted = Filter { uris: watches.iter().map(|(uri, _)| uri.clone()).collect(), ..filter.clone() };
+        let accepted =
+            Filter { uris: watches.iter().map(|(uri, _)| uri.clone()).collect(), ..filter.clone() };
         listen.peer.notify(ByteString::from_static(ACKNOWLEDGED), accepted.params());
         let _ = listen.open.set(());
 

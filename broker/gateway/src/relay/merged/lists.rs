@@ -43,11 +43,15 @@ impl Merged {
     pub(super) async fn gather(&self, list: List, fresh: bool) -> Result<Vec<(String, Items)>, Error> {
         let catalog = self.catalog().await?;
         let members = catalog.members.iter().filter(|member| {
-            let has = member.ready().is_some_and(|status| if list == List::Prompts { status.has_prompts } else { status.has_resources });
+            let has = member.ready().is_some_and(|status| {
+                if list == List::Prompts { status.has_prompts } else { status.has_resources }
+            });
             has && self.principal.limits.allows_all_of(&member.slug)
         });
         let slugs: Vec<_> = members.map(|member| member.slug.clone()).collect();
-        let items = join_all(slugs.iter().map(|slug| self.items(slug, list, fresh, PATIENCE)).collect::<Vec<_>>()).await;
+        let items =
+            join_all(slugs.iter().map(|slug| self.items(slug, list, fresh, PATIENCE)).collect::<Vec<_>>())
+                .await;
         Ok(slugs.into_iter().zip(items).collect())
     }
 
@@ -65,7 +69,8 @@ impl Merged {
             false
         });
         if let Some(deadline) = deadline {
-            let _ = timeout_at(deadline, slot.subscribe().wait_for(|state| state.fetching_since.is_none())).await;
+            let _ =
+                timeout_at(deadline, slot.subscribe().wait_for(|state| state.fetching_since.is_none())).await;
         }
         slot.borrow().items.clone().unwrap_or_default()
     }
@@ -77,7 +82,9 @@ impl Merged {
             let unawaited = std::mem::replace(&mut state.slow, slow) || slow;
             let Ok(new) = fetched else { return };
             let old = state.items.clone().unwrap_or_default();
-            if unawaited && !old.iter().map(|(_, item)| item.text()).eq(new.iter().map(|(_, item)| item.text())) {
+            if unawaited
+                && !old.iter().map(|(_, item)| item.text()).eq(new.iter().map(|(_, item)| item.text()))
+            {
                 let _ = self.space().lists.late.send((slug, list));
             }
             state.items = Some(new.into());

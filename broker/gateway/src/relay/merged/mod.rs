@@ -12,8 +12,8 @@ use futures_util::future::BoxFuture;
 pub use lists::Lists;
 
 use super::catalog::{Catalog, Space};
-use super::route::{Route, unknown};
 use super::names;
+use super::route::{Route, unknown};
 use crate::app::App;
 use crate::auth::Principal;
 use crate::devices::{self, ServerState};
@@ -42,7 +42,10 @@ impl Merged {
 
     async fn answer(&self, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let name = |params: &Object, key| {
-            params.str(key).map(String::from).ok_or_else(|| Error::invalid_params(format!("{key} must be a string")))
+            params
+                .str(key)
+                .map(String::from)
+                .ok_or_else(|| Error::invalid_params(format!("{key} must be a string")))
         };
         match &*request.method.clone() {
             _ if request.one_way => Ok(Object::new()),
@@ -52,7 +55,8 @@ impl Merged {
                 self.route(&slug).call(request, peer).await
             }
             "prompts/get" => {
-                let (slug, prompt) = Box::pin(self.find_prompt(&name(&request.params, "name")?, &request)).await?;
+                let (slug, prompt) =
+                    Box::pin(self.find_prompt(&name(&request.params, "name")?, &request)).await?;
                 request.params.set("name", &*prompt);
                 self.route(&slug).call(request, peer).await
             }
@@ -82,7 +86,8 @@ impl Merged {
         if list == List::Tools {
             let catalog = self.catalog().await?;
             let tools = catalog.table().tools.iter();
-            let visible = tools.filter(|tool| self.principal.limits.allows_tool(&tool.server.slug, &tool.name));
+            let visible =
+                tools.filter(|tool| self.principal.limits.allows_tool(&tool.server.slug, &tool.name));
             return Ok(visible.map(|tool| tool.definition.clone()).collect());
         }
         let servers = self.gather(list, true).await?;
@@ -91,7 +96,10 @@ impl Merged {
         }
         let renamed = servers.iter().flat_map(|(slug, items)| {
             let names = names::merged(slug, items.iter().map(|(name, _)| name.as_str()));
-            items.iter().zip(names).filter_map(|((_, item), name)| Some(item.object()?.with("name", &*name).into()))
+            items
+                .iter()
+                .zip(names)
+                .filter_map(|((_, item), name)| Some(item.object()?.with("name", &*name).into()))
         });
         Ok(renamed.collect())
     }
@@ -99,7 +107,8 @@ impl Merged {
     /// The slug and the server's own name for a tool.
     async fn find_tool(&self, name: &str, request: &Request) -> Result<(String, String), Error> {
         let found = |catalog: &Catalog| {
-            let tool = catalog.tool(name).filter(|tool| self.principal.limits.allows_server(&tool.server.slug));
+            let tool =
+                catalog.tool(name).filter(|tool| self.principal.limits.allows_server(&tool.server.slug));
             tool.map(|tool| (tool.server.slug.clone(), tool.name.clone()))
         };
         match found(&*self.catalog().await?) {
@@ -128,12 +137,15 @@ impl Merged {
     async fn await_owner(&self, what: &str, name: &str, request: &Request) -> Result<String, Error> {
         let roster = self.space().roster(&self.app).await?;
         let mut owners = roster.values().filter(|entry| self.principal.limits.allows_server(&entry.slug));
-        let entry = owners.find(|entry| names::belongs_to(name, &entry.slug)).ok_or_else(|| unknown(what, name))?;
+        let entry =
+            owners.find(|entry| names::belongs_to(name, &entry.slug)).ok_or_else(|| unknown(what, name))?;
         let mut changes = self.app.bus.watch(&self.principal.user);
         let discover = Request::new("server/discover", Object::new(), request.client.clone());
         self.route(&entry.slug).call(discover, Arc::new(Nobody)).await?;
         let listed = async {
-            let state = async || devices::server_status(&self.app, &entry.key, &entry.name).await.map(|status| status.state);
+            let state = async || {
+                devices::server_status(&self.app, &entry.key, &entry.name).await.map(|status| status.state)
+            };
             while state().await != Some(ServerState::Ready) && changes.changed().await.is_ok() {}
         };
         let late = |_| Error::unavailable(format!("Server {} has not listed its tools yet", entry.slug));

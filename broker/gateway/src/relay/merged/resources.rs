@@ -14,7 +14,8 @@ use super::lists::Items;
 const SCHEME: &str = "broker://";
 
 pub fn merge(list: List, servers: &[(String, Items)]) -> Vec<Json> {
-    let items = || servers.iter().flat_map(|(slug, items)| items.iter().map(move |(uri, item)| (slug, uri, item)));
+    let items =
+        || servers.iter().flat_map(|(slug, items)| items.iter().map(move |(uri, item)| (slug, uri, item)));
     let mut owners = HashMap::<_, usize>::new();
     items().for_each(|(_, uri, _)| *owners.entry(uri).or_default() += 1);
     let listed = items().filter_map(|(slug, uri, item)| match owners[uri] {
@@ -31,7 +32,9 @@ fn fits(template: &str, uri: &str) -> bool {
     let mut literals: Vec<_> = literals.collect();
     let Some(end) = literals.pop() else { return rest.is_empty() };
     let middle = rest.strip_suffix(end);
-    middle.and_then(|middle| literals.iter().try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+    middle
+        .and_then(|middle| literals.iter().try_fold(middle, |rest, part| Some(rest.split_once(part)?.1)))
+        .is_some()
 }
 
 fn not_found(code: i64, uri: &str) -> Error {
@@ -46,7 +49,9 @@ impl Merged {
             return Ok((vec![slug.into()], own.into()));
         }
         let mut all = Vec::new();
-        for (fresh, list) in [false, true].into_iter().flat_map(|fresh| [(fresh, List::Resources), (fresh, List::Templates)]) {
+        for (fresh, list) in
+            [false, true].into_iter().flat_map(|fresh| [(fresh, List::Resources), (fresh, List::Templates)])
+        {
             let servers = self.gather(list, fresh).await?;
             let claims = |key: &str| key == uri || list == List::Templates && fits(key, uri);
             let owners = servers.iter().filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
@@ -89,7 +94,9 @@ impl Merged {
 
 fn ambiguous(slugs: &[String], uri: &str) -> Error {
     let servers = slugs.join(", ");
-    Error::invalid_params(format!("That may be a resource of any of {servers}: ask for {SCHEME}SERVER/{uri:.500}"))
+    Error::invalid_params(format!(
+        "That may be a resource of any of {servers}: ask for {SCHEME}SERVER/{uri:.500}"
+    ))
 }
 
 #[cfg(test)]
