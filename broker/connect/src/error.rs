@@ -10,7 +10,7 @@ pub enum Error {
     #[error("can't reach {0}: {1}")]
     Unreachable(String, String),
     /// The request may have arrived.
-    #[error("the connection to {0} broke: {1}")]
+    #[error("no answer came from {0}: {1}")]
     Broken(String, String),
     /// The call was not run, for want of authorization.
     #[error("authorization failed: {0}")]

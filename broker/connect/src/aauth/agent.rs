@@ -7,7 +7,7 @@ use http::StatusCode;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use reqwest::Response;
 
-use super::deferred::Pending;
+use super::deferred::{self, Pending};
 use super::headers::{self, Requirement, SignatureError};
 use super::identity::Identity;
 use super::person::PersonServer;
@@ -60,7 +60,8 @@ impl Agent {
         for _ in 0..10 {
             let (sent, response) = self.send_once(&session, request.clone()).await?;
             if let Some(pending) = Pending::of(&response)? {
-                return self.wait(&session, request, sent, pending).await;
+                let answer = self.wait(&session, request, sent, pending).await;
+                return deferred::conclude(&resource, answer).await;
             }
             if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::PAYMENT_REQUIRED) {
                 return Ok(response);

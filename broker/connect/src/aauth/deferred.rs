@@ -34,6 +34,21 @@ pub fn patient(request: Request) -> Request {
     request.with("prefer", "wait=45")
 }
 
+/// A resource that deferred a request has accepted it. So its last answer, unless that is a success, must
+/// not pass for a challenge, a redirect or a lost session: each would have the request sent again.
+pub async fn conclude(resource: &str, answer: Result<Response>) -> Result<Response> {
+    let cause = match answer {
+        Ok(response) if response.status().is_success() => return Ok(response),
+        Ok(denied) if matches!(denied.status().as_u16(), 403 | 408) => {
+            return Err(web::refusal(denied).await.in_flow());
+        }
+        Ok(response) => web::refusal(response).await.to_string(),
+        Err(Error::Unreachable(_, cause)) => cause,
+        Err(error) => return Err(error),
+    };
+    Err(Error::Broken(resource.into(), cause))
+}
+
 impl Pending {
     /// `None` for any other answer. A 202 without a `Location` is MCP's acknowledgement.
     pub fn of(response: &Response) -> Result<Option<Self>> {
@@ -50,15 +65,16 @@ impl Pending {
 
     /// Waits as long as the server asked, and returns the request to sign and send next.
     pub async fn due(&mut self) -> Request {
+        sleep_until(self.next.min(self.deadline)).await;
+        self.next = Instant::now();
+        if self.next >= self.deadline {
+            return Request::new(Method::DELETE, self.url.clone());
+        }
         if self.requirement.take_if(|asked| *asked == Requirement::Clarification).is_some() {
             let answer = json!({ "action": "clarification_response", "clarification_response": NO_ANSWER });
-            sleep_until(self.next.min(self.deadline)).await;
             return Request::post(self.url.clone(), answer.to_string());
         }
-        sleep_until(self.next.min(self.deadline)).await;
-        let method = if Instant::now() < self.deadline { Method::GET } else { Method::DELETE };
-        self.next = Instant::now();
-        patient(Request::new(method, self.url.clone()))
+        patient(Request::new(Method::GET, self.url.clone()))
     }
 
     /// Takes the outcome of that request, and hands it back if it is the final answer.
@@ -152,6 +168,17 @@ mod tests {
         let mut pending = pending(&[("retry-after", "18446744073709551615")]);
         assert_eq!(pending.due().await.method, Method::DELETE);
         assert!(pending.settle(Ok(answer(204, &[]))).is_err());
+    }
+
+    #[tokio::test]
+    async fn no_end_of_a_deferral_invites_a_second_request() {
+        for status in [307, 401, 404, 410, 500] {
+            assert!(
+                matches!(conclude("", Ok(answer(status, &[]))).await, Err(Error::Broken(..))),
+                "{status}"
+            );
+        }
+        assert!(matches!(conclude("", Ok(answer(403, &[]))).await, Err(Error::Authorization(_))));
     }
 
     #[test]

@@ -182,3 +182,31 @@ impl<T: Transport> Wire for Adapter<T> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use tokio::time::Instant;
+
+    use super::*;
+
+    struct Mute(Arc<AtomicBool>);
+
+    impl Transport for Mute {
+        fn send(&self, _: Message, _: &Inbox) {}
+
+        async fn close(&self) {
+            self.0.store(true, Ordering::SeqCst);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_server_delays_the_end_by_the_grace_and_its_call_is_answered() {
+        let input = r#"{"jsonrpc":"2.0","id":7,"method":"initialize","params":{"protocolVersion":"x"}}"#;
+        let (start, closed, mut output) = (Instant::now(), Arc::<AtomicBool>::default(), Vec::new());
+        bridge(input.as_bytes(), &mut output, Mute(closed.clone()), std::future::pending()).await.unwrap();
+        assert_eq!(start.elapsed(), GRACE);
+        assert!(output.starts_with(br#"{"jsonrpc":"2.0","id":7,"error""#) && closed.load(Ordering::SeqCst));
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use url::Url;
+use url::{Position, Url};
 
 use super::Challenge;
 use crate::Result;
@@ -56,10 +56,10 @@ pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<
         // Servers of 2025-03-26 are their own authorization server, and need not publish anything.
         let issuer = origin(server);
         let metadata = match first::<ServerMetadata>(web, metadata_places(&at(server, "", ""))).await? {
-            Some(metadata) => require_issuer(metadata, &[&issuer, &format!("{issuer}/")])?,
+            Some(metadata) => require_issuer(metadata, &issuer)?,
             None => default_endpoints(issuer),
         };
-        return provider(server, metadata, server.to_string(), BTreeSet::new());
+        return provider(server, metadata, server[..Position::AfterPath].into(), BTreeSet::new());
     };
     if !covers(&described.resource, server) {
         let other = excerpt(&described.resource);
@@ -70,16 +70,15 @@ pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<
     let issuer_url = named_by(server, issuer)?;
     let metadata = first(web, metadata_places(&issuer_url)).await?;
     let metadata = metadata.ok_or_else(|| invalid!("{issuer_url} publishes no OAuth metadata"))?;
-    let metadata = require_issuer(metadata, &[issuer])?;
+    let metadata = require_issuer(metadata, issuer)?;
     provider(&issuer_url, metadata, described.resource, described.scopes_supported.unwrap_or_default())
 }
 
-fn require_issuer(metadata: ServerMetadata, spellings: &[&str]) -> Result<ServerMetadata> {
-    match spellings.contains(&metadata.issuer.as_str()) {
+/// A final slash may differ, as it often does: both spellings have the same metadata URL, and so one owner.
+fn require_issuer(metadata: ServerMetadata, issuer: &str) -> Result<ServerMetadata> {
+    match metadata.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') {
         true => Ok(metadata),
-        false => {
-            Err(invalid!("the metadata of {} names the issuer {}", spellings[0], excerpt(&metadata.issuer)))
-        }
+        false => Err(invalid!("the metadata of {issuer} names the issuer {}", excerpt(&metadata.issuer))),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Talking to a server from before 2026: the handshake, and doing it again when a session is lost.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use broker_mcp::{Era, Error, code, headers};
 use bytes::Bytes;
@@ -9,6 +10,9 @@ use super::Remote;
 use super::call::{Call, Refusal, post, unknown_outcome};
 use super::link::Link;
 use crate::Request;
+
+/// Some servers send a stream's headers only with its first event.
+const STREAM_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Remote {
     pub(super) async fn initialize(&self, call: &Call) -> Result<(), Error> {
@@ -54,9 +58,13 @@ impl Remote {
             }
             _ => self.send(request).await,
         };
-        if method == "notifications/initialized" && link.confirmed.set(()).is_ok() && link.endpoint.is_none()
-        {
-            tokio::spawn(self.clone().listen(link));
+        if method == "notifications/initialized" {
+            // Servers drop what they have for the session's stream until it is open, so calls wait for it.
+            if link.endpoint.is_none() {
+                tokio::spawn(self.clone().listen(link.clone()));
+                let _ = tokio::time::timeout(STREAM_PATIENCE, link.confirmed.wait()).await;
+            }
+            link.confirm();
         }
         outcome?.map(drop).map_err(|refusal| refusal.error)
     }

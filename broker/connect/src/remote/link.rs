@@ -15,7 +15,8 @@ pub struct Link {
     /// Where messages are posted in the transport of 2024, whose answers all come on one stream.
     pub endpoint: Option<Url>,
     version: OnceLock<HeaderValue>,
-    /// Set once the server has had `notifications/initialized`, which no request may overtake.
+    /// Set once the server has had `notifications/initialized`, which no request may overtake, and the
+    /// session's stream has been tried.
     pub confirmed: SetOnce<()>,
     pub ended: SetOnce<()>,
 }
@@ -48,9 +49,13 @@ impl Link {
         request
     }
 
+    pub fn confirm(&self) {
+        let _ = self.confirmed.set(());
+    }
+
     /// Ends its streams, and says whether this was the first to do so.
     pub fn end(&self) -> bool {
-        let _ = self.confirmed.set(());
+        self.confirm();
         self.ended.set(()).is_ok()
     }
 }

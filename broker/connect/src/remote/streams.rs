@@ -100,7 +100,9 @@ impl Remote {
         let keep_open = async {
             let (mut events, mut failures, mut has_worked) = (Events::new(), 0, false);
             loop {
-                match self.get(&link, &events).await {
+                let outcome = self.get(&link, &events).await;
+                link.confirm();
+                match outcome {
                     Ok(Ok(mut response)) => {
                         (failures, has_worked) = (0, true);
                         while let Some(event) = events.next(&self, &mut response).await {

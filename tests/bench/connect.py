@@ -1,0 +1,106 @@
+"""Times `broker connect` against mcp-remote, and prints Markdown.
+
+Usage: . tests/tools.sh && python tests/bench/connect.py target/release [--rounds 5]
+
+mcp-remote is installed in a temporary folder, and started by `node` directly, without npx. Each figure is
+a median, with the two bridges' rounds interleaved. The server is on loopback and does next to nothing.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+TESTS = Path(__file__).resolve().parents[1]
+sys.path[0] = str(TESTS)
+from connect.tls import certificate  # noqa: E402
+
+PEER_VERSION = "0.18.3"
+GREETING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
+# Each with its calls, how many are in flight, and the size of a result.
+LOADS = {
+    "Calls/s, one at a time": (2000, 1, 16),
+    "Calls/s, 32 in flight": (6000, 32, 16),
+    "Calls/s, 1 MiB results": (60, 1, 1 << 20),
+}
+
+
+def line(**message):
+    return json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
+
+
+@contextlib.contextmanager
+def running(command, **options):
+    process = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 20, **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def rate(bridge, calls, in_flight, size):
+    params = {"name": "fill", "arguments": {"size": size}}
+    requests = [line(id=id, method="tools/call", params=params) for id in range(calls)]
+    started = time.perf_counter()
+    os.write(bridge.stdin.fileno(), b"".join(requests[:in_flight]))
+    for request in requests[in_flight:] + [b""] * in_flight:
+        answer = bridge.stdout.readline()
+        assert len(answer) > size and b'"result"' in answer[:80], answer[:300]
+        if request:
+            os.write(bridge.stdin.fileno(), request)
+    return calls / (time.perf_counter() - started)
+
+
+def measure(command, env):
+    started = time.perf_counter()
+    with running(command, env=env, stderr=subprocess.DEVNULL) as bridge:
+        os.write(bridge.stdin.fileno(), line(id="hello", method="initialize", params=GREETING))
+        assert "result" in json.loads(bridge.stdout.readline())
+        os.write(bridge.stdin.fileno(), line(method="notifications/initialized"))
+        rate(bridge, 1, 1, 16)
+        figures = {"Start to first result, ms": (time.perf_counter() - started) * 1000}
+        figures["Resident memory then, MiB"] = bridge.memory_info().rss / 2**20
+        # Gives Node's compiler time to warm up.
+        rate(bridge, 2000, 8, 16)
+        figures |= {name: rate(bridge, *load) for name, load in LOADS.items()}
+        return figures | {"Resident memory after the calls, MiB": bridge.memory_info().rss / 2**20}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binaries", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        install = ["npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
+        subprocess.run([*install, f"mcp-remote@{PEER_VERSION}"], check=True, stdout=sys.stderr)
+        certificate(pem := Path(folder, "server.pem"))
+        env = {"PATH": os.environ["PATH"], "HOME": folder}
+        bridges = [
+            [options.binaries.resolve() / "broker", "connect"],
+            ["node", Path(folder, "node_modules/.bin/mcp-remote")],
+        ]
+        print(f"| Server | Measure | broker | mcp-remote {PEER_VERSION} | broker is better by |")
+        print("|---|---|--:|--:|--:|")
+        for scheme, form, tls in [("http", "json", []), ("https", "sse", [pem])]:
+            trust = {"NODE_EXTRA_CA_CERTS": str(pem)} if tls else {}
+            with running(["node", TESTS / "node/connect/bench-server.js", form, *tls]) as server:
+                url = f"{scheme}://127.0.0.1:{int(server.stdout.readline())}/mcp"
+                rounds = [[measure([*b, url], env | trust) for b in bridges] for _ in range(options.rounds)]
+            for name in rounds[0][0]:
+                ours, theirs = (statistics.median(both[side][name] for both in rounds) for side in (0, 1))
+                ratio = ours / theirs if name in LOADS else theirs / ours
+                print(f"| {scheme}, {form.upper()} | {name} | {ours:,.1f} | {theirs:,.1f} | {ratio:.1f}x |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,262 @@
+"""What the conformance suite leaves out: stored logins, refresh, several instances, and bad metadata."""
+
+import base64
+import hashlib
+import itertools
+import json
+import socket
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import pytest
+
+from connect.peers import GREETING, Legacy, result, web
+from harness import free_port, wait_for
+
+
+class Provider:
+    """An MCP server that is its own authorization server. A refresh token works once."""
+
+    def __init__(self, serve):
+        self.mcp = Legacy(admin=lambda request: (200, result(request)))
+        self.access, self.refresh, self.serial = {}, {}, itertools.count()
+        self.metadata, self.token_fault, self.denies, self.life = {}, (), False, 3600
+        self.server = serve(self.route)
+        self.origin, self.url = self.server.url, self.server.url + "/mcp"
+
+    def grants(self, kind):
+        return [r for r in self.server.requests(path="/token") if r.form["grant_type"] == kind]
+
+    def route(self, request):
+        match request.path:
+            case "/.well-known/oauth-protected-resource/mcp":
+                return 200, {"resource": self.url, "authorization_servers": [self.origin]}
+            case "/.well-known/oauth-authorization-server":
+                paths = {"authorization": "authorize", "token": "token", "registration": "register"}
+                endpoints = {f"{name}_endpoint": f"{self.origin}/{path}" for name, path in paths.items()}
+                known = {"issuer": self.origin, "code_challenge_methods_supported": ["S256"]}
+                return 200, {**endpoints, **known, **self.metadata}
+            case "/register":
+                return 201, {"client_id": "registered"}
+            case "/authorize":
+                self.asked = request.form
+                answer = {"error": "access_denied"} if self.denies else {"code": "c0de"}
+                query = urlencode({**answer, "state": request.form["state"]})
+                return 302, b"", {"location": f"{request.form['redirect_uri']}?{query}"}
+            case "/token":
+                return self.token(request.form) if self.token_fault == () else self.token_fault
+        scopes = self.access.get((request.headers["authorization"] or "").removeprefix("Bearer "))
+        if scopes is None:
+            return 401, b"", {"www-authenticate": 'Bearer scope="read"'}
+        if b'"admin"' in request.body and "admin" not in scopes:
+            return 403, b"", {"www-authenticate": 'Bearer error="insufficient_scope", scope="admin"'}
+        return self.mcp(request)
+
+    def token(self, form):
+        assert form["resource"] == self.url
+        if form["grant_type"] == "authorization_code":
+            proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest())
+            assert proof.decode().rstrip("=") == self.asked["code_challenge"]
+            scopes = self.asked["scope"].split()
+        elif (scopes := self.refresh.pop(form["refresh_token"], None)) is None:
+            return 400, {"error": "invalid_grant"}
+        access, refresh = (f"s3cret-{next(self.serial)}" for _ in range(2))
+        self.access[access] = self.refresh[refresh] = scopes
+        return 200, {
+            "access_token": access,
+            "refresh_token": refresh,
+            "token_type": "Bearer",
+            "expires_in": self.life,
+        }
+
+
+@pytest.fixture
+def provider(serve):
+    return Provider(serve)
+
+
+@pytest.fixture
+def log_in(connect, provider, tabs):
+    """Starts a bridge, and takes it through a login."""
+
+    def start(*args, **options):
+        before, bridge = len(tabs()), connect(provider.url, *args, **options)
+        bridge.send(id="opening", method="initialize", params=GREETING)
+        web.get(wait_for(lambda: tabs()[before:])[0])
+        assert "result" in bridge.expect(id="opening")
+        bridge.send(method="notifications/initialized")
+        wait_for(lambda: provider.server.requests(verb="GET", path="/mcp"))
+        return bridge
+
+    return start
+
+
+def stored(broker):
+    [path] = (broker.home / "state/connect").glob("*.json")
+    return path
+
+
+def test_a_login_is_stored_privately_until_logout(broker, connect, provider, log_in, tabs):
+    bridge = log_in()
+    assert bridge.close() == 0 and "s3cret" not in bridge.log
+    assert (stored(broker).stat().st_mode & 0o777, stored(broker).parent.stat().st_mode & 0o777) == (
+        0o600,
+        0o700,
+    )
+    assert "result" in connect(provider.url).open().call("echo")
+    assert len(tabs()) == 1
+    assert "Deleted" in broker.run("connect", "logout", provider.url).stdout
+    log_in()
+
+
+def test_a_login_is_not_shown_to_another_server(connect, serve, log_in):
+    log_in()
+    other = serve(Legacy())
+    connect(other.url + "/mcp").open()
+    assert {request.headers["authorization"] for request in other.seen} == {None}
+
+
+def test_several_instances_share_one_login_and_one_refresh(connect, provider, tabs):
+    bridges = [connect(provider.url) for _ in range(4)]
+    for bridge in bridges:
+        bridge.send(id=1, method="initialize", params=GREETING)
+    wait_for(lambda: len(provider.server.requests("initialize")) == 4)
+    web.get(wait_for(tabs)[0])
+    assert all("result" in bridge.expect(id=1) for bridge in bridges)
+
+    provider.access.clear()
+    calls = [(bridge, bridge.begin("echo")) for bridge in bridges * 5]
+    assert all("result" in bridge.expect(id=id) for bridge, id in calls)
+    assert [
+        len(tabs()),
+        len(provider.grants("authorization_code")),
+        len(provider.grants("refresh_token")),
+    ] == [1, 1, 1]
+
+
+def test_an_instance_that_dies_during_its_login_blocks_no_other(connect, provider, log_in, tabs):
+    first = connect(provider.url)
+    first.send(id=1, method="initialize", params=GREETING)
+    wait_for(tabs)
+    first.process.kill()
+    log_in()
+
+
+def test_a_token_that_has_run_out_is_refreshed_before_it_is_sent(provider, log_in):
+    provider.life = 0
+    bridge = log_in()
+    provider.access.clear()
+    assert "result" in bridge.call("echo")
+    assert len(provider.server.requests("tools/call")) == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [None, (503, b""), (200, b"<html>Wi-Fi login", {"content-type": "text/html"})],
+    ids=["hang-up", "outage", "portal"],
+)
+def test_trouble_with_a_refresh_costs_no_credential(broker, provider, log_in, tabs, fault):
+    bridge = log_in()
+    before, provider.token_fault = stored(broker).read_bytes(), fault
+    provider.access.clear()
+    assert "authorization failed" in bridge.call("echo")["error"]["message"]
+    assert stored(broker).read_bytes() == before
+    provider.token_fault = ()
+    assert "result" in bridge.call("echo")
+    assert len(tabs()) == 1
+
+
+def test_a_revoked_login_is_made_again_and_one_refusal_fails_all_who_waited(provider, log_in, tabs):
+    bridge = log_in()
+    provider.access, provider.refresh, provider.denies = {}, {}, True
+    calls = [bridge.begin("echo") for _ in range(20)]
+    wait_for(lambda: len(provider.server.requests("tools/call")) == 20)
+    web.get(wait_for(lambda: tabs()[1:])[0])
+    assert all("access_denied" in bridge.expect(id=id)["error"]["message"] for id in calls)
+    assert len(tabs()) == 2
+
+
+def test_a_refused_first_login_opens_no_second_tab(connect, provider, tabs):
+    provider.denies = True
+    bridge = connect(provider.url)
+    bridge.send(id=1, method="initialize", params=GREETING)
+    web.get(wait_for(tabs)[0])
+    assert "access_denied" in bridge.expect(id=1)["error"]["message"]
+    assert len(tabs()) == 1
+
+
+def test_a_step_up_holds_up_no_other_call_and_outlives_a_cancellation(provider, log_in, tabs):
+    bridge = log_in()
+    abandoned = bridge.begin("admin")
+    [page] = wait_for(lambda: tabs()[1:])
+    assert "result" in bridge.call("echo")
+    bridge.send(method="notifications/cancelled", params={"requestId": abandoned})
+    again = bridge.begin("admin")
+    wait_for(lambda: len(provider.server.requests("tools/call")) == 3)
+    web.get(page)
+    assert "result" in bridge.expect(id=again)
+    assert (provider.asked["scope"], len(tabs()), len(provider.server.requests("tools/call"))) == (
+        "admin read",
+        2,
+        4,
+    )
+
+
+def test_the_callback_admits_only_the_login_it_waits_for(connect, provider, tabs):
+    bridge = connect(provider.url, "--no-open")
+    bridge.send(id=1, method="initialize", params=GREETING)
+    page = wait_for(lambda: bridge.log.partition("open ")[2].strip())
+    asked = dict(parse_qsl(urlsplit(page).query))
+    callback, genuine = asked["redirect_uri"], {"code": "forged", "state": asked["state"]}
+    with socket.create_connection(("127.0.0.1", urlsplit(callback).port)):
+        assert web.get(callback, params={**genuine, "state": "guess"}).status_code == 400
+        assert web.get(callback, params=genuine, headers={"host": "rebound.example"}).status_code == 400
+        assert (
+            web.get(callback, params=genuine, headers={"origin": "https://page.example"}).status_code == 400
+        )
+        assert web.get(page).status_code == 200
+    assert "result" in bridge.expect(id=1)
+    assert [grant.form["code"] for grant in provider.grants("authorization_code")] == ["c0de"]
+    assert tabs() == []
+
+
+def test_the_users_own_client_is_used_and_its_secret_is_not_stored(broker, provider, log_in):
+    uri = f"http://localhost:{free_port()}/oauth/callback"
+    log_in(
+        "--client-id", "mine", "--redirect-uri", uri, "--scope", "more", env={"BROKER_CLIENT_SECRET": "hush"}
+    )
+    assert (provider.asked["redirect_uri"], provider.asked["scope"]) == (uri, "more read")
+    assert provider.grants("authorization_code")[0].headers["authorization"] == "Basic bWluZTpodXNo"
+    assert "hush" not in stored(broker).read_text()
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"authorization_endpoint": "file:///etc/passwd"},
+        {"authorization_endpoint": "a:$(touch pwned)"},
+        {"authorization_endpoint": "--new-window"},
+        {"authorization_endpoint": "http://login.invalid/"},
+        {"code_challenge_methods_supported": ["plain"]},
+    ],
+    ids=str,
+)
+def test_unsafe_metadata_reaches_no_browser(connect, provider, tabs, metadata):
+    provider.metadata = metadata
+    assert "authorization failed" in connect(provider.url).failure()
+    assert tabs() == [] and provider.server.requests(path="/register") == []
+
+
+def test_a_refresh_token_follows_no_redirect_and_no_change_of_metadata(serve, provider, log_in):
+    bridge, other = log_in(), serve(Legacy())
+    provider.metadata = {"token_endpoint": other.url}
+    provider.token_fault = (307, b"", {"location": other.url})
+    provider.access.clear()
+    assert "307" in bridge.call("echo")["error"]["message"]
+    assert other.seen == []
+
+
+def test_a_login_from_a_newer_version_is_refused_untouched(broker, provider, log_in):
+    log_in().close()
+    stored(broker).write_text(newer := json.dumps({"version": 2}))
+    assert "newer broker" in broker.run("connect", provider.url, check=False).stderr
+    assert stored(broker).read_text() == newer
