@@ -192,8 +192,9 @@ def main():
         os.environ.update(HOME=name, DBUS_SYSTEM_BUS_ADDRESS=f"unix:path={top}/no-bus")
         (top / "work").mkdir()
         if unpacked := shutil.which("traceroute.db"):
-            (top / "traceroute").symlink_to(unpacked)
-            os.environ["PATH"] += f":{top}"
+            (top / "bin").mkdir()
+            (top / "bin/traceroute").symlink_to(unpacked)
+            os.environ["PATH"] += f":{top}/bin"
         make_tree(top / "tree", options.files)
         os.sync()
         server = Server([program, "stdio", "--allow", "*", "--write", top / "work"])
