@@ -1,7 +1,7 @@
 //! One call in progress: what its tool may consult, and how it learns that it must stop.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -59,6 +59,13 @@ impl Call {
             Ok(())
         })
     }
+}
+
+/// How many threads one call may spread its work over.
+pub fn threads() -> usize {
+    static COUNT: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    COUNT.min(8)
 }
 
 fn stopped() -> anyhow::Error {

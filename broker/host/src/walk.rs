@@ -13,10 +13,8 @@ use rayon_core::{Scope, ThreadPoolBuilder};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, statat};
 use rustix::io::Errno;
 
-use crate::call::Call;
+use crate::call::{Call, threads};
 use crate::reach::Target;
-
-const MAX_THREADS: usize = 8;
 
 pub struct Entry<'a> {
     pub parent: BorrowedFd<'a>,
@@ -68,8 +66,7 @@ pub fn walk<V: Visitor>(call: &Call, top: &Target, visitor: &V) -> Result<Option
     if descend && kind == FileType::Directory {
         let (dir, below) = walk.read(parent.as_fd(), name, top.path(), 1).with_context(|| top.to_string())?;
         if !below.is_empty() {
-            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-            let pool = ThreadPoolBuilder::new().num_threads(threads).build()?;
+            let pool = ThreadPoolBuilder::new().num_threads(threads()).build()?;
             pool.scope(|scope| walk.spread(scope, dir, below, 2));
         }
     }

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +22,7 @@ use serde_json::json;
 
 use super::accounts::{self, Names};
 use super::given;
-use crate::call::Call;
+use crate::call::{Call, threads};
 use crate::kernel;
 use crate::output::{Output, clip, percent};
 use crate::tool::{Effect, Tool, tool};
@@ -110,8 +111,21 @@ pub fn open_files(pid: i32) -> Result<Vec<(u32, String)>> {
 }
 
 fn snapshot(call: &Call, only: Option<i32>) -> Result<Vec<Process>> {
-    let pids = pids()?.into_iter().filter(|&pid| only.is_none_or(|only| only == pid));
-    let processes = pids.take_while(|_| !call.stopped()).filter_map(Process::read).collect();
+    let mut pids = pids()?;
+    pids.retain(|&pid| only.is_none_or(|only| only == pid));
+    let read = |pids: &[i32]| {
+        Vec::from_iter(pids.iter().take_while(|_| !call.stopped()).filter_map(|&pid| Process::read(pid)))
+    };
+    // Most of the time goes to the kernel, writing each process's files, and that can be shared out.
+    let mut shares = pids.chunks(pids.len().div_ceil(threads()).max(64));
+    let processes = thread::scope(|scope| {
+        let own = shares.next().unwrap_or_default();
+        let others = Vec::from_iter(shares.map(|share| scope.spawn(move || read(share))));
+        read(own)
+            .into_iter()
+            .chain(others.into_iter().flat_map(|other| other.join().expect("reading doesn't panic")))
+            .collect()
+    });
     call.go_on().map(|()| processes)
 }
 
