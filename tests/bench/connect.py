@@ -60,6 +60,15 @@ def rate(bridge, calls, in_flight, size):
     return calls / (time.perf_counter() - started)
 
 
+def memory(bridge, when):
+    """Resident memory counts the program's code, which all instances share. Anonymous memory doesn't."""
+    usage = bridge.memory_info()
+    return {
+        f"Resident memory {when}, MiB": usage.rss / 2**20,
+        f"Anonymous memory {when}, MiB": (usage.rss - usage.shared) / 2**20,
+    }
+
+
 def measure(command, env):
     started = time.perf_counter()
     with running(command, env=env, stderr=subprocess.DEVNULL) as bridge:
@@ -68,11 +77,11 @@ def measure(command, env):
         os.write(bridge.stdin.fileno(), line(method="notifications/initialized"))
         rate(bridge, 1, 1, 16)
         figures = {"Start to first result, ms": (time.perf_counter() - started) * 1000}
-        figures["Resident memory then, MiB"] = bridge.memory_info().rss / 2**20
+        figures |= memory(bridge, "then")
         # Gives Node's compiler time to warm up.
         rate(bridge, 2000, 8, 16)
         figures |= {name: rate(bridge, *load) for name, load in LOADS.items()}
-        return figures | {"Resident memory after the calls, MiB": bridge.memory_info().rss / 2**20}
+        return figures | memory(bridge, "after the calls")
 
 
 def main():

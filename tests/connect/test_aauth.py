@@ -256,7 +256,8 @@ def test_bad_settings_are_refused_at_once(broker, args, advice):
 def keychain(broker, node_dir):
     """GNOME Keyring on a bus of its own. Returns a function that runs the reference's keychain library."""
     bus, config = broker.top / "bus", broker.top / "bus.conf"
-    policy = '<policy context="default"><allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy>'
+    rules = "".join(f'<allow {what}="*"/>' for what in ["send_destination", "receive_sender", "own"])
+    policy = f'<policy context="default">{rules}</policy>'
     config.write_text(f"<busconfig><listen>unix:path={bus}</listen>{policy}</busconfig>")
     broker.env |= {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={bus}", "XDG_RUNTIME_DIR": str(broker.top)}
     debian = {"PATH": f"{broker.env['PATH']}:{TOOLS}/debian/usr/bin", **debian_env()}

@@ -59,6 +59,15 @@ def test_a_signal_answers_calls_in_flight_and_ends_the_session(connect, serve):
     assert len(server.requests(verb="DELETE")) == 1
 
 
+def test_a_client_that_vanishes_leaves_no_bridge_and_no_session(broker, serve):
+    server = serve(Legacy())
+    bridge = broker.start("connect", server.url, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    bridge.stdout.close()
+    bridge.stdin.write(f"{OPENING}\n".encode())
+    assert bridge.wait(30) == 0
+    assert len(server.requests(verb="DELETE")) == 1
+
+
 def test_numbers_and_unknown_members_keep_their_text(connect, serve):
     odd = '{"big":18446744073709551617,"long":0.10000000000000000555,"e":1E+400,"s":"\\ud83d\\u00e9"}'
 
@@ -250,6 +259,29 @@ def test_a_result_that_is_too_large_fails_only_its_call(connect, serve, streamed
     bridge = connect(serve(Legacy(huge=huge)).url).open()
     assert "larger than 64 MiB" in bridge.call("huge")["error"]["message"]
     assert "result" in bridge.call("echo")
+
+
+def test_a_request_that_is_too_large_is_refused_under_its_id(connect, serve):
+    server = serve(Legacy())
+    bridge = connect(server.url).open()
+    assert "not sent" in bridge.call("echo", text="x" * (64 << 20))["error"]["message"]
+    assert "result" in bridge.call("echo")
+    assert len(server.requests("tools/call")) == 1
+
+
+def test_a_tool_list_whose_cursor_never_advances_ends_the_search_for_a_schema(connect, serve):
+    def modern(request):
+        if request.rpc == "tools/call":
+            return 400, {
+                "jsonrpc": "2.0",
+                "id": None,
+                "error": {"code": -32020, "message": "Header mismatch"},
+            }
+        return 200, result(request, supportedVersions=["2026-07-28"], tools=[], nextCursor="same")
+
+    server = serve(modern)
+    assert connect(server.url).call("any", MODERN)["error"]["code"] == -32020
+    assert (len(server.requests("tools/list")), len(server.requests("tools/call"))) == (2, 2)
 
 
 def test_a_flood_waits_for_a_client_that_does_not_read(broker, serve):

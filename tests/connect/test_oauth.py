@@ -108,6 +108,27 @@ def test_a_login_is_stored_privately_until_logout(broker, connect, provider, log
     log_in()
 
 
+def test_a_server_that_publishes_no_metadata_has_the_default_endpoints(provider, log_in):
+    provider.server.route = lambda r: (404, b"") if r.path.startswith("/.well-known") else provider.route(r)
+    assert "result" in log_in().call("echo")
+
+
+def test_an_agent_gets_oauth_from_a_server_that_asks_for_it(broker, provider, log_in):
+    broker.run("connect", "init", "--agent-url", provider.origin, "--key-file", "key")
+    assert "result" in log_in("--key-file", "key").call("echo")
+    signed = [bool(request.headers["signature"]) for request in provider.server.requests(path="/mcp")]
+    assert signed[0] and not any(signed[1:])
+
+
+def test_a_server_that_refuses_every_token_gets_one_login_for_a_call(connect, provider, tabs):
+    provider.server.route = lambda r: provider.access.clear() or provider.route(r)
+    bridge = connect(provider.url)
+    bridge.send(id=1, method="initialize", params=GREETING)
+    web.get(wait_for(tabs)[0])
+    assert "401" in bridge.expect(id=1)["error"]["message"]
+    assert len(tabs()) == 1
+
+
 def test_a_login_is_not_shown_to_another_server(connect, serve, log_in):
     log_in()
     other = serve(Legacy())
@@ -227,6 +248,13 @@ def test_the_users_own_client_is_used_and_its_secret_is_not_stored(broker, provi
     assert (provider.asked["redirect_uri"], provider.asked["scope"]) == (uri, "more read")
     assert provider.grants("authorization_code")[0].headers["authorization"] == "Basic bWluZTpodXNo"
     assert "hush" not in stored(broker).read_text()
+
+
+def test_the_users_own_client_is_not_taken_to_another_issuer(serve, provider, log_in):
+    bridge, other = log_in("--client-id", "mine", env={"BROKER_CLIENT_SECRET": "hush"}), Provider(serve)
+    provider.origin, provider.access = other.origin, {}
+    assert "your client id is registered with" in bridge.call("echo")["error"]["message"]
+    assert [request.path for request in other.server.seen] == ["/.well-known/oauth-authorization-server"]
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,26 @@ import https from "node:https";
 
 const [form, pemFile] = process.argv.slice(2);
 const greeting = { capabilities: { tools: {} }, serverInfo: { name: "bench", version: "1" } };
+const [type, before, after] =
+  form === "sse" ? ["text/event-stream", "event: message\ndata: ", "\n\n"] : ["application/json", "", ""];
+const fillers = {};
+
+function filler(size) {
+  return (fillers[size] ??= Buffer.from(JSON.stringify({ content: [{ type: "text", text: "x".repeat(size) }] })));
+}
 
 function answer(response, { id, method, params }) {
   if (id === undefined) return response.writeHead(202).end();
   const result =
     method === "initialize"
-      ? { ...greeting, protocolVersion: params.protocolVersion }
-      : { content: [{ type: "text", text: "x".repeat(params?.arguments?.size ?? 0) }] };
-  const text = JSON.stringify({ jsonrpc: "2.0", id, result });
-  response.setHeader("content-type", form === "sse" ? "text/event-stream" : "application/json");
-  response.end(form === "sse" ? `event: message\ndata: ${text}\n\n` : text);
+      ? Buffer.from(JSON.stringify({ ...greeting, protocolVersion: params.protocolVersion }))
+      : filler(params?.arguments?.size ?? 0);
+  const start = `${before}{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":`;
+  const length = start.length + result.length + 1 + after.length;
+  response.writeHead(200, { "content-type": type, "content-length": length }).cork();
+  response.write(start);
+  response.write(result);
+  response.end(`}${after}`);
 }
 
 function serve(request, response) {
