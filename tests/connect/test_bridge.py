@@ -313,6 +313,18 @@ def test_a_server_that_is_down_fails_calls_until_it_is_up(connect, serve):
     assert "result" in bridge.open().call("echo")
 
 
+def test_a_quiet_stream_stays_open_but_an_idle_connection_is_not_trusted(connect, serve):
+    events = queue.Queue()
+    server = serve(Legacy(lambda _: (text for text in iter(events.get, None))))
+    bridge = connect(server.url).open()
+    bridge.call("echo")
+    wait_for(lambda: all(request.socket.fileno() == -1 for request in server.requests(verb="POST")), 40)
+    assert "result" in bridge.call("echo")
+    events.put(event(CHANGED))
+    bridge.expect(method=CHANGED["method"])
+    assert len(server.requests(verb="GET")) == 1
+
+
 def test_a_url_that_is_no_endpoint_is_named_as_such(connect, serve):
     server = serve(lambda r: (200, b"<html>", {"content-type": "text/html"}) if r.path == "/" else (404, b""))
     assert "is the URL an MCP endpoint?" in connect(server.url).failure()

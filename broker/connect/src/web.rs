@@ -16,6 +16,9 @@ use crate::{Error, Result};
 
 /// Far above any metadata document or token.
 const MAX_DOCUMENT: usize = 1 << 20;
+/// Node and uvicorn close an idle connection after 5 s, and a sleep or a new network kills one in silence.
+/// A call sent on it would be lost, and couldn't be sent again.
+const IDLE_LIMIT: Duration = Duration::from_secs(4);
 /// For a request that no person and no tool has to answer.
 pub(crate) const PROMPTLY: Duration = Duration::from_secs(30);
 
@@ -60,7 +63,8 @@ pub struct Web {
 impl Web {
     /// Without `opens_browser`, a page that the user must visit is only named on stderr.
     pub fn new(settings: Settings, opens_browser: bool) -> Self {
-        Self { clients: Clients::new(settings), opens_browser }
+        let clients = Clients::adjusted(settings, |builder| builder.pool_idle_timeout(IDLE_LIMIT));
+        Self { clients, opens_browser }
     }
 
     /// Sends `request` once. No redirect is followed.

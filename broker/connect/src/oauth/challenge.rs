@@ -21,12 +21,13 @@ pub struct Challenge {
 }
 
 impl Challenge {
-    /// The `Bearer` challenge in a header value. What can't be read counts as absent.
+    /// The `Bearer` challenge in a header value. Parameters that can't be read count as absent.
     pub fn parse(value: &str) -> Self {
         let mut challenges = ChallengeParser::new(value).map_while(Result::ok);
         let Some(bearer) = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
         else {
-            return Self::default();
+            let is_bearer = value.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("bearer"));
+            return Self { is_bearer, ..Self::default() };
         };
         let get = |name: &str| {
             let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
@@ -56,6 +57,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_malformed_challenge_still_names_its_scheme() {
+        assert!(Challenge::parse("Bearer resource_metadata=https://a.example/m").is_bearer);
+        assert!(!Challenge::parse(r#"Basic realm="Bearer""#).is_bearer);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]
