@@ -1,3 +1,105 @@
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+//! The local half of the daemon: it starts what the policy allows, and nothing else.
+//!
+//! It treats tunneld as hostile, never reads the token, never carries an MCP message in its own
+//! process, and links no network code. One program plays four parts:
+//!
+//! - `run`: the spawner ([`daemon`]), one thread around `poll`;
+//! - `keep`: one server's parent, which ends its whole tree ([`keeper`]);
+//! - `filter`: the confined guard of a server whose rule has `tools` ([`filter`]);
+//! - `serve`: one rule on our own stdin and stdout ([`serve`]).
+#![forbid(unsafe_code)]
+
+mod daemon;
+pub mod filter;
+mod fleet;
+mod hint;
+mod inputs;
+mod keeper;
+mod link;
+pub mod log;
+mod platform;
+mod process;
+mod reconcile;
+mod serve;
+mod signals;
+pub mod state;
+mod stderr;
+pub mod stored;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use broker_policy::{Account, Places, Site, network, sandbox, sys};
+use lexopt::prelude::*;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str =
+    "this program is started by `broker run`, `broker up`, `broker stdio --server` or a service:
+  broker-spawner run [--user ACCOUNT] [--socket PATH [--peer ACCOUNT]]
+  broker-spawner serve NAME [--user ACCOUNT]";
+
+#[derive(Default)]
+struct Options {
+    words: Vec<String>,
+    user: Option<String>,
+    /// Wait here for a tunneld that a service manager starts, rather than start one.
+    socket: Option<PathBuf>,
+    peer: Option<String>,
+    /// Standard input is the sealed file of settings for tunneld.
+    sealed: bool,
+    /// One more policy file: the command given to `broker up`.
+    also: Option<PathBuf>,
+    /// Under `broker up`: log only to files, and stop when nobody holds our stdout any more.
+    supervised: bool,
+}
+
+pub fn main() -> ExitCode {
+    sys::close_inherited();
+    dispatch().unwrap_or_else(|error| {
+        eprintln!("broker: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch() -> Result<ExitCode> {
+    let options = Options::parse().map_err(|error| format!("{error}; {USAGE}"))?;
+    sandbox::hide_memory()?;
+    match options.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["run"] => daemon::run(options.site()?, &options),
+        ["serve", name] => serve::run(options.site()?, name),
+        ["keep", _name] => keeper::run(),
+        ["filter", _name] => filter::run(),
+        _ => Err(USAGE.into()),
+    }
+}
+
+impl Options {
+    fn parse() -> std::result::Result<Self, lexopt::Error> {
+        let (mut parser, mut options) = (lexopt::Parser::from_env(), Self::default());
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Long("user") => options.user = Some(parser.value()?.string()?),
+                Long("socket") => options.socket = Some(parser.value()?.into()),
+                Long("peer") => options.peer = Some(parser.value()?.string()?),
+                Long("also") => options.also = Some(parser.value()?.into()),
+                Long("sealed") => options.sealed = true,
+                Long("supervised") => options.supervised = true,
+                Value(word) => options.words.push(word.string()?),
+                other => return Err(other.unexpected()),
+            }
+        }
+        Ok(options)
+    }
+
+    /// Also readies this process to be the ancestor of servers.
+    fn site(&self) -> Result<Site> {
+        sandbox::keep_spawner_capabilities()?;
+        platform::adopt_orphans()?;
+        let places = Places::from_env()?;
+        let network = network::load(&places)?;
+        let mut site = Site::new(places, Account::choose(self.user.as_deref())?, network);
+        site.private.extend(self.socket.clone());
+        Ok(site)
+    }
 }

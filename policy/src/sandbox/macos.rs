@@ -5,7 +5,7 @@ use std::io;
 use nix::unistd::Pid;
 
 use super::{Role, seatbelt};
-use crate::{Grant, sys};
+use crate::{Account, Grant, sys};
 
 /// Seatbelt can leave a hole in a folder without closing the folder itself.
 pub const SPLIT_FOLDER: &str = "";
@@ -46,7 +46,8 @@ pub fn system_folders(_processes: bool) -> Vec<&'static str> {
 }
 
 /// Confines a server. Its signals stay inside its own sandbox, which covers `guards`.
-pub fn enter(grant: &Grant, _guards: &[Pid]) -> io::Result<()> {
+pub fn enter(grant: &Grant, account: &Account, _guards: &[Pid]) -> io::Result<()> {
+    account.assume()?;
     sys::seatbelt(&seatbelt::server(grant))
 }
 

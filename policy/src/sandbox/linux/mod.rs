@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use self::landlock::Rules;
 use super::{RESOLVER_FILES, Role};
 use crate::reach::Area;
-use crate::{Grant, sys};
+use crate::{Account, Grant, sys};
 
 const BASELINE: i32 = 2;
 
@@ -82,22 +82,24 @@ pub fn system_folders(processes: bool) -> Vec<&'static str> {
     [&programs[..], &settings, if processes { &["/proc"] } else { &machine }].concat()
 }
 
-/// Confines a server. It may never signal `guards`, the processes that must be able to end it.
-pub fn enter(grant: &Grant, guards: &[Pid]) -> io::Result<()> {
-    restrict_files(grant)?;
+/// Confines a server, as `account`. It may never signal `guards`, the processes that must be able to end it.
+pub fn enter(grant: &Grant, account: &Account, guards: &[Pid]) -> io::Result<()> {
+    // Root opens the granted paths, since the account may be unable to get to its own program.
+    let rules = rules(grant)?;
+    account.assume()?;
+    rules.enforce()?;
     seccomp::deny(syscalls::closed_to_servers(grant, abi(), guards))
 }
 
 /// The part of [`enter`] that concerns files and signals.
 pub fn restrict_files(grant: &Grant) -> io::Result<()> {
+    rules(grant)?.enforce()
+}
+
+fn rules(grant: &Grant) -> io::Result<Rules> {
     can_enforce(grant).map_err(io::Error::other)?;
     let devices = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"].map(Area::whole);
-    Rules::new(abi(), false)?
-        .read(&grant.read)?
-        .write(&grant.write)?
-        .write(&devices)?
-        .sockets(&grant.sockets)?
-        .enforce()
+    Rules::new(abi(), false)?.read(&grant.read)?.write(&grant.write)?.write(&devices)?.sockets(&grant.sockets)
 }
 
 /// Confines one of our own processes.

@@ -1,0 +1,149 @@
+//! All that tunneld can ask, in one `match`. Every name and size is checked again here.
+
+use broker_ipc::{ConnectionState, Event, Identity, Request};
+use broker_policy::text::{head, printable};
+use broker_policy::{Desired, Refusal, is_server_name};
+
+use super::Daemon;
+use crate::fleet::Server;
+use crate::link::HEAVY;
+use crate::reconcile::Phase;
+use crate::{Result, log};
+
+const MAX_SERVERS: usize = 256;
+/// With that many servers, this bounds our memory and the list of pending ones.
+const MAX_DESCRIPTION: usize = 64 << 10;
+
+impl Daemon {
+    /// An error ends the link.
+    pub(super) fn handle(&mut self, request: Request) -> Result<()> {
+        match request {
+            Request::Hello(identity) => self.greet(identity)?,
+            Request::Connection { state, error } => {
+                (self.state.connection_state, self.state.last_error) = (state, error.as_deref().map(shown));
+                self.fleet.online &= state == ConnectionState::Connected;
+                match state {
+                    ConnectionState::Connected => self.state.last_connected_at = Some(log::now()),
+                    ConnectionState::NeedsReauth => self.fleet.servers.values_mut().for_each(Server::dismiss),
+                    _ => {}
+                }
+            }
+            Request::KeepOnly(names) => {
+                self.fleet.online = true;
+                self.fleet
+                    .servers
+                    .iter_mut()
+                    .filter(|(name, _)| !names.contains(name))
+                    .for_each(|(_, server)| server.dismiss());
+            }
+            Request::Want(desired) => match self.admit(&desired) {
+                Ok(()) => {
+                    let slot = &mut self.fleet.servers.entry(desired.id.clone()).or_default().slot;
+                    slot.want(desired);
+                    slot.owe();
+                }
+                Err(error) => {
+                    self.fleet.servers.get_mut(&desired.id).map(Server::dismiss);
+                    self.settle(desired.id, Some(error));
+                }
+            },
+            Request::Drop { server, forget } => {
+                self.fleet.servers.get_mut(&server).map(Server::dismiss);
+                if forget && self.inputs.store.get(&server) != Default::default() {
+                    self.inputs.store.forget(&server);
+                    self.store_unsaved = true;
+                }
+            }
+            Request::Store { server, .. } if !is_server_name(&server) => self.settle(server, None),
+            Request::Store { server, values } => {
+                self.link.charge(HEAVY);
+                let stored = self.inputs.store.merge(&server, values);
+                self.store_unsaved |= stored.is_ok();
+                match (stored, self.fleet.servers.get_mut(&server)) {
+                    (Ok(()), Some(known)) => {
+                        known.slot.restart();
+                        known.slot.owe();
+                    }
+                    (stored, _) => self.settle(server, stored.err().map(String::from)),
+                }
+            }
+            Request::Unresponsive { server } => {
+                if let Some(server) =
+                    self.fleet.servers.get_mut(&server).filter(|server| server.process.is_some())
+                {
+                    server.restart("it no longer read its input");
+                }
+            }
+            Request::Noise { server, line } => {
+                if let Some(process) =
+                    self.fleet.servers.get_mut(&server).and_then(|server| server.process.as_mut())
+                {
+                    process.noise(head(&line, 8 << 10));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn greet(&mut self, identity: Option<Identity>) -> Result<()> {
+        let key = identity
+            .as_ref()
+            .map(|id| [&id.backend_url, &id.installation, &id.device_id].map(|part| shown(part)).join(" "));
+        if key.as_ref() != Some(&self.inputs.store.current) {
+            self.fleet.servers.values_mut().for_each(Server::dismiss);
+            self.store_unsaved |= key.is_some() && !self.inputs.store.backends.is_empty();
+            self.inputs.store.current = key.unwrap_or_default();
+        }
+        let field = |get: fn(&Identity) -> &String| identity.as_ref().map(|identity| shown(get(identity)));
+        self.state.backend_url = field(|identity| &identity.backend_url);
+        self.state.device_id = field(|identity| &identity.device_id);
+        self.state.device_label = field(|identity| &identity.device_label);
+
+        for (name, server) in &self.fleet.servers {
+            if let (Phase::Running { .. }, Some(_), Some(process)) =
+                (server.slot.phase, &server.slot.wanted, &server.process)
+            {
+                self.fleet.outbox.push((Event::Resumed { server: name.clone() }, process.pipes()?));
+            }
+        }
+        self.fleet.outbox.push((Event::Ready, vec![]));
+        Ok(())
+    }
+
+    fn admit(&self, desired: &Desired) -> std::result::Result<(), String> {
+        let texts = desired.args.iter().chain(desired.env.iter().flat_map(|(name, value)| [name, value]));
+        let size: usize = texts
+            .chain([&desired.name, &desired.command])
+            .chain(&desired.working_dir)
+            .map(|text| text.len() + 32)
+            .sum();
+        let others = self
+            .fleet
+            .servers
+            .iter()
+            .filter(|(name, server)| **name != desired.id && server.slot.wanted.is_some());
+        match () {
+            () if !is_server_name(&desired.id) => Err(Refusal::BadName.to_string()),
+            () if size > MAX_DESCRIPTION => {
+                Err("its command, arguments and variables are over the limit of 64 KiB".into())
+            }
+            () if others.count() >= MAX_SERVERS => {
+                Err(format!("this device already has {MAX_SERVERS} servers, which is the limit"))
+            }
+            () => Ok(()),
+        }
+    }
+
+    /// Answers a request that has no effect on any process.
+    fn settle(&mut self, server: String, error: Option<String>) {
+        let server = head(&server, 256).to_owned();
+        self.fleet
+            .outbox
+            .extend(error.map(|error| (Event::Failed { server: server.clone(), error }, vec![])));
+        self.fleet.outbox.push((Event::Settled { server }, vec![]));
+    }
+}
+
+fn shown(text: &str) -> String {
+    printable(head(text, 1000))
+}

@@ -1,0 +1,181 @@
+//! One server's parent. It starts the server in its sandbox, and sees to it that no descendant outlives
+//! the server, a stop, or the spawner.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, fchown, lchown};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use broker_ipc::{Channel, Message};
+use broker_policy::{Launch, files, sandbox, sys};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, geteuid, getpgid, getppid, setsid};
+use serde::{Deserialize, Serialize};
+
+use crate::signals::{self, Signals, readable, wait};
+use crate::{Result, platform};
+
+/// How long a server has to act on the end of its input, and then on SIGTERM.
+const AFTER_EOF: Duration = Duration::from_secs(1);
+const AFTER_TERM: Duration = Duration::from_secs(2);
+
+/// Comes with the server's stdin, stdout and stderr. The end of the channel is the order to stop.
+#[derive(Serialize, Deserialize)]
+pub struct Order(pub Launch);
+
+impl Message for Order {
+    const MAX_BYTES: usize = 8 << 20;
+    const MAX_DESCRIPTORS: usize = 3;
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Started {
+        pid: i32,
+    },
+    /// The last word: no descendant is left.
+    Ended {
+        how: String,
+    },
+}
+
+impl Message for Report {
+    const MAX_BYTES: usize = 64 << 10;
+}
+
+pub fn run() -> Result<ExitCode> {
+    platform::set_name(c"broker-keeper");
+    // Out of the terminal's reach: on Ctrl-C the spawner stops us, in order.
+    setsid()?;
+    platform::adopt_orphans()?;
+    let (deaths, stop) = (Signals::catch(&[Signal::SIGCHLD])?, Signals::catch(&signals::STOP)?);
+    let mut spawner = Channel::<Report, Order>::from_stdin()?;
+    let (Order(launch), pipes) = spawner.receive()?.ok_or("the keeper got no order")?;
+    let program = launch.program.display().to_string();
+
+    let how = match start(launch, pipes) {
+        Err(error) => format!("{program} could not be started: {error}"),
+        Ok(server) => {
+            let mut tree = Tree { server, status: None, deaths };
+            let _ = spawner.send(&Report::Started { pid: server.as_raw() }, vec![]);
+            while tree.reap() && tree.status.is_none() && !stop.arrived() {
+                let mut descriptors = [readable(&spawner), readable(&tree.deaths), readable(&stop)];
+                if wait(&mut descriptors, None).is_err() || descriptors[0].any() == Some(true) {
+                    break;
+                }
+            }
+            tree.end()
+        }
+    };
+    let _ = spawner.send(&Report::Ended { how }, vec![]);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start(launch: Launch, pipes: Vec<OwnedFd>) -> Result<Pid> {
+    let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| "its pipes are missing")?;
+    make_home(&launch).map_err(|error| format!("{}: {error}", launch.home.display()))?;
+    for pipe in [&stdin, &stdout, &stderr] {
+        // Or the server couldn't open /dev/stderr. Only root can, and only root needs to.
+        let _ = fchown(pipe, Some(launch.account.uid), None);
+    }
+    // A binary in a folder that is closed to the account, such as ours under /root, starts by descriptor.
+    let closed =
+        (!launch.account.can_reach(&launch.program)).then(|| File::open(&launch.program)).transpose()?;
+    let by_descriptor = closed.as_ref().map(|file| format!("/dev/fd/{}", file.as_raw_fd()).into());
+    let mut command = Command::new(by_descriptor.unwrap_or(launch.program.clone()));
+    command.arg0(&launch.program).args(&launch.args).env_clear().envs(&launch.env);
+    command.stdin(stdin).stdout(stdout).stderr(stderr);
+
+    let guards = [Pid::this(), getppid(), getpgid(Some(getppid()))?];
+    // Only a number gets back from a failed child, so the words go to the server's log.
+    sys::before_exec(&mut command, move || enter(&launch, &guards).inspect_err(|error| eprintln!("{error}")));
+    Ok(Pid::from_raw(command.spawn()?.id() as i32))
+}
+
+/// The folders above a home stay ours, so that no server can swap its own for a link.
+fn make_home(launch: &Launch) -> io::Result<()> {
+    if !geteuid().is_root() {
+        return files::private_dir(&launch.home);
+    }
+    DirBuilder::new().recursive(true).create(&launch.home)?;
+    for folder in launch.home.ancestors().skip(1).take(2) {
+        let mode = fs::metadata(folder)?.permissions().mode();
+        if mode & 0o001 == 0 {
+            fs::set_permissions(folder, Permissions::from_mode(mode | 0o011))?;
+        }
+    }
+    lchown(&launch.home, Some(0), Some(0))?;
+    fs::set_permissions(&launch.home, Permissions::from_mode(0o700))?;
+    lchown(&launch.home, Some(launch.account.uid), Some(launch.account.gid))
+}
+
+/// Runs in the child, just before it becomes the server.
+fn enter(launch: &Launch, guards: &[Pid]) -> io::Result<()> {
+    setsid()?;
+    match &launch.grant {
+        Some(grant) => sandbox::enter(grant, &launch.account, guards)?,
+        None => launch.account.assume()?,
+    }
+    files::private_dir(&launch.home.join("tmp"))?;
+    std::env::set_current_dir(&launch.working_dir)
+}
+
+struct Tree {
+    server: Pid,
+    status: Option<String>,
+    deaths: Signals,
+}
+
+impl Tree {
+    /// Collects the dead. False once no child is left.
+    fn reap(&mut self) -> bool {
+        self.deaths.arrived();
+        loop {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::StillAlive) => return true,
+                Ok(WaitStatus::Exited(pid, code)) if pid == self.server => {
+                    self.status = Some(format!("exited with status {code}"))
+                }
+                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == self.server => {
+                    self.status = Some(format!("was ended by {signal}"))
+                }
+                // A real-time signal, which has no name, gives EINVAL.
+                Ok(_) | Err(nix::Error::EINVAL | nix::Error::EINTR) => {}
+                Err(_) => return false,
+            }
+        }
+    }
+
+    fn end(mut self) -> String {
+        self.wait(AFTER_EOF, |tree| tree.status.is_some());
+        self.signal(Signal::SIGTERM);
+        self.wait(AFTER_TERM, |_| false);
+        // Each round's orphans are the next round's children.
+        while self.signal(Signal::SIGKILL) {
+            self.wait(Duration::from_millis(10), |_| false);
+        }
+        self.status.unwrap_or_else(|| "was ended by a signal".into())
+    }
+
+    /// Only our own children are signalled by id, since theirs can't be reused until we reap them.
+    fn signal(&mut self, signal: Signal) -> bool {
+        let _ = killpg(self.server, signal);
+        let any = self.reap();
+        let outside_the_group = |child: &Pid| getpgid(Some(*child)) != Ok(self.server);
+        for child in any.then(platform::children).into_iter().flatten().filter(outside_the_group) {
+            let _ = kill(child, signal);
+        }
+        any
+    }
+
+    fn wait(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) {
+        let deadline = Instant::now() + limit;
+        while self.reap() && !done(self) && Instant::now() < deadline {
+            let _ = wait(&mut [readable(&self.deaths)], Some(deadline));
+        }
+    }
+}

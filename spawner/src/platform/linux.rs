@@ -1,0 +1,65 @@
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use broker_policy::route;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use nix::sys::prctl;
+use nix::unistd::Pid;
+
+/// The running program, even after an upgrade has replaced its file.
+pub fn own_program() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+pub fn set_name(name: &CStr) {
+    let _ = prctl::set_name(name);
+}
+
+/// Makes descendants whose parents die our own children, so that none can slip away.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(prctl::set_child_subreaper(true)?)
+}
+
+pub fn children() -> Vec<Pid> {
+    let me = std::process::id().to_string();
+    let child = |folder: &PathBuf| {
+        let pid = folder.file_name()?.to_str()?.parse().ok()?;
+        // The process chooses its own name, which may hold any byte, so count from the right of it.
+        let stat = fs::read(folder.join("stat")).ok()?;
+        let parent = stat.rsplit(|&byte| byte == b')').next()?.split(|&byte| byte == b' ').nth(2)?;
+        (parent == me.as_bytes()).then(|| Pid::from_raw(pid))
+    };
+    route::children(Path::new("/proc")).iter().filter_map(child).collect()
+}
+
+/// Readable when a watched file, or an entry of a watched folder, has changed.
+pub struct Watcher(Inotify);
+
+impl Watcher {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?))
+    }
+
+    /// Paths that don't exist are passed over.
+    pub fn watch(&mut self, paths: &[PathBuf]) {
+        use AddWatchFlags as On;
+        for path in paths {
+            let _ = self.0.add_watch(
+                path,
+                On::IN_CLOSE_WRITE | On::IN_ATTRIB | On::IN_MOVE | On::IN_CREATE | On::IN_DELETE,
+            );
+        }
+    }
+
+    pub fn fired(&self) -> bool {
+        self.0.read_events().is_ok()
+    }
+}
+
+impl AsFd for Watcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,191 @@
+//! One server's way from what is to what is wanted. No I/O: events go in, and steps come out.
+
+use std::time::{Duration, Instant};
+
+use broker_policy::Desired;
+
+/// A process that lasted this long was not crashing at start.
+const STEADY: Duration = Duration::from_secs(5);
+
+pub fn backoff(failures: u32) -> Duration {
+    (Duration::from_millis(250) * 2u32.pow(failures.min(7))).min(Duration::from_secs(30))
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Down,
+    Starting,
+    Running {
+        since: Instant,
+    },
+    Stopping,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// Answer with [`Slot::started`], [`Slot::ended`] or [`Slot::refused`].
+    Start,
+    /// Answer with [`Slot::ended`].
+    Stop,
+    /// One request has had its whole effect.
+    Settle,
+}
+
+#[derive(Default)]
+pub struct Slot {
+    pub wanted: Option<Desired>,
+    pub phase: Phase,
+    pub restarts: u32,
+    /// Start now, or replace the process there is.
+    stale: bool,
+    retry_at: Option<Instant>,
+    failures: u32,
+    /// Requests that wait for [`Step::Settle`].
+    owed: u32,
+}
+
+impl Slot {
+    pub fn want(&mut self, desired: Desired) {
+        self.stale |=
+            self.wanted.as_ref() != Some(&desired) || matches!(self.phase, Phase::Down | Phase::Stopping);
+        self.wanted = Some(desired);
+    }
+
+    pub fn unwant(&mut self) {
+        (self.wanted, self.retry_at) = (None, None);
+    }
+
+    pub fn restart(&mut self) {
+        self.stale = true;
+    }
+
+    pub fn owe(&mut self) {
+        self.owed = self.owed.saturating_add(1);
+    }
+
+    /// The tunneld that asked is gone.
+    pub fn forgive(&mut self) {
+        self.owed = 0;
+    }
+
+    pub fn started(&mut self, now: Instant) {
+        if self.phase == Phase::Starting {
+            self.phase = Phase::Running { since: now };
+        }
+    }
+
+    /// No retry: only a change of the policy or the request can help.
+    pub fn refused(&mut self) {
+        self.phase = Phase::Down;
+    }
+
+    pub fn ended(&mut self, now: Instant) {
+        if matches!(self.phase, Phase::Running { since } if now - since >= STEADY) {
+            self.failures = 0;
+        }
+        if self.phase != Phase::Stopping && self.wanted.is_some() {
+            self.retry_at = Some(now + backoff(self.failures));
+            self.failures += 1;
+        }
+        self.restarts += u32::from(self.phase != Phase::Starting);
+        self.phase = Phase::Down;
+    }
+
+    /// Nothing starts unless `online`: the backend must hear of each new process, to shake hands with it.
+    pub fn step(&mut self, now: Instant, online: bool) -> Option<Step> {
+        let due = self.stale || self.retry_at.is_some_and(|at| at <= now);
+        match self.phase {
+            Phase::Running { .. } if self.stale || self.wanted.is_none() => {
+                self.phase = Phase::Stopping;
+                Some(Step::Stop)
+            }
+            Phase::Down if due && online && self.wanted.is_some() => {
+                (self.phase, self.stale, self.retry_at) = (Phase::Starting, false, None);
+                Some(Step::Start)
+            }
+            Phase::Down | Phase::Running { .. } if self.owed > 0 => {
+                self.owed -= 1;
+                Some(Step::Settle)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn deadline(&self, online: bool) -> Option<Instant> {
+        self.retry_at.filter(|_| online)
+    }
+
+    pub fn is_vacant(&self) -> bool {
+        self.wanted.is_none() && self.phase == Phase::Down && self.owed == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn desired(version: u8) -> Desired {
+        Desired { command: version.to_string(), ..Desired::default() }
+    }
+
+    #[test]
+    fn a_repeat_restarts_nothing_and_crashes_back_off_to_a_limit() {
+        let (mut slot, mut now) = (Slot::default(), Instant::now());
+        slot.want(desired(1));
+        let mut waits = Vec::new();
+        for _ in 0..9 {
+            assert_eq!(slot.step(now, true), Some(Step::Start));
+            slot.started(now);
+            slot.want(desired(1));
+            assert_eq!(slot.step(now, true), None);
+            slot.ended(now);
+            assert_eq!(slot.step(now, true), None);
+            waits.push((slot.deadline(true).unwrap() - now).as_millis());
+            now = slot.deadline(true).unwrap();
+        }
+        assert_eq!(waits, [250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000]);
+        assert_eq!(slot.step(now, false), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn any_history_ends_with_what_is_wanted_running(history in prop::collection::vec((0u8..7, 0u8..2), 0..40)) {
+            let (mut slot, mut now) = (Slot::default(), Instant::now());
+            let (mut process, mut unsettled) = (None, 0);
+            // Events 5 and 6 are the world answering; enough of them let everything come to rest.
+            for (event, version) in history.into_iter().chain([(6, 0); 6]) {
+                match (event, slot.phase) {
+                    (0 | 1, _) => {
+                        slot.want(desired(version));
+                        slot.owe();
+                        unsettled += 1;
+                    }
+                    (2, _) => slot.unwant(),
+                    (3, _) => slot.restart(),
+                    (4, Phase::Starting | Phase::Running { .. }) | (5 | 6, Phase::Stopping) => {
+                        slot.ended(now);
+                        process = None;
+                    }
+                    (5 | 6, Phase::Starting) => slot.started(now),
+                    _ => now += Duration::from_secs(60),
+                }
+                while let Some(step) = slot.step(now, true) {
+                    match step {
+                        Step::Start => prop_assert!(std::mem::replace(&mut process, slot.wanted.clone()).is_none()),
+                        Step::Stop => prop_assert!(process.is_some()),
+                        Step::Settle => {
+                            prop_assert!(process.is_none() || process == slot.wanted);
+                            unsettled -= 1;
+                        }
+                    }
+                }
+            }
+            prop_assert!(process == slot.wanted && unsettled == 0);
+        }
+    }
+}
