@@ -1,5 +1,7 @@
 //! The `broker` command. Each subcommand lives in a crate or module of its own.
 
+mod run;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -15,6 +17,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon pair in the foreground
+    ///
+    /// A flag beats its variable, which beats config.toml. Each BROKER_ variable may also be spelled
+    /// SEALGATE_ or EDISON_. BROKER_SECRET_KEY has no flag.
+    Run(run::Args),
     /// Serve a remote HTTP MCP server on stdin and stdout, with AAuth, OAuth or a token
     Connect(Box<broker_connect::Args>),
     /// Run and administer the self-hosted backend
@@ -25,6 +32,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+        Command::Run(args) => run::run(args),
         Command::Connect(args) => broker_connect::run(*args),
         Command::Gateway(args) => broker_gateway::run(args),
         Command::Stdio(args) => broker_host::run(args),

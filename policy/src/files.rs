@@ -32,14 +32,19 @@ impl FileError {
 
 /// The text of a file that people edit, however their editor encoded it. Empty if it doesn't exist.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
+    read_text_up_to(path, MAX_TEXT)
+}
+
+pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, FileError> {
     let mut bytes = Vec::new();
     match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
-        file => file.and_then(|file| io::copy(&mut io::Read::take(file, MAX_TEXT + 1), &mut bytes)),
+        file => file.and_then(|file| io::copy(&mut io::Read::take(file, limit + 1), &mut bytes)),
     }
     .map_err(FileError::io(path))?;
-    if bytes.len() as u64 > MAX_TEXT {
-        return Err(FileError::io(path)(io::Error::other("larger than 4 MiB: is it the right file?")));
+    if bytes.len() as u64 > limit {
+        let fault = format!("larger than {} MiB: is it the right file?", limit >> 20);
+        return Err(FileError::io(path)(io::Error::other(fault)));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {

@@ -62,7 +62,8 @@ impl Area {
 fn is_hidden(home: &Path, path: &Path) -> bool {
     let first = path.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
     first.is_some_and(|name| {
-        name.as_encoded_bytes().starts_with(b".") || HIDDEN_IN_HOME.iter().any(|&hidden| name == hidden)
+        name.as_encoded_bytes().starts_with(b".")
+            || HIDDEN_IN_HOME.iter().any(|&hidden| name.eq_ignore_ascii_case(hidden))
     })
 }
 

@@ -25,7 +25,7 @@ pub fn before_exec(command: &mut Command, step: impl FnMut() -> io::Result<()> +
     unsafe { command.pre_exec(step) };
 }
 
-pub(crate) fn init_groups(user: &str, gid: u32) -> io::Result<()> {
+pub fn init_groups(user: &str, gid: u32) -> io::Result<()> {
     let user = CString::new(user)?;
     // SAFETY: `user` is a C string that outlives the call.
     Errno::result(unsafe { libc::initgroups(user.as_ptr(), gid as _) })?;

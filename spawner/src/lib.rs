@@ -66,7 +66,10 @@ fn dispatch() -> Result<ExitCode> {
     let options = Options::parse().map_err(|error| format!("{error}; {USAGE}"))?;
     sandbox::hide_memory()?;
     match options.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["run"] => daemon::run(options.site()?, &options),
+        ["run"] => options.site().and_then(|site| daemon::run(site, &options)).inspect_err(|error| {
+            // Under launchd nobody sees our stderr.
+            let _ = Places::from_env().map(|places| log::append(&places.daemon_log(), [error.to_string()]));
+        }),
         ["serve", name] => serve::run(options.site()?, name),
         ["keep", _name] => keeper::run(),
         ["filter", _name] => filter::run(),

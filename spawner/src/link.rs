@@ -118,7 +118,6 @@ impl Link {
 
     /// Starts or admits a tunneld if there is none, and copies its log.
     pub fn tend(&mut self, now: Instant) -> Result<()> {
-        
         self.copy_log();
         let (socket, child, sealed) = match &mut self.source {
             Source::Child { command, sealed, due, failures } if self.peer.is_none() && *due <= now => {

@@ -13,7 +13,7 @@ use std::net::IpAddr;
 pub use connect::{DialError, Route, Stream};
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-pub use trust::{TrustError, tls_config};
+pub use trust::{TrustError, crypto, tls_config};
 
 type Settings = BTreeMap<String, String>;
 
@@ -24,7 +24,7 @@ impl Proxies {
     pub fn new(settings: &Settings) -> Self {
         let get = |name: &str| settings.get(name).cloned().unwrap_or_default();
         let matcher = Matcher::builder().all(get("ALL_PROXY")).http(get("HTTP_PROXY"));
-        Self(matcher.https(get("HTTPS_PROXY")).no(get("NO_PROXY")).build())
+        Self(matcher.https(get("HTTPS_PROXY")).no(get("NO_PROXY")).build_lossy())
     }
 
     /// Plain http is only ever used on loopback, and its token must not leave the machine.

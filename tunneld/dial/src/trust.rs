@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -37,11 +38,17 @@ pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
     }
     roots.roots.sort_by(|a, b| a.subject.as_ref().cmp(b.subject.as_ref()));
     roots.roots.dedup();
-    Ok(ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    Ok(ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_root_certificates(roots)
         .with_no_client_auth())
+}
+
+/// ring needs no C toolchain beyond `cc`, and builds in seconds.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange; docs/security.md says so")]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {

@@ -1,0 +1,91 @@
+//! `broker run`: check the settings while there is a user to tell, then become the spawner.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::Context;
+use broker_policy::{Places, sibling};
+use broker_tunneld::config::{Config, ConfigError};
+
+/// The spellings of a variable, ours first.
+const PREFIXES: [&str; 3] = ["BROKER", "SEALGATE", "EDISON"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The gateway's origin, such as https://gateway.example.com [env: BROKER_BACKEND_URL]
+    #[arg(long, value_name = "URL")]
+    backend: Option<String>,
+    /// The device's key, in place of a login [env: BROKER_API_KEY]
+    #[arg(long, value_name = "KEY")]
+    api_key: Option<String>,
+    /// This device's id at the gateway; by default its host name [env: BROKER_DEVICE_ID]
+    #[arg(long, value_name = "ID")]
+    device_id: Option<String>,
+    /// The name that the gateway shows for this device [env: BROKER_DEVICE_LABEL]
+    #[arg(long)]
+    label: Option<String>,
+    /// Under root, the account that tunneld and servers run as; by default sudo's caller, else nobody
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let variable = |name: &str| {
+        PREFIXES.iter().find_map(|prefix| {
+            std::env::var(format!("{prefix}_{name}")).ok().filter(|value| !value.is_empty())
+        })
+    };
+    let flags = Config {
+        backend_url: args.backend.or(variable("BACKEND_URL")),
+        api_key: args.api_key.or(variable("API_KEY")),
+        sealgate_secret_key: variable("SECRET_KEY"),
+        device_id: args.device_id.or(variable("DEVICE_ID")),
+        device_label: args.label.or(variable("DEVICE_LABEL")),
+        ..Config::default()
+    };
+    match Config::load(&Places::from_env()?.credential())?.login(flags.clone()) {
+        // tunneld says so, and waits for a login.
+        Ok(_) | Err(ConfigError::NoCredential(_)) => {}
+        Err(ConfigError::NoBackend) if flags.api_key.is_none() => {}
+        Err(error) => return Err(error.into()),
+    }
+    Err(spawner(&flags, args.user.as_deref())?.exec()).context("broker-spawner could not be started")
+}
+
+/// The spawner's command. It gets `flags` only as a descriptor to pass on, so that the token is in no
+/// process's arguments or environment.
+pub fn spawner(flags: &Config, user: Option<&str>) -> anyhow::Result<Command> {
+    let mut command = Command::new(sibling("broker-spawner")?);
+    command.args(["run", "--sealed"]).args(user.map(|user| ["--user", user]).into_iter().flatten());
+    for prefix in PREFIXES {
+        command.env_remove(format!("{prefix}_API_KEY")).env_remove(format!("{prefix}_SECRET_KEY"));
+    }
+    command.stdin(sealed(&serde_json::to_vec(flags)?)?);
+    Ok(command)
+}
+
+#[cfg(target_os = "linux")]
+fn sealed(content: &[u8]) -> std::io::Result<File> {
+    use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+    use nix::sys::memfd::{MFdFlags, memfd_create};
+    let mut file = File::from(memfd_create("settings", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+    file.write_all(content)?;
+    fcntl(
+        &file,
+        FcntlArg::F_ADD_SEALS(
+            SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL,
+        ),
+    )?;
+    Ok(file)
+}
+
+/// The nearest that macOS has: a file with no name, open only for reading.
+#[cfg(target_os = "macos")]
+fn sealed(content: &[u8]) -> std::io::Result<File> {
+    let named = tempfile::NamedTempFile::new()?;
+    let (reader, mut writer) = (File::open(named.path())?, named.into_file());
+    writer.write_all(content)?;
+    Ok(reader)
+}

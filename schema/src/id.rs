@@ -1,0 +1,62 @@
+//! Finding which call a message belongs to, for an error about that message.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::RequestId;
+
+#[derive(Deserialize)]
+struct Members {
+    id: Option<RequestId>,
+    method: Option<IgnoredAny>,
+    result: Option<IgnoredAny>,
+    error: Option<IgnoredAny>,
+}
+
+/// The id of a message that awaits an answer.
+pub fn id_of_call(message: &str) -> Option<RequestId> {
+    let members: Members = serde_json::from_str(message).ok()?;
+    members.id.filter(|_| members.result.is_none() && members.error.is_none())
+}
+
+/// The id of a reply of which only the two ends were kept. SDKs write it at one end or the other.
+pub fn id_of_cut_reply(head: &[u8], tail: &[u8]) -> Option<RequestId> {
+    // Cut at a comma and closed with a brace, an end parses only if that comma was at the top level.
+    let commas = |bytes: &[u8]| (0..bytes.len()).filter(|&at| bytes[at] == b',').collect::<Vec<_>>();
+    let head = &head[head.iter().position(|&byte| byte == b'{')?..];
+    let parse = |parts: [&[u8]; 2]| serde_json::from_slice::<Members>(&parts.concat()).ok();
+    let first = commas(head).into_iter().rev().find_map(|at| parse([&head[..at], b"}"]));
+    let last = commas(tail).into_iter().find_map(|at| parse([b"{", &tail[at + 1..]]));
+    let ends = [first, last].into_iter().flatten().collect::<Vec<_>>();
+    // A server's own request has an id too, which is none of the backend's.
+    ends.iter().all(|end| end.method.is_none()).then(|| ends.into_iter().find_map(|end| end.id))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(head: &str, tail: &str) -> Option<RequestId> {
+        id_of_cut_reply(head.as_bytes(), tail.as_bytes())
+    }
+
+    #[test]
+    fn only_a_replys_own_id_is_found_at_either_end() {
+        assert_eq!(
+            id(r#"{"jsonrpc":"2.0","id":4,"result":{"id":1,"a":"x"#, r#"x","id":2}}"#),
+            Some(RequestId::Integer(4))
+        );
+        assert_eq!(
+            id(r#"{"result":{"id":1,"a":"x"#, r#"x"},"id":"a,b","jsonrpc":"2.0"}"#),
+            Some(RequestId::Text("a,b".into()))
+        );
+        assert_eq!(id(r#"{"result":{"id":1,"a":"x"#, r#"x","id":2}}"#), None);
+        assert_eq!(id(r#"{"method":"sampling/createMessage","params":{"#, r#"x"},"id":0}"#), None);
+    }
+
+    #[test]
+    fn a_reply_or_notification_is_no_call() {
+        assert_eq!(id_of_call(r#"{"id":0,"method":"ping"}"#), Some(RequestId::Integer(0)));
+        assert_eq!([r#"{"id":0,"result":{}}"#, r#"{"method":"x"}"#].map(id_of_call), [None, None]);
+    }
+}
