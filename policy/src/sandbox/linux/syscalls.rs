@@ -60,6 +60,7 @@ pub fn open_to(role: &Role) -> Vec<Call> {
         list.extend([
             calls(&[SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_eventfd2, SYS_ppoll], &[], "the event loop"),
             calls(old::WAIT, &[], "likewise"),
+            calls(&[SYS_socketpair], &[Is(0, AF_UNIX), Masked(1, KIND, SOCK_STREAM)], "the runtime's signal pipe; such a pair reaches nothing else"),
             calls(&[SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername], &[], "TCP_NODELAY, errors, addresses"),
             calls(&[SYS_ioctl], &[Is(1, FIONBIO as i32)], "non-blocking mode"),
             calls(&[SYS_ioctl], &[Is(1, FIONREAD as i32)], "the size of a DNS answer"),
@@ -84,7 +85,6 @@ pub fn open_to(role: &Role) -> Vec<Call> {
         Role::Gateway { .. } => {
             list.extend([
                 calls(&[SYS_accept4], &[], "clients of the socket that it already holds"),
-                calls(&[SYS_socketpair], &[Is(0, AF_UNIX), Masked(1, KIND, SOCK_STREAM)], "the runtime's signal pipe"),
                 calls(&[SYS_pwrite64, SYS_fsync, SYS_fdatasync, SYS_ftruncate, SYS_flock], &[], "its database"),
                 calls(&[SYS_unlinkat, SYS_mkdirat, SYS_renameat2, SYS_getcwd, SYS_getdents64], &[], "its database's side files"),
                 calls(old::CHANGE, &[], "likewise"),
