@@ -141,11 +141,10 @@ async fn follow(args: &Request) -> Result<Response> {
     bail!("more than {MAX_REDIRECTS} redirects")
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which is moot with an unchecked peer")]
 fn trust_anyone(builder: ClientBuilder) -> ClientBuilder {
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = broker_dial::crypto();
     let anyone = Anyone(provider.signature_verification_algorithms.supported_schemes());
-    let tls = ClientConfig::builder_with_provider(Arc::new(provider))
+    let tls = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions");
     builder.tls_backend_preconfigured(

@@ -1,0 +1,44 @@
+"""The host tools as a rule of policy.toml, inside the server sandbox."""
+
+import json
+
+import psutil
+
+from harness.stdio import hand_over
+
+MACHINE = ["memory/usage", "cpu/*", "disks/free", "system/os-release"]
+
+
+def rule(broker, flags, more=""):
+    args = json.dumps(["stdio", *map(str, flags)])
+    (broker.home / "policy.toml").write_text(
+        f'[servers.host]\ncommand = "{broker.program}"\nargs = {args}\n{more}'
+    )
+
+
+def test_the_machine_tools_work_with_no_network_and_no_grant(broker, serve):
+    rule(broker, [word for glob in MACHINE for word in ["--only", glob]], "network = false\n")
+    host = serve("--server", "host")
+    assert len(host.request("tools/list")["result"]["tools"]) == 5
+    assert host.json("memory/usage")["total"] == psutil.virtual_memory().total
+    assert host.json("disks/free", path="/")["total_bytes"] == psutil.disk_usage("/").total
+    assert len(host.json("cpu/list")) == psutil.cpu_count()
+    assert len(host.json("cpu/load-average")) == 3
+    assert "NAME=" in host.json("system/os-release")["os_release"]
+
+
+def test_the_rules_sandbox_and_tool_filter_bind_the_file_tools(broker, serve, work):
+    for name in ["granted", "other"]:
+        (work / name).mkdir()
+        (work / name / "file").write_text(name)
+    rule(
+        broker,
+        ["--write", hand_over(work)],
+        f'write = ["{work}/granted"]\ntools = {{ deny = ["files/ch*"] }}\n',
+    )
+    host = serve("--server", "host")
+    assert len(host.request("tools/list")["result"]["tools"]) == 35
+    host.call("files/update", path=work / "granted/file", content="!", append=True)
+    assert host.text("files/read", path=work / "granted/file") == "granted!"
+    assert "Permission denied" in host.refusal("files/read", path=work / "other/file")
+    assert "Permission denied" in host.refusal("files/create", path=work / "other/new", content="x")
