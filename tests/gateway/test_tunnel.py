@@ -12,9 +12,9 @@ from harness.stack import Gateway, bearer
 
 
 class Backend:
-    def __init__(self, broker):
-        self.broker, self.gateway = broker, Gateway(broker, "--auto-approve")
-        self.token, self.key = self.gateway.add_user("alice"), self.gateway.device_key("alice", "d")
+    def __init__(self, broker, gateway, user):
+        self.broker, self.gateway = broker, gateway
+        self.token, self.key = gateway.add_user(user), gateway.device_key(user, "d")
 
     def dial(self, key=None, header="X-Edison-Device-Id", device="d", **hello):
         url = f"ws://127.0.0.1:{self.gateway.port}/api/v1/stdio-tunnel/ws"
@@ -49,7 +49,7 @@ def answer(link, method, **outcome):
 
 @pytest.fixture
 def backend(broker):
-    return Backend(broker)
+    return Backend(broker, Gateway(broker, "--auto-approve"), "alice")
 
 
 def test_only_a_devices_own_key_opens_its_tunnel(backend):

@@ -16,6 +16,8 @@ mod message;
 pub mod revision;
 mod service;
 mod session;
+#[cfg(test)]
+mod tests;
 mod upstream;
 
 pub use bytestring::ByteString;

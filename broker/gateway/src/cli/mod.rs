@@ -2,6 +2,7 @@
 
 mod devices;
 mod listing;
+mod migrate;
 mod servers;
 
 use std::process::ExitCode;
@@ -43,6 +44,8 @@ enum Admin {
     /// Approve, list and remove servers
     #[command(subcommand)]
     Server(servers::Command),
+    /// Copy a stopped SQLite gateway into the empty PostgreSQL database given by --database
+    Migrate,
 }
 
 #[derive(Subcommand)]
@@ -90,6 +93,7 @@ async fn administer(storage: &Storage, command: Admin) -> anyhow::Result<()> {
         Admin::User(UserCommand::Add { name, admin }) => drop(store.add_user(&name, admin).await?),
         Admin::Device(command) => devices::run(&store, command).await?,
         Admin::Server(command) => servers::run(&store, command).await?,
+        Admin::Migrate => migrate::run(storage, &store).await?,
         Admin::Token(TokenCommand::Create { user: name, device }) => {
             let user = user_named(&store, &name).await?;
             let new = NewToken { user: &user.id, device: device.as_deref(), ..NewToken::default() };

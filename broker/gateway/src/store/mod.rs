@@ -4,6 +4,7 @@
 //! seconds), ids are made here rather than by the database, and parameters are written `$1`.
 
 mod accounts;
+mod copy;
 mod devices;
 mod logins;
 mod relay;

@@ -1,0 +1,250 @@
+//! Sessions on an upstream, with the test playing the server and the clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::*;
+
+#[derive(Clone, Default)]
+struct Tape(Arc<Mutex<Vec<Value>>>);
+
+impl Tape {
+    /// What has been sent, once every task has run as far as it can.
+    async fn take(&self) -> Vec<Value> {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        std::mem::take(&mut self.0.lock())
+    }
+
+    async fn only(&self, method: &str) -> Value {
+        let [message] = <[Value; 1]>::try_from(self.take().await).unwrap();
+        assert_eq!(message["method"], method);
+        message
+    }
+}
+
+impl Outlet for Tape {
+    fn send(&self, message: Message) {
+        self.0.lock().push(serde_json::from_str(&message.to_text().into_string()).unwrap());
+    }
+}
+
+impl Wire for Tape {
+    fn send(&self, message: Message) -> Result<(), Error> {
+        Outlet::send(self, message);
+        Ok(())
+    }
+}
+
+fn wire_form(mut message: Value) -> ByteString {
+    message["jsonrpc"] = "2.0".into();
+    message.to_string().into()
+}
+
+struct Server(Arc<Upstream>, Tape);
+
+impl Server {
+    fn started() -> Self {
+        let wire = Tape::default();
+        let upstream =
+            Upstream::new(wire.clone(), Options { shared: true, timeout: Duration::from_secs(60) }, None);
+        upstream.started();
+        Self(upstream, wire)
+    }
+
+    async fn ready() -> Self {
+        let server = Self::started();
+        server.discovered(&server.1.only("server/discover").await);
+        server
+    }
+
+    fn says(&self, message: Value) {
+        self.0.receive(wire_form(message), None);
+    }
+
+    fn discovered(&self, probe: &Value) {
+        self.says(json!({"id": probe["id"], "result": {"supportedVersions": [revision::MODERN], "capabilities": {}}}));
+    }
+
+    fn client(&self, name: &str) -> (impl Fn(Value) + use<>, Tape) {
+        let (tape, service) = (Tape::default(), self.0.clone());
+        let outlet = Arc::new(tape.clone());
+        let session = Session::new(name.into(), "holder".into(), outlet.clone());
+        let client = Client::own(revision::LATEST_LEGACY);
+        session.restore(Settings { client, subscriptions: Default::default() });
+        let send = move |message| {
+            tokio::spawn(session.handle(
+                Message::parse(wire_form(message)).unwrap(),
+                service.clone(),
+                outlet.clone(),
+            ));
+        };
+        (send, tape)
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Call { client: usize, id: Value, token: Value },
+    Cancel { client: usize, id: Value },
+    Progress(prop::sample::Index),
+    Answer(prop::sample::Index),
+    Restart,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let id = || prop::sample::select(vec![json!(0), json!("0"), json!(-1), json!(""), json!(u64::MAX)]);
+    prop_oneof![
+        8 => (0..3usize, id(), id()).prop_map(|(client, id, token)| Step::Call { client, id, token }),
+        4 => (0..3usize, id()).prop_map(|(client, id)| Step::Cancel { client, id }),
+        4 => any::<prop::sample::Index>().prop_map(Step::Progress),
+        4 => any::<prop::sample::Index>().prop_map(Step::Answer),
+        1 => Just(Step::Restart),
+    ]
+}
+
+struct Call {
+    client: usize,
+    id: Value,
+    token: Value,
+    /// As the server got it.
+    sent: Value,
+    open: bool,
+}
+
+/// After each step, every client and the server have been sent exactly what a direct connection would send.
+async fn play(steps: Vec<Step>) {
+    let server = Server::ready().await;
+    let clients = ["a", "b", "c"].map(|name| server.client(name));
+    let mut calls: Vec<Call> = Vec::new();
+    for step in steps {
+        let mut expected = [const { Vec::new() }; 3];
+        match step {
+            Step::Call { client, id, token } => {
+                clients[client].0(
+                    json!({"id": id, "method": "m", "params": {"_meta": {"progressToken": token}}}),
+                );
+                let sent = server.1.only("m").await;
+                assert!(calls.iter().all(|call| call.sent["id"] != sent["id"]), "an id was used twice");
+                calls.push(Call { client, id, token, sent, open: true });
+            }
+            Step::Cancel { client, id } => {
+                clients[client].0(json!({"method": "notifications/cancelled", "params": {"requestId": id}}));
+                let mut named: Vec<_> =
+                    server.1.take().await.iter().map(|sent| sent["params"]["requestId"].clone()).collect();
+                for call in
+                    calls.iter_mut().filter(|call| call.open && call.client == client && call.id == id)
+                {
+                    call.open = false;
+                    named
+                        .remove(named.iter().position(|id| *id == call.sent["id"]).expect("it is cancelled"));
+                }
+                assert_eq!(named, [] as [Value; 0]);
+            }
+            Step::Progress(index) if !calls.is_empty() => {
+                let call = index.get(&calls);
+                let progress =
+                    |token| json!({"method": "notifications/progress", "params": {"progressToken": token}});
+                server.says(progress(&call.sent["params"]["_meta"]["progressToken"]));
+                expected[call.client].extend(call.open.then(|| progress(&call.token)));
+            }
+            Step::Answer(index) if !calls.is_empty() => {
+                let call = index.get_mut(&mut calls);
+                let answer = |id| json!({"id": id, "result": {"for": call.sent["id"]}});
+                server.says(answer(&call.sent["id"]));
+                expected[call.client].extend(call.open.then(|| answer(&call.id)));
+                call.open = false;
+            }
+            Step::Restart => {
+                server.0.down(Error::new(1, "down"));
+                for call in calls.iter_mut().filter(|call| call.open) {
+                    call.open = false;
+                    expected[call.client]
+                        .push(json!({"id": call.id, "error": {"code": 1, "message": "down"}}));
+                }
+                server.0.started();
+                server.discovered(&server.1.only("server/discover").await);
+            }
+            _ => {}
+        }
+        for ((_, tape), expected) in clients.iter().zip(expected) {
+            let [mut got, mut expected] =
+                [tape.take().await, expected].map(|all| Vec::from_iter(all.into_iter().map(wire_form)));
+            got.sort();
+            expected.sort();
+            assert_eq!(got, expected);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn ids_tokens_and_cancellations_never_cross(steps in prop::collection::vec(step(), 0..60)) {
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?.block_on(play(steps));
+    }
+
+    #[test]
+    fn any_text_survives_a_header(text in "( |=\\?base64\\?|\\?=|a|\\n|\\t|.){0,6}") {
+        prop_assert_eq!(headers::decode(&headers::encode(&text)).map(String::from), Some(text));
+    }
+
+    #[test]
+    fn a_message_is_refused_or_written_back_as_one_equal_line(text in r#"\{"jsonrpc":"2.0",\n?"id":(1|"a"|null),("method":"m",)?"(params|result)":\{("a\\u0062": ?\[\r?1\]|"\n":1|,|"":\{\}){0,3}\}\}?"#) {
+        if let Ok(message) = Message::parse(&*text) {
+            let (line, sent) = (message.to_text().into_string(), serde_json::from_str::<Value>(&text).unwrap());
+            let body = if sent.get("method").is_some() { "params" } else { "result" };
+            let written = serde_json::from_str::<Value>(&line).unwrap();
+            prop_assert!(!line.contains(['\n', '\r']) && written["id"] == sent["id"]);
+            prop_assert_eq!(written.get(body).cloned(), Some(sent.get(body).cloned().unwrap_or(json!({}))));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_starter_that_locks_to_the_probe_is_taken_as_modern_and_its_call_waits() {
+    let server = Server::started();
+    let (send, _) = server.client("a");
+    send(json!({"id": 1, "method": "m"}));
+    tokio::time::sleep(Duration::from_secs(120)).await;
+    let [probe, initialize] = <[Value; 2]>::try_from(server.1.take().await).unwrap();
+    server.discovered(&probe);
+    server.says(json!({"id": initialize["id"], "error": {"code": code::VERSION_UNSUPPORTED}}));
+    assert_eq!(server.1.only("m").await["params"]["_meta"][revision::key::VERSION], revision::MODERN);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_starter_that_accepts_both_is_legacy_now_and_probed_next_time() {
+    let server = Server::started();
+    tokio::time::sleep(Duration::from_secs(120)).await;
+    let [probe, initialize] = <[Value; 2]>::try_from(server.1.take().await).unwrap();
+    server.discovered(&probe);
+    server.says(json!({"id": initialize["id"], "result": {"protocolVersion": "2025-06-18"}}));
+    server.1.only("notifications/initialized").await;
+    assert_eq!(
+        (server.0.handshake().unwrap().era(), server.0.memory().first),
+        (Era::Legacy, Some(Era::Modern))
+    );
+}
+
+#[test]
+fn a_header_may_mirror_only_a_plain_scalar_property_once() {
+    let mirrors =
+        |properties: Value| headers::mirrors(&Json::of(&json!({"inputSchema": {"properties": properties}})));
+    let marked = |kind, name| json!({"type": kind, "x-mcp-header": name});
+    let nested = mirrors(json!({"a": {"properties": {"b": marked("integer", "N")}}})).unwrap();
+    let params = Json::parse(r#"{"arguments":{"a":{"b":42.0}}}"#).unwrap().object().unwrap();
+    assert_eq!(headers::for_request("v", "m", &params, &nested)["mcp-param-n"], "42");
+    for broken in [
+        json!({"a": marked("number", "N")}),
+        json!({"a": marked("string", "two words")}),
+        json!({"a": marked("string", "N"), "b": marked("string", "n")}),
+        json!({"a": {"items": marked("string", "N")}}),
+    ] {
+        assert!(mirrors(broken).is_err());
+    }
+}
