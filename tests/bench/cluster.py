@@ -78,8 +78,10 @@ def enrol(postgres, count):
         statements += [
             f"INSERT INTO users (id, name, admin, created_at) VALUES ('u{n}', 'user{n}', 0, 0)",
             f"INSERT INTO devices (user_id, id, created_at) VALUES ('u{n}', 'd', 0)",
-            f"INSERT INTO tokens (id, hash, user_id, device_id, label, created_at) VALUES ('t{n}', '{hashed}', 'u{n}', 'd', '', 0)",
-            "INSERT INTO servers (id, user_id, device_id, name, slug, command, args, approved, enabled, created_at)"
+            "INSERT INTO tokens (id, hash, user_id, device_id, label, created_at)"
+            f" VALUES ('t{n}', '{hashed}', 'u{n}', 'd', '', 0)",
+            "INSERT INTO servers"
+            " (id, user_id, device_id, name, slug, command, args, approved, enabled, created_at)"
             f" VALUES ({n}, 'u{n}', 'd', 's', 's', 'program', '[]', 1, 1, 0)",
         ]
     psql = [program("psql"), "-q1", "-vON_ERROR_STOP=1", "-f-", postgres.url]

@@ -84,9 +84,13 @@ def mebibytes(process, echo):
     return sum(psutil.Process(member.pid).memory_full_info().pss for member in ours) / (1 << 20)
 
 
+def shown(figure):
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+
+
 def row(name, more_is_better, ours, *peers):
     ratio = ours / max(peers) if more_is_better else min(peers) / ours
-    figures = [f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}" for figure in [ours, *peers]]
+    figures = map(shown, [ours, *peers])
     print(f"| {name} | {' | '.join(figures)} | {ratio:.1f}x |", flush=True)
 
 
@@ -96,8 +100,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
-    def median(measure):
-        return statistics.median(measure() for _ in range(options.rounds))
+    def alone(name, measure):
+        print(f"| {name} | {shown(statistics.median(measure() for _ in range(options.rounds)))} |")
 
     with staged(options.binaries) as (binaries, echo), open_folder() as folder:
         with Broker(binaries) as broker:
@@ -116,20 +120,14 @@ def main():
 
             print("\n| broker alone | |\n|---|--:|")
             modern, merged = Modern(f"{url}/echo", token), Legacy(url, token)
-            print(f"| Calls/s, a 2026-07-28 client | {median(lambda: drive(modern, 32, 3)[0]):,.0f} |")
-            print(
-                f"| Calls/s, on the merged endpoint | {median(lambda: drive(merged, 32, 3, tool='echo_echo')[0]):,.0f} |"
-            )
-            print(f"| Calls/s, 320 connections | {median(lambda: drive(modern, 320, 3)[0]):,.0f} |")
-            print(
-                f"| A 2 MB reply, ms | {median(lambda: timed(bridges['broker'][1], 'tools/call', 2_000_000)) * 1e3:.1f} |"
-            )
+            alone("Calls/s, a 2026-07-28 client", lambda: drive(modern, 32, 3)[0])
+            alone("Calls/s, on the merged endpoint", lambda: drive(merged, 32, 3, tool="echo_echo")[0])
+            alone("Calls/s, 320 connections", lambda: drive(modern, 320, 3)[0])
+            alone("A 2 MB reply, ms", lambda: timed(bridges["broker"][1], "tools/call", 2_000_000) * 1e3)
         with Broker(binaries) as broker:
             many = Legacy(*start_broker(broker, echo, 5000)[1:])
             assert len(many.names()) == 5000
-            print(
-                f"| A merged list of 5,000 tools, ms | {median(lambda: timed(many, 'tools/list', 500_000)) * 1e3:.1f} |"
-            )
+            alone("A merged list of 5,000 tools, ms", lambda: timed(many, "tools/list", 500_000) * 1e3)
 
 
 if __name__ == "__main__":
