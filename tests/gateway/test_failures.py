@@ -17,7 +17,7 @@ def test_probing_works_with_servers_that_exit_stay_silent_or_start_slowly(own):
     for name, args in quirks.items():
         world.puppet(name, *args)
     for name in quirks:
-        assert value(world.client(Modern, name).call("echo", n=1)) == {"n": 1}
+        assert value(world.ready(name).client(Modern, name).call("echo", n=1)) == {"n": 1}
     client = world.client(Legacy, "exits")
     client.call("crash")
     wait_for(lambda: "result" in client.call("echo"))
@@ -28,7 +28,7 @@ def test_probing_works_with_servers_that_exit_stay_silent_or_start_slowly(own):
 def test_a_crash_fails_calls_with_its_output_and_the_restart_restores_subscriptions(own, era):
     world = own()
     world.puppet("s", era)
-    client = world.client(Legacy, "s")
+    client = world.ready("s").client(Legacy, "s")
     stream, held = client.listen("puppet://a"), client.start_call("hold", progress=0, gate="g", steps=1)
     held.next()
     for response in [client.call("crash"), held.next()]:
