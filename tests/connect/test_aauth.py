@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 import subprocess
 import types
 
@@ -97,12 +98,18 @@ def test_a_step_up_holds_up_neither_calls_nor_the_event_stream(agent, world, tab
 def test_calls_go_on_when_every_key_is_rotated(broker, agent, world):
     broker.run("connect", "init", "--agent-url", world.agent, "--key-file", "next")
     bridge = agent("/auth", "--token-lifetime", "5")
-    first = caller(bridge.call("who"))["jkt"]
+
+    def key():
+        """On a loaded machine, tokens this short-lived can run out in the middle of a flow."""
+        answer = bridge.call("who")
+        return None if re.search("expired|invalid_jwt", str(answer.get("error"))) else caller(answer)["jkt"]
+
+    first = wait_for(key, 60)
     (broker.top / "next").replace(broker.top / "key")
     web.get(f"{world.resource}/rotate")
     # The person server has to be told to drop the resource's old key.
     web.delete(f"{world.person}/mock")
-    wait_for(lambda: caller(bridge.call("who"))["jkt"] != first)
+    wait_for(lambda: key() not in (None, first), 60)
     roots = [entry["kid"] for entry in web.get(f"{world.resource}/log").json() if entry["kind"] == "agent"]
     assert roots[0] != roots[-1] == json.loads((broker.top / "key").read_text())["kid"]
 

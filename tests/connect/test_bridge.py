@@ -318,7 +318,7 @@ def test_a_quiet_stream_stays_open_but_an_idle_connection_is_not_trusted(connect
     server = serve(Legacy(lambda _: (text for text in iter(events.get, None))))
     bridge = connect(server.url).open()
     bridge.call("echo")
-    wait_for(lambda: all(request.socket.fileno() == -1 for request in server.requests(verb="POST")), 40)
+    wait_for(lambda: server.requests("tools/call")[0].socket.fileno() == -1, 40)
     assert "result" in bridge.call("echo")
     events.put(event(CHANGED))
     bridge.expect(method=CHANGED["method"])

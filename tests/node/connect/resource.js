@@ -123,7 +123,7 @@ const openRoutes = {
 };
 
 http
-  .createServer(async (request, response) => {
+  .createServer({ keepAliveTimeout: 120_000 }, async (request, response) => {
     const origin = `http://${request.headers.host}`;
     const open = openRoutes[request.url.split("?")[0]];
     const answer = open
