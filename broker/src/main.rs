@@ -1,6 +1,7 @@
 //! The `broker` command. Each subcommand lives in a crate or module of its own.
 
 mod run;
+mod up;
 
 use std::process::ExitCode;
 
@@ -17,6 +18,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve this machine's servers to clients on it: a gateway and the daemon pair together
+    Up(up::Args),
+    #[command(hide = true)]
+    UpGateway(up::gateway::Args),
     /// Run the daemon pair in the foreground
     ///
     /// A flag beats its variable, which beats config.toml. Each BROKER_ variable may also be spelled
@@ -32,6 +37,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+        Command::Up(args) => up::run(args),
+        Command::UpGateway(args) => up::gateway::run(args),
         Command::Run(args) => run::run(args),
         Command::Connect(args) => broker_connect::run(*args),
         Command::Gateway(args) => broker_gateway::run(args),

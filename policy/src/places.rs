@@ -77,6 +77,11 @@ impl Places {
         self.state.join("secrets.json")
     }
 
+    /// The command given to `broker up`.
+    pub fn guest(&self) -> PathBuf {
+        self.state.join("guest.json")
+    }
+
     /// Refused servers that wait for approval.
     pub fn pending(&self) -> PathBuf {
         self.state.join("pending.json")

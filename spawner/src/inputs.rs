@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use broker_policy::files::FileError;
 use broker_policy::{Desired, Launch, LaunchError, Planner, Policy, Refusal, Site, decide, network};
 
-use crate::stored::{Secrets, Store, Stored};
+use crate::stored::{Guest, Secrets, Store, Stored};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denied {
@@ -22,13 +22,14 @@ pub struct Inputs {
     pub store: Store,
     pub policy: Policy,
     secrets: Secrets,
-    also: Option<PathBuf>,
+    guest: Option<Guest>,
 }
 
 impl Inputs {
-    pub fn load(site: Site, also: Option<PathBuf>) -> Result<Self, FileError> {
+    pub fn load(site: Site, with_guest: bool) -> Result<Self, FileError> {
+        let guest = with_guest.then(|| Guest::load(&site.places.guest())).transpose()?;
         let store = Store::load(&site.places.values())?;
-        let mut inputs = Self { site, store, policy: Policy::default(), secrets: Secrets::default(), also };
+        let mut inputs = Self { site, store, policy: Policy::default(), secrets: Secrets::default(), guest };
         inputs.reload().map(|()| inputs)
     }
 
@@ -37,9 +38,7 @@ impl Inputs {
         let secrets = Secrets::load(&self.site.places.secrets()).map(|secrets| self.secrets = secrets);
         let network = network::load(&self.site.places).map(|network| self.site.network = network);
         let mut policy = Policy::load(&self.site.places.policy())?;
-        if let Some(also) = &self.also {
-            policy.servers.extend(Policy::load(also)?.servers);
-        }
+        policy.servers.extend(self.guest.clone().map(|guest| (guest.name, guest.rule)));
         self.policy = policy;
         secrets.and(network)
     }
@@ -54,7 +53,13 @@ impl Inputs {
         desired: &Desired,
         planner: impl FnOnce() -> &'a Planner<'a>,
     ) -> Result<Launch, Denied> {
-        let secrets = self.secrets.servers.get(&desired.id).cloned().unwrap_or_default();
+        let mut secrets = self.secrets.servers.get(&desired.id).cloned().unwrap_or_default();
+        secrets.extend(
+            self.guest
+                .iter()
+                .filter(|guest| guest.name == desired.id)
+                .flat_map(|guest| guest.secrets.clone()),
+        );
         let allowed = decide(&self.policy, desired, &self.store.get(&desired.id), &secrets, |path| {
             self.site.resolve(path)
         })?;

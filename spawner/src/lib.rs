@@ -21,7 +21,7 @@ mod platform;
 mod process;
 mod reconcile;
 mod serve;
-mod signals;
+pub mod signals;
 pub mod state;
 mod stderr;
 pub mod stored;
@@ -31,6 +31,7 @@ use std::process::ExitCode;
 
 use broker_policy::{Account, Places, Site, network, sandbox, sys};
 use lexopt::prelude::*;
+pub use platform::Watcher;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -48,8 +49,8 @@ struct Options {
     peer: Option<String>,
     /// Standard input is the sealed file of settings for tunneld.
     sealed: bool,
-    /// One more policy file: the command given to `broker up`.
-    also: Option<PathBuf>,
+    /// `Places::guest` holds one more rule: the command given to `broker up`.
+    guest: bool,
     /// Under `broker up`: log only to files, and stop when nobody holds our stdout any more.
     supervised: bool,
 }
@@ -85,7 +86,7 @@ impl Options {
                 Long("user") => options.user = Some(parser.value()?.string()?),
                 Long("socket") => options.socket = Some(parser.value()?.into()),
                 Long("peer") => options.peer = Some(parser.value()?.string()?),
-                Long("also") => options.also = Some(parser.value()?.into()),
+                Long("guest") => options.guest = true,
                 Long("sealed") => options.sealed = true,
                 Long("supervised") => options.supervised = true,
                 Value(word) => options.words.push(word.string()?),

@@ -18,7 +18,7 @@ use crate::signals::{self, Signals, readable, wait};
 
 pub fn run(site: Site, name: &str) -> Result<ExitCode> {
     let stop = Signals::catch(&signals::STOP)?;
-    let inputs = Inputs::load(site, None)?;
+    let inputs = Inputs::load(site, false)?;
     let places = &inputs.site.places;
     let rule = inputs.policy.servers.get(name).ok_or_else(|| {
         format!(

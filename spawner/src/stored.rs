@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use broker_policy::files::{self, FileError};
-use broker_policy::{Values, Variables};
+use broker_policy::{Rule, Values, Variables};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -130,6 +130,15 @@ pub struct Pins {
     pub withheld: BTreeMap<String, String>,
 }
 
+/// `Places::guest`: the command given to `broker up`, for as long as that runs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Guest {
+    pub name: String,
+    pub rule: Rule,
+    pub secrets: Variables,
+}
+
+impl Stored for Guest {}
 impl Stored for Secrets {}
 impl Stored for Store {}
 impl Stored for Pending {}

@@ -83,7 +83,7 @@ impl Daemon {
         }
         let ours = Marks::new(vec![places.policy(), places.network(), places.secrets(), places.pins()]);
         let tunnelds = Marks::new(vec![places.credential(), places.network()]);
-        let inputs = Inputs::load(site, options.also.clone())?;
+        let inputs = Inputs::load(site, options.guest)?;
 
         let journal = Journal { path: places.daemon_log(), quiet: options.supervised };
         let (rules, account) = (inputs.policy.servers.len(), &inputs.site.account);

@@ -1,0 +1,50 @@
+//! The gateway of `broker up`: a process of its own, confined to its data once it has its socket.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::Result;
+use broker_gateway::serve::{Options, Storage, serve};
+use broker_policy::sandbox::{self, Role};
+use broker_policy::{Places, sibling, sys};
+use broker_spawner::signals::wait;
+use nix::poll::{PollFd, PollFlags};
+
+use super::part::Part;
+
+#[derive(clap::Args)]
+pub struct Args {
+    listen: SocketAddr,
+    data: std::path::PathBuf,
+}
+
+/// Returns the address that it listens on.
+pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Part, SocketAddr)> {
+    let mut command = Command::new(sibling("broker")?);
+    command.arg("up-gateway").arg(listen.to_string()).arg(places.gateway()).stdin(Stdio::null()).env_clear();
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"));
+    let mut part = Part::start("the gateway", command, Some(places.logs.join("gateway.log")))?;
+    let address = part.greeting()?.trim().parse()?;
+    Ok((part, address))
+}
+
+pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
+    sys::close_inherited();
+    nix::unistd::setsid()?;
+    let storage = Storage { data: Some(data.clone()), database: None };
+    serve(&storage, Options::on(listen), |address| {
+        sandbox::confine(&Role::Gateway { data })?;
+        println!("{address}");
+        std::thread::spawn(|| {
+            let stdout = io::stdout();
+            let mut lifeline = [PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)];
+            while wait(&mut lifeline, None).is_ok() && lifeline[0].any() == Some(false) {}
+            // It drains and writes out its audit trail, as on any SIGTERM.
+            let _ = nix::sys::signal::raise(nix::sys::signal::SIGTERM);
+        });
+        Ok(())
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,86 @@
+//! Which servers `broker up` serves.
+
+use anyhow::{Context, Result, ensure};
+use broker_ctl::draft::{Draft, Wish, absolute, name_for, vet};
+use broker_ctl::policy_file::PolicyFile;
+use broker_policy::text::{printable, shell_word};
+use broker_policy::{Policy, Rule, Site};
+use broker_spawner::stored::Guest;
+
+use super::Args;
+
+/// They describe the machine, and touch no file, process or network.
+const HOST_TOOLS: [&str; 4] = ["memory/usage", "cpu/*", "disks/free", "system/os-release"];
+
+/// The policy, and the rule for the command if one was given.
+pub fn gather(args: &Args, site: &Site) -> Result<(Policy, Option<Guest>)> {
+    let path = site.places.policy();
+    let policy = Policy::load(&path)?;
+    if !args.command.is_empty() {
+        let guest = guest(args, &policy, site)?;
+        return Ok((policy, guest));
+    }
+    if !policy.servers.is_empty() {
+        return Ok((policy, None));
+    }
+    let args = ["stdio"].into_iter().chain(HOST_TOOLS.into_iter().flat_map(|tool| ["--only", tool]));
+    let mut file = PolicyFile::open(&path)?;
+    file.set(
+        "host",
+        &Rule {
+            command: "broker".into(),
+            args: args.map(String::from).collect(),
+            network: false,
+            ..Rule::default()
+        },
+    )?;
+    file.save()?;
+    eprintln!(
+        "{} had no rules, so it now has `host`: this machine's memory, CPU, disk space and OS.",
+        path.display()
+    );
+    Ok((file.policy().clone(), None))
+}
+
+fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
+    let variable = |setting: &String| match setting.split_once('=') {
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => std::env::var(setting)
+            .map(|value| (setting.clone(), value))
+            .with_context(|| format!("--env {}: set it, or write NAME=VALUE", printable(setting))),
+    };
+    let wish = Wish {
+        command: args.command.clone(),
+        env: args.env.iter().map(variable).collect::<Result<_>>()?,
+        ..Wish::default()
+    };
+    let name = args.name.clone().unwrap_or_else(|| name_for(&args.command));
+    let mut draft = Draft::new(&wish, site)?;
+    if let Some((taken, rule)) = policy.servers.iter().find(|(taken, _)| taken.eq_ignore_ascii_case(&name)) {
+        let plain = args.read.is_empty() && args.write.is_empty() && args.env.is_empty() && !args.no_network;
+        let same = (&rule.command, &rule.args) == (&draft.rule.command, &draft.rule.args)
+            && draft.secrets.is_empty();
+        ensure!(
+            plain && same,
+            "policy.toml already has a server named {taken}. Give this one another --name"
+        );
+        return Ok(None);
+    }
+
+    let paths =
+        |paths: &[std::path::PathBuf]| paths.iter().map(|path| absolute(path)).collect::<Result<Vec<_>>>();
+    (draft.rule.read, draft.rule.write, draft.rule.network) =
+        (paths(&args.read)?, paths(&args.write)?, !args.no_network);
+    let granted = [&draft.rule.read[..], &draft.rule.write].concat();
+    draft.proposals.retain(|proposal| {
+        !granted.iter().any(|path| std::path::Path::new(&proposal.path).starts_with(path))
+    });
+    draft.accept_proposals();
+
+    let caveats = vet(&name, &draft.rule, policy, site)?;
+    for (paths, right) in [(&draft.rule.read, "read"), (&draft.rule.write, "read and write")] {
+        paths.iter().for_each(|path| eprintln!("{name} may {right} {}", shell_word(path)));
+    }
+    draft.notes.iter().chain(&caveats).for_each(|note| eprintln!("{}", printable(note)));
+    Ok(Some(Guest { name, rule: draft.rule, secrets: draft.secrets }))
+}
