@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::audit::Audit;
 use crate::auth::Authenticator;
 use crate::bus::{Bus, Change};
@@ -12,7 +14,7 @@ use crate::pace::Pace;
 use crate::relay::{self, Relay};
 use crate::serve;
 use crate::site::Site;
-use crate::store::{self, Store};
+use crate::store::{self, Store, Subject};
 
 /// Another process's edit takes at most this long to be noticed.
 const POLL: Duration = Duration::from_millis(400);
@@ -26,29 +28,32 @@ pub struct App {
     pub relay: Relay,
     pub site: Site,
     pub(crate) pace: Pace,
-    /// Whether a request for a server needs no admin.
-    pub auto_approve: bool,
+    pub options: serve::Options,
+    /// Cancelled when the gateway has been told to stop.
+    pub stopping: CancellationToken,
     /// The last edit that has been applied.
     revision: tokio::sync::Mutex<i64>,
     store_up: AtomicBool,
 }
 
 impl App {
-    pub async fn start(store: Store, site: Site, options: &serve::Options) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(store: Store, site: Site, options: serve::Options) -> anyhow::Result<Arc<Self>> {
         let app = Arc::new(Self {
             revision: store.revision().await?.into(),
             store_up: true.into(),
             store,
             auth: Authenticator::default(),
-            audit: Audit,
+            audit: Audit::default(),
             bus: Bus::default(),
             devices: Devices::default(),
             relay: Relay::new(&options.relay).await?,
             site,
             pace: Pace::default(),
-            auto_approve: options.auto_approve,
+            options,
+            stopping: CancellationToken::new(),
         });
         tokio::spawn(app.clone().follow_edits());
+        tokio::spawn(app.clone().keep_house());
         relay::start(&app).await?;
         Ok(app)
     }
@@ -66,11 +71,34 @@ impl App {
 
     /// Why nobody new can be let in, if that is so.
     pub fn unready(&self) -> Option<&'static str> {
-        if self.store_up.load(Ordering::Relaxed) {
+        if self.stopping.is_cancelled() {
+            Some("the gateway is stopping")
+        } else if self.store_up.load(Ordering::Relaxed) {
             self.relay.unready()
         } else {
             Some("the database is unreachable")
         }
+    }
+
+    /// Records a change that this process has just made, and applies it.
+    pub async fn changed(&self, change: Subject) -> store::Result<()> {
+        self.sync().await?;
+        self.store.note(change).await
+    }
+
+    async fn keep_house(self: Arc<Self>) {
+        let days = u64::from(self.options.audit_days);
+        let retention = (days > 0).then(|| Duration::from_hours(24 * days));
+        let sweeping = async {
+            loop {
+                self.auth.sweep();
+                if let Err(error) = self.store.sweep(retention).await {
+                    tracing::warn!("expired records could not be deleted: {error}");
+                }
+                tokio::time::sleep(Duration::from_hours(1)).await;
+            }
+        };
+        tokio::join!(sweeping, self.audit.keep_writing(&self.store));
     }
 
     async fn follow_edits(self: Arc<Self>) {

@@ -1,20 +1,21 @@
 //! From a bearer token to the principal it stands for, without a query on the path of a call.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
-use http::{StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
-use crate::secret;
-use crate::store::{self, Store, Token};
+use crate::store::{self, Store, Token, User};
+use crate::{oauth, secret};
 
 /// The servers, by slug, that a token may use, each with its allowed tools. `None` is no limit.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +39,17 @@ impl Limits {
     }
 }
 
+impl fmt::Display for Limits {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Some(servers) = &self.0 else { return out.write_str("all servers") };
+        let each = servers.iter().map(|(slug, tools)| match tools {
+            Some(tools) => format!("{slug} ({})", Vec::from_iter(tools.iter().cloned()).join(", ")),
+            None => slug.clone(),
+        });
+        out.write_str(&each.collect::<Vec<_>>().join(", "))
+    }
+}
+
 #[derive(Default)]
 pub struct Principal {
     pub user: String,
@@ -48,23 +60,36 @@ pub struct Principal {
     pub label: String,
     /// Set for a device's key, which opens that device's tunnel and calls no server.
     pub device: Option<String>,
+    /// For an OAuth token, the path at and below which it is good.
+    pub audience: Option<String>,
     pub limits: Limits,
     pub expires_at: Option<i64>,
     pub revocation: CancellationToken,
 }
 
 impl Principal {
-    fn from_token(token: Token) -> Option<Self> {
-        Some(Self {
+    fn from_token(token: Token) -> Self {
+        Self {
             user: token.user.id,
             user_name: token.user.name,
-            holder: token.id,
+            holder: token.holder,
             label: token.label,
             device: token.device,
-            limits: token.limits.map_or(Some(Limits(None)), |json| serde_json::from_str(&json).ok())?,
+            audience: token.audience,
+            limits: token.limits,
             expires_at: token.expires_at,
             revocation: CancellationToken::new(),
-        })
+        }
+    }
+
+    /// The user, with none of an admin's rights: no token carries those.
+    pub fn owner(&self) -> User {
+        User { id: self.user.clone(), name: self.user_name.clone(), admin: false }
+    }
+
+    fn is_good_at(&self, path: &str) -> bool {
+        let below = |rest: &str| rest.is_empty() || rest.starts_with('/');
+        self.audience.as_ref().is_none_or(|audience| path.strip_prefix(audience).is_some_and(below))
     }
 
     /// Completes when the credential is revoked or expires. Whatever stays open waits on this.
@@ -101,7 +126,7 @@ impl Authenticator {
                 }
                 known.rechecks
             };
-            let Some(principal) = store.token_by_hash(&hash).await?.and_then(Principal::from_token) else {
+            let Some(principal) = store.token_by_hash(&hash).await?.map(Principal::from_token) else {
                 return Ok(None);
             };
             // A revocation that passed during the query would never be applied to this entry.
@@ -110,6 +135,12 @@ impl Authenticator {
                 return Ok(Some(known.by_hash.entry(hash).or_insert_with(|| principal.into()).clone()));
             }
         }
+    }
+
+    /// Frees the memory of tokens that have expired.
+    pub fn sweep(&self) {
+        let now = store::now();
+        self.0.lock().by_hash.retain(|_, principal| principal.expires_at.is_none_or(|at| at > now));
     }
 
     /// Revokes those of a user's principals that the store no longer vouches for.
@@ -122,7 +153,7 @@ impl Authenticator {
             theirs.map(|(hash, principal)| (hash.clone(), principal.clone())).collect()
         };
         for (hash, old) in in_use {
-            let new = store.token_by_hash(&hash).await?.and_then(Principal::from_token);
+            let new = store.token_by_hash(&hash).await?.map(Principal::from_token);
             if new.is_none_or(|new| new.limits != old.limits) {
                 self.0.lock().by_hash.remove(&hash);
                 old.revocation.cancel();
@@ -132,14 +163,21 @@ impl Authenticator {
     }
 }
 
+/// The credential in an `Authorization` header of this scheme.
+pub fn credential<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (kind, credential) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    kind.eq_ignore_ascii_case(scheme).then(|| credential.trim())
+}
+
 async fn bearer(parts: &Parts, app: &App, device: bool) -> Result<Arc<Principal>, Response> {
-    let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token =
-        value.and_then(|value| value.split_once(' ')).filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
-    let refuse =
-        |why| (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], why).into_response();
-    let (_, token) = token.ok_or_else(|| refuse("Send a token: Authorization: Bearer TOKEN\n"))?;
-    match app.auth.principal(&app.store, token.trim()).await {
+    let (token, path) = (credential(&parts.headers, "bearer"), parts.uri.path());
+    let refuse = |why| {
+        let challenge = oauth::challenge(&app.site.origin(&parts.headers), path, token.is_some());
+        (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], why).into_response()
+    };
+    let token = token.ok_or_else(|| refuse("Send a token: Authorization: Bearer TOKEN\n"))?;
+    match app.auth.principal(&app.store, token).await {
+        Ok(Some(principal)) if !principal.is_good_at(path) => Err(refuse("The token is for another URL.\n")),
         Ok(Some(principal)) if principal.device.is_some() == device => Ok(principal),
         Ok(Some(_)) if device => Err(refuse("This is a client's token, and a device's key is needed.\n")),
         Ok(Some(_)) => Err(refuse("This is a device's key, and a client's token is needed.\n")),

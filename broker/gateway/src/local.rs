@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use anyhow::Context;
 use broker_policy::files;
 use broker_schema::Server;
 
 use crate::secret;
-use crate::store::{NewServer, NewToken, Store};
+use crate::store::{NewServer, NewToken, Purpose, Store};
 
 pub const USER: &str = "local";
 
@@ -19,11 +20,25 @@ pub struct Enrolment {
 ///
 /// It may be called while the gateway runs. No thread is left when it returns.
 pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
+    with_store(data, async |store| enrol_in(store, data, device, servers).await)
+}
+
+/// The path and query of a one-time link that signs the enrolled user in to the dashboard.
+///
+/// It may be called while the gateway runs. No thread is left when it returns.
+pub fn sign_in_link(data: &Path) -> anyhow::Result<String> {
+    with_store(data, async |store| {
+        let user = store.user_named(USER).await?.context("the local user has not been enrolled")?;
+        Ok(store.create_link(Purpose::SignIn, Some(&user.id)).await?)
+    })
+}
+
+fn with_store<T>(data: &Path, work: impl AsyncFnOnce(&Store) -> anyhow::Result<T>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let store = Store::open(data, None).await?;
-        let enrolment = enrol_in(&store, data, device, servers).await;
+        let outcome = work(&store).await;
         store.pool().close().await;
-        enrolment
+        outcome
     })
 }
 

@@ -20,6 +20,14 @@ pub struct Rate {
 impl Rate {
     pub const DEVICE_CODE: Self = Self::new("device code", 30, 2000);
     pub const DEVICE_POLL: Self = Self::new("device poll", 200, 20);
+    pub const REGISTRATION: Self = Self::new("registration", 30, 1000);
+    /// A hosted client refreshes all its users' tokens from a few addresses.
+    pub const TOKEN: Self = Self::new("token", 200, 20);
+    pub const PASSWORD_FROM: Self = Self::new("password from", 20, 5000);
+    /// Looser than the rate from one address, so that one address can't lock a user out.
+    pub const PASSWORD_FOR: Self = Self::new("password for", 40, 2000);
+    pub const USER_CODE: Self = Self::new("user code", 30, 5000);
+    pub const CLIENT_DOCUMENT: Self = Self::new("client document", 20, 3000);
 
     const fn new(name: &'static str, burst: u32, milliseconds: u64) -> Self {
         Self { name, burst, interval: Duration::from_millis(milliseconds) }

@@ -30,3 +30,8 @@ pub fn hash(token: &str) -> String {
 pub fn is_hash(text: &str) -> bool {
     BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|bytes| bytes.len() == digest::SHA256_OUTPUT_LEN)
 }
+
+/// Compares hashes, so that the time taken says nothing about either secret.
+pub fn same(a: &str, b: &str) -> bool {
+    hash(a) == hash(b)
+}

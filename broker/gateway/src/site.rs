@@ -7,9 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::ensure;
-use axum::extract::{ConnectInfo, FromRequestParts, Request, State};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::extract::{ConnectInfo, FromRequestParts};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode, header};
@@ -28,7 +26,7 @@ pub struct Site {
 
 impl Site {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let tls = false;
+        let tls = options.tls_cert.is_some();
         if !options.listen.ip().is_loopback() {
             ensure!(
                 tls || options.behind_proxy,
@@ -74,6 +72,11 @@ impl Site {
         self.public.clone().unwrap_or_else(|| format!("{}://{}", self.scheme, host(headers)))
     }
 
+    /// Our own origin, for a link that is printed.
+    pub fn origin_on(&self, listening: SocketAddr) -> String {
+        self.public.clone().unwrap_or_else(|| format!("{}://{listening}", self.scheme))
+    }
+
     fn address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         // Only the last entry is the proxy's own word.
         let forwarded = || {
@@ -89,14 +92,8 @@ fn host(headers: &HeaderMap) -> &str {
     headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
 }
 
-pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    match app.site.refusal(request.headers()) {
-        Some(why) => (StatusCode::FORBIDDEN, why).into_response(),
-        None => next.run(request).await,
-    }
-}
-
 /// Extracts where a request came from, and the origin by which it knows us.
+#[derive(Clone)]
 pub struct Visit {
     pub address: IpAddr,
     pub origin: String,

@@ -10,13 +10,13 @@ use http::{StatusCode, header};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Problem;
 use crate::app::App;
 use crate::auth::DeviceAuth;
 use crate::pace::{Rate, network};
+use crate::problem::Problem;
 use crate::secret;
 use crate::site::Visit;
-use crate::store::{DeviceLogin, NewLogin, Poll, caption};
+use crate::store::{DeviceLogin, NewLogin, Poll, Subject, caption};
 
 const SCOPES: [&str; 4] = ["tunnel:connect", "mcp_requests:create", "mcp_requests:read", "servers:self:read"];
 
@@ -77,6 +77,8 @@ pub async fn token(
         Poll::Denied => Err(Problem::bad("access_denied", "The login was denied.")),
         Poll::Expired => Err(Problem::bad("expired_token", "The code is unknown, used or expired.")),
         Poll::Done { key, user, device, installation } => {
+            // The device's old keys have just been revoked.
+            app.sync().await?;
             let reply = json!({
                 "access_token": key,
                 "token_type": "Bearer",
@@ -92,7 +94,8 @@ pub async fn token(
 }
 
 pub async fn revoke(State(app): State<Arc<App>>, DeviceAuth(key): DeviceAuth) -> Result<StatusCode, Problem> {
-    app.store.revoke_token(&key.user, &key.holder).await?;
-    app.sync().await?;
+    app.store.revoke(&key.user, &key.holder).await?;
+    let change = Subject::change(&key.user_name, "device.logout", Some(&key.owner()));
+    app.changed(change.on_device(key.device.as_deref().unwrap_or_default())).await?;
     Ok(StatusCode::NO_CONTENT)
 }

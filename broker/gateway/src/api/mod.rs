@@ -1,15 +1,12 @@
 //! The REST calls of devices: logging in and out, and asking for servers.
 
 mod login;
-mod problem;
 mod servers;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::routing::{delete, get, post};
-pub use problem::Problem;
 
 use crate::app::App;
 
@@ -25,5 +22,4 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/api/v1/mcp-requests", post(servers::request))
         .route("/api/v1/servers", get(servers::list))
         .route("/api/v1/servers/{name}", delete(servers::remove))
-        .layer(DefaultBodyLimit::max(64 << 10))
 }

@@ -9,11 +9,11 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Problem;
 use crate::app::App;
 use crate::auth::{DeviceAuth, Principal};
 use crate::devices;
-use crate::store::{NewServer, StoredServer};
+use crate::problem::Problem;
+use crate::store::{NewServer, StoredServer, Subject};
 
 fn device(key: &Principal) -> &str {
     key.device.as_deref().unwrap_or_default()
@@ -50,10 +50,11 @@ pub async fn request(
         command: &wanted.command,
         args: &args,
         working_dir: None,
-        approved: app.auto_approve || unchanged,
+        approved: app.options.auto_approve || unchanged,
     };
     let server = app.store.put_server(new).await?;
-    app.sync().await?;
+    let change = Subject::change(&key.user_name, "server.request", Some(&key.owner()));
+    app.changed(change.on_server(&server)).await?;
     Ok(Json(json!({"request_id": server.id, "auto_approved": server.approved})))
 }
 
@@ -78,7 +79,8 @@ pub async fn remove(
 
 async fn delete(app: &App, key: &Principal, server: StoredServer) -> Result<StatusCode, Problem> {
     app.store.remove_server(&key.user, server.id).await?;
-    app.sync().await?;
+    let change = Subject::change(&key.user_name, "server.remove", Some(&key.owner()));
+    app.changed(change.on_server(&server)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

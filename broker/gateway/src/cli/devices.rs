@@ -4,7 +4,7 @@ use anyhow::Context;
 use broker_policy::text::printable;
 use serde_json::json;
 
-use super::{Listing, Owner, only, user_named};
+use super::{Listing, Owner, change, only, user_named};
 use crate::store::Store;
 
 #[derive(clap::Subcommand)]
@@ -37,6 +37,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             let user = user_named(store, &user).await?;
             let label = store.decide_login(&user_code, &user.id, true).await?;
             let label = label.context("no login waits with that code: run `broker ctl login` again")?;
+            store.note(change("device.confirm", &user).named(&label)).await?;
             println!("Confirmed \"{}\" as a device of {}.", printable(&label), printable(&user.name));
         }
         Command::List { owner, listing } => {
@@ -64,6 +65,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             }
             let user = only(owners, "device", &id, "--user")?;
             store.remove_device(&user.id, &id).await?;
+            store.note(change("device.remove", &user).on_device(&id)).await?;
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! Printing a list for people or for scripts.
 
 use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use broker_policy::text::printable;
 use serde_json::Value;
@@ -29,6 +30,11 @@ impl Listing {
         }
         Ok(())
     }
+}
+
+/// Unix seconds as RFC 3339.
+pub fn time(seconds: i64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs())).to_string()
 }
 
 fn cell(value: &Value) -> String {

@@ -1,9 +1,13 @@
 //! `broker gateway`.
 
+mod audit;
+mod backup;
 mod devices;
 mod listing;
 mod migrate;
 mod servers;
+mod tokens;
+mod users;
 
 use std::process::ExitCode;
 
@@ -12,7 +16,10 @@ use clap::Subcommand;
 use listing::Listing;
 
 use crate::serve::{self, Storage};
-use crate::store::{NewToken, Store, User};
+use crate::store::{Store, Subject, User};
+
+/// Who the audit trail says ran these commands.
+const OPERATOR: &str = "(command line)";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +32,7 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Command {
     /// Serve devices and MCP clients
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     #[command(flatten)]
     Admin(Admin),
 }
@@ -34,50 +41,29 @@ enum Command {
 enum Admin {
     /// Manage users
     #[command(subcommand)]
-    User(UserCommand),
+    User(users::Command),
     /// Manage clients' tokens and devices' keys
     #[command(subcommand)]
-    Token(TokenCommand),
+    Token(tokens::Command),
     /// Confirm, list and remove devices
     #[command(subcommand)]
     Device(devices::Command),
     /// Approve, list and remove servers
     #[command(subcommand)]
     Server(servers::Command),
+    /// Print the audit trail as JSON Lines, oldest first
+    Audit(audit::Args),
+    /// Copy the database to a new file, even while the gateway runs
+    Backup(backup::Args),
     /// Copy a stopped SQLite gateway into the empty PostgreSQL database given by --database
     Migrate,
-}
-
-#[derive(Subcommand)]
-enum UserCommand {
-    /// Add a user
-    Add {
-        name: String,
-        /// Let the user approve servers and manage others
-        #[arg(long)]
-        admin: bool,
-    },
-}
-
-#[derive(Subcommand)]
-enum TokenCommand {
-    /// Print a new token for an MCP client, or with --device a device's API key
-    Create {
-        #[arg(long, value_name = "NAME")]
-        user: String,
-        #[arg(long, value_name = "ID")]
-        device: Option<String>,
-    },
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Serve(options) => {
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-            serve::serve(&args.storage, options, |address| {
-                tracing::info!("listening on http://{address}");
-                Ok(())
-            })?;
+            serve::serve(&args.storage, *options, |_| Ok(()))?;
         }
         Command::Admin(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -88,19 +74,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn administer(storage: &Storage, command: Admin) -> anyhow::Result<()> {
-    let store = storage.open().await?;
     match command {
-        Admin::User(UserCommand::Add { name, admin }) => drop(store.add_user(&name, admin).await?),
-        Admin::Device(command) => devices::run(&store, command).await?,
-        Admin::Server(command) => servers::run(&store, command).await?,
-        Admin::Migrate => migrate::run(storage, &store).await?,
-        Admin::Token(TokenCommand::Create { user: name, device }) => {
-            let user = user_named(&store, &name).await?;
-            let new = NewToken { user: &user.id, device: device.as_deref(), ..NewToken::default() };
-            println!("{}", store.create_token(new).await?);
-        }
+        Admin::User(command) => users::run(&storage.open().await?, command).await,
+        Admin::Token(command) => tokens::run(&storage.open().await?, command).await,
+        Admin::Device(command) => devices::run(&storage.open().await?, command).await,
+        Admin::Server(command) => servers::run(&storage.open().await?, command).await,
+        Admin::Audit(args) => audit::run(&storage.open().await?, args).await,
+        Admin::Migrate => migrate::run(storage, &storage.open().await?).await,
+        Admin::Backup(args) => backup::run(storage, args).await,
     }
-    Ok(())
+}
+
+/// An audit entry for a change to something of `owner`'s.
+fn change(action: &str, owner: &User) -> Subject {
+    Subject::change(OPERATOR, action, Some(owner))
 }
 
 #[derive(clap::Args)]

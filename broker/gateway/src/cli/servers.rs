@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{Listing, Owner, only};
+use super::{Listing, Owner, change, only};
 use crate::store::{Store, StoredServer, User};
 
 #[derive(clap::Subcommand)]
@@ -51,6 +51,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 store.approve_server(&user.id, &server).await?,
                 "the request has just changed: look again"
             );
+            store.note(change("server.approve", &user).on_server(&server)).await?;
             println!("Approved {}: {}", server.name, server.command_line());
         }
         Command::List { owner, listing } => {
@@ -77,6 +78,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
         Command::Remove(choice) => {
             let (user, server) = choice.find(store).await?;
             store.remove_server(&user.id, server.id).await?;
+            store.note(change("server.remove", &user).on_server(&server)).await?;
         }
     }
     Ok(())

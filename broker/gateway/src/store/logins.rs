@@ -2,7 +2,7 @@
 
 use sqlx::Row;
 
-use super::accounts::insert_token;
+use super::tokens::insert_token;
 use super::{NewToken, Result, Store, now};
 use crate::secret;
 

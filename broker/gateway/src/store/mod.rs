@@ -3,36 +3,52 @@
 //! One set of queries serves both. So columns are `TEXT` or `BIGINT` (flags are 0 or 1, times are Unix
 //! seconds), ids are made here rather than by the database, and parameters are written `$1`.
 
-mod accounts;
+mod audit;
+mod audit_search;
 mod copy;
 mod devices;
+mod grants;
+mod links;
 mod logins;
 mod relay;
 mod servers;
+mod sessions;
+mod tokens;
+mod upkeep;
+mod users;
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use accounts::{NewToken, Token, User};
+pub use audit::{Entry, Subject, Timing};
+pub use audit_search::{Filter, Hour, Show};
 use broker_policy::files::{self, FileError};
 use broker_policy::text;
 pub use devices::Device;
+pub use grants::{Exchange, Grant, NewGrant, Tokens};
+pub use links::{Link, Purpose};
 pub use logins::{DeviceLogin, NewLogin, Poll};
 pub use relay::{Hello, StoredSession};
 pub use servers::{NewServer, StoredServer};
+pub use sessions::Session;
 use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Any, AnyPool, ConnectOptions, SqlStr, Transaction};
+pub use tokens::{ListedToken, NewToken, Token};
+pub use users::User;
 
 /// Append only: a database remembers the checksum of each one that it has run.
 const MIGRATIONS: &[(&str, &str)] = &[
     ("accounts", include_str!("../../migrations/1_accounts.sql")),
     ("relay", include_str!("../../migrations/2_relay.sql")),
+    ("audit", include_str!("../../migrations/3_audit.sql")),
 ];
+
+pub const SQLITE_FILE: &str = "gateway.db";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -60,6 +76,15 @@ pub fn caption(text: &str) -> String {
     text::head(&text::printable(text::head(text.trim(), 128)), 128).into()
 }
 
+fn check_name(what: &str, name: &str) -> Result<()> {
+    let hidden = text::printable(name) != name;
+    if name.is_empty() || name.len() > 255 || name.trim() != name || hidden {
+        let rule = "1 to 255 bytes, without control characters or spaces at its ends";
+        return Err(StoreError::Refused(format!("{name:?} can't be {what}: use {rule}")));
+    }
+    Ok(())
+}
+
 /// The first of `name`, `name-2`, `name-3`... that isn't taken.
 fn unused(name: &str, taken: impl Fn(&str) -> bool) -> String {
     let mut names = std::iter::once(name.to_owned()).chain((2..).map(|n| format!("{name}-{n}")));
@@ -78,7 +103,7 @@ impl Store {
         let options = AnyPoolOptions::new().acquire_timeout(Duration::from_secs(5));
         match database {
             Some(url) => Self::migrated(options.max_connections(8).connect(url).await?).await,
-            None => Self::sqlite(options, &data.join("gateway.db")).await,
+            None => Self::sqlite(options, &data.join(SQLITE_FILE)).await,
         }
     }
 

@@ -22,6 +22,7 @@ pub struct NewServer<'a> {
 #[derive(Clone, PartialEq)]
 pub struct StoredServer {
     pub id: i64,
+    pub user: String,
     pub device: String,
     /// What the device calls it.
     pub name: String,
@@ -40,6 +41,7 @@ impl StoredServer {
         let args = serde_json::from_str(&row.try_get::<String, _>("args")?);
         Ok(Self {
             id: row.try_get("id")?,
+            user: row.try_get("user_id")?,
             device: row.try_get("device_id")?,
             name: row.try_get("name")?,
             slug: row.try_get("slug")?,
@@ -151,6 +153,22 @@ impl Store {
     pub async fn enable_server(&self, user: &str, id: i64, enabled: bool) -> Result<bool> {
         let query = sqlx::query("UPDATE servers SET enabled = $3 WHERE user_id = $1 AND id = $2");
         self.change(user, query.bind(user).bind(id).bind(i64::from(enabled))).await
+    }
+
+    pub async fn server(&self, id: i64) -> Result<Option<StoredServer>> {
+        let row =
+            sqlx::query("SELECT * FROM servers WHERE id = $1").bind(id).fetch_optional(&self.pool).await?;
+        row.as_ref().map(StoredServer::from_row).transpose()
+    }
+
+    /// The requests that have waited longest for an admin, each with its user's name.
+    pub async fn pending_servers(&self) -> Result<Vec<(String, StoredServer)>> {
+        let query = sqlx::query(
+            "SELECT servers.*, users.name AS owner FROM servers JOIN users ON users.id = user_id
+             WHERE approved = 0 ORDER BY servers.created_at, servers.id LIMIT 100",
+        );
+        let rows = query.fetch_all(&self.pool).await?;
+        rows.iter().map(|row| Ok((row.try_get("owner")?, StoredServer::from_row(row)?))).collect()
     }
 
     /// A user's servers, approved or not, in the order of their slugs.

@@ -1,14 +1,15 @@
-//! Why a request failed, in OAuth's shape, which the device calls share.
+//! Why a request failed, in OAuth's shape, which the device calls share. The dashboard makes a page of it.
 
-use axum::Json;
-use axum::extract::rejection::{FormRejection, JsonRejection};
+use axum::extract::rejection::JsonRejection;
 use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::{Extension, Json};
 use http::{StatusCode, header};
 use serde_json::json;
 
 use crate::pace::Wait;
 use crate::store::StoreError;
 
+#[derive(Clone)]
 pub struct Problem {
     pub status: StatusCode,
     pub code: &'static str,
@@ -27,6 +28,10 @@ impl Problem {
 
     pub fn invalid(text: impl Into<String>) -> Self {
         Self::bad("invalid_request", text)
+    }
+
+    pub fn forbidden(text: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", text)
     }
 
     pub fn not_found(text: impl Into<String>) -> Self {
@@ -58,16 +63,10 @@ impl From<JsonRejection> for Problem {
     }
 }
 
-impl From<FormRejection> for Problem {
-    fn from(rejection: FormRejection) -> Self {
-        Self::invalid(rejection.body_text())
-    }
-}
-
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let retry = AppendHeaders(self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds)));
-        (self.status, retry, Json(json!({"error": self.code, "error_description": self.text})))
-            .into_response()
+        let body = Json(json!({"error": self.code, "error_description": self.text}));
+        (self.status, retry, Extension(self), body).into_response()
     }
 }

@@ -1,0 +1,115 @@
+//! `broker gateway token`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use serde_json::json;
+
+use super::listing::time;
+use super::{Listing, Owner, change, user_named};
+use crate::auth::Limits;
+use crate::store::{NewToken, Store, now};
+
+const LONGEST_LIFE: Duration = Duration::from_hours(24 * 365 * 100);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print a new token for an MCP client, or with --device a device's API key
+    Create(Create),
+    /// List tokens, devices' keys and OAuth clients
+    List {
+        #[command(flatten)]
+        owner: Owner,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Revoke a token, key or OAuth client, by its id in the list
+    Revoke { id: String },
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// Whose it is
+    #[arg(long, value_name = "NAME")]
+    user: String,
+    /// Make an API key for this device, and enrol the device if it is new
+    #[arg(long, value_name = "ID", conflicts_with_all = ["server", "tool"])]
+    device: Option<String>,
+    /// What lists and the audit trail call it
+    #[arg(long, default_value = "token")]
+    label: String,
+    /// Allow only this server, by its name in /mcp/NAME (repeatable)
+    #[arg(long, value_name = "NAME")]
+    server: Vec<String>,
+    /// Allow only this tool of a server (repeatable)
+    #[arg(long, value_name = "SERVER/TOOL")]
+    tool: Vec<String>,
+    /// End it after a time such as 12h or 30d
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    expires: Option<Duration>,
+}
+
+impl Create {
+    /// A server that is given with some of its tools is limited to those.
+    fn limits(&self) -> anyhow::Result<Limits> {
+        let mut servers: BTreeMap<_, Option<BTreeSet<_>>> =
+            self.server.iter().map(|it| (it.clone(), None)).collect();
+        for tool in &self.tool {
+            let (server, tool) = tool.split_once('/').context("write --tool as SERVER/TOOL")?;
+            servers.entry(server.into()).or_default().get_or_insert_default().insert(tool.into());
+        }
+        Ok(Limits(Some(servers).filter(|servers| !servers.is_empty())))
+    }
+}
+
+pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Create(create) => {
+            let user = user_named(store, &create.user).await?;
+            let new = NewToken {
+                user: &user.id,
+                device: create.device.as_deref(),
+                grant: None,
+                label: &create.label,
+                limits: create.limits()?,
+                expires_at: create.expires.map(|life| now() + life.min(LONGEST_LIFE).as_secs() as i64),
+            };
+            println!("{}", store.create_token(new).await?);
+            let done = change("token.create", &user).named(&create.label);
+            store.note(done.on_device(&create.device.unwrap_or_default())).await?;
+        }
+        Command::List { owner, listing } => {
+            let mut rows = Vec::new();
+            for user in owner.users(store).await? {
+                let mut row = |id, kind, label, reach, expires: Option<i64>| {
+                    rows.push(json!({
+                        "id": id,
+                        "user": user.name,
+                        "kind": kind,
+                        "label": label,
+                        "reach": reach,
+                        "expires": expires.map(time),
+                    }));
+                };
+                for token in store.tokens(&user.id).await? {
+                    let kind = if token.device.is_some() { "device" } else { "token" };
+                    let reach = token.device.unwrap_or_else(|| token.limits.to_string());
+                    row(token.id, kind, token.label, reach, token.expires_at);
+                }
+                for grant in store.grants(&user.id).await? {
+                    row(grant.id, "oauth", grant.client_name, grant.limits.to_string(), None);
+                }
+            }
+            listing.print(&["id", "user", "kind", "label", "reach", "expires"], &rows)?;
+        }
+        Command::Revoke { id } => {
+            let Some(user) = store.holder_of(&id).await? else {
+                bail!("no token has that id: see `broker gateway token list`");
+            };
+            let label = store.revoke(&user.id, &id).await?.unwrap_or_default();
+            store.note(change("token.revoke", &user).named(&label)).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Searching and exporting the audit trail. Members see what concerns them, and admins all of it.
+
+use axum::body::Body;
+use axum::response::IntoResponse;
+use http::header;
+use maud::{Markup, html};
+
+use super::widgets::{badge, dotted, duration, empty};
+use super::{Member, Page, chart};
+use crate::fields::with_query;
+use crate::problem::Problem;
+use crate::store::{Entry, Filter, Show};
+
+const PAGE: usize = 50;
+const SHOWS: [(&str, &str, Show); 4] = [
+    ("", "Everything", Show::Everything),
+    ("calls", "Calls", Show::Calls),
+    ("errors", "Errors", Show::Failures),
+    ("changes", "Changes", Show::Changes),
+];
+
+fn filter(member: &Member) -> Result<Filter, Problem> {
+    let words = member.fields.get("q");
+    if words.split_whitespace().count() > Filter::WORDS || words.len() > 1000 {
+        return Err(Problem::invalid(format!("Search for at most {} words.", Filter::WORDS)));
+    }
+    let show = SHOWS.iter().find(|(key, ..)| *key == member.fields.get("show"));
+    Ok(Filter {
+        owner: (!member.user.admin).then(|| member.user.id.clone()),
+        show: show.map(|&(.., show)| show).unwrap_or_default(),
+        words: words.into(),
+    })
+}
+
+fn row(Entry { subject, timing }: &Entry) -> Markup {
+    let time = humantime::format_rfc3339_seconds(timing.time()).to_string();
+    let call = subject.kind == "call";
+    let client = if subject.client == subject.token { "" } else { &subject.client };
+    let owner = Some(&subject.owner).filter(|owner| !owner.is_empty() && **owner != subject.user);
+    let owner = owner.map(|owner| format!("for {owner}")).unwrap_or_default();
+    let (what, detail) = match &*subject.name {
+        name if call && !name.is_empty() => (name, &*subject.action),
+        name => (&*subject.action, name),
+    };
+    html! {
+        tr {
+            td.when { time datetime=(time) { (time.replace('T', " ").replace('Z', " UTC")) } }
+            td.who { (subject.user) div.muted { (dotted(&[&subject.token, client, &owner])) } }
+            td.what { code { (what) } div.muted { (detail) } }
+            td.where { (subject.server) div.muted { (subject.device) } }
+            td.outcome {
+                @if call { (badge(if subject.failed() { "bad" } else { "good" }, &subject.outcome.replace('_', " "))) }
+                @else { (badge("idle", "change")) }
+            }
+            td.took { @if call { (duration(timing.micros)) } }
+        }
+    }
+}
+
+pub async fn show(member: Member) -> Page {
+    let (store, filter) = (&member.app.store, filter(&member)?);
+    let (words, show) = (member.fields.get("q"), member.fields.get("show"));
+    let until = member.fields.get("until").parse().unwrap_or(i64::MAX);
+    let (entries, hours) =
+        tokio::try_join!(store.search_audit(&filter, until, PAGE + 1), store.audit_hours(&filter))?;
+    let content = html! {
+        form.search action="/audit" role="search" {
+            input type="search" name="q" value=(words) placeholder="User, client, device, server or tool" aria-label="Search";
+            select name="show" aria-label="Show" {
+                @for (key, name, _) in SHOWS { option value=(key) selected[key == show] { (name) } }
+            }
+            button.primary { "Search" }
+        }
+        (chart::charts(&hours))
+        section.card {
+            @if entries.is_empty() {
+                (empty("Nothing found", html! {
+                    p { "Every call and every change shows here within a second. Try fewer words, or call a tool from a "
+                        a href="/" { "server's page" } "." }
+                }))
+            } @else {
+                table.audit {
+                    thead { tr { th { "Time" } th { "Who" } th { "What" } th { "Server" } th { "Outcome" } th.took { "Took" } } }
+                    tbody { @for entry in entries.iter().take(PAGE) { (row(entry)) } }
+                }
+            }
+        }
+        @if let Some(next) = entries.get(PAGE) {
+            a.button href=(with_query("/audit", &[("q", words), ("show", show), ("until", &next.timing.at.to_string())])) { "Older" }
+        }
+    };
+    let export =
+        html! { a.button href=(with_query("/audit/export", &[("q", words), ("show", show)])) { "Export" } };
+    Ok(member.page("/audit", "Audit trail", export, content))
+}
+
+pub async fn export(member: Member) -> Page {
+    let lines = Body::from_stream(member.app.store.export_audit(filter(&member)?, 0));
+    let file = (header::CONTENT_DISPOSITION, "attachment; filename=audit.jsonl");
+    Ok(([(header::CONTENT_TYPE, "application/jsonl"), file], lines).into_response())
+}

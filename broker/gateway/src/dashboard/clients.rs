@@ -1,0 +1,113 @@
+//! OAuth clients and static tokens.
+
+use axum::extract::Path;
+use maud::{Markup, html};
+use url::Url;
+
+use super::browser::missing;
+use super::widgets::{badge, card, copyable, danger, dotted, empty, live, relative};
+use super::{Member, Page, reach};
+use crate::problem::Problem;
+use crate::store::{NewToken, now};
+
+fn revoke_button(member: &Member, id: &str, name: &str) -> Markup {
+    member.form(&format!("/clients/{id}/revoke"), danger("Revoke", &format!("Cut {name} off at once?")))
+}
+
+pub async fn show(member: Member) -> Page {
+    let grants = member.app.store.grants(&member.user.id).await?;
+    let mut tokens = member.app.store.tokens(&member.user.id).await?;
+    tokens.retain(|token| token.device.is_none());
+    let connected = html! {
+        @if grants.is_empty() {
+            (empty("No client has signed in yet", html! {
+                p { "Add this URL to Claude, ChatGPT or another MCP client. It sends you here to sign in and choose servers." }
+                (copyable(format!("{}/mcp", member.visit.origin)))
+            }))
+        }
+        ul.rows {
+            @for grant in &grants {
+                @let redirect = Url::parse(&grant.redirect_uri).ok();
+                li {
+                    div.grow {
+                        span.name { (grant.client_name) }
+                        span.muted { (redirect.as_ref().and_then(Url::host_str).unwrap_or_default()) }
+                        div.muted { (dotted(&[&grant.limits.to_string(), &format!("connected {}", relative(grant.created_at))])) }
+                    }
+                    (revoke_button(&member, &grant.id, &grant.client_name))
+                }
+            }
+        }
+    };
+    let static_tokens = html! {
+        @if tokens.is_empty() {
+            (empty("No tokens", html! {
+                p { "For a script, or a client that takes a header rather than a sign-in, " a href="/clients/token" { "make a token" } "." }
+            }))
+        }
+        ul.rows {
+            @for token in &tokens {
+                @let ends = token.expires_at.filter(|&at| at > now()).map(|at| format!("expires {}", relative(at)));
+                @let made = format!("made {}", relative(token.created_at));
+                li {
+                    div.grow {
+                        span.name { (token.label) }
+                        div.muted { (dotted(&[&token.limits.to_string(), &made, ends.as_deref().unwrap_or("")])) }
+                    }
+                    @if token.expires_at.is_some() && ends.is_none() { (badge("idle", "Expired")) }
+                    (revoke_button(&member, &token.id, &token.label))
+                }
+            }
+        }
+    };
+    let content =
+        live("clients", html! { (card("Connected clients", connected)) (card("Tokens", static_tokens)) });
+    Ok(member.page("/clients", "Clients", html! { a.button href="/clients/token" { "New token" } }, content))
+}
+
+pub async fn token_form(member: Member) -> Page {
+    let form = html! {
+        label { "Label" small { "What the audit trail calls it." } input name="label" placeholder="Editor" required; }
+        label { "Expires"
+            select name="days" {
+                option value="1" { "In a day" }
+                option value="30" { "In 30 days" }
+                option value="90" selected { "In 90 days" }
+                option value="365" { "In a year" }
+                option value="" { "Never" }
+            }
+        }
+        (reach::chooser(&member.app.store.servers(&member.user.id, None).await?))
+        button.primary { "Create token" }
+    };
+    let content = html! { section.card { div.padded.narrow { (member.form("/clients/token", form)) } } };
+    Ok(member.page("/clients", "New token", html! {}, content))
+}
+
+pub async fn create_token(member: Member) -> Page {
+    let label = member.fields.given("label").unwrap_or("token");
+    let days = member.fields.given("days").map(str::parse::<u16>).transpose();
+    let days = days.map_err(|_| Problem::invalid("Give the token's life as a number of days."))?;
+    let new = NewToken {
+        user: &member.user.id,
+        label,
+        limits: reach::chosen(&member)?,
+        expires_at: days.map(|days| now() + i64::from(days) * 86_400),
+        ..NewToken::default()
+    };
+    let token = member.app.store.create_token(new).await?;
+    member.app.changed(member.change("token.create", &member.user).named(label)).await?;
+    let content = html! {
+        section.card.padded {
+            p.notice.warn { "Copy it now. Only its hash is kept, so it can't be shown again." }
+            div #token { (copyable(&token)) }
+            p.muted { "Send it to " code { (member.visit.origin) "/mcp" } " as " code { "Authorization: Bearer TOKEN" } "." }
+        }
+    };
+    Ok(member.page("/clients", "Your new token", html! { a.button href="/clients" { "Done" } }, content))
+}
+
+pub async fn revoke(member: Member, Path(id): Path<String>) -> Page {
+    let label = member.app.store.revoke(&member.user.id, &id).await?.ok_or_else(missing)?;
+    member.done(member.change("token.revoke", &member.user).named(&label), "/clients").await
+}

@@ -1,0 +1,68 @@
+//! OAuth's authorization endpoint. It always asks, and never redirects without a click.
+
+use axum::response::{IntoResponse, Redirect};
+use http::{StatusCode, header};
+use maud::html;
+
+use super::browser::POLICY;
+use super::widgets::hidden;
+use super::{Member, Page, reach};
+use crate::auth::Limits;
+use crate::oauth::Authorization;
+use crate::problem::Problem;
+
+async fn request(member: &Member) -> Result<Authorization<'_>, Problem> {
+    Authorization::read(&member.app, &member.user, &member.visit.origin, &member.fields).await
+}
+
+pub async fn ask(member: Member) -> Page {
+    let request = request(&member).await?;
+    let host = request.redirect.authority();
+    if let Err(problem) = request.audience() {
+        // Anyone can register any address, so going there at once would make this an open redirect.
+        let content = html! {
+            p.notice.bad role="alert" { (problem.text) }
+            a.button href=(request.refuse(&problem)) { "Return to " (host) }
+        };
+        return Ok((StatusCode::BAD_REQUEST, member.dialog("The client's request is wrong", content))
+            .into_response());
+    }
+    let servers = member.app.store.servers(&member.user.id, None).await?;
+    let form = html! {
+        p { strong { bdi { (request.client_name) } } " asks to use your MCP servers as " strong { (member.user.name) } "." }
+        dl {
+            dt { "Returns to" }
+            dd {
+                strong #redirect-host { (host) }
+                @if request.redirect.scheme() == "http" { span.muted { " (a program on this computer)" } }
+            }
+            dt { "Named by" }
+            dd { (request.publisher.as_deref().unwrap_or("Itself, unverified")) }
+        }
+        @match request.server() {
+            Some(slug) => p { "It asks for one server: " strong { (slug) } "." },
+            None => (reach::chooser(&servers)),
+        }
+        p.notice.warn { "Allow this only if you have just asked that client to connect. It can then call these tools as you." }
+        @for name in Authorization::PARAMETERS { (hidden(name, member.fields.get(name))) }
+        div.choices {
+            button name="decision" value="deny" { "Deny" }
+            button.primary name="decision" value="allow" { "Allow" }
+        }
+    };
+    // Without form-action, which browsers also apply to the client's own redirects after ours.
+    let page = member.dialog("Connect a client", member.form("/oauth/authorize", form));
+    Ok(([(header::CONTENT_SECURITY_POLICY, POLICY)], page).into_response())
+}
+
+pub async fn answer(member: Member) -> Page {
+    let request = request(&member).await?;
+    let url = match (member.fields.get("decision"), request.server()) {
+        ("allow", Some(slug)) => {
+            request.allow(&member.app, &member.user, Limits(Some([(slug.into(), None)].into()))).await?
+        }
+        ("allow", None) => request.allow(&member.app, &member.user, reach::chosen(&member)?).await?,
+        _ => request.refuse(&Problem::bad("access_denied", "The user denied the request.")),
+    };
+    Ok(Redirect::to(url.as_str()).into_response())
+}

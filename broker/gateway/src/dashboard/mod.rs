@@ -1,0 +1,73 @@
+//! The pages that people use, rendered here with every value escaped.
+//!
+//! A handler says who may use it by taking a [`Guest`], a [`Member`] or an [`Admin`]. Admins see and
+//! remove what others own, but nothing here lets them call it, configure it, or become its owner.
+
+mod account;
+mod audit;
+mod browser;
+mod chart;
+mod clients;
+mod consent;
+mod devices;
+mod home;
+mod layout;
+mod people;
+mod reach;
+mod server;
+mod server_forms;
+mod sign_in;
+mod widgets;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use axum::response::Response;
+use axum::routing::{MethodRouter, get, post};
+use browser::{Admin, Guest, Member};
+use http::header;
+
+use crate::app::App;
+use crate::problem::Problem;
+
+type Page = Result<Response, Problem>;
+
+pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
+    Router::new()
+        .route("/", get(home::show))
+        .route("/login", get(sign_in::form).post(sign_in::with_password))
+        .route("/link", get(sign_in::link_form).post(sign_in::with_link))
+        .route("/logout", post(sign_in::sign_out))
+        .route("/account", get(account::show).post(account::set_password))
+        .route("/device", get(devices::code_form).post(devices::decide))
+        .route("/devices", get(devices::show))
+        .route("/devices/remove", post(devices::remove))
+        .route("/servers/new", get(server_forms::add_form).post(server_forms::add))
+        .route("/servers/{id}", get(server::show))
+        .route("/servers/{id}/approve", post(server::approve))
+        .route("/servers/{id}/enabled", post(server::set_enabled))
+        .route("/servers/{id}/remove", post(server::remove))
+        .route("/servers/{id}/values", post(server_forms::send_value))
+        .route("/servers/{id}/try", get(server_forms::try_form).post(server_forms::try_tool))
+        .route("/clients", get(clients::show))
+        .route("/clients/token", get(clients::token_form).post(clients::create_token))
+        .route("/clients/{id}/revoke", post(clients::revoke))
+        .route("/oauth/authorize", get(consent::ask).post(consent::answer))
+        .route("/audit", get(audit::show))
+        .route("/audit/export", get(audit::export))
+        .route("/people", get(people::show))
+        .route("/people/invite", post(people::invite))
+        .route("/people/uninvite", post(people::uninvite))
+        .route("/people/{id}", get(people::person))
+        .route("/people/{id}/role", post(people::set_role))
+        .route("/people/{id}/remove", post(people::remove))
+        .route_layer(from_fn_with_state(app.clone(), browser::attend))
+        .route("/assets/style.css", asset("text/css", include_str!("../../assets/style.css")))
+        .route("/assets/live.js", asset("text/javascript", include_str!("../../assets/live.js")))
+        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("../../assets/icon.svg")))
+}
+
+fn asset(kind: &'static str, text: &'static str) -> MethodRouter<Arc<App>> {
+    get(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=3600")], text))
+}

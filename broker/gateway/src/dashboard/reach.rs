@@ -1,0 +1,54 @@
+//! Choosing the servers and tools that a client may use.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use maud::{Markup, html};
+
+use super::Member;
+use crate::auth::Limits;
+use crate::problem::Problem;
+use crate::store::StoredServer;
+
+/// Starts from the servers that there are now, so that later ones aren't shared unasked.
+pub fn chooser(servers: &[StoredServer]) -> Markup {
+    html! {
+        fieldset.reach {
+            legend { "It may use" }
+            @if !servers.is_empty() {
+                label.check { input type="radio" name="reach" value="some" checked; "These servers" }
+                div.some {
+                    @for server in servers {
+                        div.pick {
+                            label.check {
+                                input type="checkbox" name="server" value=(server.slug) checked;
+                                span { (server.slug) " " span.muted { "on " (server.device) } }
+                            }
+                            input name={ "tools." (server.slug) } placeholder="All tools, or: name, name"
+                                aria-label={ "Tools of " (server.slug) } autocomplete="off" autocapitalize="none";
+                        }
+                    }
+                }
+            }
+            label.check {
+                input type="radio" name="reach" value="all" checked[servers.is_empty()];
+                "All my servers, and those I add later"
+            }
+        }
+    }
+}
+
+pub fn chosen(member: &Member) -> Result<Limits, Problem> {
+    let fields = &member.fields;
+    if fields.get("reach") == "all" {
+        return Ok(Limits(None));
+    }
+    let tools = |slug: &str| {
+        let names = fields.get(&format!("tools.{slug}")).split([',', ' ']).filter(|name| !name.is_empty());
+        Some(names.map(String::from).collect::<BTreeSet<_>>()).filter(|names| !names.is_empty())
+    };
+    let servers: BTreeMap<_, _> = fields.all("server").map(|slug| (slug.into(), tools(slug))).collect();
+    if servers.is_empty() {
+        return Err(Problem::invalid("Choose at least one server."));
+    }
+    Ok(Limits(Some(servers)))
+}

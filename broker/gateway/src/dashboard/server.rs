@@ -1,0 +1,149 @@
+//! One server's page, and approving, disabling and removing it.
+
+use axum::extract::Path;
+use broker_policy::text::head;
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::browser::missing;
+use super::widgets::{badge, card, copyable, count, danger, empty, hidden, live};
+use super::{Admin, Member, Page, server_forms};
+use crate::devices::{self, DeviceStatus, ServerState, ServerStatus};
+use crate::fields::with_query;
+use crate::problem::Problem;
+use crate::secret;
+use crate::store::{StoredServer, User};
+
+/// The server and its owner, for that owner or an admin.
+pub async fn overseen(member: &Member, id: i64) -> Result<(StoredServer, User), Problem> {
+    let server = member.app.store.server(id).await?.ok_or_else(missing)?;
+    let owner = member.overseen(&server.user).await?;
+    Ok((server, owner))
+}
+
+pub fn state(server: &StoredServer, device: Option<&DeviceStatus>) -> Markup {
+    match device.map(|all| all.get(&server.name).map(|status| status.state).unwrap_or_default()) {
+        _ if !server.approved => badge("warn", "Needs approval"),
+        _ if !server.enabled => badge("idle", "Disabled"),
+        None => badge("idle", "Device offline"),
+        Some(ServerState::Starting) => badge("warn", "Starting"),
+        Some(ServerState::Ready) => badge("good", "Ready"),
+        Some(ServerState::Failed) => badge("bad", "Failed"),
+        Some(ServerState::Refused) => badge("bad", "Refused by device"),
+    }
+}
+
+/// Ties an approval to the command that was on the page.
+fn fingerprint(server: &StoredServer) -> String {
+    secret::hash(&json!([server.command, server.args, server.working_dir]).to_string())
+}
+
+pub fn approve_button(member: &Member, server: &StoredServer) -> Markup {
+    let form = html! { (hidden("seen", &fingerprint(server))) button.primary { "Approve" } };
+    member.form(&format!("/servers/{}/approve", server.id), form)
+}
+
+/// For the owner alone: a server's last words may quote its data.
+fn trouble(server: &StoredServer, status: &ServerStatus) -> Markup {
+    html! {
+        @if status.state == ServerState::Refused {
+            (card("The device's own policy refused it", html! {
+                div.padded {
+                    p { "Only what its owner has allowed runs on a device. To allow this, run on " (server.device) ":" }
+                    (copyable(format!("broker ctl server approve {}", server.name)))
+                    pre { (status.error.as_deref().unwrap_or_default()) }
+                }
+            }))
+        } @else if let Some(error) = &status.error {
+            (card("Last error", html! { div.padded { pre { (error) } } }))
+        }
+    }
+}
+
+pub fn description(definition: &Value) -> &str {
+    head(definition["description"].as_str().unwrap_or_default(), 2000)
+}
+
+fn tools(server: &StoredServer, status: Option<&ServerStatus>, owned: bool) -> Markup {
+    let Some(status) = status.filter(|status| !status.tools.is_empty()) else {
+        let advice = match status {
+            _ if !server.approved => "An admin has to approve this server first.",
+            _ if !server.enabled => "Enable this server to start it.",
+            None => "Its device is offline. Run `broker ctl status` there to see why.",
+            Some(status) if status.state == ServerState::Ready => "It may still have resources or prompts.",
+            Some(_) => "They show here once the server has started.",
+        };
+        return card("Tools", empty("No tools", html! { p { (advice) } }));
+    };
+    let list = html! {
+        ul.rows {
+            @for tool in status.tools.iter() {
+                li {
+                    div.grow {
+                        code.name { (tool.name) }
+                        div.muted.line { (description(&serde_json::from_str(&tool.definition).unwrap_or_default())) }
+                    }
+                    @if owned {
+                        a.button href=(with_query(&format!("/servers/{}/try", server.id), &[("tool", &tool.name)])) { "Try" }
+                    }
+                }
+            }
+        }
+    };
+    card(&count(status.tools.len(), "tool"), list)
+}
+
+pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
+    let (server, owner) = overseen(&member, id).await?;
+    let owned = owner.id == member.user.id;
+    let device = devices::status(&member.app, &owner.id, &server.device).await;
+    let status = device.as_ref().and_then(|all| all.get(&server.name));
+    let actions = html! {
+        @if server.approved {
+            (member.form(&format!("/servers/{id}/enabled"), html! {
+                button name="enabled" value=(!server.enabled) { @if server.enabled { "Disable" } @else { "Enable" } }
+            }))
+        } @else if member.user.admin {
+            (approve_button(&member, &server))
+        }
+        (member.form(&format!("/servers/{id}/remove"), danger("Remove", &format!("Remove {}?", server.slug))))
+    };
+    let facts = html! {
+        section.card.padded {
+            dl {
+                dt { "State" } dd { (state(&server, device.as_ref())) }
+                dt { "Device" } dd { (server.device) @if !owned { ", which is " (owner.name) "'s" } }
+                dt { "Command" } dd { code.whole { (server.command_line()) } }
+                @if owned { dt { "Endpoint" } dd { (copyable(format!("{}/mcp/{}", member.visit.origin, server.slug))) } }
+            }
+        }
+        @if let Some(status) = status.filter(|_| owned) { (trouble(&server, status)) }
+        (tools(&server, status, owned))
+    };
+    let content =
+        html! { (live("server", facts)) @if owned { (server_forms::value_form(&member, &server)) } };
+    Ok(member.page("/", &server.slug, actions, content))
+}
+
+pub async fn approve(Admin(admin): Admin, Path(id): Path<i64>) -> Page {
+    let (server, owner) = overseen(&admin, id).await?;
+    let unchanged = admin.fields.get("seen") == fingerprint(&server);
+    if !unchanged || !admin.app.store.approve_server(&owner.id, &server).await? {
+        return Err(Problem::invalid("The device has changed its request since you saw it. Look again."));
+    }
+    admin.done(admin.change("server.approve", &owner).on_server(&server), "/").await
+}
+
+pub async fn set_enabled(member: Member, Path(id): Path<i64>) -> Page {
+    let (server, owner) = overseen(&member, id).await?;
+    let enabled = member.fields.get("enabled") == "true";
+    member.app.store.enable_server(&owner.id, id, enabled).await?;
+    let change = member.change(if enabled { "server.enable" } else { "server.disable" }, &owner);
+    member.done(change.on_server(&server), &format!("/servers/{id}")).await
+}
+
+pub async fn remove(member: Member, Path(id): Path<i64>) -> Page {
+    let (server, owner) = overseen(&member, id).await?;
+    member.app.store.remove_server(&owner.id, id).await?;
+    member.done(member.change("server.remove", &owner).on_server(&server), "/").await
+}

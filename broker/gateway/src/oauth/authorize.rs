@@ -1,0 +1,111 @@
+//! Checking an authorization request, and answering it.
+
+use url::Url;
+
+use super::client::{Client, LONGEST_ID};
+use super::{MERGED, audience, document, slug};
+use crate::app::App;
+use crate::auth::Limits;
+use crate::fields::Fields;
+use crate::pace::Rate;
+use crate::problem::Problem;
+use crate::secret;
+use crate::store::{NewGrant, Subject, User};
+
+/// A request from a known client with one of its own redirect URIs. The rest may still be wrong.
+pub struct Authorization<'a> {
+    pub client_name: String,
+    /// The host that vouches for the name, if the client's id is a URL.
+    pub publisher: Option<String>,
+    pub redirect: Url,
+    fields: &'a Fields,
+    origin: &'a str,
+}
+
+impl<'a> Authorization<'a> {
+    /// What the consent form has to carry from the request to its answer.
+    pub const PARAMETERS: [&'static str; 7] = [
+        "response_type",
+        "client_id",
+        "redirect_uri",
+        "state",
+        "code_challenge",
+        "code_challenge_method",
+        "resource",
+    ];
+
+    /// It takes a `user`, so that nobody who isn't signed in can make the gateway fetch.
+    pub async fn read(app: &App, user: &User, origin: &'a str, fields: &'a Fields) -> Result<Self, Problem> {
+        let id = Some(fields.get("client_id")).filter(|id| id.len() <= LONGEST_ID).unwrap_or_default();
+        let location = document::url(id).filter(|_| !app.options.no_client_documents);
+        let client = match &location {
+            Some(url) => {
+                app.pace.admit(Rate::CLIENT_DOCUMENT, &user.id)?;
+                document::client(url)
+                    .await
+                    .map_err(|why| format!("The client's metadata can't be used: {why}."))
+            }
+            None => Client::registered(id).ok_or("The client is unknown: it has to register again.".into()),
+        };
+        let client = client.map_err(|why| Problem::bad("invalid_client", why))?;
+        let only = client.redirect_uris.first().filter(|_| client.redirect_uris.len() == 1);
+        let redirect = fields.given("redirect_uri").or(only.map(String::as_str));
+        let redirect = redirect.and_then(|asked| client.redirect(asked));
+        Ok(Self {
+            redirect: redirect
+                .ok_or_else(|| Problem::invalid("The redirect_uri is not one of the client's."))?,
+            client_name: client.name,
+            publisher: location.map(|url| url.authority().into()),
+            fields,
+            origin,
+        })
+    }
+
+    /// The endpoint asked for, or what is wrong with the request.
+    pub fn audience(&self) -> Result<&'a str, Problem> {
+        let fields = self.fields;
+        if fields.get("response_type") != "code" {
+            return Err(Problem::bad("unsupported_response_type", "The response_type must be code."));
+        }
+        if fields.get("code_challenge_method") != "S256" || !secret::is_hash(fields.get("code_challenge")) {
+            return Err(Problem::invalid("A PKCE code_challenge made by the method S256 is needed."));
+        }
+        let audience =
+            fields.given("resource").map_or(Some(MERGED), |resource| audience(self.origin, resource));
+        let why = || format!("The resource must be {}/mcp, or one server below it.", self.origin);
+        audience.ok_or_else(|| Problem::bad("invalid_target", why()))
+    }
+
+    /// The one server that the client asked for, if it didn't ask for the merged endpoint.
+    pub fn server(&self) -> Option<&'a str> {
+        slug(self.audience().ok()?)
+    }
+
+    /// Records the user's consent. Returns where the browser takes the code.
+    pub async fn allow(&self, app: &App, user: &User, limits: Limits) -> Result<Url, Problem> {
+        let change = Subject::change(&user.name, "client.connect", Some(user)).named(&limits.to_string());
+        let new = NewGrant {
+            user: &user.id,
+            client_id: self.fields.get("client_id"),
+            client_name: &self.client_name,
+            redirect_uri: self.redirect.as_str(),
+            audience: self.audience()?,
+            challenge: self.fields.get("code_challenge"),
+            limits,
+        };
+        let code = app.store.begin_grant(new).await?;
+        app.store.note(Subject { token: self.client_name.clone(), ..change }).await?;
+        Ok(self.answer(&[("code", &code)]))
+    }
+
+    pub fn refuse(&self, problem: &Problem) -> Url {
+        self.answer(&[("error", problem.code), ("error_description", &problem.text)])
+    }
+
+    fn answer(&self, pairs: &[(&str, &str)]) -> Url {
+        let mut url = self.redirect.clone();
+        let state = self.fields.given("state").map(|state| ("state", state));
+        url.query_pairs_mut().extend_pairs(pairs).extend_pairs(state).append_pair("iss", self.origin);
+        url
+    }
+}

@@ -1,0 +1,88 @@
+//! The listener's certificate, which follows its files.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio_rustls::TlsAcceptor;
+
+/// A handshake reads the files again when they were last read this long ago.
+const FRESH: Duration = Duration::from_secs(1);
+
+struct Files {
+    certificate: PathBuf,
+    key: PathBuf,
+    provider: Arc<CryptoProvider>,
+}
+
+impl Files {
+    fn load(&self) -> anyhow::Result<Arc<CertifiedKey>> {
+        let (certificate, key) = (self.certificate.display(), self.key.display());
+        let chain = CertificateDer::pem_file_iter(&self.certificate)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .with_context(|| format!("can't read the certificate {certificate}"))?;
+        ensure!(!chain.is_empty(), "{certificate} holds no PEM certificate");
+        let pem = std::fs::read(&self.key).with_context(|| format!("can't read the key {key}"))?;
+        // The parser's own error may quote the file.
+        let private = PrivateKeyDer::from_pem_slice(&pem).ok();
+        let private = private.with_context(|| format!("{key} holds no unencrypted PEM private key"))?;
+        let pair = CertifiedKey::from_der(chain, private, &self.provider);
+        Ok(pair.with_context(|| format!("{key} is not a usable key for {certificate}"))?.into())
+    }
+}
+
+struct Reloading {
+    files: Files,
+    current: Mutex<Current>,
+}
+
+struct Current {
+    pair: Arc<CertifiedKey>,
+    read_at: Instant,
+    failing: bool,
+}
+
+impl ResolvesServerCert for Reloading {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let mut current = self.current.lock();
+        if current.read_at.elapsed() > FRESH {
+            current.read_at = Instant::now();
+            let loaded = self.files.load();
+            let was_failing = std::mem::replace(&mut current.failing, loaded.is_err());
+            match loaded {
+                Ok(pair) => current.pair = pair,
+                // A renewal writes the two files one after the other.
+                Err(error) if !was_failing => tracing::warn!("keeping the old certificate: {error:#}"),
+                Err(_) => {}
+            }
+        }
+        Some(current.pair.clone())
+    }
+}
+
+impl fmt::Debug for Reloading {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.files.certificate.fmt(out)
+    }
+}
+
+pub fn acceptor(certificate: PathBuf, key: PathBuf) -> anyhow::Result<TlsAcceptor> {
+    let provider = broker_dial::crypto();
+    let files = Files { certificate, key, provider: provider.clone() };
+    let current = Current { pair: files.load()?, read_at: Instant::now(), failing: false };
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(Reloading { files, current: current.into() }));
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
