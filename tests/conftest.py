@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from harness import REPO, TOOLS, Broker, open_folder
+from harness.backend import Daemon
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +30,9 @@ def node_dir():
 def broker(binaries):
     with Broker(binaries) as broker:
         yield broker
+
+
+@pytest.fixture
+def daemon(broker):
+    """`broker run`, not yet launched, and a scripted backend for it."""
+    return Daemon(broker)

@@ -60,3 +60,18 @@ pub fn json_schema() -> schemars::Schema {
 
     schemars::schema_for!(TunnelFrame)
 }
+
+#[cfg(test)]
+mod tests {
+    /// `UPDATE_SCHEMA=1 cargo test -p broker-schema` rewrites the file.
+    #[test]
+    fn the_published_schema_is_the_one_that_the_types_give() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tunnel.schema.json");
+        let generated = serde_json::to_value(super::json_schema()).unwrap();
+        if std::env::var_os("UPDATE_SCHEMA").is_some() {
+            std::fs::write(path, format!("{generated:#}\n")).unwrap();
+        }
+        let published: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        assert_eq!(published, generated);
+    }
+}

@@ -1,0 +1,61 @@
+"""Whichever process dies, no other is left behind and service returns."""
+
+import pytest
+from harness import ACCOUNT, IS_ROOT, wait_for
+from harness.backend import KEY, all_end
+
+# A grandchild in a session of its own, an orphan, and a server that ignores both EOF and SIGTERM.
+STUBBORN = "trap '' TERM; setsid sleep 1000 & (sleep 1000 &); sleep 1000"
+
+
+def status(process):
+    with open(f"/proc/{process.pid}/status") as lines:
+        return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+@pytest.mark.parametrize("cause", ["removed", "SIGTERM", "SIGKILL", "keeper killed", "keeper stopped"])
+def test_the_whole_tree_ends(daemon, cause):
+    tunnel = daemon.serve(daemon.allow("tree", STUBBORN))
+    tree = wait_for(lambda: len(found := daemon.family("sleep")) == 3 and found)
+    keeper, everything = daemon.one("broker-keeper"), daemon.family()
+    if cause.startswith("SIG"):
+        daemon.process.terminate() if cause == "SIGTERM" else daemon.process.kill()
+        return all_end(everything)
+    if cause == "keeper killed":
+        keeper.kill()
+        assert "lost its keeper" in tunnel.next("server_offline")["message"]
+        tunnel.started()
+    else:
+        if cause == "keeper stopped":
+            keeper.suspend()
+        tunnel.send("desired_state_update", removed=["tree"])
+    all_end([keeper, *tree])
+
+
+def test_a_server_outlives_tunneld_and_gets_past_a_half_written_line(daemon):
+    gate = daemon.broker.top / "gate"
+    gate.mkdir()
+    script = f"head -c 10 >/dev/null; echo {{}}; until [ -e {gate}/open ]; do sleep 0.05; done; exec cat"
+    server = daemon.allow("echo", script, read=[gate])
+    tunnel = daemon.serve(server)
+    assert tunnel.ask("echo", {"pad": "x" * 5_000_000}) == {}
+    daemon.one("broker-tunneld").kill()
+    tunnel = daemon.accept(server)
+    assert tunnel.hello["currently_running"] == ["echo"]
+    (gate / "open").touch()
+    assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
+
+
+def test_each_process_has_only_what_it_needs(daemon):
+    daemon.serve(daemon.allow("echo", "exec cat", tools={"deny": ["x"]}), env={"BROKER_API_KEY": KEY})
+    for name in ["broker-tunneld", "broker-filter", "cat"]:
+        process = daemon.one(name)
+        facts = wait_for(lambda process=process: (now := status(process))["Seccomp"] == "2" and now)
+        assert (facts["NoNewPrivs"], int(facts["CapPrm"], 16)) == ("1", 0), name
+        assert set(process.uids()) == {ACCOUNT.pw_uid} and not process.children()
+        assert facts["NSsid"] == str(process.pid), f"{name} could have a terminal"
+    if IS_ROOT:
+        # chown, dac_override, kill, setgid, setuid, setpcap
+        assert status(daemon.process)["CapBnd"] == status(daemon.process)["CapPrm"] == f"{0x1E3:016x}"
+        assert not [process for process in daemon.family() if KEY in str(process.environ())]
+    assert not [process for process in daemon.family() if KEY in str(process.cmdline())]

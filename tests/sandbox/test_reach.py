@@ -1,0 +1,192 @@
+"""What a server can and can't reach, tried from inside."""
+
+import json
+import os
+import platform
+import socket
+import subprocess
+
+import pytest
+from harness import wait_for
+from harness.backend import write_policy
+
+
+def test_files_are_reached_only_as_granted(owner, abi):
+    notes, shelf, other = (owner.write(f"{name}/file") for name in ["notes", "shelf", "other"])
+    owner.probe(write=[notes.parent], read=["~/shelf"])
+    assert owner.value(f"open('{notes}', 'w').write('new'), open('{shelf}').read()") == [3, "x"]
+    owner.value(f"os.mkdir('{notes}.d'), os.rename('{notes}', '{notes}.d/moved')")
+    owner.value("open(os.environ['TMPDIR'] + '/a', 'w'), open('b', 'w'), open('/dev/stderr', 'w')")
+    owner.denied(
+        f"open('{shelf}', 'a')",
+        f"os.truncate('{shelf}', 0)",
+        f"os.open('{shelf}', os.O_RDONLY | os.O_TRUNC)",
+        f"os.open('{other}', 3 | os.O_TRUNC)",
+        f"os.link('{shelf}', '{notes}')",
+        f"os.unlink('{shelf}')",
+        f"open('{other}')",
+        f"os.symlink('{other}', '{notes}'), open('{notes}')",
+        "os.listdir('/tmp')",
+        "open('/dev/shm/x', 'w')",
+    )
+    assert shelf.read_text() == other.read_text() == "x"
+
+
+def test_no_grant_reaches_brokers_files_or_another_servers(owner, abi):
+    home, binaries = owner.daemon.broker.home, owner.daemon.broker.program.parent
+    owner.write(home / "config.toml", "")
+    owner.write(home / "state/secrets.json", json.dumps({"version": 1, "servers": {"other": {"S": "s3cret"}}}))
+    other = owner.allow_probe("other", "{S}", placeholders={"S": {"secret": True}})
+    owner.serve(other, owner.allow_probe(write=["/"]))
+    pid = owner.value("open('cache', 'w') and os.getpid()", "other")
+    owner.value(f"open('{owner.elsewhere}/file', 'w')")
+    owner.denied(
+        *(f"open('{home}/{name}')" for name in ["config.toml", "policy.toml", "state/secrets.json"]),
+        f"open('{home}/state/homes/other/cache')",
+        f"open('{home}/logs/audit.log', 'w')",
+        f"open('{home}/network.toml', 'w')",
+        f"os.rename('{home}', '{owner.elsewhere}/moved')",
+        f"os.rename('{binaries}/broker-tunneld', '{owner.elsewhere}/moved')",
+        f"open('{owner.script}', 'a')",
+        f"open('/proc/{pid}/environ').read()",
+    )
+
+
+def test_a_secret_argument_is_hidden_from_other_servers(owner, abi):
+    owner.write("broker/state/secrets.json", json.dumps({"version": 1, "servers": {"db": {"URL": "s3cret"}}}))
+    owner.serve(owner.allow_probe("db", "{URL}", placeholders={"URL": {"secret": True}}), owner.allow_probe())
+    pid = owner.value("os.getpid()", "db")
+    owner.denied(f"open('/proc/{pid}/cmdline')")
+    assert "MemTotal" in owner.value("open('/proc/meminfo').read()")
+
+
+def test_other_processes_and_the_terminal_are_out_of_reach(owner, abi):
+    bystander = owner.daemon.broker.launch(["sleep", "1000"], **owner.account).pid
+    owner.daemon.broker.env["MY_TOKEN"] = "ours"
+    owner.probe()
+    io_uring_setup, ptrace = 425, {"x86_64": 101, "aarch64": 117}[platform.machine()]
+    owner.denied(
+        *(f"open('/proc/{bystander}/{name}').read(1)" for name in ["environ", "mem", "maps"]),
+        f"syscall({ptrace}, 16, {bystander}, 0, 0)",
+        f"syscall({io_uring_setup}, 1, 0)",
+        "os.kill(keeper, 0)",
+        "os.killpg(keeper, 0)",
+        f"os.kill({owner.daemon.process.pid}, 0)",
+        "resource.prlimit(keeper, resource.RLIMIT_NOFILE, (0, 0))",
+        "open('/dev/tty')",
+        "open('/dev/ptmx')",
+        "fcntl.ioctl(0, termios.TIOCSTI, b'x')",
+    )
+    owner.denied(f"os.kill({bystander}, 0)" if abi >= 6 else "fcntl.fcntl(0, fcntl.F_SETOWN, keeper)")
+    assert "MY_TOKEN" not in owner.value("dict(os.environ)")
+    assert owner.value("sorted(os.listdir('/proc/self/fd'))") == ["0", "1", "2", "3"]
+    assert bool(owner.daemon.state()["sandbox_gaps"]) or abi == 99
+
+
+def test_the_network_is_open_for_connecting_only_and_can_be_closed(owner, abi):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        owner.serve(owner.allow_probe(), owner.allow_probe("offline", network=False))
+        connect = f"socket.create_connection({listener.getsockname()})"
+        owner.value(connect)
+        owner.denied("socket.create_server(('127.0.0.1', 0))", "socket.socket().listen()")
+        owner.denied(connect, "socket.socket(type=socket.SOCK_DGRAM)", server="offline")
+
+
+def test_unix_sockets_are_closed_unless_named(owner, abi):
+    named, other, abstract = str(owner.elsewhere / "named"), str(owner.elsewhere / "other"), f"\0b{os.getpid()}"
+    for path in [named, other, abstract]:
+        owner.daemon.broker.enter_context(socket.create_server(path, family=socket.AF_UNIX))
+    with_socket = owner.allow_probe("agent", sockets=[named], write=[owner.elsewhere])
+    owner.serve(owner.allow_probe(write=[owner.elsewhere]))
+
+    def connect(path):
+        return f"socket.socket(socket.AF_UNIX).connect({path!r})"
+
+    owner.denied(connect(named), connect(abstract), "socket.socketpair(type=socket.SOCK_DGRAM)")
+    owner.value("socket.socketpair()")
+    owner.tunnel.want(with_socket)
+    if any("`sockets`" in gap for gap in owner.daemon.state()["sandbox_gaps"]):
+        assert "needs Landlock ABI 9" in owner.tunnel.failed()
+    else:
+        owner.tunnel.started()
+        owner.value(connect(named), "agent")
+        owner.denied(connect(other), connect(abstract), server="agent")
+
+
+def test_without_landlock_nothing_runs(daemon):
+    daemon.allow("echo", "exec cat")
+    daemon.launch(env={"BROKER_LANDLOCK_ABI": "0"})
+    assert "Linux 5.19" in daemon.state(lambda state: state["last_error"])["last_error"]
+    assert daemon.attempts == 0
+    user = ["--user", "nobody"] if os.geteuid() == 0 else []
+    done = daemon.broker.run("stdio", "--server", "echo", *user, env={"BROKER_LANDLOCK_ABI": "1"}, check=False)
+    assert done.returncode == 1 and "Linux 5.19" in done.stderr
+
+
+def test_sandbox_false_is_unconfined_and_says_so(owner):
+    file = owner.write("file")
+    owner.probe(sandbox=False)
+    assert owner.value(f"open('{file}').read()") == "x"
+    owner.daemon.state(lambda state: state["servers"][0]["confinement"] == "none")
+
+
+def test_a_new_rules_program_is_taken_out_of_a_running_servers_grant(owner):
+    program = owner.write(owner.elsewhere / "tools/run.sh", "cat")
+    owner.probe(write=[owner.elsewhere])
+    owner.value(f"open('{program}', 'a')")
+    write_policy(owner.daemon.broker, {**owner.daemon.rules, "new": {"command": "sh", "args": [str(program)]}})
+    owner.tunnel.next("server_offline")
+    owner.tunnel.started()
+    owner.denied(f"open('{program}', 'a')", f"os.rename('{program.parent}', '{program.parent}.old')")
+
+
+@pytest.mark.parametrize(
+    "rule, cause",
+    [
+        ({"read": ["~/shared/link"]}, "a link that a server could redirect"),
+        ({"read": ["~/broker/state"]}, "broker's own files"),
+        ({"read": ["~/absent"]}, "doesn't exist"),
+        ({"working_dir": "~/shared"}, "package launcher"),
+    ],
+)
+def test_a_rule_that_would_be_unsafe_is_refused(owner, rule, cause):
+    (owner.write("shared/file").parent / "link").symlink_to(owner.write(".ssh/key").parent)
+    server = owner.daemon.allow("unsafe", "npx", "--version", **rule)
+    owner.probe(write=["~/shared"])
+    owner.tunnel.want(server)
+    assert cause in owner.tunnel.failed()
+
+
+def test_a_death_on_a_denied_path_names_the_grant(owner):
+    file = owner.write("my notes/file")
+    owner.serve(owner.daemon.allow("reader", "/bin/cat", file))
+    message = owner.tunnel.next("server_offline")["message"]
+    assert f"broker ctl server grant reader --read '{file}'" in message.splitlines()[0]
+    wait_for(lambda: "server grant reader" in owner.daemon.log())
+
+
+def test_a_virtualenv_and_a_shim_under_the_home_folder_need_no_grant(owner):
+    venv = owner.home / ".venvs/app"
+    subprocess.run(["python", "-m", "venv", "--without-pip", venv], check=True)
+    owner.write(next(venv.glob("lib/*/site-packages")) / "app.py", "print('{}', flush=True); input()")
+    owner.write(".pyenv/libexec/pyenv", '#!/bin/sh\nexec "${0%/*}/../versions/1/bin/$1"').chmod(0o755)
+    owner.write(".pyenv/versions/1/bin/tool", "#!/bin/sh\nread x; echo {}; cat").chmod(0o755)
+    owner.write(".pyenv/shims/tool", f"#!/usr/bin/env sh\nexec {owner.home}/.pyenv/libexec/pyenv tool").chmod(0o755)
+    shim = owner.daemon.allow("shim", "tool", "x", path=["~/.pyenv/shims"])
+    app = owner.daemon.allow("app", venv / "bin/python", "-c", "input(); import app")
+    owner.serve(shim, app)
+    assert owner.tunnel.ask("shim", {}) == owner.tunnel.ask("app", {}) == {}
+
+
+def test_proxy_ca_and_registry_settings_reach_a_server_and_tokens_do_not(owner):
+    authority, proxy = owner.write(".certs/ca.pem"), "http://me:proxy-pass@127.0.0.1:9"
+    owner.write(".npmrc", "registry = https://npm.test/\n//npm.test/:_authToken=npm-token\n")
+    owner.daemon.broker.env.update(https_proxy=proxy, HTTPS_PROXY=proxy, REQUESTS_CA_BUNDLE=str(authority))
+    owner.daemon.broker.env.pop("NPM_CONFIG_REGISTRY", None)
+    owner.probe()
+    env = owner.value("dict(os.environ)")
+    assert [env["https_proxy"], env["NPM_CONFIG_REGISTRY"]] == [proxy, "https://npm.test/"]
+    assert "npm-token" not in str(env)
+    assert owner.value("open(os.environ['REQUESTS_CA_BUNDLE']).read()") == "x"
+    owner.value("os.write(2, os.environ['HTTPS_PROXY'].encode() + b'\\n')")
+    wait_for(lambda: "http://me:***@" in owner.daemon.log("child-probe"))
