@@ -142,6 +142,9 @@ impl Program {
                     &["lib", "lib64", "libexec", "include", "ssl", "conf", "pyvenv.cfg"],
                 );
             }
+            if prefix != site.account.home && !prefix.ends_with(".local") {
+                self.add_existing(prefix, &["share"]);
+            }
             // A virtualenv made with copies has no link to its base.
             let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
             if let Some(base) =

@@ -36,7 +36,7 @@ impl Area {
     }
 
     /// Whether `path` lies on the way to a hole. Landlock can only add rights, so such a folder gets
-    /// none itself: it can't be listed, and nothing can be made, removed or renamed directly in it.
+    /// none itself: nothing can be made, removed or renamed directly in it.
     pub fn is_split_at(&self, path: &Path) -> bool {
         self.except.iter().chain(&self.homes).any(|hole| hole.starts_with(path))
     }

@@ -32,6 +32,20 @@ pub fn init_groups(user: &str, gid: u32) -> io::Result<()> {
     Ok(())
 }
 
+/// Tries `step` in a copy of this process, which must have one thread.
+#[cfg(target_os = "linux")]
+pub(crate) fn succeeds_in_a_fork(step: impl FnOnce() -> io::Result<()>) -> bool {
+    use nix::sys::wait::{WaitStatus, waitpid};
+    use nix::unistd::{ForkResult, fork};
+    // SAFETY: with one thread no lock is held across the fork.
+    match unsafe { fork() } {
+        // SAFETY: it ends the copy without running our exit handlers.
+        Ok(ForkResult::Child) => unsafe { libc::_exit(step().is_err().into()) },
+        Ok(ForkResult::Parent { child }) => waitpid(child, None) == Ok(WaitStatus::Exited(child, 0)),
+        Err(_) => false,
+    }
+}
+
 /// The kernel's Landlock ABI, or 0 if it has none.
 #[cfg(target_os = "linux")]
 pub(crate) fn landlock_abi() -> i32 {

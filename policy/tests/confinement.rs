@@ -21,15 +21,22 @@ fn tunneld_can_reach_its_backend_and_nothing_else() {
     fs::write(home.path().join("policy.toml"), "kept").unwrap();
     for abi in ["", "4", "2"] {
         let mut confined = Command::new(std::env::current_exe().unwrap());
-        confined.args([NAME, "--nocapture"]).env("CONFINED_HOME", home.path()).env("BROKER_LANDLOCK_ABI", abi);
+        confined
+            .args([NAME, "--nocapture"])
+            .env("CONFINED_HOME", home.path())
+            .env("BROKER_LANDLOCK_ABI", abi);
         let output = confined.output().unwrap();
-        assert!(String::from_utf8_lossy(&output.stdout).contains("all attempts failed"), "ABI {abi}: {output:?}");
+        assert!(
+            String::from_utf8_lossy(&output.stdout).contains("all attempts failed"),
+            "ABI {abi}: {output:?}"
+        );
     }
     assert_eq!(fs::read_to_string(home.path().join("policy.toml")).unwrap(), "kept");
 }
 
 fn attempts(home: &Path) {
-    let (backend, other) = (TcpListener::bind("127.0.0.1:0").unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (backend, other) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
     let _agent = std::os::unix::net::UnixListener::bind(home.join(std::process::id().to_string())).unwrap();
     let limits_ports = !broker_policy::sandbox::gaps().iter().any(|gap| gap.contains("any TCP port"));
     confine(&Role::Tunnel { port: backend.local_addr().unwrap().port() }).unwrap();

@@ -53,7 +53,7 @@ def test_memory_by_npx_from_a_node_under_the_home_folder(owner):
         shutil.copy(library, node / "lib", follow_symlinks=False)
     (node / "bin/npx").symlink_to("../lib/node_modules/npm/bin/npx-cli.js")
     owner.daemon.broker.env["PATH"] = "/nonexistent"
-    client = start(owner, "npx", "-y", f"{NPM}memory", path=[node / "bin"])
+    client = start(owner, "npx", "-y", f"{NPM}memory", path=[node / "bin"], env={"OPENSSL_CONF": "/dev/null"})
     client.works("create_entities", entities=[{"name": "kept", "entityType": "t", "observations": []}])
     assert "kept" in client.works("read_graph")
 
@@ -90,9 +90,15 @@ def test_filesystem_with_a_home_folder_edits_documents_and_nothing_that_runs_or_
     client = start(owner, TOOLS / "node/node_modules/.bin/mcp-server-filesystem", home, write=["~"])
 
     client.works("edit_file", path=str(note), edits=[{"oldText": "old", "newText": "new"}])
-    client.works("create_directory", path=f"{home}/notes/done")
-    client.works("move_file", source=str(note), destination=f"{home}/notes/done/a.txt")
-    assert (home / "notes/done/a.txt").read_text() == "new"
+    assert note.read_text() == "new"
+    # This server lists every folder on the way to a new file.
+    if subprocess.run(["unshare", "-Urm", "true"], **owner.account).returncode == 0:
+        client.works("write_file", path=f"{home}/notes/b.txt", content="made")
+        assert "notes" in client.works("list_directory", path=str(home))
+    else:
+        client.fails("list_directory", path=str(home))
+    for path in [key.parent, broker.home / "logs"]:
+        assert "EACCES" in client.fails("list_directory", path=str(path))
 
     for path in [key, token, home / "keys/id", home / "notes/to-key", home / "copy-of-key"]:
         assert "EACCES" in client.fails("read_text_file", path=str(path))
@@ -100,7 +106,7 @@ def test_filesystem_with_a_home_folder_edits_documents_and_nothing_that_runs_or_
         assert "EACCES" in client.fails("write_file", path=str(path), content="x = 1")
     for path in [key.parent, key, broker.home, policy, profile.parent]:
         client.fails("move_file", source=str(path), destination=f"{home}/notes/taken")
-    client.fails("move_file", source=f"{home}/notes/done/a.txt", destination=f"{home}/.profile")
+    client.fails("move_file", source=str(note), destination=f"{home}/.profile")
     assert profile.read_text() == "x" and "x = 1" not in policy.read_text()
 
 

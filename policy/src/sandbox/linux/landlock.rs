@@ -49,6 +49,10 @@ impl Rules {
         self.paths(areas.iter().flat_map(Area::entries), rights)
     }
 
+    pub fn list(self, folders: Vec<PathBuf>) -> io::Result<Self> {
+        self.paths(folders.into_iter(), AccessFs::ReadDir.into())
+    }
+
     pub fn sockets(self, paths: &[PathBuf]) -> io::Result<Self> {
         self.paths(paths.iter().cloned(), AccessFs::ResolveUnix.into())
     }

@@ -3,6 +3,7 @@
 mod landlock;
 mod seccomp;
 mod syscalls;
+mod veil;
 
 use std::io;
 
@@ -16,8 +17,9 @@ use crate::{Account, Grant, sys};
 
 const BASELINE: i32 = 2;
 
-pub const SPLIT_FOLDER: &str = " So the server can use the files and subfolders that are there when it starts, but can't \
-    list that folder itself, or add, replace or remove entries directly in it. Grant a subfolder for full use.";
+pub const SPLIT_FOLDER: &str = " So the server can use the files and subfolders that are there when it starts, \
+    but can't add, replace or remove entries directly in that folder, and can list it only where the system \
+    allows user namespaces. Grant a subfolder for full use.";
 
 /// The kernel's Landlock ABI. `BROKER_LANDLOCK_ABI` lowers it, to try what older kernels get.
 fn abi() -> i32 {
@@ -87,7 +89,7 @@ pub fn enter(grant: &Grant, account: &Account, guards: &[Pid]) -> io::Result<()>
     // Root opens the granted paths, since the account may be unable to get to its own program.
     let rules = rules(grant)?;
     account.assume()?;
-    rules.enforce()?;
+    rules.list(veil::draw(grant)?)?.enforce()?;
     seccomp::deny(syscalls::closed_to_servers(grant, abi(), guards))
 }
 
