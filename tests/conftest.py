@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+
 from harness import REPO, TOOLS, Broker, open_folder
 from harness.backend import Daemon
 

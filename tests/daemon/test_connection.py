@@ -3,6 +3,7 @@
 import stat
 
 import pytest
+
 from harness import wait_for
 from harness.backend import KEY, Daemon, all_end
 

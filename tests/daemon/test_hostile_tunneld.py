@@ -10,6 +10,7 @@ import struct
 import sys
 
 import pytest
+
 from harness import running, wait_for
 
 HELLO, CONNECTION, KEEP_ONLY, WANT, DROP, STORE, UNRESPONSIVE, NOISE = (bytes([n]) for n in range(8))
@@ -104,7 +105,9 @@ def links(daemon):
         daemon.launch()
         yield lambda: Link(listener)
         assert running(daemon.process)
-        assert {record["server"] for record in daemon.audit() if record["event"] == "launch"} <= {*daemon.rules}
+        assert {record["server"] for record in daemon.audit() if record["event"] == "launch"} <= {
+            *daemon.rules
+        }
 
 
 def test_well_formed_requests_start_nothing_unlisted_and_get_no_secret(daemon, links):

@@ -1,6 +1,7 @@
 """Whichever process dies, no other is left behind and service returns."""
 
 import pytest
+
 from harness import ACCOUNT, IS_ROOT, wait_for
 from harness.backend import KEY, all_end
 

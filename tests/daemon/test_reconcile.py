@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness import wait_for
 from harness.backend import all_end, write_policy
 

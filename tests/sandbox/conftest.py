@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from harness import ACCOUNT, IS_ROOT, open_folder
 
 
@@ -20,8 +21,12 @@ class Owner:
     def __init__(self, daemon):
         self.daemon, self.home = daemon, daemon.broker.top
         self.elsewhere = daemon.broker.enter_context(open_folder())
-        self.script = shutil.copy(Path(__file__).with_name("probe.py"), daemon.broker.enter_context(open_folder()))
-        self.account = {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []} if IS_ROOT else {}
+        self.script = shutil.copy(
+            Path(__file__).with_name("probe.py"), daemon.broker.enter_context(open_folder())
+        )
+        self.account = (
+            {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []} if IS_ROOT else {}
+        )
 
     def write(self, path, text="x"):
         path = self.home / path

@@ -7,6 +7,7 @@ import socket
 import subprocess
 
 import pytest
+
 from harness import wait_for
 from harness.backend import write_policy
 
@@ -35,7 +36,9 @@ def test_files_are_reached_only_as_granted(owner, abi):
 def test_no_grant_reaches_brokers_files_or_another_servers(owner, abi):
     home, binaries = owner.daemon.broker.home, owner.daemon.broker.program.parent
     owner.write(home / "config.toml", "")
-    owner.write(home / "state/secrets.json", json.dumps({"version": 1, "servers": {"other": {"S": "s3cret"}}}))
+    owner.write(
+        home / "state/secrets.json", json.dumps({"version": 1, "servers": {"other": {"S": "s3cret"}}})
+    )
     other = owner.allow_probe("other", "{S}", placeholders={"S": {"secret": True}})
     owner.serve(other, owner.allow_probe(write=["/"]))
     pid = owner.value("open('cache', 'w') and os.getpid()", "other")
@@ -93,7 +96,11 @@ def test_the_network_is_open_for_connecting_only_and_can_be_closed(owner, abi):
 
 
 def test_unix_sockets_are_closed_unless_named(owner, abi):
-    named, other, abstract = str(owner.elsewhere / "named"), str(owner.elsewhere / "other"), f"\0b{os.getpid()}"
+    named, other, abstract = (
+        str(owner.elsewhere / "named"),
+        str(owner.elsewhere / "other"),
+        f"\0b{os.getpid()}",
+    )
     for path in [named, other, abstract]:
         owner.daemon.broker.enter_context(socket.create_server(path, family=socket.AF_UNIX))
     with_socket = owner.allow_probe("agent", sockets=[named], write=[owner.elsewhere])
@@ -119,7 +126,9 @@ def test_without_landlock_nothing_runs(daemon):
     assert "Linux 5.19" in daemon.state(lambda state: state["last_error"])["last_error"]
     assert daemon.attempts == 0
     user = ["--user", "nobody"] if os.geteuid() == 0 else []
-    done = daemon.broker.run("stdio", "--server", "echo", *user, env={"BROKER_LANDLOCK_ABI": "1"}, check=False)
+    done = daemon.broker.run(
+        "stdio", "--server", "echo", *user, env={"BROKER_LANDLOCK_ABI": "1"}, check=False
+    )
     assert done.returncode == 1 and "Linux 5.19" in done.stderr
 
 
@@ -134,7 +143,9 @@ def test_a_new_rules_program_is_taken_out_of_a_running_servers_grant(owner):
     program = owner.write(owner.elsewhere / "tools/run.sh", "cat")
     owner.probe(write=[owner.elsewhere])
     owner.value(f"open('{program}', 'a')")
-    write_policy(owner.daemon.broker, {**owner.daemon.rules, "new": {"command": "sh", "args": [str(program)]}})
+    write_policy(
+        owner.daemon.broker, {**owner.daemon.rules, "new": {"command": "sh", "args": [str(program)]}}
+    )
     owner.tunnel.next("server_offline")
     owner.tunnel.started()
     owner.denied(f"open('{program}', 'a')", f"os.rename('{program.parent}', '{program.parent}.old')")
@@ -171,7 +182,9 @@ def test_a_virtualenv_and_a_shim_under_the_home_folder_need_no_grant(owner):
     owner.write(next(venv.glob("lib/*/site-packages")) / "app.py", "print('{}', flush=True); input()")
     owner.write(".pyenv/libexec/pyenv", '#!/bin/sh\nexec "${0%/*}/../versions/1/bin/$1"').chmod(0o755)
     owner.write(".pyenv/versions/1/bin/tool", "#!/bin/sh\nread x; echo {}; cat").chmod(0o755)
-    owner.write(".pyenv/shims/tool", f"#!/usr/bin/env sh\nexec {owner.home}/.pyenv/libexec/pyenv tool").chmod(0o755)
+    owner.write(".pyenv/shims/tool", f"#!/usr/bin/env sh\nexec {owner.home}/.pyenv/libexec/pyenv tool").chmod(
+        0o755
+    )
     shim = owner.daemon.allow("shim", "tool", "x", path=["~/.pyenv/shims"])
     app = owner.daemon.allow("app", venv / "bin/python", "-c", "input(); import app")
     owner.serve(shim, app)

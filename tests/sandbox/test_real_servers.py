@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from harness import TOOLS
 
 NPM = "@modelcontextprotocol/server-"
@@ -126,6 +127,8 @@ def test_the_tool_filter_holds_for_listings_and_calls_and_logs_each_call(owner, 
 
     owner.daemon.process.terminate()
     owner.daemon.process.wait(30)
-    calls = [(record["tool"], record["outcome"]) for record in owner.daemon.audit() if record["event"] == "call"]
+    calls = [
+        (record["tool"], record["outcome"]) for record in owner.daemon.audit() if record["event"] == "call"
+    ]
     assert calls == [("echo", "ok"), ("get-env", "refused")]
     assert "argument-value" not in owner.daemon.log("audit")

@@ -27,7 +27,9 @@ CALLS = [
 
 
 def up(broker, *args, **options):
-    process = broker.start("up", "--json", "--listen", "127.0.0.1:0", *args, stdout=subprocess.PIPE, **options)
+    process = broker.start(
+        "up", "--json", "--listen", "127.0.0.1:0", *args, stdout=subprocess.PIPE, **options
+    )
     return process, json.loads(process.stdout.readline())
 
 
@@ -38,10 +40,14 @@ def with_python(url, token, calls=(), trust=True):
         async def progressed(*step):
             progress.append(step)
 
-        async with httpx2.AsyncClient(headers=bearer(token), trust_env=False, timeout=60, verify=trust) as http:
+        async with httpx2.AsyncClient(
+            headers=bearer(token), trust_env=False, timeout=60, verify=trust
+        ) as http:
             async with mcp.Client(streamable_http_client(url, http_client=http)) as client:
                 tools = [tool.name for tool in (await client.list_tools()).tools]
-                results = [str(await client.call_tool(**call, progress_callback=progressed)) for call in calls]
+                results = [
+                    str(await client.call_tool(**call, progress_callback=progressed)) for call in calls
+                ]
         return {"tools": tools, "results": results, "progress": len(progress)}
 
     return asyncio.run(work())
@@ -94,7 +100,9 @@ def test_a_bare_up_serves_host_tools_and_keeps_its_token(broker, who):
     all_end(family)
     process = broker.start("up", "--listen", "127.0.0.1:0", stdout=subprocess.PIPE, text=True, **account)
     said = "".join(iter(process.stdout.readline, "VS Code, in .vscode/mcp.json:\n"))
-    assert re.search(rf"claude mcp add --transport http broker http://\S+/mcp .*Bearer {first['token']}", said)
+    assert re.search(
+        rf"claude mcp add --transport http broker http://\S+/mcp .*Bearer {first['token']}", said
+    )
 
 
 def test_the_gateway_is_confined_and_parts_that_die_come_back(broker):
@@ -103,7 +111,10 @@ def test_the_gateway_is_confined_and_parts_that_die_come_back(broker):
     def serves():
         status = served["url"].replace("/mcp", "/api/v1/status")
         try:
-            return [server["state"] for server in web.get(status, headers=bearer(served["token"])).json()["servers"]]
+            return [
+                server["state"]
+                for server in web.get(status, headers=bearer(served["token"])).json()["servers"]
+            ]
         except Exception:
             return None
 
