@@ -16,7 +16,7 @@ def abi(request, broker):
 
 
 class Owner:
-    """An ordinary account that runs the daemon and owns every file, so that only the sandbox protects them."""
+    """An account that runs the daemon and owns every file, so that only the sandbox protects them."""
 
     def __init__(self, daemon):
         self.daemon, self.home = daemon, daemon.broker.top
