@@ -5,7 +5,7 @@ mod up;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Use the MCP servers on your machine from any AI client, with no open port and nothing started
 /// that you didn't allow.
@@ -27,12 +27,18 @@ enum Command {
     /// A flag beats its variable, which beats config.toml. Each BROKER_ variable may also be spelled
     /// SEALGATE_ or EDISON_. BROKER_SECRET_KEY has no flag.
     Run(run::Args),
+    /// Log in, add servers, install the services, and find what is wrong
+    Ctl(Box<broker_ctl::Args>),
     /// Serve a remote HTTP MCP server on stdin and stdout, with AAuth, OAuth or a token
     Connect(Box<broker_connect::Args>),
     /// Run and administer the self-hosted backend
     Gateway(broker_gateway::Args),
     /// Serve the host tools, or one allowed server, on stdin and stdout
     Stdio(broker_host::Args),
+    /// Print a shell's completion script
+    Completions(broker_ctl::manual::Completions),
+    /// Print a man page, or write them all
+    Man(broker_ctl::manual::Pages),
 }
 
 fn main() -> ExitCode {
@@ -40,9 +46,12 @@ fn main() -> ExitCode {
         Command::Up(args) => up::run(args),
         Command::UpGateway(args) => up::gateway::run(args),
         Command::Run(args) => run::run(args),
+        Command::Ctl(args) => broker_ctl::run(*args),
         Command::Connect(args) => broker_connect::run(*args),
         Command::Gateway(args) => broker_gateway::run(args),
         Command::Stdio(args) => broker_host::run(args),
+        Command::Completions(args) => args.run(Cli::command()),
+        Command::Man(args) => args.run(Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("broker: {error:#}");

@@ -1,23 +1,19 @@
 //! Turning a command line into a rule.
 
+mod name;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use broker_policy::reach::Fence;
 use broker_policy::text::{printable, shell_word};
 use broker_policy::{
     Placeholder, Planner, Policy, Program, Rule, Site, Variables, is_variable_name, route, sandbox,
 };
 
-use crate::secrecy::{is_secret, is_secret_name, is_secret_value};
+pub use name::name_for;
 
-/// Programs whose first plain argument says more about the server than their own name does.
-const RUNNERS: [&str; 17] = [
-    "npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "bun", "deno", "node", "tsx", "uvx", "uv", "pipx",
-    "python", "ruby", "sh", "bash",
-];
-/// Their options that take a value.
-const RUNNER_OPTIONS: [&str; 7] =
-    ["--from", "--with", "--python", "--directory", "--project", "--package", "-p"];
+use crate::secrecy::{is_secret, is_secret_name, is_secret_value};
 
 /// A server as its owner describes it.
 #[derive(Default)]
@@ -26,6 +22,10 @@ pub struct Wish {
     pub command: Vec<String>,
     pub env: Variables,
     pub working_dir: Option<PathBuf>,
+    /// What relative paths start from if there is no `working_dir`, in place of our own folder.
+    pub typed_in: Option<PathBuf>,
+    /// Keys that the owner wrote as `{KEY}` in the arguments, for secrets that they will set later.
+    pub placeholders: Vec<String>,
     /// Values known to be secrets, however they look.
     pub secrets: Vec<String>,
 }
@@ -50,12 +50,12 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Relative paths are taken from the wish's working directory, or else from ours.
     pub fn new(wish: &Wish, site: &Site) -> Result<Self> {
         let (command, args) = wish.command.split_first().context("no command was given")?;
         let (secrets, proposals, notes) = Default::default();
         let mut draft = Self { rule: Rule::default(), secrets, proposals, notes };
-        let base = absolute(wish.working_dir.as_deref().unwrap_or(Path::new(".")))?;
+        let base =
+            absolute(wish.working_dir.as_deref().or(wish.typed_in.as_deref()).unwrap_or(Path::new(".")))?;
         let base = Path::new(&base);
 
         draft.rule.command =
@@ -64,6 +64,10 @@ impl Draft {
             draft.rule.working_dir = Some(absolute(base)?);
             draft.propose(absolute(base)?, false);
         }
+        draft
+            .rule
+            .placeholders
+            .extend(wish.placeholders.iter().map(|key| (key.clone(), Placeholder::Secret(true))));
         let mut site = site.clone();
         for (name, value) in &wish.env {
             if name == "PATH" {
@@ -85,8 +89,18 @@ impl Draft {
                 || sandbox::system_folders(true).iter().any(|system| Path::new(system) == Path::new(path))
         };
         draft.proposals.retain(|proposal| !is_covered(&proposal.path));
-        draft.fit_proposals(&site);
+        draft.fit_proposals(&Fence::new(&site, program.code));
         Ok(draft)
+    }
+
+    /// The notes, and what else the server is known to need.
+    pub fn advice(&self, name: &str) -> Vec<String> {
+        let is_engine =
+            ["docker", "podman"].iter().any(|engine| Path::new(&self.rule.command).ends_with(engine));
+        let engine = (is_engine && self.rule.sandbox && self.rule.sockets.is_empty()).then(|| {
+            format!("The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox")
+        });
+        self.notes.iter().cloned().chain(engine).collect()
     }
 
     /// Takes every proposal into the rule.
@@ -101,6 +115,9 @@ impl Draft {
     }
 
     fn argument(&mut self, before: &str, arg: &str, wish: &Wish, base: &Path) -> Result<String> {
+        if wish.is_template(arg) {
+            return Ok(arg.into());
+        }
         let named = arg.split_once('=').filter(|(name, _)| is_variable_name(name));
         let (name, value) = match named {
             // The other pairs of a connection string, or base64's padding, are no `NAME=value`.
@@ -144,7 +161,9 @@ impl Draft {
             () => "SECRET",
         };
         let mut keys = std::iter::once(stem.to_owned()).chain((2..).map(|count| format!("{stem}_{count}")));
-        let key = keys.find(|key| !self.secrets.contains_key(key)).expect("the keys never run out");
+        let key = keys
+            .find(|key| !self.secrets.contains_key(key) && !self.rule.placeholders.contains_key(key))
+            .expect("the keys never run out");
         self.secrets.insert(key.clone(), value.into());
         self.rule.placeholders.insert(key.clone(), Placeholder::Secret(true));
         format!("{{{key}}}")
@@ -161,12 +180,8 @@ impl Draft {
     }
 
     /// Narrows each proposal to what the sandbox would agree to.
-    fn fit_proposals(&mut self, site: &Site) {
+    fn fit_proposals(&mut self, fence: &Fence) {
         for Proposal { path, write } in std::mem::take(&mut self.proposals) {
-            let fence = broker_policy::reach::Fence::new(
-                site,
-                Program::find(&self.rule, site).into_iter().flat_map(|program| program.code),
-            );
             match fence.readable(Path::new(&path)) {
                 Ok(_) => {
                     let write = write && fence.writable(Path::new(&path)).is_ok();
@@ -179,6 +194,10 @@ impl Draft {
 }
 
 impl Wish {
+    fn is_template(&self, arg: &str) -> bool {
+        self.placeholders.iter().any(|key| arg.contains(&format!("{{{key}}}")))
+    }
+
     fn reveals(&self, text: &str) -> bool {
         self.secrets.iter().any(|secret| !secret.is_empty() && text.contains(secret))
     }
@@ -209,7 +228,7 @@ pub fn vet(name: &str, rule: &Rule, policy: &Policy, site: &Site) -> Result<Vec<
 
 /// `~` is the home of whoever typed it, which need not be that of the servers' account.
 fn expand(path: &str) -> PathBuf {
-    std::env::home_dir().map_or_else(|| path.into(), |home| route::expand(path, &home))
+    crate::device::typists_home().map_or_else(|| path.into(), |home| route::expand(path, &home))
 }
 
 /// A typed path as a rule holds it. Links are kept unless `..` would have to pass through one.
@@ -223,31 +242,5 @@ pub fn absolute(path: &Path) -> Result<String> {
     path.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8: rename it"))
 }
 
-/// A valid server name, after the package or program that `command` runs.
-pub fn name_for(command: &[String]) -> String {
-    let last_part = |word: &str| word.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned();
-    let program = last_part(command.first().map_or("", String::as_str));
-    let is_runner = RUNNERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'));
-    let names_package = |pair: &&[String]| {
-        !RUNNER_OPTIONS.contains(&pair[0].as_str())
-            && !pair[1].starts_with('-')
-            && !["run", "exec", "dlx", "tool", "x"].contains(&pair[1].as_str())
-    };
-    let package =
-        command.windows(2).find(names_package).filter(|pair| is_runner && !is_secret_value(&pair[1]));
-    let source = package.map_or(command.first().map_or("", String::as_str), |pair| &pair[1]);
-
-    // `@acme/mcp` and `acme/dist/index.js` are both best called `acme`.
-    let filler = ["mcp", "server", "index", "main", "cli", "dist", "build", "src", "bin", "app"];
-    let name = source.rsplit('/').find_map(|part| {
-        let stem = part.trim_start_matches('@').split(['@', '=', '[', ':', '.']).next()?;
-        let words = stem.split(|c: char| !c.is_ascii_alphanumeric());
-        let words: Vec<_> = words.filter(|word| !word.is_empty() && !filler.contains(word)).collect();
-        (!words.is_empty()).then(|| words.join("-").to_lowercase())
-    });
-    broker_policy::text::head(name.as_deref().unwrap_or("server"), 64).into()
-}
-
 #[cfg(test)]
-#[path = "draft_tests.rs"]
 mod tests;

@@ -1,0 +1,199 @@
+//! `install` and `uninstall`: the spawner and tunneld as two services.
+
+mod hardened;
+mod launchd;
+mod manager;
+mod pair;
+mod systemd;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use broker_policy::network::{self, Settings};
+use broker_policy::{Places, files, sibling};
+pub use hardened::{Accounts, layout};
+pub use manager::Manager;
+use nix::unistd::geteuid;
+use pair::Pair;
+
+use crate::device::{Device, names_home};
+use crate::terminal::{say, warn};
+
+#[derive(clap::Args)]
+pub struct Install {
+    /// System services under two accounts of their own, with a root-owned policy. Needs sudo
+    #[arg(long)]
+    hardened: bool,
+    /// The service manager to write for [default: this machine's]
+    #[arg(long, value_enum)]
+    target: Option<Manager>,
+    /// Write the service files into this folder, and load nothing
+    #[arg(long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// With --hardened and --output: also lay out the services' folder, for accounts that exist
+    #[arg(long, requires = "hardened", requires = "output")]
+    prepare: bool,
+    /// The account of the spawner and the servers [default: broker-spawner]
+    #[arg(long, value_name = "NAME", requires = "hardened")]
+    spawner_account: Option<String>,
+    /// The account of tunneld [default: broker-tunneld]
+    #[arg(long, value_name = "NAME", requires = "hardened")]
+    tunneld_account: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Uninstall {
+    /// Also revoke the login, and delete the policy, secrets, servers' homes and logs
+    #[arg(long)]
+    purge: bool,
+}
+
+impl Install {
+    pub fn run(self) -> Result<()> {
+        let manager = self.target.unwrap_or(Manager::NATIVE);
+        let loads = self.output.is_none();
+        ensure!(!loads || manager == Manager::NATIVE, "this machine has no {manager}: add --output DIR");
+        let places = if self.hardened && !names_home() { Places::system() } else { Places::from_env()? };
+        let programs = sibling("broker-spawner").and(sibling("broker-tunneld"))?.with_file_name("");
+        let mut pair = Pair { places, programs, accounts: None };
+        match self.hardened {
+            true => self.harden(&mut pair, manager)?,
+            false => {
+                ensure!(!loads || !geteuid().is_root(), "run this as yourself, or as root with --hardened");
+                files::private_dir(&pair.places.state)?;
+                save_network(&pair.places, &network_settings(&pair.places)?, 0o600)?;
+            }
+        }
+
+        let folder =
+            self.output.map_or_else(|| manager.folder(self.hardened), |to| Ok(std::path::absolute(to)?))?;
+        fs::create_dir_all(&folder).with_context(|| format!("can't create {}", folder.display()))?;
+        for service in pair.services()? {
+            let path = folder.join(manager.file_name(service.role));
+            files::replace(&path, manager.describe(&service)?.as_bytes(), 0o644)?;
+            say(format_args!("Wrote {}", path.display()));
+        }
+        if loads {
+            manager.load(self.hardened)?;
+            let sudo = if self.hardened { "sudo " } else { "" };
+            say(format_args!("Both services are started. See: {sudo}broker ctl doctor"));
+        }
+        Ok(())
+    }
+
+    fn harden(&self, pair: &mut Pair, manager: Manager) -> Result<()> {
+        let (loads, lays_out) = (self.output.is_none(), self.output.is_none() || self.prepare);
+        ensure!(!lays_out || geteuid().is_root(), "--hardened needs root: run it with sudo");
+        let mut accounts = Accounts::load(&pair.places)?.unwrap_or_else(|| Accounts::default_for(manager));
+        accounts.spawner = self.spawner_account.clone().unwrap_or(accounts.spawner);
+        accounts.tunneld = self.tunneld_account.clone().unwrap_or(accounts.tunneld);
+        accounts.check()?;
+
+        let mut settings = if lays_out { network_settings(&pair.places)? } else { Settings::new() };
+        if loads {
+            let above = pair.places.config.parent().unwrap_or(Path::new("/"));
+            ensure!(hardened::is_roots(above), "others can change {}: unset BROKER_HOME", above.display());
+            manager.create_accounts(&accounts)?;
+            pair.programs = hardened::secure_programs(&pair.programs)?;
+            hardened::secure_certificates(&mut settings)?;
+        } else if !hardened::is_roots(&pair.programs.join("broker-tunneld")) {
+            warn(format_args!(
+                "{} is not root's alone. Put the programs where it is",
+                pair.programs.display()
+            ));
+        }
+        accounts.programs = pair.programs.clone();
+        if lays_out {
+            hardened::lay_out(&pair.places, &accounts)?;
+            save_network(&pair.places, &settings, 0o640)?;
+        }
+        pair.accounts = Some(accounts);
+        Ok(())
+    }
+}
+
+/// What is saved already and what our environment adds, with files named so that a service finds them.
+fn network_settings(places: &Places) -> Result<Settings> {
+    let mut settings = network::load(places)?;
+    for (_, file) in settings.iter_mut().filter(|(name, _)| network::TRUST.contains(&name.as_str())) {
+        *file = crate::draft::absolute(Path::new(file))?;
+    }
+    Ok(settings)
+}
+
+/// A proxy's URL may hold a password, which is why this is a file of its own and no part of a unit.
+fn save_network(places: &Places, settings: &Settings, mode: u32) -> Result<()> {
+    if settings.is_empty() {
+        return Ok(());
+    }
+    crate::settings::edit(&places.network(), mode, |saved| {
+        settings.iter().for_each(|(name, value)| crate::settings::set(saved, name, value));
+    })?;
+    let names: Vec<_> = settings.keys().map(String::as_str).collect();
+    say(format_args!("Saved {} in {}", names.join(", "), places.network().display()));
+    Ok(())
+}
+
+impl Uninstall {
+    pub fn run(self, device: &Device) -> Result<()> {
+        let (manager, hardened) = (Manager::NATIVE, device.hardened.is_some());
+        match manager.is_installed(hardened) {
+            true => manager.unload(hardened).map(|()| say("Both services are stopped and removed."))?,
+            false => say("No services are installed."),
+        }
+        if self.purge {
+            purge(device)?;
+            say("The login, policy, secrets, servers' homes and logs are deleted.");
+        }
+        if let Some(Accounts { spawner, tunneld, .. }) = &device.hardened {
+            say(format_args!("The accounts {spawner} and {tunneld} remain."));
+        }
+        Ok(())
+    }
+}
+
+/// Deletes by name, since `BROKER_HOME` may be a folder that holds other things too.
+fn purge(device: &Device) -> Result<()> {
+    let places = &device.places;
+    ensure!(!broker_spawner::state::is_running(places), "a daemon is still using these files: stop it first");
+    if let Err(error) = crate::login::logout(device) {
+        warn(format_args!("{error:#}"));
+    }
+    let files = [places.credential(), places.policy(), places.network(), places.live_state()];
+    let mut doomed: Vec<_> = files.iter().map(|file| file.with_added_extension("lock")).collect();
+    doomed.extend(files);
+    doomed.extend([places.logs.clone(), places.live_state().with_added_extension("alive")]);
+    // A writer that was killed may have left a copy of the token.
+    let is_draft =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".draft-"));
+    doomed.extend(broker_policy::route::children(&places.config).into_iter().filter(is_draft));
+    // A gateway's database is about other people's devices too.
+    doomed.extend(
+        broker_policy::route::children(&places.state).into_iter().filter(|path| *path != places.gateway()),
+    );
+    if device.hardened.is_some() {
+        doomed.retain(|path| !path.starts_with(&places.state));
+        doomed.extend([places.state.clone(), hardened::socket_folder(places), Accounts::file(places)]);
+    }
+    if device.hardened.is_some() && *places == Places::system() {
+        doomed.push(hardened::COPIES.into());
+    }
+    // Under root, the servers' homes may be outside the state folder.
+    doomed.extend(
+        device.site().ok().map(|site| site.homes()).filter(|homes| !homes.starts_with(&places.state)),
+    );
+    for path in doomed {
+        match fs::remove_dir_all(&path).or_else(|first| fs::remove_file(&path).map_err(|_| first)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(error).with_context(|| format!("can't delete {}", path.display()));
+            }
+            _ => {}
+        }
+    }
+    for folder in [&places.state, &places.config] {
+        let _ = fs::remove_dir(folder);
+    }
+    Ok(())
+}

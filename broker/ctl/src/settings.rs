@@ -1,0 +1,38 @@
+//! Changing `config.toml` and `network.toml`, keeping their comments and the keys that we don't know.
+
+use std::path::Path;
+
+use anyhow::Result;
+use broker_policy::files;
+use toml_edit::{DocumentMut, Item, Value};
+
+/// Reads, changes and replaces the file under its lock. One that would stay the same is left alone.
+pub fn edit(path: &Path, mode: u32, change: impl FnOnce(&mut DocumentMut)) -> Result<()> {
+    let _lock = files::lock(path)?;
+    let before = files::read_text(path)?;
+    // Its error gives the line without quoting it, and the line may hold a secret.
+    files::parse_toml::<toml::Table>(path, &before)?;
+    let mut document: DocumentMut = before.parse()?;
+    change(&mut document);
+    let after = document.to_string();
+    if after != before {
+        files::replace(path, after.as_bytes(), mode)?;
+    }
+    Ok(())
+}
+
+pub fn set(document: &mut DocumentMut, key: &str, value: impl Into<Value>) {
+    let mut value = value.into();
+    if let Some(old) = document.get(key).and_then(Item::as_value) {
+        *value.decor_mut() = old.decor().clone();
+    }
+    document[key] = value.into();
+}
+
+/// The comments above the key move to the end of the file.
+pub fn unset(document: &mut DocumentMut, key: &str) {
+    let Some((key, _)) = document.remove_entry(key) else { return };
+    let above = key.leaf_decor().prefix().and_then(|text| text.as_str()).filter(|text| text.contains('#'));
+    let end = format!("{}{}", above.unwrap_or_default(), document.trailing().as_str().unwrap_or_default());
+    document.set_trailing(end);
+}

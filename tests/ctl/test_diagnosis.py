@@ -1,0 +1,62 @@
+"""`logs`, `doctor`, completions and man pages."""
+
+import subprocess
+
+from harness import free_port, wait_for
+
+
+def test_logs_follow_across_rotation(ctl):
+    def append(text):
+        with log.open("a") as file:
+            file.write(text)
+
+    assert "no log" in ctl.fails("logs")
+    log, out = ctl.folder("broker/logs") / "daemon.log", ctl.top / "out"
+    append("".join(f"{number}\n" for number in range(300)))
+    assert ctl("logs").stdout.split() == [str(number) for number in range(100, 300)]
+    with out.open("w") as file:
+        ctl.broker.start("ctl", "logs", "-f", "-n", "1", stdout=file)
+    wait_for(lambda: out.read_text() == "299\n")
+    append("ha")
+    append("lf\n")
+    log.rename(log.with_suffix(".log.1"))
+    append("new \x1b[2J\n")
+    wait_for(lambda: out.read_text() == "299\nhalf\nnew \\u{1b}[2J\n")
+    assert ctl("logs", "-n", "2").stdout == "half\nnew \\u{1b}[2J\n"
+
+
+def test_doctor_names_each_fault_with_its_fix(ctl):
+    def faults(**options):
+        done = ctl("doctor", check=False, **options)
+        assert done.returncode == 1
+        return {line.split()[1]: line for line in done.stdout.splitlines() if line.startswith("FAIL")}
+
+    assert "broker ctl login" in faults()["login"]
+    config, policy = ctl.home / "config.toml", ctl.home / "policy.toml"
+    config.write_text(f'backend_url = "https://127.0.0.1:{free_port()}"\napi_key = "pl4nted"\n')
+    config.chmod(0o644)
+    policy.write_text('[servers.gone]\ncommand = "no-such-program"\n')
+    found = faults(env={"BROKER_LANDLOCK_ABI": "1"})
+    assert found.keys() == {"files", "sandbox", "server", "network", "daemon"}
+    assert f"chmod 600 {config}" in found["files"] and "Linux 5.19" in found["sandbox"]
+    assert "gone: the program" in found["server"] and "can't connect" in found["network"]
+    policy.chmod(0o666)
+    found = faults(env={"BROKER_CA_FILE": str(policy)})
+    assert "chmod go-w" in found["policy"] and "holds no certificate" in found["network"]
+    assert "pl4nted" not in ctl.said
+
+
+def test_doctor_finds_a_revoked_credential(ctl, online):
+    online.admin("device", "remove", "laptop")
+    wait_for(lambda: "refuses this device's credential" in ctl("doctor", check=False).stdout)
+
+
+def test_completions_and_man_pages_cover_the_commands(broker):
+    ask = "COMP_WORDS=(broker ctl server ap); COMP_CWORD=3; _broker broker ap server; echo ${COMPREPLY[@]}"
+    script = broker.run("completions", "bash").stdout + ask
+    assert subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout == "approve\n"
+    assert "#compdef broker" in broker.run("completions", "zsh").stdout
+    assert ".TH broker 1" in broker.run("man").stdout
+    assert r"\-\-no\-network" in broker.run("man", "ctl", "server", "add").stdout
+    broker.run("man", "--output", "man1")
+    assert r"\-\-hardened" in (broker.top / "man1/broker-ctl-install.1").read_text()

@@ -1,0 +1,136 @@
+"""Importing clients' settings as people really write them."""
+
+import json
+
+import pytest
+
+SETTINGS = """\
+// My servers
+{
+  "mcpServers": {
+    "my_notes": {
+      "command": "cat", /* not a // comment's end */
+      "args": ["~/notés", "--port", 80, "https://a.example//x",],
+      "env": {"LEVEL": "${LEVEL:-info}", "GITHUB_TOKEN": "pl4nted"},
+    },
+  },
+}
+"""
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SETTINGS.encode(),
+        SETTINGS.encode("utf-8-sig"),
+        SETTINGS.replace("\n", "\r\n").encode("utf-16"),
+        ("\ufeff" + SETTINGS).encode("utf-16-be"),
+        SETTINGS.replace("  ", "\t").replace("mcpServers", "servers").strip().encode(),
+    ],
+    ids=["plain", "bom", "notepad", "utf-16-be", "tabs"],
+)
+def test_a_file_imports_the_same_however_it_was_saved(ctl, saved):
+    notes = str(ctl.folder("notés"))
+    (ctl.top / "mcp.json").write_bytes(saved)
+    ctl("import", "mcp.json", "--yes")
+    rule = ctl.rules()["my-notes"]
+    assert rule["args"] == [notes, "--port", "80", "https://a.example//x"]
+    assert (rule["env"], rule["write"]) == ({"LEVEL": "info"}, [notes])
+    assert ctl.secrets() == {"my-notes": {"GITHUB_TOKEN": "pl4nted"}}
+    assert "pl4nted" not in ctl.said
+
+
+def test_a_broken_file_gets_its_line_and_is_not_quoted(ctl):
+    for name, content, cause in [
+        ("a.json", SETTINGS.replace('"pl4nted"', '"pl4nted" "x"').encode(), "a.json:7: "),
+        ("b.json", SETTINGS.encode("latin-1"), "b.json:6: not UTF-8"),
+        ("c.toml", b"[mcp_servers.a]\nenv = { KEY = pl4nted }\n", "c.toml:2: "),
+        ("d.json", b"[" * 100_000, "d.json:1: "),
+    ]:
+        (ctl.top / name).write_bytes(content)
+        assert cause in ctl.fails("import", name, "--yes")
+    assert "doesn't exist" in ctl.fails("import", "absent.json")
+    assert "pl4nted" not in ctl.said and ctl.rules() == {}
+
+
+def test_every_clients_settings_are_found(ctl):
+    def servers(name, key="mcpServers", **entry):
+        return {key: {name: {"command": "cat", **entry}}}
+
+    top, project = ctl.top, ctl.folder("project")
+    write(top / ".config/Claude/claude_desktop_config.json", servers("desktop"))
+    own = {"projects": {str(project): servers("local", args=["./a.txt"])}, "history": "x" * (5 << 20)}
+    write(top / ".claude.json", {**servers("code"), **own})
+    write(top / ".cursor/mcp.json", servers("cursor", command="cat -u 'a b'", args=["c"]))
+    write(top / ".config/Code/User/settings.json", {"mcp": servers("settings", "servers")})
+    codex = '[mcp_servers.codex]\ncommand = "cat"\nenv_vars = ["DB_PASSWORD"]\ndisabled_tools = ["drop"]\n'
+    write(top / ".codex/config.toml", codex)
+    write(project / "a.txt", "")
+    write(project / ".env", "# mine\nexport API_KEY='pl4nted file'\n")
+    write(project / ".mcp.json", servers("shared", args=["--db=x:${DB_PASSWORD}"]))
+    asked = {"envFile": "${workspaceFolder}/.env", "env": {"ID": "${input:id}"}, "cwd": "${workspaceFolder}"}
+    write(project / ".vscode/mcp.json", servers("vscode", "servers", **asked))
+    here = {"cwd": project, "env": {"DB_PASSWORD": "pl4nted"}}
+
+    assert ctl("import", "--dry-run", **here).stdout.count("Add ") == 8
+    assert "--yes" in ctl.fails("import", **here)
+    assert ctl.rules() == {}
+    assert "secret set vscode ID" in ctl("import", "--yes", **here).stdout
+    rules = ctl.rules()
+    assert rules.keys() == {"desktop", "code", "local", "cursor", "settings", "codex", "shared", "vscode"}
+    assert rules["cursor"]["args"] == ["-u", "a b", "c"]
+    assert rules["local"]["args"] == rules["local"]["read"] == [str(project / "a.txt")]
+    assert (rules["shared"]["args"], rules["codex"]["tools"]["deny"]) == (["--db={DB}"], ["drop"])
+    assert rules["vscode"]["working_dir"] == str(project)
+    assert ctl.secrets() == {
+        "codex": {"DB_PASSWORD": "pl4nted"},
+        "shared": {"DB": "x:pl4nted"},
+        "vscode": {"API_KEY": "pl4nted file"},
+    }
+    assert "nothing to add" in ctl("import", "--yes", **here).stdout
+    assert "pl4nted" not in ctl.said
+
+
+def test_what_is_skipped_is_named_with_the_reason(ctl):
+    ctl("server", "add", "taken", "--", "true")
+    skipped = {
+        "remote": ({"type": "http", "url": "https://a.example/?key=pl4nted"}, "remote server"),
+        "off": ({"command": "cat", "disabled": True}, "disabled"),
+        "unset": ({"command": "cat", "args": ["${NOWHERE}"]}, "NOWHERE is not set"),
+        "shell": ({"command": "KEY=pl4nted cat | tee"}, "shell text"),
+        "absent": ({"command": "no-such-program"}, "was not found"),
+        "odd": ({"command": "cat", "args": "pl4nted"}, "not a list"),
+        "loop": ({"command": "broker", "args": ["connect"]}, "broker itself"),
+        "taken": ({"command": "cat"}, "another command"),
+        "empty": (None, "no `command`"),
+    }
+    entries = {name: entry for name, (entry, _) in skipped.items()} | {"fine\x1b": {"command": "cat"}}
+    lines = ctl("import", "--yes", write(ctl.top / "mcp.json", {"mcpServers": entries})).stdout.splitlines()
+    for name, (_, reason) in skipped.items():
+        assert any(line.startswith(f"Skip {name}: ") and reason in line for line in lines), name
+    assert ctl.rules().keys() == {"taken", "fine"}
+    assert "pl4nted" not in ctl.said and "\x1b" not in ctl.said
+
+
+def test_stdiods_login_is_taken_over_but_never_replaces_ours(ctl):
+    theirs = {
+        "backend_url": "https://a.example",
+        "client_access_token": "pl4nted",
+        "device_id": "d",
+        "scopes": ["s"],
+    }
+    text = "".join(f"{key} = {json.dumps(value)}\r\n" for key, value in theirs.items())
+    file = write(ctl.top / ".config/edison-stdiod/config.toml", text)
+    ctl("import", "--yes")
+    assert ctl.config() == theirs and (ctl.home / "config.toml").stat().st_mode & 0o777 == 0o600
+    assert (
+        "has one already"
+        in ctl("import", "--yes", write(file, text.replace("a.example", "b.example"))).stdout
+    )
+    assert ctl.config() == theirs and "pl4nted" not in ctl.said
