@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use sonic_rs::LazyValue;
 
 use crate::Control;
 
@@ -25,30 +25,33 @@ pub enum FrameError {
     NotAMessage,
 }
 
-impl From<serde_json::Error> for FrameError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Malformed(error.column())
-    }
-}
+/// serde borrows a `Cow` only when it is a field of its own.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow, rename = "type")]
     kind: Cow<'a, str>,
     #[serde(borrow)]
-    server_id: Option<Cow<'a, str>>,
+    server_id: Option<Text<'a>>,
     #[serde(borrow)]
-    frame: Option<&'a RawValue>,
+    frame: Option<LazyValue<'a>>,
 }
 
 impl<'a> Frame<'a> {
     pub fn parse(text: &'a str) -> Result<Self, FrameError> {
-        let envelope: Envelope = serde_json::from_str(text)?;
+        let envelope: Envelope =
+            sonic_rs::from_str(text).map_err(|error| FrameError::Malformed(error.column()))?;
         if envelope.kind != "mcp_frame" {
-            return Ok(Self::Control(serde_json::from_str(text)?));
+            return serde_json::from_str(text)
+                .map(Self::Control)
+                .map_err(|error| FrameError::Malformed(error.column()));
         }
-        match (envelope.server_id, envelope.frame.map(RawValue::get)) {
-            (Some(server_id), Some(frame)) if frame.starts_with('{') => Ok(Self::Mcp { server_id, frame }),
+        match (envelope.server_id, envelope.frame.map(|frame| frame.as_raw_cow())) {
+            (Some(Text(server_id)), Some(Cow::Borrowed(frame))) if frame.starts_with('{') => {
+                Ok(Self::Mcp { server_id, frame })
+            }
             _ => Err(FrameError::NotAMessage),
         }
     }
@@ -56,7 +59,7 @@ impl<'a> Frame<'a> {
 
 /// Whether `text` is exactly one JSON object, and so can't break out of an envelope.
 pub fn is_object(text: &str) -> bool {
-    serde_json::from_str::<&RawValue>(text).is_ok_and(|value| value.get().starts_with('{'))
+    text.trim_ascii_start().starts_with('{') && sonic_rs::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
 /// What goes before an MCP message to make it a frame. [`MCP_SUFFIX`] goes after it.
@@ -69,4 +72,41 @@ pub const MCP_SUFFIX: &str = "}";
 /// Wraps `message`, which must be one JSON object.
 pub fn mcp_frame(server_id: &str, message: &str) -> String {
     [&mcp_prefix(server_id), message, MCP_SUFFIX].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::value::RawValue;
+
+    use super::*;
+
+    /// Text that is often JSON and often nearly so. The long run reaches the vectorised paths.
+    const NEARLY_JSON: &str = r#"\{"a":(\{\}|\[|\]|,|"b":|\{|\}|-?[01]|\.5|e1|null|tru|"(x{40}|\\"|\\u00e|\\|é|\t){0,3}"| |\x00|\x0c){0,4}\}[ \}\x00]?"#;
+
+    #[test]
+    fn members_come_in_any_order_and_null_is_absent() {
+        let text = r#"{"frame": {"a" : 1.0}, "new":[], "server_id":"\u0061", "type":"mcp_frame"}"#;
+        assert!(
+            matches!(Frame::parse(text), Ok(Frame::Mcp { server_id, frame: r#"{"a" : 1.0}"# }) if server_id == "a")
+        );
+        let text = r#"{"removed":null,"type":"desired_state_update"}"#;
+        assert!(
+            matches!(Frame::parse(text), Ok(Frame::Control(Control::DesiredStateUpdate { removed, .. })) if removed.is_empty())
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4000, ..Default::default() })]
+        #[test]
+        fn what_passes_for_an_object_is_one_and_stays_in_its_envelope(text in NEARLY_JSON) {
+            prop_assert_eq!(is_object(&text), serde_json::from_str::<&RawValue>(&text).is_ok());
+            if is_object(&text) {
+                let wrapped = mcp_frame("s", &text);
+                let same = matches!(Frame::parse(&wrapped), Ok(Frame::Mcp { frame, .. }) if frame == text.trim_end());
+                prop_assert!(same);
+            }
+        }
+    }
 }
