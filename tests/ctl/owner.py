@@ -68,7 +68,7 @@ class Owner:
 
     def start_daemon(self):
         with (self.top / "daemon.out").open("a") as log:
-            return self.broker.start("run", stdout=log, stderr=log)
+            return self.broker.start("ctl", "run", stdout=log, stderr=log)
 
     @contextlib.contextmanager
     def at_terminal(self, *args):

@@ -3,6 +3,7 @@
 import subprocess
 
 from harness import free_port, wait_for
+from harness.stack import Gateway
 
 
 def test_logs_follow_across_rotation(ctl):
@@ -49,6 +50,15 @@ def test_doctor_names_each_fault_with_its_fix(ctl):
 def test_doctor_finds_a_revoked_credential(ctl, online):
     online.admin("device", "remove", "laptop")
     wait_for(lambda: "refuses this device's credential" in ctl("doctor", check=False).stdout)
+
+
+def test_doctor_accepts_a_daemon_that_was_given_its_credential(ctl):
+    gateway = Gateway(ctl.broker)
+    gateway.add_user("ann")
+    key = gateway.device_key("ann", "d")
+    ctl.broker.start("ctl", "run", "--backend", gateway.url, "--device-id", "d", "--api-key", key)
+    ctl.connection_becomes("connected")
+    assert "none is saved" in ctl("doctor").stdout
 
 
 def test_completions_and_man_pages_cover_the_commands(broker):

@@ -106,6 +106,7 @@ def test_what_is_skipped_is_named_with_the_reason(ctl):
         "shell": ({"command": "KEY=pl4nted cat | tee"}, "shell text"),
         "absent": ({"command": "no-such-program"}, "was not found"),
         "odd": ({"command": "cat", "args": "pl4nted"}, "not a list"),
+        "nul": ({"command": "cat", "env": {"A": "a\0"}}, "NUL byte"),
         "loop": ({"command": "broker", "args": ["connect"]}, "broker itself"),
         "taken": ({"command": "cat"}, "another command"),
         "empty": (None, "no `command`"),

@@ -3,6 +3,7 @@
 import http.server
 import json
 import threading
+import time
 
 import pytest
 
@@ -69,8 +70,11 @@ def test_a_login_outlasts_a_busy_backend_and_keeps_the_owners_settings(ctl, back
         'edison_secret_key = "old"\ndevice_label = "desk" # here\ncolour = "red"\n'
     )
     page = f"{backend.url}/device?a=$(id);b"
-    backend.replies = [code(page), (429, {}, {"Retry-After": "1"}), (503, {}, {}), (200, TOKEN, {})]
+    backend.replies = [code(page), (429, {}, {"Retry-After": "1"}), (503, {}, {})]
+    backend.replies += [(400, {"error": "slow_down"}, {}), (200, TOKEN, {})]
+    began = time.monotonic()
     ctl("login", "--backend", backend.url)
+    assert time.monotonic() - began >= 9, "three waits of the interval, and one that is 5 s longer"
 
     assert wait_for(browser.exists) and browser.read_text() == page + "\n"
     assert "old" not in str([(dict(headers), body) for _, headers, body in backend.seen])

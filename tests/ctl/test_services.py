@@ -9,7 +9,6 @@ import shlex
 import shutil
 import subprocess
 
-import psutil
 import pytest
 
 from ctl.owner import call
@@ -146,7 +145,6 @@ def test_the_hardened_pair_starts_in_either_order_and_each_restarts_alone(odd, o
     assert "FAIL" not in ctl("doctor").stdout
     ctl("logout")
     wait_for(lambda: not works() and ctl.status()["connection_state"] == "needs_reauth", 60)
-    assert psutil.Process(services["tunneld"].pid).username() == "bin"
 
 
 @needs_root

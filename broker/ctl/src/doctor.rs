@@ -132,8 +132,14 @@ fn servers(device: &Device, report: &mut Report) -> Result<()> {
 }
 
 fn backend(device: &Device, report: &mut Report) -> Result<()> {
-    let credential =
-        Credential::saved(&device.places)?.context("not logged in. Run: broker ctl login --backend URL")?;
+    let Some(credential) = Credential::saved(&device.places)? else {
+        let is_connected = |state: State| state.connection_state == ConnectionState::Connected;
+        let has_its_own =
+            state::is_running(&device.places) && State::load(&device.places).is_some_and(is_connected);
+        ensure!(has_its_own, "not logged in. Run: broker ctl login --backend URL");
+        note("login", "none is saved: the daemon was given its credential when it started");
+        return Ok(());
+    };
     let (backend, settings) = (credential.backend(), device.network()?);
     let reach = || {
         let origin = backend.parse()?;

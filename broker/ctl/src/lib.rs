@@ -21,7 +21,10 @@ mod settings;
 mod status;
 mod terminal;
 
-use std::process::ExitCode;
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::{self, ExitCode};
 
 use anyhow::Result;
 use device::Device;
@@ -53,6 +56,12 @@ enum Command {
     Install(service::Install),
     /// Stop and remove the services
     Uninstall(service::Uninstall),
+    /// The same as `broker run`
+    #[command(disable_help_flag = true)]
+    Run {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<OsString>,
+    },
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -60,6 +69,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.command {
         Command::Status(status) => return status.run(&Device::find()?),
         Command::Doctor => return Ok(doctor::run(&ours()?)),
+        Command::Run { options } => {
+            Err(process::Command::new(env::current_exe()?).arg("run").args(options).exec().into())
+        }
         Command::Login(login) => login.run(&ours()?),
         Command::Logout => login::logout(&ours()?),
         Command::Server(command) => command.run(&ours()?),

@@ -129,7 +129,7 @@ impl Log {
                 return Ok(());
             }
             let line = String::from_utf8_lossy(&self.partial);
-            writeln!(out, "{}", printable(&line.trim_end_matches(['\r', '\n']).replace('\t', "    ")))?;
+            writeln!(out, "{}", printable(line.trim_end_matches(['\r', '\n'])))?;
             self.partial.clear();
         }
     }

@@ -52,6 +52,8 @@ pub struct Draft {
 impl Draft {
     pub fn new(wish: &Wish, site: &Site) -> Result<Self> {
         let (command, args) = wish.command.split_first().context("no command was given")?;
+        let has_nul = wish.command.iter().chain(wish.env.values()).any(|text| text.contains('\0'));
+        ensure!(!has_nul, "an argument or variable holds a NUL byte, which no program can be given");
         let (secrets, proposals, notes) = Default::default();
         let mut draft = Self { rule: Rule::default(), secrets, proposals, notes };
         let base =
