@@ -193,6 +193,12 @@ def test_a_user_install_is_loaded_works_and_is_purged(ctl):
     account = acting_as(ACCOUNT.pw_name) if IS_ROOT else {}
     me = {"env": {"PATH": str(systemctl.parent)}, **account}
 
+    assert "with sudo" in ctl.fails("install", "--hardened", **me)
+    daemon = ctl.broker.start("run", stderr=subprocess.DEVNULL, **me)
+    wait_for(lambda: ctl.status(**me)["running"])
+    assert "stop it first" in ctl.fails("install", **me)
+    daemon.terminate()
+    daemon.wait(30)
     ctl("install", **me)
     ctl("login", "--backend", gateway.url, "--api-key", key, "--device-id", "laptop", **me)
     ctl("server", "add", "p", "--", *ctl.probe, **account)

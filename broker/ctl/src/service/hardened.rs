@@ -167,3 +167,21 @@ fn copy(from: &Path, name: &str, mode: u32) -> Result<String> {
     crate::terminal::say(format_args!("Copied {} to {to}", from.display()));
     Ok(to)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_opens_whole_and_a_newer_one_is_refused() {
+        let formats = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats/1");
+        let accounts = Accounts::load(&Places::under(&formats)).unwrap().unwrap();
+        assert_eq!([accounts.spawner, accounts.tunneld], ["broker-spawner", "broker-tunneld"]);
+        assert_eq!(accounts.programs, Path::new(COPIES));
+
+        let folder = tempfile::tempdir().unwrap();
+        let places = Places::under(folder.path());
+        fs::write(Accounts::file(&places), "version = 2").unwrap();
+        assert!(Accounts::load(&places).is_err_and(|error| error.to_string().contains("newer broker")));
+    }
+}

@@ -1,24 +1,26 @@
-//! `install` and `uninstall`: the spawner and tunneld as two services.
+//! `install`: the spawner and tunneld as two services.
 
 mod hardened;
 mod launchd;
 mod manager;
 mod pair;
 mod systemd;
+mod uninstall;
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use broker_policy::network::{self, Settings};
-use broker_policy::{Places, files, sibling};
+use broker_policy::{Places, Policy, files, sibling};
+use broker_spawner::state;
 pub use hardened::{Accounts, layout};
 pub use manager::Manager;
 use nix::unistd::geteuid;
 use pair::Pair;
+pub use uninstall::Uninstall;
 
-use crate::device::{Device, names_home};
+use crate::device::names_home;
 use crate::terminal::{say, warn};
 
 #[derive(clap::Args)]
@@ -43,20 +45,21 @@ pub struct Install {
     tunneld_account: Option<String>,
 }
 
-#[derive(clap::Args)]
-pub struct Uninstall {
-    /// Also revoke the login, and delete the policy, secrets, servers' homes and logs
-    #[arg(long)]
-    purge: bool,
-}
-
 impl Install {
     pub fn run(self) -> Result<()> {
         let manager = self.target.unwrap_or(Manager::NATIVE);
         let loads = self.output.is_none();
         ensure!(!loads || manager == Manager::NATIVE, "this machine has no {manager}: add --output DIR");
+        let needs_root = self.hardened && (loads || self.prepare);
+        ensure!(!needs_root || geteuid().is_root(), "--hardened needs root: run it with sudo");
         let places = if self.hardened && !names_home() { Places::system() } else { Places::from_env()? };
         let programs = sibling("broker-spawner").and(sibling("broker-tunneld"))?.with_file_name("");
+        if loads {
+            // Either would have the spawner end as soon as it is started, over and over.
+            let is_taken = state::is_running(&places) && !manager.is_installed(self.hardened);
+            ensure!(!is_taken, "a daemon is running with these files already: stop it first");
+            Policy::parse(&places.policy(), &files::read_text(&places.policy())?)?;
+        }
         let mut pair = Pair { places, programs, accounts: None };
         match self.hardened {
             true => self.harden(&mut pair, manager)?,
@@ -85,7 +88,6 @@ impl Install {
 
     fn harden(&self, pair: &mut Pair, manager: Manager) -> Result<()> {
         let (loads, lays_out) = (self.output.is_none(), self.output.is_none() || self.prepare);
-        ensure!(!lays_out || geteuid().is_root(), "--hardened needs root: run it with sudo");
         let mut accounts = Accounts::load(&pair.places)?.unwrap_or_else(|| Accounts::default_for(manager));
         accounts.spawner = self.spawner_account.clone().unwrap_or(accounts.spawner);
         accounts.tunneld = self.tunneld_account.clone().unwrap_or(accounts.tunneld);
@@ -133,67 +135,5 @@ fn save_network(places: &Places, settings: &Settings, mode: u32) -> Result<()> {
     })?;
     let names: Vec<_> = settings.keys().map(String::as_str).collect();
     say(format_args!("Saved {} in {}", names.join(", "), places.network().display()));
-    Ok(())
-}
-
-impl Uninstall {
-    pub fn run(self, device: &Device) -> Result<()> {
-        let (manager, hardened) = (Manager::NATIVE, device.hardened.is_some());
-        match manager.is_installed(hardened) {
-            true => manager.unload(hardened).map(|()| say("Both services are stopped and removed."))?,
-            false => say("No services are installed."),
-        }
-        if self.purge {
-            purge(device)?;
-            say("The login, policy, secrets, servers' homes and logs are deleted.");
-        }
-        if let Some(Accounts { spawner, tunneld, .. }) = &device.hardened {
-            say(format_args!("The accounts {spawner} and {tunneld} remain."));
-        }
-        Ok(())
-    }
-}
-
-/// Deletes by name, since `BROKER_HOME` may be a folder that holds other things too.
-fn purge(device: &Device) -> Result<()> {
-    let places = &device.places;
-    ensure!(!broker_spawner::state::is_running(places), "a daemon is still using these files: stop it first");
-    if let Err(error) = crate::login::logout(device) {
-        warn(format_args!("{error:#}"));
-    }
-    let files = [places.credential(), places.policy(), places.network(), places.live_state()];
-    let mut doomed: Vec<_> = files.iter().map(|file| file.with_added_extension("lock")).collect();
-    doomed.extend(files);
-    doomed.extend([places.logs.clone(), places.live_state().with_added_extension("alive")]);
-    // A writer that was killed may have left a copy of the token.
-    let is_draft =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".draft-"));
-    doomed.extend(broker_policy::route::children(&places.config).into_iter().filter(is_draft));
-    // A gateway's database is about other people's devices too.
-    doomed.extend(
-        broker_policy::route::children(&places.state).into_iter().filter(|path| *path != places.gateway()),
-    );
-    if device.hardened.is_some() {
-        doomed.retain(|path| !path.starts_with(&places.state));
-        doomed.extend([places.state.clone(), hardened::socket_folder(places), Accounts::file(places)]);
-    }
-    if device.hardened.is_some() && *places == Places::system() {
-        doomed.push(hardened::COPIES.into());
-    }
-    // Under root, the servers' homes may be outside the state folder.
-    doomed.extend(
-        device.site().ok().map(|site| site.homes()).filter(|homes| !homes.starts_with(&places.state)),
-    );
-    for path in doomed {
-        match fs::remove_dir_all(&path).or_else(|first| fs::remove_file(&path).map_err(|_| first)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                return Err(error).with_context(|| format!("can't delete {}", path.display()));
-            }
-            _ => {}
-        }
-    }
-    for folder in [&places.state, &places.config] {
-        let _ = fs::remove_dir(folder);
-    }
     Ok(())
 }
