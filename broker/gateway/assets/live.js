@@ -27,6 +27,7 @@ for (const time of document.querySelectorAll("time")) {
 // Asking again, rather than holding a stream, works on any replica and checks the session each time.
 const part = document.querySelector("[data-live]");
 let shown = part?.innerHTML;
+const approvals = () => [...part.querySelectorAll("form")].filter((form) => form.seen);
 
 async function refresh() {
   const response = await fetch(location.href, { redirect: "manual" });
@@ -35,7 +36,14 @@ async function refresh() {
   if (!fresh) throw new Error(`the gateway answered ${response.status}`);
   if (fresh.innerHTML === shown) return;
   shown = fresh.innerHTML;
+  const before = approvals().map((form) => form.seen.value).join();
   part.replaceChildren(...fresh.childNodes);
+  // A device must not be able to slip another command under a click that is on its way.
+  if (approvals().map((form) => form.seen.value).join() === before) return;
+  for (const button of approvals().map((form) => form.querySelector("button"))) {
+    button.disabled = true;
+    setTimeout(() => (button.disabled = false), 2000);
+  }
 }
 
 async function follow() {

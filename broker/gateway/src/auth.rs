@@ -17,6 +17,9 @@ use crate::app::App;
 use crate::store::{self, Store, Token, User};
 use crate::{oauth, secret};
 
+/// An access token expires every hour as a matter of course. The calls begun with it get these seconds more.
+const OAUTH_GRACE: i64 = 600;
+
 /// The servers, by slug, that a token may use, each with its allowed tools. `None` is no limit.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits(pub Option<BTreeMap<String, Option<BTreeSet<String>>>>);
@@ -94,7 +97,8 @@ impl Principal {
 
     /// Completes when the credential is revoked or expires. Whatever stays open waits on this.
     pub async fn revoked(&self) {
-        let left = self.expires_at.map(|at| u64::try_from(at - store::now()).unwrap_or(0));
+        let grace = if self.audience.is_some() { OAUTH_GRACE } else { 0 };
+        let left = self.expires_at.map(|at| u64::try_from(at + grace - store::now()).unwrap_or(0));
         let _ = tokio::time::timeout(
             left.map_or(Duration::MAX, Duration::from_secs),
             self.revocation.cancelled(),
@@ -137,10 +141,12 @@ impl Authenticator {
         }
     }
 
-    /// Frees the memory of tokens that have expired.
+    /// Frees the memory of tokens that have expired and are no longer in use.
     pub fn sweep(&self) {
         let now = store::now();
-        self.0.lock().by_hash.retain(|_, principal| principal.expires_at.is_none_or(|at| at > now));
+        self.0.lock().by_hash.retain(|_, principal| {
+            Arc::strong_count(principal) > 1 || principal.expires_at.is_none_or(|at| at > now)
+        });
     }
 
     /// Revokes those of a user's principals that the store no longer vouches for.

@@ -13,6 +13,7 @@ use url::form_urlencoded;
 use crate::problem::Problem;
 
 const LARGEST: usize = 256 << 10;
+const MOST_FIELDS: usize = 5000;
 const SLOWEST: Duration = Duration::from_secs(30);
 
 /// Reads the whole body first, so that no route behind this waits for one or holds a large one.
@@ -32,6 +33,9 @@ pub struct Fields(Vec<(String, String)>);
 impl Fields {
     pub fn parse(encoded: &[u8]) -> Result<Self, Problem> {
         let pairs: Vec<(String, String)> = form_urlencoded::parse(encoded).into_owned().collect();
+        if pairs.len() > MOST_FIELDS {
+            return Err(Problem::invalid("The form has too many fields."));
+        }
         if pairs.iter().any(|(_, value)| value.contains('\0')) {
             return Err(Problem::invalid("A field holds a NUL character."));
         }

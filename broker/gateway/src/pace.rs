@@ -1,16 +1,17 @@
 //! Rate limits for what anyone may try. Each replica counts for itself.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// Keys share this many counters, so memory is fixed however many keys are made up.
+/// A rate's keys share this many counters, so memory is fixed however many keys are made up.
 const COUNTERS: usize = 1 << 13;
 
 /// So many at once, then one for each interval.
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy)]
 pub struct Rate {
     name: &'static str,
     burst: u32,
@@ -42,12 +43,12 @@ pub struct Pace {
     hasher: RandomState,
     start: Instant,
     /// When each counter will have drained, in milliseconds from `start`.
-    drained: Mutex<Vec<u64>>,
+    drained: Mutex<HashMap<&'static str, Vec<u64>>>,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { hasher: RandomState::new(), start: Instant::now(), drained: vec![0; COUNTERS].into() }
+        Self { hasher: RandomState::new(), start: Instant::now(), drained: Mutex::default() }
     }
 }
 
@@ -58,7 +59,9 @@ impl Pace {
 
     fn admit_at(&self, now: u64, rate: Rate, key: impl Hash) -> Result<(), Wait> {
         let interval = rate.interval.as_millis() as u64;
-        let drained = &mut self.drained.lock()[self.hasher.hash_one((rate, key)) as usize % COUNTERS];
+        let mut rates = self.drained.lock();
+        let counters = rates.entry(rate.name).or_insert_with(|| vec![0; COUNTERS]);
+        let drained = &mut counters[self.hasher.hash_one(key) as usize % COUNTERS];
         let next = now.max(*drained) + interval;
         match next.saturating_sub(now + interval * u64::from(rate.burst)) {
             0 => *drained = next,

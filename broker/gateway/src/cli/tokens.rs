@@ -75,6 +75,12 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 limits: create.limits()?,
                 expires_at: create.expires.map(|life| now() + life.min(LONGEST_LIFE).as_secs() as i64),
             };
+            let servers = store.servers(&user.id, None).await?;
+            for slug in new.limits.0.iter().flat_map(BTreeMap::keys) {
+                if servers.iter().all(|server| server.slug != *slug) {
+                    eprintln!("Note: {} has no server named {slug:?} yet.", user.name);
+                }
+            }
             println!("{}", store.create_token(new).await?);
             let done = change("token.create", &user).named(&create.label);
             store.note(done.on_device(&create.device.unwrap_or_default())).await?;

@@ -16,7 +16,10 @@ pub async fn show(member: Member) -> Response {
     let form = html! {
         input hidden autocomplete="username" value=(member.user.name);
         @if !may_reset(&member) {
-            label { "Current password" input type="password" name="current" autocomplete="current-password" required; }
+            label {
+                "Current password"
+                input type="password" name="current" autocomplete="current-password" required;
+            }
         }
         (sign_in::new_password_field("New password"))
         button.primary { "Set password" }

@@ -49,7 +49,8 @@ fn row(Entry { subject, timing }: &Entry) -> Markup {
             td.what { code { (what) } div.muted { (detail) } }
             td.where { (subject.server) div.muted { (subject.device) } }
             td.outcome {
-                @if call { (badge(if subject.failed() { "bad" } else { "good" }, &subject.outcome.replace('_', " "))) }
+                @let tone = if subject.failed() { "bad" } else { "good" };
+                @if call { (badge(tone, &subject.outcome.replace('_', " "))) }
                 @else { (badge("idle", "change")) }
             }
             td.took { @if call { (duration(timing.micros)) } }
@@ -65,7 +66,8 @@ pub async fn show(member: Member) -> Page {
         tokio::try_join!(store.search_audit(&filter, until, PAGE + 1), store.audit_hours(&filter))?;
     let content = html! {
         form.search action="/audit" role="search" {
-            input type="search" name="q" value=(words) placeholder="User, client, device, server or tool" aria-label="Search";
+            input type="search" name="q" value=(words) placeholder="User, client, device, server or tool"
+                aria-label="Search";
             select name="show" aria-label="Show" {
                 @for (key, name, _) in SHOWS { option value=(key) selected[key == show] { (name) } }
             }
@@ -75,18 +77,28 @@ pub async fn show(member: Member) -> Page {
         section.card {
             @if entries.is_empty() {
                 (empty("Nothing found", html! {
-                    p { "Every call and every change shows here within a second. Try fewer words, or call a tool from a "
-                        a href="/" { "server's page" } "." }
+                    p {
+                        "Every call and every change shows here within a second. "
+                        "Try fewer words, or call a tool from a " a href="/" { "server's page" } "."
+                    }
                 }))
             } @else {
                 table.audit {
-                    thead { tr { th { "Time" } th { "Who" } th { "What" } th { "Server" } th { "Outcome" } th.took { "Took" } } }
+                    thead {
+                        tr {
+                            th { "Time" } th { "Who" } th { "What" } th { "Server" } th { "Outcome" }
+                            th.took { "Took" }
+                        }
+                    }
                     tbody { @for entry in entries.iter().take(PAGE) { (row(entry)) } }
                 }
             }
         }
         @if let Some(next) = entries.get(PAGE) {
-            a.button href=(with_query("/audit", &[("q", words), ("show", show), ("until", &next.timing.at.to_string())])) { "Older" }
+            @let until = next.timing.at.to_string();
+            a.button href=(with_query("/audit", &[("q", words), ("show", show), ("until", &until)])) {
+                "Older"
+            }
         }
     };
     let export =

@@ -46,7 +46,8 @@ fn bars(
                             (grouped(hour.calls)) " calls, " (grouped(hour.failures)) " errors, "
                             (duration(mean(hour.micros, hour.calls)))
                         }
-                        @for (class, height) in [("slot", 100.0), ("bar", height(value(hour))), ("marked", height(marked(hour)))] {
+                        @let (bar, marked) = (height(value(hour)), height(marked(hour)));
+                        @for (class, height) in [("slot", 100.0), ("bar", bar), ("marked", marked)] {
                             rect class=(class) x=(index * 10 + 1) width="8"
                                 y=(format!("{:.1}", 100.0 - height)) height=(format!("{height:.1}")) {}
                         }

@@ -21,18 +21,22 @@ pub async fn show(member: Member) -> Page {
     let connected = html! {
         @if grants.is_empty() {
             (empty("No client has signed in yet", html! {
-                p { "Add this URL to Claude, ChatGPT or another MCP client. It sends you here to sign in and choose servers." }
+                p {
+                    "Add this URL to Claude, ChatGPT or another MCP client. "
+                    "It sends you here to sign in and choose servers."
+                }
                 (copyable(format!("{}/mcp", member.visit.origin)))
             }))
         }
         ul.rows {
             @for grant in &grants {
+                @let since = format!("connected {}", relative(grant.created_at));
                 @let redirect = Url::parse(&grant.redirect_uri).ok();
                 li {
                     div.grow {
                         span.name { (grant.client_name) }
                         span.muted { (redirect.as_ref().and_then(Url::host_str).unwrap_or_default()) }
-                        div.muted { (dotted(&[&grant.limits.to_string(), &format!("connected {}", relative(grant.created_at))])) }
+                        div.muted { (dotted(&[&grant.limits.to_string(), &since])) }
                     }
                     (revoke_button(&member, &grant.id, &grant.client_name))
                 }
@@ -42,17 +46,23 @@ pub async fn show(member: Member) -> Page {
     let static_tokens = html! {
         @if tokens.is_empty() {
             (empty("No tokens", html! {
-                p { "For a script, or a client that takes a header rather than a sign-in, " a href="/clients/token" { "make a token" } "." }
+                p {
+                    "For a script, or a client that takes a header rather than a sign-in, "
+                    a href="/clients/token" { "make a token" } "."
+                }
             }))
         }
         ul.rows {
             @for token in &tokens {
-                @let ends = token.expires_at.filter(|&at| at > now()).map(|at| format!("expires {}", relative(at)));
+                @let ends = token.expires_at.filter(|&at| at > now());
+                @let ends = ends.map(|at| format!("expires {}", relative(at)));
                 @let made = format!("made {}", relative(token.created_at));
                 li {
                     div.grow {
                         span.name { (token.label) }
-                        div.muted { (dotted(&[&token.limits.to_string(), &made, ends.as_deref().unwrap_or("")])) }
+                        div.muted {
+                            (dotted(&[&token.limits.to_string(), &made, ends.as_deref().unwrap_or("")]))
+                        }
                     }
                     @if token.expires_at.is_some() && ends.is_none() { (badge("idle", "Expired")) }
                     (revoke_button(&member, &token.id, &token.label))
@@ -67,7 +77,10 @@ pub async fn show(member: Member) -> Page {
 
 pub async fn token_form(member: Member) -> Page {
     let form = html! {
-        label { "Label" small { "What the audit trail calls it." } input name="label" placeholder="Editor" required; }
+        label {
+            "Label" small { "What the audit trail calls it." }
+            input name="label" placeholder="Editor" required;
+        }
         label { "Expires"
             select name="days" {
                 option value="1" { "In a day" }
@@ -101,7 +114,10 @@ pub async fn create_token(member: Member) -> Page {
         section.card.padded {
             p.notice.warn { "Copy it now. Only its hash is kept, so it can't be shown again." }
             div #token { (copyable(&token)) }
-            p.muted { "Send it to " code { (member.visit.origin) "/mcp" } " as " code { "Authorization: Bearer TOKEN" } "." }
+            p.muted {
+                "Send it to " code { (member.visit.origin) "/mcp" } " as "
+                code { "Authorization: Bearer TOKEN" } "."
+            }
         }
     };
     Ok(member.page("/clients", "Your new token", html! { a.button href="/clients" { "Done" } }, content))

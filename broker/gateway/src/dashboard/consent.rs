@@ -29,7 +29,10 @@ pub async fn ask(member: Member) -> Page {
     }
     let servers = member.app.store.servers(&member.user.id, None).await?;
     let form = html! {
-        p { strong { bdi { (request.client_name) } } " asks to use your MCP servers as " strong { (member.user.name) } "." }
+        p {
+            strong { bdi { (request.client_name) } } " asks to use your MCP servers as "
+            strong { (member.user.name) } "."
+        }
         dl {
             dt { "Returns to" }
             dd {
@@ -43,7 +46,10 @@ pub async fn ask(member: Member) -> Page {
             Some(slug) => p { "It asks for one server: " strong { (slug) } "." },
             None => (reach::chooser(&servers)),
         }
-        p.notice.warn { "Allow this only if you have just asked that client to connect. It can then call these tools as you." }
+        p.notice.warn {
+            "Allow this only if you have just asked that client to connect. "
+            "It can then call these tools as you."
+        }
         @for name in Authorization::PARAMETERS { (hidden(name, member.fields.get(name))) }
         div.choices {
             button name="decision" value="deny" { "Deny" }

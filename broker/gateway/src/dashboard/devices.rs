@@ -25,7 +25,8 @@ pub fn rows(member: &Member, estate: &Estate) -> Markup {
         ul.rows {
             @for device in &estate.devices {
                 @let servers = estate.servers.iter().filter(|server| server.device == device.id).count();
-                @let seen = device.connected_at.map_or("never connected".into(), |at| format!("connected {}", relative(at)));
+                @let seen = device.connected_at.map(|at| format!("connected {}", relative(at)));
+                @let seen = seen.unwrap_or_else(|| "never connected".into());
                 @let label = if device.label == device.id { &device.hostname } else { &device.label };
                 @let facts = [label, &device.os, &device.client_version].map(|text| caption(text));
                 @let question = format!("Remove {} and its {}?", device.id, count(servers, "server"));
@@ -41,7 +42,8 @@ pub fn rows(member: &Member, estate: &Estate) -> Markup {
                         (false, false) => (badge("warn", "Logged out")),
                     }
                     (member.form("/devices/remove", html! {
-                        (hidden("user", &estate.owner.id)) (hidden("device", &device.id)) (danger("Remove", &question))
+                        (hidden("user", &estate.owner.id)) (hidden("device", &device.id))
+                        (danger("Remove", &question))
                     }))
                 }
             }
@@ -73,7 +75,9 @@ pub async fn code_form(member: Member) -> Page {
     let Some(code) = member.fields.given("code") else {
         let content = html! {
             form action="/device" {
-                p.muted { "Run " code { "broker ctl login --backend " (member.visit.origin) } " on the device." }
+                p.muted {
+                    "Run " code { "broker ctl login --backend " (member.visit.origin) } " on the device."
+                }
                 label { "The code that it shows"
                     input.user-code name="code" placeholder="XXXX-XXXX" autocomplete="off" required autofocus;
                 }

@@ -10,6 +10,8 @@ use crate::devices::DeviceStatus;
 use crate::problem::Problem;
 use crate::store::{Device, Filter, StoredServer, User};
 
+const EXAMPLE: &str = "broker ctl server add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
+
 /// What one user has, and how it is doing now.
 pub struct Estate {
     pub owner: User,
@@ -36,12 +38,15 @@ impl Estate {
             ul.rows {
                 @for it in &self.servers {
                     @let device = self.online.get(&it.device);
-                    @let tools = device.and_then(|all| all.get(&it.name)).map_or(0, |status| status.tools.len());
+                    @let status = device.and_then(|all| all.get(&it.name));
+                    @let tools = status.map_or(0, |status| status.tools.len());
                     @let tools = if tools > 0 { count(tools, "tool") } else { String::new() };
                     li {
                         div.grow {
                             a.name href={ "/servers/" (it.id) } { (it.slug) }
-                            span.muted { (dotted(&[it.display_name.as_deref().unwrap_or(""), &it.device, &tools])) }
+                            span.muted {
+                                (dotted(&[it.display_name.as_deref().unwrap_or(""), &it.device, &tools]))
+                            }
                             code.line { (it.command_line()) }
                         }
                         (server::state(it, device))
@@ -85,16 +90,19 @@ pub async fn show(member: Member) -> Page {
         } @else if estate.servers.is_empty() {
             (empty("Add your first server", html! {
                 p { "On your device, name the command that starts it:" }
-                (copyable("broker ctl server add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes"))
+                (copyable(EXAMPLE))
             }))
         } @else {
             (estate.server_rows())
         }
     };
     let status = html! {
-        div.tiles {
-            (chart::tile("Devices online", &format!("{} of {}", estate.online.len(), estate.devices.len())))
-            (chart::totals(&hours))
+        @if !estate.devices.is_empty() {
+            div.tiles {
+                @let online = format!("{} of {}", estate.online.len(), estate.devices.len());
+                (chart::tile("Devices online", &online))
+                (chart::totals(&hours))
+            }
         }
         @if !pending.is_empty() { (card("Waiting for your approval", requests(&member, &pending))) }
         (card("Your servers", servers))
@@ -103,7 +111,9 @@ pub async fn show(member: Member) -> Page {
         section.card.endpoint {
             div {
                 h3 { "Your MCP endpoint" }
-                p.muted { "Paste it into your client and sign in, or " a href="/clients/token" { "use a token" } "." }
+                p.muted {
+                    "Paste it into your client and sign in, or " a href="/clients/token" { "use a token" } "."
+                }
             }
             (copyable(format!("{}/mcp", member.visit.origin)))
         }

@@ -44,7 +44,9 @@ impl Browser {
 
     pub fn form(&self, action: &str, content: Markup) -> Markup {
         html! {
-            form method="post" action=(action) { input type="hidden" name="csrf" value=(self.csrf()); (content) }
+            form method="post" action=(action) {
+                input type="hidden" name="csrf" value=(self.csrf()); (content)
+            }
         }
     }
 }

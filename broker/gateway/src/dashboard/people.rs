@@ -27,7 +27,9 @@ pub async fn show(Admin(admin): Admin) -> Page {
     };
     let invited = html! {
         @if invitations.is_empty() {
-            (empty("No open invitations", html! { p { "Invite someone to get a link, with which they choose their own name and password." } }))
+            (empty("No open invitations", html! {
+                p { "Invite someone to get a link, with which they choose their own name and password." }
+            }))
         }
         ul.rows {
             @for link in &invitations {
@@ -35,9 +37,14 @@ pub async fn show(Admin(admin): Admin) -> Page {
                 li {
                     div.grow {
                         span.name { "One " (link.purpose.name()) }
-                        span.muted { "from " (by.map_or("the command line", |user| &user.name)) " · expires " (relative(link.expires_at)) }
+                        span.muted {
+                            "from " (by.map_or("the command line", |user| &user.name)) " · expires "
+                            (relative(link.expires_at))
+                        }
                     }
-                    (admin.form("/people/uninvite", html! { (hidden("link", &link.hash)) button.danger { "Cancel" } }))
+                    (admin.form("/people/uninvite", html! {
+                        (hidden("link", &link.hash)) button.danger { "Cancel" }
+                    }))
                 }
             }
         }
@@ -62,7 +69,10 @@ pub async fn invite(Admin(admin): Admin) -> Page {
         .await?;
     let content = html! {
         section.card.padded {
-            p { "Send this link to the new " (purpose.name()) ". It works once, for seven days, and can't be shown again." }
+            p {
+                "Send this link to the new " (purpose.name())
+                ". It works once, for seven days, and can't be shown again."
+            }
             div #invitation { (copyable(format!("{}{link}", admin.visit.origin))) }
         }
     };
@@ -84,14 +94,18 @@ pub async fn person(Admin(admin): Admin, Path(id): Path<String>) -> Page {
     let other_role = if user.admin { "member" } else { "admin" };
     let actions = html! {
         @if user.id != admin.user.id {
-            (admin.form(&format!("/people/{id}/role"), html! { button name="role" value=(other_role) { "Make " (other_role) } }))
+            (admin.form(&format!("/people/{id}/role"), html! {
+                button name="role" value=(other_role) { "Make " (other_role) }
+            }))
             (admin.form(&format!("/people/{id}/remove"),
                 danger("Remove", &format!("Remove {}, with their devices, servers and tokens?", user.name))))
         }
     };
     let content = html! {
         @if estate.devices.is_empty() {
-            section.card { (empty("No devices", html! { p { "They connect one with " code { "broker ctl login" } "." } })) }
+            section.card {
+                (empty("No devices", html! { p { "They connect one with " code { "broker ctl login" } } }))
+            }
         } @else {
             (card("Devices", devices::rows(&admin, &estate)))
         }

@@ -23,8 +23,11 @@ pub fn chooser(servers: &[StoredServer]) -> Markup {
                                 input type="checkbox" name="server" value=(server.slug) checked;
                                 span { (server.slug) " " span.muted { "on " (server.device) } }
                             }
-                            input name={ "tools." (server.slug) } placeholder="All tools, or: name, name"
-                                aria-label={ "Tools of " (server.slug) } autocomplete="off" autocapitalize="none";
+                            details {
+                                summary.muted { "Limit tools" }
+                                input name={ "tools." (server.slug) } placeholder="read_file, search"
+                                    aria-label={ "Tools of " (server.slug) } autocapitalize="none";
+                            }
                         }
                     }
                 }

@@ -49,7 +49,10 @@ fn trouble(server: &StoredServer, status: &ServerStatus) -> Markup {
         @if status.state == ServerState::Refused {
             (card("The device's own policy refused it", html! {
                 div.padded {
-                    p { "Only what its owner has allowed runs on a device. To allow this, run on " (server.device) ":" }
+                    p {
+                        "Only what its owner has allowed runs on a device. To allow this, run on "
+                        (server.device) ":"
+                    }
                     (copyable(format!("broker ctl server approve {}", server.name)))
                     pre { (status.error.as_deref().unwrap_or_default()) }
                 }
@@ -81,10 +84,12 @@ fn tools(server: &StoredServer, status: Option<&ServerStatus>, owned: bool) -> M
                 li {
                     div.grow {
                         code.name { (tool.name) }
-                        div.muted.line { (description(&serde_json::from_str(&tool.definition).unwrap_or_default())) }
+                        @let definition = serde_json::from_str(&tool.definition).unwrap_or_default();
+                        div.muted.line { (description(&definition)) }
                     }
                     @if owned {
-                        a.button href=(with_query(&format!("/servers/{}/try", server.id), &[("tool", &tool.name)])) { "Try" }
+                        @let path = format!("/servers/{}/try", server.id);
+                        a.button href=(with_query(&path, &[("tool", &tool.name)])) { "Try" }
                     }
                 }
             }
@@ -101,7 +106,9 @@ pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
     let actions = html! {
         @if server.approved {
             (member.form(&format!("/servers/{id}/enabled"), html! {
-                button name="enabled" value=(!server.enabled) { @if server.enabled { "Disable" } @else { "Enable" } }
+                button name="enabled" value=(!server.enabled) {
+                    @if server.enabled { "Disable" } @else { "Enable" }
+                }
             }))
         } @else if member.user.admin {
             (approve_button(&member, &server))
@@ -114,7 +121,10 @@ pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
                 dt { "State" } dd { (state(&server, device.as_ref())) }
                 dt { "Device" } dd { (server.device) @if !owned { ", which is " (owner.name) "'s" } }
                 dt { "Command" } dd { code.whole { (server.command_line()) } }
-                @if owned { dt { "Endpoint" } dd { (copyable(format!("{}/mcp/{}", member.visit.origin, server.slug))) } }
+                @if owned {
+                    dt { "Endpoint" }
+                    dd { (copyable(format!("{}/mcp/{}", member.visit.origin, server.slug))) }
+                }
             }
         }
         @if let Some(status) = status.filter(|_| owned) { (trouble(&server, status)) }

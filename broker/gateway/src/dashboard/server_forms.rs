@@ -28,16 +28,24 @@ pub async fn add_form(member: Member) -> Page {
     let devices = member.app.store.devices(&member.user.id).await?;
     let form = html! {
         p.muted {
-            "The device starts it only if its own policy allows that, so you will be shown a command to run there. "
+            "The device starts it only if its own policy allows that, "
+            "so you will be shown a command to run there. "
             code { "broker ctl server add" } " on the device does both at once."
         }
-        label { "Device" select name="device" { @for device in &devices { option value=(device.id) { (device.id) } } } }
+        label {
+            "Device"
+            select name="device" { @for device in &devices { option value=(device.id) { (device.id) } } }
+        }
         label { "Name" small { "Letters, digits and hyphens." }
-            input name="name" pattern="[A-Za-z0-9\\-]{1,64}" placeholder="files" autocapitalize="none" required;
+            input name="name" pattern="[A-Za-z0-9\\-]{1,64}" placeholder="files" autocapitalize="none"
+                required;
         }
         label { "Program" input name="command" placeholder="npx" autocapitalize="none" required; }
         label { "Arguments"
-            small { "One on each line. For a secret, write a placeholder such as {TOKEN} and send its value later." }
+            small {
+                "One on each line. For a secret, "
+                "write a placeholder such as {TOKEN} and send its value later."
+            }
             textarea name="args" rows="4" spellcheck="false" {}
         }
         button.primary { "Add server" }
@@ -80,7 +88,8 @@ pub async fn add(member: Member) -> Page {
 pub fn value_form(member: &Member, server: &StoredServer) -> Markup {
     let form = html! {
         p.muted {
-            "Set a variable, or fill a " code { "{PLACEHOLDER}" } " in the arguments. The value goes to the device and "
+            "Set a variable, or fill a " code { "{PLACEHOLDER}" }
+            " in the arguments. The value goes to the device and "
             "isn't stored here. The device's policy must list the name."
         }
         div.inline {
@@ -146,7 +155,8 @@ async fn tool_page(member: &Member, server: &StoredServer, outcome: Markup) -> P
         details { summary { "Input schema" } pre { (head(&format!("{schema:#}"), LONGEST_SHOWN)) } }
         button.primary { "Call" }
     };
-    let content = html! { section.card.padded { (member.form(&format!("/servers/{}/try", server.id), form)) } (outcome) };
+    let form = member.form(&format!("/servers/{}/try", server.id), form);
+    let content = html! { section.card.padded { (form) } (outcome) };
     let back = html! { a.button href={ "/servers/" (server.id) } { "Back to " (server.slug) } };
     Ok(member.page("/", name, back, content))
 }

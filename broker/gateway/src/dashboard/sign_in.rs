@@ -30,7 +30,8 @@ fn name_field(browser: &Browser) -> Markup {
 pub fn new_password_field(label: &str) -> Markup {
     html! {
         label { (label) small { "At least " (password::SHORTEST) " characters." }
-            input type="password" name="password" autocomplete="new-password" minlength=(password::SHORTEST) required;
+            input type="password" name="password" autocomplete="new-password" minlength=(password::SHORTEST)
+                required;
         }
     }
 }
@@ -43,7 +44,8 @@ fn login_page(browser: &Browser, wrong: bool) -> Response {
         label { "Password" input type="password" name="password" autocomplete="current-password" required; }
         button.primary { "Sign in" }
         p.muted {
-            "No account yet? Ask an admin for an invitation. No password? Whoever runs this gateway can make you a link with "
+            "No account yet? Ask an admin for an invitation. No password? "
+            "Whoever runs this gateway can make you a link with "
             code { "broker gateway user link NAME" } "."
         }
     };

@@ -122,8 +122,8 @@ mod tests {
     #[test]
     fn only_public_addresses_pass() {
         let private = "0.0.0.0 10.1.2.3 100.100.100.200 127.9.9.9 169.254.169.254 172.31.255.255 192.168.0.1 \
-            198.19.0.1 224.0.0.1 255.255.255.255 :: ::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 fd00:ec2::254 \
-            fe80::1 ff02::1 2002:a00:1:: 2001::1";
+            198.19.0.1 224.0.0.1 255.255.255.255 :: ::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 \
+            fd00:ec2::254 fe80::1 ff02::1 2002:a00:1:: 2001::1";
         for address in private.split_whitespace() {
             assert!(!is_public(address.parse().unwrap()), "{address}");
         }

@@ -141,7 +141,8 @@ impl Store {
             }
             for (hour, (calls, micros)) in hours.into_iter().filter(|_| subject.kind == "call") {
                 sqlx::query(
-                    "INSERT INTO audit_hours (subject, hour, calls, failures, micros) VALUES ($1, $2, $3, $4, $5)
+                    "INSERT INTO audit_hours (subject, hour, calls, failures, micros)
+                     VALUES ($1, $2, $3, $4, $5)
                      ON CONFLICT (subject, hour) DO UPDATE SET calls = audit_hours.calls + $3,
                          failures = audit_hours.failures + $4, micros = audit_hours.micros + $5",
                 )

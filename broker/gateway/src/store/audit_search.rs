@@ -110,8 +110,10 @@ impl Store {
     pub async fn audit_hours(&self, filter: &Filter) -> Result<[Hour; 24]> {
         let first = (Timing::ended_now(Duration::ZERO).at / HOUR - 23) * HOUR;
         let query = filter.query(concat!(
-            "SELECT hour, CAST(SUM(calls) AS BIGINT), CAST(SUM(failures) AS BIGINT), CAST(SUM(micros) AS BIGINT)
-             FROM audit_hours WHERE hour >= $8 AND subject IN (SELECT id FROM audit_subjects WHERE last_at >= $8 AND ",
+            "SELECT hour, CAST(SUM(calls) AS BIGINT), CAST(SUM(failures) AS BIGINT),
+                 CAST(SUM(micros) AS BIGINT)
+             FROM audit_hours WHERE hour >= $8
+                 AND subject IN (SELECT id FROM audit_subjects WHERE last_at >= $8 AND ",
             matching!(),
             ") GROUP BY hour"
         ));
@@ -128,7 +130,8 @@ impl Store {
     pub fn export_audit(&self, filter: Filter, since: i64) -> impl Stream<Item = Result<String>> + use<> {
         futures_util::stream::try_unfold((self.clone(), filter, since), async |(store, filter, from)| {
             let query = sqlx::query_scalar(
-                "SELECT COALESCE(MAX(at), 0) FROM (SELECT at FROM audit WHERE at >= $1 ORDER BY at LIMIT 5000) AS piece",
+                "SELECT COALESCE(MAX(at), 0)
+                 FROM (SELECT at FROM audit WHERE at >= $1 ORDER BY at LIMIT 5000) AS piece",
             );
             let to: i64 = query.bind(from).fetch_one(&store.pool).await?;
             if to == 0 {

@@ -10,6 +10,7 @@ mod devices;
 mod grants;
 mod links;
 mod logins;
+mod names;
 mod relay;
 mod servers;
 mod sessions;
@@ -25,11 +26,12 @@ use std::time::{Duration, SystemTime};
 pub use audit::{Entry, Subject, Timing};
 pub use audit_search::{Filter, Hour, Show};
 use broker_policy::files::{self, FileError};
-use broker_policy::text;
 pub use devices::Device;
 pub use grants::{Exchange, Grant, NewGrant, Tokens};
 pub use links::{Link, Purpose};
 pub use logins::{DeviceLogin, NewLogin, Poll};
+pub use names::caption;
+use names::{check_name, unused};
 pub use relay::{Hello, StoredSession};
 pub use servers::{NewServer, StoredServer};
 pub use sessions::Session;
@@ -69,26 +71,6 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
-}
-
-/// Someone's name for something, made fit to store and show: short, on one line, and with nothing hidden.
-pub fn caption(text: &str) -> String {
-    text::head(&text::printable(text::head(text.trim(), 128)), 128).into()
-}
-
-fn check_name(what: &str, name: &str) -> Result<()> {
-    let hidden = text::printable(name) != name;
-    if name.is_empty() || name.len() > 255 || name.trim() != name || hidden {
-        let rule = "1 to 255 bytes, without control characters or spaces at its ends";
-        return Err(StoreError::Refused(format!("{name:?} can't be {what}: use {rule}")));
-    }
-    Ok(())
-}
-
-/// The first of `name`, `name-2`, `name-3`... that isn't taken.
-fn unused(name: &str, taken: impl Fn(&str) -> bool) -> String {
-    let mut names = std::iter::once(name.to_owned()).chain((2..).map(|n| format!("{name}-{n}")));
-    names.find(|name| !taken(name)).expect("the names never end")
 }
 
 #[derive(Clone)]

@@ -89,7 +89,8 @@ impl Store {
         }
         let mut edit = self.edit(new.user).await?;
         let others: Vec<(String, String, String)> = sqlx::query_as(
-            "SELECT device_id, name, slug FROM servers WHERE user_id = $1 AND (device_id = $2 OR slug LIKE $3)",
+            "SELECT device_id, name, slug FROM servers
+             WHERE user_id = $1 AND (device_id = $2 OR slug LIKE $3)",
         )
         .bind(new.user)
         .bind(new.device)
