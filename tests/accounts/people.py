@@ -146,13 +146,21 @@ class Chromium:
 
     def __init__(self, broker, node_dir):
         folders = f"{TOOLS}/debian/usr/lib/chromium:/usr/lib/chromium"
-        libraries = [*debian_env().values(), *map(str, TOOLS.glob('debian/usr/lib/*/pulseaudio'))]
+        libraries = [*debian_env().values(), *map(str, TOOLS.glob("debian/usr/lib/*/pulseaudio"))]
         fonts = broker.top / "fonts.conf"
         places = "".join(f"<dir>{root}/usr/share/fonts</dir>" for root in ["", TOOLS / "debian"])
         fonts.write_text(f"<fontconfig>{places}<cachedir>{broker.top}/fonts</cachedir></fontconfig>")
         self.process = broker.launch(
-            ["node", node_dir / "accounts/chromium.js", shutil.which("chromium-headless-shell", path=folders)],
-            env={"LD_LIBRARY_PATH": ":".join(libraries), "FONTCONFIG_FILE": str(fonts), "TMPDIR": str(broker.top)},
+            [
+                "node",
+                node_dir / "accounts/chromium.js",
+                shutil.which("chromium-headless-shell", path=folders),
+            ],
+            env={
+                "LD_LIBRARY_PATH": ":".join(libraries),
+                "FONTCONFIG_FILE": str(fonts),
+                "TMPDIR": str(broker.top),
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

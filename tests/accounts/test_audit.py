@@ -45,7 +45,10 @@ def test_a_call_is_recorded_with_who_what_where_and_how_it_ended(world):
 
 def test_pages_chart_and_export_agree_and_only_admins_see_others(world):
     token = world.gateway.admin("token", "create", "--user", "alice", "--label", "many")
-    client, tools = Modern(world.endpoint(), token), ["files_echo", "mail_echo", "files_echo", "files_routed"] * 28
+    client, tools = (
+        Modern(world.endpoint(), token),
+        ["files_echo", "mail_echo", "files_echo", "files_routed"] * 28,
+    )
     for tool in tools:
         client.call(tool)
     wait_for(lambda: len(audit(world.gateway, "many", "tools/call")) == len(tools))
@@ -58,7 +61,9 @@ def test_pages_chart_and_export_agree_and_only_admins_see_others(world):
     assert [f"{server}_{tool}" for tool, server in reversed(shown)] == tools
 
     def exported(visitor):
-        return [json.loads(line) for line in visitor.get("/audit/export", q="many tools/call").text.splitlines()]
+        return [
+            json.loads(line) for line in visitor.get("/audit/export", q="many tools/call").text.splitlines()
+        ]
 
     assert [f"{entry['server']}_{entry['name']}" for entry in exported(world.alice)] == tools
     assert exported(new_user(world.gateway, "--admin")[1]) == exported(world.alice)

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from connect.peers import Bridge
 
 from accounts.people import PASSWORD, Chromium, OAuthClient, accepts
+from connect.peers import Bridge
 from harness import TOOLS, Broker, open_folder, wait_for
 from harness.client import Legacy, value
 from harness.stack import Gateway

@@ -7,9 +7,9 @@ import ssl
 from contextlib import closing
 
 import pytest
-from connect.tls import certificate
 
 from accounts.people import PASSWORD, Login, OAuthClient, Visitor, accepts, audit, hidden_fields
+from connect.tls import certificate
 from harness import REPO, wait_for
 from harness.client import Legacy, Modern, value
 from harness.cluster import PUBLIC_URL, Postgres, listening
@@ -61,7 +61,10 @@ def test_behind_a_proxy_links_use_the_public_url_and_probes_need_no_name(broker)
     gateway = Gateway(broker, "--behind-proxy", "--public-url", PUBLIC_URL)
     named = {"Host": "mcp.example.com", "Origin": PUBLIC_URL}
     assert PUBLIC_URL in web.post(f"{gateway.url}/mcp", headers=named).headers["www-authenticate"]
-    assert web.post(f"{gateway.url}/mcp", headers={**named, "Origin": "http://mcp.example.com"}).status_code == 403
+    assert (
+        web.post(f"{gateway.url}/mcp", headers={**named, "Origin": "http://mcp.example.com"}).status_code
+        == 403
+    )
     assert Login(gateway.url).reply.json()["verification_uri"] == f"{PUBLIC_URL}/device"
     assert gateway.admin("user", "invite").startswith(f"{PUBLIC_URL}/link?")
     probe = {"Host": "replica.internal", **bearer("for-prometheus")}
@@ -138,8 +141,12 @@ def test_a_database_of_a_newer_format_is_refused_untouched(broker):
 
 def test_replicas_on_postgresql_take_turns_at_every_step(broker):
     database = Postgres(broker).url
-    one, two = (Gateway(broker, "--behind-proxy", "--public-url", PUBLIC_URL, database=database) for _ in "12")
-    alice = Visitor(one.url, two.url).follow(one.admin("user", "invite", "--admin"), name="alice", password=PASSWORD)
+    one, two = (
+        Gateway(broker, "--behind-proxy", "--public-url", PUBLIC_URL, database=database) for _ in "12"
+    )
+    alice = Visitor(one.url, two.url).follow(
+        one.admin("user", "invite", "--admin"), name="alice", password=PASSWORD
+    )
     login = Login(one.url)
     alice.submit(f"/device?code={login.code}", decision="confirm")
     login.url = two.url

@@ -130,8 +130,16 @@ def attempt(scene, visitor, route, **changes):
 
 
 def belongings(scene):
-    tables = {"users": "id", "devices": "user_id", "servers": "user_id", "tokens": "user_id", "grants": "user_id"}
-    return [rows(scene.world, f"SELECT * FROM {name} WHERE {key} = ?", scene.user) for name, key in tables.items()]
+    tables = {
+        "users": "id",
+        "devices": "user_id",
+        "servers": "user_id",
+        "tokens": "user_id",
+        "grants": "user_id",
+    }
+    return [
+        rows(scene.world, f"SELECT * FROM {name} WHERE {key} = ?", scene.user) for name, key in tables.items()
+    ]
 
 
 def test_no_route_is_missing_from_the_table(scene):
@@ -214,5 +222,7 @@ def test_every_page_is_confined(scene):
     assert len(pages) > 10
     for page in pages:
         policy = page.headers["content-security-policy"]
-        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        assert (
+            "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        )
         assert page.headers["cache-control"] == "no-store"

@@ -10,7 +10,7 @@ import pytest
 
 from accounts.people import PASSWORD, Login, OAuthClient, Visitor, accepts, hidden_fields, local, new_user
 from harness import wait_for
-from harness.client import Legacy, Modern
+from harness.client import Legacy, Modern, value
 from harness.stack import Gateway, web
 from harness.world import World
 
@@ -59,7 +59,9 @@ def test_an_invitation_makes_one_account_with_its_role(gateway):
 
 def test_admins_manage_others_but_cannot_lock_themselves_out(gateway):
     (me, admin), (other, member) = new_user(gateway, "--admin"), new_user(gateway)
-    pages = {name: path for path, name in re.findall(r'href="(/people/\w+)">(\w+)<', admin.get("/people").text)}
+    pages = {
+        name: path for path, name in re.findall(r'href="(/people/\w+)">(\w+)<', admin.get("/people").text)
+    }
     assert admin.post(pages[me] + "/remove").status_code == 400
     assert admin.post(pages[me] + "/role", role="member").status_code == 400
     admin.post(pages[other] + "/role", role="admin")
@@ -101,9 +103,28 @@ def test_a_static_token_can_be_limited_and_can_expire(world):
     assert sorted(limited.names()) == ["files_big", "files_echo"]
     assert "error" in limited.call("files_seen") and "error" in limited.call("mail_echo")
     assert accepts(world.endpoint(), create("--expires", "1h"))
-    brief = create("--expires", "2s")
-    Modern(world.endpoint(), brief).start("subscriptions/listen", {"notifications": {}}).rest()
-    wait_for(lambda: not accepts(world.endpoint(), brief))
+    assert not accepts(world.endpoint(), create("--expires", "0s"))
+
+
+def test_expiry_ends_streams_but_only_revocation_ends_a_call(world):
+    def start_calls():
+        create = ["token", "create", "--user", "alice", "--label", "brief", "--expires", "2s"]
+        client = Modern(world.endpoint("mail"), world.gateway.admin(*create))
+        calls = [client.start_call("hold", progress=1, gate=gate, steps=1) for gate in "ab"]
+        stream = client.start("subscriptions/listen", {"notifications": {}})
+        # On a busy machine the token may have expired already.
+        return stream.status == 200 and (stream, *calls)
+
+    stream, finished, cut = wait_for(start_calls, 60)
+    stream.rest()
+    # Any change to the account makes the gateway check its tokens again.
+    assert world.alice.post("/clients/token", reach="all").status_code == 200
+    world.client(Modern, "mail").call("release", gates=["a"])
+    assert value(finished.rest()[-1]) == "a"
+    for token in json.loads(world.gateway.admin("token", "list", "--json")):
+        if token["label"] == "brief":
+            world.gateway.admin("token", "revoke", token["id"])
+    assert all("result" not in message for message in cut.rest())
 
 
 @pytest.mark.parametrize("what", ["token", "device", "user"])
@@ -146,7 +167,9 @@ def test_strangers_cannot_grow_the_database(broker):
 
         def sizes():
             tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-            return {name: database.execute(f"SELECT COUNT(*) FROM {name}").fetchone()[0] for (name,) in tables}
+            return {
+                name: database.execute(f"SELECT COUNT(*) FROM {name}").fetchone()[0] for (name,) in tables
+            }
 
         before = sizes()
         client = OAuthClient(gateway.url)

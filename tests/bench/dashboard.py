@@ -40,19 +40,22 @@ def fill(path, rows, subjects):
     now, chance = time.time_ns() // 1000, random.Random(1)
     ages = (chance.randrange((24 if n % 2 else 24 * 60) * HOUR) for n in range(rows))
     picks = chance.choices(range(subjects), [1 / (rank + 1) for rank in range(subjects)], k=rows)
-    entries = sorted((now - age, pick, chance.randrange(500_000)) for age, pick in zip(ages, picks, strict=True))
+    entries = sorted(
+        (now - age, pick, chance.randrange(500_000)) for age, pick in zip(ages, picks, strict=True)
+    )
     with closing(sqlite3.connect(path, timeout=60)) as database, database:
         owners = database.execute("SELECT id, name FROM users").fetchall()
         owners += [(f"id{n}", f"person{n}") for n in range(49)]
         database.executemany("INSERT INTO audit VALUES (?, ?, ?)", entries)
         database.executemany(
-            """INSERT INTO audit_subjects
-               VALUES (?1, ?2, 'call', ?3, (SELECT COALESCE(MAX(at), 0) FROM audit WHERE subject = ?1), ?4, ?5)""",
+            """INSERT INTO audit_subjects VALUES (?1, ?2, 'call', ?3,
+                   (SELECT COALESCE(MAX(at), 0) FROM audit WHERE subject = ?1), ?4, ?5)""",
             (subject(number, owners) for number in range(subjects)),
         )
         database.execute(
             """INSERT INTO audit_hours SELECT subject, at - at % ?1, COUNT(*), SUM(failed), SUM(micros)
-               FROM audit JOIN audit_subjects ON id = subject WHERE kind = 'call' AND at > ?2 GROUP BY 1, 2""",
+               FROM audit JOIN audit_subjects ON id = subject
+               WHERE kind = 'call' AND at > ?2 GROUP BY 1, 2""",
             [HOUR, now - 25 * HOUR],
         )
     return now
@@ -78,7 +81,7 @@ def main():
             "A rare tool": f"/audit?q=tool{args.subjects - 1}x",
             "A word in no entry": "/audit?q=absent",
         }
-        print(f"| Page, over {args.rows:,} entries of {args.subjects:,} subjects | Rows | Median | Slowest of 20 |")
+        print(f"| {args.rows:,} entries, {args.subjects:,} subjects | Rows | Median | Slowest of 20 |")
         print("|---|---|---|---|")
         for name, path in pages.items():
             replies = [admin.get(path).raise_for_status() for _ in range(20)]

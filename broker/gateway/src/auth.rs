@@ -17,9 +17,6 @@ use crate::app::App;
 use crate::store::{self, Store, Token, User};
 use crate::{oauth, secret};
 
-/// An access token expires every hour as a matter of course. The calls begun with it get these seconds more.
-const OAUTH_GRACE: i64 = 600;
-
 /// The servers, by slug, that a token may use, each with its allowed tools. `None` is no limit.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits(pub Option<BTreeMap<String, Option<BTreeSet<String>>>>);
@@ -95,10 +92,9 @@ impl Principal {
         self.audience.as_ref().is_none_or(|audience| path.strip_prefix(audience).is_some_and(below))
     }
 
-    /// Completes when the credential is revoked or expires. Whatever stays open waits on this.
+    /// Completes when the credential is revoked or expires. A stream that has no end waits on this.
     pub async fn revoked(&self) {
-        let grace = if self.audience.is_some() { OAUTH_GRACE } else { 0 };
-        let left = self.expires_at.map(|at| u64::try_from(at + grace - store::now()).unwrap_or(0));
+        let left = self.expires_at.map(|at| u64::try_from(at - store::now()).unwrap_or(0));
         let _ = tokio::time::timeout(
             left.map_or(Duration::MAX, Duration::from_secs),
             self.revocation.cancelled(),
@@ -159,8 +155,8 @@ impl Authenticator {
             theirs.map(|(hash, principal)| (hash.clone(), principal.clone())).collect()
         };
         for (hash, old) in in_use {
-            let new = store.token_by_hash(&hash).await?.map(Principal::from_token);
-            if new.is_none_or(|new| new.limits != old.limits) {
+            // By its holder, since a token that has only expired may still finish the calls that it began.
+            if store.holder_of(&old.holder).await?.is_none() {
                 self.0.lock().by_hash.remove(&hash);
                 old.revocation.cancel();
             }
