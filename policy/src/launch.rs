@@ -40,6 +40,8 @@ pub struct Grant {
     pub write: Vec<Area>,
     pub network: bool,
     pub sockets: Vec<PathBuf>,
+    /// The links on the way to these, which must stay visible.
+    pub links: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +58,7 @@ pub enum LaunchError {
     Closed(PathBuf, String),
     #[error("{} is a link that a server could redirect. Name the real folder in the rule", .0.display())]
     Redirectable(PathBuf),
-    #[error("a package launcher loads settings from its working directory, and a server can write {}. Remove `working_dir`", .0.display())]
+    #[error("a package launcher, like `python -m`, loads code from its working directory, and a server can write {}. Remove `working_dir`", .0.display())]
     LauncherFolder(PathBuf),
     #[error(transparent)]
     OutOfReach(#[from] OutOfReach),
@@ -76,18 +78,35 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(site: &'a Site, policy: &'a Policy) -> Self {
-        let rules = policy.servers.iter();
         let programs: BTreeMap<_, _> =
-            rules.filter_map(|(name, rule)| Some((name.as_str(), Program::find(rule, site)?))).collect();
+            policy.servers.iter().map(|(name, rule)| (name.as_str(), Program::survey(rule, site))).collect();
         let fence = Fence::new(
             site,
-            programs.values().flat_map(|program| [&program.code, &program.passed]).flatten().cloned(),
+            programs.values().flat_map(|program| [&program.code, &program.exposed]).flatten().cloned(),
         );
-        let grants = policy.servers.values().flat_map(|rule| &rule.write);
-        let mut writable: Vec<_> =
-            grants.filter_map(|path| fence.writable(&site.expand(path)).ok()).collect();
-        writable.push(Area::whole(site.homes()));
-        Self { site, policy, programs, fence, writable }
+        let mut planner = Self { site, policy, programs, fence, writable: Vec::new() };
+        let grants = policy.servers.values().flat_map(|rule| rule.write.iter().map(move |path| (rule, path)));
+        planner.writable =
+            grants.filter_map(|(rule, path)| planner.writable_by(rule, &site.expand(path)).ok()).collect();
+        planner.writable.push(Area::whole(site.homes()));
+        planner
+    }
+
+    /// A server may write its own project, but not another's. A folder inside one, once named, is data.
+    fn writable_by(&self, rule: &Rule, path: &Path) -> Result<Area, OutOfReach> {
+        let mut area = self.fence.writable(path)?;
+        let (mut own, mut others) = (Vec::new(), Vec::new());
+        for (program, its_rule) in self.programs.values().zip(self.policy.servers.values()) {
+            let stops =
+                program.projects.iter().chain(&program.beside).flat_map(|folder| Route::to(folder).stops());
+            if its_rule == rule { &mut own } else { &mut others }.extend(stops);
+        }
+        others.retain(|folder| !own.contains(folder));
+        if others.contains(&area.root) {
+            return Err(OutOfReach::Program(path.into()));
+        }
+        area.leave_out(&others);
+        Ok(area)
     }
 
     pub fn launch(&self, allowed: Allowed) -> Result<Launch, LaunchError> {
@@ -95,7 +114,7 @@ impl<'a> Planner<'a> {
         let program = self.program(name, rule)?;
         let (home, grant) = (site.homes().join(name), self.grant(name, rule)?);
         let working_dir = rule.working_dir.as_ref().map_or(Ok(home.clone()), |folder| self.named(folder))?;
-        if program.is_launcher()
+        if program.trusts_working_dir(rule)
             && rule.working_dir.is_some()
             && self.is_writable(&Route::to(&working_dir).real)
         {
@@ -122,7 +141,11 @@ impl<'a> Planner<'a> {
     }
 
     pub fn program(&self, name: &str, rule: &Rule) -> Result<&Program, LaunchError> {
-        let program = self.programs.get(name).ok_or_else(|| LaunchError::NoProgram(rule.command.clone()))?;
+        let program = self
+            .programs
+            .get(name)
+            .filter(|program| program.exists())
+            .ok_or_else(|| LaunchError::NoProgram(rule.command.clone()))?;
         // A binary can be started by descriptor, but an interpreter has to open its script.
         if !self.site.account.can_reach(&program.file) && program::interpreter(&program.file).is_some() {
             return Err(LaunchError::Closed(program.file.clone(), self.site.account.name.clone()));
@@ -138,20 +161,39 @@ impl<'a> Planner<'a> {
         let program = self.program(name, rule)?;
         // Anyone who can read /proc sees every process's arguments.
         let hides = |kind: &Placeholder| matches!(kind, Placeholder::Any(_) | Placeholder::Secret(_));
-        let others_hide = self
-            .policy
-            .servers
-            .iter()
-            .any(|(other, rule)| other != name && rule.placeholders.values().any(hides));
+        let others_hide = self.site.secret_in_arguments
+            || self
+                .policy
+                .servers
+                .iter()
+                .any(|(other, rule)| other != name && rule.placeholders.values().any(hides));
         let system =
             sandbox::system_folders(!others_hide).into_iter().map(|path| self.fence.system(Path::new(path)));
         let home = Area::whole(self.site.homes().join(name));
         let mut grant =
-            Grant { read: system.collect(), write: vec![home], network: rule.network, sockets: Vec::new() };
+            Grant { read: system.collect(), write: vec![home], network: rule.network, ..Grant::default() };
 
         let (_, settings) = environment::local(program, self.site);
-        for path in program.code.iter().chain(&program.project).chain(&settings) {
-            let area = self.fence.readable(path)?;
+        let named: Vec<_> = rule
+            .read
+            .iter()
+            .chain(&rule.write)
+            .chain(&rule.working_dir)
+            .map(|path| self.site.expand(path))
+            .collect();
+        let unnamed = || program.code.iter().chain(&program.projects).chain(&settings);
+        grant.links = unnamed().chain(&named).flat_map(|path| Route::to(path).links).collect();
+        for path in unnamed() {
+            let area = match self.fence.readable(path) {
+                // A CA file that is kept beside our settings is not one of them.
+                Err(_)
+                    if path.is_file()
+                        && path.extension().is_some_and(|ending| ending == "pem" || ending == "crt") =>
+                {
+                    Area::whole(path)
+                }
+                area => area?,
+            };
             if self.redirectable(path).is_none() && !grant.read.iter().any(|known| known.covers(&area.root)) {
                 grant.read.push(area);
             }
@@ -160,7 +202,7 @@ impl<'a> Planner<'a> {
             grant.read.push(self.fence.readable(&self.named(path)?)?);
         }
         for path in &rule.write {
-            grant.write.push(self.fence.writable(&self.named(path)?)?);
+            grant.write.push(self.writable_by(rule, &self.named(path)?)?);
         }
         for path in &rule.sockets {
             grant.sockets.push(self.fence.readable(&self.named(path)?)?.root);
@@ -172,7 +214,8 @@ impl<'a> Planner<'a> {
     /// What the owner would not expect of the rule's grants, to be said when they are made.
     pub fn caveats(&self, rule: &Rule) -> Vec<String> {
         let reads = rule.read.iter().map(|path| self.fence.readable(&self.site.expand(path)));
-        let areas = reads.chain(rule.write.iter().map(|path| self.fence.writable(&self.site.expand(path))));
+        let areas =
+            reads.chain(rule.write.iter().map(|path| self.writable_by(rule, &self.site.expand(path))));
         let caveat = |area: Area| {
             let hidden = (!area.homes.is_empty()).then(|| "dot-entries, Library and bin".to_owned());
             let holes: Vec<_> = hidden

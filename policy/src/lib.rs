@@ -8,6 +8,7 @@ mod account;
 mod decision;
 mod environment;
 pub mod files;
+mod invocation;
 mod launch;
 pub mod network;
 mod places;

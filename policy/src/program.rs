@@ -6,15 +6,10 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::route::Route;
-use crate::{Rule, Site, sibling};
+use crate::route::{Route, children};
+use crate::{Rule, Site, invocation, sibling};
 
 pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
-/// Programs whose first argument that names a file is the code they run.
-const INTERPRETERS: [&str; 13] =
-    ["node", "python", "deno", "bun", "tsx", "ruby", "perl", "php", "java", "dotnet", "sh", "bash", "zsh"];
-/// Programs that load settings, and so code, from their working directory.
-const LAUNCHERS: [&str; 9] = ["npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "uvx", "uv", "pipx"];
 const PROJECT_MARKS: [&str; 4] = ["package.json", "pyproject.toml", "deno.json", "Gemfile"];
 
 #[derive(Debug, Default)]
@@ -25,14 +20,21 @@ pub struct Program {
     pub path: Vec<PathBuf>,
     /// Where it loads code from. It may read these, and no server may write them.
     pub code: Vec<PathBuf>,
-    /// The project around its script. It may read this; writing takes a grant.
-    pub project: Option<PathBuf>,
-    /// Folders searched before it was found, where a file of its name would take its place.
-    pub passed: Vec<PathBuf>,
+    /// The projects that its code is part of. It may read these, and no other server may write them.
+    pub projects: Vec<PathBuf>,
+    /// Where a new file would be run in its place, or by it. No server may write these either.
+    pub exposed: Vec<PathBuf>,
+    /// The folder of a script that is in no project, whose other files it may import.
+    pub beside: Option<PathBuf>,
 }
 
 impl Program {
     pub fn find(rule: &Rule, site: &Site) -> Option<Self> {
+        Some(Self::survey(rule, site)).filter(Self::exists)
+    }
+
+    /// Even a program that is missing has places that must be kept from servers, or one could supply it.
+    pub(crate) fn survey(rule: &Rule, site: &Site) -> Self {
         let recorded: Vec<_> = rule.path.iter().map(|folder| site.expand(folder)).collect();
         let search = if recorded.is_empty() { &site.path } else { &recorded };
         let search: Vec<_> = search.iter().cloned().chain(SYSTEM_PATH.map(PathBuf::from)).collect();
@@ -43,34 +45,51 @@ impl Program {
 
         let mut program = Self::default();
         program.file = match rule.command.as_str() {
-            "broker" => sibling("broker").ok()?,
-            path if path.contains('/') => Some(in_working_dir(path)).filter(|file| is_program(file))?,
-            name => program.look_up(name, &search, site)?,
+            "broker" => sibling("broker").unwrap_or_default(),
+            path if path.contains('/') => in_working_dir(path),
+            name => program.look_up(name, &search, site).unwrap_or_default(),
         };
         recorded.iter().for_each(|folder| program.add_bin(folder));
-        program.add(&program.file.clone(), &search, site, 0);
-
-        let mut scripts = rule.args.iter().map(|arg| in_working_dir(arg));
-        if INTERPRETERS.contains(&stem(&program.file))
-            && let Some(script) = scripts.find(|file| file.is_absolute() && file.is_file())
-        {
-            let folders = script
-                .ancestors()
-                .skip(1)
-                .take(4)
-                .take_while(|folder| !site.account.home.starts_with(folder));
-            let marked = |folder: &&Path| PROJECT_MARKS.iter().any(|mark| folder.join(mark).exists());
-            program.project = folders.into_iter().find(marked).map(Path::to_owned);
-            program.add_packages(&Route::to(&script).real);
-            program.code.push(script);
+        if program.file.is_absolute() {
+            program.add(&program.file.clone(), &search, site, 0);
         }
+        let name = stem(Path::new(&rule.command));
+        if let Some(script) = invocation::script(name, &rule.args, in_working_dir) {
+            program.add_script(script, site);
+        }
+        program.projects.extend(invocation::projects(name, &rule.args).map(in_working_dir));
+        // Never a whole home, nor what is above one.
+        program.projects.retain(|folder| folder.is_absolute() && !site.account.home.starts_with(folder));
+        program
+            .exposed
+            .extend(program.path.iter().filter(|folder| !site.account.home.starts_with(folder)).cloned());
         program.code.sort();
         program.code.dedup();
-        Some(program)
+        program
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        is_program(&self.file)
     }
 
     pub fn is_launcher(&self) -> bool {
-        LAUNCHERS.contains(&stem(&self.file))
+        invocation::is_launcher(stem(&self.file))
+    }
+
+    /// Whether it loads settings or modules, and so code, from its working directory.
+    pub(crate) fn trusts_working_dir(&self, rule: &Rule) -> bool {
+        self.is_launcher() || stem(&self.file) == "python" && rule.args.iter().any(|arg| arg == "-m")
+    }
+
+    fn add_script(&mut self, script: PathBuf, site: &Site) {
+        let mut folders =
+            script.ancestors().skip(1).take(4).take_while(|folder| !site.account.home.starts_with(folder));
+        match folders.clone().find(|folder| is_project(folder)) {
+            Some(project) => self.projects.push(project.into()),
+            None => self.beside = folders.next().map(Path::to_owned),
+        }
+        self.add_packages(&Route::to(&script).real);
+        self.code.push(script);
     }
 
     /// Prefers a copy that the servers' account can get to, which under root is often not the first.
@@ -78,8 +97,9 @@ impl Program {
         let found = |folder: &PathBuf| is_program(&folder.join(name));
         let usable =
             search.iter().position(|folder| found(folder) && site.account.can_reach(&folder.join(name)));
-        let index = usable.or_else(|| search.iter().position(found))?;
-        self.passed.extend_from_slice(&search[..index]);
+        let index = usable.or_else(|| search.iter().position(found));
+        self.exposed.extend(search[..index.unwrap_or(search.len())].iter().map(|folder| folder.join(name)));
+        let index = index?;
         self.add_bin(&search[index]);
         Some(search[index].join(name))
     }
@@ -145,19 +165,37 @@ impl Program {
             if prefix != site.account.home && !prefix.ends_with(".local") {
                 self.add_existing(prefix, &["share"]);
             }
-            // A virtualenv made with copies has no link to its base.
-            let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
-            if let Some(base) =
-                settings.lines().find_map(|line| Path::new(line.strip_prefix("home = ")?).parent())
-            {
-                self.add_existing(base, &["lib", "lib64"]);
+            if let Ok(settings) = fs::read_to_string(prefix.join("pyvenv.cfg")) {
+                self.add_virtualenv(prefix, &settings);
             }
+        }
+    }
+
+    fn add_virtualenv(&mut self, prefix: &Path, settings: &str) {
+        // One made with copies has no link to its base.
+        if let Some(base) =
+            settings.lines().find_map(|line| Path::new(line.strip_prefix("home = ")?).parent())
+        {
+            self.add_existing(base, &["lib", "lib64"]);
+        }
+        // An editable install leaves the code in its project, and a `.pth` file that points there.
+        self.projects.extend(prefix.parent().filter(|folder| is_project(folder)).map(Path::to_owned));
+        let packages = children(&prefix.join("lib"))
+            .into_iter()
+            .flat_map(|python| children(&python.join("site-packages")));
+        for pointer in packages.filter(|file| file.extension().is_some_and(|ending| ending == "pth")) {
+            let folders = fs::read_to_string(pointer).unwrap_or_default();
+            self.projects.extend(folders.lines().filter(|line| line.starts_with('/')).map(PathBuf::from));
         }
     }
 
     fn add_existing(&mut self, folder: &Path, names: &[&str]) {
         self.code.extend(names.iter().map(|name| folder.join(name)).filter(|path| path.exists()));
     }
+}
+
+fn is_project(folder: &Path) -> bool {
+    PROJECT_MARKS.iter().any(|mark| folder.join(mark).exists())
 }
 
 fn is_program(file: &Path) -> bool {

@@ -41,6 +41,14 @@ impl Area {
         self.except.iter().chain(&self.homes).any(|hole| hole.starts_with(path))
     }
 
+    pub(crate) fn leave_out<'a>(&mut self, holes: impl IntoIterator<Item = &'a PathBuf>) {
+        for hole in holes {
+            if *hole != self.root && self.covers(hole) {
+                self.except.push(hole.clone());
+            }
+        }
+    }
+
     /// The files and whole folders that make up the area now.
     pub fn entries(&self) -> Vec<PathBuf> {
         let (mut found, mut open) = (Vec::new(), vec![self.root.clone()]);
@@ -82,8 +90,6 @@ pub struct Fence {
     /// Programs and service definitions: out of every write grant.
     fixed: BTreeSet<PathBuf>,
     homes: BTreeSet<PathBuf>,
-    /// What the homes' hidden entries link to: out of a grant that doesn't name it.
-    linked: BTreeSet<PathBuf>,
 }
 
 impl Fence {
@@ -92,7 +98,7 @@ impl Fence {
         let own_homes = stops([Some(site.account.home.clone()), env::home_dir()].into_iter().flatten());
         let others = ["/home", "/Users"].iter().flat_map(|folder| children(Path::new(folder)));
         let mut homes = stops(others.chain(["/root".into(), "/var/root".into()]));
-        homes.extend(own_homes.iter().cloned());
+        homes.extend(own_homes);
         // Some service accounts have `/` for a home.
         homes.retain(|home| home.parent().is_some() && home.is_dir() && !home.is_symlink());
 
@@ -110,14 +116,7 @@ impl Fence {
         let system = ["/etc/systemd", "/usr/lib/systemd", "/Library/LaunchDaemons"].map(PathBuf::from);
         let fixed = programs.into_iter().chain(binaries).chain(units).chain(system);
 
-        // Dotfile managers link `~/.bashrc`, and also `~/.config/git` or `~/.ssh/config`.
-        let hidden = own_homes
-            .iter()
-            .flat_map(|home| children(home).into_iter().filter(|entry| is_hidden(home, entry)));
-        let links = hidden
-            .flat_map(|entry| children(&entry).into_iter().chain([entry]))
-            .filter(|entry| entry.is_symlink());
-        Self { private: stops(private), fixed: stops(fixed), homes, linked: stops(links) }
+        Self { private: stops(private), fixed: stops(fixed), homes }
     }
 
     pub fn readable(&self, path: &Path) -> Result<Area, OutOfReach> {
@@ -127,7 +126,8 @@ impl Fence {
         }
         let homes = self.homes.iter().filter(|home| home.starts_with(&root)).cloned().collect();
         let mut area = Area { root, except: Vec::new(), homes };
-        leave_out(&mut area, self.private.iter().chain(&self.linked));
+        let linked = stops(area.homes.iter().flat_map(|home| hidden_links(home)));
+        area.leave_out(self.private.iter().chain(&linked));
         Ok(area)
     }
 
@@ -136,24 +136,33 @@ impl Fence {
         if self.fixed.iter().any(|fixed| area.root.starts_with(fixed)) {
             return Err(OutOfReach::Program(path.into()));
         }
-        leave_out(&mut area, &self.fixed);
+        area.leave_out(&self.fixed);
         Ok(area)
     }
 
     /// A folder that every server may read. Only broker's own files are taken out of it.
     pub fn system(&self, path: &Path) -> Area {
         let mut area = Area::whole(path);
-        leave_out(&mut area, &self.private);
+        area.leave_out(&self.private);
         area
     }
 }
 
-fn leave_out<'a>(area: &mut Area, holes: impl IntoIterator<Item = &'a PathBuf>) {
-    for hole in holes {
-        if *hole != area.root && area.covers(hole) {
-            area.except.push(hole.clone());
+/// The links among a home's hidden entries. Dotfile managers link `~/.bashrc`, `~/.config/git`, or one
+/// file at a time, as far down as `~/.config/systemd/user/x.service`.
+fn hidden_links(home: &Path) -> Vec<PathBuf> {
+    let depth = |entry: &Path| if entry.ends_with(".config") { 3 } else { 1 };
+    let hidden =
+        children(home).into_iter().filter(|entry| is_hidden(home, entry)).chain([home.join(".local/bin")]);
+    let (mut open, mut links): (Vec<_>, _) =
+        (hidden.map(|entry| (depth(&entry), entry)).collect(), Vec::new());
+    while let Some((depth, entry)) = open.pop() {
+        if depth > 0 {
+            open.extend(children(&entry).into_iter().map(|child| (depth - 1, child)));
         }
+        links.extend(entry.is_symlink().then_some(entry));
     }
+    links
 }
 
 fn stops(paths: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
@@ -172,13 +181,14 @@ mod tests {
     fn a_home_grant_leaves_out_hidden_entries_what_they_link_to_and_programs() {
         let folder = tempfile::tempdir().unwrap();
         let home = folder.path().canonicalize().unwrap();
-        for name in [".ssh", "bin", "notes/.git", "dotfiles/vim", "tools/run"] {
+        for name in [".ssh", ".config/fish", "bin", "notes/.git", "dotfiles/vim", "tools/run"] {
             fs::create_dir_all(home.join(name)).unwrap();
         }
-        for name in ["dotfiles/bashrc", ".ssh/key", "todo"] {
+        for name in ["dotfiles/bashrc", "dotfiles/fish", ".ssh/key", "todo"] {
             fs::write(home.join(name), "").unwrap();
         }
         symlink("dotfiles/bashrc", home.join(".bashrc")).unwrap();
+        symlink("../../dotfiles/fish", home.join(".config/fish/config.fish")).unwrap();
         symlink(".ssh", home.join("keys")).unwrap();
         fs::hard_link(home.join(".ssh/key"), home.join("key")).unwrap();
         let account = Account { name: "a".into(), uid: 1, gid: 1, home: home.clone() };

@@ -15,13 +15,15 @@ pub struct Site {
     pub network: Settings,
     /// More of broker's own files than `places` holds, such as the service pair's socket.
     pub private: Vec<PathBuf>,
+    /// Whether one of our own processes has a secret on its command line, as `broker up` may.
+    pub secret_in_arguments: bool,
 }
 
 impl Site {
     pub fn new(places: Places, account: Account, network: Settings) -> Self {
         let path = env::var_os("PATH").unwrap_or_default();
         let path = env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
-        Self { places, account, path, network, private: Vec::new() }
+        Self { places, account, path, network, private: Vec::new(), secret_in_arguments: false }
     }
 
     pub fn expand(&self, path: &str) -> PathBuf {

@@ -25,6 +25,16 @@ pub fn before_exec(command: &mut Command, step: impl FnMut() -> io::Result<()> +
     unsafe { command.pre_exec(step) };
 }
 
+/// Whether whoever started us, such as `nohup`, had us ignore `signal`.
+pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: without a new action the call only fills in `action`, for which zeroes are valid too.
+    unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
 pub fn init_groups(user: &str, gid: u32) -> io::Result<()> {
     let user = CString::new(user)?;
     // SAFETY: `user` is a C string that outlives the call.

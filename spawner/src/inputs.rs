@@ -26,8 +26,9 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn load(site: Site, with_guest: bool) -> Result<Self, FileError> {
+    pub fn load(mut site: Site, with_guest: bool) -> Result<Self, FileError> {
         let guest = with_guest.then(|| Guest::load(&site.places.guest())).transpose()?;
+        site.secret_in_arguments = guest.as_ref().is_some_and(|guest| !guest.secrets.is_empty());
         let store = Store::load(&site.places.values())?;
         let mut inputs = Self { site, store, policy: Policy::default(), secrets: Secrets::default(), guest };
         inputs.reload().map(|()| inputs)

@@ -1,10 +1,10 @@
 //! One server's parent. It starts the server in its sandbox, and sees to it that no descendant outlives
 //! the server, a stop, or the spawner.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{PermissionsExt, fchown, lchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, lchown};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -101,16 +101,23 @@ fn make_home(launch: &Launch) -> io::Result<()> {
     if !geteuid().is_root() {
         return files::private_dir(&launch.home);
     }
-    DirBuilder::new().recursive(true).create(&launch.home)?;
-    for folder in launch.home.ancestors().skip(1).take(2) {
-        let mode = fs::metadata(folder)?.permissions().mode();
-        if mode & 0o001 == 0 {
-            fs::set_permissions(folder, Permissions::from_mode(mode | 0o011))?;
+    let (home, account) = (&launch.home, &launch.account);
+    fs::create_dir_all(home.parent().unwrap_or(home))?;
+    for folder in home.ancestors().skip(1).take(2) {
+        if !account.can_reach(home) {
+            let _ = fs::set_permissions(folder, Permissions::from_mode(fs::metadata(folder)?.mode() | 0o011));
         }
     }
-    lchown(&launch.home, Some(0), Some(0))?;
-    fs::set_permissions(&launch.home, Permissions::from_mode(0o700))?;
-    lchown(&launch.home, Some(launch.account.uid), Some(launch.account.gid))
+    // With another --user, the last account's files are put aside until it is used again.
+    let aside = |uid: u32| home.with_added_extension(uid.to_string());
+    if let Some(owner) =
+        fs::metadata(home).ok().map(|about| about.uid()).filter(|&uid| uid != account.uid && uid != 0)
+    {
+        fs::rename(home, aside(owner))?;
+        let _ = fs::rename(aside(account.uid), home);
+    }
+    files::private_dir(home)?;
+    lchown(home, Some(account.uid), Some(account.gid))
 }
 
 /// Runs in the child, just before it becomes the server.

@@ -42,9 +42,9 @@ pub fn run(site: Site, name: &str) -> Result<ExitCode> {
     thread::spawn(move || copy(stdin, to_server));
     let output = thread::spawn(move || copy(from_server, stdout));
 
-    let mut stopped = false;
+    let (mut stopped, mut deserted, stdout) = (false, false, io::stdout());
     loop {
-        if stop.arrived() {
+        if stop.arrived() || deserted {
             stopped = true;
             process.stop();
         }
@@ -56,7 +56,10 @@ pub fn run(site: Site, name: &str) -> Result<ExitCode> {
         let mut descriptors: Vec<_> =
             process.descriptors().map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
         descriptors.push(readable(&stop));
+        // A client that has died sends no signal, and a server may ignore the end of its input.
+        descriptors.extend((!stopped).then(|| PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)));
         wait(&mut descriptors, process.deadline())?;
+        deserted = !stopped && descriptors.last().is_some_and(|client| client.any() == Some(true));
     }
     let (succeeded, obituary) = (process.succeeded(), process.obituary());
     drop(process);

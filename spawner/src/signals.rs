@@ -17,7 +17,10 @@ pub struct Signals(UnixStream);
 impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let (ours, handlers) = UnixStream::pair()?;
-        for &signal in signals {
+        for &signal in signals
+            .iter()
+            .filter(|&&signal| signal != Signal::SIGHUP || !broker_policy::sys::is_ignored(signal))
+        {
             signal_hook::low_level::pipe::register(signal as i32, handlers.try_clone()?)?;
         }
         ours.set_nonblocking(true)?;

@@ -1,8 +1,13 @@
 """Whichever process dies, no other is left behind and service returns."""
 
+import json
+import signal
+import subprocess
+
 import pytest
 
-from harness import ACCOUNT, IS_ROOT, wait_for
+from harness import ACCOUNT, IS_ROOT, needs_root, wait_for
+from harness.stdio import USER
 from harness.backend import KEY, all_end
 
 # A grandchild in a session of its own, an orphan, and a server that ignores both EOF and SIGTERM.
@@ -60,3 +65,31 @@ def test_each_process_has_only_what_it_needs(daemon):
         assert status(daemon.process)["CapBnd"] == status(daemon.process)["CapPrm"] == f"{0x1E3:016x}"
         assert not [process for process in daemon.family() if KEY in str(process.environ())]
     assert not [process for process in daemon.family() if KEY in str(process.cmdline())]
+
+
+def test_under_nohup_a_hangup_stops_nothing(daemon):
+    echo = daemon.allow("echo", "exec cat")
+    daemon.launch(preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    tunnel = daemon.accept(echo)
+    tunnel.started()
+    daemon.process.send_signal(signal.SIGHUP)
+    tunnel.want(daemon.allow("other", "exec cat"))
+    while json.loads(tunnel.next_text()).get("ok") is not True:
+        pass
+    assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
+
+
+def test_a_local_client_that_dies_takes_its_server_along(daemon):
+    daemon.allow("tree", STUBBORN)
+    daemon.process = daemon.broker.start("stdio", "--server", "tree", *USER, stdout=subprocess.PIPE)
+    wait_for(lambda: len(daemon.family("sleep")) == 3)
+    everything = daemon.family()
+    daemon.process.stdout.close()
+    all_end(everything)
+
+
+@needs_root
+def test_each_account_gets_its_own_files_in_a_servers_home(daemon):
+    daemon.allow("mark", 'echo "$USER" >> "$TMPDIR/mark"; cat "$TMPDIR/mark"')
+    runs = [daemon.broker.run("stdio", "--server", "mark", "--user", user) for user in ["nobody", "daemon", "nobody"]]
+    assert [run.stdout.split() for run in runs] == [["nobody"], ["daemon"], ["nobody", "nobody"]]

@@ -203,3 +203,29 @@ def test_proxy_ca_and_registry_settings_reach_a_server_and_tokens_do_not(owner):
     assert owner.value("open(os.environ['REQUESTS_CA_BUNDLE']).read()") == "x"
     owner.value("os.write(2, os.environ['HTTPS_PROXY'].encode() + b'\\n')")
     wait_for(lambda: "http://me:***@" in owner.daemon.log("child-probe"))
+
+
+def test_no_server_can_supply_or_change_anothers_code(owner):
+    shared = owner.elsewhere
+    script, note = owner.write(shared / "app/main.py"), owner.write(shared / "docs/note")
+    for folder in ["tools", "built", "managed"]:
+        (shared / folder).mkdir()
+    owner.daemon.allow("imports", "python3", script, path=[shared / "tools"])
+    owner.daemon.allow("unbuilt", shared / "built/server", "x")
+    owner.daemon.allow("managed", "uv", "--directory", shared / "managed", "run", "server")
+    owner.probe(write=[shared])
+    owner.value(f"open('{note}', 'w')")
+    planted = ["app/json.py", "tools/uname", "built/server", "managed/uv.toml"]
+    owner.denied(*(f"open('{shared}/{name}', 'w')" for name in planted))
+
+
+def test_an_editable_install_behind_a_hidden_link_and_a_ca_beside_the_policy_work(owner):
+    venv = owner.write(".apps/project/pyproject.toml").with_name(".venv")
+    subprocess.run(["python", "-m", "venv", "--without-pip", venv], check=True)
+    source = owner.write(owner.elsewhere / "src/app.py", "print('{}', flush=True); input()").parent
+    owner.write(next(venv.glob("lib/*/site-packages")) / "app.pth", f"{source}\n")
+    owner.write(".manager/readme").with_name("current").symlink_to(venv)
+    owner.daemon.broker.env["BROKER_CA_FILE"] = str(owner.write("broker/ca.pem"))
+    python = owner.home / ".manager/current/bin/python"
+    owner.serve(owner.daemon.allow("app", python, "-c", "input(); import app", read=["~"]))
+    assert owner.tunnel.ask("app", {}) == {}

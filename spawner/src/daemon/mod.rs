@@ -67,7 +67,7 @@ pub fn run(site: Site, options: &Options) -> Result<ExitCode> {
             ready = daemon.sleep(Vec::new(), None)?;
         }
     }
-    daemon.write();
+    let _ = daemon.try_write();
     Ok(ExitCode::SUCCESS)
 }
 
@@ -217,6 +217,10 @@ impl Daemon {
 
     /// Brings the files that we write up to date.
     fn write(&mut self) {
+        // An attempt touches a folder that we watch, and so wakes us.
+        if self.write_at.is_some_and(|at| at > Instant::now()) {
+            return;
+        }
         let failed_before = self.write_at.take().is_some();
         if let Err(error) = self.try_write() {
             self.write_at = Some(Instant::now() + RETRY_WRITE);

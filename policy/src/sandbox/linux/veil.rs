@@ -47,8 +47,11 @@ fn cover(folder: &Path, grant: &Grant) -> io::Result<()> {
         return Ok(());
     }
     // A hole may have something granted inside it, such as a runtime or the server's own home.
-    let leads_on =
-        areas().map(|area| &area.root).chain(&grant.sockets).any(|granted| granted.starts_with(folder));
+    let leads_on = areas()
+        .map(|area| &area.root)
+        .chain(&grant.sockets)
+        .chain(&grant.links)
+        .any(|granted| granted.starts_with(folder));
     if leads_on || areas().any(|area| area.covers(folder)) {
         let folders = children(folder).into_iter().filter(|child| child.is_dir() && !child.is_symlink());
         return folders.into_iter().try_for_each(|child| cover(&child, grant));
