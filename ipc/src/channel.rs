@@ -155,7 +155,7 @@ mod tests {
         writer.write_all(b"through").unwrap();
         drop(writer);
         spawner.send(&Event::Ready, vec![]).unwrap();
-        spawner.send(&Event::Resumed { server: "a".into() }, vec![reader.into()]).unwrap();
+        spawner.send(&Event::Started { server: "a".into() }, vec![reader.into()]).unwrap();
 
         assert!(tunneld.receive().unwrap().unwrap().1.is_empty());
         let mut text = String::new();

@@ -41,6 +41,11 @@ pub enum Request {
         server: String,
         line: String,
     },
+    /// Whether a line of its input may be half written, should we die now.
+    Writing {
+        server: String,
+        torn: bool,
+    },
 }
 
 impl Message for Request {
@@ -57,6 +62,7 @@ pub enum Event {
     /// A server that outlived the last tunneld. Carries its stdin and stdout.
     Resumed {
         server: String,
+        torn: bool,
     },
     /// Every running server has been named.
     Ready,

@@ -12,15 +12,15 @@ const MAX_TEXT: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
-    #[error("{}: {source}", .path.display())]
-    Io { path: PathBuf, source: io::Error },
+    #[error("{}: {cause}", .path.display())]
+    Io { path: PathBuf, cause: io::Error },
     #[error("{}:{line}: {message}", .path.display())]
     Content { path: PathBuf, line: usize, message: String },
 }
 
 impl FileError {
     pub fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io { path: path.into(), source }
+        move |cause| Self::Io { path: path.into(), cause }
     }
 
     /// A fault at byte `offset` of `text`. The line itself is not quoted: it may hold a secret.
@@ -54,8 +54,22 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, FileError> {
 }
 
 pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, FileError> {
-    toml::from_str(text).map_err(|error| {
-        FileError::at(path, text, error.span().map_or(0, |span| span.start), error.message().trim_end())
+    toml::from_str(text).map_err(|error: toml::de::Error| {
+        let (offset, message) = (error.span().map_or(0, |span| span.start), error.message().trim_end());
+        let line = text.split('\n').nth(text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
+        let message = match message.rsplit_once(", expected ") {
+            _ if line.is_some_and(|line| line.contains(['\u{a0}', '\u{202f}'])) => {
+                format!("{message}; the line has a no-break space: retype it")
+            }
+            // serde quotes the value, which may be a secret.
+            Some((_, expected))
+                if message.starts_with("invalid ") || message.starts_with("unknown variant") =>
+            {
+                format!("this should be {expected}")
+            }
+            _ => message.into(),
+        };
+        FileError::at(path, text, offset, message)
     })
 }
 
@@ -80,7 +94,14 @@ fn put(path: &Path, content: &[u8], mode: u32, sync: fn(&File) -> io::Result<()>
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     private_dir(folder)?;
-    let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder)?;
+    // A writer that was killed has left its draft, secrets and all. Writers of one file take turns.
+    let prefix = format!(".{}.draft-", path.file_name().unwrap_or_default().display());
+    for old in crate::route::children(folder) {
+        if old.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            let _ = fs::remove_file(old);
+        }
+    }
+    let mut draft = tempfile::Builder::new().prefix(&prefix).tempfile_in(folder)?;
     draft.write_all(content)?;
     draft.as_file().set_permissions(Permissions::from_mode(mode))?;
     if let Some(old) = fs::metadata(&path).ok().filter(|_| nix::unistd::geteuid().is_root()) {

@@ -79,6 +79,8 @@ pub struct Process {
     stderr: Stderr,
     /// Also show its stderr on ours.
     pub echo: bool,
+    /// tunneld's word that its stdin may end in half a line.
+    pub torn: bool,
     how: Option<String>,
     orphans: bool,
     give_up_at: Option<Instant>,
@@ -106,6 +108,7 @@ impl Process {
             pipes,
             stderr,
             echo: false,
+            torn: false,
             how: None,
             orphans: false,
             give_up_at: None,

@@ -91,5 +91,15 @@ def test_a_local_client_that_dies_takes_its_server_along(daemon):
 @needs_root
 def test_each_account_gets_its_own_files_in_a_servers_home(daemon):
     daemon.allow("mark", 'echo "$USER" >> "$TMPDIR/mark"; cat "$TMPDIR/mark"')
-    runs = [daemon.broker.run("stdio", "--server", "mark", "--user", user) for user in ["nobody", "daemon", "nobody"]]
+    runs = [
+        daemon.broker.run("stdio", "--server", "mark", "--user", user)
+        for user in ["nobody", "daemon", "nobody"]
+    ]
     assert [run.stdout.split() for run in runs] == [["nobody"], ["daemon"], ["nobody", "nobody"]]
+
+
+def test_a_new_tunneld_sends_no_empty_line_after_whole_ones(daemon):
+    server = daemon.allow("strict", 'while read x; do echo "${x:?}"; done')
+    assert daemon.serve(server).ask("strict", {"id": 1}) == {"id": 1}
+    daemon.one("broker-tunneld").kill()
+    assert daemon.accept(server).ask("strict", {"id": 2}) == {"id": 2}

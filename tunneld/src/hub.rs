@@ -144,11 +144,12 @@ impl Hub {
     pub fn hear(self: &Rc<Self>, event: Event, pipes: Vec<OwnedFd>) {
         match event {
             Event::Welcome { .. } | Event::Ready => {}
-            Event::Resumed { server } => self.with(server.clone(), |entry| {
+            Event::Resumed { server, torn } => self.with(server.clone(), |entry| {
                 entry.wanted = true;
                 self.attach(&server, entry, pipes);
-                // The last tunneld may have died within a line.
-                entry.input.iter().for_each(|input| input.append(|queue| push_line(queue, "")));
+                if let Some(input) = entry.input.as_ref().filter(|_| torn) {
+                    input.append(|queue| push_line(queue, ""));
+                }
             }),
             Event::Started { server } => self.with(server.clone(), |entry| {
                 entry.tell(News::Started);
@@ -171,15 +172,10 @@ impl Hub {
         };
         // Without pipes it is being stopped already, and its end will be reported.
         let Ok((stdin, stdout)) = open() else { return };
-        let (hub, server) = (self.clone(), server.to_owned());
+
         entry.alive = true;
         entry.tell(News::Pipe(stdout));
-        entry.input = Some(Input::new(stdin, move |waiting| {
-            let why =
-                format!("{server} has stopped reading, with {waiting} bytes waiting; it is being restarted");
-            hub.uplink.post(&error(&server, None, code::SERVER_UNRESPONSIVE, why));
-            hub.spawner.ask(&Request::Unresponsive { server });
-        }));
+        entry.input = Some(Input::new(stdin, self.clone(), server.into()));
     }
 
     fn settle(&self, server: &str, entry: &mut Entry) {

@@ -7,7 +7,8 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use broker_schema::limit;
+use broker_ipc::Request;
+use broker_schema::{code, limit};
 use tokio::io::AsyncWrite;
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::Notify;
@@ -15,7 +16,9 @@ use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use crate::budget::{Buffer, LINGER};
+use crate::hub::Hub;
 use crate::pipe::Growth;
+use crate::uplink::error;
 
 /// A server is unresponsive after this long without taking a byte from a full pipe. That allows for a
 /// cold start or one long call. With half of its limit waiting, one [`STALL`] is enough.
@@ -48,12 +51,19 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn new(pipe: Sender, unresponsive: impl FnOnce(usize) + 'static) -> Self {
+    pub fn new(pipe: Sender, hub: Rc<Hub>, server: String) -> Self {
         let queue = Rc::new(Queue::default());
         let ours = queue.clone();
         let task = spawn_local(async move {
-            ours.write(pipe).await;
-            unresponsive(ours.bytes.borrow().len());
+            ours.write(pipe, |torn| {
+                hub.spawner.ask(&Request::Writing { server: server.clone(), torn });
+            })
+            .await;
+            let waiting = ours.bytes.borrow().len();
+            let why =
+                format!("{server} has stopped reading, with {waiting} bytes waiting; it is being restarted");
+            hub.uplink.post(&error(&server, None, code::SERVER_UNRESPONSIVE, why));
+            hub.spawner.ask(&Request::Unresponsive { server });
         });
         Self { queue, task: task.abort_handle() }
     }
@@ -77,19 +87,27 @@ impl Drop for Input {
 
 impl Queue {
     /// Returns when the server has stopped reading.
-    async fn write(&self, mut pipe: Sender) {
-        let (mut stalls, mut growth) = (0, Growth::default());
+    ///
+    /// If we die within a line, the next tunneld must end it, but an empty line upsets some servers. So
+    /// `may_tear` hears when writes become too long to be atomic, and when that has passed.
+    async fn write(&self, mut pipe: Sender, may_tear: impl Fn(bool)) {
+        let (mut stalls, mut growth, mut long) = (0, Growth::default(), false);
         loop {
-            let (waiting, roomy) = (self.bytes.borrow().len(), self.bytes.borrow().is_idle_and_roomy());
+            let waiting = self.bytes.borrow().len();
             if waiting == 0 {
-                if !roomy {
+                if !long {
                     self.wake.notified().await;
                 } else if timeout(LINGER, self.wake.notified()).await.is_err()
                     && self.bytes.borrow().is_empty()
                 {
                     self.bytes.borrow_mut().release();
+                    long = false;
+                    may_tear(false);
                 }
                 continue;
+            }
+            if waiting > nix::libc::PIPE_BUF && !std::mem::replace(&mut long, true) {
+                may_tear(true);
             }
             growth.carry(&pipe, waiting);
             match timeout(

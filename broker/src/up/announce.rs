@@ -111,12 +111,13 @@ pub fn ready(origin: &str, token: &str, places: &Places, as_json: bool) -> Resul
     let headers = json!({"Authorization": format!("Bearer {token}")});
     let cursor = json!({"mcpServers": {"broker": {"url": url, "headers": headers}}});
     let code = json!({"servers": {"broker": {"type": "http", "url": url, "headers": headers}}});
-    let logs = places.logs.display();
+    let (logs, link) = (places.logs.display(), broker_gateway::local::sign_in_link(&places.gateway())?);
     Ok(writeln!(
         stdout,
         "
   URL        {url}
   Token      {token}
+  Dashboard  {origin}{link}
 
 Claude Code:
   claude mcp add --transport http broker {url} --header \"Authorization: Bearer {token}\"

@@ -74,6 +74,13 @@ impl Daemon {
                     server.restart("it no longer read its input");
                 }
             }
+            Request::Writing { server, torn } => {
+                if let Some(process) =
+                    self.fleet.servers.get_mut(&server).and_then(|server| server.process.as_mut())
+                {
+                    process.torn = torn;
+                }
+            }
             Request::Noise { server, line } => {
                 if let Some(process) =
                     self.fleet.servers.get_mut(&server).and_then(|server| server.process.as_mut())
@@ -103,7 +110,9 @@ impl Daemon {
             if let (Phase::Running { .. }, Some(_), Some(process)) =
                 (server.slot.phase, &server.slot.wanted, &server.process)
             {
-                self.fleet.outbox.push((Event::Resumed { server: name.clone() }, process.pipes()?));
+                self.fleet
+                    .outbox
+                    .push((Event::Resumed { server: name.clone(), torn: process.torn }, process.pipes()?));
             }
         }
         self.fleet.outbox.push((Event::Ready, vec![]));

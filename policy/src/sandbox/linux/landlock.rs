@@ -91,6 +91,8 @@ fn open(path: &Path) -> io::Result<Option<File>> {
     match openat2(AT_FDCWD, path, how) {
         Ok(descriptor) => Ok(Some(descriptor.into())),
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP) => Ok(None),
-        Err(errno) => Err(errno.into()),
+        Err(errno) => {
+            Err(io::Error::other(format!("the sandbox can't open {} with openat2: {errno}", path.display())))
+        }
     }
 }
