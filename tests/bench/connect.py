@@ -21,7 +21,7 @@ import psutil
 
 TESTS = Path(__file__).resolve().parents[1]
 sys.path[0] = str(TESTS)
-from connect.tls import certificate  # noqa: E402
+from harness.tls import Authority  # noqa: E402
 
 PEER_VERSION = "0.18.3"
 GREETING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
@@ -92,7 +92,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         install = ["npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
         subprocess.run([*install, f"mcp-remote@{PEER_VERSION}"], check=True, stdout=sys.stderr)
-        certificate(pem := Path(folder, "server.pem"))
+        authority = Authority(Path(folder))
         env = {"PATH": os.environ["PATH"], "HOME": folder}
         bridges = [
             [options.binaries.resolve() / "broker", "connect"],
@@ -100,8 +100,8 @@ def main():
         ]
         print(f"| Server | Measure | broker | mcp-remote {PEER_VERSION} | broker is better by |")
         print("|---|---|--:|--:|--:|")
-        for scheme, form, tls in [("http", "json", []), ("https", "sse", [pem])]:
-            trust = {"NODE_EXTRA_CA_CERTS": str(pem)} if tls else {}
+        for scheme, form, tls in [("http", "json", []), ("https", "sse", [authority.issue()])]:
+            trust = {"NODE_EXTRA_CA_CERTS": str(authority.file)} if tls else {}
             with running(["node", TESTS / "node/connect/bench-server.js", form, *tls]) as server:
                 url = f"{scheme}://127.0.0.1:{int(server.stdout.readline())}/mcp"
                 rounds = [[measure([*b, url], env | trust) for b in bridges] for _ in range(options.rounds)]

@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from connect.peers import Legacy
-from connect.tls import certificate
 from harness import TOOLS, debian_env, free_port, wait_for
+from harness.tls import Authority
 
 
 def guarded(accepted):
@@ -85,7 +85,8 @@ def test_bad_arguments_are_refused_at_once_without_quoting_secrets(broker, args,
 
 def test_the_daemons_proxy_and_ca_settings_are_used(broker, connect, serve):
     broker.env = {name: value for name, value in broker.env.items() if not name.upper().endswith("_PROXY")}
-    server = serve(Legacy(), tls=certificate(ca := broker.top / "ca.pem"))
+    authority = Authority(broker.top)
+    server = serve(Legacy(), tls=authority.server())
     assert "BROKER_CA_FILE" in connect(server.url).failure()
 
     port, config, log = free_port(), broker.top / "proxy.conf", broker.top / "proxy.log"
@@ -98,7 +99,7 @@ def test_the_daemons_proxy_and_ca_settings_are_used(broker, connect, serve):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     wait_for(listening)
-    settings = f'BROKER_CA_FILE = "{ca}"\nHTTPS_PROXY = "http://me:s3cret@127.0.0.1:{port}"\n'
+    settings = f'BROKER_CA_FILE = "{authority.file}"\nHTTPS_PROXY = "http://me:s3cret@127.0.0.1:{port}"\n'
     (broker.home / "network.toml").write_text(settings)
     assert "result" in connect(server.url).open().call("echo")
     assert f"CONNECT 127.0.0.1:{server.server_port}" in log.read_text()

@@ -1,24 +1,20 @@
 """The network tools, against servers on loopback."""
 
 import contextlib
-import datetime
 import json
 import socket
 import socketserver
-import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from dnslib import QTYPE, RCODE, RR
 from dnslib.server import DNSLogger, DNSServer
 
 from harness import free_port, wait_for
 from harness.stdio import AS_ACCOUNT, sh
+from harness.tls import Authority
 
 ZONE = """
 a.test. 60 A 192.0.2.1
@@ -95,14 +91,12 @@ class Web(BaseHTTPRequestHandler):
 def web(broker):
     """Starts a server that answers /STATUS/LOCATION with the request's method, body and X-Key."""
 
-    def web(pem=None):
+    def web(tls=None):
         server = ThreadingHTTPServer(("127.0.0.1", 0), Web)
-        if pem:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(pem)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         run(broker, server)
-        return f"{'https' if pem else 'http'}://127.0.0.1:{server.server_port}"
+        return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
 
     return web
 
@@ -131,19 +125,7 @@ def test_curl_follows_redirects_but_keeps_headers_from_other_origins(net, web):
 
 
 def test_curl_checks_certificates_unless_told_not_to(serve, web, work):
-    key, name, now = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string("CN=test"),
-        datetime.datetime.now(),
-    )
-    day = datetime.timedelta(2)
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(
-        key, hashes.SHA256()
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (work / "pem").write_bytes(private + certificate.public_bytes(pem))
-    net, url = serve("--allow", "network/curl", env={"NO_PROXY": "127.0.0.1"}), web(work / "pem")
+    net, url = serve("--allow", "network/curl", env={"NO_PROXY": "127.0.0.1"}), web(Authority(work).server())
     assert "certificate" in net.refusal("network/curl", url=f"{url}/200")
     assert net.json("network/curl", url=f"{url}/200", insecure=True)["status_code"] == 200
 

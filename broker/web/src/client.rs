@@ -1,11 +1,11 @@
 //! reqwest, with the daemon's proxy choice and trust roots.
 
 use std::error::Error;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use broker_dial::{Proxies, TrustError, tls_config};
+use broker_dial::{Proxies, TrustError, crypto, tls_config};
 use broker_policy::network::Settings;
 use reqwest::{Client, ClientBuilder, Proxy, redirect};
 use rustls::{ClientConfig, RootCertStore};
@@ -81,9 +81,8 @@ fn with_tls(settings: &Settings, tls: ClientConfig) -> ClientBuilder {
         .user_agent(concat!("broker/", env!("CARGO_PKG_VERSION")))
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but this never completes a handshake")]
 fn trusting_nobody() -> ClientConfig {
-    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_root_certificates(RootCertStore::empty())
