@@ -18,18 +18,17 @@ once() {
     (umask 022 && flock 9 && "install_$1" "$2" && touch "$stamp") 9>"$tools/lock" >&2
 }
 
-# conda_env FOLDER [OPTION]... PACKAGE...
-conda_env() {
-    command -v micromamba >/dev/null || {
-        echo "The tests get Node.js 22 and Python from conda-forge: put micromamba on PATH." >&2
-        return 1
-    }
-    local verb=create
-    [ -d "$1/conda-meta" ] && verb=install
-    micromamba "$verb" --quiet --yes --root-prefix "$tools/mamba" --override-channels -c conda-forge -p "$@"
+install_rattler() {
+    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --upgrade --target "$tools/rattler" -r "$1" ||
+        { echo "The tests need python3, 3.10 or later, with pip." >&2 && return 1; }
 }
 
-install_conda() { conda_env "$tools/conda" --file "$1"; }
+# conda_env [--no-deps] FOLDER FILE
+conda_env() {
+    PYTHONPATH=$tools/rattler python3 "$tests/needs/conda.py" --cache "$tools/conda-cache" "$@"
+}
+
+install_conda() { conda_env "$tools/conda" "$1"; }
 
 install_python() { "$tools/conda/bin/python" -m pip install --quiet --root-user-action=ignore -r "$1"; }
 
@@ -49,8 +48,9 @@ install_debian() {
 
 (umask 022 && mkdir -p "$tools/stamps")
 [ -O "$tools" ] || { echo "$tools is someone else's: set BROKER_TEST_TOOLS to a new folder." >&2; return 1; }
-once conda "$tests/needs/conda.txt" &&
+once rattler "$tests/needs/rattler.txt" &&
+    once conda "$tests/needs/conda.txt" &&
     once python "$tests/needs/python.txt" &&
     once node "$tests/node/package.json" &&
-    once debian "$tests/needs/debian.txt" &&
+    { [ "$(uname)" = Darwin ] || once debian "$tests/needs/debian.txt"; } &&
     ln -sfn "$tools/node/node_modules" "$tests/node/node_modules"
