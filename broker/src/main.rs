@@ -1,5 +1,8 @@
 //! The `broker` command. Each subcommand lives in a crate or module of its own.
 
+#[cfg(test)]
+#[path = "../../tests/project/manual.rs"]
+mod manual;
 mod run;
 mod up;
 
