@@ -9,11 +9,11 @@ from contextlib import closing
 import pytest
 
 from accounts.people import PASSWORD, Login, OAuthClient, Visitor, accepts, audit, hidden_fields
-from connect.tls import certificate
 from harness import REPO, wait_for
 from harness.client import Legacy, Modern, value
 from harness.cluster import PUBLIC_URL, Postgres, listening
 from harness.stack import Gateway, bearer, web
+from harness.tls import Authority
 from harness.world import World
 
 FORMAT_1 = REPO / "tests/formats/1/gateway.sql"
@@ -36,9 +36,7 @@ def test_an_unsafe_or_broken_setup_is_refused(broker, flags, advice):
 
 
 def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(broker):
-    served, renewed = broker.top / "served.pem", broker.top / "renewed.pem"
-    certificate(served)
-    certificate(renewed)
+    served, renewed = map(Authority(broker.top).issue, ["served", "renewed"])
     first = served.read_text()
     gateway = Gateway(broker, "--tls-cert", served, "--tls-key", served, wait=False)
     wait_for(lambda: listening(gateway.port), 60)
