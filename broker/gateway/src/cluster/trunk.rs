@@ -111,12 +111,10 @@ impl Trunks {
                 let mut names = message.subject.rsplit('.');
                 let (Some(id), Some(peer)) = (names.next(), names.next()) else { continue };
                 let known = this.open.lock().get(id).cloned();
-                let opening = message.payload.len() >= HEADER
-                    && message.payload.starts_with(&[0; 8])
-                    && message.payload[HEADER - 1] & OPEN != 0;
+                let answerable = message.payload.get(HEADER - 1).is_some_and(|flags| flags & RESET == 0);
+                let opening = answerable && message.payload.starts_with(&[0; 8]);
                 let trunk =
                     known.or_else(|| opening.then(|| this.add(&mut this.open.lock(), id.into(), peer)));
-                let answerable = message.payload.get(HEADER - 1).is_some_and(|flags| flags & RESET == 0);
                 match trunk {
                     Some(trunk) if trunk.receive(message.payload, &accept).is_none() => this.end(&trunk),
                     None if answerable => {

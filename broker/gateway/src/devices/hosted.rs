@@ -1,27 +1,20 @@
-//! One server on a connected device: what the device reports of it, and what the gateway knows.
+//! One server on a connected device, and what the device reports of it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use broker_mcp::{ByteString, Client, Error, Filter, Handshake, Json, LISTEN, List, Memory, Nobody, Object};
-use broker_mcp::{Options, Outcome, Peer, Phase, Request, Service, Task, Upstream, code, revision};
+use broker_mcp::{Error, Handshake, Json, Memory, Object, Options, Task, Upstream, code};
 use broker_schema::{Control, Server, TunnelError, code as tunnel};
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
 
+use super::ServerStatus;
+use super::follower::Follower;
 use super::link::Link;
 use super::queue::Queue;
-use super::{DeviceKey, ServerState, ServerStatus, Tool, announce};
 use crate::app::App;
 use crate::secret;
 
 /// A device's policy names this command when it refuses a server.
 const REFUSAL: &str = "server approve";
-const LIST_RETRY: Duration = Duration::from_secs(15);
-/// Bounds the work that a server causes by announcing changes without pause.
-const LIST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Hosted {
     pub upstream: Arc<Upstream>,
@@ -115,125 +108,4 @@ impl Hosted {
 
 fn refused() -> Object {
     Object::new().with("refusedByPolicy", true)
-}
-
-/// Keeps a server's status, tools and stored handshake up to date.
-struct Follower {
-    app: Arc<App>,
-    key: DeviceKey,
-    connection: i64,
-    upstream: Arc<Upstream>,
-    status: Arc<Mutex<ServerStatus>>,
-    changed: Arc<ToolsChanged>,
-}
-
-#[derive(Default)]
-struct ToolsChanged(Notify);
-
-impl Peer for ToolsChanged {
-    fn notify(&self, method: ByteString, _: Object) {
-        if method == List::Tools.changed() {
-            self.0.notify_one();
-        }
-    }
-
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
-        Nobody.ask(method, params)
-    }
-}
-
-impl Follower {
-    async fn run(self, id: i64, launch: String, mut saved: String) {
-        let filter = Filter { tools: true, ..Filter::default() };
-        let listen = Request::new(LISTEN, filter.params(), Arc::new(Client::own(revision::MODERN)));
-        let follow = async {
-            let mut phases = self.upstream.phase();
-            loop {
-                let phase = phases.borrow_and_update().clone();
-                let memory = Json::of(&self.upstream.memory()).text().into_owned();
-                // While it opens, the handshake on record may still be the right one.
-                if memory != saved && !matches!(phase, Phase::Opening) {
-                    match Box::pin(self.app.store.put_handshake(id, &launch, &memory)).await {
-                        Ok(()) => saved = memory,
-                        Err(error) => tracing::warn!("a server's handshake was not saved: {error}"),
-                    }
-                }
-                tokio::select! {
-                    _ = phases.changed() => {}
-                    () = self.report(phase) => {}
-                }
-            }
-        };
-        tokio::select! {
-            _ = self.upstream.call(listen, self.changed.clone()) => {}
-            () = follow => {}
-        }
-    }
-
-    /// Never returns.
-    async fn report(&self, phase: Phase) {
-        match phase {
-            Phase::Opening => self.publish(ServerStatus::default()),
-            Phase::Refused(error) => {
-                self.publish_failure(ServerState::Failed, format!("The handshake failed: {error}"))
-            }
-            Phase::Down(error) if error.0.get("data").is_some() => {
-                self.publish_failure(ServerState::Refused, error.to_string())
-            }
-            Phase::Down(error) => self.publish_failure(ServerState::Failed, error.to_string()),
-            Phase::Ready(handshake) => loop {
-                let listed = Box::pin(self.list_tools(&handshake)).await;
-                let _ =
-                    timeout(if listed { Duration::MAX } else { LIST_RETRY }, self.changed.0.notified()).await;
-                sleep(LIST_PAUSE).await;
-            },
-        }
-        std::future::pending().await
-    }
-
-    async fn list_tools(&self, handshake: &Handshake) -> bool {
-        let _already_covered = futures_util::FutureExt::now_or_never(self.changed.0.notified());
-        let (has_prompts, has_resources) = (handshake.has(&["prompts"]), handshake.has(&["resources"]));
-        let mut status =
-            ServerStatus { state: ServerState::Ready, has_prompts, has_resources, ..ServerStatus::default() };
-        match List::Tools.fetch(&*self.upstream).await {
-            Ok(mut tools) => {
-                tools.sort_by(|a, b| a.0.cmp(&b.0));
-                status.tools = Arc::new(
-                    tools
-                        .into_iter()
-                        .map(|(name, tool)| Tool { name, definition: tool.text().into() })
-                        .collect(),
-                );
-            }
-            Err(_) if !handshake.has(&["tools"]) => {}
-            // The phase is about to say why.
-            Err(_) if self.upstream.handshake().is_none() => return false,
-            Err(error) => {
-                status.tools = self.status.lock().tools.clone();
-                status.error = Some(format!("Its tools could not be listed: {:.2000}", error.to_string()));
-            }
-        }
-        let listed = status.error.is_none();
-        self.publish(status);
-        listed
-    }
-
-    fn publish_failure(&self, state: ServerState, error: String) {
-        self.publish(ServerStatus {
-            state,
-            error: Some(format!("{error:.16000}")),
-            ..ServerStatus::default()
-        });
-    }
-
-    fn publish(&self, mut new: ServerStatus) {
-        let mut status = self.status.lock();
-        new.error = new.error.or_else(|| status.error.clone());
-        if *status != new {
-            *status = new;
-            drop(status);
-            announce(&self.app, &self.key, self.connection);
-        }
-    }
 }

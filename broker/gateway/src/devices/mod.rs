@@ -3,6 +3,7 @@
 //! Each follows the store by itself: an edit to its servers reaches it with no further step.
 
 mod activity;
+mod follower;
 mod hosted;
 mod link;
 mod queue;

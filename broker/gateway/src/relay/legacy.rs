@@ -9,7 +9,8 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use http::{HeaderMap, StatusCode, header};
 
-use super::endpoint::{Endpoint, accepts, is_modern};
+use super::endpoint::Endpoint;
+use super::intake::{accepts, is_modern};
 use super::outbox::Outbox;
 use super::reply::{self, EVENTS, Refusal};
 use super::sessions::{Held, Setting};

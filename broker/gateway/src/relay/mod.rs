@@ -3,10 +3,13 @@
 //! `/mcp/{server}` is a [`Route`], and `/mcp` is [`Merged`] over routes. Every call passes a route, which
 //! is where a token's limits are applied and the call is audited.
 
+mod budget;
 mod catalog;
 mod endpoint;
+mod intake;
 mod legacy;
 mod merged;
+mod modern;
 mod names;
 pub(crate) mod outbox;
 mod reply;
@@ -22,10 +25,10 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use broker_mcp::{Client, Json, Nobody, Object, Request, Service, revision};
+use budget::Budgets;
 use catalog::Spaces;
 use http::StatusCode;
 use merged::Merged;
-use outbox::Budgets;
 use route::Route;
 use serde_json::json;
 use sessions::Sessions;
@@ -107,7 +110,7 @@ pub async fn start(app: &Arc<App>) -> anyhow::Result<()> {
 
 /// The tunnel, `/mcp`, `/mcp/{server}` and `/api/v1/status`.
 pub fn routes() -> Router<Arc<App>> {
-    let mcp = get(legacy::get).post(endpoint::post).delete(legacy::delete);
+    let mcp = get(legacy::get).post(intake::post).delete(legacy::delete);
     Router::new()
         .route(broker_schema::TUNNEL_PATH, get(devices::connect))
         .route("/mcp", mcp.clone())

@@ -1,49 +1,20 @@
 //! Messages that wait for a client to read them, within bounds, and the last that it was sent.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use broker_mcp::{Error, Message, Outlet, code, headers};
+use broker_mcp::{Message, Outlet, headers};
 use bytes::Bytes;
 use http::StatusCode;
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
+
+use super::budget::{self, Budgets};
 
 /// Past this many unread bytes, the oldest notifications are dropped.
 const UNREAD: usize = 4 << 20;
 /// This much of what was sent is kept for a client that resumes.
 const HISTORY: usize = 1 << 20;
 const OVERHEAD: usize = 256;
-/// Larger messages count against their holder's budget until they have been written out.
-const LARGE: usize = 16 << 10;
-const BUDGET: usize = 512 << 20;
-
-/// Bounds what one credential's clients can leave unread, however many connections they open.
-#[derive(Default)]
-pub struct Budgets(Mutex<HashMap<String, Arc<Semaphore>>>);
-
-impl Budgets {
-    fn charge(&self, holder: &str, size: usize) -> Option<OwnedSemaphorePermit> {
-        let budget =
-            self.0.lock().entry(holder.into()).or_insert_with(|| Semaphore::new(BUDGET).into()).clone();
-        budget.try_acquire_many_owned(size.try_into().ok()?).ok()
-    }
-
-    pub fn sweep(&self) {
-        self.0.lock().retain(|_, budget| Arc::strong_count(budget) > 1);
-    }
-}
-
-struct Charged {
-    bytes: Bytes,
-    _charge: Arc<OwnedSemaphorePermit>,
-}
-
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -113,19 +84,16 @@ impl Outlet for Outbox {
         };
         let text = message.to_text();
         let (size, mut pieces) = (text.size(), text.into_pieces());
-        if let Some((budgets, holder)) = self.budget.as_ref().filter(|_| size > LARGE) {
-            match (budgets.charge(holder, size).map(Arc::new), message) {
+        if let Some((budgets, holder)) = &self.budget {
+            match (budgets.charge(holder, size), message) {
                 (Some(charge), _) => {
-                    pieces = pieces
-                        .into_iter()
-                        .map(|bytes| Bytes::from_owner(Charged { bytes, _charge: charge.clone() }))
-                        .collect();
+                    pieces.iter_mut().for_each(|piece| *piece = charge.attach(std::mem::take(piece)))
                 }
-                (None, Message::Response { id, .. }) if id.text().len() < LARGE / 2 => {
-                    let why =
-                        "The call ran, but its result was dropped: this token's clients have 512 MiB unread";
-                    return self
-                        .send(Message::Response { id, outcome: Err(Error::new(code::OVER_LIMIT, why)) });
+                (None, Message::Response { id, .. }) if id.text().len() < budget::FREE / 2 => {
+                    return self.send(Message::Response {
+                        id,
+                        outcome: Err(budget::spent("The call ran, but its result was dropped")),
+                    });
                 }
                 (None, _) => return,
             }

@@ -11,7 +11,7 @@ use crate::revision::key;
 use crate::{Client, Era, Error, Json, List, Message, Object, Outcome, Peer, Request, code, revision};
 
 /// Far above any honest load, and a bound on what a silent server makes us keep.
-const MAX_IN_FLIGHT: usize = 16_384;
+pub(super) const MAX_IN_FLIGHT: usize = 16_384;
 
 pub(super) struct Pending {
     reply: oneshot::Sender<Outcome>,

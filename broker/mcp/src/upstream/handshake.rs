@@ -92,7 +92,7 @@ pub(super) fn remove_tasks(capabilities: &mut Object) {
 
 impl Upstream {
     pub(super) fn open(&self, state: &mut State, earlier: Option<Handshake>) {
-        state.verbose = false;
+        (state.verbose, state.earlier) = (false, earlier.clone());
         state.listening.forget();
         self.phase.send_replace(Phase::Opening);
         let this = self.arc();

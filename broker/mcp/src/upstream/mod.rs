@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use exchange::Pending;
+use exchange::{MAX_IN_FLIGHT, Pending};
 use futures_util::future::BoxFuture;
 pub use handshake::{Handshake, Memory};
 use parking_lot::Mutex;
@@ -73,6 +73,8 @@ struct State {
     /// In whose name it is opened.
     greeter: Option<Arc<Client>>,
     first: Option<Era>,
+    /// What a resumed process is thought to have said, while that is being checked.
+    earlier: Option<Handshake>,
     /// Whether a legacy server has been told to send every log.
     verbose: bool,
     /// The server's own requests, by [`crate::message::id_key`].
@@ -128,7 +130,9 @@ impl Upstream {
 
     /// What to give [`Self::resume`] if this process is met again.
     pub fn memory(&self) -> Memory {
-        Memory { first: self.state.lock().first, handshake: self.handshake().map(|known| (*known).clone()) }
+        let state = self.state.lock();
+        let handshake = self.handshake().map(|known| (*known).clone()).or_else(|| state.earlier.clone());
+        Memory { first: state.first, handshake }
     }
 
     pub fn handshake(&self) -> Option<Arc<Handshake>> {
@@ -189,6 +193,9 @@ impl Upstream {
 
     /// Waits until calls can be sent.
     pub async fn ready(&self) -> Result<Arc<Handshake>, Error> {
+        if self.phase.receiver_count() >= MAX_IN_FLIGHT {
+            return Err(Error::new(code::OVER_LIMIT, "Too many calls are waiting for the server to start"));
+        }
         let mut phase = self.phase();
         let settled = phase.wait_for(|phase| !matches!(phase, Phase::Opening));
         match tokio::time::timeout(START_LIMIT, settled).await.ok().and_then(Result::ok).as_deref() {
@@ -222,7 +229,7 @@ impl Upstream {
 
 impl State {
     fn end_life(&mut self, error: &Error) {
-        self.life = None;
+        (self.life, self.earlier) = (None, None);
         self.asks.clear();
         self.pending.drain().for_each(|(_, pending)| pending.finish(Err(error.clone())));
     }

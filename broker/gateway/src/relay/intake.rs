@@ -1,0 +1,89 @@
+//! Reading a POST, and telling which era it is of.
+
+use axum::body::{Body, HttpBody};
+use axum::extract::Request;
+use axum::response::Response;
+use broker_mcp::{ByteString, Error, Json, Message, code, headers, revision};
+use broker_schema::limit;
+use http::request::Parts;
+use http::{HeaderMap, StatusCode, header};
+
+use super::endpoint::Endpoint;
+use super::reply::{EVENTS, JSON, Refusal};
+use super::{budget, legacy};
+
+pub fn accepts(headers: &HeaderMap, kind: &str) -> bool {
+    let mut lists = headers.get_all(header::ACCEPT).iter().filter_map(|list| list.to_str().ok()).peekable();
+    lists.peek().is_none()
+        || lists.flat_map(|list| list.split(',')).any(|range| is_type(range, kind) || is_type(range, "*/*"))
+}
+
+fn is_type(value: &str, kind: &str) -> bool {
+    value.split(';').next().is_some_and(|value| value.trim().eq_ignore_ascii_case(kind))
+}
+
+async fn read_body(endpoint: &Endpoint, headers: &HeaderMap, body: Body) -> Result<ByteString, Refusal> {
+    if !headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|value| value.to_str().is_ok_and(|value| is_type(value, JSON)))
+    {
+        return Err(Refusal::invalid(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Content-Type must be application/json",
+        ));
+    }
+    if !accepts(headers, JSON) && !accepts(headers, EVENTS) {
+        return Err(Refusal::invalid(
+            StatusCode::NOT_ACCEPTABLE,
+            "Accept must list application/json and text/event-stream",
+        ));
+    }
+    let too_large = || {
+        Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            Error::new(code::OVER_LIMIT, "The body is over the limit of 64 MiB"),
+        )
+    };
+    let announced = body
+        .size_hint()
+        .lower()
+        .try_into()
+        .ok()
+        .filter(|size| *size <= limit::FRAME)
+        .ok_or_else(too_large)?;
+    let charge = |size| {
+        let charge = endpoint.app.relay.budgets.charge(&endpoint.principal.holder, size);
+        charge.ok_or_else(|| {
+            Refusal::new(StatusCode::TOO_MANY_REQUESTS, budget::spent("The call was not sent"))
+        })
+    };
+    let early = charge(announced)?;
+    let bytes = axum::body::to_bytes(body, limit::FRAME).await.map_err(|_| too_large())?;
+    let bytes = if bytes.len() > announced { charge(bytes.len())? } else { early }.attach(bytes);
+    bytes.try_into().map_err(|_| Refusal::bad(Error::new(code::PARSE, "Parse error: not UTF-8")))
+}
+
+pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refusal> {
+    let (Parts { headers, .. }, body) = request.into_parts();
+    let text = read_body(&endpoint, &headers, body).await?;
+    let invalid = |invalid: broker_mcp::Invalid| Refusal { id: invalid.id, ..Refusal::bad(invalid.error) };
+    if let Some(batch) = Message::parse_batch(&text) {
+        let batch = batch.into_iter().collect::<Result<_, _>>().map_err(invalid)?;
+        return legacy::post(endpoint, &headers, batch, true).await;
+    }
+    let message = Message::parse(text).map_err(invalid)?;
+    let (id, claim) = match &message {
+        Message::Request { id, params, .. } => (id.clone(), revision::claimed(params)),
+        _ => (Json::NULL, None),
+    };
+    let reply = if claim.is_some() || is_modern(&headers) {
+        endpoint.post_modern(&headers, message, claim).await
+    } else {
+        legacy::post(endpoint, &headers, vec![message], false).await
+    };
+    reply.map_err(|refusal| Refusal { id, ..refusal })
+}
+
+pub fn is_modern(headers: &HeaderMap) -> bool {
+    headers.get(headers::VERSION).is_some_and(|version| version == revision::MODERN)
+}

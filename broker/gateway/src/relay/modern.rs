@@ -1,0 +1,91 @@
+//! Streamable HTTP as it is from 2026: each POST stands alone, and hanging up cancels it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use broker_mcp::{Error, Json, LISTEN, Message, Object, Session, Task, headers, revision};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::{HeaderMap, StatusCode};
+
+use super::endpoint::Endpoint;
+use super::outbox::{Event, Kind};
+use super::reply::{self, Refusal};
+use crate::devices;
+
+/// A reply's status depends on its outcome, so it waits this long before it becomes a stream.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Endpoint {
+    pub async fn post_modern(
+        &self,
+        headers: &HeaderMap,
+        message: Message,
+        claim: Option<String>,
+    ) -> Result<Response, Refusal> {
+        static REQUESTS: AtomicU64 = AtomicU64::new(0);
+        let endless = match &message {
+            Message::Request { method, params, .. } => {
+                self.check(headers, method, params, claim).await.map_err(Refusal::bad)?;
+                Some(method == LISTEN)
+            }
+            _ => None,
+        };
+        // Nothing shows that two modern requests come from one client.
+        let client = format!("{}-{}", broker_mcp::instance(), REQUESTS.fetch_add(1, Ordering::Relaxed));
+        let outbox = self.outbox();
+        let work = Session::new(client, self.principal.holder.clone(), outbox.clone()).handle(
+            message,
+            self.service(),
+            outbox.clone(),
+        );
+        let Some(endless) = endless else {
+            work.await;
+            return Ok(StatusCode::ACCEPTED.into_response());
+        };
+        // A client cancels by hanging up, which drops this.
+        let call = Task::spawn(self.supervised(work, &outbox, endless));
+        if let Some(Event { kind: Kind::Response(status), pieces, .. }) =
+            self.responses(headers, &outbox, PATIENCE).await?.and_then(|mut one| one.pop())
+        {
+            return Ok(reply::json(status, pieces));
+        }
+        let events = reply::events(outbox.read(None), None).map(move |text: Bytes| (text, &call).0);
+        Ok(reply::event_stream(events, self.end(endless)))
+    }
+
+    async fn check(
+        &self,
+        headers: &HeaderMap,
+        method: &str,
+        params: &Object,
+        claim: Option<String>,
+    ) -> Result<(), Error> {
+        let lacks = |key| Error::invalid_params(format!("_meta lacks {key}"));
+        let version = claim.ok_or_else(|| lacks(revision::key::VERSION))?;
+        headers::check(headers, &version, method, params)?;
+        if !params.child("_meta").get(revision::key::CAPABILITIES).is_some_and(Json::is_object) {
+            return Err(lacks(revision::key::CAPABILITIES));
+        }
+        let name = params.str("name").filter(|_| method == "tools/call");
+        let Some(name) = name else { return Ok(()) };
+        let mirrors = self.mirrors(&name).await.unwrap_or_default();
+        headers::check_mirrors(headers, params, &mirrors)
+    }
+
+    /// The arguments that a tool wants repeated in headers, if the principal may know.
+    async fn mirrors(&self, name: &str) -> Option<Vec<headers::Mirror>> {
+        let limits = &self.principal.limits;
+        if self.slug.is_empty() {
+            let catalog = self.merged().catalog().await.ok()?;
+            let tool = catalog.tool(name).filter(|tool| limits.allows_tool(&tool.server.slug, &tool.name))?;
+            return headers::mirrors(&tool.definition).ok();
+        }
+        let entry = self.route().entry().await.ok()?.filter(|_| limits.allows_tool(&self.slug, name))?;
+        let status = devices::server_status(&self.app, &entry.key, &entry.name).await?;
+        let definition =
+            &status.tool(name).filter(|tool| tool.definition.contains(headers::MARK))?.definition;
+        headers::mirrors(&Json::parse(&**definition)?).ok()
+    }
+}
