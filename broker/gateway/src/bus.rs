@@ -23,9 +23,6 @@ struct Channels {
 pub struct Bus(Mutex<HashMap<String, Channels>>);
 
 impl Bus {
-    /// The key under which every user's changes are seen.
-    pub const EVERYONE: &str = "";
-
     pub fn watch(&self, user: &str) -> watch::Receiver<()> {
         self.0.lock().entry(user.into()).or_default().any.subscribe()
     }
@@ -42,8 +39,7 @@ impl Bus {
 
     /// Tells this process's watchers.
     pub fn publish(&self, user: &str, change: Change) {
-        let users = self.0.lock();
-        for channels in [user, Self::EVERYONE].iter().filter_map(|key| users.get(*key)) {
+        if let Some(channels) = self.0.lock().get(user) {
             channels.any.send_replace(());
             if change == Change::Stored {
                 channels.stored.send_replace(());

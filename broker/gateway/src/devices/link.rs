@@ -7,7 +7,7 @@ use std::time::Duration;
 use broker_mcp::{ByteString, Error, LISTEN, Outcome, Peer, Request, Service};
 use broker_schema::{Control, Frame, PROTOCOL_VERSION, Server, close};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
@@ -26,6 +26,9 @@ use crate::store::{self, Hello};
 const CATCH_UP: Duration = Duration::from_secs(3);
 /// How long calls wait for a device that was sent away, in seconds.
 const MOVE_LIMIT: i64 = 20;
+
+/// Devices come and go by the thousand, and must neither time out on the store nor crowd clients out of it.
+static STORE_TURNS: Semaphore = Semaphore::const_new(4);
 
 pub struct Link {
     pub key: DeviceKey,
@@ -60,6 +63,7 @@ impl Link {
         hello: Hello,
         running: Vec<String>,
     ) -> store::Result<Option<Open>> {
+        let _turn = STORE_TURNS.acquire().await;
         let edits = app.bus.watch_stored(&key.user);
         let stored = app.store.servers(&key.user, Some(&key.device)).await?;
         let mut memories = app.store.handshakes(&key.user, &key.device).await?;
@@ -151,6 +155,10 @@ impl Link {
         }
     }
 
+    pub(super) fn calls_in_flight(&self) -> usize {
+        self.calls.len()
+    }
+
     pub fn admit(self: Arc<Self>, request: &Request) -> Option<Admitted> {
         let counted = (request.method != LISTEN).then(|| self.calls.token());
         (!self.calls.is_closed()).then(|| Admitted { link: self, _counted: counted })
@@ -209,8 +217,10 @@ impl Open {
     async fn send_away(&self) {
         let DeviceKey { user, device } = &self.link.key;
         loop {
+            let turn = STORE_TURNS.acquire().await;
             let until = store::now() + MOVE_LIMIT;
             let _ = self.app.store.device_moving(user, device, broker_mcp::instance(), until).await;
+            drop(turn);
             self.link.calls.close();
             if timeout(CATCH_UP, self.link.calls.wait()).await.is_ok() {
                 return;

@@ -125,7 +125,7 @@ async fn serve(
     };
     let close = tokio::select! {
         () = read => None,
-        _ = write(sink, &mut frames) => None,
+        _ = write(sink, &mut frames, || open.link.calls_in_flight() > 1) => None,
         close = open.keep() => Some(close),
     };
     tracing::info!(user = principal.user_name, device = open.link.key.device, "device disconnected");
@@ -165,6 +165,7 @@ async fn next_text(source: &mut (impl Stream<Item = Result<Message, Error>> + Un
 async fn write(
     sink: &mut (impl Sink<Message, Error = Error> + Unpin),
     frames: &mut UnboundedReceiver<Box<Queued>>,
+    busy: impl Fn() -> bool,
 ) -> Result<(), Error> {
     while let Some(mut queued) = frames.recv().await {
         let (mut left, mut opcode) = (queued.text.size(), Data::Text);
@@ -175,6 +176,10 @@ async fn write(
                 let opcode = OpCode::Data(std::mem::replace(&mut opcode, Data::Continue));
                 sink.feed(Message::Frame(frame::Frame::message(fragment, opcode, left == 0))).await?;
             }
+        }
+        // Calls that are ready to run add their frames first, and share the write.
+        if frames.is_empty() && busy() {
+            tokio::task::yield_now().await;
         }
         if frames.is_empty() {
             sink.flush().await?;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::response::{IntoResponse, Response};
-use broker_mcp::Service;
+use broker_mcp::{Service, Task};
+use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 
@@ -52,6 +53,47 @@ impl Drop for Filling {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Span {
+    /// Until it is answered or its client hangs up.
+    Connection,
+    /// Until it is answered, even if its client hangs up.
+    Answer,
+    /// Until its client hangs up. Draining doesn't wait for it.
+    Endless,
+}
+
+/// A request being worked on. Its connection's task does that for as long as it waits for the reply.
+pub struct Running {
+    work: Option<BoxFuture<'static, ()>>,
+    span: Span,
+    outbox: Arc<Outbox>,
+}
+
+impl Running {
+    /// Goes on in a task, which ends with the handle.
+    pub fn into_task(mut self) -> Option<Task> {
+        self.work.take().map(Task::spawn)
+    }
+
+    async fn responses(&mut self, streams: bool) -> Option<Vec<Event>> {
+        if let Some(work) = &mut self.work {
+            tokio::select! {
+                biased;
+                () = work => self.work = None,
+                () = self.outbox.has_more_than_responses(), if streams => {}
+            }
+        }
+        self.outbox.responses(streams)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.work.take().filter(|_| self.span == Span::Answer).map(tokio::spawn);
+    }
+}
+
 impl Endpoint {
     pub fn route(&self) -> Route {
         Route { app: self.app.clone(), principal: self.principal.clone(), slug: self.slug.clone() }
@@ -69,33 +111,31 @@ impl Endpoint {
         Outbox::new(&self.app.relay.budgets, &self.principal.holder)
     }
 
-    /// `work`, cut short by revocation. Draining waits for it unless it is `endless`.
-    pub fn supervised<W: Future + Send>(
-        &self,
-        work: W,
-        outbox: &Arc<Outbox>,
-        endless: bool,
-    ) -> impl Future<Output = ()> + Send + use<W> {
+    /// `work` fills `outbox`, and is cut short by revocation.
+    pub fn run(&self, work: impl Future + Send + 'static, outbox: &Arc<Outbox>, span: Span) -> Running {
+        let endless = span == Span::Endless;
         let guards = (Filling(outbox.clone()), (!endless).then(|| self.app.relay.calls.token()));
         let end = self.end(endless);
-        async move {
+        let work = Box::pin(async move {
             let _guards = guards;
             tokio::select! {
                 biased;
                 _ = work => {}
                 () = end => {}
             }
-        }
+        });
+        Running { work: Some(work), span, outbox: outbox.clone() }
     }
 
-    /// Completes on revocation and, for a stream that is `endless`, when the gateway is stopping.
+    /// Completes on revocation. A stream that is `endless` also ends when its token expires or the gateway
+    /// stops, whereas a call is let finish.
     pub fn end(&self, endless: bool) -> impl Future<Output = ()> + Send + use<> {
         let (principal, stopping) =
             (self.principal.clone(), endless.then(|| self.app.relay.stopping.clone()));
         async move {
             match stopping {
                 Some(stopping) => drop(stopping.run_until_cancelled(principal.revoked()).await),
-                None => principal.revoked().await,
+                None => principal.revocation.cancelled().await,
             }
         }
     }
@@ -104,13 +144,13 @@ impl Endpoint {
     pub async fn responses(
         &self,
         headers: &HeaderMap,
-        outbox: &Outbox,
+        running: &mut Running,
         patience: Duration,
     ) -> Result<Option<Vec<Event>>, Refusal> {
         let responses = match (accepts(headers, JSON), accepts(headers, EVENTS)) {
             (false, _) => None,
-            (true, false) => outbox.responses(false).await,
-            (true, true) => tokio::time::timeout(patience, outbox.responses(true)).await.ok().flatten(),
+            (true, false) => running.responses(false).await,
+            (true, true) => tokio::time::timeout(patience, running.responses(true)).await.ok().flatten(),
         };
         match responses {
             Some(none) if none.is_empty() && self.principal.revocation.is_cancelled() => {

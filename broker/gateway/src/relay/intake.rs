@@ -71,9 +71,13 @@ pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refu
         let batch = batch.into_iter().collect::<Result<_, _>>().map_err(invalid)?;
         return legacy::post(endpoint, &headers, batch, true).await;
     }
-    let message = Message::parse(text).map_err(invalid)?;
-    let (id, claim) = match &message {
-        Message::Request { id, params, .. } => (id.clone(), revision::claimed(params)),
+    let mut message = Message::parse(text).map_err(invalid)?;
+    let (id, claim) = match &mut message {
+        Message::Request { id, params, .. } => {
+            // Opened once here, for all that will look into it.
+            params.meta(|_| ());
+            (id.clone(), revision::claimed(params))
+        }
         _ => (Json::NULL, None),
     };
     let reply = if claim.is_some() || is_modern(&headers) {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use http::{HeaderMap, StatusCode, header};
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Span};
 use super::intake::{accepts, is_modern};
 use super::outbox::Outbox;
 use super::reply::{self, EVENTS, Refusal};
@@ -64,8 +64,8 @@ pub async fn post(
         work.await;
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    tokio::spawn(endpoint.supervised(work, &outbox, false));
-    let Some(responses) = endpoint.responses(headers, &outbox, PATIENCE).await? else {
+    let mut running = endpoint.run(work, &outbox, Span::Answer);
+    let Some(responses) = endpoint.responses(headers, &mut running, PATIENCE).await? else {
         return Ok(reply::event_stream(
             streams::open_for_request(&held, &request, &outbox),
             endpoint.end(false),

@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{Error, Json, LISTEN, Message, Object, Session, Task, headers, revision};
+use broker_mcp::{Error, Json, LISTEN, Message, Object, Session, headers, revision};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{HeaderMap, StatusCode};
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Span};
 use super::outbox::{Event, Kind};
 use super::reply::{self, Refusal};
 use crate::devices;
@@ -44,13 +44,14 @@ impl Endpoint {
             work.await;
             return Ok(StatusCode::ACCEPTED.into_response());
         };
-        // A client cancels by hanging up, which drops this.
-        let call = Task::spawn(self.supervised(work, &outbox, endless));
+        let mut running = self.run(work, &outbox, if endless { Span::Endless } else { Span::Connection });
         if let Some(Event { kind: Kind::Response(status), pieces, .. }) =
-            self.responses(headers, &outbox, PATIENCE).await?.and_then(|mut one| one.pop())
+            self.responses(headers, &mut running, PATIENCE).await?.and_then(|mut one| one.pop())
         {
             return Ok(reply::json(status, pieces));
         }
+        // A client cancels by hanging up, which drops the stream and this with it.
+        let call = running.into_task();
         let events = reply::events(outbox.read(None), None).map(move |text: Bytes| (text, &call).0);
         Ok(reply::event_stream(events, self.end(endless)))
     }

@@ -33,6 +33,12 @@ pub struct Event {
     pub size: usize,
 }
 
+impl Event {
+    fn is_response(&self) -> bool {
+        matches!(self.kind, Kind::Response(_))
+    }
+}
+
 #[derive(Default)]
 struct Events {
     list: VecDeque<Event>,
@@ -124,14 +130,16 @@ impl Outbox {
         self.state.receiver_count() > 0
     }
 
-    /// Waits for the end, and takes the responses. With `streams`, gives up at anything else.
-    pub async fn responses(&self, streams: bool) -> Option<Vec<Event>> {
-        let is_response = |event: &Event| matches!(event.kind, Kind::Response(_));
-        let more = |state: &State| streams && !state.unread.list.iter().all(is_response);
-        let mut state = self.state.subscribe();
-        let state = state.wait_for(|state| state.finished || more(state)).await.ok()?;
-        (!more(&state))
-            .then(|| state.unread.list.iter().filter(|event| is_response(event)).cloned().collect())
+    pub async fn has_more_than_responses(&self) {
+        let _ =
+            self.state.subscribe().wait_for(|state| !state.unread.list.iter().all(Event::is_response)).await;
+    }
+
+    /// The responses. With `alone`, only if nothing else is unread.
+    pub fn responses(&self, alone: bool) -> Option<Vec<Event>> {
+        let unread = &self.state.borrow().unread.list;
+        (!alone || unread.iter().all(Event::is_response))
+            .then(|| unread.iter().filter(|event| event.is_response()).cloned().collect())
     }
 
     /// Ends any earlier reader. With `after`, what was sent after that event is sent again.

@@ -77,7 +77,9 @@ impl Upstream {
                 code::INTERNAL,
                 "The server needs a page to be visited first, and that was declined",
             )),
-            None if takes_input => self.call_and_park(request, peer).await,
+            None if takes_input && client.capabilities.text() != "{}" => {
+                self.call_and_park(request, peer).await
+            }
             None => self.exchange(request, peer).await,
         };
         let mut result = outcome.or_else(|error| match error.code() {
