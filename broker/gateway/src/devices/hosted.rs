@@ -68,9 +68,9 @@ impl Hosted {
     pub fn spawned(&self, ok: bool, why: &str) {
         match (ok, why.contains(REFUSAL)) {
             (true, _) => self.upstream.started(),
-            (false, true) => self
-                .upstream
-                .down(self.error(&format!("was refused by the device's policy: {why}")).with_data(refused())),
+            (false, true) => {
+                self.upstream.down(self.error(&format!("was refused: {why}")).with_data(refused()))
+            }
             (false, false) => self.upstream.down(self.error(&format!("could not be started: {why}"))),
         }
     }

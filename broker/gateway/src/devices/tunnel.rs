@@ -77,10 +77,8 @@ pub async fn connect(
         let stream = activity.watch(TokioIo::new(upgraded));
         let (mut sink, mut source) =
             WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
-        let close = tokio::select! {
-            close = serve(&app, &principal, key, &mut sink, &mut source) => close,
+        let close = tokio::select! { close = serve(&app, &principal, key, &activity, &mut sink, &mut source) => close,
             () = principal.revoked() => Some(closing(CloseCode::Policy, close::CREDENTIAL_REVOKED)),
-            () = activity.silence() => None,
         };
         // Reading on until the device closes too keeps a reset from overtaking the reason.
         let goodbye = async {
@@ -101,6 +99,7 @@ async fn serve(
     app: &Arc<App>,
     principal: &Principal,
     key: DeviceKey,
+    activity: &Activity,
     sink: &mut (impl Sink<Message, Error = Error> + Unpin),
     source: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
 ) -> Option<CloseFrame> {
@@ -124,10 +123,11 @@ async fn serve(
         }
     };
     let close = tokio::select! {
-        () = read => None,
-        _ = write(sink, &mut frames, || open.link.calls_in_flight() > 1) => None,
-        close = open.keep() => Some(close),
-    };
+            () = read => None,
+            _ = write(sink, &mut frames, || open.link.calls_in_flight() > 1) => None,
+            close = open.keep() => Some(close),
+    () = activity.silence(|| drop(open.link.queue.control(&Control::Ping))) => None,
+        };
     tracing::info!(user = principal.user_name, device = open.link.key.device, "device disconnected");
     close
 }
