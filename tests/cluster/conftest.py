@@ -10,7 +10,7 @@ def world(binaries):
     """As the single gateway's, but with three replicas behind round-robin nginx."""
     with Broker(binaries) as broker:
         cluster = Cluster(broker)
-        world = World(broker, cluster.replicas[0], cluster.url)
+        world = World(broker, cluster.replicas[0], cluster.nginx.url)
         world.cluster = cluster
         world.puppet("legacy", "legacy")
         world.puppet("modern", "modern")

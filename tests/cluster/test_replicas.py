@@ -37,7 +37,8 @@ def test_a_rolling_restart_under_load_gives_no_wrong_doubled_hung_or_failed_call
         while not done.wait(0.01):
             gate = f"load-{next(numbers)}"
             tool = "hold" if client.url.endswith("legacy") else "legacy_hold"
-            assert value(client.call(tool, gate=gate, seconds=0.05)) == gate
+            replies = client.start_call(tool, gate=gate, seconds=0.05).rest()
+            assert list(map(value, replies)) == [gate], (world.cluster.nginx.folder / "log").read_text()
             answered[worker] += 1
 
     with ThreadPoolExecutor(8) as pool:

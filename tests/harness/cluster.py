@@ -120,7 +120,7 @@ def is_ready(replica):
 
 
 class Cluster:
-    """Replicas that all start at once on an empty database. With three, nginx is in front at `url`."""
+    """Replicas that all start at once on an empty database. With three, `nginx` is in front."""
 
     def __init__(self, broker, count=3):
         self.postgres, self.nats = Postgres(broker), Nats(broker)
@@ -129,7 +129,7 @@ class Cluster:
             Gateway(broker, *options, database=self.postgres.url, wait=False) for _ in range(count)
         ]
         self.ready()
-        self.url = Nginx(broker, self.replicas).url if count == 3 else None
+        self.nginx = Nginx(broker, self.replicas) if count == 3 else None
 
     def ready(self):
         wait_for(lambda: all(map(is_ready, self.replicas)), 60)

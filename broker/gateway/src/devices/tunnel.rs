@@ -77,7 +77,8 @@ pub async fn connect(
         let stream = activity.watch(TokioIo::new(upgraded));
         let (mut sink, mut source) =
             WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
-        let close = tokio::select! { close = serve(&app, &principal, key, &activity, &mut sink, &mut source) => close,
+        let close = tokio::select! {
+            close = serve(&app, &principal, key, &activity, &mut sink, &mut source) => close,
             () = principal.revoked() => Some(closing(CloseCode::Policy, close::CREDENTIAL_REVOKED)),
         };
         // Reading on until the device closes too keeps a reset from overtaking the reason.
