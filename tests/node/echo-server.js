@@ -11,7 +11,8 @@ function result(method, params) {
   if (method === "tools/call") {
     const { text, fill = 0 } = params.arguments;
     if (!fills.has(fill)) fills.set(fill, Buffer.alloc(fill, "x"));
-    return [`{"content":[{"type":"text","text":${JSON.stringify(text).slice(0, -1)}`, fill ? fills.get(fill) : "", '"}]}'];
+    const start = `{"content":[{"type":"text","text":${JSON.stringify(text).slice(0, -1)}`;
+    return [start, fill ? fills.get(fill) : "", '"}]}'];
   }
   const serverInfo = { name: "echo", version: "1" };
   const greeting = { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo };

@@ -99,7 +99,10 @@ const modernTools = (server) => ({
   test_input_required_result_list_roots: needing({ client_roots: roots }),
   test_input_required_result_request_state: needing({ confirm: field("ok", "boolean") }, true),
   test_input_required_result_tampered_state: needing({ confirm: field("ok", "boolean") }, true),
-  test_input_required_result_multiple_inputs: needing({ user_name: field("name"), greeting, client_roots: roots }, true),
+  test_input_required_result_multiple_inputs: needing(
+    { user_name: field("name"), greeting, client_roots: roots },
+    true,
+  ),
   async test_input_required_result_multi_round({ mcpReq }) {
     const step = (mcpReq.requestState()?.step ?? 0) + 1;
     if (step > 2) return said("Both steps are done");
@@ -122,7 +125,9 @@ function addResources(server) {
     contents: [{ uri: uri.href, mimeType: "image/png", blob: bytes }],
   }));
   if (modern) return;
-  for (const method of ["resources/subscribe", "resources/unsubscribe"]) server.server.setRequestHandler(method, () => ({}));
+  for (const method of ["resources/subscribe", "resources/unsubscribe"]) {
+    server.server.setRequestHandler(method, () => ({}));
+  }
 }
 
 function addPrompts(server) {
@@ -138,12 +143,15 @@ function addPrompts(server) {
     resourceUri: z.string(),
   });
   prompt("test_input_required_result_prompt", ({ mcpReq }) =>
-    mcpReq.inputResponses ? prompted(words("Thanks")) : inputRequired({ inputRequests: { user_context: field("context") } }),
+    mcpReq.inputResponses
+      ? prompted(words("Thanks"))
+      : inputRequired({ inputRequests: { user_context: field("context") } }),
   );
 }
 
 function build() {
-  const options = { capabilities: { logging: {}, resources: { subscribe: true } }, requestState: { verify: states.verify } };
+  const capabilities = { logging: {}, resources: { subscribe: true } };
+  const options = { capabilities, requestState: { verify: states.verify } };
   const server = new McpServer({ name: "scenarios", version: "1.0.0" }, options);
   for (const [name, tool] of Object.entries({ ...commonTools, ...(modern ? modernTools(server) : legacyTools) })) {
     server.registerTool(name, { description: name }, tool);

@@ -50,7 +50,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Doesn't wait for NATS to be up.
+    /// Waits only a moment for NATS, so that a replica can start during an outage.
     pub async fn connect(urls: &str) -> anyhow::Result<Self> {
         let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>().ok());
         let servers: Vec<_> =
@@ -62,7 +62,7 @@ impl Cluster {
             (Some(token), None) => ConnectOptions::with_token(decoded(token)),
             _ => ConnectOptions::new(),
         };
-        let (gap, gaps) = watch::channel(());
+        let (gap, mut gaps) = watch::channel(());
         let options = options
             .name(format!("broker {}", instance()))
             .no_echo()
@@ -76,6 +76,7 @@ impl Cluster {
                 std::future::ready(())
             });
         let nats = options.connect(servers).await.context("NATS")?;
+        let _ = tokio::time::timeout(Duration::from_secs(3), gaps.changed()).await;
         let (notices, mut queue) = mpsc::unbounded_channel::<Notice>();
         let publisher = nats.clone();
         tokio::spawn(async move {

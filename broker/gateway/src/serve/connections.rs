@@ -9,9 +9,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::ConnectInfo;
 use axum::response::IntoResponse;
-use futures_util::FutureExt;
 use futures_util::future::{Either, ready};
-use http::{Request, StatusCode};
+use futures_util::{FutureExt, TryFutureExt};
+use http::{HeaderValue, Request, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -32,6 +32,9 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 const HEADERS: Duration = Duration::from_secs(120);
 /// For the request on a connection that was accepted just before the listener closed.
 const LAST_REQUEST: Duration = Duration::from_millis(100);
+/// A proxy may send a call on an idle connection just as we close it, and can't repeat it. So it is given
+/// this long to use each one up instead.
+const PROXY_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Connections {
     app: Arc<App>,
@@ -69,8 +72,11 @@ impl Connections {
 
     /// Lets each connection finish its response, and waits for that.
     pub async fn close(&self) {
-        self.closing.cancel();
         self.tasks.close();
+        if self.app.options.behind_proxy {
+            let _ = timeout(PROXY_GRACE, self.tasks.wait()).await;
+        }
+        self.closing.cancel();
         self.tasks.wait().await;
     }
 
@@ -104,7 +110,15 @@ impl Connections {
                 )));
             }
             request.extensions_mut().insert(ConnectInfo(peer));
-            Either::Right(self.routes.call(request))
+            Either::Right(self.routes.call(request).map_ok(|mut response| {
+                if self.app.stopping.is_cancelled() {
+                    response
+                        .headers_mut()
+                        .entry(header::CONNECTION)
+                        .or_insert(HeaderValue::from_static("close"));
+                }
+                response
+            }))
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADERS);

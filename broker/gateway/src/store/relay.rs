@@ -26,6 +26,8 @@ pub struct StoredSession {
 
 impl Store {
     /// Returns the connection's number, unless the device has been removed.
+    ///
+    /// One that was moving stays so for a moment, until every replica can have heard where it is.
     pub async fn device_connected(
         &self,
         user: &str,
@@ -35,7 +37,8 @@ impl Store {
     ) -> Result<Option<i64>> {
         let mut query = sqlx::query_scalar(
             "UPDATE devices SET label = CASE WHEN $1 = '' THEN label ELSE $1 END, hostname = $2, os = $3,
-                 client_version = $4, connected_at = $5, replica = $6, connection = connection + 1, moving_until = 0
+                 client_version = $4, connected_at = $5, replica = $6, connection = connection + 1,
+                 moving_until = CASE WHEN moving_until > $5 THEN $5 + 3 ELSE 0 END
              WHERE user_id = $7 AND id = $8 RETURNING connection",
         );
         for text in [&hello.label, &hello.hostname, &hello.os, &hello.client_version] {
