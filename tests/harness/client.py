@@ -24,7 +24,7 @@ class Stream:
 
     def _read(self):
         with contextlib.suppress(httpx.HTTPError, OSError), contextlib.closing(self.reply):
-            if self.reply.headers.get("content-type") == "application/json":
+            if self.status != 202 and self.reply.headers.get("content-type") == "application/json":
                 self.events.put((None, json.loads(self.reply.read())))
             elif self.status == 200:
                 fields = {}
