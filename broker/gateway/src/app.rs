@@ -71,9 +71,12 @@ impl App {
 
     /// Why nobody new can be let in, if that is so.
     pub fn unready(&self) -> Option<&'static str> {
-        if self.stopping.is_cancelled() {
-            Some("the gateway is stopping")
-        } else if self.store_up.load(Ordering::Relaxed) {
+        if self.stopping.is_cancelled() { Some("the gateway is stopping") } else { self.outage() }
+    }
+
+    /// Which of the services that this gateway needs is down. One that is only stopping still takes calls.
+    pub fn outage(&self) -> Option<&'static str> {
+        if self.store_up.load(Ordering::Relaxed) {
             self.relay.unready()
         } else {
             Some("the database is unreachable")

@@ -36,7 +36,7 @@ impl Cluster {
     pub async fn locate(&self, app: &App, key: &DeviceKey) -> Option<Arc<Location>> {
         let lookup = self.locations.lock().entry(key.clone()).or_default().clone();
         let look = async || -> anyhow::Result<_> {
-            anyhow::ensure!(app.unready().is_none());
+            anyhow::ensure!(app.outage().is_none());
             let replica = app
                 .store
                 .device_whereabouts(&key.user, &key.device)

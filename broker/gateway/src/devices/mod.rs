@@ -141,7 +141,7 @@ pub(crate) async fn call(
         }
         // Looked for once more after it stopped moving, which it also does by arriving.
         if !moving {
-            return Err(app.unready().map_or_else(
+            return Err(app.outage().map_or_else(
                 || offline(key),
                 |why| Error::unavailable(format!("The gateway can't reach the device: {why}")),
             ));
@@ -154,7 +154,7 @@ pub(crate) async fn call(
 pub(crate) async fn wait_if_moving(app: &App, key: &DeviceKey) -> bool {
     let mut changes = app.bus.watch(&key.user);
     // A gateway that stands alone has nowhere to send it.
-    if app.unready().is_some() || app.relay.stopping.is_cancelled() && app.relay.cluster.is_none() {
+    if app.outage().is_some() || app.relay.stopping.is_cancelled() && app.relay.cluster.is_none() {
         return false;
     }
     let whereabouts = app.store.device_whereabouts(&key.user, &key.device).await.ok().flatten();

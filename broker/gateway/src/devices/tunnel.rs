@@ -60,7 +60,7 @@ pub async fn connect(
         let hint = "This is a WebSocket. A proxy in front must pass on the Upgrade header.\n";
         return (StatusCode::UPGRADE_REQUIRED, hint).into_response();
     };
-    if let Some(why) = app.unready().or(app.relay.stopping.is_cancelled().then_some("it is stopping")) {
+    if let Some(why) = app.unready() {
         return (StatusCode::SERVICE_UNAVAILABLE, format!("The gateway takes no devices now: {why}.\n"))
             .into_response();
     }

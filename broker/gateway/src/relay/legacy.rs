@@ -140,7 +140,7 @@ impl Outlet for Catch {
 
 async fn initialize(endpoint: Endpoint, message: Message) -> Result<Response, Refusal> {
     let Endpoint { app, principal, slug } = &endpoint;
-    if let Some(why) = app.unready() {
+    if let Some(why) = app.outage() {
         return Err(Refusal::unavailable(Error::unavailable(format!(
             "The gateway takes no new clients now: {why}"
         ))));
