@@ -107,3 +107,13 @@ def test_a_wish_that_changes_while_the_owner_reads_is_not_approved(ctl):
             terminal.type(answer)
             terminal.shows(outcome)
     assert ctl.rules()["s"]["args"] == ["harmless"]
+
+
+def test_a_folder_in_the_arguments_is_not_granted_and_the_owner_is_told(ctl):
+    notes = ctl.folder("notes")
+    warning = f"can't reach {notes}"
+    leave_wish(ctl, command=ctl.probe[0], args=[ctl.probe[1], f"--root={notes}"])
+    assert warning in ctl("server", "approve", "s", "--digest", pending(ctl)["s"]["digest"]).stdout
+    assert warning in ctl("server", "test", "s").stderr and warning in ctl("doctor", check=False).stdout
+    ctl("server", "grant", "s", "--read", notes)
+    assert warning not in ctl("doctor", check=False).stdout

@@ -3,13 +3,13 @@
 import json
 import shutil
 import socket
-import subprocess
 
 import psutil
 
 from ctl.owner import call
 from harness import ACCOUNT, debian_env, free_port, running, wait_for
 from harness.stack import Gateway
+from harness.tls import Authority
 
 DATABASE = "postgres://app:pl4nted-pw@localhost/app"
 
@@ -68,15 +68,8 @@ class PrivateGateway(Gateway):
     """Serves https with a certificate from a CA of its own, which is in ca.pem."""
 
     def __init__(self, broker):
-        def certify(name, *options):
-            files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}", "-nodes"]
-            command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-            subprocess.run([*command, *files, *options], cwd=broker.top, check=True, capture_output=True)
-
-        certify("ca")
-        leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-        certify("gateway", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
-        super().__init__(broker, "--tls-cert", "gateway.pem", "--tls-key", "gateway.key")
+        pem = Authority(broker.top).issue()
+        super().__init__(broker, "--tls-cert", pem, "--tls-key", pem)
 
     def answers(self):
         self.url = f"https://127.0.0.1:{self.port}"

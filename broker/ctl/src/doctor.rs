@@ -124,6 +124,7 @@ fn servers(device: &Device, report: &mut Report) -> Result<()> {
             Ok(format!("{name} runs {}", planner.launch(allowed)?.program.display()))
         };
         report.check("server", plan().map_err(|fault: anyhow::Error| anyhow::anyhow!("{name}: {fault}")));
+        crate::draft::unreached(name, rule, &planner, &site).iter().for_each(|text| note("server", text));
         if !rule.sandbox {
             note("server", format_args!("{name} runs without a sandbox"));
         }

@@ -86,7 +86,7 @@ fn print(state: &State, service: &str, is_running: bool) {
     );
     if !is_running {
         let fix = if service == "none" {
-            "Start it with `broker ctl install` or `broker run`"
+            "After `broker ctl login` or `import`, start it with `broker ctl install` or `broker run`"
         } else {
             "See: broker ctl doctor"
         };
@@ -111,7 +111,10 @@ fn print(state: &State, service: &str, is_running: bool) {
     told("Last error", state.last_error.as_ref().filter(|&error| Some(error) != state.policy_error.as_ref()));
     state.sandbox_gaps.iter().for_each(|gap| fact("Sandbox gap", &printable(gap)));
     if state.servers.is_empty() {
-        return fact("Servers", "none");
+        return fact(
+            "Servers",
+            "none. For those that await the backend's admin, see: broker ctl server list",
+        );
     }
 
     let row = |server: &ServerState| {

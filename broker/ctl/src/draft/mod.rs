@@ -228,6 +228,24 @@ pub fn vet(name: &str, rule: &Rule, policy: &Policy, site: &Site) -> Result<Vec<
     Ok(planner.caveats(rule))
 }
 
+/// A warning for each folder that the rule's arguments name and its sandbox doesn't reach.
+pub(crate) fn unreached(name: &str, rule: &Rule, planner: &Planner, site: &Site) -> Vec<String> {
+    let Ok(Some(grant)) = planner.grant(name, rule) else { return Vec::new() };
+    let paths = rule
+        .args
+        .iter()
+        .filter_map(|arg| site.resolve(arg).or(site.resolve(arg.split_once('=').unwrap_or_default().1)));
+    let is_unreached = |path: &PathBuf| path.is_dir() && !grant.read.iter().any(|area| area.covers(path));
+    let warning = |path: PathBuf| {
+        let path = path.to_string_lossy();
+        format!(
+            "{name} can't reach {}, which its arguments name. Grant it with --read or --write.",
+            shell_word(&path)
+        )
+    };
+    paths.filter(is_unreached).map(warning).collect()
+}
+
 /// `~` is the home of whoever typed it, which need not be that of the servers' account.
 fn expand(path: &str) -> PathBuf {
     crate::device::typists_home().map_or_else(|| path.into(), |home| route::expand(path, &home))

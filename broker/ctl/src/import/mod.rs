@@ -164,7 +164,9 @@ impl Plan {
     fn apply(self, device: &Device) -> Result<()> {
         if let Some(login) = &self.login {
             credential::save(login, &device.places)?;
-            say("Logged in.");
+            say(
+                "Logged in. Run `broker ctl install`, then `broker ctl server pending`: each server needs your approval once.",
+            );
         }
         if self.drafts.is_empty() {
             return Ok(());

@@ -11,7 +11,7 @@ use ring::digest::{SHA256, digest};
 use similar::{ChangeTag, TextDiff};
 
 use super::grant::{Grants, describe};
-use crate::draft::{find, vet};
+use crate::draft::{find, unreached, vet};
 use crate::terminal::{BAD, GOOD, ODD, command_line, paint};
 
 /// Whoever sets a variable that begins so can have a runtime load other code, or see its traffic.
@@ -102,6 +102,7 @@ impl Review {
             let was = command_line([&old.command].into_iter().chain(&old.args));
             notes.push(format!("It takes the place of {was}, and inherits its grants and secrets."));
         }
+        notes.extend(unreached(name, &rule, &Planner::new(site, &after), site));
         notes.extend(hazards(&rule));
         lines.extend(notes.iter().map(|note| format!("{} {}", paint(ODD, "warning:"), printable(note))));
         Ok(Self { change: Change::Rule(rule.into()), text: lines.join("\n") })

@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use broker_mcp::{Era, Error, Json, List, Message, Options, Upstream, Wire};
+use broker_policy::Planner;
 use broker_policy::text::{head, printable};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::device::Device;
-use crate::terminal::{GOOD, paint, say, table};
+use crate::draft::unreached;
+use crate::terminal::{GOOD, paint, say, table, warn};
 
 #[derive(clap::Args)]
 pub struct Trial {
@@ -35,7 +37,10 @@ impl Wire for Lines {
 impl Trial {
     pub fn run(self, device: &Device) -> Result<()> {
         let name = &self.name;
-        super::rule(&device.policy()?, name)?;
+        let (policy, site) = (device.policy()?, device.site()?);
+        unreached(name, super::rule(&policy, name)?, &Planner::new(&site, &policy), &site)
+            .iter()
+            .for_each(warn);
         let mut spawner = device.spawner_command()?;
         let spawner = spawner.args(["serve", name]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = spawner.spawn().context("can't start broker-spawner")?;
