@@ -118,7 +118,7 @@ impl Places {
 
 /// Another of broker's three programs. They are installed side by side, and never looked up on PATH.
 pub fn sibling(name: &str) -> io::Result<PathBuf> {
-    let path = env::current_exe()?.with_file_name(name);
+    let path = env::current_exe()?.canonicalize()?.with_file_name(name);
     if path.exists() {
         return Ok(path);
     }

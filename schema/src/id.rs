@@ -8,7 +8,7 @@ use crate::RequestId;
 #[derive(Deserialize)]
 struct Members {
     id: Option<RequestId>,
-    method: Option<IgnoredAny>,
+    method: Option<String>,
     result: Option<IgnoredAny>,
     error: Option<IgnoredAny>,
 }
@@ -17,6 +17,10 @@ struct Members {
 pub fn id_of_call(message: &str) -> Option<RequestId> {
     let members: Members = serde_json::from_str(message).ok()?;
     members.id.filter(|_| members.result.is_none() && members.error.is_none())
+}
+
+pub fn method_of(message: &str) -> Option<String> {
+    serde_json::from_str::<Members>(message).ok()?.method
 }
 
 /// The id of a reply of which only the two ends were kept. SDKs write it at one end or the other.

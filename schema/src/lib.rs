@@ -11,7 +11,7 @@ mod id;
 pub use control::{Control, RequestId, Server, TunnelError, code};
 pub use frame::{Frame, FrameError, MCP_SUFFIX, is_object, mcp_frame, mcp_prefix};
 
-pub use id::{id_of_call, id_of_cut_reply};
+pub use id::{id_of_call, id_of_cut_reply, method_of};
 
 pub const PROTOCOL_VERSION: u32 = 2;
 pub const TUNNEL_PATH: &str = "/api/v1/stdio-tunnel/ws";

@@ -98,6 +98,8 @@ impl Fleet {
                 self.journal.say(format!("{name} started"));
                 server.slot.started(now);
                 server.started_at = Some(log::now());
+                // How its last process died is worth keeping; why it once couldn't start is not.
+                server.error.take_if(|error| !error.starts_with(&format!("{name} ")));
                 self.outbox.push((Event::Started { server: id }, process.pipes().unwrap_or_default()));
             }
         }

@@ -15,6 +15,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::budget::{Buffer, device_has_room};
+use crate::handshake::Handshake;
 use crate::input::{Input, push_line};
 use crate::output::{self, News, failure};
 use crate::spawner::Spawner;
@@ -33,6 +34,7 @@ struct Entry {
     /// after the request and belong to the process that comes of it.
     unsettled: u32,
     held: Buffer,
+    handshake: Handshake,
     output: UnboundedSender<News>,
     unannounced: Rc<Cell<bool>>,
 }
@@ -65,6 +67,7 @@ impl Hub {
         // A server with nothing waiting can always be sent a short frame, whatever the others hold.
         let room = waiting + frame.len() <= limit::BUFFERED_PER_SERVER
             && (device_has_room(frame.len()) || waiting + frame.len() <= 64 << 10);
+        let admitted = entry.handshake.admits(frame);
         match &entry.input {
             _ if frame.len() > limit::FRAME => {
                 self.refuse(server, frame, code::FRAME_TOO_LARGE, "can't be sent a message over 64 MiB")
@@ -75,6 +78,9 @@ impl Hub {
                 code::SERVER_UNAVAILABLE,
                 "has too much input waiting (128 MiB for a server, 512 MiB for the device)",
             ),
+            _ if !admitted => {
+                self.refuse(server, frame, code::SERVER_UNAVAILABLE, "has stopped, and needs a new handshake")
+            }
             _ if entry.unsettled > 0 => push_line(&mut entry.held, frame),
             Some(input) => input.append(|queue| push_line(queue, frame)),
             None => self.refuse(server, frame, code::SERVER_UNAVAILABLE, "is not running"),
@@ -121,7 +127,10 @@ impl Hub {
                 failure(head(&id, 256).into(), why).iter().for_each(|frame| self.uplink.post(frame));
                 self.dismiss(id, false);
             }
-            None => self.with(id, |entry| (entry.wanted, entry.unsettled) = (true, entry.unsettled + 1)),
+            None => self.with(id, |entry| {
+                (entry.wanted, entry.unsettled) = (true, entry.unsettled + 1);
+                entry.handshake.renewed();
+            }),
         }
     }
 
@@ -159,6 +168,7 @@ impl Hub {
             Event::Stopping { server } => self.with(server, |entry| entry.input = None),
             Event::Ended { server, why } => self.with(server, |entry| {
                 (entry.alive, entry.input) = (false, None);
+                entry.handshake.ended(why.is_some());
                 entry.tell(News::Ended(why));
             }),
             Event::Settled { server } => self.with(server.clone(), |entry| self.settle(&server, entry)),
@@ -207,6 +217,7 @@ impl Hub {
                 input: None,
                 unsettled: 0,
                 held: Buffer::default(),
+                handshake: Handshake::default(),
                 output,
                 unannounced,
             }

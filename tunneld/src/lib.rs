@@ -10,6 +10,7 @@ mod backoff;
 mod budget;
 pub mod config;
 mod connection;
+mod handshake;
 mod heartbeat;
 mod hub;
 mod input;

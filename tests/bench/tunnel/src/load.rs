@@ -23,7 +23,8 @@ pub async fn run(
     sink: &mut (impl Sink<Message, Error = Error> + Unpin),
     stream: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
 ) -> Result<Value> {
-    let frames: Vec<Utf8Bytes> = jobs.iter().map(|(server, message, _)| mcp_frame(server, message).into()).collect();
+    let frames: Vec<Utf8Bytes> =
+        jobs.iter().map(|(server, message, _)| mcp_frame(server, message).into()).collect();
     let in_flight = RefCell::new(vec![VecDeque::new(); jobs.len()]);
     let (due, mut queue) = unbounded_channel::<usize>();
     let mut open = 0;
@@ -48,7 +49,9 @@ pub async fn run(
         while open > 0 {
             let reply = stream.next().await.context("closed")??.into_text()?;
             let Some(index) = frames.iter().position(|frame| frame.len() == reply.len()) else {
-                let aside = reply.contains("notifications/progress") || reply.contains(r#""ping""#) || reply.is_empty();
+                let aside = reply.contains("notifications/progress")
+                    || reply.contains(r#""ping""#)
+                    || reply.is_empty();
                 ensure!(aside, "unexpected: {reply:.300}");
                 continue;
             };
@@ -69,5 +72,7 @@ pub async fn run(
     let tree = serde_json::from_str::<Value>;
     ensure!(tree(&sample.context("no reply")?)? == tree(&frames[0])?, "a reply differs from its call");
     times.sort();
-    Ok(json!({"calls": times.len(), "seconds": seconds, "median": times[times.len() / 2].as_secs_f64() * 1e6}))
+    Ok(
+        json!({"calls": times.len(), "seconds": seconds, "median": times[times.len() / 2].as_secs_f64() * 1e6}),
+    )
 }

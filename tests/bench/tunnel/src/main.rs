@@ -31,12 +31,17 @@ async fn main() -> Result<()> {
     println!("{}", listener.local_addr()?.port());
 
     let config = WebSocketConfig::default().max_frame_size(None);
-    let mut socket = tokio_tungstenite::accept_async_with_config(accept(listener, argument).await?, Some(config)).await?;
+    let mut socket =
+        tokio_tungstenite::accept_async_with_config(accept(listener, argument).await?, Some(config)).await?;
     socket.next().await.context("no hello")??;
     let mut starting = servers.len();
-    socket.send(Control::ServerHello { protocol_version: PROTOCOL_VERSION, servers }.to_json().into()).await?;
+    socket
+        .send(Control::ServerHello { protocol_version: PROTOCOL_VERSION, servers }.to_json().into())
+        .await?;
     while starting > 0 {
-        if let Control::ServerSpawnResult { ok, error, .. } = serde_json::from_str(socket.next().await.context("closed")??.to_text()?)? {
+        if let Control::ServerSpawnResult { ok, error, .. } =
+            serde_json::from_str(socket.next().await.context("closed")??.to_text()?)?
+        {
             ensure!(ok, "{error:?}");
             starting -= 1;
         }
