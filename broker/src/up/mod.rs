@@ -47,7 +47,7 @@ pub struct Args {
     /// Keep COMMAND off the network
     #[arg(long, requires = "command")]
     no_network: bool,
-    /// Set a variable for COMMAND; a bare NAME passes ours on
+    /// Set a variable for COMMAND; a bare NAME passes yours on, as a secret
     #[arg(long, value_name = "NAME[=VALUE]", requires = "command")]
     env: Vec<String>,
     /// A stdio MCP server to serve for this run, beside those in policy.toml

@@ -1,6 +1,6 @@
 //! Which servers `broker up` serves.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use broker_ctl::draft::{Draft, Wish, absolute, name_for, vet};
 use broker_ctl::policy_file::PolicyFile;
 use broker_policy::text::{printable, shell_word};
@@ -43,17 +43,8 @@ pub fn gather(args: &Args, site: &Site) -> Result<(Policy, Option<Guest>)> {
 }
 
 fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
-    let variable = |setting: &String| match setting.split_once('=') {
-        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-        None => std::env::var(setting)
-            .map(|value| (setting.clone(), value))
-            .with_context(|| format!("--env {}: set it, or write NAME=VALUE", printable(setting))),
-    };
-    let wish = Wish {
-        command: args.command.clone(),
-        env: args.env.iter().map(variable).collect::<Result<_>>()?,
-        ..Wish::default()
-    };
+    let mut wish = Wish { command: args.command.clone(), ..Wish::default() };
+    wish.set_variables(&args.env)?;
     let name = args.name.clone().unwrap_or_else(|| name_for(&args.command));
     let mut draft = Draft::new(&wish, site)?;
     if let Some((taken, rule)) = policy.servers.iter().find(|(taken, _)| taken.eq_ignore_ascii_case(&name)) {

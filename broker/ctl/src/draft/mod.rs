@@ -196,6 +196,30 @@ impl Draft {
 }
 
 impl Wish {
+    /// Takes the values of `--env`. A bare KEY gets its value from our environment, as a secret.
+    pub fn set_variables(&mut self, settings: &[String]) -> Result<()> {
+        for setting in settings {
+            let (key, value) =
+                setting.split_once('=').map_or((&**setting, None), |(key, value)| (key, Some(value)));
+            // What was typed is not repeated: it may be a secret that has lost its name.
+            ensure!(
+                is_variable_name(key),
+                "--env takes KEY=VALUE or KEY, with letters, digits and `_` in KEY"
+            );
+            let value = match value {
+                Some(value) => value.to_owned(),
+                None => {
+                    let value =
+                        std::env::var(key).ok().context("--env KEY names a variable that is not set")?;
+                    self.secrets.push(value.clone());
+                    value
+                }
+            };
+            self.env.insert(key.into(), value);
+        }
+        Ok(())
+    }
+
     fn is_template(&self, arg: &str) -> bool {
         self.placeholders.iter().any(|key| arg.contains(&format!("{{{key}}}")))
     }

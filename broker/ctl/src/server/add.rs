@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use broker_policy::text::shell_word;
-use broker_policy::{Placeholder, Rule, Variables, is_variable_name};
+use broker_policy::{Placeholder, Rule, Variables};
 use broker_spawner::stored::{Secrets, Stored};
 use serde_json::json;
 
@@ -82,25 +82,7 @@ impl Add {
         let command = self.command.iter().chain(&self.args).chain(&self.words).cloned().collect();
         let (working_dir, placeholders) = (self.working_dir.clone(), self.secret.clone());
         let mut wish = Wish { command, working_dir, placeholders, ..Wish::default() };
-        for setting in &self.env {
-            let (key, value) =
-                setting.split_once('=').map_or((&**setting, None), |(key, value)| (key, Some(value)));
-            // What was typed is not repeated: it may be a secret that has lost its name.
-            ensure!(
-                is_variable_name(key),
-                "--env takes KEY=VALUE or KEY, with letters, digits and `_` in KEY"
-            );
-            let value = match value {
-                Some(value) => value.to_owned(),
-                None => {
-                    let value =
-                        std::env::var(key).ok().context("--env KEY names a variable that is not set")?;
-                    wish.secrets.push(value.clone());
-                    value
-                }
-            };
-            wish.env.insert(key.into(), value);
-        }
+        wish.set_variables(&self.env)?;
         Ok(wish)
     }
 
