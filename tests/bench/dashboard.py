@@ -81,13 +81,15 @@ def main():
             "A rare tool": f"/audit?q=tool{args.subjects - 1}x",
             "A word in no entry": "/audit?q=absent",
         }
-        print(f"| {args.rows:,} entries, {args.subjects:,} subjects | Rows | Median | Slowest of 20 |")
-        print("|---|---|---|---|")
+        print(f"| {args.rows:,} entries, {args.subjects:,} subjects | Rows | Median | Slowest of 20 | CPU |")
+        print("|---|---|---|---|---|")
         for name, path in pages.items():
+            before = sum(gateway.process.cpu_times()[:2])
             replies = [admin.get(path).raise_for_status() for _ in range(20)]
+            cpu = (sum(gateway.process.cpu_times()[:2]) - before) * 1000 / len(replies)
             times = [reply.elapsed.total_seconds() * 1000 for reply in replies]
-            rows = len(re.findall("<time", replies[0].text))
-            print(f"| {name} | {rows} | {statistics.median(times):.1f} ms | {max(times):.1f} ms |")
+            rows, median = len(re.findall("<time", replies[0].text)), statistics.median(times)
+            print(f"| {name} | {rows} | {median:.1f} ms | {max(times):.1f} ms | {cpu:.0f} ms |")
 
         started = time.perf_counter()
         lines = gateway.admin("audit", timeout=600).count("\n") + 1
