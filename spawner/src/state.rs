@@ -88,7 +88,10 @@ impl Publisher {
             generation: State::load(places).map_or(0, |state| state.generation + 1),
             ..State::default()
         };
-        files::publish(&path, &serde_json::to_vec(&last)?, 0o644)?;
+        // A full disk must not keep servers from running. `publish` is tried until there is room.
+        if files::publish(&path, &serde_json::to_vec(&last)?, 0o644).is_err() && path.exists() {
+            std::fs::remove_file(&path).map_err(FileError::io(&path))?;
+        }
         files::publish(&beacon(places), b"", 0o644)?;
         let alive = File::open(beacon(places))?;
         alive.lock()?;
