@@ -32,7 +32,13 @@ def message(**arguments):
 
 def rows(count):
     return [
-        {"id": n, "title": f"Row {n}", "score": n / 8, "tags": ["open", "bug"], "by": {"name": "Zoë", "ok": True}}
+        {
+            "id": n,
+            "title": f"Row {n}",
+            "score": n / 8,
+            "tags": ["open", "bug"],
+            "by": {"name": "Zoë", "ok": True},
+        }
         for n in range(count)
     ]
 
@@ -92,7 +98,9 @@ def plain(bench):
     yield "Idle memory, MiB", bench.memory()
     yield "One call, median µs", bench.median(("echo", SMALL, 1))
     yield "Call with a progress notification, median µs", bench.median(("progress", SMALL, 1))
-    yield from zip(["CPU per small call, µs", "Small calls per second"], bench.saturate(SMALL, 32), strict=True)
+    yield from zip(
+        ["CPU per small call, µs", "Small calls per second"], bench.saturate(SMALL, 32), strict=True
+    )
     yield "CPU per 64 KiB of nested JSON, µs", bench.saturate(NESTED, 4)[0]
     yield "CPU per 4 MiB of text, µs", bench.saturate(TEXT, 1)[0]
 
@@ -119,7 +127,13 @@ def guarded(bench):
     yield "Tool filter: small calls per second", bench.saturate(SMALL, 32)[1]
 
 
-SETUPS = {plain: {}, secure: {"tls": True}, busy: {"extra": 1}, full: {"extra": 254}, guarded: {"filtered": True}}
+SETUPS = {
+    plain: {},
+    secure: {"tls": True},
+    busy: {"extra": 1},
+    full: {"extra": 254},
+    guarded: {"filtered": True},
+}
 
 
 def main():

@@ -87,6 +87,11 @@ impl Principal {
         User { id: self.user.clone(), name: self.user_name.clone(), admin: false }
     }
 
+    /// False once it is revoked or has expired.
+    pub fn is_current(&self) -> bool {
+        !self.revocation.is_cancelled() && self.expires_at.is_none_or(|at| at > store::now())
+    }
+
     fn is_good_at(&self, path: &str) -> bool {
         let below = |rest: &str| rest.is_empty() || rest.starts_with('/');
         self.audience.as_ref().is_none_or(|audience| path.strip_prefix(audience).is_some_and(below))
@@ -119,10 +124,7 @@ impl Authenticator {
             let rechecks = {
                 let known = self.0.lock();
                 if let Some(principal) = known.by_hash.get(&hash) {
-                    return Ok(principal
-                        .expires_at
-                        .is_none_or(|at| at > store::now())
-                        .then(|| principal.clone()));
+                    return Ok(principal.is_current().then(|| principal.clone()));
                 }
                 known.rechecks
             };

@@ -22,7 +22,7 @@ mod upstream;
 
 pub use bytestring::ByteString;
 pub use error::{Error, code};
-pub use json::{Json, Object, Text};
+pub use json::{Json, Object, Text, one_line};
 pub use message::{Invalid, Message, Outcome};
 pub use revision::Era;
 pub use service::{ACKNOWLEDGED, Client, Filter, LISTEN, Level, List, Nobody, Peer, Request, Service};

@@ -65,8 +65,10 @@ impl Message {
 
     /// The messages of a batch, or `None` if the text isn't one.
     pub fn parse_batch(text: &ByteString) -> Option<Vec<Result<Self, Invalid>>> {
-        let items = text.trim_start().starts_with('[').then(|| Json::parse(text.clone())?.items())??;
-        (!items.is_empty()).then(|| items.iter().map(|item| Self::parse(&*item.text())).collect())
+        let line = text.trim_start().starts_with('[').then(|| one_line(text.clone()))??;
+        let items = Json::parse(line.clone())?.items()?;
+        (!items.is_empty())
+            .then(|| items.iter().map(|item| Self::parse(line.slice_ref(&item.text()))).collect())
     }
 
     fn read(text: &ByteString) -> Option<Self> {

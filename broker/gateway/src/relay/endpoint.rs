@@ -120,8 +120,8 @@ impl Endpoint {
             let _guards = guards;
             tokio::select! {
                 biased;
-                _ = work => {}
                 () = end => {}
+                _ = work => {}
             }
         });
         Running { work: Some(work), span, outbox: outbox.clone() }

@@ -3,7 +3,7 @@
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::response::Response;
-use broker_mcp::{ByteString, Error, Json, Message, code, headers, revision};
+use broker_mcp::{ByteString, Error, Json, Message, code, headers, one_line, revision};
 use broker_schema::limit;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
@@ -59,8 +59,22 @@ async fn read_body(endpoint: &Endpoint, headers: &HeaderMap, body: Body) -> Resu
     };
     let early = charge(announced)?;
     let bytes = axum::body::to_bytes(body, limit::FRAME).await.map_err(|_| too_large())?;
-    let bytes = if bytes.len() > announced { charge(bytes.len())? } else { early }.attach(bytes);
-    bytes.try_into().map_err(|_| Refusal::bad(Error::new(code::PARSE, "Parse error: not UTF-8")))
+    if !endpoint.principal.is_current() {
+        return Err(Refusal::invalid(
+            StatusCode::UNAUTHORIZED,
+            "The token ended while the body was being sent",
+        ));
+    }
+    let charge = if bytes.len() > announced { charge(bytes.len())? } else { early };
+    let not_text = |_| Refusal::bad(Error::new(code::PARSE, "Parse error: not UTF-8"));
+    // The charge lasts as long as the bytes that it is attached to, so those must be the ones that are kept.
+    let bytes = match memchr::memchr2(b'\n', b'\r', &bytes) {
+        Some(_) => {
+            one_line(bytes.clone().try_into().map_err(not_text)?).map_or(bytes, ByteString::into_bytes)
+        }
+        None => bytes,
+    };
+    charge.attach(bytes).try_into().map_err(not_text)
 }
 
 pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refusal> {

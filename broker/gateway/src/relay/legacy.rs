@@ -49,9 +49,11 @@ pub async fn post(
         return Box::pin(initialize(endpoint, message)).await;
     }
     let held = session(&endpoint, headers).await?;
-    if batch && (held.version() != "2025-03-26" || messages.len() > MAX_BATCH || messages.iter().any(opens)) {
+    let modern = |message: &Message| matches!(message, Message::Request { params, .. } if revision::claimed(params).is_some());
+    let unfit = |message: &Message| opens(message) || modern(message);
+    if batch && (held.version() != "2025-03-26" || messages.len() > MAX_BATCH || messages.iter().any(unfit)) {
         let rule = format!(
-            "Only revision 2025-03-26 has batches, of up to {MAX_BATCH} messages and without initialize"
+            "Only revision 2025-03-26 has batches, of up to {MAX_BATCH} messages and without initialize or modern requests"
         );
         return Err(Refusal::invalid(StatusCode::BAD_REQUEST, rule));
     }

@@ -166,7 +166,7 @@ async fn status(State(app): State<Arc<App>>, ClientAuth(principal): ClientAuth) 
             "name": member.slug,
             "device": member.key.device,
             "state": status.map_or(json!("offline"), |status| json!(status.state)),
-            "error": status.and_then(|status| status.error.as_ref()),
+            "error": status.and_then(|status| status.error.as_ref()).filter(|_| principal.limits.allows_all_of(&member.slug)),
             "tools": tools.count(),
         })
     });

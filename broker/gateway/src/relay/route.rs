@@ -88,6 +88,8 @@ impl Route {
             record.outcome = audit::Outcome::Denied;
             return Err(error);
         }
+        let peer =
+            if self.principal.limits.allows_all_of(&self.slug) { peer } else { Arc::new(WithoutLogs(peer)) };
         let outcome = self.forward(&entry, request, peer).await;
         record.outcome = match &outcome {
             Ok(result) if result.get("isError").and_then(Json::read) == Some(true) => {
@@ -141,6 +143,21 @@ impl Service for Route {
         } else {
             Box::pin(self.answer(request, peer))
         }
+    }
+}
+
+/// The peer of a token that is limited to some tools. A server's logs may be about any of them.
+struct WithoutLogs(Arc<dyn Peer>);
+
+impl Peer for WithoutLogs {
+    fn notify(&self, method: ByteString, params: Object) {
+        if method == "notifications/progress" {
+            self.0.notify(method, params);
+        }
+    }
+
+    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+        self.0.ask(method, params)
     }
 }
 

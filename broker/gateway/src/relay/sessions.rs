@@ -16,6 +16,8 @@ use crate::store::{self, StoredSession};
 
 /// A stored session ends after this many seconds unused.
 const LIFETIME: i64 = 7 * 24 * 3600;
+/// In memory, for one credential. A client that initializes in a loop then ends only its own sessions.
+const PER_HOLDER: usize = 4096;
 const TOUCH: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -150,7 +152,18 @@ impl Sessions {
             .await?;
         held.state.lock().touched = Some(Instant::now());
         self.0.lock().insert(held.id.clone(), held.clone());
+        if let Some(oldest) = self.excess_of(&held.holder) {
+            self.end(app, &oldest).await?;
+        }
         Ok(true)
+    }
+
+    /// The holder's least used session, if it has too many.
+    fn excess_of(&self, holder: &str) -> Option<String> {
+        let sessions = self.0.lock();
+        let theirs = || sessions.values().filter(|held| held.holder == holder);
+        let over = sessions.len() > PER_HOLDER && theirs().count() > PER_HOLDER;
+        over.then(|| theirs().min_by_key(|held| held.state.lock().used))?.map(|held| held.id.clone())
     }
 
     pub async fn find(&self, app: &App, id: &str) -> store::Result<Option<Arc<Held>>> {

@@ -94,7 +94,7 @@ impl Json {
 }
 
 /// Line breaks can stand only between tokens, and would end a line of stdio or SSE.
-pub(crate) fn one_line(text: ByteString) -> Option<ByteString> {
+pub fn one_line(text: ByteString) -> Option<ByteString> {
     if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none() {
         return Some(text);
     }

@@ -13,6 +13,9 @@ use crate::{Client, Era, Error, Json, List, Message, Object, Outcome, Peer, Requ
 /// Far above any honest load, and a bound on what a silent server makes us keep.
 pub(super) const MAX_IN_FLIGHT: usize = 16_384;
 
+/// How long a server is taken to go on with a call that was cancelled or timed out.
+pub(super) const AFTERMATH: std::time::Duration = std::time::Duration::from_secs(30);
+
 pub(super) struct Pending {
     reply: oneshot::Sender<Outcome>,
     pub caller: Option<Caller>,
@@ -74,7 +77,12 @@ impl Sent<'_> {
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
         let mut state = self.upstream.state.lock();
-        if state.pending.remove(&self.serial).is_some() && self.cancellable {
+        let Some(pending) = state.pending.remove(&self.serial) else { return };
+        if let Some(caller) = pending.caller.as_ref().filter(|caller| !caller.listing) {
+            state.abandoned.retain(|_, at| at.elapsed() < AFTERMATH);
+            state.abandoned.insert(caller.client.holder.clone(), Instant::now());
+        }
+        if self.cancellable {
             let _ = self.upstream.wire.send(Message::cancellation(state.id(self.serial)));
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytestring::ByteString;
 use tokio::time::{Instant, timeout};
 
-use super::exchange::Caller;
+use super::exchange::{AFTERMATH, Caller};
 use super::{State, Task, Upstream};
 use crate::message::id_key;
 use crate::revision::key;
@@ -28,8 +28,11 @@ impl State {
         let callers = self.pending.iter().filter_map(|(serial, call)| Some((*serial, call.caller.as_ref()?)));
         let mut callers = callers.filter(|(_, caller)| !caller.listing);
         let newest = callers.clone().max_by_key(|(serial, _)| *serial)?;
-        callers
-            .all(|(_, caller)| caller.client.id == newest.1.client.id)
+        let stranger = self
+            .abandoned
+            .iter()
+            .any(|(holder, at)| *holder != newest.1.client.holder && at.elapsed() < AFTERMATH);
+        (!stranger && callers.all(|(_, caller)| caller.client.id == newest.1.client.id))
             .then(|| (newest.0, newest.1.clone()))
     }
 }

@@ -68,6 +68,8 @@ struct State {
     prefix: String,
     serial: u64,
     pending: HashMap<u64, Pending>,
+    /// When each credential last gave up on a call, which the server may still be working on.
+    abandoned: HashMap<String, tokio::time::Instant>,
     /// Opens the process and keeps its subscriptions.
     life: Option<Task>,
     /// In whose name it is opened.
@@ -231,6 +233,7 @@ impl State {
     fn end_life(&mut self, error: &Error) {
         (self.life, self.earlier) = (None, None);
         self.asks.clear();
+        self.abandoned.clear();
         self.pending.drain().for_each(|(_, pending)| pending.finish(Err(error.clone())));
     }
 }

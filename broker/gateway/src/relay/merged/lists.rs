@@ -55,6 +55,27 @@ impl Merged {
         Ok(slugs.into_iter().zip(items).collect())
     }
 
+    /// A server that is down now, and whose last list had an item that `claims` accepts.
+    pub(super) async fn absent_owner(
+        &self,
+        list: List,
+        claims: impl Fn(&str) -> bool,
+    ) -> Result<Option<String>, Error> {
+        let (catalog, space) = (self.catalog().await?, self.space());
+        let slots = space.lists.slots.lock();
+        let had = |slug: &String| {
+            let items = slots.get(&(slug.clone(), list)).and_then(|slot| slot.borrow().items.clone());
+            self.principal.limits.allows_all_of(slug)
+                && items.is_some_and(|items| items.iter().any(|(key, _)| claims(key)))
+        };
+        Ok(catalog
+            .members
+            .iter()
+            .filter(|member| member.ready().is_none())
+            .map(|member| member.slug.clone())
+            .find(had))
+    }
+
     pub(super) async fn items(&self, slug: &str, list: List, fresh: bool, patience: Duration) -> Items {
         let slot = self.space().lists.slots.lock().entry((slug.into(), list)).or_default().clone();
         let mut deadline = None;

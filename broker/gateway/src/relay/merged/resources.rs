@@ -56,6 +56,12 @@ impl Merged {
             let claims = |key: &str| key == uri || list == List::Templates && fits(key, uri);
             let owners = servers.iter().filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
             let owners: Vec<_> = owners.map(|(slug, _)| slug.clone()).collect();
+            // Its owner's error is the answer, and not another server's resource of the same name.
+            if owners.is_empty()
+                && let Some(absent) = self.absent_owner(list, claims).await?
+            {
+                return Ok((vec![absent], uri.into()));
+            }
             all = servers.into_iter().map(|(slug, _)| slug).collect();
             match &owners[..] {
                 [] if all.len() > 1 => {}
@@ -81,14 +87,20 @@ impl Merged {
         let (slugs, own) = self.candidates(uri).await?;
         request.params.set("uri", &*own);
         // A tool's result may link to a resource that no list has, and reading changes nothing.
+        let mut silent = None;
         for slug in &slugs {
             match self.route(slug).call(request.clone(), peer.clone()).await {
+                Err(error) if matches!(error.code(), code::UNAVAILABLE | code::TIMED_OUT) => {
+                    silent = Some(error)
+                }
                 Err(_) if slugs.len() > 1 => {}
                 outcome => return outcome,
             }
         }
         let legacy = request.client.era() == Era::Legacy;
-        Err(not_found(if legacy { code::RESOURCE_NOT_FOUND } else { code::INVALID_PARAMS }, uri))
+        Err(silent.unwrap_or_else(|| {
+            not_found(if legacy { code::RESOURCE_NOT_FOUND } else { code::INVALID_PARAMS }, uri)
+        }))
     }
 }
 
