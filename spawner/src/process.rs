@@ -51,6 +51,12 @@ impl<Out: Message, In: Message> Helper<Out, In> {
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id() as i32)
     }
+
+    /// Ends it, and says whether it had already left of its own accord.
+    pub fn had_finished(mut self) -> bool {
+        let _ = self.child.kill();
+        self.child.wait().is_ok_and(|status| status.success())
+    }
 }
 
 impl<Out, In> Drop for Helper<Out, In> {
@@ -211,8 +217,10 @@ impl Process {
 
     /// How it ended and what would fix that, on one line, and then its last output.
     pub fn obituary(&self) -> String {
+        let unguarded =
+            self.filter.as_ref().is_some_and(|filter| filter.failed).then_some("lost its tool filter");
         let (name, tail, how) =
-            (&self.launch.name, self.stderr.tail(), self.how.as_deref().unwrap_or_default());
+            (&self.launch.name, self.stderr.tail(), unguarded.or(self.how.as_deref()).unwrap_or_default());
         let mut text = if self.pid.is_some() { format!("{name} {how}.") } else { format!("{name}: {how}.") };
         if let Some(hint) = self.launch.grant.as_ref().and_then(|grant| hint::denied_path(name, grant, &tail))
         {

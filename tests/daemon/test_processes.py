@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from harness import ACCOUNT, IS_ROOT, needs_root, wait_for
-from harness.stdio import USER
 from harness.backend import KEY, all_end
+from harness.stdio import USER
 
 # A grandchild in a session of its own, an orphan, and a server that ignores both EOF and SIGTERM.
 STUBBORN = "trap '' TERM; setsid sleep 1000 & (sleep 1000 &); sleep 1000"
@@ -103,3 +103,12 @@ def test_a_new_tunneld_sends_no_empty_line_after_whole_ones(daemon):
     assert daemon.serve(server).ask("strict", {"id": 1}) == {"id": 1}
     daemon.one("broker-tunneld").kill()
     assert daemon.accept(server).ask("strict", {"id": 2}) == {"id": 2}
+
+
+def test_a_server_is_stopped_when_its_tool_filter_dies(daemon):
+    tunnel = daemon.serve(daemon.allow("guarded", "read x; exit 3", tools={"deny": ["x"]}))
+    tunnel.call("guarded", {"method": "ping"})
+    assert tunnel.next("server_offline")["message"] == "guarded exited with status 3."
+    tunnel.started()
+    daemon.one("broker-filter").kill()
+    assert tunnel.next("server_offline")["message"] == "guarded lost its tool filter."

@@ -7,10 +7,8 @@ import pytest
 from faults.wire import served
 from harness import wait_for
 
-UNGUARDED = pytest.mark.xfail(reason="a new tunneld doesn't know that a running server has had a handshake")
 
-
-@pytest.mark.parametrize("outlived_tunneld", [False, pytest.param(True, marks=UNGUARDED)])
+@pytest.mark.parametrize("outlived_tunneld", [False, True])
 def test_a_call_meant_for_a_dead_process_does_not_reach_its_successor(broker, outlived_tunneld):
     world, wire, client = served(broker)
     if outlived_tunneld:

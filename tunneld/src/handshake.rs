@@ -16,6 +16,11 @@ pub struct Handshake {
 }
 
 impl Handshake {
+    /// For a process that outlived the last tunneld, and so has had its handshake.
+    pub fn past() -> Self {
+        Self { made: true, ..Self::default() }
+    }
+
     /// Whether `frame` may go to the present process.
     pub fn admits(&mut self, frame: &str) -> bool {
         if self.awaited || !self.made && self.looked_at < OPENING {

@@ -154,7 +154,7 @@ impl Hub {
         match event {
             Event::Welcome { .. } | Event::Ready => {}
             Event::Resumed { server, torn } => self.with(server.clone(), |entry| {
-                entry.wanted = true;
+                (entry.wanted, entry.handshake) = (true, Handshake::past());
                 self.attach(&server, entry, pipes);
                 if let Some(input) = entry.input.as_ref().filter(|_| torn) {
                     input.append(|queue| push_line(queue, ""));

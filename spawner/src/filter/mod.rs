@@ -75,6 +75,8 @@ pub(crate) struct Filter {
     server: String,
     places: Places,
     pins: Pins,
+    /// It ended before its server's output did.
+    pub failed: bool,
 }
 
 impl Filter {
@@ -86,8 +88,13 @@ impl Filter {
         pipes: &mut Vec<OwnedFd>,
         log: &PipeWriter,
     ) -> Result<Self> {
-        let mut filter =
-            Self { helper: None, server: launch.name.clone(), places: places.clone(), pins: Pins::default() };
+        let mut filter = Self {
+            helper: None,
+            server: launch.name.clone(),
+            places: places.clone(),
+            pins: Pins::default(),
+            failed: false,
+        };
         if tools.pin {
             filter.pins = Pins::load(&filter.path())?;
         }
@@ -137,7 +144,7 @@ impl Filter {
                     Finding::Pins(seen) => self.pin(seen),
                 }),
                 Ok(None) if !late => break,
-                _ => self.helper = None,
+                _ => self.failed = self.helper.take().is_some_and(|helper| !helper.had_finished()) && !late,
             }
         }
         log::audit_all(&self.places, "call", &self.server, calls);
