@@ -58,9 +58,18 @@ impl Account {
 
     /// Becomes this account for good, with its groups and no capability. Call it with one thread.
     pub fn assume(&self) -> io::Result<()> {
+        self.assume_with(|| sys::init_groups(&self.name, self.gid))
+    }
+
+    /// The same without its other groups, for a process of ours that opens none of the account's files.
+    pub fn assume_alone(&self) -> io::Result<()> {
+        self.assume_with(|| sys::only_group(self.gid))
+    }
+
+    fn assume_with(&self, set_groups: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         if geteuid().is_root() {
             sandbox::shed_bounding_set()?;
-            sys::init_groups(&self.name, self.gid)?;
+            set_groups()?;
             setgid(self.gid.into())?;
             setuid(self.uid.into())?;
         }

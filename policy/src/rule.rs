@@ -144,9 +144,9 @@ fn only_ours(place: &Path) -> io::Result<()> {
         return Err(io::Error::other("another account owns it, and could change the policy. Fix: chown it"));
     }
     // Many systems give each user a group of their own, and a umask that lets it write.
-    let others = if crate::account::has_own_group(about.uid(), about.gid()) { 0o002 } else { 0o022 };
+    let group = about.mode() & 0o020 != 0 && !crate::account::has_own_group(about.uid(), about.gid());
     let sticky = about.is_dir() && about.mode() & 0o1000 != 0;
-    if about.mode() & others != 0 && !sticky {
+    if (group || about.mode() & 0o002 != 0) && !sticky {
         return Err(io::Error::other(
             "other accounts can write it, and so change the policy. Fix: chmod go-w it",
         ));

@@ -35,6 +35,12 @@ pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
     }
 }
 
+pub(crate) fn only_group(gid: u32) -> io::Result<()> {
+    // SAFETY: the list is one group, which outlives the call.
+    Errno::result(unsafe { libc::setgroups(1, &gid) })?;
+    Ok(())
+}
+
 pub fn init_groups(user: &str, gid: u32) -> io::Result<()> {
     let user = CString::new(user)?;
     // SAFETY: `user` is a C string that outlives the call.

@@ -9,7 +9,6 @@ CPU and memory (proportional set size) are summed over a daemon's own processes,
 
 import argparse
 import collections
-import contextlib
 import json
 import shutil
 import statistics
@@ -112,8 +111,7 @@ def secure(bench):
 
 
 def busy(bench):
-    with contextlib.suppress(json.JSONDecodeError):
-        yield "One call beside 20 MiB frames, median µs", bench.median(("echo", SMALL, 1), ("0", HUGE, 1))
+    yield "One call beside 20 MiB frames, median µs", bench.median(("echo", SMALL, 1), ("0", HUGE, 1))
 
 
 def full(bench):
@@ -148,7 +146,8 @@ def main():
             shutil.copy(args.binaries / name, binaries)
         daemons = dict([("broker", binaries / "broker"), *([args.peer.split("=")] if args.peer else [])])
         for measure, setup in [*SETUPS.items()] * args.rounds:
-            for name in ["broker"] if measure is guarded else daemons:
+            # A peer has no filter, and may take neither a private CA nor frames of 20 MiB.
+            for name in daemons if measure in (plain, full) else ["broker"]:
                 with Broker(binaries) as broker:
                     for figure, value in measure(Bench(broker, daemons[name], **setup)):
                         figures[figure][name].append(value)

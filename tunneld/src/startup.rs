@@ -64,7 +64,7 @@ fn run() -> Result<()> {
 
     let target = target(sealed).map_err(|error| error.to_string());
     let resolver = Resolver::now();
-    Account::choose(options.user.as_deref())?.assume()?;
+    Account::choose(options.user.as_deref())?.assume_alone()?;
 
     sandbox::confine(&Role::Tunnel { port: target.as_ref().map_or(0, |(_, route)| route.port()) })?;
 

@@ -34,7 +34,7 @@ pub fn run() -> Result<ExitCode> {
     let (brief, pipes) = spawner.receive()?.ok_or("the filter got no brief")?;
     let pipes = <[OwnedFd; 5]>::try_from(pipes).map_err(|_| "the filter's pipes are missing")?;
     let [to_server, from_server, requests, replies, log] = pipes.map(File::from);
-    brief.account.assume()?;
+    brief.account.assume_alone()?;
     sandbox::confine(&Role::Filter)
         .inspect_err(|error| drop(writeln!(&log, "the tool filter can't be confined: {error}")))?;
 
