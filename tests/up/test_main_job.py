@@ -3,10 +3,12 @@
 import asyncio
 import json
 import re
+import shutil
 import signal
 import socket
 import ssl
 import subprocess
+from pathlib import Path
 
 import httpx2
 import mcp
@@ -96,6 +98,9 @@ def test_a_bare_up_serves_host_tools_and_keeps_its_token(broker, who):
     assert "[servers.host]" in (broker.top / ".config/broker/policy.toml").read_text()
 
     family = process.children(recursive=True)
+    # Under root the servers' homes are outside the test's folder.
+    (server,) = [member for member in family if "stdio" in member.cmdline()]
+    broker.callback(shutil.rmtree, Path(server.cwd()).parent, ignore_errors=True)
     process.kill()
     all_end(family)
     process = broker.start("up", "--listen", "127.0.0.1:0", stdout=subprocess.PIPE, text=True, **account)
