@@ -25,8 +25,7 @@ pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Part, Socket
     let mut command = Command::new(sibling("broker")?);
     command.arg("up-gateway").arg(listen.to_string()).arg(places.gateway()).stdin(Stdio::null()).env_clear();
     command.envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"));
-    // For one person's calls, waking a second worker costs more time than it saves.
-    command.env("TOKIO_WORKER_THREADS", "1");
+
     let mut part = Part::start("the gateway", command, Some(places.logs.join("gateway.log")))?;
     let address = part.greeting()?.trim().parse()?;
     Ok((part, address))
