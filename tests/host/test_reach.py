@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from harness import wait_for
 from harness.stdio import AS_ACCOUNT, hand_over
 
 PRIVATE = [".ssh/key", ".bashrc", "dotfiles/bashrc", "keys/key", "notes/../.ssh/key", "broker/config.toml"]
@@ -115,7 +116,8 @@ def test_the_kernel_stops_a_hard_link_that_no_path_check_could_see(host, home):
 def test_environments_are_masked_and_closed_to_the_file_tools(host, broker):
     env = {"API_TOKEN": "hunter2", "DSN": "pg://me:hunter2@db", "TZ": "UTC"}
     process = broker.launch(["cat"], env=env, stdin=subprocess.PIPE, **AS_ACCOUNT)
-    shown = host.read(f"process://{process.pid}/environ")
+    # The kernel shows no environment until the exec is complete.
+    shown = wait_for(lambda: host.read(f"process://{process.pid}/environ"))
     assert [shown[name] for name in env] == ["***", "***", "UTC"]
     for name in ["environ", f"task/{process.pid}/environ", "mem"]:
         assert "masked" in host.refusal("files/read", path=f"/proc/{process.pid}/{name}", start_line=1)
