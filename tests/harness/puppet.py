@@ -79,9 +79,9 @@ def ask(params, request):
             "requestState": "asked",
         }
     id = next(ids)
-    answers[id] = queue.Queue()
+    answer = answers[id] = queue.Queue()
     send(id=id, **request)
-    return text(answers[id].get())
+    return text(answer.get())
 
 
 def call(params):
