@@ -83,16 +83,20 @@ impl Account {
     /// Whether file modes let this account get as far as `path`. A guide for choosing and for
     /// messages: the kernel has the last word.
     pub fn can_reach(&self, path: &Path) -> bool {
-        path.ancestors().skip(1).filter_map(|folder| fs::metadata(folder).ok()).all(|folder| {
-            let search = match () {
-                () if folder.uid() == self.uid => 0o100,
-                () if folder.gid() == self.gid || folder.mode() & 0o001 == 0 && self.is_in(folder.gid()) => {
-                    0o010
-                }
-                () => 0o001,
-            };
-            !geteuid().is_root() || folder.mode() & search != 0
-        })
+        let mut above = path.ancestors().skip(1).filter_map(|folder| fs::metadata(folder).ok());
+        !geteuid().is_root()
+            || above.all(|folder| {
+                let search = match () {
+                    () if folder.uid() == self.uid => 0o100,
+                    () if folder.gid() == self.gid
+                        || folder.mode() & 0o001 == 0 && self.is_in(folder.gid()) =>
+                    {
+                        0o010
+                    }
+                    () => 0o001,
+                };
+                folder.mode() & search != 0
+            })
     }
 }
 

@@ -38,7 +38,7 @@ pub fn build(allowed: &Allowed, program: &Program, home: &Path, local: Variables
 }
 
 /// The machine's language, proxy, CA and registry settings, and the files that they name.
-pub fn local(program: &Program, site: &Site) -> (Variables, Vec<PathBuf>) {
+pub fn local(is_launcher: bool, site: &Site) -> (Variables, Vec<PathBuf>) {
     let mut variables = Variables::from([("LANG".into(), "C.UTF-8".into())]);
     variables.extend(
         ["LANG", "LC_ALL", "TZ"].iter().filter_map(|&name| Some((name.into(), env::var(name).ok()?))),
@@ -65,7 +65,7 @@ pub fn local(program: &Program, site: &Site) -> (Variables, Vec<PathBuf>) {
     let mut files: Vec<PathBuf> =
         TRUST.iter().filter_map(|&name| variables.get(name)).flat_map(env::split_paths).collect();
     for (name, file) in LAUNCHER_FILES.map(|(name, file)| (name, site.account.home.join(file))) {
-        if program.is_launcher() && file.is_file() {
+        if is_launcher && file.is_file() {
             variables.insert(name.into(), file.to_string_lossy().into_owned());
             files.push(file);
         }

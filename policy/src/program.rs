@@ -6,13 +6,14 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::memo::Memo;
 use crate::route::{Route, children};
 use crate::{Rule, Site, invocation, sibling};
 
 pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 const PROJECT_MARKS: [&str; 4] = ["package.json", "pyproject.toml", "deno.json", "Gemfile"];
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Program {
     /// As found: a virtualenv's `python` must be started by its link.
     pub file: PathBuf,
@@ -26,33 +27,45 @@ pub struct Program {
     pub exposed: Vec<PathBuf>,
     /// The folder of a script that is in no project, whose other files it may import.
     pub beside: Option<PathBuf>,
+    pub(crate) exists: bool,
+    /// It is a script that the servers' account can't get to. A binary can be started by descriptor.
+    pub(crate) is_closed: bool,
 }
 
-impl Program {
-    pub fn find(rule: &Rule, site: &Site) -> Option<Self> {
-        Some(Self::survey(rule, site)).filter(Self::exists)
+/// Looks at each installation once: most rules share a few, such as `npx`.
+pub(crate) struct Programs<'a> {
+    site: &'a Site,
+    installed: Memo<Command, Program>,
+}
+
+/// All of a rule that decides which file runs.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Command {
+    word: String,
+    /// Where `word` leads if it is a path.
+    file: Option<PathBuf>,
+    path: Vec<PathBuf>,
+}
+
+impl<'a> Programs<'a> {
+    pub fn new(site: &'a Site) -> Self {
+        Self { site, installed: Memo::new() }
     }
 
     /// Even a program that is missing has places that must be kept from servers, or one could supply it.
-    pub(crate) fn survey(rule: &Rule, site: &Site) -> Self {
-        let recorded: Vec<_> = rule.path.iter().map(|folder| site.expand(folder)).collect();
-        let search = if recorded.is_empty() { &site.path } else { &recorded };
-        let search: Vec<_> = search.iter().cloned().chain(SYSTEM_PATH.map(PathBuf::from)).collect();
+    pub fn of(&self, rule: &Rule) -> Program {
+        let site = self.site;
         let in_working_dir = |path: &str| match &rule.working_dir {
             Some(folder) => site.expand(folder).join(site.expand(path)),
             None => site.expand(path),
         };
-
-        let mut program = Self::default();
-        program.file = match rule.command.as_str() {
-            "broker" => sibling("broker").unwrap_or_default(),
-            path if path.contains('/') => in_working_dir(path),
-            name => program.look_up(name, &search, site).unwrap_or_default(),
+        let command = Command {
+            word: rule.command.clone(),
+            file: rule.command.contains('/').then(|| in_working_dir(&rule.command)),
+            path: rule.path.iter().map(|folder| site.expand(folder)).collect(),
         };
-        recorded.iter().for_each(|folder| program.add_bin(folder));
-        if program.file.is_absolute() {
-            program.add(&program.file.clone(), &search, site, 0);
-        }
+        let mut program = self.installed.get(command.clone(), || Program::installed(command, site));
+
         let name = stem(Path::new(&rule.command));
         if let Some(script) = invocation::script(name, &rule.args, in_working_dir) {
             program.add_script(script, site);
@@ -60,16 +73,35 @@ impl Program {
         program.projects.extend(invocation::projects(name, &rule.args).map(in_working_dir));
         // Never a whole home, nor what is above one.
         program.projects.retain(|folder| folder.is_absolute() && !site.account.home.starts_with(folder));
-        program
-            .exposed
-            .extend(program.path.iter().filter(|folder| !site.account.home.starts_with(folder)).cloned());
         program.code.sort();
         program.code.dedup();
         program
     }
+}
 
-    pub(crate) fn exists(&self) -> bool {
-        is_program(&self.file)
+impl Program {
+    pub fn find(rule: &Rule, site: &Site) -> Option<Self> {
+        Some(Programs::new(site).of(rule)).filter(|program| program.exists)
+    }
+
+    fn installed(command: Command, site: &Site) -> Self {
+        let search = if command.path.is_empty() { &site.path } else { &command.path };
+        let search: Vec<_> = search.iter().cloned().chain(SYSTEM_PATH.map(PathBuf::from)).collect();
+        let mut program = Self::default();
+        let file = match command.file {
+            Some(file) => file,
+            None if command.word == "broker" => sibling("broker").unwrap_or_default(),
+            None => program.look_up(&command.word, &search, site).unwrap_or_default(),
+        };
+        command.path.iter().for_each(|folder| program.add_bin(folder));
+        if file.is_absolute() {
+            program.add(&file, &search, site, 0);
+        }
+        program
+            .exposed
+            .extend(program.path.iter().filter(|folder| !site.account.home.starts_with(folder)).cloned());
+        let is_closed = !site.account.can_reach(&file) && interpreter(&file).is_some();
+        Self { exists: is_program(&file), is_closed, file, ..program }
     }
 
     pub fn is_launcher(&self) -> bool {
@@ -210,9 +242,10 @@ fn stem(file: &Path) -> &str {
 }
 
 /// What a script's `#!` line runs, looking through `env`.
-pub(crate) fn interpreter(file: &Path) -> Option<String> {
+fn interpreter(file: &Path) -> Option<String> {
     let mut start = [0; 256];
-    let length = File::open(file).ok()?.read(&mut start).ok()?;
+    // Opening a FIFO would wait for a writer.
+    let length = file.is_file().then(|| File::open(file))?.ok()?.read(&mut start).ok()?;
     let line = String::from_utf8_lossy(start[..length].strip_prefix(b"#!")?);
     let mut words = line.lines().next()?.split_whitespace();
     words

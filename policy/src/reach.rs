@@ -75,7 +75,7 @@ fn is_hidden(home: &Path, path: &Path) -> bool {
     })
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum OutOfReach {
     #[error("{} is among broker's own files, which no grant reaches: grant another folder", .0.display())]
     Private(PathBuf),
@@ -133,10 +133,10 @@ impl Fence {
 
     pub fn writable(&self, path: &Path) -> Result<Area, OutOfReach> {
         let mut area = self.readable(path)?;
-        if self.fixed.iter().any(|fixed| area.root.starts_with(fixed)) {
+        if area.root.ancestors().any(|folder| self.fixed.contains(folder)) {
             return Err(OutOfReach::Program(path.into()));
         }
-        area.leave_out(&self.fixed);
+        area.leave_out(below(&self.fixed, &area.root));
         Ok(area)
     }
 
@@ -165,7 +165,17 @@ fn hidden_links(home: &Path) -> Vec<PathBuf> {
     links
 }
 
-fn stops(paths: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
+/// Those of `paths` that are `root` or lie in it. Paths sort by component, so these stand together.
+pub(crate) fn below<'a>(
+    paths: &'a BTreeSet<PathBuf>,
+    root: &Path,
+) -> impl Iterator<Item = &'a PathBuf> + use<'a> {
+    let root = root.to_owned();
+    paths.range(root.clone()..).take_while(move |path| path.starts_with(&root))
+}
+
+/// The ends of `paths`, and every link on the way to them.
+pub(crate) fn stops(paths: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
     let distinct: BTreeSet<_> = paths.into_iter().filter(|path| path.is_absolute()).collect();
     distinct.iter().flat_map(|path| Route::to(path).stops()).collect()
 }

@@ -1,21 +1,9 @@
-//! `policy.toml`: its shape, and what makes one valid.
+//! One server's rule: its shape, and what makes it valid.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 use wildmatch::WildMatch;
-
-use crate::files::{self, FileError};
-
-/// No rule, no process: the default policy allows nothing.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Policy {
-    pub servers: BTreeMap<String, Rule>,
-}
 
 /// Paths are absolute or begin with `~`. docs/policy.md describes each key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,23 +27,20 @@ pub struct Rule {
 
 impl Default for Rule {
     fn default() -> Self {
-        let (command, args, path, placeholders, working_dir, env, remote_env, read, write, sockets, tools) =
-            Default::default();
-        let (network, sandbox) = (true, true);
         Self {
-            command,
-            args,
-            path,
-            placeholders,
-            working_dir,
-            env,
-            remote_env,
-            read,
-            write,
-            network,
-            sockets,
-            sandbox,
-            tools,
+            command: String::new(),
+            args: Vec::new(),
+            path: Vec::new(),
+            placeholders: BTreeMap::new(),
+            working_dir: None,
+            env: BTreeMap::new(),
+            remote_env: Vec::new(),
+            read: Vec::new(),
+            write: Vec::new(),
+            network: true,
+            sockets: Vec::new(),
+            sandbox: true,
+            tools: None,
         }
     }
 }
@@ -103,58 +88,11 @@ pub fn is_variable_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
 }
 
-impl Policy {
-    /// A missing file is an empty policy. One that another account could have written is refused.
-    pub fn load(path: &Path) -> Result<Self, FileError> {
-        if let Ok(real) = fs::canonicalize(path) {
-            for place in [Some(real.as_path()), real.parent(), path.parent()].into_iter().flatten() {
-                only_ours(place).map_err(FileError::io(place))?;
-            }
-        }
-        Self::parse(path, &files::read_text(path)?)
-    }
-
-    pub fn parse(path: &Path, text: &str) -> Result<Self, FileError> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Document {
-            #[serde(default)]
-            servers: BTreeMap<Spanned<String>, Rule>,
-        }
-        let mut servers = BTreeMap::<String, Rule>::new();
-        for (name, rule) in files::parse_toml::<Document>(path, text)?.servers {
-            let (offset, name) = (name.span().start, name.into_inner());
-            let at = |fault| FileError::at(path, text, offset, format!("server {name:?}: {fault}"));
-            // Two such names would share one home on a disk that ignores case.
-            if servers.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
-                return Err(at("another name differs only in case; rename one".into()));
-            }
-            rule.check(&name).map_err(at)?;
-            servers.insert(name, rule);
-        }
-        Ok(Self { servers })
-    }
-}
-
-fn only_ours(place: &Path) -> io::Result<()> {
-    let about = fs::metadata(place)?;
-    let me = nix::unistd::geteuid().as_raw();
-    let caller = std::env::var("SUDO_UID").ok().filter(|_| me == 0).and_then(|uid| uid.parse().ok());
-    if ![Some(0), Some(me), caller].contains(&Some(about.uid())) {
-        return Err(io::Error::other("another account owns it, and could change the policy. Fix: chown it"));
-    }
-    // Many systems give each user a group of their own, and a umask that lets it write.
-    let group = about.mode() & 0o020 != 0 && !crate::account::has_own_group(about.uid(), about.gid());
-    let sticky = about.is_dir() && about.mode() & 0o1000 != 0;
-    if (group || about.mode() & 0o002 != 0) && !sticky {
-        return Err(io::Error::other(
-            "other accounts can write it, and so change the policy. Fix: chmod go-w it",
-        ));
-    }
-    Ok(())
-}
-
 impl Rule {
+    pub(crate) fn has_secret_argument(&self) -> bool {
+        self.placeholders.values().any(|kind| matches!(kind, Placeholder::Any(_) | Placeholder::Secret(_)))
+    }
+
     /// The first thing wrong with this rule, with its fix.
     pub fn check(&self, name: &str) -> Result<(), String> {
         if !is_server_name(name) {
@@ -199,60 +137,7 @@ impl Rule {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
-
-    fn fault(text: &str) -> String {
-        Policy::parse(Path::new("policy.toml"), text).unwrap_err().to_string()
-    }
-
-    #[test]
-    fn a_fault_names_its_line_and_its_fix() {
-        assert!(
-            fault("[servers.a]\ncommand = 'x'\nnetwrok = false")
-                .starts_with("policy.toml:3: unknown field `netwrok`")
-        );
-        assert!(
-            fault("\n[servers.a]\ncommand = 'x'\nread = ['notes']")
-                .starts_with("policy.toml:2: server \"a\": the path")
-        );
-        assert!(fault("[servers.a_b]\ncommand = 'x'").contains("letters, digits"));
-        assert!(fault("[servers.a]\nargs = []").contains("add `command`"));
-        assert!(
-            fault("[servers.a]\ncommand = 'x'\nsandbox = false\nnetwork = false")
-                .contains("needs the sandbox")
-        );
-    }
-
-    #[test]
-    fn a_file_reads_the_same_however_it_was_saved() {
-        let folder = tempfile::tempdir().unwrap();
-        let (path, clean) = (folder.path().join("policy.toml"), "[servers.a]\ncommand = 'é'\n");
-        let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for saved in
-            [format!("\u{feff}{clean}").into_bytes(), clean.replace('\n', "\r\n").into_bytes(), utf16]
-        {
-            fs::write(&path, saved).unwrap();
-            assert_eq!(Policy::load(&path).unwrap().servers["a"].command, "é");
-        }
-        fs::write(&path, b"[servers.a]\ncommand = '\xe9'\n").unwrap();
-        assert!(
-            Policy::load(&path)
-                .unwrap_err()
-                .to_string()
-                .ends_with(":2: not UTF-8 text: save the file as UTF-8")
-        );
-    }
-
-    #[test]
-    fn a_file_that_others_can_write_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("policy.toml");
-        fs::write(&path, "").unwrap();
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o666)).unwrap();
-        assert!(Policy::load(&path).unwrap_err().to_string().contains("chmod go-w"));
-    }
 
     #[test]
     fn allow_closes_other_families_unless_it_spells_them_out() {

@@ -1,5 +1,6 @@
 //! Turning a command line into a rule.
 
+mod caveat;
 mod name;
 
 use std::path::{Path, PathBuf};
@@ -246,10 +247,8 @@ pub fn vet(name: &str, rule: &Rule, policy: &Policy, site: &Site) -> Result<Vec<
     rule.check(name).map_err(|fault| anyhow!(fault))?;
     let mut policy = policy.clone();
     policy.servers.insert(name.into(), rule.clone());
-    let planner = Planner::new(site, &policy);
-    planner.program(name, rule)?;
-    planner.grant(name, rule)?;
-    Ok(planner.caveats(rule))
+    let grant = Planner::new(site, &policy).grant(name, rule)?;
+    Ok(grant.map(|grant| caveat::caveats(rule, &grant, site)).unwrap_or_default())
 }
 
 /// A warning for each folder that the rule's arguments name and its sandbox doesn't reach.
