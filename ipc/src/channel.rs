@@ -75,11 +75,8 @@ impl<Out: Message, In: Message> Channel<Out, In> {
     /// The next message with its descriptors, or `None` if a non-blocking socket has no more yet.
     pub fn receive(&mut self) -> Result<Option<(In, Vec<OwnedFd>)>, Error> {
         loop {
-            if let Some((message, count)) = self.decoder.pop()? {
-                let whole = count <= self.descriptors.len();
-                return whole
-                    .then(|| Some((message, self.descriptors.drain(..count).collect())))
-                    .ok_or(Error::Malformed);
+            if let Some(message) = self.pop()? {
+                return Ok(Some(message));
             }
             match self.read() {
                 Ok(0) => return Err(Error::Closed),
@@ -89,6 +86,20 @@ impl<Out: Message, In: Message> Channel<Out, In> {
                 Err(Errno::EAGAIN) => return Ok(None),
                 Err(errno) => return Err(failure(errno)),
             }
+        }
+    }
+
+    /// The next message and those that were read along with it, so that a writer which never pauses can't
+    /// hold up the reader. Whatever else has come leaves the socket readable.
+    pub fn receive_some(&mut self) -> Result<Vec<(In, Vec<OwnedFd>)>, Error> {
+        let first = self.receive()?.map(Ok);
+        first.into_iter().chain(std::iter::from_fn(|| self.pop().transpose())).collect()
+    }
+
+    fn pop(&mut self) -> Result<Option<(In, Vec<OwnedFd>)>, Error> {
+        match self.decoder.pop()? {
+            Some((_, count)) if count > self.descriptors.len() => Err(Error::Malformed),
+            popped => Ok(popped.map(|(message, count)| (message, self.descriptors.drain(..count).collect()))),
         }
     }
 
@@ -163,5 +174,17 @@ mod tests {
         assert_eq!(text, "through");
         drop(spawner);
         assert!(matches!(tunneld.receive(), Err(Error::Closed)));
+    }
+
+    #[test]
+    fn a_flood_comes_in_parts_and_none_of_it_waits_unseen() {
+        let (mut writer, reader) = UnixStream::pair().unwrap();
+        reader.set_nonblocking(true).unwrap();
+        let mut channel = Channel::<Request, Event>::new(reader);
+        writer.write_all(&encode(&Event::Ready, 0).unwrap().repeat(1000)).unwrap();
+
+        let parts = [(); 3].map(|()| channel.receive_some().unwrap().len());
+        // Each message takes six bytes, and a read 4,096.
+        assert_eq!(parts, [682, 318, 0]);
     }
 }

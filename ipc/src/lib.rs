@@ -11,4 +11,4 @@ mod peer;
 pub use channel::Channel;
 pub use codec::{Decoder, Error, Message, encode};
 pub use messages::{ConnectionState, Event, Identity, Request, VERSION};
-pub use peer::peer_uid;
+pub use peer::{expected_uid, peer_uid};

@@ -1,5 +1,7 @@
 //! All that tunneld and the spawner can say to each other.
 
+use std::collections::BTreeSet;
+
 use broker_policy::{Desired, Values};
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +21,7 @@ pub enum Request {
         error: Option<String>,
     },
     /// The backend greeted us: stop every server but these.
-    KeepOnly(Vec<String>),
+    KeepOnly(BTreeSet<String>),
     /// Run this server if the policy allows it. Answered by one [`Event::Settled`].
     Want(Desired),
     /// Stop a server, and with `forget` delete the values that the backend sent for it.

@@ -1,8 +1,6 @@
 //! The files that decide what may run, kept current.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::cell::OnceCell;
 
 use broker_policy::files::FileError;
 use broker_policy::{Desired, Launch, LaunchError, Planner, Policy, Refusal, Site, decide, network};
@@ -44,50 +42,25 @@ impl Inputs {
         secrets.and(network)
     }
 
-    pub fn planner(&self) -> Planner<'_> {
-        Planner::new(&self.site, &self.policy)
-    }
-
-    /// The only way to a launch. `planner` is called only for a server that is allowed.
-    pub fn plan<'a>(
-        &self,
-        desired: &Desired,
-        planner: impl FnOnce() -> &'a Planner<'a>,
-    ) -> Result<Launch, Denied> {
-        let mut secrets = self.secrets.servers.get(&desired.id).cloned().unwrap_or_default();
-        secrets.extend(
-            self.guest
-                .iter()
-                .filter(|guest| guest.name == desired.id)
-                .flat_map(|guest| guest.secrets.clone()),
-        );
-        let allowed = decide(&self.policy, desired, &self.store.get(&desired.id), &secrets, |path| {
-            self.site.resolve(path)
-        })?;
-        Ok(planner().launch(allowed)?)
+    pub fn plans(&self) -> Plans<'_> {
+        Plans { inputs: self, planner: OnceCell::new() }
     }
 }
 
-/// Tells whether any of some files has changed, without opening one.
-pub struct Marks {
-    pub paths: Vec<PathBuf>,
-    seen: Vec<Option<(u64, u64, i64, i64)>>,
+/// Any number of launches from one look at the disk, which waits until some server is allowed.
+pub struct Plans<'a> {
+    pub inputs: &'a Inputs,
+    planner: OnceCell<Planner<'a>>,
 }
 
-impl Marks {
-    pub fn new(paths: Vec<PathBuf>) -> Self {
-        let mut marks = Self { paths, seen: Vec::new() };
-        marks.changed();
-        marks
-    }
-
-    pub fn changed(&mut self) -> bool {
-        let mark = |path: &Path| {
-            fs::metadata(path)
-                .ok()
-                .map(|about| (about.ino(), about.size(), about.ctime(), about.ctime_nsec()))
-        };
-        let now: Vec<_> = self.paths.iter().map(|path| mark(path)).collect();
-        std::mem::replace(&mut self.seen, now) != self.seen
+impl Plans<'_> {
+    /// The only way to a launch.
+    pub fn launch(&self, desired: &Desired) -> Result<Launch, Denied> {
+        let Inputs { site, store, policy, secrets, guest } = self.inputs;
+        let mut secrets = secrets.servers.get(&desired.id).cloned().unwrap_or_default();
+        let guest = guest.iter().filter(|guest| guest.name == desired.id);
+        secrets.extend(guest.flat_map(|guest| guest.secrets.clone()));
+        let allowed = decide(policy, desired, &store.get(&desired.id), &secrets, |path| site.resolve(path))?;
+        Ok(self.planner.get_or_init(|| Planner::new(site, policy)).launch(allowed)?)
     }
 }

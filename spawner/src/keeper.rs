@@ -38,9 +38,19 @@ pub enum Report {
         pid: i32,
     },
     /// The last word: no descendant is left.
-    Ended {
-        how: String,
-    },
+    Ended(Fate),
+}
+
+/// What became of a server. It reads on from the server's name.
+#[derive(Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Fate {
+    #[error("{program} could not be started: {cause}")]
+    Unstarted { program: String, cause: String },
+    #[error("exited with status {0}")]
+    Exited(i32),
+    /// A real-time signal has no name.
+    #[error("was ended by {}", .0.as_deref().unwrap_or("a signal"))]
+    Signalled(Option<String>),
 }
 
 impl Message for Report {
@@ -57,8 +67,8 @@ pub fn run() -> Result<ExitCode> {
     let (Order(launch), pipes) = spawner.receive()?.ok_or("the keeper got no order")?;
     let program = launch.program.display().to_string();
 
-    let how = match start(launch, pipes) {
-        Err(error) => format!("{program} could not be started: {error}"),
+    let fate = match start(launch, pipes) {
+        Err(error) => Fate::Unstarted { program, cause: error.to_string() },
         Ok(server) => {
             let mut tree = Tree { server, status: None, deaths };
             let _ = spawner.send(&Report::Started { pid: server.as_raw() }, vec![]);
@@ -71,7 +81,7 @@ pub fn run() -> Result<ExitCode> {
             tree.end()
         }
     };
-    let _ = spawner.send(&Report::Ended { how }, vec![]);
+    let _ = spawner.send(&Report::Ended(fate), vec![]);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -133,7 +143,7 @@ fn enter(launch: &Launch, guards: &[Pid]) -> io::Result<()> {
 
 struct Tree {
     server: Pid,
-    status: Option<String>,
+    status: Option<Fate>,
     deaths: Signals,
 }
 
@@ -145,10 +155,10 @@ impl Tree {
             match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::StillAlive) => return true,
                 Ok(WaitStatus::Exited(pid, code)) if pid == self.server => {
-                    self.status = Some(format!("exited with status {code}"))
+                    self.status = Some(Fate::Exited(code))
                 }
                 Ok(WaitStatus::Signaled(pid, signal, _)) if pid == self.server => {
-                    self.status = Some(format!("was ended by {signal}"))
+                    self.status = Some(Fate::Signalled(Some(signal.to_string())))
                 }
                 // A real-time signal, which has no name, gives EINVAL.
                 Ok(_) | Err(nix::Error::EINVAL | nix::Error::EINTR) => {}
@@ -157,7 +167,7 @@ impl Tree {
         }
     }
 
-    fn end(mut self) -> String {
+    fn end(mut self) -> Fate {
         self.wait(AFTER_EOF, |tree| tree.status.is_some());
         self.signal(Signal::SIGTERM);
         self.wait(AFTER_TERM, |_| false);
@@ -165,7 +175,7 @@ impl Tree {
         while self.signal(Signal::SIGKILL) {
             self.wait(Duration::from_millis(10), |_| false);
         }
-        self.status.unwrap_or_else(|| "was ended by a signal".into())
+        self.status.unwrap_or(Fate::Signalled(None))
     }
 
     /// Only our own children are signalled by id, since theirs can't be reused until we reap them.

@@ -12,6 +12,7 @@
 mod daemon;
 pub mod filter;
 mod fleet;
+mod helper;
 mod hint;
 mod inputs;
 mod keeper;
@@ -21,6 +22,7 @@ mod platform;
 mod process;
 mod reconcile;
 mod serve;
+mod server;
 pub mod signals;
 pub mod state;
 mod stderr;
@@ -34,6 +36,14 @@ use lexopt::prelude::*;
 pub use platform::Watcher;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// The protocol's limits. They are restated so that none of the protocol's code is linked here.
+const MAX_SERVERS: usize = 256;
+const MAX_FRAME: usize = 64 << 20;
+#[cfg(test)]
+const _: () = assert!(
+    MAX_SERVERS == broker_schema::limit::SERVERS_PER_DEVICE && MAX_FRAME == broker_schema::limit::FRAME
+);
 
 const USAGE: &str =
     "this program is started by `broker run`, `broker up`, `broker stdio --server` or a service:

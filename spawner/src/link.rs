@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
-use broker_policy::{Account, Site, network, sibling};
+use broker_ipc::{Channel, Event, Request, VERSION, expected_uid, peer_uid};
+use broker_policy::{Site, network, sibling};
 use nix::poll::{PollFd, PollFlags};
 use nix::unistd::{Pid, geteuid};
 
@@ -51,12 +51,7 @@ pub struct Link {
 impl Link {
     pub fn new(site: &Site, options: &Options, journal: Journal) -> Result<Self> {
         let source = if let Some(path) = &options.socket {
-            let peer = options
-                .peer
-                .as_deref()
-                .map(Account::named)
-                .transpose()?
-                .map_or(geteuid().as_raw(), |peer| peer.uid);
+            let peer = expected_uid(options.peer.as_deref())?;
             let _ = fs::remove_file(path);
             let listener = UnixListener::bind(path)
                 .map_err(|error| format!("can't listen on {}: {error}", path.display()))?;
@@ -130,7 +125,8 @@ impl Link {
             }
             Source::Service { listener, peer } => {
                 let Ok((socket, _)) = listener.accept() else { return Ok(()) };
-                let uid = peer_uid(&socket)?;
+                // Any account can connect, so no fault of a caller's may end the link that we have.
+                let Ok(uid) = peer_uid(&socket) else { return Ok(()) };
                 if uid != *peer || self.peer.is_some() {
                     let why = if uid == *peer {
                         "a tunneld is already connected"

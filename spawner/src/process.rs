@@ -3,72 +3,25 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use broker_ipc::{Channel, Message};
 use broker_policy::{Launch, Places};
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::wait::waitpid;
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::filter::Filter;
-use crate::keeper::{Order, Report};
+use crate::helper::Helper;
+use crate::keeper::{Fate, Order, Report};
 use crate::stderr::Stderr;
-use crate::{Result, hint, log, platform};
+use crate::{Result, hint, log};
 
 /// A keeper needs 3 s at most. One that takes longer has been stopped, and its work falls to us.
 const STOP_LIMIT: Duration = Duration::from_secs(4);
 
-/// This program again, in another part, with a channel for its standard input.
-pub struct Helper<Out, In> {
-    child: Child,
-    pub channel: Channel<Out, In>,
-}
-
-impl<Out: Message, In: Message> Helper<Out, In> {
-    pub fn start(part: &str, server: &str, order: &Out, descriptors: Vec<OwnedFd>) -> Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let child = Command::new(platform::own_program()?)
-            .arg0("broker-spawner")
-            .args([part, server])
-            .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"))
-            .current_dir("/")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let mut helper = Self { child, channel: Channel::new(ours) };
-        helper.channel.send(order, descriptors)?;
-        helper.channel.socket().set_nonblocking(true)?;
-        Ok(helper)
-    }
-
-    pub fn pid(&self) -> Pid {
-        Pid::from_raw(self.child.id() as i32)
-    }
-
-    /// Ends it, and says whether it had already left of its own accord.
-    pub fn had_finished(mut self) -> bool {
-        let _ = self.child.kill();
-        self.child.wait().is_ok_and(|status| status.success())
-    }
-}
-
-impl<Out, In> Drop for Helper<Out, In> {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
 pub enum News {
     Started,
-    /// `orphans` if the keeper didn't live to end the tree: see [`end_orphans`].
+    /// `orphans` if the keeper didn't live to end the tree: see [`crate::helper::end_orphans`].
     Ended {
         orphans: bool,
     },
@@ -87,8 +40,8 @@ pub struct Process {
     pub echo: bool,
     /// tunneld's word that its stdin may end in half a line.
     pub torn: bool,
-    how: Option<String>,
-    orphans: bool,
+    /// Its keeper's last word, if it lived to say it.
+    fate: Option<Fate>,
     give_up_at: Option<Instant>,
 }
 
@@ -115,8 +68,7 @@ impl Process {
             stderr,
             echo: false,
             torn: false,
-            how: None,
-            orphans: false,
+            fate: None,
             give_up_at: None,
         })
     }
@@ -176,21 +128,21 @@ impl Process {
                     );
                     return Some(News::Started);
                 }
-                Ok(Some((Report::Ended { how }, _))) => self.how = Some(how),
+                Ok(Some((Report::Ended(fate), _))) => self.fate = Some(fate),
                 _ => {
-                    (self.how, self.orphans) = (Some("lost its keeper".into()), true);
                     let _ = self.pid.map(|group| killpg(group, Signal::SIGKILL));
                 }
             }
             self.keeper = None;
             self.stop();
         }
+        let orphans = self.fate.is_none();
         // The filter may still be passing on the server's last reply.
-        if !self.orphans && self.filter.as_ref().is_some_and(|filter| filter.pid().is_some()) {
+        if !orphans && self.filter.as_ref().is_some_and(|filter| filter.pid().is_some()) {
             return None;
         }
         self.drain();
-        Some(News::Ended { orphans: self.orphans })
+        Some(News::Ended { orphans })
     }
 
     fn drain(&mut self) {
@@ -212,15 +164,17 @@ impl Process {
     }
 
     pub fn succeeded(&self) -> bool {
-        self.how.as_deref() == Some("exited with status 0")
+        self.fate == Some(Fate::Exited(0))
     }
 
     /// How it ended and what would fix that, on one line, and then its last output.
     pub fn obituary(&self) -> String {
-        let unguarded =
-            self.filter.as_ref().is_some_and(|filter| filter.failed).then_some("lost its tool filter");
-        let (name, tail, how) =
-            (&self.launch.name, self.stderr.tail(), unguarded.or(self.how.as_deref()).unwrap_or_default());
+        let how = match &self.fate {
+            _ if self.filter.as_ref().is_some_and(|filter| filter.failed) => "lost its tool filter".into(),
+            Some(fate) => fate.to_string(),
+            None => "lost its keeper".into(),
+        };
+        let (name, tail) = (&self.launch.name, self.stderr.tail());
         let mut text = if self.pid.is_some() { format!("{name} {how}.") } else { format!("{name}: {how}.") };
         if let Some(hint) = self.launch.grant.as_ref().and_then(|grant| hint::denied_path(name, grant, &tail))
         {
@@ -230,21 +184,5 @@ impl Process {
             text = format!("{text}\nIts last output:\n{}", tail.join("\n"));
         }
         text
-    }
-}
-
-/// Ends every child of ours but `known`: they are what a killed keeper left behind.
-pub fn end_orphans(known: &[Pid]) {
-    loop {
-        let orphans: Vec<_> =
-            platform::children().into_iter().filter(|child| !known.contains(child)).collect();
-        let killed: Vec<_> =
-            orphans.into_iter().filter(|&orphan| kill(orphan, Signal::SIGKILL).is_ok()).collect();
-        if killed.is_empty() {
-            return;
-        }
-        for orphan in killed {
-            let _ = waitpid(orphan, None);
-        }
     }
 }

@@ -12,8 +12,9 @@ use broker_policy::{Desired, Site};
 use nix::poll::{PollFd, PollFlags};
 
 use crate::Result;
+use crate::helper::end_orphans;
 use crate::inputs::Inputs;
-use crate::process::{News, Process, end_orphans};
+use crate::process::{News, Process};
 use crate::signals::{self, Signals, readable, wait};
 
 pub fn run(site: Site, name: &str) -> Result<ExitCode> {
@@ -27,8 +28,7 @@ pub fn run(site: Site, name: &str) -> Result<ExitCode> {
             printable(name)
         )
     })?;
-    let planner = inputs.planner();
-    let mut process = Process::start(inputs.plan(&Desired::of(name, rule), || &planner)?, places)?;
+    let mut process = Process::start(inputs.plans().launch(&Desired::of(name, rule))?, places)?;
     process.echo = true;
 
     // The server gets pipes and not our own descriptors, which may be a terminal.

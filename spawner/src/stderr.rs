@@ -28,7 +28,9 @@ impl Stderr {
     pub fn new(secrets: &[String]) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let lines = secrets.iter().flat_map(|secret| secret.lines()).filter(|line| line.len() >= MIN_SECRET);
+        // A pasted secret may have a space at its end, which a line of the log has not.
+        let lines = secrets.iter().flat_map(|secret| secret.lines()).map(str::trim);
+        let lines = lines.filter(|line| line.len() >= MIN_SECRET);
         // Servers that log JSON repeat a secret in its escaped form.
         let spellings =
             lines.flat_map(|line| [line.to_owned(), line.replace('\\', r"\\").replace('"', "\\\"")]);
@@ -127,6 +129,12 @@ mod tests {
         let lines = stderr.read();
         assert_eq!([&lines[0], &lines[2]], ["key *** here", "last"]);
         assert!(lines[1].ends_with("xx…") && stderr.descriptor().is_none());
+    }
+
+    #[test]
+    fn a_secret_with_space_around_it_is_masked_without_that() {
+        let (mut stderr, _child) = Stderr::new(&["hunter2222 ".into(), "\tswordfish\r".into()]).unwrap();
+        assert_eq!(stderr.accept("swordfish, then hunter2222 ", false).unwrap(), "***, then ***");
     }
 
     #[test]

@@ -77,11 +77,10 @@ class Link:
         self.events_up_to(READY)
         return self
 
-    def is_ended(self):
+    def wait_for_its_end(self):
         with contextlib.suppress(ConnectionError):
             while self.socket.recv(1 << 16):
                 pass
-        return True
 
 
 @pytest.fixture
@@ -155,7 +154,7 @@ def test_a_malformed_message_ends_only_the_link(daemon, links, junk):
     cat = daemon.one("cat")
     with contextlib.suppress(ConnectionError):
         link.socket.sendall(junk) if junk else socket.send_fds(link.socket, [b"\0"], [2] * 200)
-    assert link.is_ended()
+    link.wait_for_its_end()
     link = links()
     link.send(HELLO + b"\1" + text("https://backend.test") + text("") * 3)
     assert link.events_up_to(READY) == [RESUMED] and running(cat)

@@ -1,6 +1,7 @@
 """What the backend wants, what the policy allows, and what then runs."""
 
 import json
+import os
 
 import pytest
 
@@ -112,6 +113,26 @@ def test_the_policy_is_followed_live_and_a_bad_edit_changes_nothing(daemon):
     tunnel.failed()
     assert not daemon.family("cat")
     daemon.state(lambda state: not state["policy_error"])
+
+
+def test_a_refusal_is_forgotten_at_the_start_even_if_it_begins_with_the_servers_name(daemon):
+    server = daemon.allow("the", "exec cat")
+    write_policy(daemon.broker, {})
+    daemon.launch()
+    assert daemon.accept(server).failed().startswith("the device's policy")
+    write_policy(daemon.broker, daemon.rules)
+    state = daemon.state(lambda state: [server["state"] for server in state["servers"]] == ["running"])
+    assert state["servers"][0]["last_error"] is None
+
+
+def test_a_command_that_is_a_named_pipe_holds_up_no_other_server(daemon):
+    pipe = daemon.broker.top / "pipe"
+    os.mkfifo(pipe)
+    stuck = daemon.allow("stuck", pipe, "x")
+    tunnel = daemon.serve(daemon.allow("echo", "exec cat"))
+    tunnel.want(stuck)
+    assert "is not executable" in tunnel.failed()
+    assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
 
 
 def test_256_servers_run_and_one_more_is_refused(daemon):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ACCOUNT, IS_ROOT, open_folder
+from harness import ACCOUNT, open_folder
+from harness.stdio import AS_ACCOUNT
 
 
 @pytest.fixture(params=["", "4", "2"], ids=["newest", "abi4", "abi2"])
@@ -24,9 +25,6 @@ class Owner:
         self.script = shutil.copy(
             Path(__file__).with_name("probe.py"), daemon.broker.enter_context(open_folder())
         )
-        self.account = (
-            {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []} if IS_ROOT else {}
-        )
 
     def write(self, path, text="x"):
         path = self.home / path
@@ -44,7 +42,7 @@ class Owner:
 
     def serve(self, *servers):
         self.own_everything()
-        self.daemon.launch(**self.account)
+        self.daemon.launch(**AS_ACCOUNT)
         self.tunnel = self.daemon.accept(*servers)
         for _ in servers:
             self.tunnel.started()

@@ -10,6 +10,7 @@ import pytest
 
 from harness import wait_for
 from harness.backend import write_policy
+from harness.stdio import AS_ACCOUNT, USER
 
 
 def test_files_are_reached_only_as_granted(owner, abi):
@@ -64,7 +65,7 @@ def test_a_secret_argument_is_hidden_from_other_servers(owner, abi):
 
 
 def test_other_processes_and_the_terminal_are_out_of_reach(owner, abi):
-    bystander = owner.daemon.broker.launch(["sleep", "1000"], **owner.account).pid
+    bystander = owner.daemon.broker.launch(["sleep", "1000"], **AS_ACCOUNT).pid
     owner.daemon.broker.env["MY_TOKEN"] = "ours"
     owner.probe()
     io_uring_setup, ptrace = 425, {"x86_64": 101, "aarch64": 117}[platform.machine()]
@@ -125,9 +126,8 @@ def test_without_landlock_nothing_runs(daemon):
     daemon.launch(env={"BROKER_LANDLOCK_ABI": "0"})
     assert "Linux 5.19" in daemon.state(lambda state: state["last_error"])["last_error"]
     assert daemon.attempts == 0
-    user = ["--user", "nobody"] if os.geteuid() == 0 else []
     done = daemon.broker.run(
-        "stdio", "--server", "echo", *user, env={"BROKER_LANDLOCK_ABI": "1"}, check=False
+        "stdio", "--server", "echo", *USER, env={"BROKER_LANDLOCK_ABI": "1"}, check=False
     )
     assert done.returncode == 1 and "Linux 5.19" in done.stderr
 

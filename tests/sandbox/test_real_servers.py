@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from harness import TOOLS
+from harness.stdio import AS_ACCOUNT
 
 NPM = "@modelcontextprotocol/server-"
 
@@ -93,7 +94,7 @@ def test_filesystem_with_a_home_folder_edits_documents_and_nothing_that_runs_or_
     client.works("edit_file", path=str(note), edits=[{"oldText": "old", "newText": "new"}])
     assert note.read_text() == "new"
     # This server lists every folder on the way to a new file.
-    if subprocess.run(["unshare", "-Urm", "true"], **owner.account).returncode == 0:
+    if subprocess.run(["unshare", "-Urm", "true"], **AS_ACCOUNT).returncode == 0:
         client.works("write_file", path=f"{home}/notes/b.txt", content="made")
         assert "notes" in client.works("list_directory", path=str(home))
     else:

@@ -11,11 +11,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use broker_dial::Route;
-use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
+use broker_ipc::{Channel, Event, Request, VERSION, expected_uid, peer_uid};
 use broker_policy::sandbox::{self, Role};
 use broker_policy::{Account, Places, network, sys};
 use lexopt::prelude::*;
-use nix::unistd::{dup2_stderr, geteuid, setsid};
+use nix::unistd::{dup2_stderr, setsid};
 use tracing::Level;
 
 use crate::config::{Config, Login};
@@ -92,7 +92,7 @@ impl Options {
 
 /// Waits for the spawner's service, which may start after ours.
 fn meet(path: &Path, peer: Option<&str>) -> Result<UnixStream> {
-    let expected = peer.map(Account::named).transpose()?.map_or(geteuid().as_raw(), |peer| peer.uid);
+    let expected = expected_uid(peer)?;
     let mut pause = Duration::from_millis(20);
     let socket = loop {
         match UnixStream::connect(path) {

@@ -5,13 +5,12 @@ use broker_policy::text::{head, printable};
 use broker_policy::{Desired, Refusal, is_server_name};
 
 use super::Daemon;
-use crate::fleet::Server;
 use crate::link::HEAVY;
 use crate::reconcile::Phase;
-use crate::{Result, log};
+use crate::server::Server;
+use crate::{MAX_SERVERS, Result, log};
 
-const MAX_SERVERS: usize = 256;
-/// With that many servers, this bounds our memory and the list of pending ones.
+/// With [`MAX_SERVERS`], this bounds our memory and the list of pending ones.
 const MAX_DESCRIPTION: usize = 64 << 10;
 
 impl Daemon {
@@ -24,17 +23,14 @@ impl Daemon {
                 self.fleet.online &= state == ConnectionState::Connected;
                 match state {
                     ConnectionState::Connected => self.state.last_connected_at = Some(log::now()),
-                    ConnectionState::NeedsReauth => self.fleet.servers.values_mut().for_each(Server::dismiss),
+                    ConnectionState::NeedsReauth => self.fleet.dismiss_all(),
                     _ => {}
                 }
             }
             Request::KeepOnly(names) => {
                 self.fleet.online = true;
-                self.fleet
-                    .servers
-                    .iter_mut()
-                    .filter(|(name, _)| !names.contains(name))
-                    .for_each(|(_, server)| server.dismiss());
+                let others = self.fleet.servers.iter_mut().filter(|(name, _)| !names.contains(*name));
+                others.for_each(|(_, server)| server.dismiss());
             }
             Request::Want(desired) => match self.admit(&desired) {
                 Ok(()) => {
@@ -75,16 +71,12 @@ impl Daemon {
                 }
             }
             Request::Writing { server, torn } => {
-                if let Some(process) =
-                    self.fleet.servers.get_mut(&server).and_then(|server| server.process.as_mut())
-                {
+                if let Some(process) = self.fleet.process(&server) {
                     process.torn = torn;
                 }
             }
             Request::Noise { server, line } => {
-                if let Some(process) =
-                    self.fleet.servers.get_mut(&server).and_then(|server| server.process.as_mut())
-                {
+                if let Some(process) = self.fleet.process(&server) {
                     process.noise(head(&line, 8 << 10));
                 }
             }
@@ -97,7 +89,7 @@ impl Daemon {
             .as_ref()
             .map(|id| [&id.backend_url, &id.installation, &id.device_id].map(|part| shown(part)).join(" "));
         if key.as_ref() != Some(&self.inputs.store.current) {
-            self.fleet.servers.values_mut().for_each(Server::dismiss);
+            self.fleet.dismiss_all();
             self.store_unsaved |= key.is_some() && !self.inputs.store.backends.is_empty();
             self.inputs.store.current = key.unwrap_or_default();
         }
@@ -131,15 +123,14 @@ impl Daemon {
             .servers
             .iter()
             .filter(|(name, server)| **name != desired.id && server.slot.wanted.is_some());
-        match () {
-            () if !is_server_name(&desired.id) => Err(Refusal::BadName.to_string()),
-            () if size > MAX_DESCRIPTION => {
-                Err("its command, arguments and variables are over the limit of 64 KiB".into())
-            }
-            () if others.count() >= MAX_SERVERS => {
-                Err(format!("this device already has {MAX_SERVERS} servers, which is the limit"))
-            }
-            () => Ok(()),
+        if !is_server_name(&desired.id) {
+            Err(Refusal::BadName.to_string())
+        } else if size > MAX_DESCRIPTION {
+            Err("its command, arguments and variables are over the limit of 64 KiB".into())
+        } else if others.count() >= MAX_SERVERS {
+            Err(format!("this device already has {MAX_SERVERS} servers, which is the limit"))
+        } else {
+            Ok(())
         }
     }
 

@@ -20,7 +20,7 @@ pub(crate) use relay::run;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::process::Helper;
+use crate::helper::Helper;
 use crate::stored::{Pins, Stored};
 use crate::{Result, log};
 
@@ -134,17 +134,23 @@ impl Filter {
 
     /// Records what the guard has found. False once it is gone, which `late` sees to.
     pub fn advance(&mut self, late: bool) -> bool {
+        let Some(helper) = &mut self.helper else { return false };
+        let messages = match helper.channel.receive_some() {
+            Ok(messages) if !late => messages,
+            _ => {
+                self.failed = self.helper.take().is_some_and(|helper| !helper.had_finished()) && !late;
+                return false;
+            }
+        };
         let mut calls = Vec::new();
-        while let Some(helper) = &mut self.helper {
-            match helper.channel.receive() {
-                Ok(Some((Findings(findings), _))) if !late => findings.into_iter().for_each(|finding| match finding {
-                    Finding::Call { tool, outcome, milliseconds } => {
-                        calls.push(json!({"tool": head(&tool, 128), "outcome": outcome, "milliseconds": milliseconds}));
-                    }
-                    Finding::Pins(seen) => self.pin(seen),
-                }),
-                Ok(None) if !late => break,
-                _ => self.failed = self.helper.take().is_some_and(|helper| !helper.had_finished()) && !late,
+        for finding in messages.into_iter().flat_map(|(Findings(findings), _)| findings) {
+            match finding {
+                Finding::Call { tool, outcome, milliseconds } => {
+                    calls.push(
+                        json!({"tool": head(&tool, 128), "outcome": outcome, "milliseconds": milliseconds}),
+                    );
+                }
+                Finding::Pins(seen) => self.pin(seen),
             }
         }
         log::audit_all(&self.places, "call", &self.server, calls);

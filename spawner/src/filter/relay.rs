@@ -12,10 +12,8 @@ use broker_ipc::Channel;
 use broker_policy::sandbox::{self, Role};
 
 use super::{Brief, Findings, Guard, Verdict};
-use crate::{Result, platform};
+use crate::{MAX_FRAME, Result, platform};
 
-/// The protocol's limit for a frame.
-const MAX_LINE: u64 = 64 << 20;
 const BUFFER: usize = 64 << 10;
 /// Findings are sent at most this often, so that a busy server doesn't wake the spawner for each call.
 const BATCH: Duration = Duration::from_millis(20);
@@ -65,7 +63,7 @@ impl Relay {
         let (mut from, mut to, mut line) =
             (BufReader::with_capacity(BUFFER, from), BufWriter::with_capacity(BUFFER, to), Vec::new());
         while read_line(&mut from, &mut line)? {
-            if line.len() as u64 > MAX_LINE && !line.ends_with(b"\n") {
+            if line.len() > MAX_FRAME && !line.ends_with(b"\n") {
                 from.skip_until(b'\n')?;
                 line = b"too long".into();
             }
@@ -88,7 +86,7 @@ impl Relay {
         let (mut from, mut line) = (BufReader::with_capacity(BUFFER, from), Vec::new());
         while read_line(&mut from, &mut line)? {
             let mut client = lock(&self.client);
-            if line.len() as u64 > MAX_LINE {
+            if line.len() > MAX_FRAME {
                 // Passed on unread, spoiled so that nothing can take it for a message. tunneld reports it.
                 client.write_all(b"!")?;
                 while client.write_all(&line).map(|()| !line.ends_with(b"\n"))?
@@ -140,7 +138,7 @@ impl Relay {
 fn read_line(from: &mut BufReader<File>, line: &mut Vec<u8>) -> io::Result<bool> {
     line.clear();
     line.shrink_to(8 << 20);
-    Ok(from.take(MAX_LINE + 1).read_until(b'\n', line)? > 0)
+    Ok(from.take(MAX_FRAME as u64 + 1).read_until(b'\n', line)? > 0)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
