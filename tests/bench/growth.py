@@ -1,6 +1,6 @@
 """Measures broker at a usual size and at ten times that, and prints Markdown. Linear growth is at most 10x.
 
-Usage: . tests/tools.sh && python tests/bench/growth.py target/release
+Usage: . tests/tools.sh && python tests/bench/growth.py target/release [--only servers]
 
 Each size gets a new gateway and device. Time is the processor time of broker's own processes, which other
 load disturbs less than the clock. Memory is the sum of their peaks, over what it was before.
@@ -9,6 +9,7 @@ load disturbs less than the clock. Memory is the sum of their peaks, over what i
 import argparse
 import contextlib
 import sys
+from collections import Counter
 from pathlib import Path
 from time import sleep
 
@@ -28,12 +29,13 @@ TINY = ["sed", "-unE", rf's/.*"id":("[^"]*"|[0-9]+).*/{{"jsonrpc":"2.0","id":\1,
 
 
 def used(world):
-    """Seconds of processor time, and bytes of memory."""
-    spawner, seconds, memory = world.device.process, 0, 0
+    """Seconds of processor time by kind of process, and bytes of memory."""
+    spawner, seconds, memory = world.device.process, Counter(), 0
     for process in [world.gateway.process, spawner, *spawner.children()]:
+        kind = "gateway" if process is world.gateway.process else process.name().removeprefix("broker-")
         for thread in Path(f"/proc/{process.pid}/task").iterdir():
             with contextlib.suppress(FileNotFoundError):
-                seconds += int((thread / "schedstat").read_text().split()[0]) / 1e9
+                seconds[kind] += int((thread / "schedstat").read_text().split()[0]) / 1e9
         status = Path(f"/proc/{process.pid}/status").read_text()
         memory += int(status.split("VmHWM:")[1].split()[0]) << 10
     return seconds, memory
@@ -79,21 +81,31 @@ def measure(programs, case, size):
         return [after - earlier for after, earlier in zip(used(world), before, strict=True)]
 
 
-def main(binaries):
+def compared(time, time10):
+    return f"{time * 1e3:.0f}, {time10 * 1e3:.0f} | {time10 / time:.1f}"
+
+
+def main(binaries, only):
     print("| Case | Sizes | Time, ms | Ratio | Memory, MiB | Ratio |\n|---|--:|--:|--:|--:|--:|")
     with staged(binaries) as (programs, _):
         for name, (case, usual) in CASES.items():
+            if only not in (None, case.__name__):
+                continue
             (time, memory), (time10, memory10) = (
                 measure(programs, case, size) for size in [usual, 10 * usual]
             )
-            times = f"{time * 1e3:.0f}, {time10 * 1e3:.0f} | {time10 / time:.1f}"
+            times = compared(time.total(), time10.total())
             memories = f"{memory / 2**20:.1f}, {memory10 / 2**20:.1f} | {memory10 / memory:.1f}"
             if memory < 2**20:
                 memories = f"under 1, {memory10 / 2**20:.1f} |"
             print(f"| {name} | {usual}, {10 * usual} | {times} | {memories} |", flush=True)
+            if only:
+                for kind in sorted(time):
+                    print(f"| of which {kind} | | {compared(time[kind], time10[kind])} | | |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries")
-    main(parser.parse_args().binaries)
+    parser.add_argument("--only", choices=[case.__name__ for case, _ in CASES.values()])
+    main(**vars(parser.parse_args()))
