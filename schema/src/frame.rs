@@ -23,7 +23,12 @@ pub enum FrameError {
     Malformed(usize),
     #[error("an mcp_frame needs a server_id and an object as its frame")]
     NotAMessage,
+    #[error("a control frame has more values than a whole device's servers need")]
+    TooManyValues,
 }
+
+/// serde builds a tree of a control frame, at up to 256 bytes for each value however short its text.
+const MAX_VALUES: usize = 1 << 18;
 
 /// serde borrows a `Cow` only when it is a field of its own.
 #[derive(Deserialize)]
@@ -44,6 +49,9 @@ impl<'a> Frame<'a> {
         let envelope: Envelope =
             sonic_rs::from_str(text).map_err(|error| FrameError::Malformed(error.column()))?;
         if envelope.kind != "mcp_frame" {
+            if text.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() > MAX_VALUES {
+                return Err(FrameError::TooManyValues);
+            }
             return serde_json::from_str(text)
                 .map(Self::Control)
                 .map_err(|error| FrameError::Malformed(error.column()));
@@ -95,6 +103,13 @@ mod tests {
         assert!(
             matches!(Frame::parse(text), Ok(Frame::Control(Control::DesiredStateUpdate { removed, .. })) if removed.is_empty())
         );
+    }
+
+    #[test]
+    fn a_control_frame_is_refused_before_it_becomes_a_huge_tree() {
+        let ping = |values| format!(r#"{{"type":"ping","new":[0{}]}}"#, ",0".repeat(values));
+        assert!(matches!(Frame::parse(&ping(MAX_VALUES - 3)), Ok(Frame::Control(Control::Ping))));
+        assert!(matches!(Frame::parse(&ping(MAX_VALUES)), Err(FrameError::TooManyValues)));
     }
 
     proptest! {

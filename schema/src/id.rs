@@ -1,16 +1,26 @@
 //! Finding which call a message belongs to, for an error about that message.
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::RequestId;
 
+/// An id is repeated in an error, which must stay a small frame.
+const MAX_ID: usize = 1 << 10;
+
 #[derive(Deserialize)]
 struct Members {
+    #[serde(default, deserialize_with = "short_id")]
     id: Option<RequestId>,
     method: Option<String>,
     result: Option<IgnoredAny>,
     error: Option<IgnoredAny>,
+}
+
+fn short_id<'de, D: Deserializer<'de>>(from: D) -> Result<Option<RequestId>, D::Error> {
+    let text = <&RawValue>::deserialize(from)?.get();
+    Ok(Some(text).filter(|text| text.len() <= MAX_ID).and_then(|text| serde_json::from_str(text).ok()))
 }
 
 /// The id of a message that awaits an answer.
@@ -56,6 +66,14 @@ mod tests {
         );
         assert_eq!(id(r#"{"result":{"id":1,"a":"x"#, r#"x","id":2}}"#), None);
         assert_eq!(id(r#"{"method":"sampling/createMessage","params":{"#, r#"x"},"id":0}"#), None);
+    }
+
+    #[test]
+    fn an_id_that_cannot_be_repeated_hides_no_method() {
+        for id in [format!("{:?}", "x".repeat(MAX_ID)), "1.5".into(), "[[]]".into()] {
+            let call = format!(r#"{{"id":{id},"method":"initialize"}}"#);
+            assert_eq!((id_of_call(&call), method_of(&call)), (None, Some("initialize".into())));
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 """Bytes between the socket and servers' pipes: unchanged, in order, and within bounds."""
 
 import json
+from pathlib import Path
 
 from harness import wait_for
 
@@ -11,6 +12,11 @@ def padded(size, number=1):
     """A request of exactly `size` bytes."""
     start = f'{{"id":{number},"method":"m","pad":"'
     return start + "x" * (size - len(start) - 2) + '"}'
+
+
+def peak_mib(daemon):
+    status = Path(f"/proc/{daemon.one('broker-tunneld').pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
 def test_messages_pass_byte_for_byte(daemon):
@@ -65,14 +71,32 @@ def test_a_frame_at_the_limit_passes_and_one_over_it_fails_only_its_call(daemon)
     assert tunnel.ask("echo", {"id": 3}) == {"id": 3}
 
 
+def test_a_frame_far_over_the_limit_is_never_read_and_costs_only_a_reconnect(daemon):
+    echo = daemon.allow("echo", "exec cat")
+    tunnel = daemon.serve(echo)
+    # The head of a text frame of 1 TiB.
+    tunnel.socket.socket.sendall(b"\x81\x7f" + (1 << 40).to_bytes(8))
+    tunnel = daemon.accept(echo)
+    assert tunnel.hello["currently_running"] == ["echo"]
+    assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
+    assert peak_mib(daemon) < 64
+
+
+def test_a_frame_of_countless_values_takes_no_more_memory_than_its_text(daemon):
+    tunnel, values = daemon.serve(daemon.allow("echo", "exec cat")), "[[]]," * (2 * MIB)
+    tunnel.socket.send(f'{{"type":"pong","new":[{values}0]}}')
+    tunnel.call("echo", f'{{"id":[{values}0]}}')
+    assert len(tunnel.next_text()) > len(values)
+    assert peak_mib(daemon) < 128
+
+
 def test_an_oversized_reply_is_dropped_in_bounded_memory_and_its_call_is_named(daemon):
     reply = r"""printf '{"result":"'; head -c 700000000 /dev/zero; echo '","id":41}'"""
     tunnel = daemon.serve(daemon.allow("big", f"read x; {reply}; exec cat"))
     tunnel.call("big", {})
     assert [tunnel.next("frame_too_large")["related_jsonrpc_id"] for _ in range(2)] == [None, 41]
     assert tunnel.ask("big", {"id": 1}) == {"id": 1}
-    peak = open(f"/proc/{daemon.one('broker-tunneld').pid}/status").read().split("VmHWM:")[1].split()[0]
-    assert int(peak) < 200 * 1024
+    assert peak_mib(daemon) < 200
 
 
 def test_a_server_that_stops_reading_fills_its_limit_and_is_restarted(daemon):
@@ -88,10 +112,32 @@ def test_a_server_that_stops_reading_fills_its_limit_and_is_restarted(daemon):
     assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
 
 
+def test_a_server_is_kept_128_mib_and_no_more(daemon):
+    sips = "while head -c 8192 >/dev/null; do sleep 1; done"
+    tunnel = daemon.serve(daemon.allow("slow", sips), daemon.allow("echo", "exec cat"))
+    for number, size in enumerate([64 * MIB - 100] * 2 + [4 * MIB] + [60 * MIB] * 4):
+        tunnel.call("slow", padded(size, number))
+    assert [tunnel.next("server_unavailable")["related_jsonrpc_id"] for _ in range(5)] == list(range(2, 7))
+    assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
+    assert peak_mib(daemon) < 128 + 160
+
+
 def test_the_device_holds_512_mib_and_still_serves_a_server_that_reads(daemon):
     deaf = [daemon.allow(f"deaf{n}", "exec sleep 1000") for n in range(9)]
     tunnel = daemon.serve(*deaf, daemon.allow("echo", "exec cat"))
-    for number in range(9):
-        tunnel.call(f"deaf{number}", padded(60 * MIB, number))
-    assert tunnel.next("server_unavailable", 120)["related_jsonrpc_id"] == 8
+    for number, size in enumerate([64 * MIB - 100] * 8 + [10 * MIB] + [60 * MIB] * 4):
+        tunnel.call(f"deaf{min(number, 8)}", padded(size, number))
+    assert [tunnel.next("server_unavailable")["related_jsonrpc_id"] for _ in range(5)] == list(range(8, 13))
     assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
+    assert peak_mib(daemon) < 512 + 160
+
+
+def test_each_of_5000_servers_is_refused_and_the_running_one_goes_on(daemon):
+    echo = daemon.allow("echo", "exec cat")
+    tunnel, names = daemon.serve(echo), [f"s{number}" for number in range(5000)]
+    tunnel.want(*[{**echo, "server_id": name, "name": name} for name in names])
+    frames = [json.loads(tunnel.next_text()) for _ in names * 2]
+    refusals = {frame["server_id"]: frame["error"] for frame in frames if frame.get("ok") is False}
+    assert refusals.keys() == set(names) and "256" in refusals["s4999"]
+    assert tunnel.ask("echo", {"id": 1}) == {"id": 1}
+    assert peak_mib(daemon) < 64
