@@ -78,8 +78,8 @@ def test_another_protocol_asks_for_an_upgrade(daemon):
 
 
 def test_the_backends_reason_for_hanging_up_is_shown_as_text(daemon):
-    daemon.serve().send("tunnel_error", code="stdio_tunnel_disabled", message="Turned off\x1b[2J")
-    wait_for(lambda: "Turned off" in daemon.log())
+    daemon.serve().send("tunnel_error", code="stdio_tunnel_disabled", message="Off\nforged\x1b[2J")
+    wait_for(lambda: r"Off\nforged" in daemon.log())
     assert "\x1b" not in daemon.log()
     daemon.accept()
 
@@ -114,7 +114,7 @@ def test_a_saved_credential_is_not_sent_to_another_backend(daemon):
         ("config.toml", "", ["--backend", "http://gateway.example"], "plain http"),
         ("config.toml", "", ["--backend", "https://gateway.example/mcp"], "only its origin"),
         ("config.toml", "", ["--backend", "http://127.0.0.1:9", "--api-key", "a\nb"], "line breaks"),
-        ("config.toml", '\nbackend_url = "gateway"', [], "config.toml:2: the backend URL"),
+        ("config.toml", '# backend_url\nbackend_url = "gateway"', [], "config.toml:2: the backend URL"),
         ("config.toml", f"api_key = {KEY}", [], "config.toml:1: "),
         ("policy.toml", "[servers.a]\ncommand = 'x'\nwirte = []", [], "policy.toml:3: unknown field `wirte`"),
     ],

@@ -54,7 +54,10 @@ impl Config {
         let config: Self = files::parse_toml(path, &text)?;
         match config.backend_url.as_deref().map(origin) {
             Some(Err(error)) => {
-                Err(FileError::at(path, &text, text.find("backend_url").unwrap_or(0), error.to_string()))
+                let is_key =
+                    |&at: &usize| text[..at].rsplit('\n').next().is_some_and(|lead| !lead.contains('#'));
+                let key = text.match_indices("backend_url").map(|(at, _)| at).find(is_key);
+                Err(FileError::at(path, &text, key.unwrap_or(0), error.to_string()))
             }
             _ => Ok(config),
         }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use broker_dial::Route;
 use broker_ipc::{Channel, ConnectionState, Error, Event, Request};
 use broker_policy::sandbox::RESOLVER_FILES;
+use broker_policy::text::printable;
 use tracing::{info, warn};
 
 use crate::backoff::Backoff;
@@ -65,7 +66,8 @@ async fn listen(hub: &Rc<Hub>) -> Result<(), Error> {
 
 async fn stay_connected(hub: Rc<Hub>, target: Result<(Login, Route), String>, resolver: Resolver) {
     let report = |state, why: String| {
-        warn!("{why}");
+        // It may quote the backend, whose line breaks would forge entries in the log.
+        warn!("{}", printable(&why));
         hub.spawner.ask(&Request::Connection { state, error: Some(why) });
     };
     let (login, route) = match target {

@@ -25,6 +25,9 @@ use crate::uplink::{Uplink, error};
 /// enforces the limit itself.
 const MAX_ENTRIES: usize = 2 * limit::SERVERS_PER_DEVICE;
 
+/// No rule has a longer name, and a longer one could overfill a request to the spawner.
+const MAX_NAME: usize = 64;
+
 struct Entry {
     wanted: bool,
     /// From its start to its end, which is longer than `input` lasts.
@@ -115,7 +118,7 @@ impl Hub {
         }
         let request = Request::Want(Desired { id: id.clone(), name, command, args, env, working_dir });
         let refusal = match () {
-            () if id.len() > 64 => Some(broker_policy::Refusal::BadName.to_string()),
+            () if id.len() > MAX_NAME => Some(broker_policy::Refusal::BadName.to_string()),
             () if !self.entries.borrow().contains_key(&id) && self.entries.borrow().len() >= MAX_ENTRIES => {
                 Some("this device has too many servers; the limit is 256".into())
             }
@@ -124,7 +127,7 @@ impl Hub {
         };
         match refusal {
             Some(why) => {
-                failure(head(&id, 256).into(), why).iter().for_each(|frame| self.uplink.post(frame));
+                self.fail(&id, why);
                 self.dismiss(id, false);
             }
             None => self.with(id, |entry| {
@@ -135,19 +138,22 @@ impl Hub {
     }
 
     pub fn dismiss(self: &Rc<Self>, server: String, forget: bool) {
-        if server.len() <= 64 {
+        if server.len() <= MAX_NAME {
             self.spawner.ask(&Request::Drop { server: server.clone(), forget });
             self.with(server, |entry| (entry.wanted, entry.input) = (false, None));
         }
     }
 
     pub fn store(self: &Rc<Self>, server: String, values: Values) {
-        if server.len() <= 64 && self.spawner.ask(&Request::Store { server: server.clone(), values }) {
+        if server.len() <= MAX_NAME && self.spawner.ask(&Request::Store { server: server.clone(), values }) {
             self.with(server, |entry| entry.unsettled += 1);
         } else {
-            let why = "its values would pass 128 KiB, so the new ones were not stored".into();
-            failure(head(&server, 256).into(), why).iter().for_each(|frame| self.uplink.post(frame));
+            self.fail(&server, "its values would pass 128 KiB, so the new ones were not stored".into());
         }
+    }
+
+    fn fail(&self, server: &str, why: String) {
+        failure(head(server, 256).into(), why).iter().for_each(|frame| self.uplink.post(frame));
     }
 
     pub fn hear(self: &Rc<Self>, event: Event, pipes: Vec<OwnedFd>) {

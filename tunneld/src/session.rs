@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use broker_dial::Route;
 use broker_ipc::{ConnectionState, Request, VERSION};
 use broker_policy::Values;
-use broker_policy::text::head;
+use broker_policy::text::{head, printable};
 use broker_schema::{
     Control, DEVICE_ID_HEADERS, Frame, PROTOCOL_VERSION, SECRET_KEY_HEADERS, TUNNEL_PATH, close, limit,
 };
@@ -75,7 +75,7 @@ pub async fn run(hub: &Rc<Hub>, login: &Login, route: &Route) -> End {
     let _ = plug.map(|plug| plug.shutdown(Shutdown::Both));
     hub.uplink.disconnect().await;
     match end {
-        End::Retry { why, afresh } if !why.contains(close::REPLACED) => {
+        End::Retry { why, afresh } => {
             End::Retry { why, afresh: afresh || session.greeted.get().is_some_and(|at| at.elapsed() > SOUND) }
         }
         end => end,
@@ -201,7 +201,7 @@ impl Session<'_> {
                 let said =
                     format!("the backend says: {} ({})", head(&error.message, 500), head(&error.code, 100));
                 match error.server_id {
-                    Some(server) => warn!("about {}, {said}", head(&server, 64)),
+                    Some(server) => warn!("{}", printable(&format!("about {}, {said}", head(&server, 64)))),
                     None => return Err(retry(said)),
                 }
             }
@@ -223,9 +223,13 @@ impl Session<'_> {
                 self.rejected(reason)
             }
             (CloseCode::Policy, _) if reason.starts_with(close::VERSION_MISMATCH) => outdated(reason),
-            (CloseCode::Policy, close::REPLACED) => retry(format!(
-                "{reason}: another daemon has this device id. Stop it, or give one of them another --device-id"
-            )),
+            (CloseCode::Policy, close::REPLACED) => {
+                // It counts as a failure, or two daemons would take the place from each other every second.
+                self.greeted.set(None);
+                retry(format!(
+                    "{reason}: another daemon has this device id. Stop it, or give one of them another --device-id"
+                ))
+            }
             _ => End::Retry {
                 why: format!("the backend closed the connection ({code} {reason:?})"),
                 afresh: matches!(code, CloseCode::Normal | CloseCode::Away | CloseCode::Restart),

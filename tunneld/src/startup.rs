@@ -16,7 +16,7 @@ use broker_policy::sandbox::{self, Role};
 use broker_policy::{Account, Places, network, sys};
 use lexopt::prelude::*;
 use nix::unistd::{dup2_stderr, setsid};
-use tracing::Level;
+use tracing::{Level, warn};
 
 use crate::config::{Config, Login};
 use crate::connection::{self, Resolver};
@@ -140,6 +140,8 @@ fn target(sealed: Option<OwnedFd>) -> Result<(Login, Route)> {
     }
     let places = Places::from_env()?;
     let login = Config::load(&places.credential())?.login(flags)?;
-    let route = Route::new(login.origin.clone(), &network::load(&places)?)?;
+    let settings = network::load(&places)?;
+    broker_dial::ignored_proxies(&settings).for_each(|fault| warn!("{fault}"));
+    let route = Route::new(login.origin.clone(), &settings)?;
     Ok((login, route))
 }

@@ -34,6 +34,16 @@ impl Proxies {
     }
 }
 
+/// A warning for each proxy variable that [`Proxies`] can't read. None quotes the value, with its password.
+pub fn ignored_proxies(settings: &Settings) -> impl Iterator<Item = String> {
+    let is_bad = |url: &String| Matcher::builder().all(url).build_strict().is_err();
+    let bad =
+        ["HTTPS_PROXY", "ALL_PROXY"].into_iter().filter(move |&name| settings.get(name).is_some_and(is_bad));
+    bad.map(|name| {
+        format!("{name} is ignored: write it as http://user:password@host:port, with symbols percent-encoded")
+    })
+}
+
 /// Whether `host`, as a URL spells it, is this machine.
 pub fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || bare(host).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())

@@ -24,6 +24,11 @@ pub enum TrustError {
 pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    // The line above sees this variable only in the environment, and a service has it from network.toml.
+    for folder in settings.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths) {
+        roots
+            .add_parsable_certificates(rustls_native_certs::load_certs_from_paths(None, Some(&folder)).certs);
+    }
     for variable in ["BROKER_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
         if let Some(path) = settings.get(variable) {
             add_file(&mut roots, Path::new(path)).map_err(|cause| TrustError::Extra {
@@ -52,7 +57,10 @@ pub fn crypto() -> Arc<CryptoProvider> {
 }
 
 fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
-    let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let pem = std::fs::read(path).map_err(|error| error.to_string())?;
+    // A byte order mark would hide the first certificate.
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+    let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
     match roots.add_parsable_certificates(certificates.map_err(|error| error.to_string())?) {
         (0, _) => Err("it holds no certificate".into()),
         _ => Ok(()),
