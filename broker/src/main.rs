@@ -8,6 +8,7 @@ mod up;
 
 use std::process::ExitCode;
 
+use broker_policy::text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Use the MCP servers on your machine from any AI client, with no open port and nothing started
@@ -57,7 +58,9 @@ fn main() -> ExitCode {
         Command::Man(args) => args.run(Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("broker: {error:#}");
+        // An error may quote a file or a peer.
+        let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
+        eprintln!("broker: {}", lines.join("\n"));
         ExitCode::FAILURE
     })
 }

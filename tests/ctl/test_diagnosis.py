@@ -4,6 +4,7 @@ import subprocess
 
 from harness import free_port, wait_for
 from harness.stack import Gateway
+from harness.tls import Authority
 
 
 def test_logs_follow_across_rotation(ctl):
@@ -44,6 +45,23 @@ def test_doctor_names_each_fault_with_its_fix(ctl):
     policy.chmod(0o666)
     found = faults(env={"BROKER_CA_FILE": str(policy)})
     assert "chmod go-w" in found["policy"] and "holds no certificate" in found["network"]
+    assert "pl4nted" not in ctl.said
+
+
+def test_a_private_ca_is_read_with_a_byte_order_mark_or_from_a_saved_folder(ctl):
+    authority = Authority(ctl.top)
+    pem = authority.issue()
+    gateway = Gateway(ctl.broker, "--tls-cert", pem, "--tls-key", pem, wait=False)
+    gateway.url = gateway.url.replace("http", "https")
+    wait_for(gateway.answers, 60)
+    (ctl.home / "config.toml").write_text(f'backend_url = "{gateway.url}"\napi_key = "k"\n')
+    (ctl.folder("cas") / "ca.pem").write_text(authority.file.read_text())
+    (ctl.top / "saved.pem").write_text(authority.file.read_text(), "utf-8-sig", newline="\r\n")
+    for name, path in [("BROKER_CA_FILE", "saved.pem"), ("SSL_CERT_DIR", "cas")]:
+        settings = f'{name} = "{ctl.top / path}"\nHTTPS_PROXY = "http://me:pl4nted pw@127.0.0.1:1"\n'
+        (ctl.home / "network.toml").write_text(settings)
+        said = ctl("doctor", check=False).stdout
+        assert "its certificate is trusted" in said and "HTTPS_PROXY is ignored" in said
     assert "pl4nted" not in ctl.said
 
 

@@ -72,7 +72,7 @@ def test_every_clients_settings_are_found(ctl):
     codex = '[mcp_servers.codex]\ncommand = "cat"\nenv_vars = ["DB_PASSWORD"]\ndisabled_tools = ["drop"]\n'
     write(top / ".codex/config.toml", codex)
     write(project / "a.txt", "")
-    write(project / ".env", "# mine\nexport API_KEY='pl4nted file'\n")
+    write(project / ".env", "# mine\nexport API_KEY='pl4nted file'\nDB_PASS=a$b${c}\n")
     write(project / ".mcp.json", servers("shared", args=["--db=x:${DB_PASSWORD}"]))
     asked = {"envFile": "${workspaceFolder}/.env", "env": {"ID": "${input:id}"}, "cwd": "${workspaceFolder}"}
     write(project / ".vscode/mcp.json", servers("vscode", "servers", **asked))
@@ -91,7 +91,7 @@ def test_every_clients_settings_are_found(ctl):
     assert ctl.secrets() == {
         "codex": {"DB_PASSWORD": "pl4nted"},
         "shared": {"DB": "x:pl4nted"},
-        "vscode": {"API_KEY": "pl4nted file"},
+        "vscode": {"API_KEY": "pl4nted file", "DB_PASS": "a$b${c}"},
     }
     assert "nothing to add" in ctl("import", "--yes", **here).stdout
     assert "pl4nted" not in ctl.said
@@ -99,6 +99,7 @@ def test_every_clients_settings_are_found(ctl):
 
 def test_what_is_skipped_is_named_with_the_reason(ctl):
     ctl("server", "add", "taken", "--", "true")
+    write(ctl.top / ".env", "A=1\r\nB=pl4nted words\r\n")
     skipped = {
         "remote": ({"type": "http", "url": "https://a.example/?key=pl4nted"}, "remote server"),
         "off": ({"command": "cat", "disabled": True}, "disabled"),
@@ -107,6 +108,8 @@ def test_what_is_skipped_is_named_with_the_reason(ctl):
         "absent": ({"command": "no-such-program"}, "was not found"),
         "odd": ({"command": "cat", "args": "pl4nted"}, "not a list"),
         "nul": ({"command": "cat", "env": {"A": "a\0"}}, "NUL byte"),
+        "name": ({"command": "cat", "env": {"A; \x1b[2J": "${input:a}"}}, "variable's name"),
+        "dotenv": ({"command": "cat", "envFile": "~/.env"}, ".env:2: this is not NAME=value"),
         "loop": ({"command": "broker", "args": ["connect"]}, "broker itself"),
         "taken": ({"command": "cat"}, "another command"),
         "empty": (None, "no `command`"),
@@ -128,7 +131,9 @@ def test_stdiods_login_is_taken_over_but_never_replaces_ours(ctl):
     }
     text = "".join(f"{key} = {json.dumps(value)}\r\n" for key, value in theirs.items())
     file = write(ctl.top / ".config/edison-stdiod/config.toml", text)
+    assert "broker ctl import" in ctl("status", check=False).stdout
     ctl("import", "--yes")
+    assert "import" not in ctl("status", check=False).stdout
     assert ctl.config() == theirs and (ctl.home / "config.toml").stat().st_mode & 0o777 == 0o600
     assert (
         "has one already"

@@ -32,12 +32,14 @@ def journey(ctl, gateway, while_connected=lambda: None):
     assert "waits for the backend's admin" in added.stdout
     assert [row["backend"] for row in json.loads(ctl("server", "list", "--json").stdout)] == ["pending"]
     assert call(gateway, token, "db") is None
+    assert "has not asked for db" in ctl("status").stdout and ctl.status()["not_started"] == ["db"]
     gateway.admin("server", "approve", "db")
     report = wait_for(lambda: call(gateway, token, "db", path=str(notes / "a.txt")), 60)
     assert (report["uid"], report["text"]) == (ACCOUNT.pw_uid, "hello")
     assert (report["args"], report["env"]["API_TOKEN"]) == ([str(notes), DATABASE], "pl4nted-env")
     assert call(gateway, token, "db", path=str(ctl.top / "other.txt"))["text"] == "PermissionError"
 
+    assert ctl.status()["not_started"] == []
     connected_at = ctl.status()["last_connected_at"]
     assert "FAIL" not in ctl("doctor").stdout
     assert ctl("status").stdout.count("running") == 2

@@ -213,6 +213,7 @@ def test_a_user_install_is_loaded_works_and_is_purged(ctl):
         service.wait(30)
     ctl("uninstall", **me)
     assert (home / ".config/broker/policy.toml").exists() and ctl.status(**me)["service"] == "none"
+    (home / ".config/broker/.network.toml.draft-left").write_text("by a writer that was killed")
     ctl("uninstall", "--purge", **me)
     assert [path.name for path in home.rglob("*") if not path.is_dir()] == ["asked"]
     both = "broker-spawner.service broker-tunneld.service"

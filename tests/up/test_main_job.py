@@ -158,3 +158,5 @@ def test_what_keeps_it_from_serving_is_said_with_its_fix(broker):
     assert "broker gateway serve" in fault("--listen", "0.0.0.0:7878")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--listen" in fault("--listen", f"127.0.0.1:{taken.getsockname()[1]}")
+    (broker.home / "config.toml").write_text("backend_url = ")
+    assert "config.toml:1: " in fault(*anywhere, "cat")

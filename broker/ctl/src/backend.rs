@@ -76,7 +76,9 @@ impl Backend {
             }
             let mut text = String::from_utf8_lossy(&bytes).into_owned();
             if let Some(credential) = who.filter(|_| !response.status().is_success()) {
-                text = text.replace(&credential.token, "[token]");
+                for secret in credential.secret_key.iter().chain([&credential.token]) {
+                    text = text.replace(secret, "[secret]");
+                }
             }
             let wait = response.headers().get(header::RETRY_AFTER);
             Ok(Reply {

@@ -1,7 +1,6 @@
 //! Which installation a command is about, and as whom its files are touched.
 
 use std::env;
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -88,14 +87,4 @@ impl Device {
 
 pub fn names_home() -> bool {
     env::var_os("BROKER_HOME").is_some_and(|home| !home.is_empty())
-}
-
-/// The account that typed `sudo`, if that is how we come to be root.
-pub fn sudo_caller() -> Option<Account> {
-    Account::named(&env::var("SUDO_USER").ok().filter(|_| geteuid().is_root())?).ok()
-}
-
-/// What `~` means to the person at the keyboard.
-pub fn typists_home() -> Option<PathBuf> {
-    sudo_caller().map(|caller| caller.home).or_else(env::home_dir)
 }

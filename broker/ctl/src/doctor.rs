@@ -124,7 +124,7 @@ fn servers(device: &Device, report: &mut Report) -> Result<()> {
             Ok(format!("{name} runs {}", planner.launch(allowed)?.program.display()))
         };
         report.check("server", plan().map_err(|fault: anyhow::Error| anyhow::anyhow!("{name}: {fault}")));
-        crate::draft::unreached(name, rule, &planner, &site).iter().for_each(|text| note("server", text));
+        crate::vet::unreached(name, rule, &planner, &site).iter().for_each(|text| note("server", text));
         if !rule.sandbox {
             note("server", format_args!("{name} runs without a sandbox"));
         }
@@ -137,11 +137,12 @@ fn backend(device: &Device, report: &mut Report) -> Result<()> {
         let is_connected = |state: State| state.connection_state == ConnectionState::Connected;
         let has_its_own =
             state::is_running(&device.places) && State::load(&device.places).is_some_and(is_connected);
-        ensure!(has_its_own, "not logged in. Run: broker ctl login --backend URL");
+        ensure!(has_its_own, "not logged in. {}", crate::login::advice());
         note("login", "none is saved: the daemon was given its credential when it started");
         return Ok(());
     };
     let (backend, settings) = (credential.backend(), device.network()?);
+    broker_dial::ignored_proxies(&settings).for_each(|fault| note("network", fault));
     let reach = || {
         let origin = backend.parse()?;
         let proxy = Proxies::new(&settings).to(&origin).map(|proxy| proxy.uri().clone());

@@ -20,6 +20,8 @@ mod service;
 mod settings;
 mod status;
 mod terminal;
+pub mod typed;
+pub mod vet;
 
 use std::env;
 use std::ffi::OsString;

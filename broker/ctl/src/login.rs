@@ -14,8 +14,9 @@ use url::Url;
 
 use crate::backend::{Backend, Session, Unauthorized};
 use crate::credential::{self, Credential, Kind};
-use crate::device::{Device, sudo_caller};
+use crate::device::Device;
 use crate::terminal::{self, GOOD, paint, say, warn};
+use crate::typed;
 
 /// Backends know the daemon by this name.
 const CLIENT_ID: &str = "stdiod";
@@ -127,7 +128,7 @@ impl Login {
         let page = page.context("the backend's login page is not an https address, so it was not opened")?;
         say(format_args!("Confirm the code {} at {page}", printable(&code.user_code)));
         // Under sudo the browser would run as root.
-        if !self.no_open && sudo_caller().is_none() {
+        if !self.no_open && typed::sudo_caller().is_none() {
             broker_web::browser::open(&page).unwrap_or_else(warn);
         }
 
@@ -174,6 +175,14 @@ fn poll(backend: &Backend, code: &Code, verifier: &str) -> Result<Token> {
         }
     }
     Err(trouble.unwrap_or_else(|| anyhow::anyhow!("the code expired unconfirmed. Run: broker ctl login")))
+}
+
+/// What to do on a device that has no login.
+pub fn advice() -> &'static str {
+    match typed::home().is_some_and(|home| crate::import::stdiod_settings(&home).next().is_some()) {
+        true => "To take over stdiod's login, run: broker ctl import",
+        false => "Run: broker ctl login --backend URL",
+    }
 }
 
 /// The credential is gone from the device before the backend is asked anything.

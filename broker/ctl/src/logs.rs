@@ -1,7 +1,7 @@
 //! `logs`: the end of a log, and what is added to it, across rotation.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -11,6 +11,8 @@ use anyhow::{Context, Result, ensure};
 use broker_policy::text::printable;
 
 use crate::device::Device;
+
+const BLOCK: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -58,8 +60,8 @@ impl Logs {
             let now = fs::metadata(path).ok();
             let is_replaced = now.as_ref().map(MetadataExt::ino) != current.as_ref().map(|log| log.inode);
             if let Some(log) = &mut current {
-                if !is_replaced && now.as_ref().map(fs::Metadata::len) < Some(log.reader.stream_position()?) {
-                    log.reader.rewind()?;
+                if !is_replaced && now.as_ref().map(fs::Metadata::len) < Some(log.file.stream_position()?) {
+                    log.file.rewind()?;
                 }
                 log.copy(out, !self.follow || is_replaced && now.is_some())?;
             }
@@ -83,7 +85,7 @@ fn rotated(path: &Path) -> PathBuf {
 }
 
 struct Log {
-    reader: BufReader<File>,
+    file: File,
     inode: u64,
     /// A line whose end has not been written yet.
     partial: Vec<u8>,
@@ -95,44 +97,53 @@ impl Log {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        Ok(Some(Self { inode: file.metadata()?.ino(), reader: BufReader::new(file), partial: Vec::new() }))
+        Ok(Some(Self { inode: file.metadata()?.ino(), file, partial: Vec::new() }))
     }
 
     /// Moves to where the last `lines` begin, reading nothing before them. Returns how many it lacks.
     fn seek_last(&mut self, mut lines: u64) -> io::Result<u64> {
-        let length = self.reader.seek(SeekFrom::End(0))?;
+        let length = self.file.seek(SeekFrom::End(0))?;
         if lines == 0 || length == 0 {
             return Ok(lines);
         }
         // The last byte belongs to the last line, whether or not it is a line break.
-        let (mut end, mut block) = (length - 1, vec![0; 1 << 16]);
+        let (mut end, mut block) = (length - 1, vec![0; BLOCK]);
         while end > 0 {
             let start = end.saturating_sub(block.len() as u64);
             let block = &mut block[..(end - start) as usize];
-            self.reader.get_ref().read_exact_at(block, start)?;
+            self.file.read_exact_at(block, start)?;
             for at in memchr::memrchr_iter(b'\n', block) {
                 lines -= 1;
                 if lines == 0 {
-                    return self.reader.seek(SeekFrom::Start(start + at as u64 + 1)).map(|_| 0);
+                    return self.file.seek(SeekFrom::Start(start + at as u64 + 1)).map(|_| 0);
                 }
             }
             end = start;
         }
-        self.reader.rewind().map(|()| lines - 1)
+        self.file.rewind().map(|()| lines - 1)
     }
 
-    /// Servers write these lines, so their control characters are shown instead of obeyed.
     fn copy(&mut self, out: &mut impl Write, is_final: bool) -> io::Result<()> {
-        loop {
-            self.reader.read_until(b'\n', &mut self.partial)?;
-            if self.partial.is_empty() || !is_final && !self.partial.ends_with(b"\n") {
-                return Ok(());
-            }
-            let line = String::from_utf8_lossy(&self.partial);
-            writeln!(out, "{}", printable(line.trim_end_matches(['\r', '\n'])))?;
-            self.partial.clear();
+        while (&self.file).take(BLOCK as u64).read_to_end(&mut self.partial)? > 0 {
+            let whole = memchr::memrchr(b'\n', &self.partial).map_or(0, |at| at + 1);
+            show(&self.partial[..whole], out)?;
+            self.partial.drain(..whole);
         }
+        if is_final && !self.partial.is_empty() {
+            self.partial.push(b'\n');
+            show(&std::mem::take(&mut self.partial), out)?;
+        }
+        Ok(())
     }
+}
+
+/// Servers write these lines, so their control characters are shown instead of obeyed.
+fn show(lines: &[u8], out: &mut impl Write) -> io::Result<()> {
+    // Unlike `all`, a fold has no early exit, so it is vectorised.
+    if lines.iter().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~' | b'\n')) {
+        return out.write_all(lines);
+    }
+    String::from_utf8_lossy(lines).lines().try_for_each(|line| writeln!(out, "{}", printable(line)))
 }
 
 #[cfg(test)]

@@ -18,8 +18,9 @@ pub fn say(line: impl Display) {
     let _ = writeln!(anstream::stdout(), "{line}");
 }
 
+/// `line` may quote other people's text.
 pub fn warn(line: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{} {line}", paint(ODD, "note:"));
+    let _ = writeln!(anstream::stderr(), "{} {}", paint(ODD, "note:"), printable(&line.to_string()));
 }
 
 pub fn paint(style: Style, text: impl Display) -> String {

@@ -77,6 +77,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             places.config.display()
         );
     }
+    // tunneld reads this file too, and would wait for it to be mended.
+    Config::load(&places.credential())?;
     let site = Site::new(places.clone(), Account::choose(args.user.as_deref())?, network::load(&places)?);
     let (policy, guest) = rules::gather(&args, &site)?;
     let enrolment = enrol(&places, &policy, guest.as_ref())?;

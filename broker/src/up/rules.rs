@@ -1,8 +1,10 @@
 //! Which servers `broker up` serves.
 
 use anyhow::{Result, ensure};
-use broker_ctl::draft::{Draft, Wish, absolute, name_for, vet};
+use broker_ctl::draft::{Draft, Wish, name_for};
 use broker_ctl::policy_file::PolicyFile;
+use broker_ctl::typed::absolute;
+use broker_ctl::vet::vet;
 use broker_policy::text::{printable, shell_word};
 use broker_policy::{Policy, Rule, Site};
 use broker_spawner::stored::Guest;
@@ -62,10 +64,6 @@ fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
         |paths: &[std::path::PathBuf]| paths.iter().map(|path| absolute(path)).collect::<Result<Vec<_>>>();
     (draft.rule.read, draft.rule.write, draft.rule.network) =
         (paths(&args.read)?, paths(&args.write)?, !args.no_network);
-    let granted = [&draft.rule.read[..], &draft.rule.write].concat();
-    draft.proposals.retain(|proposal| {
-        !granted.iter().any(|path| std::path::Path::new(&proposal.path).starts_with(path))
-    });
     draft.accept_proposals();
 
     let caveats = vet(&name, &draft.rule, policy, site)?;

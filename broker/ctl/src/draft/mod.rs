@@ -1,35 +1,20 @@
 //! Turning a command line into a rule.
 
-mod caveat;
 mod name;
+mod wish;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use broker_policy::reach::Fence;
 use broker_policy::text::{printable, shell_word};
-use broker_policy::{
-    Placeholder, Planner, Policy, Program, Rule, Site, Variables, is_variable_name, route, sandbox,
-};
-
+use broker_policy::{Placeholder, Rule, Site, Variables, is_variable_name, sandbox};
 pub use name::name_for;
+pub use wish::Wish;
 
 use crate::secrecy::{is_secret, is_secret_name, is_secret_value};
-
-/// A server as its owner describes it.
-#[derive(Default)]
-pub struct Wish {
-    /// The program, then its arguments.
-    pub command: Vec<String>,
-    pub env: Variables,
-    pub working_dir: Option<PathBuf>,
-    /// What relative paths start from if there is no `working_dir`, in place of our own folder.
-    pub typed_in: Option<PathBuf>,
-    /// Keys that the owner wrote as `{KEY}` in the arguments, for secrets that they will set later.
-    pub placeholders: Vec<String>,
-    /// Values known to be secrets, however they look.
-    pub secrets: Vec<String>,
-}
+use crate::typed::{absolute, expand};
+use crate::vet::find;
 
 /// A grant that the command line seems to call for.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,6 +24,7 @@ pub struct Proposal {
 }
 
 /// A rule that isn't saved yet. It holds secrets, so it has no `Debug`.
+#[derive(Default)]
 pub struct Draft {
     /// Its `command` and `args` are what the backend is told: secrets stand there as placeholders.
     pub rule: Rule,
@@ -55,8 +41,11 @@ impl Draft {
         let (command, args) = wish.command.split_first().context("no command was given")?;
         let has_nul = wish.command.iter().chain(wish.env.values()).any(|text| text.contains('\0'));
         ensure!(!has_nul, "an argument or variable holds a NUL byte, which no program can be given");
-        let (secrets, proposals, notes) = Default::default();
-        let mut draft = Self { rule: Rule::default(), secrets, proposals, notes };
+        ensure!(
+            wish.env.keys().all(|name| is_variable_name(name)),
+            "a variable's name may have only letters, digits and `_`"
+        );
+        let mut draft = Self::default();
         let base =
             absolute(wish.working_dir.as_deref().or(wish.typed_in.as_deref()).unwrap_or(Path::new(".")))?;
         let base = Path::new(&base);
@@ -106,9 +95,15 @@ impl Draft {
         self.notes.iter().cloned().chain(engine).collect()
     }
 
-    /// Takes every proposal into the rule.
+    /// The proposals that the owner has not settled by a grant of their own.
+    pub fn take_proposals(&mut self) -> Vec<Proposal> {
+        let Rule { read, write, sandbox, .. } = &self.rule;
+        let is_named = |path: &str| read.iter().chain(write).any(|named| Path::new(path).starts_with(named));
+        self.proposals.drain(..).filter(|proposal| *sandbox && !is_named(&proposal.path)).collect()
+    }
+
     pub fn accept_proposals(&mut self) {
-        for proposal in std::mem::take(&mut self.proposals) {
+        for proposal in self.take_proposals() {
             self.accept(proposal);
         }
     }
@@ -121,20 +116,23 @@ impl Draft {
         if wish.is_template(arg) {
             return Ok(arg.into());
         }
+        let is_options_value = before.starts_with('-') && !before.contains('=') && !arg.starts_with('-');
         let named = arg.split_once('=').filter(|(name, _)| is_variable_name(name));
         let (name, value) = match named {
             // The other pairs of a connection string, or base64's padding, are no `NAME=value`.
             Some((name, value)) if !value.contains(';') && !value.trim_matches('=').is_empty() => {
                 (name, value)
             }
-            _ if before.starts_with('-') && !before.contains('=') && !arg.starts_with('-') => (before, arg),
+            _ if is_options_value => (before, arg),
             _ => ("", arg),
         };
         let lead = &arg[..arg.len() - value.len()];
-        let follows_secret_option =
-            before.starts_with('-') && !before.contains('=') && is_secret_name(before);
-        if follows_secret_option && !arg.starts_with('-') && is_secret(before, arg) {
+        if is_options_value && is_secret_name(before) && is_secret(before, arg) {
             return Ok(self.hide(before, arg));
+        }
+        // A secret may hold a `=` of its own, and what stands before that is no name.
+        if wish.reveals(arg) && !wish.reveals(value) {
+            return Ok(self.hide("", arg));
         }
         if is_secret(name, value) || wish.reveals(value) {
             return Ok(format!("{lead}{}", self.hide(name, value)));
@@ -194,95 +192,6 @@ impl Draft {
             }
         }
     }
-}
-
-impl Wish {
-    /// Takes the values of `--env`. A bare KEY gets its value from our environment, as a secret.
-    pub fn set_variables(&mut self, settings: &[String]) -> Result<()> {
-        for setting in settings {
-            let (key, value) =
-                setting.split_once('=').map_or((&**setting, None), |(key, value)| (key, Some(value)));
-            // What was typed is not repeated: it may be a secret that has lost its name.
-            ensure!(
-                is_variable_name(key),
-                "--env takes KEY=VALUE or KEY, with letters, digits and `_` in KEY"
-            );
-            let value = match value {
-                Some(value) => value.to_owned(),
-                None => {
-                    let value =
-                        std::env::var(key).ok().context("--env KEY names a variable that is not set")?;
-                    self.secrets.push(value.clone());
-                    value
-                }
-            };
-            self.env.insert(key.into(), value);
-        }
-        Ok(())
-    }
-
-    fn is_template(&self, arg: &str) -> bool {
-        self.placeholders.iter().any(|key| arg.contains(&format!("{{{key}}}")))
-    }
-
-    fn reveals(&self, text: &str) -> bool {
-        self.secrets.iter().any(|secret| !secret.is_empty() && text.contains(secret))
-    }
-}
-
-/// Finds the rule's program and records where, since a service has no shell's PATH.
-pub fn find(rule: &mut Rule, site: &Site) -> Result<Program> {
-    let program = Program::find(rule, site).ok_or_else(|| {
-        anyhow!(
-            "the program {} was not found, or is not executable. Install it, or give its full path",
-            shell_word(&rule.command)
-        )
-    })?;
-    rule.path = program.path.iter().map(|folder| absolute(folder)).collect::<Result<_>>()?;
-    Ok(program)
-}
-
-/// Refuses a rule that could not start beside the others of `policy`, and returns its grants' caveats.
-pub fn vet(name: &str, rule: &Rule, policy: &Policy, site: &Site) -> Result<Vec<String>> {
-    rule.check(name).map_err(|fault| anyhow!(fault))?;
-    let mut policy = policy.clone();
-    policy.servers.insert(name.into(), rule.clone());
-    let grant = Planner::new(site, &policy).grant(name, rule)?;
-    Ok(grant.map(|grant| caveat::caveats(rule, &grant, site)).unwrap_or_default())
-}
-
-/// A warning for each folder that the rule's arguments name and its sandbox doesn't reach.
-pub(crate) fn unreached(name: &str, rule: &Rule, planner: &Planner, site: &Site) -> Vec<String> {
-    let Ok(Some(grant)) = planner.grant(name, rule) else { return Vec::new() };
-    let paths = rule
-        .args
-        .iter()
-        .filter_map(|arg| site.resolve(arg).or(site.resolve(arg.split_once('=').unwrap_or_default().1)));
-    let is_unreached = |path: &PathBuf| path.is_dir() && !grant.read.iter().any(|area| area.covers(path));
-    let warning = |path: PathBuf| {
-        let path = path.to_string_lossy();
-        format!(
-            "{name} can't reach {}, which its arguments name. Grant it with --read or --write.",
-            shell_word(&path)
-        )
-    };
-    paths.filter(is_unreached).map(warning).collect()
-}
-
-/// `~` is the home of whoever typed it, which need not be that of the servers' account.
-fn expand(path: &str) -> PathBuf {
-    crate::device::typists_home().map_or_else(|| path.into(), |home| route::expand(path, &home))
-}
-
-/// A typed path as a rule holds it. Links are kept unless `..` would have to pass through one.
-pub fn absolute(path: &Path) -> Result<String> {
-    let typed = path.to_str().with_context(|| format!("{path:?} is not UTF-8: rename it"))?;
-    ensure!(!typed.is_empty(), "a path is empty");
-    let mut path: PathBuf = std::path::absolute(expand(typed))?.components().collect();
-    if path.iter().any(|part| part == "..") {
-        path = route::Route::to(&path).real;
-    }
-    path.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8: rename it"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use std::fs;
 
-use broker_policy::{Account, Desired, Places, Values, decide};
+use broker_policy::{Account, Desired, Places, Policy, Values, decide};
 
 use super::*;
 
@@ -8,11 +8,22 @@ fn words(line: &str) -> Vec<String> {
     shlex::split(line).unwrap()
 }
 
-fn draft_in(top: &Path, line: &str) -> Draft {
+fn site(top: &Path) -> Site {
     let account = Account { name: "a".into(), uid: 1, gid: 1, home: top.join("home") };
-    let site = Site::new(Places::under(&top.join("broker")), account, Default::default());
-    Draft::new(&Wish { command: words(line), working_dir: Some(top.into()), ..Wish::default() }, &site)
-        .unwrap()
+    Site::new(Places::under(&top.join("broker")), account, Default::default())
+}
+
+fn draft_in(top: &Path, line: &str) -> Draft {
+    let wish = Wish { command: words(line), working_dir: Some(top.into()), ..Wish::default() };
+    Draft::new(&wish, &site(top)).unwrap()
+}
+
+#[test]
+fn a_known_secret_that_looks_like_a_setting_is_hidden_whole() {
+    let wish = Wish { command: words("cat ab=cd --x=ab=cd"), secrets: words("ab=cd"), ..Wish::default() };
+    let Draft { rule, secrets, .. } = Draft::new(&wish, &site(Path::new("/absent"))).unwrap();
+    assert_eq!(rule.args, ["{SECRET}", "--x={SECRET_2}"]);
+    assert!(secrets.values().eq(["ab=cd"; 2]));
 }
 
 #[test]

@@ -26,17 +26,20 @@ pub fn discover(home: &Path) -> Vec<PathBuf> {
     let mut found: Vec<_> =
         data.iter().flat_map(|data| IN_APPLICATION_DATA.map(|file| data.join(file))).collect();
     found.extend(IN_HOME.map(|file| home.join(file)));
-    // stdiod's folder carries its maker's name, which has changed.
-    let is_stdiods = |folder: &PathBuf| folder.to_string_lossy().ends_with("stdiod");
-    found.extend(
-        route::children(&data[0]).into_iter().filter(is_stdiods).map(|folder| folder.join("config.toml")),
-    );
+    found.extend(stdiod_settings(home));
     found.extend(env::var_os("CODEX_HOME").map(|folder| Path::new(&folder).join("config.toml")));
     if let Some(project) = env::current_dir().ok().filter(|folder| folder != home) {
         found.extend(IN_PROJECT.map(|file| project.join(file)));
     }
     found.retain(|file| file.is_file());
     found
+}
+
+/// Its folder carries its maker's name, which has changed.
+pub fn stdiod_settings(home: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_stdiods = |folder: &PathBuf| folder.to_string_lossy().ends_with("stdiod");
+    let folders = route::children(&home.join(".config")).into_iter().filter(is_stdiods);
+    folders.map(|folder| folder.join("config.toml")).filter(|file| file.is_file())
 }
 
 /// No error quotes the file, which holds secrets.
@@ -63,7 +66,7 @@ pub fn entries<'a>(path: &Path, settings: &'a Value) -> Vec<Entry<'a>> {
     let folder = path.parent().unwrap_or(path);
     let is_hidden = folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let project = if is_hidden { folder.parent() } else { path.ends_with(".mcp.json").then_some(folder) };
-    let project = project.filter(|&project| Some(project) != crate::device::typists_home().as_deref());
+    let project = project.filter(|&project| Some(project) != crate::typed::home().as_deref());
 
     // Claude Code keeps each project's own servers in the account's file.
     let projects = settings["projects"].as_object().into_iter().flatten();
@@ -178,6 +181,15 @@ fn split(line: &str) -> Result<Vec<String>> {
 
 fn env_file(path: &Path) -> Result<Variables> {
     ensure!(path.is_file(), "its envFile {} doesn't exist", path.display());
-    let pairs = dotenvy::from_read_iter(files::read_text(path)?.as_bytes()).collect::<Result<_, _>>();
-    pairs.ok().with_context(|| format!("its envFile {} has a line that is not NAME=value", path.display()))
+    // dotenvy would substitute at each `$`, even within a password, and the clients don't.
+    let text = files::read_text(path)?.replace('$', "\0");
+    let read = |pair: dotenvy::Result<(String, String)>| match pair {
+        Ok((name, value)) => Ok((name, value.replace('\0', "$"))),
+        Err(error) => {
+            let offset = if let dotenvy::Error::LineParse(part, _) = error { text.find(&part) } else { None };
+            let fix = "this is not NAME=value. Put a value with spaces or backslashes in single quotes";
+            Err(FileError::at(path, &text, offset.unwrap_or(0), fix).into())
+        }
+    };
+    dotenvy::from_read_iter(text.as_bytes()).map(read).collect()
 }

@@ -10,13 +10,16 @@ use broker_policy::text::{head, printable, shell_word};
 use broker_policy::{Policy, Site};
 use broker_tunneld::config::Config;
 use clients::Entry;
+pub use clients::stdiod_settings;
 
 use crate::credential::{self, Credential};
-use crate::device::{Device, typists_home};
-use crate::draft::{Draft, vet};
+use crate::device::Device;
+use crate::draft::Draft;
 use crate::policy_file::PolicyFile;
 use crate::server::{self, describe};
 use crate::terminal::{GOOD, ODD, confirm, is_interactive, paint, say, warn};
+use crate::typed;
+use crate::vet::vet;
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -41,7 +44,7 @@ struct Plan {
 
 impl Import {
     pub fn run(self, device: &Device) -> Result<()> {
-        let home = typists_home().context("no home folder is known: set HOME")?;
+        let home = typed::home().context("no home folder is known: set HOME")?;
         let files = match &self.file {
             Some(file) => vec![std::path::absolute(file)?],
             None => clients::discover(&home),
@@ -54,7 +57,7 @@ impl Import {
             match plan.read(file) {
                 Err(error) if self.file.is_some() => return Err(error),
                 Err(error) => {
-                    warn(printable(&error.to_string()));
+                    warn(error);
                     unread += 1;
                 }
                 Ok(()) => {}
@@ -155,7 +158,7 @@ impl Plan {
             paint(GOOD, "Add"),
             describe(&draft.rule, draft.secrets.keys())
         ));
-        notes.iter().for_each(|note| say(format_args!("  {:<14}{note}", "note")));
+        notes.iter().for_each(|note| say(format_args!("  {:<14}{}", "note", printable(note))));
         self.policy.servers.insert(name.clone(), draft.rule.clone());
         self.drafts.push((name, draft));
         Ok(())

@@ -1,19 +1,20 @@
 //! `server add`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use broker_policy::text::shell_word;
-use broker_policy::{Placeholder, Rule, Variables};
-use broker_spawner::stored::{Secrets, Stored};
+use broker_policy::{Placeholder, Rule};
 use serde_json::json;
 
 use super::grant::{Grants, describe};
+use super::secret;
 use crate::backend::Session;
 use crate::device::Device;
-use crate::draft::{Draft, Proposal, Wish, vet};
+use crate::draft::{Draft, Proposal, Wish};
 use crate::policy_file::PolicyFile;
 use crate::terminal::{ask, say, warn};
+use crate::vet::vet;
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -60,10 +61,9 @@ impl Add {
                 .notes
                 .push(format!("Give {{{key}}} its value with: broker ctl server secret set {name} {key}"));
         }
-        let named = [draft.rule.read.clone(), draft.rule.write.clone()].concat();
-        for proposal in std::mem::take(&mut draft.proposals) {
-            if draft.rule.sandbox && !named.iter().any(|path| Path::new(&proposal.path).starts_with(path)) {
-                self.settle(proposal)?.into_iter().for_each(|proposal| draft.accept(proposal));
+        for proposal in draft.take_proposals() {
+            if let Some(proposal) = self.settle(proposal)? {
+                draft.accept(proposal);
             }
         }
 
@@ -105,16 +105,8 @@ impl Add {
 /// Secrets go first, so that however this ends, no rule is left without the secrets that it needs.
 pub fn save(file: &mut PolicyFile, name: &str, draft: &Draft, device: &Device) -> Result<()> {
     let old = file.policy().servers.get(name).cloned().unwrap_or_default();
-    let edit = |change: &dyn Fn(&mut Variables)| {
-        device.as_spawner(|| {
-            Ok(Secrets::edit(&device.places.secrets(), |secrets| {
-                change(secrets.servers.entry(name.into()).or_default());
-                secrets.servers.retain(|_, kept| !kept.is_empty());
-            })?)
-        })
-    };
     file.set(name, &draft.rule)?;
-    edit(&|kept| kept.extend(draft.secrets.clone()))?;
+    secret::edit(name, device, |kept| kept.extend(draft.secrets.clone()))?;
     file.save()?;
     // Without its placeholder, the secret of an old argument would become a variable.
     let is_stale = |key: &String| {
@@ -122,7 +114,7 @@ pub fn save(file: &mut PolicyFile, name: &str, draft: &Draft, device: &Device) -
         let is_replaced = was_argument || draft.rule.env.contains_key(key);
         is_replaced && !draft.secrets.contains_key(key) && !draft.rule.placeholders.contains_key(key)
     };
-    edit(&|kept| kept.retain(|key, _| !is_stale(key)))?;
+    secret::edit(name, device, |kept| kept.retain(|key, _| !is_stale(key)))?;
     super::audit(device, "rule", name, json!({"command": draft.rule.command, "args": draft.rule.args}))
 }
 

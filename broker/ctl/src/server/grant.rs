@@ -8,9 +8,10 @@ use broker_policy::{Placeholder, Rule};
 use serde_json::json;
 
 use crate::device::Device;
-use crate::draft::{absolute, vet};
 use crate::policy_file::PolicyFile;
 use crate::terminal::{BAD, command_line, paint, say, warn};
+use crate::typed::absolute;
+use crate::vet::vet;
 
 #[derive(Default, clap::Args)]
 pub struct Grants {

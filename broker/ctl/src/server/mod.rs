@@ -15,7 +15,6 @@ pub use add::{save, submit};
 use anyhow::{Context, Result, ensure};
 use broker_policy::{Places, Policy, Rule, files, is_server_name};
 use broker_spawner::state::{self, State};
-use broker_spawner::stored::{Secrets, Stored};
 pub use grant::describe;
 use serde_json::json;
 
@@ -74,7 +73,8 @@ impl Command {
             Self::Test(trial) => trial.run(device),
             Self::Submit { names } => {
                 let policy = device.policy()?;
-                Session::saved(device)?.context("not logged in. Run: broker ctl login")?;
+                Session::saved(device)?
+                    .with_context(|| format!("not logged in. {}", crate::login::advice()))?;
                 let servers = names.iter().map(|name| Ok((name.as_str(), None, rule(&policy, name)?)));
                 submit(&servers.collect::<Result<Vec<_>>>()?, device)
             }
@@ -112,10 +112,8 @@ fn remove(name: &str, device: &Device) -> Result<()> {
         audit(device, "removal", name, json!({}))?;
         say(format_args!("Removed the rule for {name}: it can no longer run here."));
     }
-    let had_secrets = device.as_spawner(|| {
-        let _ = fs::remove_file(pins_file(places, name));
-        Ok(Secrets::edit(&places.secrets(), |secrets| secrets.servers.remove(name).is_some())?)
-    })?;
+    device.as_spawner(|| Ok(fs::remove_file(pins_file(places, name)).is_ok()))?;
+    let had_secrets = secret::edit(name, device, |kept| !std::mem::take(kept).is_empty())?;
     drop(file);
 
     let was_here = had_rule || had_secrets;

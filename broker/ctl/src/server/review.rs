@@ -11,8 +11,8 @@ use ring::digest::{SHA256, digest};
 use similar::{ChangeTag, TextDiff};
 
 use super::grant::{Grants, describe};
-use crate::draft::{find, unreached, vet};
 use crate::terminal::{BAD, GOOD, ODD, command_line, paint};
+use crate::vet::{find, unreached, vet};
 
 /// Whoever sets a variable that begins so can have a runtime load other code, or see its traffic.
 const POWERFUL: [&str; 30] = [

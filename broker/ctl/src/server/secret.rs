@@ -1,7 +1,7 @@
 //! `server secret`: values that go from this device's disk to a server, and never through tunneld.
 
 use anyhow::{Result, ensure};
-use broker_policy::is_variable_name;
+use broker_policy::{Variables, is_variable_name};
 use broker_spawner::stored::{Secrets, Stored};
 use serde_json::json;
 
@@ -35,16 +35,9 @@ impl Command {
             "give only a KEY of letters, digits and `_`. The value is read from a prompt or stdin"
         );
         let value = matches!(self, Self::Set(_)).then(|| read_secret(key)).transpose()?;
-        let old = device.as_spawner(|| {
-            Ok(Secrets::edit(&device.places.secrets(), |secrets| {
-                let kept = secrets.servers.entry(name.clone()).or_default();
-                let old = match &value {
-                    Some(value) => kept.insert(key.clone(), value.clone()),
-                    None => kept.remove(key),
-                };
-                secrets.servers.retain(|_, kept| !kept.is_empty());
-                old
-            })?)
+        let old = edit(name, device, |kept| match &value {
+            Some(value) => kept.insert(key.clone(), value.clone()),
+            None => kept.remove(key),
         })?;
         ensure!(value.is_some() || old.is_some(), "{name} has no secret named {key}");
         super::audit(device, "secret", name, json!({"key": key, "set": value.is_some()}))?;
@@ -54,6 +47,17 @@ impl Command {
         }
         Ok(())
     }
+}
+
+/// Changes a server's secrets under the store's lock.
+pub fn edit<T>(name: &str, device: &Device, change: impl FnOnce(&mut Variables) -> T) -> Result<T> {
+    device.as_spawner(|| {
+        Ok(Secrets::edit(&device.places.secrets(), |secrets| {
+            let outcome = change(secrets.servers.entry(name.into()).or_default());
+            secrets.servers.retain(|_, kept| !kept.is_empty());
+            outcome
+        })?)
+    })
 }
 
 /// The names of a server's secrets.

@@ -14,8 +14,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::device::Device;
-use crate::draft::unreached;
 use crate::terminal::{GOOD, paint, say, table, warn};
+use crate::vet::unreached;
 
 #[derive(clap::Args)]
 pub struct Trial {

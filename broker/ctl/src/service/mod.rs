@@ -120,7 +120,7 @@ impl Install {
 fn network_settings(places: &Places) -> Result<Settings> {
     let mut settings = network::load(places)?;
     for (_, file) in settings.iter_mut().filter(|(name, _)| network::TRUST.contains(&name.as_str())) {
-        *file = crate::draft::absolute(Path::new(file))?;
+        *file = crate::typed::absolute(Path::new(file))?;
     }
     Ok(settings)
 }

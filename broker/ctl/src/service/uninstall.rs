@@ -45,12 +45,16 @@ fn purge(device: &Device) -> Result<()> {
     }
     let files = [places.credential(), places.policy(), places.network(), places.live_state()];
     let mut doomed: Vec<_> = files.iter().map(|file| file.with_added_extension("lock")).collect();
+    // A writer that was killed may have left a copy of the token, or of a proxy's password.
+    let drafts =
+        files.each_ref().map(|file| format!(".{}.draft-", file.file_name().unwrap_or_default().display()));
+    let is_draft = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        drafts.iter().any(|draft| name.starts_with(draft))
+    };
+    doomed.extend(broker_policy::route::children(&places.config).into_iter().filter(is_draft));
     doomed.extend(files);
     doomed.extend([places.logs.clone(), places.live_state().with_added_extension("alive")]);
-    // A writer that was killed may have left a copy of the token.
-    let is_draft =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".draft-"));
-    doomed.extend(broker_policy::route::children(&places.config).into_iter().filter(is_draft));
     // A gateway's database is about other people's devices too.
     doomed.extend(
         broker_policy::route::children(&places.state).into_iter().filter(|path| *path != places.gateway()),

@@ -1,0 +1,33 @@
+//! What a path means to the person at the keyboard, who may have typed `sudo`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use broker_policy::{Account, route};
+use nix::unistd::geteuid;
+
+/// The account that typed `sudo`, if that is how we come to be root.
+pub fn sudo_caller() -> Option<Account> {
+    Account::named(&env::var("SUDO_USER").ok().filter(|_| geteuid().is_root())?).ok()
+}
+
+pub fn home() -> Option<PathBuf> {
+    sudo_caller().map(|caller| caller.home).or_else(env::home_dir)
+}
+
+/// `~` is the home of whoever typed it, which need not be that of the servers' account.
+pub fn expand(path: &str) -> PathBuf {
+    home().map_or_else(|| path.into(), |home| route::expand(path, &home))
+}
+
+/// A typed path as a rule holds it. Links are kept unless `..` would have to pass through one.
+pub fn absolute(path: &Path) -> Result<String> {
+    let typed = path.to_str().with_context(|| format!("{path:?} is not UTF-8: rename it"))?;
+    ensure!(!typed.is_empty(), "a path is empty");
+    let mut path: PathBuf = std::path::absolute(expand(typed))?.components().collect();
+    if path.iter().any(|part| part == "..") {
+        path = route::Route::to(&path).real;
+    }
+    path.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8: rename it"))
+}

@@ -1,0 +1,50 @@
+//! Holding a rule against this machine, before it is saved or started.
+
+mod caveat;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use broker_policy::text::shell_word;
+use broker_policy::{Planner, Policy, Program, Rule, Site};
+
+use crate::typed::absolute;
+
+/// Finds the rule's program and records where, since a service has no shell's PATH.
+pub fn find(rule: &mut Rule, site: &Site) -> Result<Program> {
+    let program = Program::find(rule, site).ok_or_else(|| {
+        anyhow!(
+            "the program {} was not found, or is not executable. Install it, or give its full path",
+            shell_word(&rule.command)
+        )
+    })?;
+    rule.path = program.path.iter().map(|folder| absolute(folder)).collect::<Result<_>>()?;
+    Ok(program)
+}
+
+/// Refuses a rule that could not start beside the others of `policy`, and returns its grants' caveats.
+pub fn vet(name: &str, rule: &Rule, policy: &Policy, site: &Site) -> Result<Vec<String>> {
+    rule.check(name).map_err(|fault| anyhow!(fault))?;
+    let mut policy = policy.clone();
+    policy.servers.insert(name.into(), rule.clone());
+    let grant = Planner::new(site, &policy).grant(name, rule)?;
+    Ok(grant.map(|grant| caveat::caveats(rule, &grant, site)).unwrap_or_default())
+}
+
+/// A warning for each folder that the rule's arguments name and its sandbox doesn't reach.
+pub fn unreached(name: &str, rule: &Rule, planner: &Planner, site: &Site) -> Vec<String> {
+    let Ok(Some(grant)) = planner.grant(name, rule) else { return Vec::new() };
+    let paths = rule
+        .args
+        .iter()
+        .filter_map(|arg| site.resolve(arg).or(site.resolve(arg.split_once('=').unwrap_or_default().1)));
+    let is_unreached = |path: &PathBuf| path.is_dir() && !grant.read.iter().any(|area| area.covers(path));
+    let warning = |path: PathBuf| {
+        let path = path.to_string_lossy();
+        format!(
+            "{name} can't reach {}, which its arguments name. Grant it with --read or --write.",
+            shell_word(&path)
+        )
+    };
+    paths.filter(is_unreached).map(warning).collect()
+}
