@@ -103,6 +103,8 @@ def test_what_is_skipped_is_named_with_the_reason(ctl):
     skipped = {
         "remote": ({"type": "http", "url": "https://a.example/?key=pl4nted"}, "remote server"),
         "off": ({"command": "cat", "disabled": True}, "disabled"),
+        "quoted": ({"command": "cat", "disabled": "true"}, "not true or false"),
+        "folder": ({"command": "cat", "cwd": ["/"]}, "`cwd` is not text"),
         "unset": ({"command": "cat", "args": ["${NOWHERE}"]}, "NOWHERE is not set"),
         "shell": ({"command": "KEY=pl4nted cat | tee"}, "shell text"),
         "absent": ({"command": "no-such-program"}, "was not found"),

@@ -40,6 +40,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(ctl):
         (["add", "A", "--", "true"], "differs only in case"),
         (["add", "../b", "--", "cat"], "letters, digits"),
         (["add", "b", "--", "no-such-program"], "was not found"),
+        (["add", "b", "--", "cat -u"], "separate words"),
         (["add", "b", "--read", "absent", "--", "cat"], "doesn't exist"),
         (["add", "b", "--write", ctl.home, "--", "cat"], "broker's own files"),
         (["add", "b", "--env", "UNSET", "--", "cat"], "not set"),

@@ -115,6 +115,7 @@ def test_a_saved_credential_is_not_sent_to_another_backend(daemon):
         ("config.toml", "", ["--backend", "https://gateway.example/mcp"], "only its origin"),
         ("config.toml", "", ["--backend", "http://127.0.0.1:9", "--api-key", "a\nb"], "line breaks"),
         ("config.toml", '# backend_url\nbackend_url = "gateway"', [], "config.toml:2: the backend URL"),
+        ("config.toml", '\napi_key = "a\\nb"', [], "config.toml:2: the api_key has a character"),
         ("config.toml", f"api_key = {KEY}", [], "config.toml:1: "),
         ("policy.toml", "[servers.a]\ncommand = 'x'\nwirte = []", [], "policy.toml:3: unknown field `wirte`"),
     ],

@@ -52,15 +52,27 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let text = files::read_text(path)?;
         let config: Self = files::parse_toml(path, &text)?;
-        match config.backend_url.as_deref().map(origin) {
-            Some(Err(error)) => {
-                let is_key =
-                    |&at: &usize| text[..at].rsplit('\n').next().is_some_and(|lead| !lead.contains('#'));
-                let key = text.match_indices("backend_url").map(|(at, _)| at).find(is_key);
-                Err(FileError::at(path, &text, key.unwrap_or(0), error.to_string()))
-            }
-            _ => Ok(config),
+        let Some((key, error)) = config.fault() else { return Ok(config) };
+        let is_key = |&at: &usize| text[..at].rsplit('\n').next().is_some_and(|lead| !lead.contains('#'));
+        let offset = text.match_indices(key).map(|(at, _)| at).find(is_key);
+        Err(FileError::at(path, &text, offset.unwrap_or(0), error.to_string()))
+    }
+
+    /// The first key whose value can't be used.
+    fn fault(&self) -> Option<(&'static str, ConfigError)> {
+        if let Some(Err(error)) = self.backend_url.as_deref().map(origin) {
+            return Some(("backend_url", error));
         }
+        let headers = [
+            ("client_access_token", &self.client_access_token),
+            ("api_key", &self.api_key),
+            ("edison_secret_key", &self.edison_secret_key),
+            ("sealgate_secret_key", &self.sealgate_secret_key),
+            ("device_id", &self.device_id),
+        ];
+        let is_bad = |value: &str| HeaderValue::try_from(value.trim()).is_err();
+        let (key, _) = headers.into_iter().find(|(_, value)| value.as_deref().is_some_and(is_bad))?;
+        Some((key, ConfigError::Header(key)))
     }
 
     /// What these saved settings come to with `flags` over them.
@@ -73,17 +85,17 @@ impl Config {
             .transpose()?
             .or(saved_backend.clone())
             .ok_or(ConfigError::NoBackend)?;
+        let given = |value: Option<String>| {
+            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
         let hostname = hostname();
-        let device_id = flags.device_id.or(self.device_id.clone()).unwrap_or(hostname.clone());
-        let device_label = flags.device_label.or(self.device_label.clone()).unwrap_or(hostname);
+        let device_id = given(flags.device_id).or(given(self.device_id.clone())).unwrap_or(hostname.clone());
+        let device_label = given(flags.device_label).or(given(self.device_label.clone())).unwrap_or(hostname);
 
         // A saved credential is never sent to a backend other than its own.
         let saved = if saved_backend.as_ref() == Some(&backend) { self } else { Self::default() };
         let installation =
             saved.client_installation_id.filter(|_| flags.api_key.is_none()).unwrap_or_default();
-        let given = |value: Option<String>| {
-            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-        };
         let token = given(flags.api_key).or(given(saved.client_access_token)).or(given(saved.api_key));
         let token = token.ok_or_else(|| ConfigError::NoCredential(backend.clone()))?;
         let secret_key = given(flags.sealgate_secret_key)
@@ -158,6 +170,13 @@ mod tests {
         ] {
             assert!(matches!(origin(url), Err(ConfigError::Url(_))), "{url}");
         }
+    }
+
+    #[test]
+    fn a_blank_value_is_absent_and_outer_spaces_are_no_part_of_one() {
+        let typed = Config { device_id: Some("laptop ".into()), device_label: Some("".into()), ..saved() };
+        let identity = typed.login(Config::default()).unwrap().identity;
+        assert_eq!([identity.device_id, identity.device_label], ["laptop".into(), hostname()]);
     }
 
     #[test]

@@ -192,6 +192,9 @@ fn daemon(device: &Device) -> Result<String> {
     let state = State::load(&device.places).unwrap_or_default();
     let why = state.last_error.as_deref().unwrap_or("it is starting");
     ensure!(state.connection_state == ConnectionState::Connected, "it runs, but is not connected: {why}");
+    if let Some(server) = state.servers.iter().find(|server| server.awaits_approval) {
+        bail!("{} awaits your approval. See: broker ctl server pending", server.name);
+    }
     if let Some(server) = state.servers.iter().find(|server| server.state == Activity::Crashed) {
         let (name, why) = (&server.name, server.last_error.as_deref().unwrap_or_default());
         bail!("{name} is down: {why} See: broker ctl logs {name}");

@@ -54,7 +54,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
 }
 
 /// A base64 secret can begin with a slash too, so an absolute path must begin with a real folder.
-fn is_path(value: &str) -> bool {
+pub fn is_path(value: &str) -> bool {
     let top = std::path::Path::new(value).ancestors().filter(|above| above.parent().is_some()).last();
     value.starts_with("~/") || value.starts_with('/') && top.is_some_and(|top| top.exists())
 }

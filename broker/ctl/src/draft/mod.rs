@@ -12,7 +12,7 @@ use broker_policy::{Placeholder, Rule, Site, Variables, is_variable_name, sandbo
 pub use name::name_for;
 pub use wish::Wish;
 
-use crate::secrecy::{is_secret, is_secret_name, is_secret_value};
+use crate::secrecy::{is_path, is_secret, is_secret_name, is_secret_value};
 use crate::typed::{absolute, expand};
 use crate::vet::find;
 
@@ -140,6 +140,10 @@ impl Draft {
 
         let place = base.join(expand(value));
         if value.is_empty() || !place.exists() {
+            if is_path(value) || value.starts_with("./") || value.starts_with("../") {
+                let word = shell_word(value);
+                self.notes.push(format!("{word} doesn't exist, so it is passed as written and not granted"));
+            }
             return Ok(arg.into());
         }
         // A bare word that happens to name a folder here may be a subcommand or a module.

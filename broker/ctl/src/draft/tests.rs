@@ -56,7 +56,8 @@ fn folders_in_arguments_become_absolute_and_are_proposed() {
     assert_eq!(draft.rule.args[..5], ["serve", &at("notes"), &rooted, &at("a.json"), "./absent"]);
     let proposed = [(".", false), ("notes", true), ("data", true), ("a.json", false)];
     assert_eq!(draft.proposals, proposed.map(|(name, write)| Proposal { path: at(name), write }));
-    assert_eq!(draft.notes.len(), 3, "{:?}", draft.notes);
+    assert_eq!(draft.notes.len(), 4, "{:?}", draft.notes);
+    assert!(draft.notes[1].starts_with("./absent doesn't exist"));
     assert!(draft.rule.path.iter().any(|folder| Path::new(folder).join("cat").exists()));
 }
 

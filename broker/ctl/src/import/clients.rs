@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use broker_policy::files::{self, FileError};
 use broker_policy::{Tools, Variables, route};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::expand::Expander;
@@ -88,14 +89,17 @@ impl Entry<'_> {
     /// The server that the client would start, or why it is skipped.
     pub fn wish(&self, home: &Path) -> Result<Wish> {
         let body = self.body;
-        ensure!(body["disabled"] != true && body["enabled"] != false, "it is disabled");
+        ensure!(
+            self.flag("disabled")? != Some(true) && self.flag("enabled")? != Some(false),
+            "it is disabled"
+        );
         let is_remote =
             body["command"].is_null() && ["url", "serverUrl"].iter().any(|key| !body[key].is_null());
         ensure!(
             !is_remote,
             "it is a remote server, which needs no device. For a stdio client, see `broker connect`"
         );
-        let program = body["command"].as_str().context("it has no `command`")?.trim();
+        let program = self.text("command")?.context("it has no `command`")?.trim();
 
         let lookup = |name: &str| env::var(name).ok();
         let mut expander =
@@ -110,7 +114,7 @@ impl Entry<'_> {
         let is_ours = |program: &String| Path::new(program).ends_with("broker");
         ensure!(!command.first().is_some_and(is_ours), "it is broker itself");
 
-        let mut env = match body["envFile"].as_str() {
+        let mut env = match self.text("envFile")? {
             Some(file) => env_file(&base.join(expander.expand(file)?))?,
             None => Variables::new(),
         };
@@ -128,7 +132,7 @@ impl Entry<'_> {
                 expander.expand(&scalar(value).context("a value in its `env` is not text")?)?,
             );
         }
-        let folder = body["cwd"].as_str().filter(|folder| !folder.is_empty());
+        let folder = self.text("cwd")?;
         let working_dir = folder.map(|folder| expander.expand(folder)).transpose()?.map(|to| base.join(to));
         Ok(Wish {
             command,
@@ -146,6 +150,18 @@ impl Entry<'_> {
             [self.list("disabled_tools")?, self.list("disabledTools")?].into_iter().flatten().flatten();
         let tools = Tools { allow: self.list("enabled_tools")?, deny: deny.collect(), pin: false };
         Ok(Some(tools).filter(|tools| *tools != Tools::default()))
+    }
+
+    fn flag(&self, key: &str) -> Result<Option<bool>> {
+        Option::deserialize(&self.body[key])
+            .ok()
+            .with_context(|| format!("its `{key}` is not true or false, unquoted"))
+    }
+
+    fn text(&self, key: &str) -> Result<Option<&str>> {
+        let value = &self.body[key];
+        ensure!(value.is_null() || value.is_string(), "its `{key}` is not text");
+        Ok(value.as_str().filter(|text| !text.is_empty()))
     }
 
     fn list(&self, key: &str) -> Result<Option<Vec<String>>> {

@@ -114,6 +114,9 @@ impl Plan {
                     printable(&credential.device_id)
                 ));
                 warn("stop stdiod before you start broker: a device has one connection");
+                warn(
+                    "the values that stdiod has stored for servers are not carried over. Enter them again at the backend, or with `broker ctl server secret set`",
+                );
                 self.login = Some(theirs);
             }
             Some(_) => say(format_args!("{} its login: this device has one already", paint(ODD, "Skip"))),

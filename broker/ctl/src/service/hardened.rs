@@ -160,7 +160,11 @@ pub(super) fn secure_certificates(settings: &mut Settings) -> Result<()> {
 fn copy(from: &Path, name: &str, mode: u32) -> Result<String> {
     fs::create_dir_all(COPIES)?;
     fs::set_permissions(COPIES, Permissions::from_mode(0o755))?;
-    ensure!(is_roots(Path::new(COPIES)), "{COPIES} is not root's alone: put {} where it is", from.display());
+    ensure!(
+        is_roots(Path::new(COPIES)),
+        "others can change {COPIES}: move {} to a folder that only root can change",
+        from.display()
+    );
     let (to, content) =
         (format!("{COPIES}/{name}"), fs::read(from).with_context(|| from.display().to_string())?);
     files::replace(Path::new(&to), &content, mode)?;

@@ -82,6 +82,10 @@ impl Install {
             manager.load(self.hardened)?;
             let sudo = if self.hardened { "sudo " } else { "" };
             say(format_args!("Both services are started. See: {sudo}broker ctl doctor"));
+        } else if self.hardened && !self.prepare {
+            say(
+                "To run, they need their two accounts, and the folder that this command lays out with sudo and --prepare.",
+            );
         }
         Ok(())
     }
@@ -102,7 +106,7 @@ impl Install {
             hardened::secure_certificates(&mut settings)?;
         } else if !hardened::is_roots(&pair.programs.join("broker-tunneld")) {
             warn(format_args!(
-                "{} is not root's alone. Put the programs where it is",
+                "other accounts could replace the programs in {}. Copy all three to /usr/local/bin as root, and run this from there",
                 pair.programs.display()
             ));
         }

@@ -13,10 +13,11 @@ use crate::typed::absolute;
 /// Finds the rule's program and records where, since a service has no shell's PATH.
 pub fn find(rule: &mut Rule, site: &Site) -> Result<Program> {
     let program = Program::find(rule, site).ok_or_else(|| {
-        anyhow!(
-            "the program {} was not found, or is not executable. Install it, or give its full path",
-            shell_word(&rule.command)
-        )
+        let fix = match rule.command.contains(' ') && rule.args.is_empty() {
+            true => "Give it and its arguments as separate words",
+            false => "Install it, or give its full path",
+        };
+        anyhow!("the program {} was not found, or is not executable. {fix}", shell_word(&rule.command))
     })?;
     rule.path = program.path.iter().map(|folder| absolute(folder)).collect::<Result<_>>()?;
     Ok(program)
