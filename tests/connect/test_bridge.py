@@ -325,7 +325,22 @@ def test_a_quiet_stream_stays_open_but_an_idle_connection_is_not_trusted(connect
     assert len(server.requests(verb="GET")) == 1
 
 
-def test_a_url_that_is_no_endpoint_is_named_as_such(connect, serve):
-    server = serve(lambda r: (200, b"<html>", {"content-type": "text/html"}) if r.path == "/" else (404, b""))
-    assert "is the URL an MCP endpoint?" in connect(server.url).failure()
-    assert "404 Not Found" in connect(server.url + "/typo").failure()
+@pytest.mark.parametrize(
+    ("reply", "symptom"),
+    [
+        ((200, b"<html>", {"content-type": "text/html"}), "sent a web page"),
+        ((302, b"", {"location": "/login"}), "302 Found"),
+        ((404, b""), "404 Not Found"),
+        ((405, b""), "405 Method Not Allowed"),
+    ],
+)
+def test_a_url_that_is_no_endpoint_gets_advice(connect, serve, reply, symptom):
+    url = serve(lambda _: reply).url
+    assert f"{symptom}. The URL has no path: try {url}/mcp" in connect(url).failure()
+    assert f"{symptom}. Check that the URL is" in connect(url + "/typo").failure()
+
+
+def test_a_bare_origin_that_forbids_posts_gets_advice(connect, serve):
+    url = serve(lambda _: (403, b"")).url
+    assert f"403 Forbidden. The URL has no path: try {url}/mcp" in connect(url).failure()
+    assert connect(url + "/mcp").failure().endswith("403 Forbidden")

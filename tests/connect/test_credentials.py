@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from connect.peers import Legacy
+from connect.peers import GREETING, Legacy
 from harness import TOOLS, debian_env, free_port, wait_for
 from harness.tls import Authority
 
@@ -31,7 +31,7 @@ def test_headers_go_with_every_request_and_take_variables(connect, serve):
 def test_a_token_file_is_read_again_when_its_token_is_refused(broker, connect, serve, tabs, encoding):
     token, accepted = broker.top / "token", ["Bearer first"]
     token.write_text("first\r\n", encoding)
-    bridge = connect(serve(guarded(accepted)).url + "/mcp?key=hidden", "--token-file", token).open()
+    bridge = connect(serve(guarded(accepted)).url + "/mcp?key=hidden", "--token-file", "~/token").open()
     accepted[0] = "Bearer second"
     refusal = bridge.call("echo")["error"]["message"]
     assert "401" in refusal and "first" not in refusal and "hidden" not in refusal
@@ -81,6 +81,15 @@ def test_bad_arguments_are_refused_at_once_without_quoting_secrets(broker, args,
     done = broker.run("connect", *args, check=False)
     assert (done.returncode, done.stdout) == (1, "")
     assert advice in done.stderr and "s3cret" not in done.stderr
+
+
+def test_https_to_a_plain_port_gets_advice(connect):
+    with socket.create_server(("127.0.0.1", 0)) as plain:
+        bridge = connect(f"https://127.0.0.1:{plain.getsockname()[1]}/mcp", env={"NO_PROXY": "127.0.0.1"})
+        bridge.send(id=1, method="initialize", params=GREETING)
+        with plain.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            assert "doesn't speak TLS" in bridge.expect(id=1)["error"]["message"]
 
 
 def test_the_daemons_proxy_and_ca_settings_are_used(broker, connect, serve):

@@ -1,18 +1,24 @@
 //! `broker connect` and its subcommands.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use broker_policy::{Places, network};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use http::{HeaderMap, HeaderName};
 use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
+use crate::error::say;
 use crate::{Client, Credentials, HttpTransport, Web, aauth, bridge, oauth, web};
 
+const EXAMPLE: &str = r#"An MCP client starts this command. In its settings:
+  { "command": "broker", "args": ["connect", "https://example.com/mcp"] }"#;
+
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, after_help = EXAMPLE)]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
@@ -23,7 +29,7 @@ pub struct Args {
     #[arg(long, short = 'H', value_name = "NAME: VALUE")]
     header: Vec<String>,
     /// Send the bearer token in this file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     token_file: Option<PathBuf>,
     /// Only print the page of a login or consent, without opening a browser
     #[arg(long)]
@@ -102,6 +108,9 @@ async fn connect(args: Args) -> anyhow::Result<()> {
     let web = Web::new(network::load(&places)?, !args.no_open);
     let client = Client::new(parse(&args.url.unwrap_or_default())?, credentials, web)?;
     client.check().await?;
+    if std::io::stdin().is_terminal() {
+        say("waiting for JSON-RPC on stdin. An MCP client is meant to start this command: see --help");
+    }
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async {
@@ -113,6 +122,14 @@ async fn connect(args: Args) -> anyhow::Result<()> {
     bridge(tokio::io::stdin(), tokio::io::stdout(), HttpTransport::new(client), stop)
         .await
         .context("can't read stdin")
+}
+
+/// A client's settings file has no shell to expand a tilde.
+pub(crate) fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    })
 }
 
 fn logins(places: &Places) -> PathBuf {

@@ -65,9 +65,13 @@ pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     let text = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
-    match text.contains("UnknownIssuer") {
-        true => format!("{text}. If it has a private CA, name its file in BROKER_CA_FILE"),
-        false => text,
+    let advice = [
+        ("UnknownIssuer", "If it has a private CA, name its file in BROKER_CA_FILE"),
+        ("InvalidContentType", "That port doesn't speak TLS: is the URL meant to be http?"),
+    ];
+    match advice.into_iter().find(|(sign, _)| text.contains(sign)) {
+        Some((_, advice)) => format!("{text}. {advice}"),
+        None => text,
     }
 }
 

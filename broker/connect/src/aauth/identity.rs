@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86400))]
     pub token_lifetime: u64,
     /// A file with the agent's private JWK, in place of the keychain
-    #[arg(long, env = "AAUTH_KEY_FILE", value_name = "FILE")]
+    #[arg(long, env = "AAUTH_KEY_FILE", value_name = "FILE", value_parser = crate::cli::path())]
     pub key_file: Option<PathBuf>,
 }
 

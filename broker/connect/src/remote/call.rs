@@ -45,7 +45,7 @@ impl Remote {
     pub(super) async fn send(&self, request: Request) -> crate::Result<Result<Response, Refusal>> {
         let response = self.shared.client.send(request).await?;
         if !response.status().is_success() {
-            return Ok(Err(Refusal::of(response).await));
+            return Ok(Err(Refusal::of(response, self.link().is_some()).await));
         }
         self.shared.accepted.notify_waiters();
         Ok(Ok(response))
@@ -62,11 +62,8 @@ impl Remote {
             return self.follow(response, &call.id, link).await;
         }
         if web::has_type(&response, "text/html") {
-            let place = web::origin(response.url());
-            return Err(Error::new(
-                code::INTERNAL,
-                format!("{place} sent a web page: is the URL an MCP endpoint?"),
-            ));
+            let (place, advice) = (web::origin(response.url()), endpoint_advice(response.url()));
+            return Err(Error::new(code::INTERNAL, format!("{place} sent a web page. {advice}")));
         }
         self.inbox.room().await;
         let body = web::body(response, limit::FRAME).await.map_err(|error| match error {
@@ -79,11 +76,15 @@ impl Remote {
 }
 
 impl Refusal {
-    async fn of(response: Response) -> Self {
-        let head = format!("{} answered {}", web::origin(response.url()), response.status());
+    async fn of(response: Response, in_session: bool) -> Self {
+        let url = response.url().clone();
+        let head = format!("{} answered {}", web::origin(&url), response.status());
         let (status, body) =
             (response.status().as_u16(), web::small_body(response).await.unwrap_or_default());
-        let said = format!("{head}{}", web::reason(&body));
+        let mut said = format!("{head}{}", web::reason(&body));
+        if !in_session && (matches!(status, 301..=303 | 404 | 405) || status < 500 && url.path() == "/") {
+            said += &format!(". {}", endpoint_advice(&url));
+        }
         let error = match (status, Message::parse(text(body))) {
             (401 | 403, _) => Error::unavailable(format!("authorization failed: {said}")),
             (_, Ok(Message::Response { outcome: Err(error), .. })) if error.0.get("code").is_some() => error,
@@ -91,6 +92,13 @@ impl Refusal {
             _ => Error::new(code::INTERNAL, said),
         };
         Self { status, error }
+    }
+}
+
+fn endpoint_advice(url: &Url) -> String {
+    match url.path() {
+        "/" => format!("The URL has no path: try {}/mcp, or /sse for an older server", web::origin(url)),
+        _ => "Check that the URL is the server's MCP endpoint".into(),
     }
 }
 
