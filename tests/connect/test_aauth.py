@@ -226,6 +226,24 @@ def test_init_replaces_no_key_and_keeps_the_rest_of_the_config(broker):
     assert (saved["x"], saved["agents"]["https://z.invalid"]["hosting"]) == (1, {"platform": "p"})
 
 
+@pytest.mark.parametrize(("challenge", "shown"), [({}, True), ({"www-authenticate": "Basic realm=a"}, False)])
+def test_a_configured_agent_is_not_shown_to_a_server_that_names_another_scheme(
+    broker, connect, serve, world, keychain, challenge, shown
+):
+    broker.run("connect", "init", "--agent-url", world.agent)
+    server = serve(lambda _: (401, b"", challenge))
+    assert "--token-file or --header" in connect(server.url + "/mcp").failure()
+    assert any(request.headers["signature"] for request in server.seen) == shown
+
+
+def test_init_refuses_a_config_of_the_wrong_shape(broker):
+    config = broker.top / ".aauth/config.json"
+    config.parent.mkdir()
+    config.write_text(damaged := '{"agents": {"https://a.invalid": []}}')
+    done = broker.run("connect", "init", "--agent-url", "https://a.invalid", "--key-file", "key", check=False)
+    assert (done.returncode, config.read_text()) == (1, damaged) and "config.json" in done.stderr
+
+
 @pytest.fixture
 def no_keychain(broker):
     broker.env["DBUS_SESSION_BUS_ADDRESS"] = f"unix:path={broker.top}/absent"

@@ -75,14 +75,25 @@ def provider(serve):
 
 
 @pytest.fixture
-def log_in(connect, provider, tabs):
-    """Starts a bridge, and takes it through a login."""
+def try_login(connect, provider, tabs):
+    """Starts a bridge and visits its login page. Returns the bridge and the answer to its handshake."""
 
     def start(*args, **options):
         before, bridge = len(tabs()), connect(provider.url, *args, **options)
         bridge.send(id="opening", method="initialize", params=GREETING)
         web.get(wait_for(lambda: tabs()[before:])[0])
-        assert "result" in bridge.expect(id="opening")
+        return bridge, bridge.expect(id="opening")
+
+    return start
+
+
+@pytest.fixture
+def log_in(provider, try_login):
+    """Returns a bridge that is logged in and has opened its session."""
+
+    def start(*args, **options):
+        bridge, answer = try_login(*args, **options)
+        assert "result" in answer
         bridge.send(method="notifications/initialized")
         wait_for(lambda: provider.server.requests(verb="GET", path="/mcp"))
         return bridge
@@ -120,12 +131,10 @@ def test_an_agent_gets_oauth_from_a_server_that_asks_for_it(broker, provider, lo
     assert signed[0] and not any(signed[1:])
 
 
-def test_a_server_that_refuses_every_token_gets_one_login_for_a_call(connect, provider, tabs):
+def test_a_server_that_refuses_every_token_gets_one_login_for_a_call(try_login, provider, tabs):
     provider.server.route = lambda r: provider.access.clear() or provider.route(r)
-    bridge = connect(provider.url)
-    bridge.send(id=1, method="initialize", params=GREETING)
-    web.get(wait_for(tabs)[0])
-    assert "401" in bridge.expect(id=1)["error"]["message"]
+    _, answer = try_login()
+    assert "401" in answer["error"]["message"]
     assert len(tabs()) == 1
 
 
@@ -170,6 +179,17 @@ def test_a_token_that_has_run_out_is_refreshed_before_it_is_sent(provider, log_i
     assert len(provider.server.requests("tools/call")) == 1
 
 
+def test_no_refresh_token_is_spent_on_the_way_out(provider, log_in):
+    provider.life = 0
+    bridge = log_in()
+    before = len(provider.grants("refresh_token"))
+    assert bridge.close() == 0
+    assert (len(provider.grants("refresh_token")), len(provider.server.requests(verb="DELETE"))) == (
+        before,
+        1,
+    )
+
+
 @pytest.mark.parametrize(
     "fault",
     [None, (503, b""), (200, b"<html>Wi-Fi login", {"content-type": "text/html"})],
@@ -196,12 +216,10 @@ def test_a_revoked_login_is_made_again_and_one_refusal_fails_all_who_waited(prov
     assert len(tabs()) == 2
 
 
-def test_a_refused_first_login_opens_no_second_tab(connect, provider, tabs):
+def test_a_refused_first_login_opens_no_second_tab(try_login, provider, tabs):
     provider.denies = True
-    bridge = connect(provider.url)
-    bridge.send(id=1, method="initialize", params=GREETING)
-    web.get(wait_for(tabs)[0])
-    assert "access_denied" in bridge.expect(id=1)["error"]["message"]
+    _, answer = try_login()
+    assert "access_denied" in answer["error"]["message"]
     assert len(tabs()) == 1
 
 

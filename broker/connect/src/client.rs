@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::aauth::{self, Agent, Identity};
 use crate::error::invalid;
-use crate::oauth::{self, Challenge, OAuth};
+use crate::oauth::{self, Challenge, OAuth, Scheme};
 use crate::web::{self, Request, Web};
 use crate::{Error, Gate, Result};
 
@@ -108,6 +108,10 @@ impl Client {
         if self.headers.contains_key(AUTHORIZATION) {
             return self.web.send(request.clone()).await;
         }
+        // Not for a goodbye: an exit in the middle of a refresh would lose a token that works only once.
+        if flows && !self.signing.load(Relaxed) {
+            self.oauth.refresh_if_due().await;
+        }
         let (mut attempt, mut signed) = (oauth::Attempt::default(), false);
         loop {
             if !signed && self.signing.load(Relaxed) {
@@ -131,11 +135,12 @@ impl Client {
     }
 
     async fn prefers_aauth(&self, response: &Response, challenge: &Challenge) -> Result<bool> {
-        Ok(match (aauth::is_challenge(response.headers()), challenge.is_bearer) {
-            (true, false) => self.agent().await.map(|_| true)?,
-            (false, true) => false,
-            // Both are offered, or the 401 names no scheme.
-            _ => self.aauth.has_configured_agent() && self.agent().await.is_ok(),
+        Ok(match (aauth::is_challenge(response.headers()), challenge.scheme) {
+            (true, Scheme::Unnamed | Scheme::Other) => self.agent().await.map(|_| true)?,
+            (false, Scheme::Bearer | Scheme::Other) => false,
+            (true, Scheme::Bearer) | (false, Scheme::Unnamed) => {
+                self.aauth.has_configured_agent() && self.agent().await.is_ok()
+            }
         })
     }
 

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use broker_policy::text::{head, printable};
+
 /// A failure. It never holds a secret, and is cloned to every call that waited on the same flow.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -44,13 +46,13 @@ macro_rules! invalid {
 pub(crate) use invalid;
 
 /// The start of a peer's text, for a message.
-pub(crate) fn excerpt(text: &str) -> String {
-    text.trim().chars().take(300).collect()
+pub(crate) fn excerpt(text: &str) -> &str {
+    head(text.trim(), 300)
 }
 
 /// One line on stderr. Peers' text is in it, so nothing that a terminal would obey gets through.
 pub(crate) fn say(message: impl Display) {
-    let line = message.to_string().replace(char::is_control, " ");
+    let line = printable(&message.to_string());
     // A client may close our stderr, and the bridge works without it.
     let _ = writeln!(std::io::stderr(), "broker connect: {line}");
 }

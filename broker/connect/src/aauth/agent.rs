@@ -73,7 +73,8 @@ impl Agent {
                     flows += usize::from(self.obtain(&session, &resource, sent, asked).await?);
                 }
                 Some(None) => {
-                    let asked = excerpt(asked.unwrap_or_default().split(';').next().unwrap_or_default());
+                    let asked =
+                        excerpt(asked.iter().flat_map(|all| all.split(';')).next().unwrap_or_default());
                     return Err(
                         invalid!("{resource} has a demand that this agent can't read: {asked}").in_flow()
                     );
@@ -82,7 +83,7 @@ impl Agent {
                 _ => return Ok(response),
             }
         }
-        Err(Error::Authorization(format!("{resource} refuses every token that it asks for")))
+        Err(never_satisfied(&resource))
     }
 
     /// Signs `request` with the tokens at hand, and starts no flow.
@@ -190,9 +191,7 @@ impl Agent {
                 turn = None;
                 let resource = web::origin(&original.url);
                 if flows == 2 {
-                    return Err(Error::Authorization(format!(
-                        "{resource} refuses every token that it asks for"
-                    )));
+                    return Err(never_satisfied(&resource));
                 }
                 let last = Sent { ticket: sent.ticket, shown: sent.shown.clone() };
                 flows += usize::from(self.obtain(session, &resource, last, asked).await?);
@@ -222,4 +221,8 @@ impl Agent {
             }
         }
     }
+}
+
+fn never_satisfied(resource: &str) -> Error {
+    Error::Authorization(format!("{resource} refuses every token that it asks for"))
 }

@@ -93,8 +93,9 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_text_is_survived(value in r#"(requirement=|error=|auth-token|[ ,;="()\\]|\PC){0,20}"#) {
-            let _ = (Requirement::parse(&value), SignatureError::parse(&value), is_access_token(&value));
+        fn a_cut_off_requirement_is_never_read_as_another(cut: prop::sample::Index) {
+            let whole = r#"requirement=interaction;url="https://ps.example/i";code="A1""#;
+            prop_assert_eq!(Requirement::parse(&whole[..cut.index(whole.len() - 5)]), None);
         }
 
         #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 use broker_policy::files;
 use ordermap::OrderMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::identity::{Config, Identity, Options, read_json};
 use super::keychain;
@@ -85,24 +85,21 @@ fn remember(identity: &Identity, root: &RootKey) -> Result<()> {
     #[derive(Default, Serialize, Deserialize)]
     struct Whole {
         #[serde(default)]
-        agents: OrderMap<String, Value>,
+        agents: OrderMap<String, Map<String, Value>>,
         #[serde(flatten)]
-        rest: serde_json::Map<String, Value>,
+        rest: Map<String, Value>,
     }
     let path = Config::path();
     let _lock = files::lock(&path)?;
     let mut config: Whole = read_json(&path)?.unwrap_or_default();
     let agent = config.agents.entry(identity.account.clone()).or_default();
-    agent["agentId"] = json!(identity.id);
-    if let Some(server) = &identity.person_server {
-        agent["personServerUrl"] = json!(server);
-    }
-    if agent["keys"].is_null() {
-        agent["keys"] = json!({});
-    }
-    if identity.key_file.is_none() && agent["keys"][&root.kid].is_null() {
-        let algorithm = root.key.public().algorithm.name();
-        agent["keys"][&root.kid] = json!({ "backend": "software", "algorithm": algorithm, "keyId": root.kid, "deviceLabel": "broker" });
+    agent.insert("agentId".into(), json!(identity.id));
+    agent.extend(identity.person_server.as_ref().map(|server| ("personServerUrl".into(), json!(server))));
+    let keys = agent.entry("keys").or_insert(json!({}));
+    if identity.key_file.is_none() && keys[&root.kid].is_null() {
+        let (algorithm, kid) = (root.key.public().algorithm.name(), &root.kid);
+        keys[kid] =
+            json!({ "backend": "software", "algorithm": algorithm, "keyId": kid, "deviceLabel": "broker" });
     }
     write(&path, &config, 0o600)
 }

@@ -1,7 +1,6 @@
 //! The agent's side of AAuth (draft-hardt-oauth-aauth-protocol-11).
 //!
-//! [`Agent`] is the signing client. The other modules do no I/O, and are public so that they can be
-//! used, and fuzzed, on their own.
+//! [`Agent`] is the signing client. The public modules do no I/O, and can be used on their own.
 
 mod agent;
 mod checks;

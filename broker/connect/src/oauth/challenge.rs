@@ -12,12 +12,21 @@ use crate::web;
 /// What a server says about the bearer token that it wants.
 #[derive(Debug, Default, PartialEq)]
 pub struct Challenge {
-    /// Servers of 2025-03-26 may send a 401 that names no scheme.
-    pub is_bearer: bool,
+    pub scheme: Scheme,
     pub resource_metadata: Option<String>,
     pub scopes: BTreeSet<String>,
     /// The token is good, but not for this call.
     pub lacks_scope: bool,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub enum Scheme {
+    /// As servers of 2025-03-26 may leave it.
+    #[default]
+    Unnamed,
+    /// Perhaps among others.
+    Bearer,
+    Other,
 }
 
 impl Challenge {
@@ -26,15 +35,19 @@ impl Challenge {
         let mut challenges = ChallengeParser::new(value).map_while(Result::ok);
         let Some(bearer) = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
         else {
-            let is_bearer = value.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("bearer"));
-            return Self { is_bearer, ..Self::default() };
+            let scheme = match value.split([' ', ',']).find(|word| !word.is_empty()) {
+                None => Scheme::Unnamed,
+                Some(first) if first.eq_ignore_ascii_case("bearer") => Scheme::Bearer,
+                Some(_) => Scheme::Other,
+            };
+            return Self { scheme, ..Self::default() };
         };
         let get = |name: &str| {
             let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
             found.map(|(_, value)| value.to_unescaped())
         };
         Self {
-            is_bearer: true,
+            scheme: Scheme::Bearer,
             resource_metadata: get("resource_metadata"),
             scopes: get("scope").unwrap_or_default().split_whitespace().map(String::from).collect(),
             lacks_scope: get("error").as_deref() == Some("insufficient_scope"),
@@ -60,16 +73,17 @@ mod tests {
 
     #[test]
     fn a_malformed_challenge_still_names_its_scheme() {
-        assert!(Challenge::parse("Bearer resource_metadata=https://a.example/m").is_bearer);
-        assert!(!Challenge::parse(r#"Basic realm="Bearer""#).is_bearer);
+        assert_eq!(Challenge::parse("Bearer resource_metadata=https://a.example/m").scheme, Scheme::Bearer);
+        assert_eq!(Challenge::parse(r#"Basic realm="Bearer""#).scheme, Scheme::Other);
+        assert_eq!(Challenge::parse("").scheme, Scheme::Unnamed);
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_text_is_survived(value in r#"(Bearer |scope=|[ ,="\\]|\PC){0,20}"#) {
-            Challenge::parse(&value);
+        fn whatever_follows_bearer_the_scheme_is_known(rest in r#"(Bearer |scope=|[ ,="\\]|\PC){0,20}"#) {
+            prop_assert_eq!(Challenge::parse(&format!("Bearer {rest}")).scheme, Scheme::Bearer);
         }
 
         #[test]
@@ -77,7 +91,7 @@ mod tests {
             let scope = Vec::from_iter(scopes.clone()).join(" ");
             let value = format!(r#"Basic realm="a, b", bearer Scope="{scope}",resource_metadata="{}""#,
                 url.replace('\\', r"\\").replace('"', "\\\""));
-            let expected = Challenge { is_bearer: true, resource_metadata: Some(url), scopes, lacks_scope: false };
+            let expected = Challenge { scheme: Scheme::Bearer, resource_metadata: Some(url), scopes, lacks_scope: false };
             prop_assert_eq!(Challenge::parse(&value), expected);
         }
     }

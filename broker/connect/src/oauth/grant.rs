@@ -47,7 +47,7 @@ pub async fn log_in(
     let answer = tokio::time::timeout(LOGIN_LIMIT, callback.answer(state, web::origin(&page))).await;
     let answer = answer.map_err(|_| invalid!("the login wasn't finished within 10 minutes"))?;
 
-    let exchange = oauth.exchange_code(code(answer, &provider)?).set_pkce_verifier(verifier);
+    let exchange = oauth.exchange_code(code(&answer, &provider)?).set_pkce_verifier(verifier);
     let tokens = exchange.add_extra_param("resource", &provider.resource).request_async(web).await;
     let tokens = tokens.map_err(|error| failure(&provider.issuer, error))?;
     say("logged in");
@@ -82,14 +82,14 @@ pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Opti
 }
 
 /// The issuer is compared before anything else in the answer is believed (RFC 9207).
-fn code(mut answer: Answer, provider: &Provider) -> Result<AuthorizationCode> {
+fn code(answer: &Answer, provider: &Provider) -> Result<AuthorizationCode> {
     let issuer = &provider.issuer;
     if answer.get("iss").map_or(provider.always_sends_iss, |iss| iss != issuer) {
         return Err(invalid!("the answer to the login doesn't come from {issuer}"));
     }
     let said = ["error", "error_description"].map(|name| answer.get(name).map(|text| excerpt(text)));
-    match (answer.remove("code"), said) {
-        (Some(code), [None, _]) => Ok(AuthorizationCode::new(code)),
+    match (answer.get("code"), said) {
+        (Some(code), [None, _]) => Ok(AuthorizationCode::new(code.clone())),
         (_, said) => Err(invalid!(
             "{issuer} refused the login: {}",
             Vec::from_iter(said.into_iter().flatten()).join(": ")

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-pub use challenge::Challenge;
+pub use challenge::{Challenge, Scheme};
 use http::header::AUTHORIZATION;
 use reqwest::Response;
 pub use store::forget;
@@ -74,15 +74,17 @@ impl OAuth {
         Ok(oauth)
     }
 
-    /// Sends `request`, with the access token if there is one.
-    pub async fn send(self: &Arc<Self>, request: &Request, attempt: &mut Attempt) -> Result<Response> {
+    /// Replaces a token that is about to run out.
+    pub async fn refresh_if_due(self: &Arc<Self>) {
         let ticket = self.gate.ticket();
-        if attempt.sent.is_none()
-            && let Some(stale) = self.current().filter(|login| login.wants_refresh())
-        {
+        if let Some(stale) = self.current().filter(|login| login.wants_refresh()) {
             // If this fails, the server's challenge leads to a full renewal or to the real error.
             let _ = self.gate.pass(ticket, self.clone().refresh_early(stale)).await;
         }
+    }
+
+    /// Sends `request`, with the access token if there is one.
+    pub async fn send(&self, request: &Request, attempt: &mut Attempt) -> Result<Response> {
         let (ticket, login) = (self.gate.ticket(), self.current());
         let mut request = request.clone();
         if let Some(login) = &login {

@@ -61,7 +61,8 @@ pub async fn choose(
         client_secret: Option<ClientSecret>,
         token_endpoint_auth_method: Option<String>,
     }
-    let by_hand = "Register a client there and pass --client-id, or use --token-file";
+    let by_hand =
+        "Register a client there and pass --client-id, or give a token with --token-file or --header";
     let endpoint = provider.registration_endpoint.clone();
     let endpoint = endpoint.ok_or_else(|| invalid!("{} registers no clients. {by_hand}", provider.issuer))?;
     let method = ["none", BASIC, POST].into_iter().find(|method| offers(method)).unwrap_or("none");
