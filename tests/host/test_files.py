@@ -154,6 +154,13 @@ def test_create_and_update_write_what_was_asked(writer, work):
     assert sh("stat", "-c", "%a", path) == "600\n"
 
 
+def test_an_empty_argument_is_unset_but_empty_content_deletes_lines(writer, work):
+    writer.call("files/create", path=work / "file", content="1\n2\n")
+    writer.call("files/update", path=work / "file", content="", start_line=1, end_line=1)
+    assert (work / "file").read_text() == "2\n"
+    assert writer.text("files/list", path=work, long=False, sort="", output_format="") == "NAME\nfile\n"
+
+
 def test_edits_at_once_are_all_kept(writer, work):
     writer.call("files/create", path=work / "file", content="old\n" * 50)
     for line in range(1, 51):
@@ -185,7 +192,8 @@ def test_find_agrees_with_find(host, tree):
     top = [row["path"] for row in host.json("files/find", max_depth=1)]
     assert "/usr" in top and "/proc" not in top
     for name, value in [("type", "x"), ("size", "big"), ("mtime", "+-1"), ("name", "[")]:
-        host.refusal("files/find", path=tree, **{name: value})
+        reason = "not a glob" if name == "name" else f"`{name}`"
+        assert reason in host.refusal("files/find", path=tree, **{name: value})
 
 
 def test_usage_agrees_with_du(host, tree):
@@ -240,6 +248,7 @@ def test_chmod_agrees_with_chmod(writer, tree):
 def test_chmod_refuses_and_skips_links(writer, tree):
     (tree / "sub/out").symlink_to("../a.txt")
     assert "symbolic link" in writer.refusal("files/chmod", path=tree / "link/b.txt", mode="777")
+    assert "symbolic link" in writer.refusal("files/chmod", path=f"{tree}/link/", mode="777")
     writer.call("files/chmod", path=tree / "sub", mode="go=", recursive=True)
     assert sh("find", tree / "sub", "!", "-type", "l", "-perm", "/077") == ""
     assert sh("stat", "-c", "%a", tree / "a.txt") == "640\n"

@@ -189,9 +189,19 @@ def test_the_log_audits_changes_and_holds_no_secret_or_output(serve, work):
     assert plain.text("files/read", path=work / "a") == "hunter2"
     plain.refusal("network/curl", url="ftp://me:hunter2@127.0.0.1/hunter2?hunter2", headers={"X": "hunter2"})
     plain.refusal("network/curl", url="hunter2", headers="Authorization: hunter2")
-    plain.refusal("files/read", path="/no\nsuch")
+    plain.refusal("files/read", path="/no\nsuch\x9b\u202e")
+    plain.refusal("kernel/system-control", key="no.such", value="hunter2")
     log = plain.log.read_text()
-    assert "hunter2" not in log and len(log.splitlines()) == 4 and ' INFO tool call user="' in log
+    assert '{"key":"no.such","value":"***"}' in log and log.isascii()
+    assert "hunter2" not in log and len(log.splitlines()) == 5 and ' INFO tool call user="' in log
+
+
+@pytest.mark.parametrize(("level", "lines"), [("", 1), ("INFO", 1), ("WARN", 0)])
+def test_a_level_may_be_blank_or_spelled_as_the_log_spells_it(serve, work, level, lines):
+    (work / "daemon.yaml").write_text(f"logging:\n  level: {level}\n  format:\n")
+    host = serve("--config-dir", work)
+    host.call("cpu/list")
+    assert host.log.read_text().count(" INFO tool call") == lines
 
 
 @pytest.mark.parametrize(
@@ -199,7 +209,7 @@ def test_the_log_audits_changes_and_holds_no_secret_or_output(serve, work):
     [
         (["--config-dir", "/nonexistent"], "daemon.yaml is not there"),
         (["--config-dir", "."], "logging.level: unknown variant `loud`"),
-        (["--allow", "ping"], "matches no tool"),
+        (["--allow", "ping"], "matches no tool. It takes processes/delete, network/nslookup"),
         (["--write", "/nonexistent"], "--write /nonexistent"),
         (["--write", "broker"], "broker's own files"),
     ],
@@ -208,6 +218,14 @@ def test_a_bad_start_exits_1_with_the_reason(broker, flags, reason):
     (broker.top / "daemon.yaml").write_text("logging: {level: loud}\n")
     done = broker.run("stdio", *USER, *flags, check=False)
     assert (done.returncode, done.stdout) == (1, "") and reason in done.stderr
+
+
+@pytest.mark.parametrize("command", [["stdio", *USER], ["connect", "https://mcp.invalid/"]])
+def test_a_person_at_a_terminal_is_told_why_nothing_happens(broker, command):
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
+        keys.write(b"\x04")
+        assert "An MCP client is meant to start this" in broker.run(*command, stdin=stdin).stderr
 
 
 @needs_root

@@ -1,5 +1,6 @@
 """What stays out of reach, by every route."""
 
+import shlex
 import subprocess
 
 import pytest
@@ -95,6 +96,15 @@ def test_writes_stay_inside_the_write_folder(serve, work):
     assert not list(work.rglob("file"))
 
 
+def test_the_flag_that_a_refusal_suggests_can_be_pasted_and_lifts_it(serve, work):
+    for name in ["in", "it's; mine"]:
+        (work / name).mkdir()
+    path = hand_over(work) / "it's; mine/new/file"
+    refusal = serve("--write", work / "in").refusal("files/create", path=path, content="x")
+    serve(*shlex.split(refusal.rpartition(" with ")[2])).call("files/create", path=path, content="x")
+    assert path.read_text() == "x"
+
+
 def test_even_a_grant_of_everything_leaves_out_the_kernel_and_the_binaries(serve, broker):
     host = serve("--write", "/")
     assert "kernel's" in host.refusal("files/create", path="/proc/self/comm", content="x")
@@ -122,4 +132,11 @@ def test_environments_are_masked_and_closed_to_the_file_tools(host, broker):
     for name in ["environ", f"task/{process.pid}/environ", "mem"]:
         assert "masked" in host.refusal("files/read", path=f"/proc/{process.pid}/{name}", start_line=1)
         assert "masked" in host.read_error(f"file:///proc/{process.pid}/{name}")
-    host.refusal("kernel/system-control", key=f"vm/../../{process.pid}/environ")
+    escape = f"vm/../../{process.pid}/environ"
+    assert "not a setting's name" in host.refusal("kernel/system-control", key=escape)
+
+
+def test_a_second_mount_of_proc_is_guarded_like_the_first(serve, work):
+    host = serve("--write", "/", setup=f"mount --rbind /proc {work}")
+    assert "masked" in host.refusal("files/read", path=work / "self/environ")
+    assert "kernel's" in host.refusal("files/create", path=work / "self/comm", content="x")

@@ -1,7 +1,7 @@
 //! mcpd's `daemon.yaml`, of which only the timeouts and logging count.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -9,6 +9,7 @@ use broker_policy::files;
 use serde::Deserialize;
 
 use crate::log::Logging;
+use crate::reach::expand;
 
 const DEFAULT_SECONDS: u32 = 30;
 
@@ -26,9 +27,9 @@ struct Limit {
 }
 
 impl Config {
-    pub fn load(folder: Option<PathBuf>) -> anyhow::Result<Self> {
+    pub fn load(folder: Option<PathBuf>, home: &Path) -> anyhow::Result<Self> {
         let from_env = || std::env::var_os("MCPD_CONFIG_DIR").filter(|folder| !folder.is_empty());
-        let named = folder.or_else(|| from_env().map(PathBuf::from));
+        let named = folder.or_else(|| from_env().map(PathBuf::from)).map(|folder| expand(&folder, home));
         let path = named.as_deref().unwrap_or("configs".as_ref()).join("daemon.yaml");
         if !path.is_file() {
             ensure!(

@@ -19,12 +19,13 @@ mod tools;
 mod transport;
 mod walk;
 
+use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use broker_policy::Account;
 use glob::Pattern;
 
@@ -33,7 +34,12 @@ use crate::reach::Reach;
 use crate::service::Server;
 use crate::tool::Tool;
 
+const EXAMPLES: &str = r#"With no flags, the tools only read. An MCP client starts this command. In its settings:
+  { "command": "broker", "args": ["stdio", "--write", "~/notes"] }
+  { "command": "ssh", "args": ["HOST", ".cargo/bin/broker", "stdio"] }"#;
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Become this account for good. Required when started as root
     #[arg(long, value_name = "NAME")]
@@ -44,7 +50,7 @@ pub struct Args {
     /// Let the file tools read this dot-entry of the home folder, or a path inside one. Repeatable
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
-    /// Enable the matching tools among those that send requests or change more than files. A glob; repeatable
+    /// Enable the matching tools among those that send requests or change more than files, as in 'network/*'. Repeatable
     #[arg(long, value_name = "TOOL")]
     allow: Vec<Pattern>,
     /// List and serve only the matching tools, and no resources. Repeatable
@@ -82,22 +88,29 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.user.is_some() || !nix::unistd::geteuid().is_root(),
         "nothing runs as root here: name an ordinary account with --user NAME"
     );
+    if std::io::stdin().is_terminal() {
+        eprintln!("Waiting for JSON-RPC on stdin. An MCP client is meant to start this command: see --help");
+    }
     if let Some(name) = &args.server {
         return Err(become_spawner(name, args.user.as_deref()));
     }
-    for (flag, globs) in [("--allow", &args.allow), ("--only", &args.only)] {
-        for glob in globs {
-            let known = tools::all().any(|tool| glob.matches(tool.name));
-            ensure!(known, "{flag} '{glob}' matches no tool. Tools have names like network/ping");
-        }
-    }
-    let config = Config::load(args.config_dir)?;
+    require_matches("--allow", &args.allow, Tool::needs_allow)?;
+    require_matches("--only", &args.only, |_| true)?;
     let account = Account::choose(args.user.as_deref())?;
+    let config = Config::load(args.config_dir, &account.home)?;
     account.assume().with_context(|| format!("can't become {}", account.name))?;
     let (user, reach) = (account.name.clone(), Reach::new(account, &args.read, &args.write)?);
     let host = Host { user, config, reach, allow: args.allow, only: args.only };
     transport::serve(Arc::new(Server(Box::leak(Box::new(host))))).context("can't serve on stdin")?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A glob that matches no tool at all is a mistake. The error lists those for which `flag` matters.
+fn require_matches(flag: &str, globs: &[Pattern], matters: fn(&Tool) -> bool) -> anyhow::Result<()> {
+    let unmatched = |glob: &&Pattern| !tools::all().any(|tool| glob.matches(tool.name));
+    let Some(glob) = globs.iter().find(unmatched) else { return Ok(()) };
+    let names = Vec::from_iter(tools::all().filter(|tool| matters(tool)).map(|tool| tool.name));
+    bail!("{flag} '{glob}' matches no tool. It takes {}", names.join(", "))
 }
 
 /// Returns only if that failed.

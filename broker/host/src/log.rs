@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
+use broker_policy::text::printable;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -24,20 +25,22 @@ const SENSITIVE: [&str; 11] = [
 ];
 
 #[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
 pub struct Logging {
-    level: Level,
-    format: Format,
+    level: Option<Level>,
+    format: Option<Format>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq, PartialOrd)]
 #[serde(rename_all = "lowercase")]
 enum Level {
+    #[serde(alias = "ERROR")]
     Error,
-    #[serde(alias = "warning")]
+    #[serde(alias = "warning", alias = "WARN", alias = "WARNING")]
     Warn,
     #[default]
+    #[serde(alias = "INFO")]
     Info,
+    #[serde(alias = "DEBUG")]
     Debug,
 }
 
@@ -61,7 +64,7 @@ impl Logging {
     pub fn write(self, record: Record, user: &str, took: Duration, error: Option<&String>) {
         let Record { message, mut fields, audit } = record;
         let (level, name) = if error.is_some() { (Level::Warn, "WARN") } else { (Level::Info, "INFO") };
-        if level > self.level && !audit {
+        if level > self.level.unwrap_or_default() && !audit {
             return;
         }
         fields.insert(0, ("user", user.into()));
@@ -70,9 +73,9 @@ impl Logging {
         fields.extend(error.map(|error| ("error", clip(error, 500).into())));
         let time = format!("{:.3}", jiff::Timestamp::now());
         // Values are written as JSON in both formats, so none can start a line of its own.
-        let mut line = match self.format {
+        let mut line = match self.format.unwrap_or_default() {
             Format::Text => (fields.iter()).fold(format!("{time} {name} {message}"), |line, (key, value)| {
-                line + &format!(" {key}={value}")
+                line + &format!(" {key}={}", printable(&value.to_string()))
             }),
             Format::Json => {
                 fields.extend([("time", time.into()), ("level", name.into()), ("msg", message.into())]);
@@ -84,9 +87,11 @@ impl Logging {
     }
 }
 
-/// The arguments as they may be logged.
-pub fn masked(arguments: &Map<String, Value>) -> Value {
+/// The arguments of a call to `tool`, as they may be logged.
+pub fn masked(tool: &str, arguments: &Map<String, Value>) -> Value {
     let shown = |name: &str, value: &Value| match value {
+        // A setting's name is no secret, and the audit trail needs it.
+        Value::String(key) if (tool, name) == ("kernel/system-control", "key") => clip(key, 300).into(),
         _ if SENSITIVE.iter().any(|word| name.to_lowercase().contains(word)) => "***".into(),
         // The login, path and query can each hold a credential.
         Value::String(url) if name == "url" => {

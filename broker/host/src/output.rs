@@ -27,7 +27,6 @@ pub struct Style {
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]
-    #[serde(alias = "")]
     Text,
     Json,
     Yaml,
@@ -97,7 +96,12 @@ impl Style {
 
     /// A page of `rows`, whose text form is a table of `columns`.
     pub fn rows(&self, rows: Vec<Value>, columns: &[&str]) -> Output {
-        let (page, note) = self.page(rows.len(), rows.into_iter().skip(self.offset));
+        self.rows_from(rows.len(), rows.into_iter().skip(self.offset), columns)
+    }
+
+    /// As [`Self::rows`], for rows that are made only if they are on the page. See [`Self::page`].
+    pub fn rows_from(&self, total: usize, rest: impl Iterator<Item = Value>, columns: &[&str]) -> Output {
+        let (page, note) = self.page(total, rest);
         self.output(page, |page| self.table(page, columns)).note(note)
     }
 
@@ -153,7 +157,7 @@ impl Style {
             }
             _ => match value.as_u64().filter(|_| key.ends_with("_bytes") || SIZE_KEYS.contains(&key)) {
                 Some(bytes) => self.size(bytes),
-                None => value.to_string(),
+                None => printable(&value.to_string()),
             },
         }
     }

@@ -58,12 +58,13 @@ impl Server {
         let mut arguments = arguments
             .ok_or_else(|| Error::invalid_params("`arguments` must be an object"))?
             .unwrap_or_default();
-        arguments.retain(|_, value| !value.is_null());
+        // Clients send null or "" for what they leave unset. An empty `content` deletes lines.
+        arguments.retain(|name, value| !value.is_null() && (value != "" || name == "content"));
         let privileged = arguments.get("privileged").is_some_and(|value| value == true);
         let fields = vec![
             ("tool", tool.name.into()),
             ("privileged", privileged.into()),
-            ("args", log::masked(&arguments)),
+            ("args", log::masked(tool.name, &arguments)),
         ];
         let record = Record { message: "tool call", fields, audit: tool.acts(&arguments) };
         let result =

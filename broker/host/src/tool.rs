@@ -1,6 +1,6 @@
 //! What a tool is, and the checks that every call passes before the tool's own code runs.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use glob::Pattern;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -71,6 +71,10 @@ impl Tool {
         globs.iter().any(|glob| glob.matches(self.name))
     }
 
+    pub fn needs_allow(&self) -> bool {
+        !matches!(self.effect, Effect::Reads | Effect::WritesFiles)
+    }
+
     /// Whether this call would do more than read.
     pub fn acts(&self, arguments: &Arguments) -> bool {
         match self.effect {
@@ -91,18 +95,17 @@ impl Tool {
             "privileged: true is refused: broker's tools never have root's rights. Call again without it"
         );
         if let Some(flag) = self.missing_flag(call.host).filter(|_| self.acts(&arguments)) {
-            return Err(anyhow!("refused: this needs `broker stdio` to be started with {flag}"));
+            bail!("refused: this needs `broker stdio` to be started with {flag}");
         }
         call.style = style;
         (self.run)(&call, arguments)
     }
 
     fn missing_flag(&self, host: &Host) -> Option<String> {
-        match self.effect {
-            Effect::Reads => None,
-            Effect::WritesFiles => host.reach.is_read_only().then(|| "--write DIR".into()),
-            _ => (!self.matches(&host.allow)).then(|| format!("--allow {}", self.name)),
+        if self.effect == Effect::WritesFiles {
+            return host.reach.is_read_only().then(|| "--write DIR".into());
         }
+        (self.needs_allow() && !self.matches(&host.allow)).then(|| format!("--allow {}", self.name))
     }
 
     pub fn listing(&self, host: &Host) -> Value {

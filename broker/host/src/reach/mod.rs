@@ -7,9 +7,11 @@ mod target;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use broker_policy::reach::{Area, Fence, OutOfReach};
+use broker_policy::text::shell_word;
 use broker_policy::{Account, Places, Site, route};
+use rustix::fs::{StatFs, statfs};
 pub use target::Target;
 
 use crate::program;
@@ -40,8 +42,7 @@ impl Reach {
         let site = Site::new(places, account, Default::default());
         let checked = |flag: &str, paths: &[PathBuf], grant: Grant| {
             let real = |path: &PathBuf| -> Result<_> {
-                // A client's settings file has no shell to expand a tilde.
-                let path = path.to_str().map_or_else(|| path.clone(), |path| site.expand(path));
+                let path = expand(path, &site.account.home);
                 Ok(grant(&fence(&site), &fs::canonicalize(path)?)?.root)
             };
             let each =
@@ -78,23 +79,26 @@ impl Reach {
                 grant(&fence, &real).is_ok(),
                 "{path} is out of reach: it is among broker's own files, the service definitions or the programs on PATH"
             );
-            let why = match bounds.0.iter().any(|area| real.starts_with(&area.root)) {
-                true => "the home folder's dot-entries, what they link to, bin and Library are hidden",
-                false => "it is in no --write folder",
+            let (why, needed) = match bounds.0.iter().any(|area| real.starts_with(&area.root)) {
+                true => {
+                    ("the home folder's dot-entries, what they link to, bin and Library are hidden", &*real)
+                }
+                // A flag can name only what exists.
+                false => ("it is in no --write folder", nearest_existing(&real)),
             };
-            anyhow::bail!(
+            let needed = needed.to_string_lossy();
+            bail!(
                 "{path} is out of reach: {why}. To open it, start `broker stdio` with {flag} {}",
-                real.display()
+                shell_word(&needed)
             );
         }
-        let in_proc = real.starts_with("/proc");
         match access {
             Access::Write => ensure!(
-                !in_proc && !real.starts_with("/sys"),
+                !in_procfs(&real) && !real.starts_with("/sys"),
                 "{path} is the kernel's: change settings with kernel/system-control"
             ),
             _ => ensure!(
-                !(in_proc && (real.ends_with("environ") || real.ends_with("mem"))),
+                !((real.ends_with("environ") || real.ends_with("mem")) && in_procfs(&real)),
                 "{path} can hold secrets: process://PID/environ gives an environment with them masked"
             ),
         }
@@ -102,11 +106,14 @@ impl Reach {
     }
 
     fn resolve(&self, path: &str, access: Access) -> Result<PathBuf> {
-        ensure!(path.starts_with('/'), "{path:?} is not an absolute path");
+        let home = &self.site.account.home;
+        ensure!(
+            path.starts_with('/'),
+            "{path:?} is not an absolute path. The home folder is {}",
+            home.display()
+        );
         ensure!(path.len() <= 4096, "a path may be 4096 bytes at most");
-        let real = |path| {
-            route::resolve(path, &self.site.account.home).context("the path has a loop of links in it")
-        };
+        let real = |path| route::resolve(path, home).context("the path has a loop of links in it");
         match path
             .rsplit_once('/')
             .filter(|(_, name)| access == Access::Inspect && !["", ".", ".."].contains(name))
@@ -117,9 +124,26 @@ impl Reach {
     }
 }
 
+/// For a path in a flag: a client's settings file has no shell to expand a tilde.
+pub fn expand(path: &Path, home: &Path) -> PathBuf {
+    path.to_str().map_or_else(|| path.into(), |path| route::expand(path, home))
+}
+
 /// Tools run programs, so a file written where they look for one would be a way to run anything.
 fn fence(site: &Site) -> Fence {
     Fence::new(site, program::folders())
+}
+
+/// `path`, or else the closest folder above it that exists.
+fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(path)
+}
+
+/// Containers and chroots often have it mounted a second time, as at `/host/proc`.
+fn in_procfs(path: &Path) -> bool {
+    const PROC_SUPER_MAGIC: u16 = 0x9fa0;
+    let is_procfs = |found: StatFs| u16::try_from(found.f_type) == Ok(PROC_SUPER_MAGIC);
+    path.starts_with("/proc") || statfs(nearest_existing(path)).is_ok_and(is_procfs)
 }
 
 /// Where a file system ignores case, `/users/ME` must be judged as `/Users/me`.

@@ -12,7 +12,7 @@ use broker_policy::{Grant, sandbox};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, mkdirat, openat, statat};
 use rustix::io::Errno;
 
-use super::{Access, Bounds};
+use super::{Access, Bounds, nearest_existing};
 
 /// Opens a folder only to look names up in it, which on Linux takes no read permission.
 const LOOK_UP: OFlags = cfg_select! {
@@ -58,10 +58,9 @@ impl Target {
 
     /// Opens a regular file. With `CREATE`, missing folders are made too.
     pub fn open(&self, flags: OFlags) -> Result<File> {
-        let nearest = || self.path.ancestors().find(|path| path.symlink_metadata().is_ok());
         let sheltering = |path: &Path| path != self.path && self.bounds.shelters(path);
         // Landlock can't allow a new entry in such a folder without allowing the hidden ones too.
-        let opened = if flags.contains(OFlags::CREATE) && nearest().is_some_and(sheltering) {
+        let opened = if flags.contains(OFlags::CREATE) && sheltering(nearest_existing(&self.path)) {
             self.open_regular(flags | OFlags::EXCL)
         } else {
             self.confined(|| self.open_regular(flags))

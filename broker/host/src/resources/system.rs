@@ -26,13 +26,13 @@ pub fn timezone() -> Result<Value> {
 }
 
 pub fn locale() -> Result<Value> {
-    let settings = |source: &str, text: String| {
+    let from_file = |path: &str| {
+        let text = std::fs::read_to_string(path).ok()?;
         let lines =
             text.lines().map(str::trim).filter(|line| line.starts_with("LANG") || line.starts_with("LC_"));
         let lines: String = lines.flat_map(|line| [line, "\n"]).collect();
-        (!lines.is_empty()).then(|| format!("Source: {source}\n{lines}"))
+        (!lines.is_empty()).then(|| format!("Source: {path}\n{lines}"))
     };
-    let from_file = |path: &str| settings(path, std::fs::read_to_string(path).ok()?);
     // By exact name: programs keep secrets in variables that start the same way.
     let names = [
         "LANG",

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{given, passes};
+use super::passes;
 use crate::call::Call;
 use crate::kernel::{self, attribute, number};
 use crate::output::{Format, Output};
@@ -167,7 +167,7 @@ struct OneOrAll {
 
 impl OneOrAll {
     fn name(&self) -> Option<&str> {
-        given(&self.device).map(|name| name.trim_start_matches("/dev/"))
+        self.device.as_deref().map(|name| name.trim_start_matches("/dev/"))
     }
 }
 

@@ -14,7 +14,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket, lookup_host};
 use tokio::time::timeout;
 
-use super::given;
 use crate::call::Call;
 use crate::output::Output;
 use crate::tool::{Effect, Tool, tool};
@@ -45,10 +44,10 @@ struct Lookup {
 }
 
 fn lookup(call: &Call, args: Lookup) -> Result<Output> {
-    let (host, wanted) = (args.host.as_str(), given(&args.record_type).unwrap_or("ANY").to_uppercase());
+    let (host, wanted) = (args.host.as_str(), args.record_type.as_deref().unwrap_or("ANY").to_uppercase());
     let types = Vec::from_iter(TYPES.into_iter().filter(|(name, _)| wanted == "ANY" || wanted == *name));
     ensure!(!types.is_empty(), "`record_type` is A, AAAA, CNAME, TXT, MX, NS or ANY");
-    let named = given(&args.server).map(parse_server).transpose()?;
+    let named = args.server.as_deref().map(parse_server).transpose()?;
     let records_of = async |kind| match (named, kind) {
         (Some(server), _) => ask(&[server], host, kind).await,
         // Addresses come as other programs get them: with the hosts file and the search domains.

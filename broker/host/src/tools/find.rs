@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::list::Kind;
-use super::{given, pattern};
+use super::pattern;
 use crate::call::Call;
 use crate::output::Output;
 use crate::reach::Access;
@@ -150,7 +150,7 @@ impl Visitor for Search<'_> {
 
 fn find(call: &Call, args: Find) -> Result<Output> {
     let style = &call.style;
-    let letters = given(&args.r#type);
+    let letters = args.r#type.as_deref();
     let known = |letter: &str| letter.len() == 1 && "fdlbcps".contains(letter);
     ensure!(
         letters.is_none_or(|list| list.split(',').map(str::trim).all(known)),
@@ -159,12 +159,16 @@ fn find(call: &Call, args: Find) -> Result<Output> {
     let keep = style.offset.saturating_add(style.limit().min(MAX_KEPT / 2));
     ensure!(keep <= MAX_KEPT, "can't page past {MAX_KEPT} results: narrow the search");
     let search = Search {
-        name: given(&args.name).map(pattern).transpose()?,
+        name: args.name.as_deref().map(pattern).transpose()?,
         letters,
-        age: given(&args.mtime)
+        age: args
+            .mtime
+            .as_deref()
             .map(|text| Comparison::parse(text).context("`mtime` is days, like +7 or -1"))
             .transpose()?,
-        size: given(&args.size)
+        size: args
+            .size
+            .as_deref()
             .map(|text| parse_size(text).context("`size` is like +10M or -512c"))
             .transpose()?,
         max_depth: args.max_depth,
@@ -173,11 +177,10 @@ fn find(call: &Call, args: Find) -> Result<Output> {
         matches: Mutex::default(),
     };
     let left_out =
-        walk(call, &call.host.reach.target(given(&args.path).unwrap_or("/"), Access::Read)?, &search)?;
+        walk(call, &call.host.reach.target(args.path.as_deref().unwrap_or("/"), Access::Read)?, &search)?;
     let Matches { first, total } = search.matches.into_inner().expect("no holder panics");
     let rows = first.into_sorted_vec().into_iter().skip(style.offset);
     let rows =
         rows.map(|(path, size, kind)| json!({"path": path.to_string_lossy(), "size": size, "type": kind}));
-    let (page, cut) = style.page(total, rows);
-    Ok(style.output(page, |page| style.table(page, &["type", "size", "path"])).note(cut).note(left_out))
+    Ok(style.rows_from(total, rows, &["type", "size", "path"]).note(left_out))
 }

@@ -7,14 +7,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use broker_web::{Clients, describe};
 use reqwest::header::{self, HeaderMap, HeaderName};
 use reqwest::{ClientBuilder, Method, Response, StatusCode, Url};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::given;
 use super::network::seconds;
 use crate::call::Call;
 use crate::output::Output;
@@ -99,8 +95,8 @@ async fn follow(args: &Request) -> Result<Response> {
         if args.insecure { Clients::adjusted(settings, trust_anyone) } else { Clients::new(settings) };
     let mut url: Url = args.url.parse().context("`url` is not a URL")?;
     let mut method: Method =
-        given(&args.method).unwrap_or("GET").to_uppercase().parse().context("`method`")?;
-    let mut body = given(&args.body);
+        args.method.as_deref().unwrap_or("GET").to_uppercase().parse().context("`method`")?;
+    let mut body = args.body.as_deref();
     let mut headers = HeaderMap::new();
     for (name, value) in &args.headers {
         let name: HeaderName = name.parse().context("a header's name")?;
@@ -141,54 +137,8 @@ async fn follow(args: &Request) -> Result<Response> {
     bail!("more than {MAX_REDIRECTS} redirects")
 }
 
+/// reqwest applies this only to a TLS configuration that it makes itself, with the process's provider.
 fn trust_anyone(builder: ClientBuilder) -> ClientBuilder {
-    let provider = broker_dial::crypto();
-    let anyone = Anyone(provider.signature_verification_algorithms.supported_schemes());
-    let tls = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .expect("ring supports the default versions");
-    builder.tls_backend_preconfigured(
-        tls.dangerous().with_custom_certificate_verifier(Arc::new(anyone)).with_no_client_auth(),
-    )
-}
-
-/// What `insecure: true` asks for.
-#[derive(Debug)]
-struct Anyone(Vec<SignatureScheme>);
-
-type Verdict<T> = Result<T, rustls::Error>;
-
-impl ServerCertVerifier for Anyone {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.clone()
-    }
+    let _already_installed = Arc::unwrap_or_clone(broker_dial::crypto()).install_default();
+    builder.tls_backend_rustls().tls_danger_accept_invalid_certs(true)
 }

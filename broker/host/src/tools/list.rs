@@ -107,12 +107,11 @@ fn list(call: &Call, args: List) -> Result<Output> {
     }
     let (style, mut names) = (&call.style, Names::default());
     let rows = items.iter().skip(style.offset).map(|item| row(item, &mut names, args.numeric_ids));
-    let (page, cut) = style.page(items.len(), rows);
     let columns: &[&str] = match args.long {
         Some(false) => &["name"],
         _ => &["mode", "links", "owner", "group", "size", "modified", "name", "target"],
     };
-    Ok(style.output(page, |page| style.table(page, columns)).note(cut).note(left_out))
+    Ok(style.rows_from(items.len(), rows, columns).note(left_out))
 }
 
 fn row(Item { name, stat, target }: &Item, names: &mut Names, numeric: bool) -> Value {

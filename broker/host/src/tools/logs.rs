@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::given;
 use crate::call::Call;
 use crate::kernel;
 use crate::output::{Format, MAX_BYTES, Output};
@@ -113,7 +112,7 @@ fn logins(call: &Call, args: Logins) -> Result<Output> {
     let mut last = Program::new(name, "util-linux or wtmpdb")
         .flags(&["-n"])
         .operand("limit", &(limit + 1).to_string())?;
-    if let Some(user) = given(&args.user) {
+    if let Some(user) = args.user.as_deref() {
         last = last.operand("user", user)?;
     }
     let Output { text, notes, .. } = last.output(call, "Name a user to see older logins.")?;

@@ -49,13 +49,9 @@ pub fn all() -> impl Iterator<Item = &'static Tool> {
     FAMILIES.into_iter().flatten()
 }
 
-/// Whether `value` passes a filter that may be unset. Clients often send "" for unset.
+/// Whether `value` passes a filter that may be unset.
 fn passes(filter: &Option<String>, value: &str) -> bool {
-    given(filter).is_none_or(|wanted| wanted == value)
-}
-
-fn given(argument: &Option<String>) -> Option<&str> {
-    argument.as_deref().filter(|text| !text.is_empty())
+    filter.as_ref().is_none_or(|wanted| wanted == value)
 }
 
 /// A shell pattern, in which `**` is no different from `*`.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
+use broker_policy::route::Route;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use rustix::fs::{AtFlags, FileType, Gid, Stat, Uid, chownat};
 use rustix::io::Errno;
@@ -127,9 +128,8 @@ fn change(
 
 fn changeable(call: &Call, path: &str) -> Result<Target> {
     let target = call.host.reach.target(path, Access::Write)?;
-    let is_link = |step: &Path| step.is_symlink();
     ensure!(
-        !Path::new(path).ancestors().any(is_link),
+        Route::to(path.as_ref()).links.is_empty(),
         "{path} has a symbolic link in it: name the real path, {target}"
     );
     ensure!(

@@ -21,7 +21,6 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::accounts::{self, Names};
-use super::given;
 use crate::call::{Call, threads};
 use crate::kernel;
 use crate::output::{Output, clip, percent};
@@ -166,7 +165,7 @@ enum Sort {
 }
 
 fn list(call: &Call, args: List) -> Result<Output> {
-    let (uid, pid) = (given(&args.user).map(accounts::uid).transpose()?, args.pid.filter(|&pid| pid != 0));
+    let (uid, pid) = (args.user.as_deref().map(accounts::uid).transpose()?, args.pid.filter(|&pid| pid != 0));
     let by_cpu = args.sort_by == Some(Sort::Cpu);
     let mut processes =
         if by_cpu { sample(call, pid, Duration::from_millis(500)) } else { snapshot(call, pid) }?;
@@ -200,7 +199,7 @@ struct Kill {
 }
 
 fn signal(_: &Call, Kill { pid, signal }: Kill) -> Result<Output> {
-    let signal = checked_signal(pid, given(&signal).unwrap_or("TERM"))?;
+    let signal = checked_signal(pid, signal.as_deref().unwrap_or("TERM"))?;
     kill(Pid::from_raw(pid), signal).with_context(|| format!("can't signal process {pid}"))?;
     Ok(Output::new(format!("Sent {signal} to process {pid}"), json!({"pid": pid, "signal": signal.as_str()})))
 }

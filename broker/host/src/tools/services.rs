@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use zbus::{Connection, Message, MessageStream, fdo};
 use zbus::{DynamicType, OwnedObjectPath, OwnedVariant};
 
-use super::{given, passes, pattern};
+use super::{passes, pattern};
 use crate::call::Call;
 use crate::output::Output;
 use crate::tool::{Effect, Tool, tool};
@@ -104,7 +104,7 @@ struct List {
 fn list(call: &Call, args: List) -> Result<Output> {
     type Unit =
         (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
-    let glob = pattern(given(&args.pattern).unwrap_or("*"))?;
+    let glob = pattern(args.pattern.as_deref().unwrap_or("*"))?;
     let mut units: Vec<Unit> = call
         .wait(async { Ok(Systemd::connect().await?.ask("ListUnits", &()).await?.body().deserialize()?) })?;
     units.sort_by(|a, b| a.0.cmp(&b.0));

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{given, processes};
+use super::processes;
 use crate::call::Call;
 use crate::kernel;
 use crate::output::Output;
@@ -49,7 +49,7 @@ struct Connections {
 }
 
 fn connections(call: &Call, args: Connections) -> Result<Output> {
-    let wanted = given(&args.state).unwrap_or("all");
+    let wanted = args.state.as_deref().unwrap_or("all");
     ensure!(
         STATES.iter().any(|state| selects(wanted, state)),
         "`state` is listening, connected, synchronized, all, or one of {}",
@@ -82,7 +82,6 @@ fn connections(call: &Call, args: Connections) -> Result<Output> {
             "uid": entry.uid, "inode": entry.inode, "processes": holders.get(&entry.inode).unwrap_or(&Vec::new()),
         })
     });
-    let (page, cut) = style.page(sockets.len(), rows);
     let columns = [
         "netid",
         "state",
@@ -94,7 +93,7 @@ fn connections(call: &Call, args: Connections) -> Result<Output> {
         "peer_port",
         "processes",
     ];
-    Ok(style.output(page, |page| style.table(page, &columns)).note(cut))
+    Ok(style.rows_from(sockets.len(), rows, &columns))
 }
 
 /// The groups are those of ss(8).

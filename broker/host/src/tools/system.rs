@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{given, pattern};
+use super::pattern;
 use crate::call::Call;
 use crate::kernel;
 use crate::output::Output;
@@ -47,13 +47,13 @@ struct Sysctl {
 
 fn sysctl(call: &Call, args: Sysctl) -> Result<Output> {
     kernel::require_linux()?;
-    let path = match given(&args.key) {
+    let path = match args.key.as_deref() {
         Some(key) => setting_path(key)?,
         None if args.read_all && args.value.is_none() => SETTINGS.into(),
         None => bail!("give a `key`, or read_all: true"),
     };
     ensure!(path.exists(), "the kernel has no setting {}", key_of(&path));
-    if let Some(value) = given(&args.value) {
+    if let Some(value) = args.value.as_deref() {
         fs::write(&path, value).with_context(|| format!("the kernel refused to set {}", key_of(&path)))?;
     }
     let mut rows = Vec::new();
@@ -112,7 +112,7 @@ const DATABASES: [(&str, [&str; 3]); 2] = [
 ];
 
 fn packages(call: &Call, args: Packages) -> Result<Output> {
-    let glob = pattern(given(&args.name).unwrap_or("*"))?;
+    let glob = pattern(args.name.as_deref().unwrap_or("*"))?;
     let database = DATABASES.into_iter().find(|(path, _)| Path::new(path).exists());
     let (path, keys) = database
         .context("this host has neither dpkg nor apk, and other package managers are not supported")?;

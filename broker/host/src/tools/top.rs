@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::accounts::{self, Names};
+use super::machine;
 use super::processes::{Process, sample};
-use super::{given, machine};
 use crate::call::Call;
 use crate::kernel;
 use crate::output::{Format, Output, Style, percent};
@@ -51,7 +51,7 @@ enum Sort {
 fn top(call: &Call, args: Top) -> Result<Output> {
     let interval = args.interval_ms.filter(|&interval| interval > 0).unwrap_or(1000);
     ensure!(interval <= 10_000, "`interval_ms` may be 10000 at most");
-    let uid = given(&args.user).map(accounts::uid).transpose()?;
+    let uid = args.user.as_deref().map(accounts::uid).transpose()?;
     let before = cpu_ticks()?;
     let mut processes = sample(call, None, Duration::from_millis(interval))?;
     let summary = summary(call, &processes, before)?;
