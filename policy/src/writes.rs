@@ -81,3 +81,48 @@ impl<'a> Writes<'a> {
 fn projects(program: &Program) -> impl Iterator<Item = PathBuf> {
     program.projects.iter().chain(&program.beside).cloned()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::{Account, Places};
+
+    /// Two rules that share an interpreter, each with a script in a folder of its own under `~/code`.
+    fn two_scripts(top: &Path) -> (Site, Policy) {
+        let rule = |name: &str| {
+            fs::create_dir_all(top.join("code").join(name)).unwrap();
+            let (args, write) = (vec![format!("~/code/{name}/main.sh")], vec!["~/code".into()]);
+            (name.into(), Rule { command: "sh".into(), args, write, ..Rule::default() })
+        };
+        let account = Account { name: "a".into(), uid: 1, gid: 1, home: top.into() };
+        let site = Site::new(Places::in_home(top), account, Default::default());
+        (site, Policy { servers: ["app", "app-2"].map(rule).into() })
+    }
+
+    #[test]
+    fn a_server_writes_beside_its_own_script_and_not_beside_anothers() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        let (site, policy) = two_scripts(&top);
+        let (writes, code) = (Writes::new(&site, &policy), top.join("code"));
+        for (own, other) in [("app", "app-2"), ("app-2", "app")] {
+            let area = writes.area(&policy.servers[own], &code).unwrap();
+            let covers = |folder: &str, file: &str| area.covers(&code.join(folder).join(file));
+            assert!(covers(own, "data") && !covers(own, "main.sh") && !covers(other, "data"));
+            assert!(writes.area(&policy.servers[own], &code.join(other)).is_err());
+        }
+    }
+
+    #[test]
+    fn no_program_is_looked_at_for_a_link_outside_every_write_grant() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        let (site, policy) = two_scripts(&top);
+        let writes = Writes::new(&site, &policy);
+        assert!(!writes.can_redirect(&top.join("notes/link")) && writes.code.get().is_none());
+        assert!(writes.can_redirect(&top.join("code/data/link")));
+        assert!(writes.can_redirect(&site.homes().join("app/link")));
+    }
+}

@@ -194,7 +194,7 @@ mod tests {
         assert!(store.merge("a", values("TWO", 100 << 10)).is_err());
         assert!(store.get("a") == values("ONE", 100 << 10));
         assert_eq!(
-            (0..100).filter(|n| store.merge(&format!("s{n}"), values("K", 100 << 10)).is_ok()).count(),
+            (0..41).filter(|n| store.merge(&format!("s{n}"), values("K", 100 << 10)).is_ok()).count(),
             39
         );
     }

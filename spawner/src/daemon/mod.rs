@@ -131,7 +131,7 @@ impl Daemon {
     fn turn(&mut self, ready: &BTreeSet<RawFd>) {
         let now = Instant::now();
         self.link.refill(now);
-        let changes = self.watch.changes(now);
+        let changes = self.watch.changes(now, self.fleet.servers.len());
         self.follow(changes);
         self.fleet.listen(ready, now, self.link.child());
         // A tunneld that has gone is noticed before the one that takes its place is admitted.

@@ -8,10 +8,13 @@ use std::{fs, io};
 
 use broker_policy::{Places, route};
 
+use crate::MAX_SERVERS;
 use crate::platform::Watcher;
 
 /// An editor may empty or move a file before it writes it, and no rule must be lost in between.
 const QUIET: Duration = Duration::from_millis(100);
+/// A reload goes over every server, so the more there are, the more of a run of edits is taken in at once.
+const REST_PER_SERVER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Changes {
@@ -29,6 +32,7 @@ pub struct Watch {
     ours: Marks,
     tunnelds: Marks,
     look_at: Option<Instant>,
+    rest_until: Instant,
 }
 
 impl Watch {
@@ -40,6 +44,7 @@ impl Watch {
             ours: Marks::new(vec![places.policy(), places.network(), places.secrets(), places.pins()]),
             tunnelds: Marks::new(vec![places.credential(), places.network()]),
             look_at: Some(Instant::now()),
+            rest_until: Instant::now(),
         })
     }
 
@@ -47,9 +52,9 @@ impl Watch {
         self.look_at
     }
 
-    pub fn changes(&mut self, now: Instant) -> Changes {
+    pub fn changes(&mut self, now: Instant, servers: usize) -> Changes {
         if self.watcher.fired() {
-            self.look_at.get_or_insert(now + QUIET);
+            self.look_at.get_or_insert(self.rest_until.max(now + QUIET));
         }
         if self.look_at.take_if(|at| *at <= now).is_none() {
             return Changes::default();
@@ -59,7 +64,11 @@ impl Watch {
         let requests = route::children(&self.places.restarts()).into_iter();
         let taken = requests.filter(|request| fs::remove_file(request).is_ok());
         let restarts = taken.filter_map(|request| Some(request.file_name()?.to_str()?.into())).collect();
-        Changes { ours: self.ours.changed(), tunnelds: self.tunnelds.changed(), restarts }
+        let ours = self.ours.changed();
+        if ours {
+            self.rest_until = now + REST_PER_SERVER * servers.min(MAX_SERVERS) as u32;
+        }
+        Changes { ours, tunnelds: self.tunnelds.changed(), restarts }
     }
 }
 
@@ -90,5 +99,25 @@ impl Marks {
         };
         let now: Vec<_> = self.paths.iter().map(|path| mark(path)).collect();
         std::mem::replace(&mut self.seen, now) != self.seen
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_waits_for_quiet_and_one_close_behind_it_for_half_a_second_at_most() {
+        let folder = tempfile::tempdir().unwrap();
+        let places = Places::under(folder.path());
+        let (mut watch, mut now) = (Watch::new(&places).unwrap(), Instant::now());
+        assert!(!watch.changes(now, 1000).ours);
+        for (text, milliseconds) in [("#", 100), ("##", 512)] {
+            fs::write(places.policy(), text).unwrap();
+            assert!(!watch.changes(now, 1000).ours);
+            now += Duration::from_millis(milliseconds);
+            assert_eq!(watch.deadline(), Some(now));
+            assert!(watch.changes(now, 1000).ours);
+        }
     }
 }

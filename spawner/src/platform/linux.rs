@@ -22,7 +22,18 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(prctl::set_child_subreaper(true)?)
 }
 
+/// The main thread's, which starts our children and is given the orphans.
 pub fn children() -> Vec<Pid> {
+    match fs::read_to_string(format!("/proc/self/task/{}/children", Pid::this())) {
+        Ok(listed) => {
+            listed.split_whitespace().filter_map(|pid| pid.parse().ok().map(Pid::from_raw)).collect()
+        }
+        Err(_) => search_for_children(),
+    }
+}
+
+/// For a kernel without `CONFIG_PROC_CHILDREN`. It reads about every process, and so does each other keeper.
+fn search_for_children() -> Vec<Pid> {
     let me = std::process::id().to_string();
     let child = |folder: &PathBuf| {
         let pid = folder.file_name()?.to_str()?.parse().ok()?;
