@@ -25,6 +25,7 @@ def test_a_call_is_recorded_with_who_what_where_and_how_it_ended(world):
     done, denied = wait_for(lambda: len(found := audit(world.gateway, "ci", "tools/call")) == 2 and found)
     assert done.pop("duration_ms") > 0 and done.pop("time") <= denied["time"] and done.pop("owner_id")
     assert done == {
+        "count": 1,
         "kind": "call",
         "user": "alice",
         "owner": "alice",
@@ -45,10 +46,9 @@ def test_a_call_is_recorded_with_who_what_where_and_how_it_ended(world):
 
 def test_pages_chart_and_export_agree_and_only_admins_see_others(world):
     token = world.gateway.admin("token", "create", "--user", "alice", "--label", "many")
-    client, tools = (
-        Modern(world.endpoint(), token),
-        ["files_echo", "mail_echo", "files_echo", "files_routed"] * 28,
-    )
+    client = Modern(world.endpoint(), token)
+    # More than two pages, and too few of each to share an entry.
+    tools = [f"{server}_{tool}" for tool in ["echo", "routed", "seen"] for server in ["files", "mail"]] * 19
     for tool in tools:
         client.call(tool)
     wait_for(lambda: len(audit(world.gateway, "many", "tools/call")) == len(tools))
@@ -68,6 +68,20 @@ def test_pages_chart_and_export_agree_and_only_admins_see_others(world):
     assert [f"{entry['server']}_{entry['name']}" for entry in exported(world.alice)] == tools
     assert exported(new_user(world.gateway, "--admin")[1]) == exported(world.alice)
     assert exported(new_user(world.gateway)[1]) == []
+
+
+def test_a_flood_of_alike_calls_is_counted_whole_in_a_few_entries(world):
+    token = world.gateway.admin("token", "create", "--user", "alice", "--label", "loop")
+    client = Legacy(world.endpoint("mail"), token, version="2025-03-26")
+    batch = [
+        {"jsonrpc": "2.0", "id": n, "method": "tools/call", "params": {"name": "echo"}} for n in range(1000)
+    ]
+    client.http("POST", {"Accept": "application/json"}, json=batch).rest()
+    counts = lambda: [entry["count"] for entry in audit(world.gateway, "loop", "tools/call")]  # noqa: E731
+    wait_for(lambda: sum(counts()) == 1000)
+    page = world.alice.get("/audit", q="loop tools/call").text
+    assert len(counts()) < 500 and re.search(r"tools/call, \d+ times", page)
+    assert sum(int(n.replace(",", "")) for n in re.findall(r"UTC: ([\d,]+) calls", page)) == 2 * 1000
 
 
 def test_changes_are_recorded_with_who_made_them_and_outlive_the_user(gateway):

@@ -46,7 +46,7 @@ def fill(path, rows, subjects):
     with closing(sqlite3.connect(path, timeout=60)) as database, database:
         owners = database.execute("SELECT id, name FROM users").fetchall()
         owners += [(f"id{n}", f"person{n}") for n in range(49)]
-        database.executemany("INSERT INTO audit VALUES (?, ?, ?)", entries)
+        database.executemany("INSERT INTO audit VALUES (?, ?, ?, 1)", entries)
         database.executemany(
             """INSERT INTO audit_subjects VALUES (?1, ?2, 'call', ?3,
                    (SELECT COALESCE(MAX(at), 0) FROM audit WHERE subject = ?1), ?4, ?5)""",

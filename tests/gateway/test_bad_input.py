@@ -60,6 +60,15 @@ def test_wrong_headers_get_their_status(world):
     assert client.start("ping").status == 404
 
 
+def test_a_trailing_slash_is_the_same_endpoint_and_the_bare_origin_names_it(world):
+    for path, tool in [("/mcp/", "legacy_echo"), ("/mcp/legacy/", "echo")]:
+        assert value(Legacy(world.url + path, world.token).call(tool, n=1)) == {"n": 1}
+        challenge = Client(world.url + path, "wrong").start("ping").reply.headers["www-authenticate"]
+        assert challenge.endswith(f'oauth-protected-resource{path.rstrip("/")}"')
+    lost = Client(world.url, world.token).start("initialize")
+    assert lost.status == 404 and f"{world.url}/mcp" in lost.next()["error"]["message"]
+
+
 @pytest.mark.parametrize("server, tool", [("legacy", "routed"), (None, "modern_routed")])
 def test_modern_headers_must_repeat_the_body(world, server, tool):
     client, params = world.client(Modern, server), {"name": tool, "arguments": {"region": " é"}}

@@ -4,7 +4,7 @@ import json
 import socket
 
 from harness import wait_for
-from harness.client import META, MODERN, Legacy, value
+from harness.client import META, MODERN, Legacy, Modern, value
 
 SAMPLING = {"method": "sampling/createMessage", "params": {}}
 
@@ -41,6 +41,33 @@ def test_a_token_for_some_tools_gets_no_logs(world):
     limited = Legacy(world.endpoint("legacy"), token(world, "--tool", "legacy/say"))
     for client, messages in [(world.client(Legacy, "legacy"), 2), (limited, 1)]:
         assert len(client.start_call("say", line=json.dumps(log)).rest()) == messages
+
+
+def test_a_token_for_some_tools_does_not_see_a_crashed_servers_output(own):
+    world = own()
+    world.puppet("s", "legacy")
+    limited = Legacy(world.ready("s").endpoint("s"), token(world, "--tool", "s/crash"))
+    response = limited.call("crash")
+    assert "Server s has stopped" in response["error"]["message"] and "on fire" not in str(response)
+    wait_for(lambda: "on fire" in (world.gateway.servers(world.token)["s"]["error"] or ""))
+
+
+def test_revoking_a_token_cancels_its_call_that_waits_for_input_and_no_other(own):
+    world = own()
+    world.puppet("s", "legacy")
+    world.puppet("t", "legacy")
+    doomed = Modern(world.ready("s", "t").endpoint("s"), token(world, "--label", "doomed"), {"sampling": {}})
+    kept = world.client(Modern, "t", capabilities={"sampling": {}})
+    _, asked = (client.call("ask", **SAMPLING)["result"] for client in [doomed, kept])
+    [id] = [
+        it["id"]
+        for it in json.loads(world.gateway.admin("token", "list", "--json"))
+        if it["label"] == "doomed"
+    ]
+    world.gateway.admin("token", "revoke", id)
+    wait_for(lambda: world.client(Modern, "s").seen("notifications/cancelled"))
+    retry = {"inputResponses": {"input": {"a": 1}}, "requestState": asked["requestState"]}
+    assert value(kept.request("tools/call", name="ask", arguments=SAMPLING, **retry))["result"] == {"a": 1}
 
 
 def test_a_question_that_may_come_from_an_abandoned_call_goes_to_no_other_token(own):

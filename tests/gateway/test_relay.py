@@ -182,8 +182,7 @@ def test_changes_reach_those_who_subscribed(world, kind, server):
         client.call("touch", uri=uri)
     updated = lambda stream: stream.until("notifications/resources/updated")["params"]["uri"]  # noqa: E731
     assert updated(stream) == mine
-    # A subscription overlaps with the one that replaces it, so a change may be announced twice.
-    assert list(iter(lambda: updated(other), mine)) in ([theirs], [theirs, theirs])
+    assert [updated(other), updated(other)] == [theirs, mine]
     client.call("add", name=unique())
     changed = stream.until("notifications/tools/list_changed")
     assert kind is Legacy or changed["params"]["_meta"][META + "subscriptionId"] == 0

@@ -7,7 +7,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from harness.client import Legacy, Modern
+from harness.client import MODERN, Legacy, Modern
 from harness.stack import Gateway, bearer
 
 
@@ -20,7 +20,9 @@ class Backend:
         url = f"ws://127.0.0.1:{self.gateway.port}/api/v1/stdio-tunnel/ws"
         headers = {**bearer(key or self.key), header: device}
         link = self.broker.enter_context(
-            connect(url, additional_headers=headers, proxy=None, max_queue=1, close_timeout=0)
+            connect(
+                url, additional_headers=headers, proxy=None, max_queue=1, close_timeout=0, ping_interval=None
+            )
         )
         send(link, **{"type": "client_hello", "protocol_version": 2, "device_id": device, **hello})
         return link
@@ -42,9 +44,10 @@ def closed(link):
 
 
 def answer(link, method, **outcome):
-    request = receive(link)["frame"]
-    assert request["method"] == method
-    send(link, type="mcp_frame", server_id="s", frame={"jsonrpc": "2.0", "id": request["id"], **outcome})
+    asked = receive(link)
+    assert asked["frame"]["method"] == method
+    reply = {"jsonrpc": "2.0", "id": asked["frame"]["id"], **outcome}
+    send(link, type="mcp_frame", server_id=asked["server_id"], frame=reply)
 
 
 @pytest.fixture
@@ -110,13 +113,31 @@ def test_a_call_whose_link_drops_has_an_unknown_outcome_and_is_not_sent_again(ba
     assert receive(link) == {"type": "pong"}
 
 
-def test_what_waits_for_a_device_that_stops_reading_is_bounded(backend):
+def test_what_waits_for_a_device_that_stops_reading_is_bounded_for_each_server_and_for_all(backend):
     link = opened(backend)
-    link.recv_flow_control.acquire()
-    client = Legacy(f"{backend.gateway.url}/mcp/s", backend.token)
-    body = b'{"jsonrpc":"2.0","id":1,"method":"x","params":{"a":"%s"}}' % (b"x" * (50 << 20))
-    post = lambda: client.http("POST", {"Content-Type": "application/json"}, content=body)  # noqa: E731
-    post(), post()
-    assert "already waiting" in post().next()["error"]["message"]
-    link.recv_flow_control.release()
-    backend.gateway.kill()
+    for name in "tuvw":
+        backend.gateway.request_server(backend.key, name, "program")
+        receive(link)
+        send(link, type="server_spawn_result", server_id=name, ok=True)
+        answer(link, "server/discover", result={"supportedVersions": [MODERN], "capabilities": {}})
+        answer(link, "tools/list", result={"tools": []})
+    body = b'{"jsonrpc":"2.0","id":1,"method":"x","params":{"a":"%s"}}' % (b"x" * (63 << 20))
+
+    def refusals(name, calls):
+        # A token has a limit of its own, which isn't the one under test.
+        token = backend.gateway.admin("token", "create", "--user", "alice")
+        client = Legacy(f"{backend.gateway.url}/mcp/{name}", token)
+        replies = []
+        for _ in range(calls):
+            send(link, type="pong")
+            replies.append(client.http("POST", {"Content-Type": "application/json"}, content=body))
+        # A call that was taken gets an event stream to wait on.
+        ended = [reply for reply in replies if reply.reply.headers["content-type"] == "application/json"]
+        return [reply.next()["error"]["message"] for reply in ended]
+
+    with link.recv_flow_control:
+        refused = [refusals(name, calls) for name, calls in zip("stuvw", [4, 2, 2, 2, 2], strict=True)]
+        resident = backend.gateway.process.memory_info().rss
+        backend.gateway.kill()
+    assert list(map(len, refused)) == [2, 0, 0, 0, 2] and resident < 800 << 20
+    assert all("already waiting" in why for why in sum(refused, []))

@@ -9,10 +9,10 @@ import socket
 import subprocess
 from pathlib import Path
 
-from harness import ACCOUNT, IS_ROOT, REPO, TOOLS, debian_env, free_port, open_folder, wait_for
+from harness import ACCOUNT, REPO, TOOLS, debian_env, free_port, open_folder, wait_for
 from harness.stack import Gateway, web
+from harness.stdio import AS_ACCOUNT
 
-AS_ACCOUNT = {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []} if IS_ROOT else {}
 PUBLIC_URL = "https://mcp.example.com"
 
 
@@ -28,12 +28,19 @@ def listening(port):
 
 
 class Service:
-    """A program on a port of its own, run by an ordinary account in a folder of its own."""
+    """A program on a port of its own, run by an ordinary account in a folder of its own.
 
-    def __init__(self, broker):
+    With an `authority` it takes only TLS connections, and `pem` has its certificate and key.
+    """
+
+    def __init__(self, broker, authority):
         self.broker, self.port, self.folder = broker, free_port(), broker.enter_context(open_folder())
         os.chown(self.folder, ACCOUNT.pw_uid, -1)
         self.options = {"env": debian_env(), "cwd": self.folder, **AS_ACCOUNT}
+        if authority:
+            self.pem = Path(shutil.copy(authority.issue(), self.folder))
+            os.chown(self.pem, ACCOUNT.pw_uid, -1)
+            self.pem.chmod(0o600)
         broker.callback(self.stop)
 
     def start(self):
@@ -57,8 +64,8 @@ class Service:
 
 
 class Postgres(Service):
-    def __init__(self, broker):
-        super().__init__(broker)
+    def __init__(self, broker, authority=None):
+        super().__init__(broker, authority)
         create = [
             program("initdb"),
             "--no-sync",
@@ -73,15 +80,20 @@ class Postgres(Service):
         subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **self.options)
         self.command = [program("postgres"), "-D", "data", "-F", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
         self.url = f"postgres://broker@127.0.0.1:{self.port}/postgres"
+        if authority:
+            (self.folder / "data/pg_hba.conf").write_text("hostssl all all 127.0.0.1/32 trust\n")
+            self.command += ["--ssl=on", f"--ssl_cert_file={self.pem}", f"--ssl_key_file={self.pem}"]
+            self.url += "?sslmode=verify-full"
         self.start()
 
     def is_up(self):
-        return subprocess.run([program("pg_isready"), "-q", "-d", self.url], env=debian_env()).returncode == 0
+        ask = [program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "broker"]
+        return subprocess.run(ask, env=debian_env()).returncode == 0
 
 
 class Nats(Service):
-    def __init__(self, broker):
-        super().__init__(broker)
+    def __init__(self, broker, authority=None):
+        super().__init__(broker, authority)
         self.command = [
             program("nats-server"),
             "-a",
@@ -93,25 +105,30 @@ class Nats(Service):
             "--pass",
             "n@ts",
         ]
-        self.url = f"nats://u:n%40ts@127.0.0.1:{self.port}"
+        if authority:
+            self.command += ["--tls", "--tlscert", self.pem, "--tlskey", self.pem]
+        self.url = f"{'tls' if authority else 'nats'}://u:n%40ts@127.0.0.1:{self.port}"
         self.start()
 
 
 class Nginx(Service):
-    """docs/nginx.conf, with the replicas' addresses, and without TLS."""
+    """docs/nginx.conf, with the replicas' addresses."""
 
-    def __init__(self, broker, replicas):
-        super().__init__(broker)
-        site = (REPO / "docs/nginx.conf").read_text().replace("443 ssl", f"127.0.0.1:{self.port}")
+    def __init__(self, broker, replicas, authority=None):
+        super().__init__(broker, authority)
+        site = (REPO / "docs/nginx.conf").read_text().replace("listen 443", f"listen 127.0.0.1:{self.port}")
         site = re.sub(r"10\.0\.0\.(\d):7878", lambda n: f"127.0.0.1:{replicas[int(n[1]) - 1].port}", site)
-        site = re.sub(r"ssl_certificate.*", "", site)
+        if authority:
+            site = re.sub(r"/etc/ssl/.*\.pem", str(self.pem), site)
+        else:
+            site = re.sub(r"ssl_certificate.*| ssl(?=;)", "", site)
         scratch = "".join(
             f"{use}_temp_path {use};" for use in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         )
         main = "daemon off; pid pid; error_log stderr; events { worker_connections 1000; }"
         (self.folder / "nginx.conf").write_text(f"{main}\nhttp {{ access_log off; {scratch}\n{site}}}")
         self.command = [program("nginx"), "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if authority else 'http'}://127.0.0.1:{self.port}"
         self.start()
 
 
@@ -122,14 +139,14 @@ def is_ready(replica):
 class Cluster:
     """Replicas that all start at once on an empty database. With three, `nginx` is in front."""
 
-    def __init__(self, broker, count=3):
-        self.postgres, self.nats = Postgres(broker), Nats(broker)
+    def __init__(self, broker, count=3, authority=None):
+        self.postgres, self.nats = Postgres(broker, authority), Nats(broker, authority)
         options = ["--auto-approve", "--nats", self.nats.url, "--behind-proxy", "--public-url", PUBLIC_URL]
         self.replicas = [
             Gateway(broker, *options, database=self.postgres.url, wait=False) for _ in range(count)
         ]
         self.ready()
-        self.nginx = Nginx(broker, self.replicas) if count == 3 else None
+        self.nginx = Nginx(broker, self.replicas, authority) if count == 3 else None
 
     def ready(self):
         wait_for(lambda: all(map(is_ready, self.replicas)), 60)

@@ -1,6 +1,7 @@
 //! Where the relay reports each finished call. Reporting never waits: calls are written in batches.
 
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,10 @@ use crate::store::{self, Store, Subject, Timing, caption};
 
 /// How long a call waits for others to be written with.
 const BATCHING: Duration = Duration::from_millis(500);
-/// While the database is away, calls past this many are counted but not kept.
+/// Within [`BATCHING`], alike calls past this many share an entry, so that a client in a loop can't fill
+/// the disk.
+const ONE_BY_ONE: usize = 20;
+/// While the database is away, entries past this many are counted but not kept.
 const MOST_WAITING: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,10 +51,29 @@ pub struct Call {
     /// The tool or prompt, as its server names it. Empty for other methods.
     pub name: String,
     pub outcome: Outcome,
-    pub duration: Duration,
+}
+
+/// Calls are alike if their entries would differ only in time.
+impl PartialEq for Call {
+    fn eq(&self, other: &Self) -> bool {
+        self.likeness() == other.likeness()
+    }
+}
+
+impl Eq for Call {}
+
+impl Hash for Call {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.likeness().hash(hasher);
+    }
 }
 
 impl Call {
+    fn likeness(&self) -> ([&str; 6], Outcome) {
+        let Self { principal, client, device, server, method, name, outcome } = self;
+        ([&principal.holder, client, device, server, method, name], *outcome)
+    }
+
     fn subject(&self) -> Subject {
         Subject {
             kind: "call".into(),
@@ -69,31 +92,47 @@ impl Call {
 }
 
 #[derive(Default)]
+struct Waiting {
+    calls: HashMap<Call, Vec<Timing>>,
+    entries: usize,
+}
+
+impl Waiting {
+    fn add(&mut self, call: Call, new: Timing) {
+        let timings = self.calls.entry(call).or_default();
+        let recent = |earlier: &Timing| (0..BATCHING.as_micros() as i64).contains(&(new.at - earlier.at));
+        let crowded = timings.iter().nth_back(ONE_BY_ONE).is_some_and(recent);
+        match timings.last_mut().filter(|_| crowded) {
+            Some(last) => {
+                *last = Timing { at: new.at, micros: last.micros + new.micros, count: last.count + 1 }
+            }
+            None => {
+                timings.push(new);
+                self.entries += 1;
+            }
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Audit {
     pub metrics: Metrics,
-    waiting: Mutex<Vec<(Call, Timing)>>,
+    waiting: Mutex<Waiting>,
     wake: Notify,
     /// The batch being written, which stays here until that has succeeded.
     batch: tokio::sync::Mutex<Vec<(Subject, Vec<Timing>)>>,
 }
 
 impl Audit {
-    pub fn record(&self, mut call: Call) {
-        self.metrics.count_call(call.outcome, call.duration);
-        // A client chooses these, and may make them as long as a frame.
-        for text in [&mut call.client, &mut call.server, &mut call.method, &mut call.name] {
-            if text.len() > 512 {
-                *text = caption(text);
-            }
-        }
-        let timing = Timing::ended_now(call.duration);
+    pub fn record(&self, call: Call, duration: Duration) {
+        self.metrics.count_call(call.outcome, duration);
         let mut waiting = self.waiting.lock();
-        match waiting.len() {
+        match waiting.entries {
             MOST_WAITING.. => return self.metrics.count_unaudited(),
             0 => self.wake.notify_one(),
             _ => {}
         }
-        waiting.push((call, timing));
+        waiting.add(call, Timing::ended_now(duration));
     }
 
     pub async fn keep_writing(&self, store: &Store) {
@@ -113,8 +152,8 @@ impl Audit {
         if !batch.is_empty() {
             store.write_audit(&batch).await?;
         }
-        let calls = std::mem::take(&mut *self.waiting.lock());
-        *batch = by_subject(calls);
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        *batch = waiting.calls.into_iter().map(|(call, timings)| (call.subject(), timings)).collect();
         if !batch.is_empty() {
             store.write_audit(&batch).await?;
         }
@@ -123,12 +162,30 @@ impl Audit {
     }
 }
 
-fn by_subject(calls: Vec<(Call, Timing)>) -> Vec<(Subject, Vec<Timing>)> {
-    let mut groups = HashMap::<_, (_, Vec<_>)>::new();
-    for (call, timing) in &calls {
-        let Call { principal, client, device, server, method, name, outcome, .. } = call;
-        let key = (&principal.holder, &principal.user, client, device, server, method, name, outcome);
-        groups.entry(key).or_insert_with(|| (call.subject(), Vec::new())).1.push(*timing);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(name: &str) -> Call {
+        let (principal, client, device, server, method) = Default::default();
+        Call { principal, client, device, server, method, name: name.into(), outcome: Outcome::Ok }
     }
-    groups.into_values().collect()
+
+    #[test]
+    fn a_flood_is_counted_whole_in_few_entries_and_hides_no_other_call() {
+        let mut waiting = Waiting::default();
+        for at in (0..1_000_000).step_by(100) {
+            waiting.add(call("flood"), Timing { at, micros: 7, count: 1 });
+            if at % 25_000 == 0 {
+                waiting.add(call("steady"), Timing { at, micros: 7, count: 1 });
+            }
+        }
+        let sums = |name| {
+            let timings = &waiting.calls[&call(name)];
+            let sum = |of: fn(&Timing) -> i64| timings.iter().map(of).sum::<i64>();
+            (timings.len(), sum(|timing| timing.count), sum(|timing| timing.micros))
+        };
+        assert_eq!((sums("flood"), sums("steady")), ((42, 10_000, 70_000), (40, 40, 280)));
+        assert_eq!(waiting.entries, 82);
+    }
 }

@@ -1,7 +1,6 @@
 //! From a bearer token to the principal it stands for, without a query on the path of a call.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,45 +9,12 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
+use crate::limits::Limits;
 use crate::store::{self, Store, Token, User};
 use crate::{oauth, secret};
-
-/// The servers, by slug, that a token may use, each with its allowed tools. `None` is no limit.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Limits(pub Option<BTreeMap<String, Option<BTreeSet<String>>>>);
-
-impl Limits {
-    /// Whether anything on the server may be used.
-    pub fn allows_server(&self, slug: &str) -> bool {
-        self.0.as_ref().is_none_or(|servers| servers.contains_key(slug))
-    }
-
-    /// Whether more than named tools may be used: resources, prompts, logs and unknown methods.
-    pub fn allows_all_of(&self, slug: &str) -> bool {
-        self.0.as_ref().is_none_or(|servers| servers.get(slug).is_some_and(Option::is_none))
-    }
-
-    pub fn allows_tool(&self, slug: &str, tool: &str) -> bool {
-        let named =
-            |tools: &Option<BTreeSet<String>>| tools.as_ref().is_none_or(|tools| tools.contains(tool));
-        self.0.as_ref().is_none_or(|servers| servers.get(slug).is_some_and(named))
-    }
-}
-
-impl fmt::Display for Limits {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Some(servers) = &self.0 else { return out.write_str("all servers") };
-        let each = servers.iter().map(|(slug, tools)| match tools {
-            Some(tools) => format!("{slug} ({})", Vec::from_iter(tools.iter().cloned()).join(", ")),
-            None => slug.clone(),
-        });
-        out.write_str(&each.collect::<Vec<_>>().join(", "))
-    }
-}
 
 #[derive(Default)]
 pub struct Principal {

@@ -5,25 +5,26 @@
 #![forbid(unsafe_code)]
 
 mod api;
-pub mod app;
-pub mod audit;
-pub mod auth;
-pub mod bus;
+mod app;
+mod audit;
+mod auth;
+mod bus;
 mod cli;
 mod cluster;
 mod dashboard;
-pub mod devices;
+mod devices;
 mod fields;
+mod limits;
 pub mod local;
-pub mod metrics;
+mod metrics;
 mod oauth;
 mod pace;
 mod password;
 mod problem;
-pub mod relay;
-pub mod secret;
+mod relay;
+mod secret;
 pub mod serve;
-pub mod site;
-pub mod store;
+mod site;
+mod store;
 
 pub use cli::{Args, run};

@@ -12,10 +12,12 @@
 mod error;
 pub mod headers;
 mod json;
+mod list;
 mod message;
 pub mod revision;
 mod service;
 mod session;
+mod task;
 #[cfg(test)]
 mod tests;
 mod upstream;
@@ -23,11 +25,13 @@ mod upstream;
 pub use bytestring::ByteString;
 pub use error::{Error, code};
 pub use json::{Json, Object, Text, one_line};
+pub use list::List;
 pub use message::{Invalid, Message, Outcome};
 pub use revision::Era;
-pub use service::{ACKNOWLEDGED, Client, Filter, LISTEN, Level, List, Nobody, Peer, Request, Service};
+pub use service::{ACKNOWLEDGED, Client, Filter, LISTEN, Level, Nobody, Peer, Request, Service};
 pub use session::{Asks, Outlet, Session, Settings, Stream};
-pub use upstream::{Handshake, Memory, Options, Phase, Task, Upstream, Wire};
+pub use task::Task;
+pub use upstream::{Handshake, Memory, Options, Phase, Upstream, Wire};
 
 /// A name that nobody can guess and that is never made twice.
 pub fn nonce() -> String {

@@ -1,18 +1,16 @@
 //! A call as it is between a client's session and a server, the same for every revision.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytestring::ByteString;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::{Era, Error, Json, Object, Outcome, code, revision};
+use crate::{Era, Error, Json, List, Object, Outcome, code};
 
 pub const LISTEN: &str = "subscriptions/listen";
 pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
-const MAX_PAGES: usize = 10_000;
-const MAX_LIST_BYTES: usize = 32 << 20;
 
 /// Something that answers calls: a server, or a route to some.
 ///
@@ -163,72 +161,5 @@ impl Filter {
             .into_iter()
             .filter(|(wanted, _)| *wanted)
             .map(|(_, list)| ByteString::from_static(list.changed()))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum List {
-    Tools,
-    Prompts,
-    Resources,
-    Templates,
-}
-
-impl List {
-    pub fn of(method: &str) -> Option<Self> {
-        [Self::Tools, Self::Prompts, Self::Resources, Self::Templates]
-            .into_iter()
-            .find(|list| list.method() == method)
-    }
-
-    pub fn method(self) -> &'static str {
-        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
-    }
-
-    /// The member of the result that holds the items.
-    pub fn member(self) -> &'static str {
-        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
-    }
-
-    /// The member of an item that identifies it.
-    pub fn key(self) -> &'static str {
-        ["name", "name", "uri", "uriTemplate"][self as usize]
-    }
-
-    pub fn changed(self) -> &'static str {
-        match self {
-            Self::Tools => "notifications/tools/list_changed",
-            Self::Prompts => "notifications/prompts/list_changed",
-            Self::Resources | Self::Templates => "notifications/resources/list_changed",
-        }
-    }
-
-    /// The items of every page, each once and with its key. A server without this list has none.
-    pub async fn fetch(self, service: &dyn Service) -> Result<Vec<(String, Json)>, Error> {
-        let client = Arc::new(Client::own(revision::MODERN));
-        let (mut items, mut keys, mut cursors, mut bytes) = (Vec::new(), HashSet::new(), HashSet::new(), 0);
-        let mut params = Object::new();
-        while cursors.len() < MAX_PAGES && bytes < MAX_LIST_BYTES {
-            let page = match service
-                .call(Request::new(self.method(), params, client.clone()), Arc::new(Nobody))
-                .await
-            {
-                Err(error) if error.code() == code::METHOD_NOT_FOUND => return Ok(items),
-                page => page?,
-            };
-            for item in page.get(self.member()).and_then(Json::items).unwrap_or_default() {
-                let key = item.at(&[self.key()]).and_then(|key| key.read::<String>());
-                if let Some(key) = key.filter(|key| keys.insert(key.clone())) {
-                    bytes += item.text().len();
-                    items.push((key, item.detached()));
-                }
-            }
-            match page.str("nextCursor").filter(|cursor| cursors.insert(cursor.to_string())) {
-                Some(cursor) => params = Object::new().with("cursor", &*cursor),
-                None => return Ok(items),
-            }
-            bytes += params.get("cursor").map_or(0, |cursor| cursor.text().len());
-        }
-        Err(Error::new(code::OVER_LIMIT, format!("{} has over {MAX_PAGES} pages or 32 MiB", self.method())))
     }
 }

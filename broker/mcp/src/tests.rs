@@ -231,6 +231,19 @@ async fn a_slow_starter_that_accepts_both_is_legacy_now_and_probed_next_time() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_silent_server_is_sent_16384_calls_and_the_rest_fail_at_once() {
+    let server = Server::ready().await;
+    let (send, replies) = server.client("a");
+    (0..20_000).for_each(|id| send(json!({"id": id, "method": "m"})));
+    let (sent, refused) = (server.1.take().await, replies.take().await);
+    assert_eq!((sent.len(), refused.len()), (16_384, 20_000 - 16_384));
+    assert!(refused.iter().all(|reply| reply["error"]["code"] == code::OVER_LIMIT));
+    server.says(json!({"id": sent[0]["id"], "result": {}}));
+    send(json!({"id": "next", "method": "m"}));
+    server.1.only("m").await;
+}
+
 #[test]
 fn a_header_may_mirror_only_a_plain_scalar_property_once() {
     let mirrors =

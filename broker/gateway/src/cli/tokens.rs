@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::listing::time;
 use super::{Listing, Owner, change, user_named};
-use crate::auth::Limits;
+use crate::limits::Limits;
 use crate::store::{NewToken, Store, now};
 
 const LONGEST_LIFE: Duration = Duration::from_hours(24 * 365 * 100);

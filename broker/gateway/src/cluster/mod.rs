@@ -6,6 +6,9 @@
 mod calls;
 mod remote;
 mod trunk;
+#[cfg(test)]
+mod trunk_tests;
+mod trunks;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +22,7 @@ use parking_lot::Mutex;
 pub use remote::resume;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
-use trunk::Trunks;
+use trunks::Trunks;
 
 use crate::app::App;
 use crate::bus::Change;

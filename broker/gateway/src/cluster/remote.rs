@@ -37,11 +37,8 @@ impl Cluster {
         let lookup = self.locations.lock().entry(key.clone()).or_default().clone();
         let look = async || -> anyhow::Result<_> {
             anyhow::ensure!(app.outage().is_none());
-            let replica = app
-                .store
-                .device_whereabouts(&key.user, &key.device)
-                .await?
-                .and_then(|(_, replica, _)| replica);
+            let whereabouts = app.store.device_whereabouts(&key.user, &key.device).await?;
+            let replica = whereabouts.and_then(|whereabouts| whereabouts.replica);
             let Some(replica) = replica.filter(|replica| replica != instance()) else { return Ok(None) };
             let answer =
                 tokio::time::timeout(STATUS_LIMIT, self.call(&replica, "status", about(key), &Nobody))

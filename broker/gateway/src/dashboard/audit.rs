@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use http::header;
 use maud::{Markup, html};
 
-use super::widgets::{badge, dotted, duration, empty};
+use super::widgets::{Tone, badge, dotted, duration, empty, grouped};
 use super::{Member, Page, chart};
 use crate::fields::with_query;
 use crate::problem::Problem;
@@ -46,14 +46,17 @@ fn row(Entry { subject, timing }: &Entry) -> Markup {
         tr {
             td.when { time datetime=(time) { (time.replace('T', " ").replace('Z', " UTC")) } }
             td.who { (subject.user) div.muted { (dotted(&[&subject.token, client, &owner])) } }
-            td.what { code { (what) } div.muted { (detail) } }
+            td.what {
+                code { (what) }
+                div.muted { (detail) @if timing.count > 1 { ", " (grouped(timing.count)) " times" } }
+            }
             td.where { (subject.server) div.muted { (subject.device) } }
             td.outcome {
-                @let tone = if subject.failed() { "bad" } else { "good" };
+                @let tone = if subject.failed() { Tone::Bad } else { Tone::Good };
                 @if call { (badge(tone, &subject.outcome.replace('_', " "))) }
-                @else { (badge("idle", "change")) }
+                @else { (badge(Tone::Idle, "change")) }
             }
-            td.took { @if call { (duration(timing.micros)) } }
+            td.took { @if call { (duration(timing.mean_micros())) } }
         }
     }
 }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use url::Url;
 
 use super::browser::missing;
-use super::widgets::{badge, card, copyable, danger, dotted, empty, live, relative};
+use super::widgets::{Tone, badge, card, copyable, danger, dotted, empty, live, relative};
 use super::{Member, Page, reach};
 use crate::problem::Problem;
 use crate::store::{NewToken, now};
@@ -64,7 +64,7 @@ pub async fn show(member: Member) -> Page {
                             (dotted(&[&token.limits.to_string(), &made, ends.as_deref().unwrap_or("")]))
                         }
                     }
-                    @if token.expires_at.is_some() && ends.is_none() { (badge("idle", "Expired")) }
+                    @if token.expires_at.is_some() && ends.is_none() { (badge(Tone::Idle, "Expired")) }
                     (revoke_button(&member, &token.id, &token.label))
                 }
             }

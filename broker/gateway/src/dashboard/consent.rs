@@ -7,7 +7,7 @@ use maud::html;
 use super::browser::POLICY;
 use super::widgets::hidden;
 use super::{Member, Page, reach};
-use crate::auth::Limits;
+use crate::limits::Limits;
 use crate::oauth::Authorization;
 use crate::problem::Problem;
 

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::browser::missing;
 use super::home::Estate;
-use super::widgets::{badge, card, copyable, count, danger, dotted, empty, hidden, live, relative};
+use super::widgets::{Tone, badge, card, copyable, count, danger, dotted, empty, hidden, live, relative};
 use super::{Member, Page};
 use crate::pace::Rate;
 use crate::problem::Problem;
@@ -37,9 +37,9 @@ pub fn rows(member: &Member, estate: &Estate) -> Markup {
                         div.muted { (dotted(&[&count(servers, "server"), &seen])) }
                     }
                     @match (estate.online.contains_key(&device.id), device.has_key) {
-                        (true, _) => (badge("good", "Online")),
-                        (false, true) => (badge("idle", "Offline")),
-                        (false, false) => (badge("warn", "Logged out")),
+                        (true, _) => (badge(Tone::Good, "Online")),
+                        (false, true) => (badge(Tone::Idle, "Offline")),
+                        (false, false) => (badge(Tone::Warn, "Logged out")),
                     }
                     (member.form("/devices/remove", html! {
                         (hidden("user", &estate.owner.id)) (hidden("device", &device.id))

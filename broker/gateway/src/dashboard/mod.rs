@@ -17,6 +17,7 @@ mod reach;
 mod server;
 mod server_forms;
 mod sign_in;
+mod trial;
 mod widgets;
 
 use std::sync::Arc;
@@ -49,7 +50,7 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/servers/{id}/enabled", post(server::set_enabled))
         .route("/servers/{id}/remove", post(server::remove))
         .route("/servers/{id}/values", post(server_forms::send_value))
-        .route("/servers/{id}/try", get(server_forms::try_form).post(server_forms::try_tool))
+        .route("/servers/{id}/try", get(trial::form).post(trial::run))
         .route("/clients", get(clients::show))
         .route("/clients/token", get(clients::token_form).post(clients::create_token))
         .route("/clients/{id}/revoke", post(clients::revoke))

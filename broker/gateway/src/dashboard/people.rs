@@ -5,7 +5,7 @@ use maud::html;
 
 use super::browser::missing;
 use super::home::Estate;
-use super::widgets::{badge, card, copyable, danger, empty, hidden, live, relative};
+use super::widgets::{Tone, badge, card, copyable, danger, empty, hidden, live, relative};
 use super::{Admin, Member, Page, devices};
 use crate::problem::Problem;
 use crate::store::{Purpose, Subject, User};
@@ -20,7 +20,7 @@ pub async fn show(Admin(admin): Admin) -> Page {
                         a.name href={ "/people/" (user.id) } { (user.name) }
                         @if user.id == admin.user.id { span.muted { "you" } }
                     }
-                    (badge(if user.admin { "good" } else { "idle" }, user.role()))
+                    (badge(if user.admin { Tone::Good } else { Tone::Idle }, user.role()))
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 
 use super::Member;
-use crate::auth::Limits;
+use crate::limits::Limits;
 use crate::problem::Problem;
 use crate::store::StoredServer;
 

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::browser::missing;
-use super::widgets::{badge, card, copyable, count, danger, empty, hidden, live};
+use super::widgets::{Tone, badge, card, copyable, count, danger, empty, hidden, live};
 use super::{Admin, Member, Page, server_forms};
 use crate::devices::{self, DeviceStatus, ServerState, ServerStatus};
 use crate::fields::with_query;
@@ -23,13 +23,13 @@ pub async fn overseen(member: &Member, id: i64) -> Result<(StoredServer, User), 
 
 pub fn state(server: &StoredServer, device: Option<&DeviceStatus>) -> Markup {
     match device.map(|all| all.get(&server.name).map(|status| status.state).unwrap_or_default()) {
-        _ if !server.approved => badge("warn", "Needs approval"),
-        _ if !server.enabled => badge("idle", "Disabled"),
-        None => badge("idle", "Device offline"),
-        Some(ServerState::Starting) => badge("warn", "Starting"),
-        Some(ServerState::Ready) => badge("good", "Ready"),
-        Some(ServerState::Failed) => badge("bad", "Failed"),
-        Some(ServerState::Refused) => badge("bad", "Refused by device"),
+        _ if !server.approved => badge(Tone::Warn, "Needs approval"),
+        _ if !server.enabled => badge(Tone::Idle, "Disabled"),
+        None => badge(Tone::Idle, "Device offline"),
+        Some(ServerState::Starting) => badge(Tone::Warn, "Starting"),
+        Some(ServerState::Ready) => badge(Tone::Good, "Ready"),
+        Some(ServerState::Failed) => badge(Tone::Bad, "Failed"),
+        Some(ServerState::Refused) => badge(Tone::Bad, "Refused by device"),
     }
 }
 
@@ -54,7 +54,10 @@ fn trouble(server: &StoredServer, status: &ServerStatus) -> Markup {
                         (server.device) ":"
                     }
                     (copyable(format!("broker ctl server approve {}", server.name)))
-                    pre { (status.error.as_deref().unwrap_or_default()) }
+                    details {
+                        summary.muted { "What the device said" }
+                        pre { (status.error.as_deref().unwrap_or_default()) }
+                    }
                 }
             }))
         } @else if let Some(error) = &status.error {

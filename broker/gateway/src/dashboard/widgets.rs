@@ -18,9 +18,21 @@ pub fn empty(title: &str, advice: Markup) -> Markup {
     html! { div.empty { h3 { (title) } (advice) } }
 }
 
-/// `tone` is `good`, `warn`, `bad` or `idle`.
-pub fn badge(tone: &str, text: &str) -> Markup {
-    html! { span class={ "badge " (tone) } { (text) } }
+pub enum Tone {
+    Good,
+    Warn,
+    Bad,
+    Idle,
+}
+
+pub fn badge(tone: Tone, text: &str) -> Markup {
+    let class = match tone {
+        Tone::Good => "good",
+        Tone::Warn => "warn",
+        Tone::Bad => "bad",
+        Tone::Idle => "idle",
+    };
+    html! { span.badge.(class) { (text) } }
 }
 
 pub fn copyable(text: impl Render) -> Markup {

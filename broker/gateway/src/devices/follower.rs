@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::{DeviceKey, ServerState, ServerStatus, Tool, announce};
+use super::{DeviceKey, ServerState, ServerStatus, Tool, Trouble, announce};
 use crate::app::App;
 
 const LIST_RETRY: Duration = Duration::from_secs(15);
@@ -77,7 +77,7 @@ impl Follower {
             Phase::Refused(error) => {
                 self.publish_failure(ServerState::Failed, format!("The handshake failed: {error}"))
             }
-            Phase::Down(error) if error.0.get("data").is_some() => {
+            Phase::Down(error) if Trouble::of(&error) == Some(Trouble::Refused) => {
                 self.publish_failure(ServerState::Refused, error.to_string())
             }
             Phase::Down(error) => self.publish_failure(ServerState::Failed, error.to_string()),

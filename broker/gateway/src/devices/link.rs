@@ -1,6 +1,6 @@
 //! One connection of one device, from its hello to its end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use super::queue::Queue;
 use super::tunnel::closing;
 use super::{DeviceKey, DeviceStatus, ServerStatus, announce};
 use crate::app::App;
-use crate::store::{self, Hello};
+use crate::store::{self, Hello, Remembered};
 
 /// A caller may hear of a new server before this link does.
 const CATCH_UP: Duration = Duration::from_secs(3);
@@ -89,10 +89,11 @@ impl Link {
         &self,
         app: &Arc<App>,
         stored: Vec<store::StoredServer>,
-        memories: &mut HashMap<i64, (String, String)>,
+        memories: &mut HashMap<i64, Remembered>,
     ) -> (Vec<Server>, Vec<String>) {
         let mut desired = self.desired.lock();
-        let gone = desired.extract_if(.., |name, _| stored.iter().all(|server| server.name != *name));
+        let names: HashSet<_> = stored.iter().map(|server| &server.name).collect();
+        let gone = desired.extract_if(.., |name, _| !names.contains(name));
         let (removed, mut updated): (Vec<_>, _) = (gone.map(|(name, _)| name).collect(), Vec::new());
         self.servers.send_modify(|servers| {
             let stop = |hosted: Arc<Hosted>| hosted.close("was changed, disabled or removed");
@@ -202,13 +203,28 @@ impl Open {
         let (Self { app, link, .. }, DeviceKey { user, device }) = (self, &self.link.key);
         if app.relay.cluster.is_some() {
             // Word of a later connection may have been lost.
-            app.store.device_whereabouts(user, device).await?.inspect(|(newest, ..)| link.yield_to(*newest));
+            app.store
+                .device_whereabouts(user, device)
+                .await?
+                .inspect(|newest| link.yield_to(newest.connection));
         }
         let (updated, removed) =
             link.reconcile(app, app.store.servers(user, Some(device)).await?, &mut HashMap::new());
         if !updated.is_empty() || !removed.is_empty() {
             let _ = link.queue.control(&Control::DesiredStateUpdate { added: Vec::new(), updated, removed });
             announce(app, &link.key, link.connection);
+        }
+        self.cancel_parked_calls_of_the_revoked().await
+    }
+
+    async fn cancel_parked_calls_of_the_revoked(&self) -> store::Result<()> {
+        let servers: Vec<_> = self.link.servers.borrow().values().cloned().collect();
+        for hosted in servers {
+            for holder in hosted.upstream.parked_holders() {
+                if self.app.store.holder_of(&holder).await?.is_none() {
+                    hosted.upstream.cancel_parked(&holder);
+                }
+            }
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod hosted;
 mod link;
 mod queue;
 mod status;
+mod trouble;
 mod tunnel;
 
 use std::collections::{BTreeMap, HashMap};
@@ -21,12 +22,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 pub use status::{DeviceStatus, ServerState, ServerStatus, Tool};
 use tokio_util::task::TaskTracker;
+pub use trouble::Trouble;
 pub(crate) use tunnel::connect;
 
 use crate::app::App;
 use crate::bus::Change;
 use crate::cluster::Notice;
-use crate::store;
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct DeviceKey {
@@ -158,7 +159,7 @@ pub(crate) async fn wait_if_moving(app: &App, key: &DeviceKey) -> bool {
         return false;
     }
     let whereabouts = app.store.device_whereabouts(&key.user, &key.device).await.ok().flatten();
-    let moving = whereabouts.is_some_and(|(.., until)| until > store::now());
+    let moving = whereabouts.is_some_and(|whereabouts| whereabouts.moving);
     if moving {
         let _ = tokio::time::timeout(Duration::from_millis(250), changes.changed()).await;
     }

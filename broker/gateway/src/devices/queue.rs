@@ -70,3 +70,27 @@ impl Wire for ServerWire {
         self.queue.push(text, Some(&self.room))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use broker_mcp::{Json, Object};
+
+    use super::*;
+
+    #[test]
+    fn a_server_has_128_mib_and_a_device_512_until_they_are_written() {
+        // All the frames share this text, so that the test needs next to no memory.
+        let text = Json::of(&"x".repeat((1 << 20) - 1024));
+        let fill = |wire: &ServerWire| {
+            let send = |_| wire.send(Message::notification("m", Object::new().with("a", text.clone())));
+            let refused: Vec<_> = (0..2000).map(send).filter_map(Result::err).collect();
+            assert!(refused.iter().all(|error| error.code() == code::OVER_LIMIT));
+            2000 - refused.len()
+        };
+        let (queue, mut frames) = Queue::new();
+        let wires = ["a", "b", "c", "d", "e"].map(|server| queue.wire(server));
+        assert_eq!(wires.each_ref().map(fill), [128, 128, 128, 128, 0]);
+        (0..3).for_each(|_| drop(frames.try_recv()));
+        assert_eq!([fill(&wires[1]), fill(&wires[4])], [0, 3]);
+    }
+}

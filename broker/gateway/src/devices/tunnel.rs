@@ -124,11 +124,11 @@ async fn serve(
         }
     };
     let close = tokio::select! {
-            () = read => None,
-            _ = write(sink, &mut frames, || open.link.calls_in_flight() > 1) => None,
-            close = open.keep() => Some(close),
-    () = activity.silence(|| drop(open.link.queue.control(&Control::Ping))) => None,
-        };
+        () = read => None,
+        _ = write(sink, &mut frames, || open.link.calls_in_flight() > 1) => None,
+        close = open.keep() => Some(close),
+        () = activity.silence(|| drop(open.link.queue.control(&Control::Ping))) => None,
+    };
     tracing::info!(user = principal.user_name, device = open.link.key.device, "device disconnected");
     close
 }

@@ -35,6 +35,7 @@ pub fn routes() -> Router<Arc<App>> {
 
 /// The `WWW-Authenticate` header for a request to `path` that has no good token.
 pub fn challenge(origin: &str, path: &str, sent_token: bool) -> String {
+    let path = path.strip_suffix('/').unwrap_or(path);
     let error = sent_token.then(|| r#"error="invalid_token""#.to_owned());
     let metadata = is_endpoint(path)
         .then(|| format!(r#"resource_metadata="{origin}/.well-known/oauth-protected-resource{path}""#));

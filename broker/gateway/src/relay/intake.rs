@@ -11,6 +11,7 @@ use http::{HeaderMap, StatusCode, header};
 use super::endpoint::Endpoint;
 use super::reply::{EVENTS, JSON, Refusal};
 use super::{budget, legacy};
+use crate::site::Visit;
 
 pub fn accepts(headers: &HeaderMap, kind: &str) -> bool {
     let mut lists = headers.get_all(header::ACCEPT).iter().filter_map(|list| list.to_str().ok()).peekable();
@@ -100,6 +101,14 @@ pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refu
         legacy::post(endpoint, &headers, vec![message], false).await
     };
     reply.map_err(|refusal| Refusal { id, ..refusal })
+}
+
+/// For a client that was given the gateway's URL rather than its endpoint's.
+pub async fn misdirected(Visit { origin, .. }: Visit) -> Refusal {
+    Refusal::invalid(
+        StatusCode::NOT_FOUND,
+        format!("This is the dashboard. The MCP endpoint is {origin}/mcp"),
+    )
 }
 
 pub fn is_modern(headers: &HeaderMap) -> bool {

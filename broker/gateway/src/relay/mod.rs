@@ -7,36 +7,33 @@ mod budget;
 mod catalog;
 mod endpoint;
 mod intake;
+mod lasting;
 mod legacy;
 mod merged;
 mod modern;
 mod names;
 pub(crate) mod outbox;
+mod record;
 mod reply;
 mod route;
 pub(crate) mod sessions;
+mod status;
 pub(crate) mod streams;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use broker_mcp::{Client, Json, Nobody, Object, Request, Service, revision};
+use axum::routing::{get, post};
 use budget::Budgets;
 use catalog::Spaces;
-use http::StatusCode;
 use merged::Merged;
-use route::Route;
-use serde_json::json;
+pub use route::Route;
 use sessions::Sessions;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::app::App;
-use crate::auth::{ClientAuth, Principal};
 use crate::cluster::Cluster;
 use crate::devices;
 
@@ -114,8 +111,11 @@ pub fn routes() -> Router<Arc<App>> {
     Router::new()
         .route(broker_schema::TUNNEL_PATH, get(devices::connect))
         .route("/mcp", mcp.clone())
-        .route("/mcp/{server}", mcp)
-        .route("/api/v1/status", get(status))
+        .route("/mcp/", mcp.clone())
+        .route("/mcp/{server}", mcp.clone())
+        .route("/mcp/{server}/", mcp)
+        .route("/", post(intake::misdirected))
+        .route("/api/v1/status", get(status::get))
 }
 
 /// Finishes the calls in flight, and closes streams and tunnels so that they reconnect elsewhere.
@@ -128,47 +128,4 @@ pub async fn drain(app: &App) {
     if let Some(cluster) = &app.relay.cluster {
         cluster.flush().await;
     }
-}
-
-/// Calls one tool with `arguments`, a JSON object. Returns the result as JSON, or the error's message.
-pub async fn call_tool(
-    app: &Arc<App>,
-    principal: Arc<Principal>,
-    slug: &str,
-    tool: &str,
-    arguments: &str,
-) -> Result<String, String> {
-    let arguments =
-        Json::parse(arguments).filter(Json::is_object).ok_or("The arguments must be a JSON object")?;
-    let client = Client { id: broker_mcp::nonce(), ..Client::own(revision::LATEST_LEGACY) };
-    let request = Request::new(
-        "tools/call",
-        Object::new().with("name", tool).with("arguments", arguments),
-        client.into(),
-    );
-    let route = Route { app: app.clone(), principal, slug: slug.into() };
-    let result = route.call(request, Arc::new(Nobody)).await.map_err(|error| error.to_string())?;
-    Ok(Json::from(result).text().into())
-}
-
-/// The state of each server that the token may use.
-async fn status(State(app): State<Arc<App>>, ClientAuth(principal): ClientAuth) -> Response {
-    let catalog = match app.relay.spaces.of(&app, &principal.user).catalog(&app).await {
-        Ok(catalog) => catalog,
-        Err(error) => return (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
-    };
-    let visible = catalog.members.iter().filter(|member| principal.limits.allows_server(&member.slug));
-    let servers = visible.map(|member| {
-        let status = member.status.as_ref();
-        let tools =
-            member.tools().iter().filter(|tool| principal.limits.allows_tool(&member.slug, &tool.name));
-        json!({
-            "name": member.slug,
-            "device": member.key.device,
-            "state": status.map_or(json!("offline"), |status| json!(status.state)),
-            "error": status.and_then(|status| status.error.as_ref()).filter(|_| principal.limits.allows_all_of(&member.slug)),
-            "tools": tools.count(),
-        })
-    });
-    axum::Json(json!({ "servers": servers.collect::<Vec<_>>() })).into_response()
 }

@@ -75,13 +75,20 @@ impl Subject {
 #[derive(Clone, Copy)]
 pub struct Timing {
     pub at: i64,
+    /// For all the calls together.
     pub micros: i64,
+    /// More than one if the entry stands for several calls, of which `at` is the last.
+    pub count: i64,
 }
 
 impl Timing {
     pub fn ended_now(duration: Duration) -> Self {
         let at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { at: at.as_micros() as i64, micros: duration.as_micros() as i64 }
+        Self { at: at.as_micros() as i64, micros: duration.as_micros() as i64, count: 1 }
+    }
+
+    pub fn mean_micros(self) -> i64 {
+        self.micros / self.count.max(1)
     }
 
     pub fn time(self) -> SystemTime {
@@ -134,10 +141,10 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
             let mut hours = BTreeMap::<i64, (i64, i64)>::new();
-            for Timing { at, micros } in timings {
-                rows.push(format!("({at},{id},{micros})"));
+            for Timing { at, micros, count } in timings {
+                rows.push(format!("({at},{id},{micros},{count})"));
                 let sums = hours.entry(at - at % HOUR).or_default();
-                *sums = (sums.0 + 1, sums.1 + micros);
+                *sums = (sums.0 + count, sums.1 + micros);
             }
             for (hour, (calls, micros)) in hours.into_iter().filter(|_| subject.kind == "call") {
                 sqlx::query(
@@ -157,7 +164,7 @@ impl Store {
         }
         for rows in rows.chunks(1000) {
             // Nothing but integers goes into this statement.
-            let insert = format!("INSERT INTO audit (at, subject, micros) VALUES {}", rows.join(","));
+            let insert = format!("INSERT INTO audit (at, subject, micros, count) VALUES {}", rows.join(","));
             sqlx::raw_sql(AssertSqlSafe(insert)).execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)

@@ -93,12 +93,15 @@ impl Store {
                 break;
             }
             let query = sqlx::query_as(
-                "SELECT at, micros FROM audit WHERE subject = $1 AND at > $2 AND at <= $3
+                "SELECT at, micros, count FROM audit WHERE subject = $1 AND at > $2 AND at <= $3
                  ORDER BY at DESC LIMIT $4",
             );
             let query = query.bind(id).bind(oldest).bind(until).bind(count as i64);
             let (subject, rows) = (subject(&details)?, query.fetch_all(&mut *connection).await?);
-            let entry = |(at, micros)| Entry { subject: subject.clone(), timing: Timing { at, micros } };
+            let entry = |(at, micros, count)| Entry {
+                subject: subject.clone(),
+                timing: Timing { at, micros, count },
+            };
             entries.extend(rows.into_iter().map(entry));
             entries.sort_by_key(|entry| Reverse(entry.timing.at));
             entries.truncate(count);
@@ -138,16 +141,17 @@ impl Store {
                 return Ok(None);
             }
             let query = filter.query(concat!(
-                "SELECT at, micros, details FROM audit JOIN audit_subjects ON id = subject
+                "SELECT at, micros, count, details FROM audit JOIN audit_subjects ON id = subject
                  WHERE at BETWEEN $8 AND $9 AND ",
                 matching!(),
                 " ORDER BY at"
             ));
-            let rows: Vec<(i64, i64, String)> = query.bind(from).bind(to).fetch_all(&store.pool).await?;
-            let lines = rows.into_iter().map(|(at, micros, details)| {
-                let time = humantime::format_rfc3339_micros(Timing { at, micros }.time());
-                let (members, milliseconds) = (details.trim_start_matches('{'), micros as f64 / 1000.0);
-                format!("{{\"time\":\"{time}\",\"duration_ms\":{milliseconds},{members}\n")
+            let rows: Vec<(i64, i64, i64, String)> = query.bind(from).bind(to).fetch_all(&store.pool).await?;
+            let lines = rows.into_iter().map(|(at, micros, count, details)| {
+                let timing = Timing { at, micros, count };
+                let time = humantime::format_rfc3339_micros(timing.time());
+                let (members, mean) = (details.trim_start_matches('{'), timing.mean_micros() as f64 / 1000.0);
+                format!("{{\"time\":\"{time}\",\"duration_ms\":{mean},\"count\":{count},{members}\n")
             });
             Ok(Some((lines.collect(), (store, filter, to + 1))))
         })

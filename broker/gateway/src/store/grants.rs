@@ -8,7 +8,7 @@ use sqlx::any::AnyRow;
 
 use super::tokens::{decode_limits, encode_limits, insert_token};
 use super::{NewToken, Result, Store, now};
-use crate::auth::Limits;
+use crate::limits::Limits;
 use crate::secret;
 
 const CODE_SECONDS: i64 = 120;

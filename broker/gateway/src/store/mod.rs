@@ -5,13 +5,15 @@
 
 mod audit;
 mod audit_search;
+mod connections;
 mod copy;
 mod devices;
 mod grants;
+mod handshakes;
 mod links;
 mod logins;
+mod mcp_sessions;
 mod names;
-mod relay;
 mod servers;
 mod sessions;
 mod tokens;
@@ -26,13 +28,15 @@ use std::time::{Duration, SystemTime};
 pub use audit::{Entry, Subject, Timing};
 pub use audit_search::{Filter, Hour, Show};
 use broker_policy::files::{self, FileError};
+pub use connections::Hello;
 pub use devices::Device;
-pub use grants::{Exchange, Grant, NewGrant, Tokens};
+pub use grants::{Exchange, Grant, NewGrant};
+pub use handshakes::Remembered;
 pub use links::{Link, Purpose};
 pub use logins::{DeviceLogin, NewLogin, Poll};
+pub use mcp_sessions::StoredSession;
 pub use names::caption;
 use names::{check_name, unused};
-pub use relay::{Hello, StoredSession};
 pub use servers::{NewServer, StoredServer};
 pub use sessions::Session;
 use sqlx::any::{AnyArguments, AnyPoolOptions};
@@ -40,7 +44,7 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Any, AnyPool, ConnectOptions, SqlStr, Transaction};
-pub use tokens::{ListedToken, NewToken, Token};
+pub use tokens::{NewToken, Token};
 pub use users::User;
 
 /// Append only: a database remembers the checksum of each one that it has run.
@@ -48,6 +52,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("accounts", include_str!("../../migrations/1_accounts.sql")),
     ("relay", include_str!("../../migrations/2_relay.sql")),
     ("audit", include_str!("../../migrations/3_audit.sql")),
+    ("counts", include_str!("../../migrations/4_counts.sql")),
 ];
 
 pub const SQLITE_FILE: &str = "gateway.db";

@@ -3,7 +3,7 @@
 use sqlx::{AnyConnection, Row};
 
 use super::{Result, Store, User, caption, check_name, now};
-use crate::auth::Limits;
+use crate::limits::Limits;
 use crate::secret;
 
 #[derive(Default)]

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::{Outlet, Session, Stream, fit};
+use crate::Task;
 use crate::revision::{self, key};
-use crate::upstream::Task;
 use crate::{
     ACKNOWLEDGED, Client, Error, Filter, Json, LISTEN, Nobody, Object, Outcome, Peer, Request, Service, code,
 };
@@ -50,15 +50,20 @@ impl Session {
             || state.subscriptions.values().any(Option::is_none)
     }
 
-    /// Starts, or starts again, sending what belongs to no request to the background outlet. Call it once
-    /// a legacy client can receive that: after its `notifications/initialized`, or when it opens a stream.
+    /// Sends what belongs to no request to the background outlet. Call it once a legacy client can receive
+    /// that: after its `notifications/initialized`, or when it opens a stream.
+    ///
+    /// A listen that is running is left alone, since two would each announce a change.
     pub fn listen(self: &Arc<Self>, service: &Arc<dyn Service>) {
         let mut state = self.state.lock();
         let Some(client) = state.client.clone() else { return };
         let all = Filter { tools: true, prompts: true, resources: true, rest: true, ..Filter::default() };
-        state.feed = Some(self.start_listen(all, service, &client, state.feed.take()).0);
-        for (uri, listen) in &mut state.subscriptions {
-            *listen = Some(self.start_listen(watching(uri), service, &client, listen.take()).0);
+        if !is_running(&state.feed) || state.feed_level != client.log_level {
+            state.feed = Some(self.start_listen(all, service, &client, state.feed.take()).0);
+            state.feed_level = client.log_level;
+        }
+        for (uri, listen) in state.subscriptions.iter_mut().filter(|(_, listen)| !is_running(listen)) {
+            *listen = Some(self.start_listen(watching(uri), service, &client, None).0);
         }
     }
 
@@ -169,6 +174,9 @@ impl Session {
         service
             .call(Request::new("server/discover", Object::new(), client.clone()), Arc::new(Nobody))
             .await?;
+        if self.state.lock().subscriptions.get(&uri).is_some_and(is_running) {
+            return Ok(());
+        }
         let (listen, verdict) = self.start_listen(watching(&uri), service, client, None);
         let verdict = tokio::time::timeout(SUBSCRIBE_LIMIT, verdict).await.ok().and_then(Result::ok);
         verdict.unwrap_or_else(|| {
@@ -182,6 +190,10 @@ impl Session {
 fn uri(params: &Object) -> Result<String, Error> {
     let uri = params.str("uri").filter(|uri| uri.len() <= MAX_URI);
     uri.map(String::from).ok_or_else(|| Error::invalid_params("uri must be a string of at most 4 KiB"))
+}
+
+fn is_running(listen: &Option<Task>) -> bool {
+    listen.as_ref().is_some_and(Task::is_running)
 }
 
 fn watching(uri: &str) -> Filter {

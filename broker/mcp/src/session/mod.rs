@@ -15,9 +15,9 @@ use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 pub use legacy::Settings;
 use parking_lot::Mutex;
 
+use crate::Task;
 use crate::message::id_key;
-use crate::upstream::Task;
-use crate::{Client, Json, Message, Object, Request, Service, revision};
+use crate::{Client, Json, Level, Message, Object, Request, Service, revision};
 
 /// A way to the client.
 pub trait Outlet: Send + Sync {
@@ -44,6 +44,8 @@ struct State {
 
     /// A legacy client's listen for changed lists and logs.
     feed: Option<Task>,
+    /// The log level that `feed` was started with.
+    feed_level: Option<Level>,
     /// A legacy client's resources, each with its listen if that is running.
     subscriptions: HashMap<String, Option<Task>>,
 }

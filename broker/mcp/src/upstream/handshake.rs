@@ -108,7 +108,7 @@ impl Upstream {
     /// await, and must not touch its successor's process.
     pub(super) fn living(&self) -> Result<MutexGuard<'_, State>, Error> {
         let state = self.state.lock();
-        let current = state.life.as_ref().is_some_and(|life| life.0.id() == tokio::task::id());
+        let current = state.life.as_ref().is_some_and(Task::is_current);
         if current { Ok(state) } else { Err(Error::unavailable("The server was restarted")) }
     }
 

@@ -17,10 +17,9 @@ use futures_util::future::BoxFuture;
 pub use handshake::{Handshake, Memory};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::AbortHandle;
 
 use crate::{
-    Client, Era, Error, Json, LISTEN, Message, Object, Outcome, Peer, Request, Service, code, revision,
+    Client, Era, Error, Json, LISTEN, Message, Object, Outcome, Peer, Request, Service, Task, code, revision,
 };
 
 /// How long a call waits for a server that is starting, which may mean downloading it.
@@ -83,21 +82,6 @@ struct State {
     asks: HashMap<String, Task>,
     listening: listen::Listening,
     parked: HashMap<String, parking::Parked>,
-}
-
-/// A task that ends with its handle.
-pub struct Task(AbortHandle);
-
-impl Task {
-    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 impl Upstream {

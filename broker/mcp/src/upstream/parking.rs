@@ -1,6 +1,7 @@
 //! A legacy server asks in the middle of a call, but a modern client can only be told to call again. So
 //! the call is parked, still running, behind a `requestState` of ours.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytestring::ByteString;
@@ -57,8 +58,15 @@ struct Running {
     call: BoxFuture<'static, Outcome>,
     stand: Arc<Stand>,
     asks: mpsc::UnboundedReceiver<Ask>,
-    /// Who may continue it, and with which request.
-    claim: [String; 3],
+    claim: Claim,
+}
+
+/// Who may continue a call, and with which request.
+#[derive(PartialEq)]
+struct Claim {
+    holder: String,
+    method: String,
+    name: String,
 }
 
 pub(super) struct Parked {
@@ -67,9 +75,9 @@ pub(super) struct Parked {
     _expiry: Task,
 }
 
-fn claim(request: &Request) -> [String; 3] {
+fn claim(request: &Request) -> Claim {
     let name = headers::name(&request.method, &request.params).unwrap_or_default();
-    [request.client.holder.clone(), request.method.to_string(), name.into_owned()]
+    Claim { holder: request.client.holder.clone(), method: request.method.to_string(), name: name.into() }
 }
 
 impl Stand {
@@ -79,6 +87,16 @@ impl Stand {
 }
 
 impl Upstream {
+    /// Whose calls are parked. No request of theirs is open, so nothing else ends those early.
+    pub fn parked_holders(&self) -> BTreeSet<String> {
+        self.state.lock().parked.values().map(|parked| parked.running.claim.holder.clone()).collect()
+    }
+
+    pub fn cancel_parked(&self, holder: &str) {
+        let theirs = |_: &String, parked: &mut Parked| parked.running.claim.holder == holder;
+        let _dropped_unlocked: Vec<_> = self.state.lock().parked.extract_if(theirs).collect();
+    }
+
     pub(super) async fn call_and_park(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let (sender, asks) = mpsc::unbounded_channel();
         let stand = Arc::new(Stand { current: Mutex::default(), asks: sender });

@@ -1,0 +1,65 @@
+//! A listen on one server that lasts through its device's absences.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use broker_mcp::{ACKNOWLEDGED, ByteString, Era, Error, Filter, Object, Outcome, Peer, Request, code};
+use futures_util::future::BoxFuture;
+
+use super::route::Route;
+
+/// A listen that has lost its server tries again at each change, and at least this often.
+const RELISTEN: Duration = Duration::from_secs(10);
+
+impl Route {
+    /// After each absence, it announces that every list has changed.
+    pub(super) async fn listen(&self, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
+        let mut filter = Filter::of(&request.params)?;
+        if !self.principal.limits.allows_all_of(&self.slug) {
+            if request.client.era() == Era::Legacy && !filter.uris.is_empty() {
+                return Err(Error::method_not_found("resources/subscribe"));
+            }
+            filter = Filter { tools: filter.tools, ..Filter::default() };
+        }
+        request.params = filter.params();
+        let lasting = Arc::new(Lasting { peer, filter, acknowledged: false.into(), missed: false.into() });
+        let mut changes = self.app.bus.watch(&self.principal.user);
+        loop {
+            let ended =
+                async { self.forward(&*self.callable().await?, request.clone(), lasting.clone()).await }
+                    .await;
+            // A legacy client has no way to hear that its stream is dead.
+            let waits = request.client.era() == Era::Legacy
+                && ended.as_ref().is_err_and(|error| error.code() == code::UNAVAILABLE);
+            if !waits && !lasting.acknowledged.load(Ordering::Relaxed) {
+                return ended;
+            }
+            lasting.missed.store(true, Ordering::Relaxed);
+            let _ = tokio::time::timeout(RELISTEN, changes.changed()).await;
+        }
+    }
+}
+
+/// The peer of one listen after another, which its client takes for one.
+struct Lasting {
+    peer: Arc<dyn Peer>,
+    filter: Filter,
+    acknowledged: AtomicBool,
+    missed: AtomicBool,
+}
+
+impl Peer for Lasting {
+    fn notify(&self, method: ByteString, params: Object) {
+        if method != ACKNOWLEDGED || !self.acknowledged.swap(true, Ordering::Relaxed) {
+            self.peer.notify(method, params);
+        }
+        if self.missed.swap(false, Ordering::Relaxed) {
+            self.filter.changes().for_each(|change| self.peer.notify(change, Object::new()));
+        }
+    }
+
+    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+        self.peer.ask(method, params)
+    }
+}

@@ -1,0 +1,33 @@
+//! What running servers said when they were opened, since they may refuse to say it twice.
+
+use std::collections::HashMap;
+
+use super::{Result, Store};
+
+pub struct Remembered {
+    /// A hash of how the server was launched. Another launch is another process.
+    pub launch: String,
+    /// A [`broker_mcp::Memory`], as JSON.
+    pub memory: String,
+}
+
+impl Store {
+    /// By the ids of a device's servers.
+    pub async fn handshakes(&self, user: &str, device: &str) -> Result<HashMap<i64, Remembered>> {
+        let query = sqlx::query_as(
+            "SELECT id, launch, memory FROM handshakes JOIN servers ON id = server_id
+             WHERE user_id = $1 AND device_id = $2",
+        );
+        let rows: Vec<(i64, String, String)> = query.bind(user).bind(device).fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(id, launch, memory)| (id, Remembered { launch, memory })).collect())
+    }
+
+    pub async fn put_handshake(&self, server: i64, launch: &str, memory: &str) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO handshakes SELECT id, $2, $3 FROM servers WHERE id = $1
+             ON CONFLICT (server_id) DO UPDATE SET launch = $2, memory = $3",
+        );
+        query.bind(server).bind(launch).bind(memory).execute(&self.pool).await?;
+        Ok(())
+    }
+}

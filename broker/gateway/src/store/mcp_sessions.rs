@@ -1,0 +1,80 @@
+//! Legacy MCP clients' sessions.
+
+use super::{Result, Store, now};
+
+/// A user's least recently used sessions past this many are ended.
+const SESSIONS_PER_USER: i64 = 10_000;
+
+pub struct StoredSession {
+    pub user: String,
+    pub holder: String,
+    pub endpoint: String,
+    pub state: String,
+    /// Rises with each change of `state`.
+    pub version: i64,
+}
+
+impl Store {
+    pub async fn add_session(&self, id: &str, session: &StoredSession) -> Result<()> {
+        sqlx::query("INSERT INTO mcp_sessions VALUES ($1, $2, $3, $4, $5, $6, $7)")
+            .bind(id)
+            .bind(&session.user)
+            .bind(&session.holder)
+            .bind(&session.endpoint)
+            .bind(&session.state)
+            .bind(session.version)
+            .bind(now())
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    pub async fn session(&self, id: &str) -> Result<Option<StoredSession>> {
+        let query = sqlx::query_as(
+            "SELECT user_id, holder, endpoint, state, version FROM mcp_sessions WHERE id = $1",
+        );
+        let row = query.bind(id).fetch_optional(&self.pool).await?;
+        Ok(row.map(|(user, holder, endpoint, state, version)| StoredSession {
+            user,
+            holder,
+            endpoint,
+            state,
+            version,
+        }))
+    }
+
+    /// Returns false if the session is no longer at `version`.
+    pub async fn change_session(&self, id: &str, version: i64, state: &str) -> Result<bool> {
+        let query = sqlx::query(
+            "UPDATE mcp_sessions SET state = $1, version = $2 + 1 WHERE id = $3 AND version = $2",
+        );
+        Ok(query.bind(state).bind(version).bind(id).execute(&self.pool).await?.rows_affected() > 0)
+    }
+
+    pub async fn session_used(&self, id: &str) -> Result<()> {
+        sqlx::query("UPDATE mcp_sessions SET used_at = $1 WHERE id = $2")
+            .bind(now())
+            .bind(id)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    pub async fn remove_session(&self, id: &str) -> Result<()> {
+        sqlx::query("DELETE FROM mcp_sessions WHERE id = $1").bind(id).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn expire_sessions(&self, unused_since: i64) -> Result<()> {
+        let query = sqlx::query(
+            "DELETE FROM mcp_sessions WHERE id IN (
+                 SELECT id FROM (
+                     SELECT id, used_at, ROW_NUMBER() OVER (PARTITION BY user_id ORDER BY used_at DESC) AS place
+                     FROM mcp_sessions
+                 ) AS ranked WHERE used_at < $1 OR place > $2
+             )",
+        );
+        query.bind(unused_since).bind(SESSIONS_PER_USER).execute(&self.pool).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,26 @@
+//! A task that ends with its handle.
+
+use tokio::task::AbortHandle;
+
+pub struct Task(AbortHandle);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        !self.0.is_finished()
+    }
+
+    /// Whether the caller is running in this task.
+    pub(crate) fn is_current(&self) -> bool {
+        self.0.id() == tokio::task::id()
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
