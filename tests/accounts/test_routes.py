@@ -52,6 +52,7 @@ ROUTES = {
     "POST /mcp/{server}": (401, 404, 401, 404),
     "GET /mcp/{server}": (401, 404, 401, 404),
     "DELETE /mcp/{server}": (401, 404, 401, 404),
+    "POST /": (404, 404, 404, 404),
     "GET /login": (200, "/", 200, 200),
     "POST /login": (403, 403, 403, 403),
     "GET /link": (404, 404, 404, 404),
@@ -88,6 +89,7 @@ ROUTES = {
     "POST /api/v1/auth/device/revoke": (401, 401, 204, 401),
     "POST /logout": (LOGIN, LOGIN, LOGIN, LOGIN),
 }
+ROUTES |= {f"{route}/": answers for route, answers in ROUTES.items() if " /mcp" in route}
 
 
 def rows(world, query, *parameters):

@@ -25,11 +25,12 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-from harness import Broker, debian_env  # noqa: E402
-from harness.client import Legacy  # noqa: E402
+from harness import Broker, debian_env, wait_for  # noqa: E402
+from harness.client import Legacy, Modern  # noqa: E402
 from harness.cluster import Cluster, program  # noqa: E402
 from harness.load import drive, staged  # noqa: E402
 from harness.stack import Device, bearer  # noqa: E402
+from harness.world import World  # noqa: E402
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string", "description": "Where it is"}}}
 TOOLS = [{"name": f"tool{n}", "description": "Does a thing. " * 10, "inputSchema": SCHEMA} for n in range(10)]
@@ -68,6 +69,36 @@ def calls(broker, cluster, echo, rounds=5):
             f"Calls {name}",
             f"{count / 5:,.0f}/s, each with {gateways:.0f} µs of gateway and {nats:.0f} µs of NATS CPU",
         )
+
+
+def reactions(broker, rounds=10):
+    """How soon one replica acts on what happens elsewhere."""
+    cluster = Cluster(broker, 2)
+    near, far = cluster.replicas
+    world, revocations, deaths = World(broker, near), [], []
+    world.puppet("s", "legacy")
+    for n in range(rounds):
+        token = near.admin("token", "create", "--user", "alice", "--label", n)
+        stream = Modern(f"{far.url}/mcp", token).listen()
+        listed = json.loads(near.admin("token", "list", "--json"))
+        time.sleep(random.random())
+        started = time.monotonic()
+        near.admin("token", "revoke", next(it["id"] for it in listed if it["label"] == str(n)))
+        stream.rest()
+        revocations.append(time.monotonic() - started)
+
+        client = Modern(f"{far.url}/mcp/s", world.token)
+        wait_for(lambda: "result" in client.call("echo"), 60)  # noqa: B023
+        held = client.start_call("hold", progress=0, gate=str(n), steps=1)
+        held.next()
+        time.sleep(random.random())
+        started = time.monotonic()
+        near.kill()
+        assert "outcome is unknown" in held.next()["error"]["message"]
+        deaths.append(time.monotonic() - started)
+        near.start()
+    row(f"From `token revoke` to the end of a stream, longest of {rounds}", f"{max(revocations):.2f} s")
+    row(f"From a replica's death to its call's error, longest of {rounds}", f"{max(deaths):.2f} s")
 
 
 def enrol(postgres, count):
@@ -181,13 +212,16 @@ def main():
     parser.add_argument("--devices", type=int, default=5000)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with staged(options.binaries) as (binaries, echo), Broker(binaries) as broker:
-        cluster = Cluster(broker, 2)
-        print("| Replicas | |\n|---|--:|")
-        calls(broker, cluster, echo)
-        if options.devices:
-            enrol(cluster.postgres, options.devices)
-            asyncio.run(crowd(cluster, options.devices))
+    print("| Replicas | |\n|---|--:|")
+    with staged(options.binaries) as (binaries, echo):
+        with Broker(binaries) as broker:
+            cluster = Cluster(broker, 2)
+            calls(broker, cluster, echo)
+            if options.devices:
+                enrol(cluster.postgres, options.devices)
+                asyncio.run(crowd(cluster, options.devices))
+        with Broker(binaries) as broker:
+            reactions(broker)
 
 
 if __name__ == "__main__":
