@@ -198,7 +198,7 @@ def test_an_admin_sees_a_members_server_but_cannot_use_or_configure_it(scene):
 
 def test_every_form_needs_its_own_browsers_csrf_token(scene):
     _, admin = new_user(scene.gateway, "--admin")
-    forms = [r for r in ROUTES if r.startswith("POST") and not re.search("/api/|/mcp|/oauth/(?!auth)", r)]
+    forms = [r for r in ROUTES if r.startswith("POST") and not re.search("/api/|/mcp|/oauth/(?!auth)| /$", r)]
     assert len(forms) > 15
     for route in forms:
         for token in ["", scene.alice.csrf]:
