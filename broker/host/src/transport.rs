@@ -2,11 +2,12 @@
 
 use std::cell::OnceCell;
 use std::io::{self, BufRead, Read, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    ByteString, Client, Error, Invalid, Json, Message, Outlet, Service, Session, Settings, code, revision,
+    Client, Error, Invalid, LineOutlet, Message, Outlet, Service, Session, Settings, Text, code,
+    receive_line, revision,
 };
 use broker_schema::limit;
 use futures_util::FutureExt;
@@ -28,9 +29,10 @@ struct Transport {
 
 /// Serves until stdin ends and the calls in flight are answered.
 pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
+    let stdout = Arc::new(Stdout);
     let transport = Transport {
         runtime: OnceCell::new(),
-        session: Session::new(String::new(), String::new(), Arc::new(Stdout)),
+        session: Session::new(String::new(), String::new(), stdout.clone()),
         service,
         room: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
     };
@@ -44,12 +46,10 @@ pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
             break;
         }
         if line.len() > limit::FRAME && !line.ends_with(b"\n") {
-            refuse(code::INVALID_REQUEST, "A message may be 64 MiB at most");
+            stdout.refuse(Error::new(code::INVALID_REQUEST, "A message may be 64 MiB at most"));
             stdin.skip_until(b'\n')?;
-        } else if let Ok(line) = str::from_utf8(&line) {
-            transport.receive_line(line.trim_start_matches('\u{feff}').trim().into());
         } else {
-            refuse(code::PARSE, "Parse error: not UTF-8");
+            receive_line(line, &stdout, |message, outlet| transport.receive(message, outlet));
         }
     }
     if let Some(runtime) = transport.runtime.into_inner() {
@@ -63,15 +63,6 @@ impl Transport {
     fn runtime(&self) -> &Runtime {
         let start = || Builder::new_multi_thread().worker_threads(1).enable_all().build();
         self.runtime.get_or_init(|| start().expect("the system has a thread and a few descriptors to spare"))
-    }
-
-    fn receive_line(&self, line: ByteString) {
-        if let Some(messages) = Message::parse_batch(&line) {
-            let batch = Arc::new(Batch::default());
-            messages.into_iter().for_each(|message| self.receive(message, batch.clone()));
-        } else if !line.is_empty() {
-            self.receive(Message::parse(line), Arc::new(Stdout));
-        }
     }
 
     fn receive(&self, message: Result<Message, Invalid>, outlet: Arc<dyn Outlet>) {
@@ -90,38 +81,12 @@ impl Transport {
     }
 }
 
-fn refuse(code: i64, why: &str) {
-    Stdout.send(Message::Response { id: Json::NULL, outcome: Err(Error::new(code, why)) });
-}
-
 struct Stdout;
 
-impl Outlet for Stdout {
-    fn send(&self, message: Message) {
-        write_line(message.to_text().into_string());
+impl LineOutlet for Stdout {
+    /// A failure means that the client has gone, which the end of stdin reports.
+    fn send_line(&self, mut line: Text) {
+        line.push("\n");
+        let _ = io::stdout().lock().write_all(line.into_string().as_bytes());
     }
-}
-
-/// The answers to one batch. They are written together when its last request is done with it.
-#[derive(Default)]
-struct Batch(Mutex<Vec<String>>);
-
-impl Outlet for Batch {
-    fn send(&self, message: Message) {
-        self.0.lock().expect("pushing doesn't panic").push(message.to_text().into_string());
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        if let Some(answers) = self.0.get_mut().ok().filter(|answers| !answers.is_empty()) {
-            write_line(format!("[{}]", answers.join(",")));
-        }
-    }
-}
-
-/// A failure means that the client has gone, which the end of stdin reports.
-fn write_line(mut line: String) {
-    line.push('\n');
-    let _ = io::stdout().lock().write_all(line.as_bytes());
 }

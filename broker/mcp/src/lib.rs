@@ -12,6 +12,7 @@
 mod error;
 pub mod headers;
 mod json;
+mod lines;
 mod list;
 mod message;
 pub mod revision;
@@ -25,6 +26,7 @@ mod upstream;
 pub use bytestring::ByteString;
 pub use error::{Error, code};
 pub use json::{Json, Object, Text, one_line};
+pub use lines::{LineOutlet, receive_line};
 pub use list::List;
 pub use message::{Invalid, Message, Outcome};
 pub use revision::Era;

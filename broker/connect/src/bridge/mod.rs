@@ -8,14 +8,17 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use broker_mcp::{Era, Error, LISTEN, Message, Options, Outlet, Service, Session, Upstream, Wire, revision};
+use broker_mcp::{
+    Era, Error, LISTEN, LineOutlet, Message, Options, Outlet, Service, Session, Upstream, Wire, receive_line,
+    revision,
+};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use self::lines::Lines;
-use self::output::{Batch, Output};
+use self::output::Output;
 
 /// How long calls in flight may take once the client's input has ended.
 const GRACE: Duration = Duration::from_secs(10);
@@ -92,16 +95,11 @@ struct Relay<T> {
 
 impl<T: Transport> Relay<T> {
     async fn run(&mut self, mut lines: Lines<impl AsyncRead + Unpin>) -> io::Result<()> {
+        let output = self.output.clone();
         while let Some(line) = lines.next().await? {
-            match line.map(|text| (Message::parse_batch(&text), text)) {
-                Err(error) => {
-                    self.output.send(Message::Response { id: broker_mcp::Json::NULL, outcome: Err(error) })
-                }
-                Ok((None, text)) => self.take(Message::parse(text), self.output.clone()),
-                Ok((Some(messages), _)) => {
-                    let batch = Arc::new(Batch::new(self.output.clone()));
-                    messages.into_iter().for_each(|message| self.take(message, batch.clone()));
-                }
+            match line {
+                Ok(line) => receive_line(line, &output, |message, outlet| self.take(message, outlet)),
+                Err(error) => output.refuse(error),
             }
             while self.calls.try_join_next().is_some() {}
         }

@@ -1,9 +1,9 @@
 //! What is on its way to the client.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use broker_mcp::{Message, Outlet, Text};
+use broker_mcp::{LineOutlet, Text};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{mpsc, watch};
 
@@ -54,53 +54,12 @@ impl Output {
     pub fn close(&self) {
         let _ = self.lines.send(None);
     }
+}
 
-    fn push(&self, mut line: Text) {
+impl LineOutlet for Output {
+    fn send_line(&self, mut line: Text) {
         line.push("\n");
         self.backlog.send_modify(|bytes| *bytes += line.size());
         let _ = self.lines.send(Some(line));
-    }
-}
-
-impl Outlet for Output {
-    fn send(&self, message: Message) {
-        self.push(message.to_text());
-    }
-}
-
-/// The answers to one batch, which are written together once the last of its requests is done.
-pub struct Batch {
-    output: Arc<Output>,
-    answers: Mutex<Vec<Message>>,
-}
-
-impl Batch {
-    pub fn new(output: Arc<Output>) -> Self {
-        Self { output, answers: Mutex::default() }
-    }
-}
-
-impl Outlet for Batch {
-    fn send(&self, message: Message) {
-        match message {
-            Message::Response { .. } => self.answers.lock().unwrap().push(message),
-            other => self.output.send(other),
-        }
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        let answers = std::mem::take(&mut *self.answers.lock().unwrap());
-        if let Some((first, rest)) = answers.split_first() {
-            let mut line = Text::new("[");
-            first.write(&mut line);
-            for answer in rest {
-                line.push(",");
-                answer.write(&mut line);
-            }
-            line.push("]");
-            self.output.push(line);
-        }
     }
 }
