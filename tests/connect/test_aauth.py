@@ -124,6 +124,14 @@ def test_an_agent_token_names_the_agent_and_flags_beat_variables_and_the_config(
     assert claims() == (world.agent, "aauth:local", world.person, 3600)
     assert claims(**env) == (world.agent, "aauth:env", "https://ps.invalid", 99)
     assert claims("--local", "flag", **env)[1] == "aauth:flag"
+    assert claims(**dict.fromkeys([*env, "AAUTH_AGENT_URL", "AAUTH_DIR"], "")) == claims()
+
+
+def test_empty_variables_name_no_agent(broker, connect, serve):
+    names = ["AGENT_URL", "LOCAL", "PERSON_SERVER", "TOKEN_LIFETIME", "KEY_FILE", "DIR"]
+    broker.env["DBUS_SESSION_BUS_ADDRESS"] = f"unix:path={broker.top}/absent"
+    bridge = connect(serve(Legacy()).url, env={f"AAUTH_{name}": "" for name in names})
+    assert "result" in bridge.open().call("echo")
 
 
 def test_a_person_token_is_shown_without_a_new_challenge(agent, world):
@@ -317,3 +325,12 @@ def test_keychain_entries_are_shared_with_the_reference_tools(broker, connect, w
     keychain(world.agent, f"setPassword(JSON.stringify({json.dumps({'current': 'new', 'keys': keys})}))")
     (broker.top / ".aauth/config.json").unlink()
     assert caller(connect(f"{world.resource}/agent").open().call("who"))["kid"] == secret["current"]
+
+
+def test_an_empty_bus_address_counts_as_unset(broker, world, keychain):
+    address = broker.env["DBUS_SESSION_BUS_ADDRESS"]
+    broker.env["DBUS_SESSION_BUS_ADDRESS"] = ""
+    broker.run("connect", "init", "--agent-url", world.agent)
+    broker.env["DBUS_SESSION_BUS_ADDRESS"] = address
+    [published] = json.loads((broker.top / ".well-known/jwks.json").read_text())["keys"]
+    assert json.loads(keychain(world.agent, "getPassword()"))["current"] == published["kid"]

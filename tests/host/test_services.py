@@ -1,6 +1,7 @@
 """The services tools, against a stand-in for systemd on a private bus."""
 
 import contextlib
+import socket
 import subprocess
 import threading
 
@@ -132,3 +133,16 @@ def test_each_action_reaches_systemd_and_its_own_job_is_awaited(manager, systemd
 def test_a_host_without_systemd_says_so(manager, host):
     assert "no systemd" in manager.refusal("services/list")
     assert "no systemd" in host.refusal("services/list")
+
+
+def test_an_empty_bus_address_counts_as_unset(serve, work):
+    # In the server's own mount namespace, the usual address leads to this socket.
+    setup = f"""mount -t tmpfs none /var/run; mkdir /var/run/dbus
+        ln -s {work}/bus /var/run/dbus/system_bus_socket"""
+    with socket.create_server(str(work / "bus"), family=socket.AF_UNIX) as listener:
+        (work / "bus").chmod(0o777)
+        listener.settimeout(30)
+        host = serve(env={"DBUS_SYSTEM_BUS_ADDRESS": ""}, setup=setup)
+        host.write(b'{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{"name":"services/list"}}\n')
+        with listener.accept()[0] as caller:
+            assert caller.recv(5, socket.MSG_WAITALL) == b"\0AUTH"

@@ -20,21 +20,26 @@ use crate::web::{self, json_fault};
 #[group(id = "aauth")]
 pub struct Options {
     /// Where the agent publishes its keys [default: the first in ~/.aauth/config.json]
-    #[arg(long, env = "AAUTH_AGENT_URL", value_name = "URL")]
+    #[arg(long, env = unless_empty("AAUTH_AGENT_URL"), value_name = "URL")]
     pub agent_url: Option<String>,
     /// The NAME in the agent's identifier, aauth:NAME@HOST [default: the configured one, or "local"]
-    #[arg(long, env = "AAUTH_LOCAL", value_name = "NAME")]
+    #[arg(long, env = unless_empty("AAUTH_LOCAL"), value_name = "NAME")]
     pub local: Option<String>,
     /// The server that speaks for you [default: the configured one]
-    #[arg(long, env = "AAUTH_PERSON_SERVER", value_name = "URL")]
+    #[arg(long, env = unless_empty("AAUTH_PERSON_SERVER"), value_name = "URL")]
     pub person_server: Option<String>,
     /// How long an agent token and its key last
-    #[arg(long, env = "AAUTH_TOKEN_LIFETIME", value_name = "SECONDS", default_value_t = 3600)]
+    #[arg(long, env = unless_empty("AAUTH_TOKEN_LIFETIME"), value_name = "SECONDS", default_value_t = 3600)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86400))]
     pub token_lifetime: u64,
     /// A file with the agent's private JWK, in place of the keychain
-    #[arg(long, env = "AAUTH_KEY_FILE", value_name = "FILE", value_parser = crate::cli::path())]
+    #[arg(long, env = unless_empty("AAUTH_KEY_FILE"), value_name = "FILE", value_parser = crate::cli::path())]
     pub key_file: Option<PathBuf>,
+}
+
+/// An empty variable counts as unset, but clap would take it for a value.
+fn unless_empty(variable: &'static str) -> Option<&'static str> {
+    std::env::var_os(variable).is_none_or(|value| !value.is_empty()).then_some(variable)
 }
 
 impl Options {

@@ -45,7 +45,8 @@ pub fn locale() -> Result<Value> {
         "LC_NUMERIC",
         "LC_TIME",
     ];
-    let variables = names.iter().filter_map(|name| Some(format!("{name}={}\n", std::env::var(name).ok()?)));
+    let value = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let variables = names.iter().filter_map(|name| Some(format!("{name}={}\n", value(name)?)));
     let found = ["/etc/default/locale", "/etc/locale.conf"].into_iter().find_map(from_file);
     Ok(found.unwrap_or_else(|| format!("Source: environment\n{}", String::from_iter(variables))).into())
 }

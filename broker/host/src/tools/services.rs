@@ -7,6 +7,7 @@ use futures_util::TryStreamExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use zbus::connection::Builder;
 use zbus::{Connection, Message, MessageStream, fdo};
 use zbus::{DynamicType, OwnedObjectPath, OwnedVariant};
 
@@ -32,6 +33,7 @@ pub const TOOLS: &[Tool] = &[
     ),
 ];
 
+const SYSTEM_BUS: &str = "unix:path=/var/run/dbus/system_bus_socket";
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
@@ -40,7 +42,9 @@ struct Systemd(Connection);
 
 impl Systemd {
     async fn connect() -> Result<Self> {
-        let bus = Connection::system().await;
+        // An empty variable counts as unset, but zbus would take it for an address.
+        let named = std::env::var("DBUS_SYSTEM_BUS_ADDRESS").ok().filter(|address| !address.is_empty());
+        let bus = Builder::address(named.as_deref().unwrap_or(SYSTEM_BUS)).build().await;
         bus.map(Self)
             .map_err(|error| anyhow!("this host has no systemd to ask: can't reach the system bus: {error}"))
     }

@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use zbus::address::transport::{Transport, Unix, UnixSocket};
+use zbus::connection::Builder;
 use zbus::{
-    Connection, DynamicType, Error, MessageStream, OwnedObjectPath as Path, OwnedVariant, Result, Type,
-    Variant,
+    Address, Connection, DynamicType, Error, MessageStream, OwnedObjectPath as Path, OwnedVariant, Result,
+    Type, Variant,
 };
 
 use super::SERVICE;
@@ -18,7 +20,7 @@ const TOP: &str = "/org/freedesktop/secrets";
 type Secret = (Path, Vec<u8>, Vec<u8>, String);
 
 pub async fn read(account: &str) -> Result<Option<Vec<u8>>> {
-    let bus = Bus(Connection::session().await?);
+    let bus = Bus::connect().await?;
     let Some(item) = bus.first(attributes(account)).await? else { return Ok(None) };
     bus.unlock(&item).await?;
     let (secret,): (Secret,) = bus.call(&item, "Secret.Item", "GetSecret", &(bus.session().await?,)).await?;
@@ -26,7 +28,7 @@ pub async fn read(account: &str) -> Result<Option<Vec<u8>>> {
 }
 
 pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
-    let bus = Bus(Connection::session().await?);
+    let bus = Bus::connect().await?;
     let collection: Path = bus.call(TOP, "Secret.Service", "ReadAlias", &"default").await?;
     if collection.as_str() == "/" {
         return Err(Error::Failure("it has no default collection".into()));
@@ -43,7 +45,7 @@ pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
 }
 
 pub async fn first_account() -> Result<Option<String>> {
-    let bus = Bus(Connection::session().await?);
+    let bus = Bus::connect().await?;
     let Some(item) = bus.first([("service", SERVICE)].into()).await? else { return Ok(None) };
     bus.unlock(&item).await?;
     let property = ("org.freedesktop.Secret.Item", "Attributes");
@@ -58,6 +60,20 @@ fn attributes(account: &str) -> HashMap<&str, &str> {
 struct Bus(Connection);
 
 impl Bus {
+    /// Finds the bus as zbus does, except that an empty variable counts as unset.
+    async fn connect() -> Result<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let address = match variable("DBUS_SESSION_BUS_ADDRESS") {
+            Some(address) => address.parse()?,
+            None => {
+                let usual = || format!("/run/user/{}", nix::unistd::geteuid());
+                let socket = variable("XDG_RUNTIME_DIR").unwrap_or_else(usual) + "/bus";
+                Address::from(Transport::Unix(Unix::new(UnixSocket::File(socket.into()))))
+            }
+        };
+        Builder::address(address).build().await.map(Self)
+    }
+
     async fn call<T: DeserializeOwned + Type>(
         &self,
         path: &str,
