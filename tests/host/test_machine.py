@@ -28,6 +28,22 @@ def files(top, contents):
         (top / name).write_text(f"{text}\n")
 
 
+def test_free_is_of_the_file_system_that_holds_the_very_path(serve, work):
+    setup = f"""cd {work}; mkdir small; touch mounted; ln -s small link
+        mount -t tmpfs -o size=1m none small; mkfifo small/pipe; touch small/file
+        mount --bind small/file mounted"""
+    host = serve(setup=setup)
+    for name in ["small", "small/file", "small/pipe", "link", "mounted"]:
+        assert host.json("disks/free", path=work / name)["total_bytes"] == 1 << 20, name
+    assert "No such file" in host.refusal("disks/free", path=work / "small/none")
+
+
+def test_an_empty_locale_variable_counts_as_unset(serve):
+    host = serve(env={"LANG": "C", "LC_TIME": ""}, setup="mount -t tmpfs none /etc")
+    shown = host.read("system://locale")
+    assert "LANG=C\n" in shown and "LC_TIME" not in shown
+
+
 def test_free_agrees_with_df(host):
     def ours():
         found = host.json("disks/free", path="/tmp")

@@ -1,6 +1,7 @@
 """What stays out of reach, by every route."""
 
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from harness import wait_for
 from harness.stdio import AS_ACCOUNT, hand_over
 
+READERS = ["files/read", "files/list", "files/find", "files/filetype", "disks/usage", "disks/free"]
 PRIVATE = [".ssh/key", ".bashrc", "dotfiles/bashrc", "keys/key", "notes/../.ssh/key", "broker/config.toml"]
 
 
@@ -31,10 +33,7 @@ def test_dot_entries_and_brokers_files_are_closed_to_tools_and_resources(serve, 
         "/proc/self/cwd/.ssh/key",
     ]:
         for tool, arguments in [
-            *(
-                (tool, {})
-                for tool in ["files/read", "files/list", "files/find", "files/filetype", "disks/usage"]
-            ),
+            *((tool, {}) for tool in READERS),
             ("files/create", {"content": "x"}),
             ("files/update", {"content": "x", "append": True}),
             ("files/chmod", {"mode": "777"}),
@@ -47,6 +46,26 @@ def test_dot_entries_and_brokers_files_are_closed_to_tools_and_resources(serve, 
     assert f"--read {home}/.ssh/key" in host.refusal("files/read", path=home / ".ssh/key")
     assert {(home / name).read_text() for name in PRIVATE} == {"secret"}
     assert host.text("files/read", path=home / "notes/.todo") == "plain"
+
+
+def test_no_refusal_tells_whether_a_hidden_path_exists(serve, home):
+    host = serve("--write", home / "notes")
+    takers = {
+        tool["name"]: tool["inputSchema"].get("required", [])
+        for tool in host.request("tools/list")["result"]["tools"]
+        if "path" in tool["inputSchema"].get("properties", {})
+    }
+    assert set(READERS) < set(takers)
+    values = {"content": "x", "mode": "600", "owner": ":0"}
+    for tool, required in takers.items():
+        arguments = {name: values[name] for name in required if name != "path"}
+        if tool == "files/update":
+            arguments["append"] = True
+        [refusal] = {
+            host.refusal(tool, path=home / name, **arguments).replace(str(home / name), "PATH")
+            for name in [".ssh", ".ssh/key", ".ssh/none", ".ssh/key/none", ".none/none"]
+        }
+        assert "PATH is out of reach" in refusal, tool
 
 
 def test_walks_leave_them_out_and_say_so(host, home):
@@ -80,6 +99,7 @@ def test_naming_an_entry_opens_just_that(serve, home):
     flags = ["--read", home / ".ssh", "--write", home / ".bashrc", "--write", home / ".config"]
     host = serve(*flags, env={"BROKER_HOME": ""})
     assert host.text("files/read", path=home / ".ssh/key") == "secret"
+    assert host.json("disks/free", path=home / ".ssh/key")["total_bytes"] == shutil.disk_usage(home).total
     assert "--write" in host.refusal("files/create", path=home / ".ssh/key", content="x")
     host.call("files/create", path=home / ".bashrc", content="new")
     assert (home / "dotfiles/bashrc").read_text() == "new"

@@ -62,24 +62,20 @@ impl Reach {
         let real = as_spelled_on_disk(self.resolve(path, access)?);
         // Made for each call, since dot-entries and their links come and go.
         let fence = fence(&self.site);
-        let everything = [PathBuf::from("/")];
-        let (flag, grant, roots): (_, Grant, &[&[PathBuf]]) = match access {
-            Access::Write => ("--write", Fence::writable, &[&self.write]),
-            _ => ("--read", Fence::readable, &[&everything, &self.read, &self.write]),
+        let (flag, grant): (_, Grant) = match access {
+            Access::Write => ("--write", Fence::writable),
+            _ => ("--read", Fence::readable),
         };
-        // A root that has become a link since it was granted is no longer what was meant.
-        let area = |root: &PathBuf| {
-            let mut area = grant(&fence, root).ok().filter(|area| area.root == *root)?;
-            area.except.extend(SECOND_NAMES.iter().map(PathBuf::from).filter(|name| name.starts_with(root)));
-            Some(area)
-        };
-        let bounds = Bounds(roots.iter().copied().flatten().filter_map(area).collect());
+        let bounds = self.bounds(&fence, access);
         if bounds.hides(&real) {
             ensure!(
                 grant(&fence, &real).is_ok(),
                 "{path} is out of reach: it is among broker's own files, the service definitions or the programs on PATH"
             );
-            let (why, needed) = match bounds.0.iter().any(|area| real.starts_with(&area.root)) {
+            // The advice for a hidden path must not depend on how much of it exists.
+            let is_hidden = bounds.0.iter().any(|area| real.starts_with(&area.root))
+                || self.bounds(&fence, Access::Read).hides(&real);
+            let (why, needed) = match is_hidden {
                 true => {
                     ("the home folder's dot-entries, what they link to, bin and Library are hidden", &*real)
                 }
@@ -103,6 +99,21 @@ impl Reach {
             ),
         }
         Ok(Target::new(real, bounds, access))
+    }
+
+    fn bounds(&self, fence: &Fence, access: Access) -> Bounds {
+        let everything = [PathBuf::from("/")];
+        let (grant, roots): (Grant, &[&[PathBuf]]) = match access {
+            Access::Write => (Fence::writable, &[&self.write]),
+            _ => (Fence::readable, &[&everything, &self.read, &self.write]),
+        };
+        // A root that has become a link since it was granted is no longer what was meant.
+        let area = |root: &PathBuf| {
+            let mut area = grant(fence, root).ok().filter(|area| area.root == *root)?;
+            area.except.extend(SECOND_NAMES.iter().map(PathBuf::from).filter(|name| name.starts_with(root)));
+            Some(area)
+        };
+        Bounds(roots.iter().copied().flatten().filter_map(area).collect())
     }
 
     fn resolve(&self, path: &str, access: Access) -> Result<PathBuf> {

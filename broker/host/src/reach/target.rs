@@ -9,7 +9,7 @@ use std::{fmt, thread};
 
 use anyhow::{Context, Result, bail};
 use broker_policy::{Grant, sandbox};
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, mkdirat, openat, statat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, StatVfs, fstatvfs, mkdirat, openat, statat};
 use rustix::io::Errno;
 
 use super::{Access, Bounds, nearest_existing};
@@ -54,6 +54,21 @@ impl Target {
     pub fn stat(&self) -> Result<Stat> {
         let (parent, name) = self.in_parent()?;
         statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).with_context(|| self.to_string())
+    }
+
+    /// The figures of the file system that holds the target.
+    pub fn file_system(&self) -> Result<StatVfs> {
+        let (parent, name) = self.in_parent()?;
+        let open =
+            |kind| openat(&parent, name, kind | LOOK_UP | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        // Only asking for a folder sets off an automount.
+        let figures = match open(OFlags::DIRECTORY) {
+            // Linux can mount a single file. Elsewhere, `LOOK_UP` would really open a device or a pipe.
+            Err(Errno::NOTDIR) if cfg!(target_os = "linux") => open(OFlags::empty()).and_then(fstatvfs),
+            Err(Errno::NOTDIR) => fstatvfs(&parent),
+            folder => folder.and_then(fstatvfs),
+        };
+        figures.with_context(|| self.to_string())
     }
 
     /// Opens a regular file. With `CREATE`, missing folders are made too.

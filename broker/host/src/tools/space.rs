@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use glob::Pattern;
 use rustix::fs::{FileType, Stat};
 use schemars::JsonSchema;
@@ -46,8 +46,7 @@ struct Free {
 }
 
 fn free(call: &Call, Free { path, inodes }: Free) -> Result<Output> {
-    ensure!(Path::new(&path).is_absolute(), "{path:?} is not an absolute path");
-    let stat = rustix::fs::statvfs(&path).with_context(|| path.clone())?;
+    let stat = call.host.reach.target(&path, Access::Read)?.file_system()?;
     let (total, free) = (stat.f_blocks * stat.f_frsize, stat.f_bavail * stat.f_frsize);
     let used = stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize;
     // As in df, the share that is kept for root counts as neither used nor free.
