@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::health;
+use super::in_place::in_place;
 use crate::app::App;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
@@ -84,12 +85,12 @@ impl Connections {
         let _ = stream.set_nodelay(true);
         let this = self.clone();
         match &self.tls {
-            None => self.tasks.spawn(this.serve(stream, peer)),
+            None => self.tasks.spawn(in_place(this.serve(stream, peer))),
             Some(tls) => {
                 let handshake = Box::pin(timeout(HANDSHAKE, tls.accept(stream)));
                 self.tasks.spawn(async move {
                     if let Some(Ok(Ok(stream))) = this.closing.run_until_cancelled(handshake).await {
-                        this.serve(stream, peer).await;
+                        in_place(this.serve(stream, peer)).await;
                     }
                 })
             }

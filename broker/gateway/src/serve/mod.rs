@@ -2,6 +2,7 @@
 
 mod connections;
 mod health;
+mod in_place;
 mod listener;
 mod tls;
 
