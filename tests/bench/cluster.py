@@ -2,7 +2,8 @@
 
 Usage: . tests/tools.sh && python tests/bench/cluster.py target/release [--devices 5000]
 
-Calls go to a real daemon and a trivial server, at the replica that holds the device and at another.
+Calls go to a real daemon and a trivial server, at the replica that holds the device and at another, straight
+and through nginx. Each latency is the median of 15 interleaved rounds of a second.
 The crowd is simulated: each device has a user of its own and one server with ten tools, and pings and
 backs off as the daemon does. It counts as back once the gateway has listed its tools again.
 """
@@ -13,12 +14,15 @@ import base64
 import contextlib
 import hashlib
 import json
+import multiprocessing
 import random
 import resource
+import socket
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 from pathlib import Path
 
 from websockets.asyncio.client import connect
@@ -27,7 +31,7 @@ from websockets.exceptions import WebSocketException
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 from harness import Broker, debian_env, wait_for  # noqa: E402
 from harness.client import Legacy, Modern  # noqa: E402
-from harness.cluster import Cluster, program  # noqa: E402
+from harness.cluster import Cluster, Nginx, program  # noqa: E402
 from harness.load import drive, staged  # noqa: E402
 from harness.stack import Device, bearer  # noqa: E402
 from harness.world import World  # noqa: E402
@@ -48,17 +52,48 @@ def cpu(*processes):
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-def calls(broker, cluster, echo, rounds=5):
+def through_nats(nats):
+    """The median seconds for two bytes to go to another process and back, with no gateway."""
+
+    def subscribe(subject):
+        link = socket.create_connection(("127.0.0.1", nats.port))
+        link.recv(4096)
+        link.sendall(b'CONNECT {"verbose":false,"user":"u","pass":"n@ts"}\r\nSUB %s 1\r\nPING\r\n' % subject)
+        link.recv(4096)
+        return link
+
+    def echo(link):
+        while link.recv(4096):
+            link.sendall(b"PUB back 2\r\nhi\r\n")
+
+    with subscribe(b"there") as far, subscribe(b"back") as near:
+        (other := multiprocessing.get_context("fork").Process(target=echo, args=[far])).start()
+        times = timeit.repeat(
+            lambda: (near.sendall(b"PUB there 2\r\nhi\r\n"), near.recv(4096)), number=1, repeat=3000
+        )
+        other.kill()
+        other.join()
+    return statistics.median(times)
+
+
+def calls(broker, cluster, echo, rounds=15):
     near, far = cluster.replicas
     token = near.add_user("alice")
     Device(broker, near, "alice").add("echo", "node", echo, read=[echo.parent])
     far.ready(token, "echo")
-    clients = [Legacy(f"{replica.url}/mcp/echo", token) for replica in cluster.replicas]
-    medians = [[drive(client, 1, 1)[1] for client in clients] for _ in range(rounds)]
-    local, across = (statistics.median(times) * 1e6 for times in zip(*medians, strict=True))
-    row("A call on the device's replica", f"{local:.0f} µs")
-    row("A call across replicas", f"{across:.0f} µs, {across / local:.2f}x")
-    for name, client in zip(["on the device's replica", "across replicas"], clients, strict=True):
+    fronts = [near, far, *(Nginx(broker, [replica] * 3) for replica in cluster.replicas)]
+    clients = [Legacy(f"{front.url}/mcp/echo", token) for front in fronts]
+    medians = [
+        [*(drive(client, 1, 1)[1] for client in clients), through_nats(cluster.nats)] for _ in range(rounds)
+    ]
+    *times, bare = (statistics.median(times) * 1e6 for times in zip(*medians, strict=True))
+    for way, (local, across) in [("Straight to a replica", times[:2]), ("Through nginx", times[2:])]:
+        row(
+            f"{way}: a local call, and one across replicas",
+            f"{local:.0f} µs, {across:.0f} µs, {across / local:.2f}x",
+        )
+    row("There and back through NATS alone", f"{bare:.0f} µs")
+    for name, client in zip(["on the device's replica", "across replicas"], clients[:2], strict=True):
         processes = [near.process, far.process], [cluster.nats.process]
         before = [cpu(*group) for group in processes]
         count = drive(client, 32, 5)[0] * 5

@@ -16,7 +16,10 @@ pub enum TrustError {
         "{variable} names {path}, which can't be used: {cause}. Point it at a PEM file of CA certificates"
     )]
     Extra { variable: &'static str, path: String, cause: String },
-    #[error("no trusted certificates were found: install ca-certificates, or set BROKER_CA_FILE")]
+    #[error(
+        "no trusted certificates were found: install ca-certificates, unset SSL_CERT_FILE if it is empty, \
+         or set BROKER_CA_FILE"
+    )]
     Empty,
 }
 

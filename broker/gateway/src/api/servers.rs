@@ -20,8 +20,7 @@ fn device(key: &Principal) -> &str {
 }
 
 async fn named(app: &App, key: &Principal, name: &str) -> Result<Option<StoredServer>, Problem> {
-    let servers = app.store.servers(&key.user, Some(device(key))).await?;
-    Ok(servers.into_iter().find(|server| server.name == name))
+    Ok(app.store.server_named(&key.user, device(key), name).await?)
 }
 
 #[derive(Deserialize)]

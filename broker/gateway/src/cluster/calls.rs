@@ -1,15 +1,19 @@
-//! A call on a channel: one request, then notifications and requests back, then its response.
+//! A call on a channel: an opening, then notifications and requests back, then a response.
+//!
+//! The opening is a line with the [`Question`], and a notification with the method and params. The response
+//! has a null id if nothing was done. No server chooses that id, so none can have a call sent again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use broker_mcp::{Asks, ByteString, Error, Json, Message, Object, Outcome, Outlet, Peer, instance};
+use broker_mcp::{Asks, ByteString, Error, Json, Message, Object, Outcome, Outlet, Peer, Text, instance};
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
 
+use super::Cluster;
+use super::question::Question;
 use super::trunk::{Channel, Incoming};
-use super::{Cluster, remote};
 use crate::app::App;
 use crate::relay::outbox::Outbox;
 
@@ -18,43 +22,54 @@ async fn receive(incoming: &mut Incoming) -> Option<Message> {
 }
 
 impl Cluster {
-    /// Dropping the future cancels the call. `replica` may be anything that a client has sent.
+    /// As [`Self::call`], for a question that stands alone.
+    pub(super) async fn ask(&self, replica: &str, question: &Question, peer: &dyn Peer) -> Option<Outcome> {
+        self.call(replica, question, ByteString::new(), Object::new(), peer).await
+    }
+
+    /// `None` if nothing was done. Dropping the future cancels the call. `replica` may be anything that a
+    /// client has sent.
     pub(super) async fn call(
         &self,
         replica: &str,
-        method: &'static str,
+        question: &Question,
+        method: ByteString,
         params: Object,
         peer: &dyn Peer,
-    ) -> Outcome {
+    ) -> Option<Outcome> {
+        let failed = |why| Some(Err(Error::unavailable(why)));
         let named = replica.len() == instance().len() && replica.bytes().all(|byte| byte.is_ascii_hexdigit());
         if !named || replica == instance() || !self.is_connected() {
-            return Err(Error::unavailable(
-                "The gateway can't reach its other replicas, so the call was not sent",
-            ));
+            return failed("The gateway can't reach its other replicas, so the call was not sent");
         }
+        let mut opening = Text::of(&Json::of(question));
+        opening.push("\n");
+        Message::Notification { method, params }.write(&mut opening);
         let (mut channel, mut incoming) = self.trunks.dial(replica);
-        let request = Message::Request { id: Json::of(&0), method: ByteString::from_static(method), params };
-        let outcome = converse(&channel, &mut incoming, request, peer).await;
-        channel.done = outcome.is_some();
-        outcome.unwrap_or_else(|| {
-            let why = "The gateway replica that held the device was lost. The call's outcome is unknown, and it was not repeated";
-            Err(Error::unavailable(why))
-        })
+        let Some((id, outcome)) = converse(&channel, &mut incoming, opening, peer).await else {
+            return failed(
+                "The gateway replica that held the device was lost. The call's outcome is unknown, and it \
+                 was not repeated",
+            );
+        };
+        channel.done = true;
+        (id.text() != "null").then_some(outcome)
     }
 }
 
+/// The response's id and outcome, or `None` if the trunk ended first.
 async fn converse(
     channel: &Channel,
     incoming: &mut Incoming,
-    request: Message,
+    opening: Text,
     peer: &dyn Peer,
-) -> Option<Outcome> {
-    channel.send(request.to_text().into_pieces()).await?;
+) -> Option<(Json, Outcome)> {
+    channel.send(opening.into_pieces()).await?;
     let (mut asks, mut withdrawals) = (FuturesUnordered::new(), HashMap::<String, AbortHandle>::new());
     loop {
         tokio::select! {
             message = receive(incoming) => match message? {
-                Message::Response { outcome, .. } => return Some(outcome),
+                Message::Response { id, outcome } => return Some((id, outcome)),
                 Message::Notification { method, params } if method == "notifications/cancelled" => {
                     params.get("requestId").and_then(|id| withdrawals.remove(&*id.text())).inspect(AbortHandle::abort);
                 }
@@ -75,14 +90,29 @@ async fn converse(
     }
 }
 
+fn read_opening(text: ByteString) -> Option<(Question, ByteString, Object)> {
+    let (question, rest) = text.split_once('\n')?;
+    let Message::Notification { method, params } = Message::parse(text.slice_ref(rest)).ok()? else {
+        return None;
+    };
+    Some((serde_json::from_str(question).ok()?, method, params))
+}
+
 /// Answers the call on a channel that another replica has opened.
 pub(super) async fn serve(app: Arc<App>, (mut channel, mut incoming): (Channel, Incoming)) {
-    let Some(Message::Request { id, method, params }) = receive(&mut incoming).await else { return };
+    let Some(opening) = incoming.recv().await else { return };
     let (outbox, asks) = (Arc::new(Outbox::default()), Arc::new(Asks::default()));
     let mut reader = outbox.read(None);
     let work = async {
-        let outcome = remote::answer(&app, &method, params, Arc::new(asks.through(outbox.clone()))).await;
-        outbox.send(Message::Response { id, outcome });
+        let peer = Arc::new(asks.through(outbox.clone()));
+        let outcome = match opening.try_into().ok().and_then(read_opening) {
+            Some((question, method, params)) => question.answer(&app, method, params, peer).await,
+            None => Some(Err(Error::unavailable(
+                "The gateway's replicas are of versions that can't work together",
+            ))),
+        };
+        let id = if outcome.is_some() { Json::of(&0) } else { Json::NULL };
+        outbox.send(Message::Response { id, outcome: outcome.unwrap_or(Ok(Object::new())) });
         outbox.finish();
         // From here a draining gateway waits for the response to be sent.
         app.relay.calls.token()

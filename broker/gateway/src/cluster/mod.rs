@@ -4,7 +4,9 @@
 //! to all replicas only spare them a look at the store, which they take anyway after losing NATS.
 
 mod calls;
+mod question;
 mod remote;
+mod resume;
 mod trunk;
 #[cfg(test)]
 mod trunk_tests;
@@ -19,7 +21,7 @@ use async_nats::{ConnectOptions, Event, ServerAddr, connection};
 use broker_mcp::{Json, Message, instance};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-pub use remote::resume;
+pub use resume::resume;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use trunks::Trunks;

@@ -56,7 +56,7 @@ pub async fn add(member: Member) -> Page {
     if store.devices(&user.id).await?.iter().all(|own| own.id != device) {
         return Err(missing());
     }
-    if store.servers(&user.id, Some(device)).await?.iter().any(|server| server.name == name) {
+    if store.server_named(&user.id, device, name).await?.is_some() {
         return Err(Problem::invalid(format!("{device} has a server named {name} already.")));
     }
     let args = fields.get("args").lines().map(str::trim).filter(|line| !line.is_empty());

@@ -24,6 +24,8 @@ use crate::store::{self, Hello, Remembered};
 
 /// A caller may hear of a new server before this link does.
 const CATCH_UP: Duration = Duration::from_secs(3);
+/// Edits that come within this long of one another are applied together, since each look reads every server.
+const EDIT_PAUSE: Duration = Duration::from_millis(100);
 /// How long calls wait for a device that was sent away, in seconds.
 const MOVE_LIMIT: i64 = 20;
 
@@ -189,6 +191,7 @@ impl Open {
                         sleep(Duration::from_secs(1)).await;
                         edits.mark_changed();
                     }
+                    sleep(EDIT_PAUSE).await;
                 }
                 () = self.link.replaced.cancelled() => return closing(CloseCode::Policy, close::REPLACED),
                 () = self.app.relay.stopping.cancelled() => {

@@ -112,7 +112,7 @@ pub async fn send_values(
     let frame = Control::ServerSpecUpdate { server_id: server.into(), env, templated_args };
     let sent = match (app.devices.link(&key), &app.relay.cluster) {
         (Some(link), _) => link.queue.control(&frame),
-        (None, Some(cluster)) => cluster.send_control(app, &key, &frame).await,
+        (None, Some(cluster)) => cluster.send_control(app, &key, frame).await,
         (None, None) => Err(offline(&key)),
     };
     sent.map_err(|error| error.to_string())

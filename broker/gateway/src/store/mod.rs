@@ -108,7 +108,9 @@ impl Store {
         }
         let url = SqliteConnectOptions::new().filename(path).to_url_lossy();
         let options = options.max_connections(4).test_before_acquire(false).after_connect(|connection, _| {
-            let settings = "PRAGMA journal_mode = WAL; PRAGMA temp_store = MEMORY";
+            // Batches rewrite the same few pages, so the log is reused after 512 KiB rather than 4 MiB.
+            let settings =
+                "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 128; PRAGMA temp_store = MEMORY";
             Box::pin(async move { sqlx::Executor::execute(connection, settings).await.map(drop) })
         });
         Self::migrated(options.connect(&format!("sqlite://{}", url.path())).await?).await

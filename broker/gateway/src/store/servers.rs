@@ -88,23 +88,20 @@ impl Store {
             return Err(StoreError::Refused("a server needs a command, and no text with a NUL in it".into()));
         }
         let mut edit = self.edit(new.user).await?;
-        let others: Vec<(String, String, String)> = sqlx::query_as(
-            "SELECT device_id, name, slug FROM servers
-             WHERE user_id = $1 AND (device_id = $2 OR slug LIKE $3)",
-        )
-        .bind(new.user)
-        .bind(new.device)
-        .bind(format!("{name}%"))
-        .fetch_all(&mut *edit)
-        .await?;
-        let siblings = others.iter().filter(|(device, other, _)| device == new.device && other != name);
-        if siblings.count() >= limit::SERVERS_PER_DEVICE {
+        let siblings = "SELECT COUNT(*) FROM servers WHERE user_id = $1 AND device_id = $2 AND name <> $3";
+        let siblings = sqlx::query_scalar(siblings).bind(new.user).bind(new.device).bind(name);
+        let siblings: i64 = siblings.fetch_one(&mut *edit).await?;
+        if siblings >= limit::SERVERS_PER_DEVICE as i64 {
             let most = limit::SERVERS_PER_DEVICE;
             return Err(StoreError::Refused(format!(
                 "a device has at most {most} servers: remove one first"
             )));
         }
-        let slug = super::unused(name, |slug| others.iter().any(|(.., taken)| taken == slug));
+        let taken =
+            sqlx::query_scalar("SELECT slug FROM servers WHERE user_id = $1 AND (slug = $2 OR slug LIKE $3)");
+        let taken = taken.bind(new.user).bind(name).bind(format!("{name}-%"));
+        let taken: Vec<String> = taken.fetch_all(&mut *edit).await?;
+        let slug = super::unused(name, |slug| taken.iter().any(|taken| taken == slug));
         let row = sqlx::query(
             "INSERT INTO servers (id, user_id, device_id, name, slug, display_name, command, args,
                                   working_dir, approved, enabled, created_at)
@@ -160,6 +157,13 @@ impl Store {
         let row =
             sqlx::query("SELECT * FROM servers WHERE id = $1").bind(id).fetch_optional(&self.pool).await?;
         row.as_ref().map(StoredServer::from_row).transpose()
+    }
+
+    pub async fn server_named(&self, user: &str, device: &str, name: &str) -> Result<Option<StoredServer>> {
+        let query = sqlx::query("SELECT * FROM servers WHERE user_id = $1 AND device_id = $2 AND name = $3");
+        // PostgreSQL takes a NUL for an error, and no name has one.
+        let query = query.bind(user).bind(device).bind(name.replace('\0', " "));
+        query.fetch_optional(&self.pool).await?.as_ref().map(StoredServer::from_row).transpose()
     }
 
     /// The requests that have waited longest for an admin, each with its user's name.
