@@ -1,7 +1,6 @@
 //! Reading and replacing broker's own files, so that a crash or a second writer loses nothing.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -47,24 +46,11 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, FileError> {
         let fault = format!("larger than {} MiB: is it the right file?", limit >> 20);
         return Err(FileError::io(path)(io::Error::other(fault)));
     }
-    decode(&bytes)
-        .map_err(|sound| FileError::at(path, &sound, sound.len(), "not UTF-8 text: save the file as UTF-8"))
-}
-
-/// UTF-8, or what a byte order mark names. The error is the text before the first fault.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
-        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
-        _ => {
-            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-            let sound = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            return if sound.len() == bytes.len() { Ok(sound.into()) } else { Err(sound.into()) };
-        }
-    };
-    let units = rest.as_chunks().0.iter().copied().map(unit);
-    let sound: String = char::decode_utf16(units).map_while(Result::ok).collect();
-    if sound.encode_utf16().count() * 2 == rest.len() { Ok(sound) } else { Err(sound) }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
+        Some(offset) => Err(FileError::at(path, &text, offset, "not UTF-8 text: save the file as UTF-8")),
+        None => Ok(text.into_owned()),
+    }
 }
 
 pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, FileError> {
@@ -115,19 +101,14 @@ fn put(path: &Path, content: &[u8], mode: u32, sync: fn(&File) -> io::Result<()>
             let _ = fs::remove_file(old);
         }
     }
-    // A name of its own, so that even a writer out of turn can't put another's half-written draft in place.
-    let draft = folder.join(format!("{prefix}{:x}", RandomState::new().hash_one(())));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let mut finish = || {
-        file.write_all(content)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        if let Some(old) = fs::metadata(&path).ok().filter(|_| nix::unistd::geteuid().is_root()) {
-            fchown(&file, Some(old.uid()), Some(old.gid()))?;
-        }
-        sync(&file)?;
-        fs::rename(&draft, &path)
-    };
-    finish().inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    let mut draft = tempfile::Builder::new().prefix(&prefix).tempfile_in(folder)?;
+    draft.write_all(content)?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    if let Some(old) = fs::metadata(&path).ok().filter(|_| nix::unistd::geteuid().is_root()) {
+        fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
+    }
+    sync(draft.as_file())?;
+    draft.persist(&path)?;
     sync(&File::open(folder)?)
 }
 

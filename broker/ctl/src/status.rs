@@ -136,9 +136,12 @@ impl Report {
             ConnectionState::Connected => paint(GOOD, "connected"),
             ConnectionState::Starting => paint(ODD, "starting"),
             ConnectionState::Reconnecting => paint(ODD, "reconnecting") + ". See: broker ctl doctor",
+            ConnectionState::NeedsReauth if self.lacks_login => {
+                format!("{}. {}", paint(BAD, "needs a login"), login::advice())
+            }
+            // tunneld also waits in this state when it can't read a CA file or its other settings.
             ConnectionState::NeedsReauth => {
-                let fix = if self.lacks_login { login::advice() } else { "Run: broker ctl login" };
-                format!("{}. {fix}", paint(BAD, "needs a login"))
+                paint(BAD, "needs a login or corrected settings") + ": see the last error"
             }
             ConnectionState::NeedsUpgrade => {
                 paint(BAD, "needs an upgrade") + ": the backend speaks another protocol version"
