@@ -14,6 +14,9 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::Subcommand;
 use listing::Listing;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::serve::{self, Storage};
 use crate::store::{Store, Subject, User};
@@ -62,7 +65,14 @@ enum Admin {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Serve(options) => {
-            tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+            // Libraries report each retry and each migration that they skip.
+            let ours = Targets::new().with_default(Level::WARN).with_target("broker", Level::INFO);
+            tracing_subscriber::fmt()
+                .with_writer(std::io::stderr)
+                .with_target(false)
+                .finish()
+                .with(ours)
+                .init();
             serve::serve(&args.storage, *options, |_| Ok(()))?;
         }
         Command::Admin(command) => {

@@ -4,6 +4,7 @@
 //! to all replicas only spare them a look at the store, which they take anyway after losing NATS.
 
 mod calls;
+mod nats;
 mod question;
 mod remote;
 mod resume;
@@ -16,9 +17,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use async_nats::{ConnectOptions, Event, ServerAddr, connection};
-use broker_mcp::{Json, Message, instance};
+use async_nats::connection;
+use broker_mcp::{Json, Message};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 pub use resume::resume;
@@ -55,33 +55,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Waits only a moment for NATS, so that a replica can start during an outage.
     pub async fn connect(urls: &str) -> anyhow::Result<Self> {
-        let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>().ok());
-        let servers: Vec<_> =
-            servers.collect::<Option<_>>().context("--nats takes URLs like nats://HOST:4222")?;
-        let options = match (servers[0].username(), servers[0].password()) {
-            (Some(user), Some(password)) => {
-                ConnectOptions::with_user_and_password(decoded(user), decoded(password))
-            }
-            (Some(token), None) => ConnectOptions::with_token(decoded(token)),
-            _ => ConnectOptions::new(),
-        };
-        let (gap, mut gaps) = watch::channel(());
-        let options = options
-            .name(format!("broker {}", instance()))
-            .no_echo()
-            .retry_on_initial_connect()
-            .ping_interval(Duration::from_secs(2))
-            .reconnect_delay_callback(|attempts| Duration::from_millis(100 * attempts.min(10) as u64))
-            .event_callback(move |event| {
-                if matches!(event, Event::Connected | Event::Disconnected | Event::SlowConsumer(_)) {
-                    gap.send_replace(());
-                }
-                std::future::ready(())
-            });
-        let nats = options.connect(servers).await.context("NATS")?;
-        let _ = tokio::time::timeout(Duration::from_secs(3), gaps.changed()).await;
+        let (nats, gaps) = nats::connect(urls).await?;
         let (notices, mut queue) = mpsc::unbounded_channel::<Notice>();
         let publisher = nats.clone();
         tokio::spawn(async move {
@@ -172,8 +147,4 @@ impl Cluster {
         };
         let _ = tokio::time::timeout(Duration::from_secs(2), flushed).await;
     }
-}
-
-fn decoded(part: &str) -> String {
-    percent_encoding::percent_decode_str(part).decode_utf8_lossy().into()
 }
