@@ -244,6 +244,30 @@ async fn a_silent_server_is_sent_16384_calls_and_the_rest_fail_at_once() {
     server.1.only("m").await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_listener_is_not_woken_by_others_and_ends_with_its_server() {
+    let (server, polls) = (Server::ready().await, Arc::new(Mutex::new(0)));
+    let listen = || {
+        let filter = Filter { tools: true, ..Filter::default() };
+        let request = Request::new(LISTEN, filter.params(), Client::own(revision::MODERN).into());
+        let (upstream, polls) = (server.0.clone(), polls.clone());
+        tokio::spawn(async move {
+            let mut call = upstream.call(request, Arc::new(Nobody));
+            std::future::poll_fn(|task| (*polls.lock() += 1, call.as_mut().poll(task)).1).await
+        })
+    };
+    let mut listens = Vec::new();
+    for _ in 0..100 {
+        listens.push(listen());
+        server.1.take().await;
+    }
+    assert!(*polls.lock() < 110, "{} polls", polls.lock());
+    server.0.close(Error::new(7, "gone"));
+    for listen in listens {
+        assert_eq!(listen.await.unwrap().unwrap_err().code(), 7);
+    }
+}
+
 #[test]
 fn a_header_may_mirror_only_a_plain_scalar_property_once() {
     let mirrors =

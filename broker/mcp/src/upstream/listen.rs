@@ -20,7 +20,6 @@ pub(super) struct Listening {
     /// Our listen on a modern server. What comes under any other id is stale.
     current: Option<u64>,
     pub acknowledgement: Option<oneshot::Sender<Object>>,
-    pub closed: Option<Error>,
 }
 
 pub(super) struct Listener {
@@ -56,12 +55,41 @@ impl Listener {
     }
 }
 
-struct Registration<'a>(&'a Upstream, u64);
+/// A listener's entry. Its coming and going is announced only if that can change what the server is asked
+/// for, so that one more client costs the same however many there are.
+struct Registration<'a> {
+    upstream: &'a Upstream,
+    serial: u64,
+    watches_resources: bool,
+}
+
+impl<'a> Registration<'a> {
+    fn new(upstream: &'a Upstream, listener: Listener) -> Self {
+        let mut state = upstream.state.lock();
+        state.serial += 1;
+        let this =
+            Self { upstream, serial: state.serial, watches_resources: !listener.filter.uris.is_empty() };
+        this.announce(&state.listening);
+        state.listening.listeners.insert(this.serial, listener);
+        this
+    }
+
+    fn announce(&self, others: &Listening) {
+        // A server that isn't shared may be waiting for a listener to put a request to.
+        if self.watches_resources || others.listeners.is_empty() || !self.upstream.options.shared {
+            self.upstream.interest.send_replace(());
+        }
+    }
+}
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        let _dropped_unlocked = self.0.state.lock().listening.listeners.remove(&self.1);
-        self.0.interest.send_replace(());
+        let _dropped_unlocked = {
+            let listening = &mut self.upstream.state.lock().listening;
+            let listener = listening.listeners.remove(&self.serial);
+            self.announce(listening);
+            listener
+        };
     }
 }
 
@@ -71,35 +99,31 @@ impl Upstream {
         let mut filter = Filter::of(&request.params)?;
         filter.rest &= request.client.era() == Era::Legacy;
         let (mut interest, client) = (self.interest.subscribe(), request.client);
-        let registration = {
-            let mut state = self.state.lock();
-            state.serial += 1;
-            let listener =
-                Listener { filter, client: client.clone(), peer: peer.clone(), acknowledged: false };
-            let serial = state.serial;
-            state.listening.listeners.insert(serial, listener);
-            Registration(self, serial)
-        };
-        self.interest.send_replace(());
+        let listener = Listener { filter, client: client.clone(), peer, acknowledged: false };
+        let registration = Registration::new(self, listener);
         if !self.options.shared {
             self.ready_for(&client).await?;
         }
-        loop {
-            self.acknowledge(registration.1)?;
+        let mut closed = self.closed.subscribe();
+        while !self.acknowledge(registration.serial)? {
             let _ = interest.changed().await;
         }
+        let _ = closed.wait_for(Option::is_some).await;
+        self.is_open().map(|()| Object::new())
     }
 
-    /// Tells a new listener what was accepted, once the server has answered for all that it asked.
-    fn acknowledge(&self, serial: u64) -> Result<(), Error> {
+    fn is_open(&self) -> Result<(), Error> {
+        self.closed.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Tells a new listener what was accepted. False until the server has answered for all that it asked.
+    fn acknowledge(&self, serial: u64) -> Result<bool, Error> {
+        self.is_open()?;
         let mut state = self.state.lock();
-        let Listening { listeners, verdicts, lists, closed, .. } = &mut state.listening;
-        closed.clone().map_or(Ok(()), Err)?;
-        let Some(listener) = listeners.get_mut(&serial).filter(|listener| !listener.acknowledged) else {
-            return Ok(());
-        };
+        let Listening { listeners, verdicts, lists, .. } = &mut state.listening;
+        let listener = listeners.get_mut(&serial).expect("only its registration removes it");
         if !*lists || !listener.filter.uris.iter().all(|uri| verdicts.contains_key(uri)) {
-            return Ok(());
+            return Ok(false);
         }
         if listener.client.era() == Era::Legacy {
             listener.filter.uris.iter().try_for_each(|uri| verdicts[uri].clone())?;
@@ -108,7 +132,7 @@ impl Upstream {
         listener.acknowledged = true;
         // With the lock held, so that no change overtakes it.
         listener.peer.notify(ByteString::from_static(ACKNOWLEDGED), listener.filter.params());
-        Ok(())
+        Ok(true)
     }
 
     pub(super) async fn listener_for_the_rest(&self) -> (Arc<Client>, Arc<dyn Peer>) {

@@ -58,6 +58,8 @@ pub struct Upstream {
     phase: watch::Sender<Phase>,
     /// Marked when listeners come and go, and when the server has answered for them.
     interest: watch::Sender<()>,
+    /// Why it won't be used again.
+    closed: watch::Sender<Option<Error>>,
     state: Mutex<State>,
 }
 
@@ -102,6 +104,7 @@ impl Upstream {
             options,
             phase: watch::Sender::new(Phase::Opening),
             interest: watch::Sender::new(()),
+            closed: watch::Sender::new(None),
             state: Mutex::new(state),
         })
     }
@@ -169,11 +172,8 @@ impl Upstream {
     /// It won't be used again: this also ends listens and parked calls.
     pub fn close(&self, error: Error) {
         self.down(error.clone());
-        let _dropped_unlocked = {
-            let mut state = self.state.lock();
-            state.listening.closed = Some(error);
-            std::mem::take(&mut state.parked)
-        };
+        self.closed.send_replace(Some(error));
+        let _dropped_unlocked = std::mem::take(&mut self.state.lock().parked);
         self.interest.send_replace(());
     }
 
