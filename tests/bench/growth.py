@@ -81,6 +81,14 @@ def measure(programs, case, size):
         return [after - earlier for after, earlier in zip(used(world), before, strict=True)]
 
 
+def typical(programs, case, usual, rounds=5):
+    """For the usual size and for ten times that, the round of median time. The two take turns."""
+    runs = [[measure(programs, case, size) for size in [usual, 10 * usual]] for _ in range(rounds)]
+    return [
+        sorted(of_size, key=lambda run: run[0].total())[rounds // 2] for of_size in zip(*runs, strict=True)
+    ]
+
+
 def compared(time, time10):
     return f"{time * 1e3:.0f}, {time10 * 1e3:.0f} | {time10 / time:.1f}"
 
@@ -91,9 +99,7 @@ def main(binaries, only):
         for name, (case, usual) in CASES.items():
             if only not in (None, case.__name__):
                 continue
-            (time, memory), (time10, memory10) = (
-                measure(programs, case, size) for size in [usual, 10 * usual]
-            )
+            (time, memory), (time10, memory10) = typical(programs, case, usual)
             times = compared(time.total(), time10.total())
             memories = f"{memory / 2**20:.1f}, {memory10 / 2**20:.1f} | {memory10 / memory:.1f}"
             if memory < 2**20:
