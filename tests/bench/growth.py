@@ -93,12 +93,13 @@ def compared(time, time10):
     return f"{time * 1e3:.0f}, {time10 * 1e3:.0f} | {time10 / time:.1f}"
 
 
-def main(binaries, only):
+def main(binaries, only, size):
     print("| Case | Sizes | Time, ms | Ratio | Memory, MiB | Ratio |\n|---|--:|--:|--:|--:|--:|")
     with staged(binaries) as (programs, _):
         for name, (case, usual) in CASES.items():
             if only not in (None, case.__name__):
                 continue
+            usual = size or usual
             (time, memory), (time10, memory10) = typical(programs, case, usual)
             times = compared(time.total(), time10.total())
             memories = f"{memory / 2**20:.1f}, {memory10 / 2**20:.1f} | {memory10 / memory:.1f}"
@@ -114,4 +115,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries")
     parser.add_argument("--only", choices=[case.__name__ for case, _ in CASES.values()])
+    parser.add_argument("--size", type=int, help="in place of the usual one")
     main(**vars(parser.parse_args()))
