@@ -2,7 +2,7 @@
 //!
 //! hyper passes a request's body to its handler through a channel, so a connection's task wakes itself
 //! twice for each call. Tokio takes that for a yield, and wakes a sleeping thread to take the task over.
-//! That costs more than the rest of the call's time in the gateway.
+//! That doubles the gateway's thread wake-ups for a call.
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -56,7 +56,7 @@ pub struct Upstream {
     options: Options,
     /// Changed only with `state` locked, so that the two agree.
     phase: watch::Sender<Phase>,
-    /// Marked when listeners come and go, and when the server has answered for them.
+    /// Marked when what the listeners want may have changed, and when the server has answered for them.
     interest: watch::Sender<()>,
     /// Why it won't be used again.
     closed: watch::Sender<Option<Error>>,
