@@ -34,7 +34,9 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let variable = |name: &str| {
         PREFIXES.iter().find_map(|prefix| {
-            std::env::var(format!("{prefix}_{name}")).ok().filter(|value| !value.is_empty())
+            std::env::var(format!("{prefix}_{name}"))
+                .ok()
+                .filter(|value| !value.is_empty())
         })
     };
     let flags = Config {
@@ -51,16 +53,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Err(ConfigError::NoBackend) if flags.api_key.is_none() => {}
         Err(error) => return Err(error.into()),
     }
-    Err(spawner(&flags, args.user.as_deref())?.exec()).context("broker-spawner could not be started")
+    Err(spawner(&flags, args.user.as_deref())?.exec())
+        .context("broker-spawner could not be started")
 }
 
 /// The spawner's command. It gets `flags` only as a descriptor to pass on, so that the token is in no
 /// process's arguments or environment.
 pub fn spawner(flags: &Config, user: Option<&str>) -> anyhow::Result<Command> {
     let mut command = Command::new(sibling("broker-spawner")?);
-    command.args(["run", "--sealed"]).args(user.map(|user| ["--user", user]).into_iter().flatten());
+    command
+        .args(["run", "--sealed"])
+        .args(user.map(|user| ["--user", user]).into_iter().flatten());
     for prefix in PREFIXES {
-        command.env_remove(format!("{prefix}_API_KEY")).env_remove(format!("{prefix}_SECRET_KEY"));
+        command
+            .env_remove(format!("{prefix}_API_KEY"))
+            .env_remove(format!("{prefix}_SECRET_KEY"));
     }
     command.stdin(sealed(&serde_json::to_vec(flags)?)?);
     Ok(command)
@@ -70,12 +77,18 @@ pub fn spawner(flags: &Config, user: Option<&str>) -> anyhow::Result<Command> {
 fn sealed(content: &[u8]) -> std::io::Result<File> {
     use nix::fcntl::{FcntlArg, SealFlag, fcntl};
     use nix::sys::memfd::{MFdFlags, memfd_create};
-    let mut file = File::from(memfd_create("settings", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+    let mut file = File::from(memfd_create(
+        "settings",
+        MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING,
+    )?);
     file.write_all(content)?;
     fcntl(
         &file,
         FcntlArg::F_ADD_SEALS(
-            SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL,
+            SealFlag::F_SEAL_WRITE
+                | SealFlag::F_SEAL_GROW
+                | SealFlag::F_SEAL_SHRINK
+                | SealFlag::F_SEAL_SEAL,
         ),
     )?;
     Ok(file)

@@ -9,18 +9,30 @@ fn serde_reads_an_object(text: &str) -> bool {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Ok(text) = str::from_utf8(input) else { return };
+    let Ok(text) = str::from_utf8(input) else {
+        return;
+    };
     match Frame::parse(text) {
         Ok(Frame::Mcp { frame, .. }) => assert!(serde_reads_an_object(frame)),
         Ok(Frame::Control(control)) => assert!(Frame::parse(&control.to_json()).is_ok()),
         Err(_) => {}
     }
     // Vectorised code takes another path once a string fills a register.
-    for message in [text, &format!(r#"{{"a":{text}}}"#), &format!(r#"{{"a":"{text}{:70}"}}"#, "")] {
-        assert_eq!(is_object(message), serde_reads_an_object(message), "{message:?}");
+    for message in [
+        text,
+        &format!(r#"{{"a":{text}}}"#),
+        &format!(r#"{{"a":"{text}{:70}"}}"#, ""),
+    ] {
+        assert_eq!(
+            is_object(message),
+            serde_reads_an_object(message),
+            "{message:?}"
+        );
         if is_object(message) {
             let wrapped = mcp_frame("s", message);
-            let Ok(Frame::Mcp { server_id, frame }) = Frame::parse(&wrapped) else { panic!("{wrapped:?}") };
+            let Ok(Frame::Mcp { server_id, frame }) = Frame::parse(&wrapped) else {
+                panic!("{wrapped:?}")
+            };
             assert_eq!((&*server_id, frame), ("s", message.trim_ascii()));
         }
     }

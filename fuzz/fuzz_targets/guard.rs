@@ -13,7 +13,9 @@ fn members<'a>(value: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value
 }
 
 fn is_denied(tool: &Value) -> bool {
-    members(tool, "name").filter_map(Value::as_str).any(|name| name.trim().starts_with("write"))
+    members(tool, "name")
+        .filter_map(Value::as_str)
+        .any(|name| name.trim().starts_with("write"))
 }
 
 fn tree(line: &str) -> Value {
@@ -24,15 +26,25 @@ fn check_for_client(line: &str) {
     assert!(is_object(line), "{line}");
     let message = tree(line);
     let lists = members(&message, "result").flat_map(|result| members(result, "tools"));
-    assert!(!lists.filter_map(Value::as_array).flatten().any(is_denied), "{line}");
+    assert!(
+        !lists.filter_map(Value::as_array).flatten().any(is_denied),
+        "{line}"
+    );
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((mode, Ok(text))) = input.split_first().map(|(mode, rest)| (mode, str::from_utf8(rest))) else {
+    let Some((mode, Ok(text))) = input
+        .split_first()
+        .map(|(mode, rest)| (mode, str::from_utf8(rest)))
+    else {
         return;
     };
     let allow = (mode & 1 == 1).then(|| vec!["r*".into(), "write".into()]);
-    let tools = Tools { allow, deny: vec!["write*".into()], pin: mode & 2 == 2 };
+    let tools = Tools {
+        allow,
+        deny: vec!["write*".into()],
+        pin: mode & 2 == 2,
+    };
     let mut guard = Guard::new("s".into(), tools, Default::default());
     for line in text.split('\n') {
         match guard.request(line) {
@@ -40,7 +52,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 assert!(is_object(line) && !line.contains('\r'));
                 let message = tree(line);
                 let calls = members(&message, "method").any(|method| method == "tools/call");
-                assert!(!(calls && members(&message, "params").any(is_denied)), "{line}");
+                assert!(
+                    !(calls && members(&message, "params").any(is_denied)),
+                    "{line}"
+                );
             }
             Verdict::Answer(answer) => check_for_client(&answer),
             Verdict::Drop => {}

@@ -30,7 +30,9 @@ fn check<M: Message + PartialEq>(bytes: &[u8], chunk: usize) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((&chunk, bytes)) = input.split_first() else { return };
+    let Some((&chunk, bytes)) = input.split_first() else {
+        return;
+    };
     // With a true header in front, mutations reach the body.
     let framed = [&(bytes.len() as u32).to_le_bytes()[..], &[0], bytes].concat();
     for bytes in [bytes, &framed] {

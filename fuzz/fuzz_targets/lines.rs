@@ -10,7 +10,9 @@ mod lines;
 use lines::{Line, Lines};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let [chunk, limit, bytes @ ..] = input else { return };
+    let [chunk, limit, bytes @ ..] = input else {
+        return;
+    };
     let (bytes, limit) = ([bytes, b"\n"].concat(), usize::from(*limit));
     let (mut lines, mut seen, mut overflows) = (Lines::new(limit), Vec::new(), 0);
     for part in bytes.chunks(usize::from(*chunk) + 1) {
@@ -24,8 +26,18 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
         assert!(lines.buffer.len() <= 512);
     }
-    let clean = |line: &[u8]| line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii().to_vec();
+    let clean = |line: &[u8]| {
+        line.strip_prefix(b"\xef\xbb\xbf")
+            .unwrap_or(line)
+            .trim_ascii()
+            .to_vec()
+    };
     let whole = bytes[..bytes.len() - 1].split(|&byte| byte == b'\n');
-    assert_eq!(seen, whole.map(|line| (line.len() <= limit).then(|| clean(line))).collect::<Vec<_>>());
+    assert_eq!(
+        seen,
+        whole
+            .map(|line| (line.len() <= limit).then(|| clean(line)))
+            .collect::<Vec<_>>()
+    );
     assert_eq!(overflows, seen.iter().filter(|line| line.is_none()).count());
 });

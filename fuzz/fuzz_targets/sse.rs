@@ -5,14 +5,27 @@
 mod sse;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let [chunk, limit, bytes @ ..] = input else { return };
+    let [chunk, limit, bytes @ ..] = input else {
+        return;
+    };
     let limit = usize::from(*limit);
     let (mut whole, mut cut) = (sse::Parser::new(limit), sse::Parser::new(limit));
     for _connection in 0..2 {
-        let events: Vec<_> = bytes.chunks(usize::from(*chunk) + 1).flat_map(|part| cut.feed(part)).collect();
+        let events: Vec<_> = bytes
+            .chunks(usize::from(*chunk) + 1)
+            .flat_map(|part| cut.feed(part))
+            .collect();
         assert_eq!(events, whole.feed(bytes));
-        assert!(events.iter().flatten().all(|event| event.data.len() <= limit));
-        assert_eq!((cut.last_id(), cut.retry()), (whole.last_id(), whole.retry()));
+        assert!(
+            events
+                .iter()
+                .flatten()
+                .all(|event| event.data.len() <= limit)
+        );
+        assert_eq!(
+            (cut.last_id(), cut.retry()),
+            (whole.last_id(), whole.retry())
+        );
         whole.reconnect();
         cut.reconnect();
     }

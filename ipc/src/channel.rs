@@ -24,7 +24,13 @@ pub struct Channel<Out, In> {
 impl<Out: Message, In: Message> Channel<Out, In> {
     pub fn new(socket: UnixStream) -> Self {
         let (unsent, decoder, descriptors) = Default::default();
-        Self { socket, unsent, decoder, descriptors, types: PhantomData }
+        Self {
+            socket,
+            unsent,
+            decoder,
+            descriptors,
+            types: PhantomData,
+        }
     }
 
     /// The channel that a parent process put on our standard input.
@@ -38,7 +44,8 @@ impl<Out: Message, In: Message> Channel<Out, In> {
 
     /// Queues a message, and writes as much as the socket takes.
     pub fn send(&mut self, message: &Out, descriptors: Vec<OwnedFd>) -> Result<(), Error> {
-        self.unsent.push_back((encode(message, descriptors.len() as u8)?, descriptors));
+        self.unsent
+            .push_back((encode(message, descriptors.len() as u8)?, descriptors));
         self.flush()
     }
 
@@ -81,7 +88,9 @@ impl<Out: Message, In: Message> Channel<Out, In> {
             match self.read() {
                 Ok(0) => return Err(Error::Closed),
                 // One read can end one message and begin the descriptors of the next.
-                Ok(_) if self.descriptors.len() > 2 * In::MAX_DESCRIPTORS => return Err(Error::Malformed),
+                Ok(_) if self.descriptors.len() > 2 * In::MAX_DESCRIPTORS => {
+                    return Err(Error::Malformed);
+                }
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => return Ok(None),
                 Err(errno) => return Err(failure(errno)),
@@ -93,13 +102,19 @@ impl<Out: Message, In: Message> Channel<Out, In> {
     /// hold up the reader. Whatever else has come leaves the socket readable.
     pub fn receive_some(&mut self) -> Result<Vec<(In, Vec<OwnedFd>)>, Error> {
         let first = self.receive()?.map(Ok);
-        first.into_iter().chain(std::iter::from_fn(|| self.pop().transpose())).collect()
+        first
+            .into_iter()
+            .chain(std::iter::from_fn(|| self.pop().transpose()))
+            .collect()
     }
 
     fn pop(&mut self) -> Result<Option<(In, Vec<OwnedFd>)>, Error> {
         match self.decoder.pop()? {
             Some((_, count)) if count > self.descriptors.len() => Err(Error::Malformed),
-            popped => Ok(popped.map(|(message, count)| (message, self.descriptors.drain(..count).collect()))),
+            popped => {
+                Ok(popped
+                    .map(|(message, count)| (message, self.descriptors.drain(..count).collect())))
+            }
         }
     }
 
@@ -108,8 +123,12 @@ impl<Out: Message, In: Message> Channel<Out, In> {
         // Room for all that any kernel lets one message carry, so that none is installed unseen.
         let mut space = nix::cmsg_space!([RawFd; 512]);
         let mut buffers = [IoSliceMut::new(&mut bytes)];
-        let received =
-            recvmsg::<()>(self.socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())?;
+        let received = recvmsg::<()>(
+            self.socket.as_raw_fd(),
+            &mut buffers,
+            Some(&mut space),
+            MsgFlags::empty(),
+        )?;
         for control in received.cmsgs()? {
             if let ControlMessageOwned::ScmRights(raw) = control {
                 self.descriptors.extend(raw.into_iter().map(adopt));
@@ -160,17 +179,23 @@ mod tests {
     #[test]
     fn descriptors_arrive_with_their_own_message() {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let (mut spawner, mut tunneld) =
-            (Channel::<Event, Request>::new(ours), Channel::<Request, Event>::new(theirs));
+        let (mut spawner, mut tunneld) = (
+            Channel::<Event, Request>::new(ours),
+            Channel::<Request, Event>::new(theirs),
+        );
         let (reader, mut writer) = io::pipe().unwrap();
         writer.write_all(b"through").unwrap();
         drop(writer);
         spawner.send(&Event::Ready, vec![]).unwrap();
-        spawner.send(&Event::Started { server: "a".into() }, vec![reader.into()]).unwrap();
+        spawner
+            .send(&Event::Started { server: "a".into() }, vec![reader.into()])
+            .unwrap();
 
         assert!(tunneld.receive().unwrap().unwrap().1.is_empty());
         let mut text = String::new();
-        File::from(tunneld.receive().unwrap().unwrap().1.remove(0)).read_to_string(&mut text).unwrap();
+        File::from(tunneld.receive().unwrap().unwrap().1.remove(0))
+            .read_to_string(&mut text)
+            .unwrap();
         assert_eq!(text, "through");
         drop(spawner);
         assert!(matches!(tunneld.receive(), Err(Error::Closed)));
@@ -181,7 +206,9 @@ mod tests {
         let (mut writer, reader) = UnixStream::pair().unwrap();
         reader.set_nonblocking(true).unwrap();
         let mut channel = Channel::<Request, Event>::new(reader);
-        writer.write_all(&encode(&Event::Ready, 0).unwrap().repeat(1000)).unwrap();
+        writer
+            .write_all(&encode(&Event::Ready, 0).unwrap().repeat(1000))
+            .unwrap();
 
         let parts = [(); 3].map(|()| channel.receive_some().unwrap().len());
         // Each message takes six bytes, and a read 4,096.

@@ -35,15 +35,22 @@ pub enum Error {
 
 pub fn encode<M: Message>(message: &M, descriptors: u8) -> Result<Vec<u8>, Error> {
     let mut frame = vec![0, 0, 0, 0, descriptors];
-    let size =
-        bincode::serde::encode_into_std_write(message, &mut frame, config()).map_err(io::Error::other)?;
+    let size = bincode::serde::encode_into_std_write(message, &mut frame, config())
+        .map_err(io::Error::other)?;
     within::<M>(size)?;
     frame[..4].copy_from_slice(&(size as u32).to_le_bytes());
     Ok(frame)
 }
 
 fn within<M: Message>(size: usize) -> Result<(), Error> {
-    if size > M::MAX_BYTES { Err(Error::TooLarge { size, limit: M::MAX_BYTES }) } else { Ok(()) }
+    if size > M::MAX_BYTES {
+        Err(Error::TooLarge {
+            size,
+            limit: M::MAX_BYTES,
+        })
+    } else {
+        Ok(())
+    }
 }
 
 /// Turns bytes, however they were split, back into messages.
@@ -61,15 +68,20 @@ impl Decoder {
 
     /// The next whole message, and the number of descriptors that came with it.
     pub fn pop<M: Message>(&mut self) -> Result<Option<(M, usize)>, Error> {
-        let Some((&[a, b, c, d, descriptors], rest)) = self.bytes[self.taken..].split_first_chunk() else {
+        let Some((&[a, b, c, d, descriptors], rest)) = self.bytes[self.taken..].split_first_chunk()
+        else {
             return Ok(None);
         };
         let size = u32::from_le_bytes([a, b, c, d]) as usize;
         within::<M>(size)?;
-        let Some(body) = rest.get(..size) else { return Ok(None) };
+        let Some(body) = rest.get(..size) else {
+            return Ok(None);
+        };
         self.taken += HEADER + size;
         match bincode::serde::decode_from_slice(body, config()) {
-            Ok((message, used)) if used == size && usize::from(descriptors) <= M::MAX_DESCRIPTORS => {
+            Ok((message, used))
+                if used == size && usize::from(descriptors) <= M::MAX_DESCRIPTORS =>
+            {
                 Ok(Some((message, descriptors.into())))
             }
             _ => Err(Error::Malformed),
@@ -86,18 +98,26 @@ mod tests {
     use crate::Request;
 
     fn noise(line: &str) -> Request {
-        Request::Noise { server: "files".into(), line: line.into() }
+        Request::Noise {
+            server: "files".into(),
+            line: line.into(),
+        }
     }
 
     #[test]
     fn messages_survive_every_split_point() {
         let sent = [noise("one"), noise(""), noise("naïve")];
-        let bytes: Vec<u8> = sent.iter().flat_map(|message| encode(message, 0).unwrap()).collect();
+        let bytes: Vec<u8> = sent
+            .iter()
+            .flat_map(|message| encode(message, 0).unwrap())
+            .collect();
         for split in 0..=bytes.len() {
             let (mut decoder, mut received) = (Decoder::default(), Vec::new());
             for part in [&bytes[..split], &bytes[split..]] {
                 decoder.push(part);
-                received.extend(std::iter::from_fn(|| decoder.pop::<Request>().unwrap()).map(|(m, _)| m));
+                received.extend(
+                    std::iter::from_fn(|| decoder.pop::<Request>().unwrap()).map(|(m, _)| m),
+                );
             }
             assert!(received == sent, "split at {split}");
         }
@@ -105,10 +125,16 @@ mod tests {
 
     #[test]
     fn an_oversized_message_is_refused_by_both_ends_from_its_header() {
-        assert!(matches!(encode(&noise(&"x".repeat(Request::MAX_BYTES)), 0), Err(Error::TooLarge { .. })));
+        assert!(matches!(
+            encode(&noise(&"x".repeat(Request::MAX_BYTES)), 0),
+            Err(Error::TooLarge { .. })
+        ));
         let mut decoder = Decoder::default();
         decoder.push(&[0xff, 0xff, 0xff, 0xff, 0]);
-        assert!(matches!(decoder.pop::<Request>(), Err(Error::TooLarge { .. })));
+        assert!(matches!(
+            decoder.pop::<Request>(),
+            Err(Error::TooLarge { .. })
+        ));
     }
 
     #[test]

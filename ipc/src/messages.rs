@@ -25,29 +25,15 @@ pub enum Request {
     /// Run this server if the policy allows it. Answered by one [`Event::Settled`].
     Want(Desired),
     /// Stop a server, and with `forget` delete the values that the backend sent for it.
-    Drop {
-        server: String,
-        forget: bool,
-    },
+    Drop { server: String, forget: bool },
     /// Merge values into the store, and restart the server. Answered by one [`Event::Settled`].
-    Store {
-        server: String,
-        values: Values,
-    },
+    Store { server: String, values: Values },
     /// The server has stopped reading its input.
-    Unresponsive {
-        server: String,
-    },
+    Unresponsive { server: String },
     /// A line of its output that is no message, for its log.
-    Noise {
-        server: String,
-        line: String,
-    },
+    Noise { server: String, line: String },
     /// Whether a line of its input may be half written, should we die now.
-    Writing {
-        server: String,
-        torn: bool,
-    },
+    Writing { server: String, torn: bool },
 }
 
 impl Message for Request {

@@ -7,7 +7,9 @@ use broker_policy::{Account, AccountError};
 
 /// Who must be at the other end of the service pair's socket: the account given to `--peer`, or else our own.
 pub fn expected_uid(peer: Option<&str>) -> Result<u32, AccountError> {
-    peer.map_or(Ok(nix::unistd::geteuid().as_raw()), |name| Ok(Account::named(name)?.uid))
+    peer.map_or(Ok(nix::unistd::geteuid().as_raw()), |name| {
+        Ok(Account::named(name)?.uid)
+    })
 }
 
 #[cfg(target_os = "linux")]

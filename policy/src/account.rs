@@ -33,9 +33,12 @@ impl Account {
         match User::from_name(name).ok().flatten() {
             None => Err(AccountError::Unknown(name.into())),
             Some(user) if user.uid.is_root() => Err(AccountError::Root(name.into())),
-            Some(user) => {
-                Ok(Self { name: user.name, uid: user.uid.as_raw(), gid: user.gid.as_raw(), home: user.dir })
-            }
+            Some(user) => Ok(Self {
+                name: user.name,
+                uid: user.uid.as_raw(),
+                gid: user.gid.as_raw(),
+                home: user.dir,
+            }),
         }
     }
 
@@ -43,17 +46,30 @@ impl Account {
     pub fn choose(wanted: Option<&str>) -> Result<Self, AccountError> {
         let me = geteuid();
         if me.is_root() {
-            let caller = env::var("SUDO_USER").ok().filter(|name| Self::named(name).is_ok());
+            let caller = env::var("SUDO_USER")
+                .ok()
+                .filter(|name| Self::named(name).is_ok());
             return Self::named(wanted.or(caller.as_deref()).unwrap_or("nobody"));
         }
-        if let Some(other) = wanted.map(Self::named).transpose()?.filter(|account| account.uid != me.as_raw())
+        if let Some(other) = wanted
+            .map(Self::named)
+            .transpose()?
+            .filter(|account| account.uid != me.as_raw())
         {
             return Err(AccountError::NotOurs(other.name));
         }
         // A container may run us under a uid that has no name.
-        let name = User::from_uid(me).ok().flatten().map_or_else(|| me.to_string(), |user| user.name);
+        let name = User::from_uid(me)
+            .ok()
+            .flatten()
+            .map_or_else(|| me.to_string(), |user| user.name);
         let home = env::home_dir().unwrap_or_else(|| "/nonexistent".into());
-        Ok(Self { name, uid: me.as_raw(), gid: nix::unistd::getegid().as_raw(), home })
+        Ok(Self {
+            name,
+            uid: me.as_raw(),
+            gid: nix::unistd::getegid().as_raw(),
+            home,
+        })
     }
 
     /// Becomes this account for good, with its groups and no capability. Call it with one thread.
@@ -83,7 +99,10 @@ impl Account {
     /// Whether file modes let this account get as far as `path`. A guide for choosing and for
     /// messages: the kernel has the last word.
     pub fn can_reach(&self, path: &Path) -> bool {
-        let mut above = path.ancestors().skip(1).filter_map(|folder| fs::metadata(folder).ok());
+        let mut above = path
+            .ancestors()
+            .skip(1)
+            .filter_map(|folder| fs::metadata(folder).ok());
         !geteuid().is_root()
             || above.all(|folder| {
                 let search = match () {
@@ -102,7 +121,10 @@ impl Account {
 
 /// Whether `gid` is a group that exists for the user `uid` alone.
 pub(crate) fn has_own_group(uid: u32, gid: u32) -> bool {
-    let (user, group) = (User::from_uid(Uid::from_raw(uid)), Group::from_gid(Gid::from_raw(gid)));
+    let (user, group) = (
+        User::from_uid(Uid::from_raw(uid)),
+        Group::from_gid(Gid::from_raw(gid)),
+    );
     matches!((user, group), (Ok(Some(user)), Ok(Some(group)))
         if user.gid == group.gid && user.name == group.name && group.mem.iter().all(|member| *member == user.name))
 }

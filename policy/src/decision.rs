@@ -26,12 +26,22 @@ impl Desired {
     /// What a backend would have to ask for to get this rule.
     pub fn of(name: &str, rule: &Rule) -> Self {
         let (command, args) = (rule.command.clone(), rule.args.clone());
-        Self { id: name.into(), name: name.into(), command, args, ..Self::default() }
+        Self {
+            id: name.into(),
+            name: name.into(),
+            command,
+            args,
+            ..Self::default()
+        }
     }
 
     /// Stored variables are used whole if there are any.
     pub fn env<'a>(&'a self, stored: &'a Values) -> &'a Variables {
-        if stored.env.is_empty() { &self.env } else { &stored.env }
+        if stored.env.is_empty() {
+            &self.env
+        } else {
+            &stored.env
+        }
     }
 }
 
@@ -81,20 +91,34 @@ pub fn decide<'a>(
     if desired.id != desired.name || !is_server_name(&desired.id) {
         return Err(Refusal::BadName);
     }
-    let unapproved = |difference| Refusal::Unapproved { name: desired.id.clone(), difference };
-    let (name, rule) =
-        policy.servers.get_key_value(&desired.id).ok_or(unapproved("it has no rule".into()))?;
+    let unapproved = |difference| Refusal::Unapproved {
+        name: desired.id.clone(),
+        difference,
+    };
+    let (name, rule) = policy
+        .servers
+        .get_key_value(&desired.id)
+        .ok_or(unapproved("it has no rule".into()))?;
     if let Some(difference) = difference(rule, desired, stored, &resolve) {
         return Err(unapproved(difference));
     }
 
     let mut values = BTreeMap::new();
-    let mut hidden: Vec<String> = desired.env(stored).values().chain(secrets.values()).cloned().collect();
+    let mut hidden: Vec<String> = desired
+        .env(stored)
+        .values()
+        .chain(secrets.values())
+        .cloned()
+        .collect();
     for (key, kind) in &rule.placeholders {
-        let remote =
-            stored.args.get(&format!("{{{key}}}")).filter(|_| !matches!(kind, Placeholder::Secret(_)));
-        let value =
-            secrets.get(key).or(remote).ok_or(Refusal::NoValue { name: name.clone(), key: key.clone() })?;
+        let remote = stored
+            .args
+            .get(&format!("{{{key}}}"))
+            .filter(|_| !matches!(kind, Placeholder::Secret(_)));
+        let value = secrets.get(key).or(remote).ok_or(Refusal::NoValue {
+            name: name.clone(),
+            key: key.clone(),
+        })?;
         match kind {
             Placeholder::OneOf(choices) if !choices.contains(value) => {
                 return Err(bad(key, format!("must be one of {choices:?}")));
@@ -104,11 +128,21 @@ pub fn decide<'a>(
         }
         values.insert(key.as_str(), (kind, value.as_str()));
     }
-    let args =
-        rule.args.iter().map(|template| fill(template, &values, &resolve)).collect::<Result<_, _>>()?;
+    let args = rule
+        .args
+        .iter()
+        .map(|template| fill(template, &values, &resolve))
+        .collect::<Result<_, _>>()?;
     let mut secret_env = secrets.clone();
     secret_env.retain(|key, _| !rule.placeholders.contains_key(key));
-    Ok(Allowed { name, rule, args, remote_env: desired.env(stored).clone(), secret_env, secrets: hidden })
+    Ok(Allowed {
+        name,
+        rule,
+        args,
+        remote_env: desired.env(stored).clone(),
+        secret_env,
+        secrets: hidden,
+    })
 }
 
 fn difference(
@@ -124,17 +158,36 @@ fn difference(
         return Some("its arguments are not the rule's".into());
     }
     if let Some(wanted) = &desired.working_dir
-        && rule.working_dir.as_deref().is_none_or(|ours| resolve(ours) != resolve(wanted))
+        && rule
+            .working_dir
+            .as_deref()
+            .is_none_or(|ours| resolve(ours) != resolve(wanted))
     {
         return Some("its working directory is not the rule's".into());
     }
-    if let Some(name) = desired.env(stored).keys().find(|name| !rule.remote_env.contains(name)) {
-        return Some(format!("the variable {} is not in remote_env", printable(head(name, 128))));
+    if let Some(name) = desired
+        .env(stored)
+        .keys()
+        .find(|name| !rule.remote_env.contains(name))
+    {
+        return Some(format!(
+            "the variable {} is not in remote_env",
+            printable(head(name, 128))
+        ));
     }
-    let declared = |key: &String| rule.placeholders.keys().any(|name| *key == format!("{{{name}}}"));
-    let stray =
-        stored.args.keys().find(|key| !declared(key) && rule.args.iter().any(|arg| arg.contains(*key)))?;
-    Some(format!("{} is not one of its placeholders", printable(head(stray, 128))))
+    let declared = |key: &String| {
+        rule.placeholders
+            .keys()
+            .any(|name| *key == format!("{{{name}}}"))
+    };
+    let stray = stored
+        .args
+        .keys()
+        .find(|key| !declared(key) && rule.args.iter().any(|arg| arg.contains(*key)))?;
+    Some(format!(
+        "{} is not one of its placeholders",
+        printable(head(stray, 128))
+    ))
 }
 
 /// Substitutes in one pass, so that a value is never searched for placeholders itself.
@@ -149,7 +202,10 @@ fn fill(
     let path_start = arg.find('=').map_or(0, |sign| sign + 1);
     let mut used = Vec::new();
     for piece in pieces {
-        match piece.split_once('}').and_then(|(key, rest)| Some((key, values.get(key)?, rest))) {
+        match piece
+            .split_once('}')
+            .and_then(|(key, rest)| Some((key, values.get(key)?, rest)))
+        {
             Some((key, &(kind, value), rest)) => {
                 arg.extend([value, rest]);
                 used.push((key, kind));
@@ -159,10 +215,14 @@ fn fill(
     }
     for (key, kind) in used {
         if arg.starts_with('-') && !template.starts_with('-') {
-            return Err(bad(key, "may not begin with `-`, which would make it an option".into()));
+            return Err(bad(
+                key,
+                "may not begin with `-`, which would make it an option".into(),
+            ));
         }
         if let Placeholder::Under(folder) = kind {
-            let inside = |path: &PathBuf| resolve(folder).is_some_and(|folder| path.starts_with(folder));
+            let inside =
+                |path: &PathBuf| resolve(folder).is_some_and(|folder| path.starts_with(folder));
             let path = resolve(&arg[path_start..]).filter(inside);
             let path = path
                 .as_deref()
@@ -175,7 +235,10 @@ fn fill(
 }
 
 fn bad(key: &str, fault: String) -> Refusal {
-    Refusal::BadValue { key: key.into(), fault }
+    Refusal::BadValue {
+        key: key.into(),
+        fault,
+    }
 }
 
 #[cfg(test)]

@@ -16,19 +16,36 @@ remote_env = ["TOKEN"]
 "#;
 
 fn pairs(pairs: &[(&str, &str)]) -> Variables {
-    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+    pairs
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 /// The arguments that would run, after `change` has had its way with a request that is allowed.
 fn outcome(change: impl FnOnce(&mut Desired, &mut Values)) -> Result<Vec<String>, Refusal> {
     let policy = Policy::parse(Path::new("policy.toml"), POLICY).unwrap();
     let mut desired = Desired::of("files", &policy.servers["files"]);
-    let args =
-        pairs(&[("{DIR}", "/granted/a"), ("{MODE}", "fast"), ("{NOTE}", "{URL}"), ("{URL}", "theirs")]);
-    let mut stored = Values { env: pairs(&[("TOKEN", "t")]), args };
+    let args = pairs(&[
+        ("{DIR}", "/granted/a"),
+        ("{MODE}", "fast"),
+        ("{NOTE}", "{URL}"),
+        ("{URL}", "theirs"),
+    ]);
+    let mut stored = Values {
+        env: pairs(&[("TOKEN", "t")]),
+        args,
+    };
     change(&mut desired, &mut stored);
     let resolve = |path: &str| resolve(path, Path::new("/granted"));
-    decide(&policy, &desired, &stored, &pairs(&[("URL", "ours")]), resolve).map(|allowed| allowed.args)
+    decide(
+        &policy,
+        &desired,
+        &stored,
+        &pairs(&[("URL", "ours")]),
+        resolve,
+    )
+    .map(|allowed| allowed.args)
 }
 
 fn with_value(key: &str, value: &str) -> Result<Vec<String>, Refusal> {
@@ -39,7 +56,13 @@ fn with_value(key: &str, value: &str) -> Result<Vec<String>, Refusal> {
 fn values_are_filled_in_once_and_the_owners_secret_wins() {
     assert_eq!(
         outcome(|_, _| {}).unwrap(),
-        ["--root=/granted/a/docs", "fast", "{URL}", "ours", r#"{"json":{}}"#]
+        [
+            "--root=/granted/a/docs",
+            "fast",
+            "{URL}",
+            "ours",
+            r#"{"json":{}}"#
+        ]
     );
 }
 
@@ -55,9 +78,17 @@ fn any_departure_from_the_rule_asks_for_approval() {
         |_, stored| drop(stored.args.insert("--root".into(), "--eval".into())),
     ];
     for change in changes {
-        assert!(outcome(change).unwrap_err().to_string().contains("broker ctl server approve"));
+        assert!(
+            outcome(change)
+                .unwrap_err()
+                .to_string()
+                .contains("broker ctl server approve")
+        );
     }
-    assert_eq!(outcome(|desired, _| desired.id = "../files".into()), Err(Refusal::BadName));
+    assert_eq!(
+        outcome(|desired, _| desired.id = "../files".into()),
+        Err(Refusal::BadName)
+    );
 }
 
 #[test]
@@ -69,9 +100,15 @@ fn a_value_outside_its_bounds_is_refused() {
         ("{MODE}", "x"),
         ("{NOTE}", "-e"),
     ] {
-        assert!(matches!(with_value(key, value), Err(Refusal::BadValue { .. })), "{key} = {value}");
+        assert!(
+            matches!(with_value(key, value), Err(Refusal::BadValue { .. })),
+            "{key} = {value}"
+        );
     }
-    assert!(matches!(outcome(|_, stored| stored.args.clear()), Err(Refusal::NoValue { .. })));
+    assert!(matches!(
+        outcome(|_, stored| stored.args.clear()),
+        Err(Refusal::NoValue { .. })
+    ));
 }
 
 proptest! {

@@ -15,18 +15,33 @@ pub enum FileError {
     #[error("{}: {cause}", .path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error("{}:{line}: {message}", .path.display())]
-    Content { path: PathBuf, line: usize, message: String },
+    Content {
+        path: PathBuf,
+        line: usize,
+        message: String,
+    },
 }
 
 impl FileError {
     pub fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { path: path.into(), cause }
+        move |cause| Self::Io {
+            path: path.into(),
+            cause,
+        }
     }
 
     /// A fault at byte `offset` of `text`. The line itself is not quoted: it may hold a secret.
     pub fn at(path: &Path, text: &str, offset: usize, message: impl Into<String>) -> Self {
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Self::Content { path: path.into(), line, message: message.into() }
+        let line = 1 + text
+            .bytes()
+            .take(offset)
+            .filter(|&byte| byte == b'\n')
+            .count();
+        Self::Content {
+            path: path.into(),
+            line,
+            message: message.into(),
+        }
     }
 }
 
@@ -48,15 +63,28 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, FileError> {
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
-        Some(offset) => Err(FileError::at(path, &text, offset, "not UTF-8 text: save the file as UTF-8")),
+        Some(offset) => Err(FileError::at(
+            path,
+            &text,
+            offset,
+            "not UTF-8 text: save the file as UTF-8",
+        )),
         None => Ok(text.into_owned()),
     }
 }
 
 pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, FileError> {
     toml::from_str(text).map_err(|error: toml::de::Error| {
-        let (offset, message) = (error.span().map_or(0, |span| span.start), error.message().trim_end());
-        let line = text.split('\n').nth(text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
+        let (offset, message) = (
+            error.span().map_or(0, |span| span.start),
+            error.message().trim_end(),
+        );
+        let line = text.split('\n').nth(
+            text.bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count(),
+        );
         let message = match message.rsplit_once(", expected ") {
             _ if line.is_some_and(|line| line.contains(['\u{a0}', '\u{202f}'])) => {
                 format!("{message}; the line has a no-break space: retype it")
@@ -90,21 +118,36 @@ pub fn publish(path: &Path, content: &[u8], mode: u32) -> Result<(), FileError> 
     put(path, content, mode, |_| Ok(())).map_err(FileError::io(path))
 }
 
-fn put(path: &Path, content: &[u8], mode: u32, sync: fn(&File) -> io::Result<()>) -> io::Result<()> {
+fn put(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    sync: fn(&File) -> io::Result<()>,
+) -> io::Result<()> {
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     private_dir(folder)?;
     // A writer that was killed has left its draft, secrets and all. Writers of one file take turns.
     let prefix = format!(".{}.draft-", path.file_name().unwrap_or_default().display());
     for old in crate::route::children(folder) {
-        if old.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+        if old
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        {
             let _ = fs::remove_file(old);
         }
     }
-    let mut draft = tempfile::Builder::new().prefix(&prefix).tempfile_in(folder)?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(&prefix)
+        .tempfile_in(folder)?;
     draft.write_all(content)?;
-    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-    if let Some(old) = fs::metadata(&path).ok().filter(|_| nix::unistd::geteuid().is_root()) {
+    draft
+        .as_file()
+        .set_permissions(Permissions::from_mode(mode))?;
+    if let Some(old) = fs::metadata(&path)
+        .ok()
+        .filter(|_| nix::unistd::geteuid().is_root())
+    {
         fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
     }
     sync(draft.as_file())?;
@@ -123,7 +166,13 @@ pub fn lock(path: &Path) -> Result<File, FileError> {
 pub fn open_lock(path: &Path) -> Result<File, FileError> {
     let lock = path.with_added_extension("lock");
     private_dir(lock.parent().unwrap_or(path))
-        .and_then(|()| OpenOptions::new().create(true).append(true).mode(0o600).open(&lock))
+        .and_then(|()| {
+            OpenOptions::new()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(&lock)
+        })
         .map_err(FileError::io(&lock))
 }
 
@@ -138,7 +187,12 @@ mod tests {
         let path = folder.path().join("file");
         fs::write(folder.path().join(".file.draft-1"), "secret").unwrap();
         replace(&path, b"old", 0o640).unwrap();
-        assert!(put(&path, b"new", 0o600, |_| Err(io::ErrorKind::StorageFull.into())).is_err());
+        assert!(
+            put(&path, b"new", 0o600, |_| Err(
+                io::ErrorKind::StorageFull.into()
+            ))
+            .is_err()
+        );
 
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);

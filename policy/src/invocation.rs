@@ -3,11 +3,15 @@
 
 use std::path::PathBuf;
 
-const INTERPRETERS: [&str; 13] =
-    ["node", "python", "deno", "bun", "tsx", "ruby", "perl", "php", "java", "dotnet", "sh", "bash", "zsh"];
+const INTERPRETERS: [&str; 13] = [
+    "node", "python", "deno", "bun", "tsx", "ruby", "perl", "php", "java", "dotnet", "sh", "bash",
+    "zsh",
+];
 /// After one of these the code is not in a file, and any file named is data.
 const INLINE: [&str; 4] = ["-c", "-e", "-m", "--eval"];
-const LAUNCHERS: [&str; 9] = ["npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "uvx", "uv", "pipx"];
+const LAUNCHERS: [&str; 9] = [
+    "npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "uvx", "uv", "pipx",
+];
 const PROJECT_OPTIONS: [&str; 4] = ["--directory", "--project", "--prefix", "--from"];
 
 pub fn is_launcher(program: &str) -> bool {
@@ -16,20 +20,28 @@ pub fn is_launcher(program: &str) -> bool {
 
 /// The file that an interpreter runs, which need not exist yet.
 pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) -> Option<PathBuf> {
-    let before_inline =
-        args.iter().take_while(|arg| INTERPRETERS.contains(&program) && !INLINE.contains(&arg.as_str()));
-    let mut plain = before_inline.filter(|arg| !arg.starts_with('-')).map(|arg| (arg, locate(arg)));
-    let (_, file) = plain.find(|(arg, file)| file.is_absolute() && (arg.contains('/') || file.is_file()))?;
+    let before_inline = args
+        .iter()
+        .take_while(|arg| INTERPRETERS.contains(&program) && !INLINE.contains(&arg.as_str()));
+    let mut plain = before_inline
+        .filter(|arg| !arg.starts_with('-'))
+        .map(|arg| (arg, locate(arg)));
+    let (_, file) =
+        plain.find(|(arg, file)| file.is_absolute() && (arg.contains('/') || file.is_file()))?;
     Some(file)
 }
 
 /// The folders that a launcher is told to take a project from.
 pub fn projects<'a>(program: &str, args: &'a [String]) -> impl Iterator<Item = &'a str> {
     let args = if is_launcher(program) { args } else { &[] };
-    let apart = args.windows(2).map(|pair| (pair[0].as_str(), pair[1].as_str()));
+    let apart = args
+        .windows(2)
+        .map(|pair| (pair[0].as_str(), pair[1].as_str()));
     let options = apart.chain(args.iter().filter_map(|arg| arg.split_once('=')));
     options
-        .filter(|(option, value)| PROJECT_OPTIONS.contains(option) && value.starts_with(['/', '.', '~']))
+        .filter(|(option, value)| {
+            PROJECT_OPTIONS.contains(option) && value.starts_with(['/', '.', '~'])
+        })
         .map(|(_, folder)| folder)
 }
 
@@ -44,14 +56,24 @@ mod tests {
     #[test]
     fn a_data_file_is_not_taken_for_the_script() {
         let script = |program, line| script(program, &words(line), |arg| PathBuf::from(arg));
-        assert_eq!(script("node", "--import tsx /app/main.ts /data"), Some("/app/main.ts".into()));
-        assert_eq!([script("python", "-m db --path /bin/sh"), script("cat", "/bin/sh")], [None, None]);
+        assert_eq!(
+            script("node", "--import tsx /app/main.ts /data"),
+            Some("/app/main.ts".into())
+        );
+        assert_eq!(
+            [
+                script("python", "-m db --path /bin/sh"),
+                script("cat", "/bin/sh")
+            ],
+            [None, None]
+        );
     }
 
     #[test]
     fn a_launchers_project_is_found_in_either_spelling() {
         assert_eq!(
-            projects("uv", &words("--directory /a run --project=/b --from pkg")).collect::<Vec<_>>(),
+            projects("uv", &words("--directory /a run --project=/b --from pkg"))
+                .collect::<Vec<_>>(),
             ["/a", "/b"]
         );
     }

@@ -11,6 +11,10 @@ impl<K: Ord, V: Clone> Memo<K, V> {
     }
 
     pub fn get(&self, question: K, ask: impl FnOnce() -> V) -> V {
-        self.0.borrow_mut().entry(question).or_insert_with(ask).clone()
+        self.0
+            .borrow_mut()
+            .entry(question)
+            .or_insert_with(ask)
+            .clone()
     }
 }

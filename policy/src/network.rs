@@ -55,15 +55,24 @@ fn known(get: impl Fn(&str) -> Option<String>) -> Settings {
     let set = |name: &str| get(name).filter(|value| !value.is_empty());
     let value = |name: &str| set(name).or_else(|| set(&name.to_lowercase()));
     let names = PROXY.iter().chain(&TRUST).chain(&REGISTRY);
-    names.filter_map(|&name| Some((name.to_owned(), value(name)?))).collect()
+    names
+        .filter_map(|&name| Some((name.to_owned(), value(name)?)))
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn an_empty_variable_does_not_hide_its_other_spelling() {
-        let get =
-            |name: &str| (name == "https_proxy").then_some("http://proxy").or(Some("")).map(String::from);
-        assert_eq!(super::known(get), [("HTTPS_PROXY".into(), "http://proxy".into())].into());
+        let get = |name: &str| {
+            (name == "https_proxy")
+                .then_some("http://proxy")
+                .or(Some(""))
+                .map(String::from)
+        };
+        assert_eq!(
+            super::known(get),
+            [("HTTPS_PROXY".into(), "http://proxy".into())].into()
+        );
     }
 }

@@ -24,13 +24,17 @@ impl Places {
             return Ok(Self::under(&std::path::absolute(top)?));
         }
         let home = env::home_dir().filter(|home| home.is_absolute());
-        let home =
-            home.ok_or_else(|| io::Error::other("no home folder is known: set HOME or BROKER_HOME"))?;
+        let home = home
+            .ok_or_else(|| io::Error::other("no home folder is known: set HOME or BROKER_HOME"))?;
         Ok(Self::in_home(&home))
     }
 
     pub fn under(top: &Path) -> Self {
-        Self { config: top.into(), state: top.join("state"), logs: top.join("logs") }
+        Self {
+            config: top.into(),
+            state: top.join("state"),
+            logs: top.join("logs"),
+        }
     }
 
     /// `XDG_*` variables are not consulted: a service and a shell must agree, and only the shell has them.
@@ -40,7 +44,11 @@ impl Places {
         } else {
             (".local/state/broker", ".local/state/broker/logs")
         };
-        Self { config: home.join(".config/broker"), state: home.join(state), logs: home.join(logs) }
+        Self {
+            config: home.join(".config/broker"),
+            state: home.join(state),
+            logs: home.join(logs),
+        }
     }
 
     pub fn system() -> Self {
@@ -123,5 +131,8 @@ pub fn sibling(name: &str) -> io::Result<PathBuf> {
         return Ok(path);
     }
     let fix = "broker, broker-spawner and broker-tunneld must be in one folder";
-    Err(io::Error::new(io::ErrorKind::NotFound, format!("{} is missing: {fix}", path.display())))
+    Err(io::Error::new(
+        io::ErrorKind::NotFound,
+        format!("{} is missing: {fix}", path.display()),
+    ))
 }

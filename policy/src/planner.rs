@@ -58,7 +58,10 @@ struct Need {
 
 impl<'a> Planner<'a> {
     pub fn new(site: &'a Site, policy: &'a Policy) -> Self {
-        let secretive = policy.servers.iter().filter(|(_, rule)| rule.has_secret_argument());
+        let secretive = policy
+            .servers
+            .iter()
+            .filter(|(_, rule)| rule.has_secret_argument());
         Self {
             site,
             homes: site.homes(),
@@ -76,7 +79,10 @@ impl<'a> Planner<'a> {
         let (name, rule) = (allowed.name, allowed.rule);
         let program = self.program(rule)?;
         let (home, grant) = (self.homes.join(name), self.grant_for(name, rule, &program)?);
-        let working_dir = rule.working_dir.as_ref().map_or(Ok(home.clone()), |folder| self.named(folder))?;
+        let working_dir = rule
+            .working_dir
+            .as_ref()
+            .map_or(Ok(home.clone()), |folder| self.named(folder))?;
         if program.trusts_working_dir(rule)
             && rule.working_dir.is_some()
             && self.writes.cover(&Route::to(&working_dir).real)
@@ -84,8 +90,14 @@ impl<'a> Planner<'a> {
             return Err(LaunchError::LauncherFolder(working_dir));
         }
         let (local, _) = self.settings(&program);
-        let passwords = local.values().chain(&allowed.secrets).filter_map(|value| url_password(value));
-        let secrets = passwords.map(str::to_owned).chain(allowed.secrets.iter().cloned()).collect();
+        let passwords = local
+            .values()
+            .chain(&allowed.secrets)
+            .filter_map(|value| url_password(value));
+        let secrets = passwords
+            .map(str::to_owned)
+            .chain(allowed.secrets.iter().cloned())
+            .collect();
         Ok(Launch {
             name: name.into(),
             env: environment::build(&allowed, &program, &home, local, self.site),
@@ -111,21 +123,38 @@ impl<'a> Planner<'a> {
             return Err(LaunchError::NoProgram(rule.command.clone()));
         }
         if program.is_closed {
-            return Err(LaunchError::Closed(program.file, self.site.account.name.clone()));
+            return Err(LaunchError::Closed(
+                program.file,
+                self.site.account.name.clone(),
+            ));
         }
         Ok(program)
     }
 
-    fn grant_for(&self, name: &str, rule: &Rule, program: &Program) -> Result<Option<Grant>, LaunchError> {
+    fn grant_for(
+        &self,
+        name: &str,
+        rule: &Rule,
+        program: &Program,
+    ) -> Result<Option<Grant>, LaunchError> {
         if !rule.sandbox {
             return Ok(None);
         }
         let home = Area::whole(self.homes.join(name));
-        let mut grant =
-            Grant { read: self.system(name), write: vec![home], network: rule.network, ..Grant::default() };
+        let mut grant = Grant {
+            read: self.system(name),
+            write: vec![home],
+            network: rule.network,
+            ..Grant::default()
+        };
 
         let (_, settings) = self.settings(program);
-        for path in program.code.iter().chain(&program.projects).chain(&settings) {
+        for path in program
+            .code
+            .iter()
+            .chain(&program.projects)
+            .chain(&settings)
+        {
             let Need { area, links } = self.needs.get(path.clone(), || self.need(path))?;
             let area = area.filter(|area| !grant.read.iter().any(|known| known.covers(&area.root)));
             grant.read.extend(area);
@@ -138,10 +167,14 @@ impl<'a> Planner<'a> {
             grant.read.push(self.fence.readable(&self.named(path)?)?);
         }
         for path in &rule.write {
-            grant.write.push(self.writes.area(rule, &self.named(path)?)?);
+            grant
+                .write
+                .push(self.writes.area(rule, &self.named(path)?)?);
         }
         for path in &rule.sockets {
-            grant.sockets.push(self.fence.readable(&self.named(path)?)?.root);
+            grant
+                .sockets
+                .push(self.fence.readable(&self.named(path)?)?.root);
         }
         sandbox::can_enforce(&grant).map_err(LaunchError::Unenforceable)?;
         Ok(Some(grant))
@@ -149,7 +182,8 @@ impl<'a> Planner<'a> {
 
     fn system(&self, name: &str) -> Vec<Area> {
         // Anyone who can read /proc sees every process's arguments.
-        let processes = !self.site.secret_in_arguments && self.secretive.iter().all(|other| *other == name);
+        let processes =
+            !self.site.secret_in_arguments && self.secretive.iter().all(|other| *other == name);
         self.system.get(processes, || {
             sandbox::system_folders(processes)
                 .into_iter()
@@ -160,7 +194,8 @@ impl<'a> Planner<'a> {
 
     fn settings(&self, program: &Program) -> (Variables, Vec<PathBuf>) {
         let is_launcher = program.is_launcher();
-        self.settings.get(is_launcher, || environment::local(is_launcher, self.site))
+        self.settings
+            .get(is_launcher, || environment::local(is_launcher, self.site))
     }
 
     fn need(&self, path: &Path) -> Result<Need, OutOfReach> {
@@ -168,7 +203,9 @@ impl<'a> Planner<'a> {
             // A CA file that is kept beside our settings is not one of them.
             Err(_)
                 if path.is_file()
-                    && path.extension().is_some_and(|ending| ending == "pem" || ending == "crt") =>
+                    && path
+                        .extension()
+                        .is_some_and(|ending| ending == "pem" || ending == "crt") =>
             {
                 Area::whole(path)
             }
@@ -176,13 +213,20 @@ impl<'a> Planner<'a> {
         };
         let links = Route::to(path).links;
         let is_firm = !links.iter().any(|link| self.writes.can_redirect(link));
-        Ok(Need { area: is_firm.then_some(area), links })
+        Ok(Need {
+            area: is_firm.then_some(area),
+            links,
+        })
     }
 
     /// A path that the rule spells out, if it is fit for use.
     fn named(&self, path: &str) -> Result<PathBuf, LaunchError> {
         let path = self.site.expand(path);
-        match Route::to(&path).links.into_iter().find(|link| self.writes.can_redirect(link)) {
+        match Route::to(&path)
+            .links
+            .into_iter()
+            .find(|link| self.writes.can_redirect(link))
+        {
             Some(link) => Err(LaunchError::Redirectable(link)),
             None if !path.exists() => Err(LaunchError::Missing(path)),
             None if !self.site.account.can_reach(&path) => {

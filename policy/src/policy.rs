@@ -21,7 +21,10 @@ impl Policy {
     /// A missing file is an empty policy. One that another account could have written is refused.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         if let Ok(real) = fs::canonicalize(path) {
-            for place in [Some(real.as_path()), real.parent(), path.parent()].into_iter().flatten() {
+            for place in [Some(real.as_path()), real.parent(), path.parent()]
+                .into_iter()
+                .flatten()
+            {
                 only_ours(place).map_err(FileError::io(place))?;
             }
         }
@@ -53,12 +56,18 @@ impl Policy {
 fn only_ours(place: &Path) -> io::Result<()> {
     let about = fs::metadata(place)?;
     let me = nix::unistd::geteuid().as_raw();
-    let caller = std::env::var("SUDO_UID").ok().filter(|_| me == 0).and_then(|uid| uid.parse().ok());
+    let caller = std::env::var("SUDO_UID")
+        .ok()
+        .filter(|_| me == 0)
+        .and_then(|uid| uid.parse().ok());
     if ![Some(0), Some(me), caller].contains(&Some(about.uid())) {
-        return Err(io::Error::other("another account owns it, and could change the policy. Fix: chown it"));
+        return Err(io::Error::other(
+            "another account owns it, and could change the policy. Fix: chown it",
+        ));
     }
     // Many systems give each user a group of their own, and a umask that lets it write.
-    let group = about.mode() & 0o020 != 0 && !crate::account::has_own_group(about.uid(), about.gid());
+    let group =
+        about.mode() & 0o020 != 0 && !crate::account::has_own_group(about.uid(), about.gid());
     let sticky = about.is_dir() && about.mode() & 0o1000 != 0;
     if (group || about.mode() & 0o002 != 0) && !sticky {
         return Err(io::Error::other(
@@ -75,7 +84,9 @@ mod tests {
     use super::*;
 
     fn fault(text: &str) -> String {
-        Policy::parse(Path::new("policy.toml"), text).unwrap_err().to_string()
+        Policy::parse(Path::new("policy.toml"), text)
+            .unwrap_err()
+            .to_string()
     }
 
     #[test]
@@ -89,7 +100,10 @@ mod tests {
                 .starts_with("policy.toml:2: server \"a\": the path")
         );
         assert!(fault("[servers.a_b]\ncommand = 'x'").contains("letters, digits"));
-        assert!(fault("[servers.a]\ncommand = 'x'\n[servers.A]\ncommand = 'x'").contains("only in case"));
+        assert!(
+            fault("[servers.a]\ncommand = 'x'\n[servers.A]\ncommand = 'x'")
+                .contains("only in case")
+        );
         assert!(fault("[servers.a]\nargs = []").contains("add `command`"));
         assert!(
             fault("[servers.a]\ncommand = 'x'\nsandbox = false\nnetwork = false")
@@ -100,19 +114,34 @@ mod tests {
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, clean) = (folder.path().join("policy.toml"), "[servers.a]\ncommand = 'é'\n");
+        let (path, clean) = (
+            folder.path().join("policy.toml"),
+            "[servers.a]\ncommand = 'é'\n",
+        );
         let marked = format!("\u{feff}{clean}");
-        let [little, big] =
-            [u16::to_le_bytes, u16::to_be_bytes].map(|bytes| marked.encode_utf16().flat_map(bytes).collect());
-        for saved in [marked.into_bytes(), clean.replace('\n', "\r\n").into_bytes(), little, big] {
+        let [little, big] = [u16::to_le_bytes, u16::to_be_bytes]
+            .map(|bytes| marked.encode_utf16().flat_map(bytes).collect());
+        for saved in [
+            marked.into_bytes(),
+            clean.replace('\n', "\r\n").into_bytes(),
+            little,
+            big,
+        ] {
             fs::write(&path, saved).unwrap();
             assert_eq!(Policy::load(&path).unwrap().servers["a"].command, "é");
         }
         // Latin-1, half a UTF-16 unit, and half a pair of them.
-        for damaged in [&b"[servers.a]\ncommand = '\xe9'\n"[..], b"\xff\xfe\n\0a", b"\xfe\xff\0\n\xd8\0"] {
+        for damaged in [
+            &b"[servers.a]\ncommand = '\xe9'\n"[..],
+            b"\xff\xfe\n\0a",
+            b"\xfe\xff\0\n\xd8\0",
+        ] {
             fs::write(&path, damaged).unwrap();
             let error = Policy::load(&path).unwrap_err().to_string();
-            assert!(error.ends_with(":2: not UTF-8 text: save the file as UTF-8"), "{error}");
+            assert!(
+                error.ends_with(":2: not UTF-8 text: save the file as UTF-8"),
+                "{error}"
+            );
         }
     }
 
@@ -122,6 +151,11 @@ mod tests {
         let path = folder.path().join("policy.toml");
         fs::write(&path, "").unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o666)).unwrap();
-        assert!(Policy::load(&path).unwrap_err().to_string().contains("chmod go-w"));
+        assert!(
+            Policy::load(&path)
+                .unwrap_err()
+                .to_string()
+                .contains("chmod go-w")
+        );
     }
 }

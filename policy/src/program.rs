@@ -49,7 +49,10 @@ struct Command {
 
 impl<'a> Programs<'a> {
     pub fn new(site: &'a Site) -> Self {
-        Self { site, installed: Memo::new() }
+        Self {
+            site,
+            installed: Memo::new(),
+        }
     }
 
     /// Even a program that is missing has places that must be kept from servers, or one could supply it.
@@ -61,18 +64,27 @@ impl<'a> Programs<'a> {
         };
         let command = Command {
             word: rule.command.clone(),
-            file: rule.command.contains('/').then(|| in_working_dir(&rule.command)),
+            file: rule
+                .command
+                .contains('/')
+                .then(|| in_working_dir(&rule.command)),
             path: rule.path.iter().map(|folder| site.expand(folder)).collect(),
         };
-        let mut program = self.installed.get(command.clone(), || Program::installed(command, site));
+        let mut program = self
+            .installed
+            .get(command.clone(), || Program::installed(command, site));
 
         let name = stem(Path::new(&rule.command));
         if let Some(script) = invocation::script(name, &rule.args, in_working_dir) {
             program.add_script(script, site);
         }
-        program.projects.extend(invocation::projects(name, &rule.args).map(in_working_dir));
+        program
+            .projects
+            .extend(invocation::projects(name, &rule.args).map(in_working_dir));
         // Never a whole home, nor what is above one.
-        program.projects.retain(|folder| folder.is_absolute() && !site.account.home.starts_with(folder));
+        program
+            .projects
+            .retain(|folder| folder.is_absolute() && !site.account.home.starts_with(folder));
         program.code.sort();
         program.code.dedup();
         program
@@ -85,23 +97,45 @@ impl Program {
     }
 
     fn installed(command: Command, site: &Site) -> Self {
-        let search = if command.path.is_empty() { &site.path } else { &command.path };
-        let search: Vec<_> = search.iter().cloned().chain(SYSTEM_PATH.map(PathBuf::from)).collect();
+        let search = if command.path.is_empty() {
+            &site.path
+        } else {
+            &command.path
+        };
+        let search: Vec<_> = search
+            .iter()
+            .cloned()
+            .chain(SYSTEM_PATH.map(PathBuf::from))
+            .collect();
         let mut program = Self::default();
         let file = match command.file {
             Some(file) => file,
             None if command.word == "broker" => sibling("broker").unwrap_or_default(),
-            None => program.look_up(&command.word, &search, site).unwrap_or_default(),
+            None => program
+                .look_up(&command.word, &search, site)
+                .unwrap_or_default(),
         };
-        command.path.iter().for_each(|folder| program.add_bin(folder));
+        command
+            .path
+            .iter()
+            .for_each(|folder| program.add_bin(folder));
         if file.is_absolute() {
             program.add(&file, &search, site, 0);
         }
-        program
-            .exposed
-            .extend(program.path.iter().filter(|folder| !site.account.home.starts_with(folder)).cloned());
+        program.exposed.extend(
+            program
+                .path
+                .iter()
+                .filter(|folder| !site.account.home.starts_with(folder))
+                .cloned(),
+        );
         let is_closed = !site.account.can_reach(&file) && interpreter(&file).is_some();
-        Self { exists: is_program(&file), is_closed, file, ..program }
+        Self {
+            exists: is_program(&file),
+            is_closed,
+            file,
+            ..program
+        }
     }
 
     pub fn is_launcher(&self) -> bool {
@@ -110,12 +144,16 @@ impl Program {
 
     /// Whether it loads settings or modules, and so code, from its working directory.
     pub(crate) fn trusts_working_dir(&self, rule: &Rule) -> bool {
-        self.is_launcher() || stem(&self.file) == "python" && rule.args.iter().any(|arg| arg == "-m")
+        self.is_launcher()
+            || stem(&self.file) == "python" && rule.args.iter().any(|arg| arg == "-m")
     }
 
     fn add_script(&mut self, script: PathBuf, site: &Site) {
-        let mut folders =
-            script.ancestors().skip(1).take(4).take_while(|folder| !site.account.home.starts_with(folder));
+        let mut folders = script
+            .ancestors()
+            .skip(1)
+            .take(4)
+            .take_while(|folder| !site.account.home.starts_with(folder));
         match folders.clone().find(|folder| is_project(folder)) {
             Some(project) => self.projects.push(project.into()),
             None => self.beside = folders.next().map(Path::to_owned),
@@ -127,10 +165,15 @@ impl Program {
     /// Prefers a copy that the servers' account can get to, which under root is often not the first.
     fn look_up(&mut self, name: &str, search: &[PathBuf], site: &Site) -> Option<PathBuf> {
         let found = |folder: &PathBuf| is_program(&folder.join(name));
-        let usable =
-            search.iter().position(|folder| found(folder) && site.account.can_reach(&folder.join(name)));
+        let usable = search
+            .iter()
+            .position(|folder| found(folder) && site.account.can_reach(&folder.join(name)));
         let index = usable.or_else(|| search.iter().position(found));
-        self.exposed.extend(search[..index.unwrap_or(search.len())].iter().map(|folder| folder.join(name)));
+        self.exposed.extend(
+            search[..index.unwrap_or(search.len())]
+                .iter()
+                .map(|folder| folder.join(name)),
+        );
         let index = index?;
         self.add_bin(&search[index]);
         Some(search[index].join(name))
@@ -158,7 +201,10 @@ impl Program {
             self.path.push(folder.into());
         }
         // A folder of any other name, such as a home or Downloads, holds more than programs.
-        if ["bin", "sbin", ".bin", "shims"].iter().any(|name| folder.ends_with(name)) {
+        if ["bin", "sbin", ".bin", "shims"]
+            .iter()
+            .any(|name| folder.ends_with(name))
+        {
             self.code.push(folder.into());
         }
     }
@@ -170,28 +216,51 @@ impl Program {
             if folder.join("Cellar").is_dir() {
                 self.add_existing(
                     folder,
-                    &["Cellar", "opt", "lib", "bin", "share", "etc/openssl@3", "etc/ca-certificates"],
+                    &[
+                        "Cellar",
+                        "opt",
+                        "lib",
+                        "bin",
+                        "share",
+                        "etc/openssl@3",
+                        "etc/ca-certificates",
+                    ],
                 );
             }
         }
     }
 
     fn add_installation(&mut self, folder: &Path, site: &Site) {
-        let Some(prefix) = folder.parent() else { return };
+        let Some(prefix) = folder.parent() else {
+            return;
+        };
         if folder.ends_with("shims") {
             self.add_bin(folder);
             self.add_existing(
                 prefix,
-                &["bin", "libexec", "plugins", "pyenv.d", "rbenv.d", "versions", "version"],
+                &[
+                    "bin", "libexec", "plugins", "pyenv.d", "rbenv.d", "versions", "version",
+                ],
             );
-        } else if folder.ends_with("bin") && !folder.ancestors().any(|above| above.ends_with("node_modules"))
+        } else if folder.ends_with("bin")
+            && !folder
+                .ancestors()
+                .any(|above| above.ends_with("node_modules"))
         {
             self.add_bin(folder);
             // `~/.local/share` and `~/.cargo/credentials.toml` are no part of a runtime.
             if prefix != site.account.home {
                 self.add_existing(
                     prefix,
-                    &["lib", "lib64", "libexec", "include", "ssl", "conf", "pyvenv.cfg"],
+                    &[
+                        "lib",
+                        "lib64",
+                        "libexec",
+                        "include",
+                        "ssl",
+                        "conf",
+                        "pyvenv.cfg",
+                    ],
                 );
             }
             if prefix != site.account.home && !prefix.ends_with(".local") {
@@ -205,24 +274,42 @@ impl Program {
 
     fn add_virtualenv(&mut self, prefix: &Path, settings: &str) {
         // One made with copies has no link to its base.
-        if let Some(base) =
-            settings.lines().find_map(|line| Path::new(line.strip_prefix("home = ")?).parent())
+        if let Some(base) = settings
+            .lines()
+            .find_map(|line| Path::new(line.strip_prefix("home = ")?).parent())
         {
             self.add_existing(base, &["lib", "lib64"]);
         }
         // An editable install leaves the code in its project, and a `.pth` file that points there.
-        self.projects.extend(prefix.parent().filter(|folder| is_project(folder)).map(Path::to_owned));
+        self.projects.extend(
+            prefix
+                .parent()
+                .filter(|folder| is_project(folder))
+                .map(Path::to_owned),
+        );
         let packages = children(&prefix.join("lib"))
             .into_iter()
             .flat_map(|python| children(&python.join("site-packages")));
-        for pointer in packages.filter(|file| file.extension().is_some_and(|ending| ending == "pth")) {
+        for pointer in
+            packages.filter(|file| file.extension().is_some_and(|ending| ending == "pth"))
+        {
             let folders = fs::read_to_string(pointer).unwrap_or_default();
-            self.projects.extend(folders.lines().filter(|line| line.starts_with('/')).map(PathBuf::from));
+            self.projects.extend(
+                folders
+                    .lines()
+                    .filter(|line| line.starts_with('/'))
+                    .map(PathBuf::from),
+            );
         }
     }
 
     fn add_existing(&mut self, folder: &Path, names: &[&str]) {
-        self.code.extend(names.iter().map(|name| folder.join(name)).filter(|path| path.exists()));
+        self.code.extend(
+            names
+                .iter()
+                .map(|name| folder.join(name))
+                .filter(|path| path.exists()),
+        );
     }
 }
 
@@ -237,7 +324,10 @@ fn is_program(file: &Path) -> bool {
 
 /// `python` for `/usr/bin/python3.12`.
 fn stem(file: &Path) -> &str {
-    let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let name = file
+        .file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default();
     name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
 }
 
@@ -245,7 +335,12 @@ fn stem(file: &Path) -> &str {
 fn interpreter(file: &Path) -> Option<String> {
     let mut start = [0; 256];
     // Opening a FIFO would wait for a writer.
-    let length = file.is_file().then(|| File::open(file))?.ok()?.read(&mut start).ok()?;
+    let length = file
+        .is_file()
+        .then(|| File::open(file))?
+        .ok()?
+        .read(&mut start)
+        .ok()?;
     let line = String::from_utf8_lossy(start[..length].strip_prefix(b"#!")?);
     let mut words = line.lines().next()?.split_whitespace();
     words

@@ -26,7 +26,11 @@ pub struct Area {
 
 impl Area {
     pub fn whole(path: impl AsRef<Path>) -> Self {
-        Self { root: Route::to(path.as_ref()).real, except: Vec::new(), homes: Vec::new() }
+        Self {
+            root: Route::to(path.as_ref()).real,
+            except: Vec::new(),
+            homes: Vec::new(),
+        }
     }
 
     pub fn covers(&self, path: &Path) -> bool {
@@ -38,7 +42,10 @@ impl Area {
     /// Whether `path` lies on the way to a hole. Landlock can only add rights, so such a folder gets
     /// none itself: nothing can be made, removed or renamed directly in it.
     pub fn is_split_at(&self, path: &Path) -> bool {
-        self.except.iter().chain(&self.homes).any(|hole| hole.starts_with(path))
+        self.except
+            .iter()
+            .chain(&self.homes)
+            .any(|hole| hole.starts_with(path))
     }
 
     pub(crate) fn leave_out<'a>(&mut self, holes: impl IntoIterator<Item = &'a PathBuf>) {
@@ -55,9 +62,11 @@ impl Area {
         while let Some(path) = open.pop() {
             if self.is_split_at(&path) {
                 // A right on a link, hard or soft, would be a right on the file behind it.
-                let plain = |about: fs::Metadata| about.is_dir() || about.is_file() && about.nlink() == 1;
-                let kept =
-                    |child: &PathBuf| self.covers(child) && fs::symlink_metadata(child).is_ok_and(plain);
+                let plain =
+                    |about: fs::Metadata| about.is_dir() || about.is_file() && about.nlink() == 1;
+                let kept = |child: &PathBuf| {
+                    self.covers(child) && fs::symlink_metadata(child).is_ok_and(plain)
+                };
                 open.extend(children(&path).into_iter().filter(kept));
             } else {
                 found.push(path);
@@ -68,10 +77,15 @@ impl Area {
 }
 
 fn is_hidden(home: &Path, path: &Path) -> bool {
-    let first = path.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
+    let first = path
+        .strip_prefix(home)
+        .ok()
+        .and_then(|rest| rest.iter().next());
     first.is_some_and(|name| {
         name.as_encoded_bytes().starts_with(b".")
-            || HIDDEN_IN_HOME.iter().any(|&hidden| name.eq_ignore_ascii_case(hidden))
+            || HIDDEN_IN_HOME
+                .iter()
+                .any(|&hidden| name.eq_ignore_ascii_case(hidden))
     })
 }
 
@@ -95,8 +109,14 @@ pub struct Fence {
 impl Fence {
     /// `programs` are the files and folders that rules run code from.
     pub fn new(site: &Site, programs: impl IntoIterator<Item = PathBuf>) -> Self {
-        let own_homes = stops([Some(site.account.home.clone()), env::home_dir()].into_iter().flatten());
-        let others = ["/home", "/Users"].iter().flat_map(|folder| children(Path::new(folder)));
+        let own_homes = stops(
+            [Some(site.account.home.clone()), env::home_dir()]
+                .into_iter()
+                .flatten(),
+        );
+        let others = ["/home", "/Users"]
+            .iter()
+            .flat_map(|folder| children(Path::new(folder)));
         let mut homes = stops(others.chain(["/root".into(), "/var/root".into()]));
         homes.extend(own_homes);
         // Some service accounts have `/` for a home.
@@ -104,19 +124,37 @@ impl Fence {
 
         let mut private = vec![site.homes()];
         private.extend(site.private.iter().cloned());
-        for places in [site.places.clone(), Places::in_home(&site.account.home), Places::system()] {
+        for places in [
+            site.places.clone(),
+            Places::in_home(&site.account.home),
+            Places::system(),
+        ] {
             private.extend(places.private().map(Path::to_owned));
             private.extend([places.policy(), places.credential(), places.network()]);
         }
 
         let own = env::current_exe().unwrap_or_default();
-        let binaries = ["broker", "broker-spawner", "broker-tunneld"].map(|name| own.with_file_name(name));
-        let units = [".config/systemd", ".local/share/systemd", "Library/LaunchAgents"]
-            .map(|folder| site.account.home.join(folder));
-        let system = ["/etc/systemd", "/usr/lib/systemd", "/Library/LaunchDaemons"].map(PathBuf::from);
-        let fixed = programs.into_iter().chain(binaries).chain(units).chain(system);
+        let binaries =
+            ["broker", "broker-spawner", "broker-tunneld"].map(|name| own.with_file_name(name));
+        let units = [
+            ".config/systemd",
+            ".local/share/systemd",
+            "Library/LaunchAgents",
+        ]
+        .map(|folder| site.account.home.join(folder));
+        let system =
+            ["/etc/systemd", "/usr/lib/systemd", "/Library/LaunchDaemons"].map(PathBuf::from);
+        let fixed = programs
+            .into_iter()
+            .chain(binaries)
+            .chain(units)
+            .chain(system);
 
-        Self { private: stops(private), fixed: stops(fixed), homes }
+        Self {
+            private: stops(private),
+            fixed: stops(fixed),
+            homes,
+        }
     }
 
     pub fn readable(&self, path: &Path) -> Result<Area, OutOfReach> {
@@ -124,8 +162,17 @@ impl Fence {
         if self.private.iter().any(|private| root.starts_with(private)) {
             return Err(OutOfReach::Private(path.into()));
         }
-        let homes = self.homes.iter().filter(|home| home.starts_with(&root)).cloned().collect();
-        let mut area = Area { root, except: Vec::new(), homes };
+        let homes = self
+            .homes
+            .iter()
+            .filter(|home| home.starts_with(&root))
+            .cloned()
+            .collect();
+        let mut area = Area {
+            root,
+            except: Vec::new(),
+            homes,
+        };
         let linked = stops(area.homes.iter().flat_map(|home| hidden_links(home)));
         area.leave_out(self.private.iter().chain(&linked));
         Ok(area)
@@ -133,7 +180,11 @@ impl Fence {
 
     pub fn writable(&self, path: &Path) -> Result<Area, OutOfReach> {
         let mut area = self.readable(path)?;
-        if area.root.ancestors().any(|folder| self.fixed.contains(folder)) {
+        if area
+            .root
+            .ancestors()
+            .any(|folder| self.fixed.contains(folder))
+        {
             return Err(OutOfReach::Program(path.into()));
         }
         area.leave_out(below(&self.fixed, &area.root));
@@ -152,10 +203,14 @@ impl Fence {
 /// file at a time, as far down as `~/.config/systemd/user/x.service`.
 fn hidden_links(home: &Path) -> Vec<PathBuf> {
     let depth = |entry: &Path| if entry.ends_with(".config") { 3 } else { 1 };
-    let hidden =
-        children(home).into_iter().filter(|entry| is_hidden(home, entry)).chain([home.join(".local/bin")]);
-    let (mut open, mut links): (Vec<_>, _) =
-        (hidden.map(|entry| (depth(&entry), entry)).collect(), Vec::new());
+    let hidden = children(home)
+        .into_iter()
+        .filter(|entry| is_hidden(home, entry))
+        .chain([home.join(".local/bin")]);
+    let (mut open, mut links): (Vec<_>, _) = (
+        hidden.map(|entry| (depth(&entry), entry)).collect(),
+        Vec::new(),
+    );
     while let Some((depth, entry)) = open.pop() {
         if depth > 0 {
             open.extend(children(&entry).into_iter().map(|child| (depth - 1, child)));
@@ -171,13 +226,21 @@ pub(crate) fn below<'a>(
     root: &Path,
 ) -> impl Iterator<Item = &'a PathBuf> + use<'a> {
     let root = root.to_owned();
-    paths.range(root.clone()..).take_while(move |path| path.starts_with(&root))
+    paths
+        .range(root.clone()..)
+        .take_while(move |path| path.starts_with(&root))
 }
 
 /// The ends of `paths`, and every link on the way to them.
 pub(crate) fn stops(paths: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
-    let distinct: BTreeSet<_> = paths.into_iter().filter(|path| path.is_absolute()).collect();
-    distinct.iter().flat_map(|path| Route::to(path).stops()).collect()
+    let distinct: BTreeSet<_> = paths
+        .into_iter()
+        .filter(|path| path.is_absolute())
+        .collect();
+    distinct
+        .iter()
+        .flat_map(|path| Route::to(path).stops())
+        .collect()
 }
 
 #[cfg(test)]
@@ -191,7 +254,14 @@ mod tests {
     fn a_home_grant_leaves_out_hidden_entries_what_they_link_to_and_programs() {
         let folder = tempfile::tempdir().unwrap();
         let home = folder.path().canonicalize().unwrap();
-        for name in [".ssh", ".config/fish", "bin", "notes/.git", "dotfiles/vim", "tools/run"] {
+        for name in [
+            ".ssh",
+            ".config/fish",
+            "bin",
+            "notes/.git",
+            "dotfiles/vim",
+            "tools/run",
+        ] {
             fs::create_dir_all(home.join(name)).unwrap();
         }
         for name in ["dotfiles/bashrc", "dotfiles/fish", ".ssh/key", "todo"] {
@@ -201,21 +271,43 @@ mod tests {
         symlink("../../dotfiles/fish", home.join(".config/fish/config.fish")).unwrap();
         symlink(".ssh", home.join("keys")).unwrap();
         fs::hard_link(home.join(".ssh/key"), home.join("key")).unwrap();
-        let account = Account { name: "a".into(), uid: 1, gid: 1, home: home.clone() };
+        let account = Account {
+            name: "a".into(),
+            uid: 1,
+            gid: 1,
+            home: home.clone(),
+        };
         let fence = Fence::new(
             &Site::new(Places::in_home(&home), account, Default::default()),
             [home.join("tools/run")],
         );
 
         let names = |area: Area| BTreeSet::from_iter(area.entries());
-        let paths = |names: &[&str]| names.iter().map(|name| home.join(name)).collect::<BTreeSet<_>>();
-        assert_eq!(names(fence.writable(&home).unwrap()), paths(&["dotfiles/vim", "notes", "todo"]));
-        assert_eq!(names(fence.readable(&home).unwrap()), paths(&["dotfiles/vim", "notes", "todo", "tools"]));
-        assert_eq!(names(fence.readable(&home.join(".ssh")).unwrap()), paths(&[".ssh"]));
+        let paths = |names: &[&str]| {
+            names
+                .iter()
+                .map(|name| home.join(name))
+                .collect::<BTreeSet<_>>()
+        };
+        assert_eq!(
+            names(fence.writable(&home).unwrap()),
+            paths(&["dotfiles/vim", "notes", "todo"])
+        );
+        assert_eq!(
+            names(fence.readable(&home).unwrap()),
+            paths(&["dotfiles/vim", "notes", "todo", "tools"])
+        );
+        assert_eq!(
+            names(fence.readable(&home.join(".ssh")).unwrap()),
+            paths(&[".ssh"])
+        );
         assert!(matches!(
             fence.readable(&home.join(".config/broker/policy.toml")),
             Err(OutOfReach::Private(_))
         ));
-        assert!(matches!(fence.writable(&home.join("tools/run")), Err(OutOfReach::Program(_))));
+        assert!(matches!(
+            fence.writable(&home.join("tools/run")),
+            Err(OutOfReach::Program(_))
+        ));
     }
 }

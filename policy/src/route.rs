@@ -28,7 +28,10 @@ impl Route {
                 Component::ParentDir => drop(self.real.pop()),
                 _ => self.real.push(part),
             }
-            if let Some(target) = fs::read_link(&self.real).ok().filter(|_| self.links.len() < MAX_LINKS) {
+            if let Some(target) = fs::read_link(&self.real)
+                .ok()
+                .filter(|_| self.links.len() < MAX_LINKS)
+            {
                 self.links.push(self.real.clone());
                 self.real.pop();
                 self.walk(&target);
@@ -43,19 +46,27 @@ impl Route {
 }
 
 pub fn expand(path: &str, home: &Path) -> PathBuf {
-    Path::new(path).strip_prefix("~").map_or_else(|_| path.into(), |rest| home.join(rest))
+    Path::new(path)
+        .strip_prefix("~")
+        .map_or_else(|_| path.into(), |rest| home.join(rest))
 }
 
 /// The real place of an absolute or `~` path. `None` for any other, and for a loop of links.
 pub fn resolve(path: &str, home: &Path) -> Option<PathBuf> {
     let path = Some(expand(path, home)).filter(|path| path.is_absolute())?;
-    Some(Route::to(&path)).filter(|route| route.links.len() < MAX_LINKS).map(|route| route.real)
+    Some(Route::to(&path))
+        .filter(|route| route.links.len() < MAX_LINKS)
+        .map(|route| route.real)
 }
 
 /// The entries of `folder`, in order. None if it can't be listed.
 pub fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut found: Vec<_> =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut found: Vec<_> = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     found.sort();
     found
 }
@@ -72,8 +83,14 @@ mod tests {
         let top = folder.path().canonicalize().unwrap();
         symlink("absent/deep", top.join("dangling")).unwrap();
         symlink("loop", top.join("loop")).unwrap();
-        assert_eq!(resolve("~/none/../dangling/../x", &top), Some(top.join("absent/x")));
-        assert_eq!(Route::to(&top.join("dangling")).links, [top.join("dangling")]);
+        assert_eq!(
+            resolve("~/none/../dangling/../x", &top),
+            Some(top.join("absent/x"))
+        );
+        assert_eq!(
+            Route::to(&top.join("dangling")).links,
+            [top.join("dangling")]
+        );
         assert_eq!(resolve("~/loop", &top), None);
         assert_eq!(resolve("~other/x", &top), None);
     }

@@ -67,30 +67,45 @@ pub struct Tools {
 impl Tools {
     /// `deny` ignores case, since some servers do.
     pub fn permits(&self, tool: &str) -> bool {
-        self.allow.as_ref().is_none_or(|allow| allow.iter().any(|glob| WildMatch::new(glob).matches(tool)))
-            && !self.deny.iter().any(|glob| WildMatch::new_case_insensitive(glob).matches(tool))
+        self.allow
+            .as_ref()
+            .is_none_or(|allow| allow.iter().any(|glob| WildMatch::new(glob).matches(tool)))
+            && !self
+                .deny
+                .iter()
+                .any(|glob| WildMatch::new_case_insensitive(glob).matches(tool))
     }
 
     /// Whether a method outside `tools/` is open. A glob must spell its family out, as `prompts/*` does.
     pub fn opens(&self, method: &str) -> bool {
         let family = |name: &str| name.split('/').next() == method.split('/').next();
         let names = |glob: &String| family(glob) && WildMatch::new(glob).matches(method);
-        self.allow.as_ref().is_none_or(|allow| allow.iter().any(names)) && !self.deny.iter().any(names)
+        self.allow
+            .as_ref()
+            .is_none_or(|allow| allow.iter().any(names))
+            && !self.deny.iter().any(names)
     }
 }
 
 pub fn is_server_name(name: &str) -> bool {
-    (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    (1..=64).contains(&name.len())
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 pub fn is_variable_name(name: &str) -> bool {
     (1..=128).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
 }
 
 impl Rule {
     pub(crate) fn has_secret_argument(&self) -> bool {
-        self.placeholders.values().any(|kind| matches!(kind, Placeholder::Any(_) | Placeholder::Secret(_)))
+        self.placeholders
+            .values()
+            .any(|kind| matches!(kind, Placeholder::Any(_) | Placeholder::Secret(_)))
     }
 
     /// The first thing wrong with this rule, with its fix.
@@ -106,13 +121,21 @@ impl Rule {
             _ => None,
         });
         let lists = [&self.path, &self.read, &self.write, &self.sockets];
-        let mut paths = lists.into_iter().flatten().chain(&self.working_dir).chain(under);
+        let mut paths = lists
+            .into_iter()
+            .flatten()
+            .chain(&self.working_dir)
+            .chain(under);
         if let Some(path) =
             paths.find(|path| !(path.starts_with('/') || *path == "~" || path.starts_with("~/")))
         {
             return Err(format!("the path {path:?} must begin with / or ~/"));
         }
-        let mut names = self.env.keys().chain(&self.remote_env).chain(self.placeholders.keys());
+        let mut names = self
+            .env
+            .keys()
+            .chain(&self.remote_env)
+            .chain(self.placeholders.keys());
         if let Some(name) = names.find(|name| !is_variable_name(name)) {
             return Err(format!(
                 "{name:?} is no name for a variable or placeholder: use letters, digits and `_`"
@@ -120,9 +143,15 @@ impl Rule {
         }
         for (key, kind) in &self.placeholders {
             if matches!(kind, Placeholder::Any(false) | Placeholder::Secret(false)) {
-                return Err(format!("placeholder {key} admits nothing: write `true`, or remove it"));
+                return Err(format!(
+                    "placeholder {key} admits nothing: write `true`, or remove it"
+                ));
             }
-            if !self.args.iter().any(|arg| arg.contains(&format!("{{{key}}}"))) {
+            if !self
+                .args
+                .iter()
+                .any(|arg| arg.contains(&format!("{{{key}}}")))
+            {
                 return Err(format!(
                     "placeholder {key} is in no argument: write {{{key}}} in `args`, or remove it"
                 ));

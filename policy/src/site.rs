@@ -22,8 +22,17 @@ pub struct Site {
 impl Site {
     pub fn new(places: Places, account: Account, network: Settings) -> Self {
         let path = env::var_os("PATH").unwrap_or_default();
-        let path = env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
-        Self { places, account, path, network, private: Vec::new(), secret_in_arguments: false }
+        let path = env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .collect();
+        Self {
+            places,
+            account,
+            path,
+            network,
+            private: Vec::new(),
+            secret_in_arguments: false,
+        }
     }
 
     pub fn expand(&self, path: &str) -> PathBuf {
@@ -41,8 +50,9 @@ impl Site {
         }
         // FNV-1a, spelled out because the name must be the same in every release.
         let bytes = self.places.state.as_os_str().as_encoded_bytes().iter();
-        let hash =
-            bytes.fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let hash = bytes.fold(0x811c_9dc5_u32, |hash, &byte| {
+            (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+        });
         Path::new(SYSTEM_HOME).join(format!("homes-{hash:08x}"))
     }
 }

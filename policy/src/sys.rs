@@ -12,7 +12,9 @@ use nix::errno::Errno;
 /// Closes what our parent left open beyond the standard three. Call it first in `main`.
 pub fn close_inherited() {
     let open = crate::route::children(Path::new("/dev/fd"));
-    let numbers = open.iter().filter_map(|path| path.file_name()?.to_str()?.parse::<i32>().ok());
+    let numbers = open
+        .iter()
+        .filter_map(|path| path.file_name()?.to_str()?.parse::<i32>().ok());
     for descriptor in numbers.filter(|&descriptor| descriptor > 2) {
         // SAFETY: the program has opened nothing yet, so no object owns this descriptor.
         unsafe { libc::close(descriptor) };
@@ -20,7 +22,10 @@ pub fn close_inherited() {
 }
 
 /// Runs `step` in the child, between fork and exec. The calling process must have one thread.
-pub fn before_exec(command: &mut Command, step: impl FnMut() -> io::Result<()> + Send + Sync + 'static) {
+pub fn before_exec(
+    command: &mut Command,
+    step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) {
     // SAFETY: with one thread no lock is held across the fork, so `step` may even allocate.
     unsafe { command.pre_exec(step) };
 }
@@ -57,7 +62,9 @@ pub(crate) fn succeeds_in_a_fork(step: impl FnOnce() -> io::Result<()>) -> bool 
     match unsafe { fork() } {
         // SAFETY: it ends the copy without running our exit handlers.
         Ok(ForkResult::Child) => unsafe { libc::_exit(step().is_err().into()) },
-        Ok(ForkResult::Parent { child }) => waitpid(child, None) == Ok(WaitStatus::Exited(child, 0)),
+        Ok(ForkResult::Parent { child }) => {
+            waitpid(child, None) == Ok(WaitStatus::Exited(child, 0))
+        }
         Err(_) => false,
     }
 }
@@ -67,8 +74,14 @@ pub(crate) fn succeeds_in_a_fork(step: impl FnOnce() -> io::Result<()>) -> bool 
 pub(crate) fn landlock_abi() -> i32 {
     const VERSION: libc::c_uint = 1;
     // SAFETY: with this flag the call reads no memory and makes no descriptor.
-    let abi =
-        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, VERSION) };
+    let abi = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0usize,
+            VERSION,
+        )
+    };
     abi.max(0) as i32
 }
 
@@ -84,7 +97,9 @@ pub(crate) fn seatbelt(profile: &str) -> io::Result<()> {
         0 => Ok(()),
         _ if error.is_null() => Err(io::Error::other("Seatbelt refused the profile")),
         // SAFETY: on failure `error` points to a C string, which we never free.
-        _ => Err(io::Error::other(unsafe { CStr::from_ptr(error) }.to_string_lossy())),
+        _ => Err(io::Error::other(
+            unsafe { CStr::from_ptr(error) }.to_string_lossy(),
+        )),
     }
 }
 

@@ -25,7 +25,9 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
 
 /// The first `characters` of `text`.
 pub fn head(text: &str, characters: usize) -> &str {
-    text.char_indices().nth(characters).map_or(text, |(end, _)| &text[..end])
+    text.char_indices()
+        .nth(characters)
+        .map_or(text, |(end, _)| &text[..end])
 }
 
 /// The password in a URL such as `postgres://user:password@host`.
@@ -40,7 +42,10 @@ mod tests {
 
     #[test]
     fn controls_and_direction_marks_are_escaped_and_letters_are_not() {
-        assert_eq!(printable("a\x1b[2J\r\u{202e}é \"q\""), r#"a\u{1b}[2J\r\u{202e}é "q""#);
+        assert_eq!(
+            printable("a\x1b[2J\r\u{202e}é \"q\""),
+            r#"a\u{1b}[2J\r\u{202e}é "q""#
+        );
     }
 
     #[test]

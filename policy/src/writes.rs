@@ -31,11 +31,21 @@ impl<'a> Writes<'a> {
         let mut grants = BTreeMap::<_, Vec<_>>::new();
         for rule in policy.servers.values() {
             for path in rule.write.iter().map(|path| site.expand(path)) {
-                grants.entry(Route::to(&path).real).or_default().push((rule, path));
+                grants
+                    .entry(Route::to(&path).real)
+                    .or_default()
+                    .push((rule, path));
             }
         }
         let (programs, homes) = (Programs::new(site), Area::whole(site.homes()));
-        Self { site, policy, programs, homes, grants, code: OnceCell::new() }
+        Self {
+            site,
+            policy,
+            programs,
+            homes,
+            grants,
+            code: OnceCell::new(),
+        }
     }
 
     /// A server may write its own project, but not another's. A folder inside one, once named, is data.
@@ -43,8 +53,9 @@ impl<'a> Writes<'a> {
         let code = self.code.get_or_init(|| self.survey());
         let mut area = code.fence.writable(path)?;
         let own = stops(projects(&self.programs.of(rule)));
-        let others: Vec<_> =
-            below(&code.projects, &area.root).filter(|folder| !own.contains(*folder)).collect();
+        let others: Vec<_> = below(&code.projects, &area.root)
+            .filter(|folder| !own.contains(*folder))
+            .collect();
         if others.contains(&&area.root) {
             return Err(OutOfReach::Program(path.into()));
         }
@@ -59,18 +70,32 @@ impl<'a> Writes<'a> {
 
     /// Whether some server could have made `link`, to have the next spawn grant what it points to.
     pub fn can_redirect(&self, link: &Path) -> bool {
-        self.areas_over(link).any(|area| !link.parent().is_some_and(|folder| area.is_split_at(folder)))
+        self.areas_over(link)
+            .any(|area| !link.parent().is_some_and(|folder| area.is_split_at(folder)))
     }
 
     fn areas_over(&self, path: &Path) -> impl Iterator<Item = Area> {
-        let grants = path.ancestors().filter_map(|folder| self.grants.get(folder)).flatten();
+        let grants = path
+            .ancestors()
+            .filter_map(|folder| self.grants.get(folder))
+            .flatten();
         let areas = grants.filter_map(|(rule, granted)| self.area(rule, granted).ok());
-        areas.chain([self.homes.clone()]).filter(move |area| area.covers(path))
+        areas
+            .chain([self.homes.clone()])
+            .filter(move |area| area.covers(path))
     }
 
     fn survey(&self) -> Code {
-        let programs: Vec<_> = self.policy.servers.values().map(|rule| self.programs.of(rule)).collect();
-        let fixed = programs.iter().flat_map(|program| [&program.code, &program.exposed]).flatten();
+        let programs: Vec<_> = self
+            .policy
+            .servers
+            .values()
+            .map(|rule| self.programs.of(rule))
+            .collect();
+        let fixed = programs
+            .iter()
+            .flat_map(|program| [&program.code, &program.exposed])
+            .flatten();
         Code {
             fence: Fence::new(self.site, fixed.cloned()),
             projects: stops(programs.iter().flat_map(projects)),
@@ -93,12 +118,33 @@ mod tests {
     fn two_scripts(top: &Path) -> (Site, Policy) {
         let rule = |name: &str| {
             fs::create_dir_all(top.join("code").join(name)).unwrap();
-            let (args, write) = (vec![format!("~/code/{name}/main.sh")], vec!["~/code".into()]);
-            (name.into(), Rule { command: "sh".into(), args, write, ..Rule::default() })
+            let (args, write) = (
+                vec![format!("~/code/{name}/main.sh")],
+                vec!["~/code".into()],
+            );
+            (
+                name.into(),
+                Rule {
+                    command: "sh".into(),
+                    args,
+                    write,
+                    ..Rule::default()
+                },
+            )
         };
-        let account = Account { name: "a".into(), uid: 1, gid: 1, home: top.into() };
+        let account = Account {
+            name: "a".into(),
+            uid: 1,
+            gid: 1,
+            home: top.into(),
+        };
         let site = Site::new(Places::in_home(top), account, Default::default());
-        (site, Policy { servers: ["app", "app-2"].map(rule).into() })
+        (
+            site,
+            Policy {
+                servers: ["app", "app-2"].map(rule).into(),
+            },
+        )
     }
 
     #[test]
@@ -111,7 +157,11 @@ mod tests {
             let area = writes.area(&policy.servers[own], &code).unwrap();
             let covers = |folder: &str, file: &str| area.covers(&code.join(folder).join(file));
             assert!(covers(own, "data") && !covers(own, "main.sh") && !covers(other, "data"));
-            assert!(writes.area(&policy.servers[own], &code.join(other)).is_err());
+            assert!(
+                writes
+                    .area(&policy.servers[own], &code.join(other))
+                    .is_err()
+            );
         }
     }
 

@@ -31,18 +31,32 @@ fn tunneld_can_reach_its_backend_and_nothing_else() {
             "ABI {abi}: {output:?}"
         );
     }
-    assert_eq!(fs::read_to_string(home.path().join("policy.toml")).unwrap(), "kept");
+    assert_eq!(
+        fs::read_to_string(home.path().join("policy.toml")).unwrap(),
+        "kept"
+    );
 }
 
 fn attempts(home: &Path) {
-    let (backend, other) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let _agent = std::os::unix::net::UnixListener::bind(home.join(std::process::id().to_string())).unwrap();
-    let limits_ports = !broker_policy::sandbox::gaps().iter().any(|gap| gap.contains("any TCP port"));
-    confine(&Role::Tunnel { port: backend.local_addr().unwrap().port() }).unwrap();
+    let (backend, other) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let _agent =
+        std::os::unix::net::UnixListener::bind(home.join(std::process::id().to_string())).unwrap();
+    let limits_ports = !broker_policy::sandbox::gaps()
+        .iter()
+        .any(|gap| gap.contains("any TCP port"));
+    confine(&Role::Tunnel {
+        port: backend.local_addr().unwrap().port(),
+    })
+    .unwrap();
 
     TcpStream::connect(backend.local_addr().unwrap()).unwrap();
-    assert_eq!(TcpStream::connect(other.local_addr().unwrap()).is_err(), limits_ports);
+    assert_eq!(
+        TcpStream::connect(other.local_addr().unwrap()).is_err(),
+        limits_ports
+    );
     assert!(TcpListener::bind("127.0.0.1:0").is_err());
     assert!(UnixStream::connect(home.join(std::process::id().to_string())).is_err());
 

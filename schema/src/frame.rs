@@ -49,14 +49,22 @@ impl<'a> Frame<'a> {
         let envelope: Envelope =
             sonic_rs::from_str(text).map_err(|error| FrameError::Malformed(error.column()))?;
         if envelope.kind != "mcp_frame" {
-            if text.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() > MAX_VALUES {
+            if text
+                .bytes()
+                .filter(|byte| matches!(byte, b',' | b'[' | b'{'))
+                .count()
+                > MAX_VALUES
+            {
                 return Err(FrameError::TooManyValues);
             }
             return serde_json::from_str(text)
                 .map(Self::Control)
                 .map_err(|error| FrameError::Malformed(error.column()));
         }
-        match (envelope.server_id, envelope.frame.map(|frame| frame.as_raw_cow())) {
+        match (
+            envelope.server_id,
+            envelope.frame.map(|frame| frame.as_raw_cow()),
+        ) {
             (Some(Text(server_id)), Some(Cow::Borrowed(frame))) if frame.starts_with('{') => {
                 Ok(Self::Mcp { server_id, frame })
             }
@@ -67,12 +75,16 @@ impl<'a> Frame<'a> {
 
 /// Whether `text` is exactly one JSON object, and so can't break out of an envelope.
 pub fn is_object(text: &str) -> bool {
-    text.trim_ascii_start().starts_with('{') && sonic_rs::from_str::<serde::de::IgnoredAny>(text).is_ok()
+    text.trim_ascii_start().starts_with('{')
+        && sonic_rs::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
 /// What goes before an MCP message to make it a frame. [`MCP_SUFFIX`] goes after it.
 pub fn mcp_prefix(server_id: &str) -> String {
-    format!(r#"{{"type":"mcp_frame","server_id":{},"frame":"#, serde_json::Value::from(server_id))
+    format!(
+        r#"{{"type":"mcp_frame","server_id":{},"frame":"#,
+        serde_json::Value::from(server_id)
+    )
 }
 
 pub const MCP_SUFFIX: &str = "}";
@@ -108,8 +120,14 @@ mod tests {
     #[test]
     fn a_control_frame_is_refused_before_it_becomes_a_huge_tree() {
         let ping = |values| format!(r#"{{"type":"ping","new":[0{}]}}"#, ",0".repeat(values));
-        assert!(matches!(Frame::parse(&ping(MAX_VALUES - 3)), Ok(Frame::Control(Control::Ping))));
-        assert!(matches!(Frame::parse(&ping(MAX_VALUES)), Err(FrameError::TooManyValues)));
+        assert!(matches!(
+            Frame::parse(&ping(MAX_VALUES - 3)),
+            Ok(Frame::Control(Control::Ping))
+        ));
+        assert!(matches!(
+            Frame::parse(&ping(MAX_VALUES)),
+            Err(FrameError::TooManyValues)
+        ));
     }
 
     proptest! {

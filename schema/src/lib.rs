@@ -46,7 +46,10 @@ pub fn json_schema() -> schemars::Schema {
     #[expect(dead_code, reason = "only its shape is used")]
     enum Mcp {
         /// One JSON-RPC message, to or from a server.
-        McpFrame { server_id: String, frame: serde_json::Map<String, serde_json::Value> },
+        McpFrame {
+            server_id: String,
+            frame: serde_json::Map<String, serde_json::Value>,
+        },
     }
 
     /// One WebSocket text message of the tunnel protocol, version 2.
@@ -71,7 +74,8 @@ mod tests {
         if std::env::var_os("UPDATE_SCHEMA").is_some() {
             std::fs::write(path, format!("{generated:#}\n")).unwrap();
         }
-        let published: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        let published: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         assert_eq!(published, generated);
     }
 }

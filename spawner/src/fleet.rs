@@ -28,7 +28,12 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new(journal: Journal) -> Self {
-        Self { servers: BTreeMap::new(), online: false, outbox: Vec::new(), journal }
+        Self {
+            servers: BTreeMap::new(),
+            online: false,
+            outbox: Vec::new(),
+            journal,
+        }
     }
 
     pub fn process(&mut self, name: &str) -> Option<&mut Process> {
@@ -36,7 +41,9 @@ impl Fleet {
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
-        self.servers.values().filter_map(|server| server.process.as_ref())
+        self.servers
+            .values()
+            .filter_map(|server| server.process.as_ref())
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -44,8 +51,13 @@ impl Fleet {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let retries = self.servers.values().filter_map(|server| server.slot.deadline(self.online));
-        retries.chain(self.processes().filter_map(Process::deadline)).min()
+        let retries = self
+            .servers
+            .values()
+            .filter_map(|server| server.slot.deadline(self.online));
+        retries
+            .chain(self.processes().filter_map(Process::deadline))
+            .min()
     }
 
     pub fn dismiss_all(&mut self) {
@@ -56,7 +68,9 @@ impl Fleet {
     pub fn listen(&mut self, ready: &BTreeSet<RawFd>, now: Instant, tunneld: Option<Pid>) {
         let has_news = |process: &Process| {
             process.deadline().is_some_and(|at| at <= now)
-                || process.descriptors().any(|descriptor| ready.contains(&descriptor.as_raw_fd()))
+                || process
+                    .descriptors()
+                    .any(|descriptor| ready.contains(&descriptor.as_raw_fd()))
         };
         let mut sweep = false;
         for (name, server) in &mut self.servers {
@@ -68,17 +82,25 @@ impl Fleet {
                     None => break,
                     Some(News::Started) => {
                         let pipes = process.pipes().unwrap_or_default();
-                        self.outbox.push((server.started(name, now, &self.journal), pipes));
+                        self.outbox
+                            .push((server.started(name, now, &self.journal), pipes));
                     }
                     Some(News::Ended { orphans }) => {
                         sweep |= orphans;
-                        self.outbox.push((server.ended(name, now, &self.journal), vec![]));
+                        self.outbox
+                            .push((server.ended(name, now, &self.journal), vec![]));
                     }
                 }
             }
         }
         if sweep {
-            end_orphans(&self.processes().flat_map(Process::helpers).chain(tunneld).collect::<Vec<_>>());
+            end_orphans(
+                &self
+                    .processes()
+                    .flat_map(Process::helpers)
+                    .chain(tunneld)
+                    .collect::<Vec<_>>(),
+            );
         }
     }
 
@@ -90,14 +112,23 @@ impl Fleet {
                 let event = match step {
                     Step::Start => {
                         starts += 1;
-                        let Err(error) = server.start(&plans, now, &self.journal) else { continue };
-                        Event::Failed { server: name.clone(), error }
+                        let Err(error) = server.start(&plans, now, &self.journal) else {
+                            continue;
+                        };
+                        Event::Failed {
+                            server: name.clone(),
+                            error,
+                        }
                     }
                     Step::Stop => {
                         server.process.iter_mut().for_each(Process::stop);
-                        Event::Stopping { server: name.clone() }
+                        Event::Stopping {
+                            server: name.clone(),
+                        }
                     }
-                    Step::Settle => Event::Settled { server: name.clone() },
+                    Step::Settle => Event::Settled {
+                        server: name.clone(),
+                    },
                 };
                 self.outbox.push((event, vec![]));
             }
@@ -109,17 +140,31 @@ impl Fleet {
     /// After the policy, a secret or a pin has changed. Any rule can narrow another's grant, so all are seen.
     pub fn review(&mut self, inputs: &Inputs) {
         let plans = inputs.plans();
-        self.servers.values_mut().for_each(|server| server.review(&plans));
+        self.servers
+            .values_mut()
+            .for_each(|server| server.review(&plans));
     }
 
     pub fn states(&self) -> Vec<ServerState> {
         let mechanism = sandbox::mechanism();
-        let wanted = self.servers.iter().filter(|(_, server)| server.slot.wanted.is_some());
-        wanted.map(|(name, server)| server.state(name, &mechanism)).collect()
+        let wanted = self
+            .servers
+            .iter()
+            .filter(|(_, server)| server.slot.wanted.is_some());
+        wanted
+            .map(|(name, server)| server.state(name, &mechanism))
+            .collect()
     }
 
     pub fn pending(&self) -> Pending {
-        let wishes = self.servers.iter().filter_map(|(name, server)| Some((name, server.wish.as_ref()?)));
-        Pending { servers: wishes.map(|(name, wish)| (name.clone(), wish.clone())).collect() }
+        let wishes = self
+            .servers
+            .iter()
+            .filter_map(|(name, server)| Some((name, server.wish.as_ref()?)));
+        Pending {
+            servers: wishes
+                .map(|(name, wish)| (name.clone(), wish.clone()))
+                .collect(),
+        }
     }
 }

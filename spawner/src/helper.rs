@@ -31,7 +31,10 @@ impl<Out: Message, In: Message> Helper<Out, In> {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let mut helper = Self { child, channel: Channel::new(ours) };
+        let mut helper = Self {
+            child,
+            channel: Channel::new(ours),
+        };
         helper.channel.send(order, descriptors)?;
         helper.channel.socket().set_nonblocking(true)?;
         Ok(helper)
@@ -58,10 +61,14 @@ impl<Out, In> Drop for Helper<Out, In> {
 /// Ends every child of ours but `known`: they are what a killed keeper left behind.
 pub fn end_orphans(known: &[Pid]) {
     loop {
-        let orphans: Vec<_> =
-            platform::children().into_iter().filter(|child| !known.contains(child)).collect();
-        let killed: Vec<_> =
-            orphans.into_iter().filter(|&orphan| kill(orphan, Signal::SIGKILL).is_ok()).collect();
+        let orphans: Vec<_> = platform::children()
+            .into_iter()
+            .filter(|child| !known.contains(child))
+            .collect();
+        let killed: Vec<_> = orphans
+            .into_iter()
+            .filter(|&orphan| kill(orphan, Signal::SIGKILL).is_ok())
+            .collect();
         if killed.is_empty() {
             return;
         }

@@ -7,12 +7,20 @@ use broker_policy::reach::Area;
 use broker_policy::route::Route;
 use broker_policy::text::shell_word;
 
-const DENIALS: [&str; 4] = ["permission denied", "eacces", "operation not permitted", "eperm"];
+const DENIALS: [&str; 4] = [
+    "permission denied",
+    "eacces",
+    "operation not permitted",
+    "eperm",
+];
 
 /// The grant that would have let the server go on. The path is the server's claim, so it is quoted.
 pub fn denied_path(server: &str, grant: &Grant, tail: &[String]) -> Option<String> {
-    let denials =
-        tail.iter().rev().filter(|line| DENIALS.iter().any(|denial| line.to_lowercase().contains(denial)));
+    let denials = tail.iter().rev().filter(|line| {
+        DENIALS
+            .iter()
+            .any(|denial| line.to_lowercase().contains(denial))
+    });
     denials.flat_map(|line| paths(line).map(move |path| (line, path))).find_map(|(line, path)| {
         let real = Route::to(Path::new(path)).real;
         let within = |areas: &[Area]| areas.iter().any(|area| area.covers(&real));
@@ -53,7 +61,10 @@ mod tests {
     fn each_runtimes_wording_gives_the_path_and_the_grant() {
         let folder = tempfile::Builder::new().prefix("a b").tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap().display().to_string();
-        let grant = Grant { read: vec![Area::whole("/bin/sh")], ..Grant::default() };
+        let grant = Grant {
+            read: vec![Area::whole("/bin/sh")],
+            ..Grant::default()
+        };
         let hint = |line: String| denied_path("s", &grant, &[line]).unwrap_or_default();
         for line in [
             format!("Error: EACCES: permission denied, scandir '{top}'"),

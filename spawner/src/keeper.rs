@@ -62,16 +62,31 @@ pub fn run() -> Result<ExitCode> {
     // Out of the terminal's reach: on Ctrl-C the spawner stops us, in order.
     setsid()?;
     platform::adopt_orphans()?;
-    let (deaths, stop) = (Signals::catch(&[Signal::SIGCHLD])?, Signals::catch(&signals::STOP)?);
+    let (deaths, stop) = (
+        Signals::catch(&[Signal::SIGCHLD])?,
+        Signals::catch(&signals::STOP)?,
+    );
     let mut spawner = Channel::<Report, Order>::from_stdin()?;
     let (Order(launch), pipes) = spawner.receive()?.ok_or("the keeper got no order")?;
     let program = launch.program.display().to_string();
 
     let fate = match start(launch, pipes) {
-        Err(error) => Fate::Unstarted { program, cause: error.to_string() },
+        Err(error) => Fate::Unstarted {
+            program,
+            cause: error.to_string(),
+        },
         Ok(server) => {
-            let mut tree = Tree { server, status: None, deaths };
-            let _ = spawner.send(&Report::Started { pid: server.as_raw() }, vec![]);
+            let mut tree = Tree {
+                server,
+                status: None,
+                deaths,
+            };
+            let _ = spawner.send(
+                &Report::Started {
+                    pid: server.as_raw(),
+                },
+                vec![],
+            );
             while tree.reap() && tree.status.is_none() && !stop.arrived() {
                 let mut descriptors = [readable(&spawner), readable(&tree.deaths), readable(&stop)];
                 if wait(&mut descriptors, None).is_err() || descriptors[0].any() == Some(true) {
@@ -86,23 +101,33 @@ pub fn run() -> Result<ExitCode> {
 }
 
 fn start(launch: Launch, pipes: Vec<OwnedFd>) -> Result<Pid> {
-    let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| "its pipes are missing")?;
+    let [stdin, stdout, stderr] =
+        <[OwnedFd; 3]>::try_from(pipes).map_err(|_| "its pipes are missing")?;
     make_home(&launch).map_err(|error| format!("{}: {error}", launch.home.display()))?;
     for pipe in [&stdin, &stdout, &stderr] {
         // Or the server couldn't open /dev/stderr. Only root can, and only root needs to.
         let _ = fchown(pipe, Some(launch.account.uid), None);
     }
     // A binary in a folder that is closed to the account, such as ours under /root, starts by descriptor.
-    let closed =
-        (!launch.account.can_reach(&launch.program)).then(|| File::open(&launch.program)).transpose()?;
-    let by_descriptor = closed.as_ref().map(|file| format!("/dev/fd/{}", file.as_raw_fd()).into());
+    let closed = (!launch.account.can_reach(&launch.program))
+        .then(|| File::open(&launch.program))
+        .transpose()?;
+    let by_descriptor = closed
+        .as_ref()
+        .map(|file| format!("/dev/fd/{}", file.as_raw_fd()).into());
     let mut command = Command::new(by_descriptor.unwrap_or(launch.program.clone()));
-    command.arg0(&launch.program).args(&launch.args).env_clear().envs(&launch.env);
+    command
+        .arg0(&launch.program)
+        .args(&launch.args)
+        .env_clear()
+        .envs(&launch.env);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
 
     let guards = [Pid::this(), getppid(), getpgid(Some(getppid()))?];
     // Only a number gets back from a failed child, so the words go to the server's log.
-    sys::before_exec(&mut command, move || enter(&launch, &guards).inspect_err(|error| eprintln!("{error}")));
+    sys::before_exec(&mut command, move || {
+        enter(&launch, &guards).inspect_err(|error| eprintln!("{error}"))
+    });
     Ok(Pid::from_raw(command.spawn()?.id() as i32))
 }
 
@@ -115,13 +140,18 @@ fn make_home(launch: &Launch) -> io::Result<()> {
     fs::create_dir_all(home.parent().unwrap_or(home))?;
     for folder in home.ancestors().skip(1).take(2) {
         if !account.can_reach(home) {
-            let _ = fs::set_permissions(folder, Permissions::from_mode(fs::metadata(folder)?.mode() | 0o011));
+            let _ = fs::set_permissions(
+                folder,
+                Permissions::from_mode(fs::metadata(folder)?.mode() | 0o011),
+            );
         }
     }
     // With another --user, the last account's files are put aside until it is used again.
     let aside = |uid: u32| home.with_added_extension(uid.to_string());
-    if let Some(owner) =
-        fs::metadata(home).ok().map(|about| about.uid()).filter(|&uid| uid != account.uid && uid != 0)
+    if let Some(owner) = fs::metadata(home)
+        .ok()
+        .map(|about| about.uid())
+        .filter(|&uid| uid != account.uid && uid != 0)
     {
         fs::rename(home, aside(owner))?;
         let _ = fs::rename(aside(account.uid), home);
@@ -183,7 +213,12 @@ impl Tree {
         let _ = killpg(self.server, signal);
         let any = self.reap();
         let outside_the_group = |child: &Pid| getpgid(Some(*child)) != Ok(self.server);
-        for child in any.then(platform::children).into_iter().flatten().filter(outside_the_group) {
+        for child in any
+            .then(platform::children)
+            .into_iter()
+            .flatten()
+            .filter(outside_the_group)
+        {
             let _ = kill(child, signal);
         }
         any

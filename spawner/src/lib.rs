@@ -42,7 +42,8 @@ const MAX_SERVERS: usize = 256;
 const MAX_FRAME: usize = 64 << 20;
 #[cfg(test)]
 const _: () = assert!(
-    MAX_SERVERS == broker_schema::limit::SERVERS_PER_DEVICE && MAX_FRAME == broker_schema::limit::FRAME
+    MAX_SERVERS == broker_schema::limit::SERVERS_PER_DEVICE
+        && MAX_FRAME == broker_schema::limit::FRAME
 );
 
 const USAGE: &str =
@@ -77,10 +78,14 @@ fn dispatch() -> Result<ExitCode> {
     let options = Options::parse().map_err(|error| format!("{error}; {USAGE}"))?;
     sandbox::hide_memory()?;
     match options.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["run"] => options.site().and_then(|site| daemon::run(site, &options)).inspect_err(|error| {
-            // Under launchd nobody sees our stderr.
-            let _ = Places::from_env().map(|places| log::append(&places.daemon_log(), [error.to_string()]));
-        }),
+        ["run"] => options
+            .site()
+            .and_then(|site| daemon::run(site, &options))
+            .inspect_err(|error| {
+                // Under launchd nobody sees our stderr.
+                let _ = Places::from_env()
+                    .map(|places| log::append(&places.daemon_log(), [error.to_string()]));
+            }),
         ["serve", name] => serve::run(options.site()?, name),
         ["keep", _name] => keeper::run(),
         ["filter", _name] => filter::run(),

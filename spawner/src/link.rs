@@ -28,8 +28,16 @@ const PER_SECOND: f64 = 400.0;
 pub const HEAVY: u32 = 20;
 
 enum Source {
-    Child { command: Box<Command>, sealed: Option<OwnedFd>, due: Instant, failures: u32 },
-    Service { listener: UnixListener, peer: u32 },
+    Child {
+        command: Box<Command>,
+        sealed: Option<OwnedFd>,
+        due: Instant,
+        failures: u32,
+    },
+    Service {
+        listener: UnixListener,
+        peer: u32,
+    },
 }
 
 struct Peer {
@@ -66,16 +74,38 @@ impl Link {
                 .env_clear()
                 .envs(env::vars_os().filter(|(name, _)| ours.iter().any(|ours| name == ours)))
                 .envs(network::from_env());
-            command.args(geteuid().is_root().then_some(["--user", &site.account.name]).into_iter().flatten());
+            command.args(
+                geteuid()
+                    .is_root()
+                    .then_some(["--user", &site.account.name])
+                    .into_iter()
+                    .flatten(),
+            );
             command.stdout(Stdio::null()).stderr(Stdio::null());
-            let sealed = options.sealed.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?;
-            Source::Child { command: command.into(), sealed, due: Instant::now(), failures: 0 }
+            let sealed = options
+                .sealed
+                .then(|| io::stdin().as_fd().try_clone_to_owned())
+                .transpose()?;
+            Source::Child {
+                command: command.into(),
+                sealed,
+                due: Instant::now(),
+                failures: 0,
+            }
         };
-        Ok(Self { source, peer: None, credit: BURST, counted_at: Instant::now(), journal })
+        Ok(Self {
+            source,
+            peer: None,
+            credit: BURST,
+            counted_at: Instant::now(),
+            journal,
+        })
     }
 
     pub fn child(&self) -> Option<Pid> {
-        Some(Pid::from_raw(self.peer.as_ref()?.child.as_ref()?.id() as i32))
+        Some(Pid::from_raw(
+            self.peer.as_ref()?.child.as_ref()?.id() as i32
+        ))
     }
 
     pub fn descriptors(&self) -> Vec<PollFd<'_>> {
@@ -86,8 +116,13 @@ impl Link {
         if let Some(peer) = &self.peer {
             let mut interest = PollFlags::POLLIN;
             interest.set(PollFlags::POLLOUT, peer.channel.backlog() > 0);
-            descriptors.extend((self.credit > 0.0).then(|| PollFd::new(peer.channel.as_fd(), interest)));
-            descriptors.extend(peer.log.descriptor().map(|log| PollFd::new(log, PollFlags::POLLIN)));
+            descriptors
+                .extend((self.credit > 0.0).then(|| PollFd::new(peer.channel.as_fd(), interest)));
+            descriptors.extend(
+                peer.log
+                    .descriptor()
+                    .map(|log| PollFd::new(log, PollFlags::POLLIN)),
+            );
         }
         descriptors
     }
@@ -115,25 +150,40 @@ impl Link {
     pub fn tend(&mut self, now: Instant) -> Result<()> {
         self.copy_log();
         let (socket, child, sealed) = match &mut self.source {
-            Source::Child { command, sealed, due, failures } if self.peer.is_none() && *due <= now => {
+            Source::Child {
+                command,
+                sealed,
+                due,
+                failures,
+            } if self.peer.is_none() && *due <= now => {
                 (*due, *failures) = (now + backoff(*failures), *failures + 1);
                 let (ours, theirs) = UnixStream::pair()?;
                 let child = command.stdin(OwnedFd::from(theirs)).spawn();
                 command.stdin(Stdio::null());
-                let child = child.map_err(|error| format!("broker-tunneld could not be started: {error}"))?;
-                (ours, Some(child), sealed.as_ref().map(OwnedFd::try_clone).transpose()?)
+                let child = child
+                    .map_err(|error| format!("broker-tunneld could not be started: {error}"))?;
+                (
+                    ours,
+                    Some(child),
+                    sealed.as_ref().map(OwnedFd::try_clone).transpose()?,
+                )
             }
             Source::Service { listener, peer } => {
-                let Ok((socket, _)) = listener.accept() else { return Ok(()) };
+                let Ok((socket, _)) = listener.accept() else {
+                    return Ok(());
+                };
                 // Any account can connect, so no fault of a caller's may end the link that we have.
-                let Ok(uid) = peer_uid(&socket) else { return Ok(()) };
+                let Ok(uid) = peer_uid(&socket) else {
+                    return Ok(());
+                };
                 if uid != *peer || self.peer.is_some() {
                     let why = if uid == *peer {
                         "a tunneld is already connected"
                     } else {
                         "that is not tunneld's account"
                     };
-                    self.journal.say(format!("refused a connection from uid {uid}: {why}"));
+                    self.journal
+                        .say(format!("refused a connection from uid {uid}: {why}"));
                     return Ok(());
                 }
                 (socket, None, None)
@@ -142,25 +192,42 @@ impl Link {
         };
         socket.set_nonblocking(true)?;
         let (log, pipe) = Stderr::new(&[])?;
-        self.peer = Some(Peer { channel: Channel::new(socket), log, child, since: now, greeted: false });
+        self.peer = Some(Peer {
+            channel: Channel::new(socket),
+            log,
+            child,
+            since: now,
+            greeted: false,
+        });
         self.send(
-            &Event::Welcome { version: VERSION.into() },
+            &Event::Welcome {
+                version: VERSION.into(),
+            },
             [pipe.into()].into_iter().chain(sealed).collect(),
         )
     }
 
     fn copy_log(&mut self) {
         if let Some(peer) = &mut self.peer {
-            self.journal
-                .say(peer.log.read().iter().map(|line| format!("tunneld: {line}\n")).collect::<String>());
+            self.journal.say(
+                peer.log
+                    .read()
+                    .iter()
+                    .map(|line| format!("tunneld: {line}\n"))
+                    .collect::<String>(),
+            );
         }
     }
 
     /// The next request, if there is one and credit for it. `Hello` comes first, and once.
     pub fn receive(&mut self) -> Result<Option<Request>> {
-        let Some(peer) = self.peer.as_mut().filter(|_| self.credit > 0.0) else { return Ok(None) };
+        let Some(peer) = self.peer.as_mut().filter(|_| self.credit > 0.0) else {
+            return Ok(None);
+        };
         peer.channel.flush()?;
-        let Some((request, _)) = peer.channel.receive()? else { return Ok(None) };
+        let Some((request, _)) = peer.channel.receive()? else {
+            return Ok(None);
+        };
         if std::mem::replace(&mut peer.greeted, true) == matches!(request, Request::Hello(_)) {
             return Err("it spoke out of turn".into());
         }
@@ -170,13 +237,19 @@ impl Link {
 
     /// An event that comes before `Hello` is dropped: the answer to that says all there is.
     pub fn send(&mut self, event: &Event, descriptors: Vec<OwnedFd>) -> Result<()> {
-        let Some(peer) =
-            self.peer.as_mut().filter(|peer| peer.greeted || matches!(event, Event::Welcome { .. }))
+        let Some(peer) = self
+            .peer
+            .as_mut()
+            .filter(|peer| peer.greeted || matches!(event, Event::Welcome { .. }))
         else {
             return Ok(());
         };
         peer.channel.send(event, descriptors)?;
-        if peer.channel.backlog() > MAX_BACKLOG { Err("it stopped reading".into()) } else { Ok(()) }
+        if peer.channel.backlog() > MAX_BACKLOG {
+            Err("it stopped reading".into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Ends the link, and returns tunneld's last words. If `planned`, the next one starts at once.

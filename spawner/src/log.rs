@@ -20,8 +20,10 @@ pub fn now() -> String {
 /// Appends lines to the daemon's or a server's log, each with the time.
 pub fn append(path: &Path, lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let time = now();
-    let text: String =
-        lines.into_iter().map(|line| format!("{time} {}\n", printable(line.as_ref()))).collect();
+    let text: String = lines
+        .into_iter()
+        .map(|line| format!("{time} {}\n", printable(line.as_ref())))
+        .collect();
     let _ = write(path, &text, 1);
     text
 }
@@ -44,7 +46,11 @@ pub(crate) fn audit_all(
         }
         format!("{record}\n")
     };
-    let _ = write(&places.audit_log(), &records.into_iter().map(line).collect::<String>(), 7);
+    let _ = write(
+        &places.audit_log(),
+        &records.into_iter().map(line).collect::<String>(),
+        7,
+    );
 }
 
 /// Opens the file each time: several processes append to it, and any of them may rotate it.
@@ -66,14 +72,19 @@ fn write(path: &Path, text: &str, kept: u32) -> io::Result<()> {
 
 fn open(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    options.append(true).mode(0o600).custom_flags(nix::libc::O_NOFOLLOW).open(path).or_else(|_| {
-        let folder = path.parent().unwrap_or(path);
-        files::private_dir(folder)?;
-        let (file, owner) = (options.create_new(true).open(path)?, fs::metadata(folder)?);
-        // What root logs for a service must not lock that service out.
-        let _ = fchown(&file, Some(owner.uid()), None);
-        Ok(file)
-    })
+    options
+        .append(true)
+        .mode(0o600)
+        .custom_flags(nix::libc::O_NOFOLLOW)
+        .open(path)
+        .or_else(|_| {
+            let folder = path.parent().unwrap_or(path);
+            files::private_dir(folder)?;
+            let (file, owner) = (options.create_new(true).open(path)?, fs::metadata(folder)?);
+            // What root logs for a service must not lock that service out.
+            let _ = fchown(&file, Some(owner.uid()), None);
+            Ok(file)
+        })
 }
 
 /// The daemon's own log, and the terminal or journal too unless `quiet`.

@@ -56,7 +56,12 @@ impl Process {
             .map(|tools| Filter::insert(&launch, tools, places, &mut pipes, &log_pipe))
             .transpose()?;
         let ends = vec![stdin.into(), stdout.into(), log_pipe.into()];
-        let keeper = Some(Helper::start("keep", &launch.name, &Order(launch.clone()), ends)?);
+        let keeper = Some(Helper::start(
+            "keep",
+            &launch.name,
+            &Order(launch.clone()),
+            ends,
+        )?);
         let places = places.clone();
         Ok(Self {
             launch,
@@ -91,12 +96,17 @@ impl Process {
     }
 
     pub fn helpers(&self) -> impl Iterator<Item = Pid> {
-        self.keeper.iter().map(Helper::pid).chain(self.filter.as_ref().and_then(Filter::pid))
+        self.keeper
+            .iter()
+            .map(Helper::pid)
+            .chain(self.filter.as_ref().and_then(Filter::pid))
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let keeper = self.keeper.iter().map(|keeper| keeper.channel.as_fd());
-        keeper.chain(self.stderr.descriptor()).chain(self.filter.as_ref().and_then(Filter::descriptor))
+        keeper
+            .chain(self.stderr.descriptor())
+            .chain(self.filter.as_ref().and_then(Filter::descriptor))
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -118,8 +128,10 @@ impl Process {
                 Ok(None) if !late => return None,
                 Ok(Some((Report::Started { pid }, _))) => {
                     self.pid = Some(Pid::from_raw(pid));
-                    let (program, sandbox) =
-                        (self.launch.program.to_string_lossy(), self.launch.grant.is_some());
+                    let (program, sandbox) = (
+                        self.launch.program.to_string_lossy(),
+                        self.launch.grant.is_some(),
+                    );
                     log::audit(
                         &self.places,
                         "launch",
@@ -138,7 +150,12 @@ impl Process {
         }
         let orphans = self.fate.is_none();
         // The filter may still be passing on the server's last reply.
-        if !orphans && self.filter.as_ref().is_some_and(|filter| filter.pid().is_some()) {
+        if !orphans
+            && self
+                .filter
+                .as_ref()
+                .is_some_and(|filter| filter.pid().is_some())
+        {
             return None;
         }
         self.drain();
@@ -152,8 +169,14 @@ impl Process {
 
     /// A line of its stdout that was no message.
     pub fn noise(&mut self, line: &str) {
-        let line = self.stderr.accept(line.trim_end_matches('…'), line.ends_with('…'));
-        self.record(line.map(|line| format!("stdout: {line}")).into_iter().collect());
+        let line = self
+            .stderr
+            .accept(line.trim_end_matches('…'), line.ends_with('…'));
+        self.record(
+            line.map(|line| format!("stdout: {line}"))
+                .into_iter()
+                .collect(),
+        );
     }
 
     fn record(&self, lines: Vec<String>) {
@@ -170,13 +193,23 @@ impl Process {
     /// How it ended and what would fix that, on one line, and then its last output.
     pub fn obituary(&self) -> String {
         let how = match &self.fate {
-            _ if self.filter.as_ref().is_some_and(|filter| filter.failed) => "lost its tool filter".into(),
+            _ if self.filter.as_ref().is_some_and(|filter| filter.failed) => {
+                "lost its tool filter".into()
+            }
             Some(fate) => fate.to_string(),
             None => "lost its keeper".into(),
         };
         let (name, tail) = (&self.launch.name, self.stderr.tail());
-        let mut text = if self.pid.is_some() { format!("{name} {how}.") } else { format!("{name}: {how}.") };
-        if let Some(hint) = self.launch.grant.as_ref().and_then(|grant| hint::denied_path(name, grant, &tail))
+        let mut text = if self.pid.is_some() {
+            format!("{name} {how}.")
+        } else {
+            format!("{name}: {how}.")
+        };
+        if let Some(hint) = self
+            .launch
+            .grant
+            .as_ref()
+            .and_then(|grant| hint::denied_path(name, grant, &tail))
         {
             text = format!("{text} {hint}");
         }

@@ -47,8 +47,8 @@ pub struct Slot {
 
 impl Slot {
     pub fn want(&mut self, desired: Desired) {
-        self.stale |=
-            self.wanted.as_ref() != Some(&desired) || matches!(self.phase, Phase::Down | Phase::Stopping);
+        self.stale |= self.wanted.as_ref() != Some(&desired)
+            || matches!(self.phase, Phase::Down | Phase::Stopping);
         self.wanted = Some(desired);
     }
 
@@ -129,7 +129,10 @@ mod tests {
     use super::*;
 
     fn desired(version: u8) -> Desired {
-        Desired { command: version.to_string(), ..Desired::default() }
+        Desired {
+            command: version.to_string(),
+            ..Desired::default()
+        }
     }
 
     #[test]
@@ -147,7 +150,10 @@ mod tests {
             waits.push((slot.deadline(true).unwrap() - now).as_millis());
             now = slot.deadline(true).unwrap();
         }
-        assert_eq!(waits, [250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000]);
+        assert_eq!(
+            waits,
+            [250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000]
+        );
         assert_eq!(slot.step(now, false), None);
     }
 

@@ -32,8 +32,9 @@ pub fn run(site: Site, name: &str) -> Result<ExitCode> {
     process.echo = true;
 
     // The server gets pipes and not our own descriptors, which may be a terminal.
-    let [to_server, from_server] =
-        <[_; 2]>::try_from(process.pipes()?).map_err(|_| "its pipes are missing")?.map(File::from);
+    let [to_server, from_server] = <[_; 2]>::try_from(process.pipes()?)
+        .map_err(|_| "its pipes are missing")?
+        .map(File::from);
     process.close_pipes();
     let (stdin, stdout) = (
         File::from(io::stdin().as_fd().try_clone_to_owned()?),
@@ -53,13 +54,18 @@ pub fn run(site: Site, name: &str) -> Result<ExitCode> {
             Some(News::Ended { .. }) => break,
             None => {}
         }
-        let mut descriptors: Vec<_> =
-            process.descriptors().map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
+        let mut descriptors: Vec<_> = process
+            .descriptors()
+            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+            .collect();
         descriptors.push(readable(&stop));
         // A client that has died sends no signal, and a server may ignore the end of its input.
         descriptors.extend((!stopped).then(|| PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)));
         wait(&mut descriptors, process.deadline())?;
-        deserted = !stopped && descriptors.last().is_some_and(|client| client.any() == Some(true));
+        deserted = !stopped
+            && descriptors
+                .last()
+                .is_some_and(|client| client.any() == Some(true));
     }
     let (succeeded, obituary) = (process.succeeded(), process.obituary());
     drop(process);

@@ -38,8 +38,10 @@ impl Server {
     /// A restart that begins on the device, which the backend must hear of as a death.
     pub fn restart(&mut self, cause: &str) {
         self.slot.restart();
-        self.cause =
-            self.process.as_ref().map(|process| format!("{} was stopped: {cause}.", process.launch.name));
+        self.cause = self
+            .process
+            .as_ref()
+            .map(|process| format!("{} was stopped: {cause}.", process.launch.name));
     }
 
     pub fn dismiss(&mut self) {
@@ -49,7 +51,11 @@ impl Server {
 
     /// A refusal waits for the owner. Any other failure is retried.
     pub fn start(&mut self, plans: &Plans, now: Instant, journal: &Journal) -> Result<(), String> {
-        let desired = self.slot.wanted.clone().expect("only a wanted server is told to start");
+        let desired = self
+            .slot
+            .wanted
+            .clone()
+            .expect("only a wanted server is told to start");
         let places = &plans.inputs.site.places;
         self.wish = None;
         let error = match plans.launch(&desired) {
@@ -58,7 +64,10 @@ impl Server {
                 self.wish = wish(&desired, &plans.inputs.store.get(&desired.id), &refusal);
                 refusal.to_string()
             }
-            planned => match planned.map_err(Into::into).and_then(|launch| Process::start(launch, places)) {
+            planned => match planned
+                .map_err(Into::into)
+                .and_then(|launch| Process::start(launch, places))
+            {
                 Ok(process) => {
                     self.process = Some(process);
                     return Ok(());
@@ -80,15 +89,22 @@ impl Server {
         journal.say(format!("{name} started"));
         self.slot.started(now);
         self.started_at = Some(log::now());
-        self.trouble.take_if(|trouble| matches!(trouble, Trouble::NoStart(_)));
-        Event::Started { server: name.into() }
+        self.trouble
+            .take_if(|trouble| matches!(trouble, Trouble::NoStart(_)));
+        Event::Started {
+            server: name.into(),
+        }
     }
 
     pub fn ended(&mut self, name: &str, now: Instant, journal: &Journal) -> Event {
         let (process, cause, server) = (self.process.take(), self.cause.take(), name.into());
         let event = match process.filter(|_| self.slot.phase != Phase::Stopping) {
             None => {
-                journal.say(cause.clone().unwrap_or_else(|| format!("{name} was stopped")));
+                journal.say(
+                    cause
+                        .clone()
+                        .unwrap_or_else(|| format!("{name} was stopped")),
+                );
                 Event::Ended { server, why: cause }
             }
             Some(process) => {
@@ -96,7 +112,10 @@ impl Server {
                 journal.say(first_line(&why));
                 if process.pid.is_some() {
                     self.trouble = Some(Trouble::Death(why.clone()));
-                    Event::Ended { server, why: Some(why) }
+                    Event::Ended {
+                        server,
+                        why: Some(why),
+                    }
                 } else {
                     self.trouble = Some(Trouble::NoStart(why.clone()));
                     Event::Failed { server, error: why }
@@ -109,10 +128,16 @@ impl Server {
 
     /// Stops a process that no longer matches its plan, and retries a server that has none.
     pub fn review(&mut self, plans: &Plans) {
-        let Some(desired) = &self.slot.wanted else { return };
+        let Some(desired) = &self.slot.wanted else {
+            return;
+        };
         match (plans.launch(desired), &self.process) {
             (Ok(launch), Some(process)) if launch == process.launch => {
-                if process.filter.as_ref().is_some_and(|filter| filter.is_outdated()) {
+                if process
+                    .filter
+                    .as_ref()
+                    .is_some_and(|filter| filter.is_outdated())
+                {
                     self.restart("its owner approved new tool definitions");
                 }
             }
@@ -135,8 +160,14 @@ impl Server {
             pid: process.and_then(|process| process.pid).map(Pid::as_raw),
             started_at: self.started_at.clone().filter(|_| process.is_some()),
             restarts: self.slot.restarts,
-            confinement: process
-                .map(|process| process.launch.grant.as_ref().map_or("none", |_| mechanism).into()),
+            confinement: process.map(|process| {
+                process
+                    .launch
+                    .grant
+                    .as_ref()
+                    .map_or("none", |_| mechanism)
+                    .into()
+            }),
             last_error: self
                 .trouble
                 .as_ref()
@@ -147,7 +178,9 @@ impl Server {
 }
 
 fn wish(desired: &Desired, values: &Values, refusal: &Refusal) -> Option<Wish> {
-    let Refusal::Unapproved { difference, .. } = refusal else { return None };
+    let Refusal::Unapproved { difference, .. } = refusal else {
+        return None;
+    };
     Some(Wish {
         command: desired.command.clone(),
         args: desired.args.clone(),

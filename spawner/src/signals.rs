@@ -45,10 +45,13 @@ pub fn readable(descriptor: &impl AsFd) -> PollFd<'_> {
 /// Sleeps until one of `descriptors` is ready, a signal arrives, or `deadline`.
 pub fn wait(descriptors: &mut [PollFd], deadline: Option<Instant>) -> io::Result<()> {
     // Rounded up, or the last millisecond would be spent spinning.
-    let left = deadline.map(|at| at.saturating_duration_since(Instant::now()) + Duration::from_micros(999));
+    let left = deadline
+        .map(|at| at.saturating_duration_since(Instant::now()) + Duration::from_micros(999));
     match poll(
         descriptors,
-        left.map_or(PollTimeout::NONE, |left| left.try_into().unwrap_or(PollTimeout::MAX)),
+        left.map_or(PollTimeout::NONE, |left| {
+            left.try_into().unwrap_or(PollTimeout::MAX)
+        }),
     ) {
         Ok(_) | Err(Errno::EINTR) => Ok(()),
         Err(errno) => Err(errno.into()),

@@ -95,7 +95,11 @@ impl Publisher {
         files::publish(&beacon(places), b"", 0o644)?;
         let alive = File::open(beacon(places))?;
         alive.lock()?;
-        Ok(Self { path, last, _locks: [only, alive] })
+        Ok(Self {
+            path,
+            last,
+            _locks: [only, alive],
+        })
     }
 
     pub fn publish(&mut self, mut state: State) -> Result<(), FileError> {

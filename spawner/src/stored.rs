@@ -25,21 +25,36 @@ pub trait Stored: Default + Serialize + DeserializeOwned {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             bytes => bytes.map_err(FileError::io(path))?,
         };
-        let fault =
-            |line, message: &str| FileError::Content { path: path.into(), line, message: message.into() };
+        let fault = |line, message: &str| FileError::Content {
+            path: path.into(),
+            line,
+            message: message.into(),
+        };
         // The parser's own message could quote a secret.
-        let damaged =
-            |error: serde_json::Error| fault(error.line(), "damaged: restore it from a backup, or delete it");
-        if serde_json::from_slice::<Versioned<serde_json::Value>>(&bytes).map_err(damaged)?.version > VERSION
+        let damaged = |error: serde_json::Error| {
+            fault(
+                error.line(),
+                "damaged: restore it from a backup, or delete it",
+            )
+        };
+        if serde_json::from_slice::<Versioned<serde_json::Value>>(&bytes)
+            .map_err(damaged)?
+            .version
+            > VERSION
         {
             return Err(fault(1, "written by a newer broker: upgrade this one"));
         }
-        Ok(serde_json::from_slice::<Versioned<Self>>(&bytes).map_err(damaged)?.content)
+        Ok(serde_json::from_slice::<Versioned<Self>>(&bytes)
+            .map_err(damaged)?
+            .content)
     }
 
     fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec_pretty(&Versioned { version: VERSION, content: self })
-            .expect("all keys are strings")
+        serde_json::to_vec_pretty(&Versioned {
+            version: VERSION,
+            content: self,
+        })
+        .expect("all keys are strings")
     }
 
     /// Loads, changes and replaces the file, under its lock.
@@ -75,7 +90,11 @@ impl Store {
     const MAX_BYTES: usize = 4 << 20;
 
     pub fn get(&self, server: &str) -> Values {
-        self.backends.get(&self.current).and_then(|servers| servers.get(server)).cloned().unwrap_or_default()
+        self.backends
+            .get(&self.current)
+            .and_then(|servers| servers.get(server))
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Merges key by key. Past a limit nothing changes.
@@ -83,12 +102,20 @@ impl Store {
         let (mut values, mut next) = (self.get(server), self.clone());
         values.env.extend(new.env);
         values.args.extend(new.args);
-        if values.env.iter().chain(&values.args).map(|(key, value)| key.len() + value.len()).sum::<usize>()
+        if values
+            .env
+            .iter()
+            .chain(&values.args)
+            .map(|(key, value)| key.len() + value.len())
+            .sum::<usize>()
             > Self::MAX_PER_SERVER
         {
             return Err("its values would pass 128 KiB, so the new ones were not stored");
         }
-        next.backends.entry(self.current.clone()).or_default().insert(server.into(), values);
+        next.backends
+            .entry(self.current.clone())
+            .or_default()
+            .insert(server.into(), values);
         if next.to_bytes().len() > Self::MAX_BYTES {
             return Err("the device's values would pass 4 MiB, so the new ones were not stored");
         }
@@ -97,7 +124,10 @@ impl Store {
     }
 
     pub fn forget(&mut self, server: &str) {
-        self.backends.entry(self.current.clone()).or_default().remove(server);
+        self.backends
+            .entry(self.current.clone())
+            .or_default()
+            .remove(server);
         self.backends.retain(|_, servers| !servers.is_empty());
     }
 }
@@ -149,7 +179,9 @@ mod tests {
     use super::*;
 
     fn fixture(name: &str) -> std::path::PathBuf {
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats/1").join(name)
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../tests/formats/1")
+            .join(name)
     }
 
     #[test]
@@ -159,7 +191,10 @@ mod tests {
             "postgres://u:p@localhost/x"
         );
         let values = Store::load(&fixture("values.json")).unwrap().get("files");
-        assert_eq!([&values.env["TOKEN"], &values.args["{DIR}"]], ["t0ken", "/srv/é"]);
+        assert_eq!(
+            [&values.env["TOKEN"], &values.args["{DIR}"]],
+            ["t0ken", "/srv/é"]
+        );
         let pins = Pins::load(&fixture("pins.json")).unwrap();
         assert!(
             pins.complete
@@ -177,9 +212,11 @@ mod tests {
             (r#"{"version":1,"servers":"s3cret"}"#, "damaged"),
         ] {
             fs::write(&path, text).unwrap();
-            let error = Secrets::edit(&path, |secrets| secrets.servers.insert("a".into(), Variables::new()))
-                .unwrap_err()
-                .to_string();
+            let error = Secrets::edit(&path, |secrets| {
+                secrets.servers.insert("a".into(), Variables::new())
+            })
+            .unwrap_err()
+            .to_string();
             assert!(error.contains(cause) && !error.contains("s3cret"));
             assert_eq!(fs::read_to_string(&path).unwrap(), text);
         }
@@ -187,14 +224,20 @@ mod tests {
 
     #[test]
     fn values_past_the_limit_change_nothing() {
-        let values =
-            |key: &str, size| Values { env: [(key.into(), "x".repeat(size))].into(), ..Values::default() };
+        let values = |key: &str, size| Values {
+            env: [(key.into(), "x".repeat(size))].into(),
+            ..Values::default()
+        };
         let mut store = Store::default();
         store.merge("a", values("ONE", 100 << 10)).unwrap();
         assert!(store.merge("a", values("TWO", 100 << 10)).is_err());
         assert!(store.get("a") == values("ONE", 100 << 10));
         assert_eq!(
-            (0..41).filter(|n| store.merge(&format!("s{n}"), values("K", 100 << 10)).is_ok()).count(),
+            (0..41)
+                .filter(|n| store
+                    .merge(&format!("s{n}"), values("K", 100 << 10))
+                    .is_ok())
+                .count(),
             39
         );
     }

@@ -24,7 +24,13 @@ mod tests {
     #[test]
     fn waits_double_to_thirty_seconds_with_a_quarter_of_jitter() {
         let mut backoff = Backoff::default();
-        assert_eq!([(); 7].map(|()| backoff.next(0.5).as_secs()), [1, 2, 4, 8, 16, 30, 30]);
-        assert_eq!([0.0, 1.0].map(|chance| backoff.next(chance).as_millis()), [22_500, 37_500]);
+        assert_eq!(
+            [(); 7].map(|()| backoff.next(0.5).as_secs()),
+            [1, 2, 4, 8, 16, 30, 30]
+        );
+        assert_eq!(
+            [0.0, 1.0].map(|chance| backoff.next(chance).as_millis()),
+            [22_500, 37_500]
+        );
     }
 }

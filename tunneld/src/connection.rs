@@ -23,7 +23,11 @@ pub struct Resolver([Option<(u64, u64)>; RESOLVER_FILES.len()]);
 
 impl Resolver {
     pub fn now() -> Self {
-        Self(RESOLVER_FILES.map(|path| std::fs::metadata(path).ok().map(|about| (about.dev(), about.ino()))))
+        Self(RESOLVER_FILES.map(|path| {
+            std::fs::metadata(path)
+                .ok()
+                .map(|about| (about.dev(), about.ino()))
+        }))
     }
 }
 
@@ -34,7 +38,12 @@ pub async fn run(
     resolver: Resolver,
 ) -> Result<(), Error> {
     let hub = Hub::new(Spawner::new(channel)?);
-    hub.spawner.ask(&Request::Hello(target.as_ref().ok().map(|(login, _)| login.identity.clone())));
+    hub.spawner.ask(&Request::Hello(
+        target
+            .as_ref()
+            .ok()
+            .map(|(login, _)| login.identity.clone()),
+    ));
     let outcome = async {
         listen(&hub).await?;
         // A task of its own, so that it isn't polled for every frame.
@@ -68,7 +77,10 @@ async fn stay_connected(hub: Rc<Hub>, target: Result<(Login, Route), String>, re
     let report = |state, why: String| {
         // It may quote the backend, whose line breaks would forge entries in the log.
         warn!("{}", printable(&why));
-        hub.spawner.ask(&Request::Connection { state, error: Some(why) });
+        hub.spawner.ask(&Request::Connection {
+            state,
+            error: Some(why),
+        });
     };
     let (login, route) = match target {
         Ok(target) => target,

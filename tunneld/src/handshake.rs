@@ -18,7 +18,10 @@ pub struct Handshake {
 impl Handshake {
     /// For a process that outlived the last tunneld, and so has had its handshake.
     pub fn past() -> Self {
-        Self { made: true, ..Self::default() }
+        Self {
+            made: true,
+            ..Self::default()
+        }
     }
 
     /// Whether `frame` may go to the present process.
@@ -34,7 +37,10 @@ impl Handshake {
 
     /// The process has ended, `unasked` by the backend or not.
     pub fn ended(&mut self, unasked: bool) {
-        *self = Self { awaited: unasked && (self.made || self.awaited), ..Self::default() };
+        *self = Self {
+            awaited: unasked && (self.made || self.awaited),
+            ..Self::default()
+        };
     }
 
     /// The backend has asked for the server again, so what follows is meant for the process there is.
@@ -51,7 +57,10 @@ mod tests {
 
     #[test]
     fn calls_wait_for_a_new_handshake_only_where_there_was_one() {
-        let (initialize, call) = (r#"{"id":0,"method":"initialize"}"#, r#"{"id":1,"method":"tools/call"}"#);
+        let (initialize, call) = (
+            r#"{"id":0,"method":"initialize"}"#,
+            r#"{"id":1,"method":"tools/call"}"#,
+        );
         let mut handshake = Handshake::default();
         assert!(handshake.admits(call));
         handshake.ended(true);

@@ -77,7 +77,11 @@ pub struct Metered {
 
 impl Metered {
     pub fn new(socket: TcpStream, life: Life) -> Self {
-        Self { socket, life, was_full: false }
+        Self {
+            socket,
+            life,
+            was_full: false,
+        }
     }
 }
 
@@ -96,7 +100,11 @@ impl AsyncRead for Metered {
 }
 
 impl AsyncWrite for Metered {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut self.socket).poll_write(context, bytes);
         if std::mem::replace(&mut self.was_full, outcome.is_pending()) && outcome.is_ready() {
             self.life.mark();
@@ -122,12 +130,20 @@ mod tests {
         let (start, wall) = (Instant::now(), SystemTime::now());
         let at = |seconds| start + Duration::from_secs(seconds);
         let mut heartbeat = Heartbeat::new(start, wall);
-        let mut beat = |now, life| heartbeat.beat(at(now), wall + Duration::from_secs(now), at(life));
+        let mut beat =
+            |now, life| heartbeat.beat(at(now), wall + Duration::from_secs(now), at(life));
         assert_eq!(
             [beat(0, 0), beat(15, 0), beat(15, 15)],
-            [Beat::SleepUntil(at(15)), Beat::Ping, Beat::SleepUntil(at(30))]
+            [
+                Beat::SleepUntil(at(15)),
+                Beat::Ping,
+                Beat::SleepUntil(at(30))
+            ]
         );
-        assert_eq!([beat(30, 15), beat(30, 15)], [Beat::Ping, Beat::SleepUntil(at(40))]);
+        assert_eq!(
+            [beat(30, 15), beat(30, 15)],
+            [Beat::Ping, Beat::SleepUntil(at(40))]
+        );
         assert!(matches!(beat(40, 15), Beat::Dead(_)));
     }
 

@@ -50,7 +50,11 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(spawner: Spawner) -> Rc<Self> {
-        Rc::new(Self { uplink: Uplink::default(), spawner, entries: RefCell::default() })
+        Rc::new(Self {
+            uplink: Uplink::default(),
+            spawner,
+            entries: RefCell::default(),
+        })
     }
 
     /// The processes that the backend may take to be the ones it knew.
@@ -65,25 +69,33 @@ impl Hub {
 
     pub fn deliver(&self, server: &str, frame: &str) {
         let mut entries = self.entries.borrow_mut();
-        let Some(entry) = entries.get_mut(server) else { return };
+        let Some(entry) = entries.get_mut(server) else {
+            return;
+        };
         let waiting = entry.held.len() + entry.input.as_ref().map_or(0, Input::waiting);
         // A server with nothing waiting can always be sent a short frame, whatever the others hold.
         let room = waiting + frame.len() <= limit::BUFFERED_PER_SERVER
             && (device_has_room(frame.len()) || waiting + frame.len() <= 64 << 10);
         let admitted = entry.handshake.admits(frame);
         match &entry.input {
-            _ if frame.len() > limit::FRAME => {
-                self.refuse(server, frame, code::FRAME_TOO_LARGE, "can't be sent a message over 64 MiB")
-            }
+            _ if frame.len() > limit::FRAME => self.refuse(
+                server,
+                frame,
+                code::FRAME_TOO_LARGE,
+                "can't be sent a message over 64 MiB",
+            ),
             _ if !room => self.refuse(
                 server,
                 frame,
                 code::SERVER_UNAVAILABLE,
                 "has too much input waiting (128 MiB for a server, 512 MiB for the device)",
             ),
-            _ if !admitted => {
-                self.refuse(server, frame, code::SERVER_UNAVAILABLE, "has stopped, and needs a new handshake")
-            }
+            _ if !admitted => self.refuse(
+                server,
+                frame,
+                code::SERVER_UNAVAILABLE,
+                "has stopped, and needs a new handshake",
+            ),
             _ if entry.unsettled > 0 => push_line(&mut entry.held, frame),
             Some(input) => input.append(|queue| push_line(queue, frame)),
             None => self.refuse(server, frame, code::SERVER_UNAVAILABLE, "is not running"),
@@ -104,26 +116,50 @@ impl Hub {
     /// The backend's whole desired set is `names`.
     pub fn keep_only(&self, names: &[&str]) {
         let mut entries = self.entries.borrow_mut();
-        entries.iter_mut().for_each(|(id, entry)| entry.wanted &= names.contains(&id.as_str()));
+        entries
+            .iter_mut()
+            .for_each(|(id, entry)| entry.wanted &= names.contains(&id.as_str()));
         entries.retain(|_, entry| !entry.is_vacant());
         self.spawner.ask(&Request::KeepOnly(
-            entries.iter().filter(|(_, entry)| entry.wanted).map(|(id, _)| id.clone()).collect(),
+            entries
+                .iter()
+                .filter(|(_, entry)| entry.wanted)
+                .map(|(id, _)| id.clone())
+                .collect(),
         ));
     }
 
     pub fn want(self: &Rc<Self>, server: Server) {
-        let Server { server_id: id, name, command, args, env, working_dir, enabled } = server;
+        let Server {
+            server_id: id,
+            name,
+            command,
+            args,
+            env,
+            working_dir,
+            enabled,
+        } = server;
         if !enabled {
             return self.dismiss(id, false);
         }
-        let request = Request::Want(Desired { id: id.clone(), name, command, args, env, working_dir });
+        let request = Request::Want(Desired {
+            id: id.clone(),
+            name,
+            command,
+            args,
+            env,
+            working_dir,
+        });
         let refusal = match () {
             () if id.len() > MAX_NAME => Some(broker_policy::Refusal::BadName.to_string()),
-            () if !self.entries.borrow().contains_key(&id) && self.entries.borrow().len() >= MAX_ENTRIES => {
+            () if !self.entries.borrow().contains_key(&id)
+                && self.entries.borrow().len() >= MAX_ENTRIES =>
+            {
                 Some("this device has too many servers; the limit is 256".into())
             }
-            () => (!self.spawner.ask(&request))
-                .then(|| "its command, arguments and variables are over the limit of 64 KiB".into()),
+            () => (!self.spawner.ask(&request)).then(|| {
+                "its command, arguments and variables are over the limit of 64 KiB".into()
+            }),
         };
         match refusal {
             Some(why) => {
@@ -139,21 +175,34 @@ impl Hub {
 
     pub fn dismiss(self: &Rc<Self>, server: String, forget: bool) {
         if server.len() <= MAX_NAME {
-            self.spawner.ask(&Request::Drop { server: server.clone(), forget });
+            self.spawner.ask(&Request::Drop {
+                server: server.clone(),
+                forget,
+            });
             self.with(server, |entry| (entry.wanted, entry.input) = (false, None));
         }
     }
 
     pub fn store(self: &Rc<Self>, server: String, values: Values) {
-        if server.len() <= MAX_NAME && self.spawner.ask(&Request::Store { server: server.clone(), values }) {
+        if server.len() <= MAX_NAME
+            && self.spawner.ask(&Request::Store {
+                server: server.clone(),
+                values,
+            })
+        {
             self.with(server, |entry| entry.unsettled += 1);
         } else {
-            self.fail(&server, "its values would pass 128 KiB, so the new ones were not stored".into());
+            self.fail(
+                &server,
+                "its values would pass 128 KiB, so the new ones were not stored".into(),
+            );
         }
     }
 
     fn fail(&self, server: &str, why: String) {
-        failure(head(server, 256).into(), why).iter().for_each(|frame| self.uplink.post(frame));
+        failure(head(server, 256).into(), why)
+            .iter()
+            .for_each(|frame| self.uplink.post(frame));
     }
 
     pub fn hear(self: &Rc<Self>, event: Event, pipes: Vec<OwnedFd>) {
@@ -170,21 +219,29 @@ impl Hub {
                 entry.tell(News::Started);
                 self.attach(&server, entry, pipes);
             }),
-            Event::Failed { server, error } => self.with(server, |entry| entry.tell(News::Failed(error))),
+            Event::Failed { server, error } => {
+                self.with(server, |entry| entry.tell(News::Failed(error)))
+            }
             Event::Stopping { server } => self.with(server, |entry| entry.input = None),
             Event::Ended { server, why } => self.with(server, |entry| {
                 (entry.alive, entry.input) = (false, None);
                 entry.handshake.ended(why.is_some());
                 entry.tell(News::Ended(why));
             }),
-            Event::Settled { server } => self.with(server.clone(), |entry| self.settle(&server, entry)),
+            Event::Settled { server } => {
+                self.with(server.clone(), |entry| self.settle(&server, entry))
+            }
         }
     }
 
     fn attach(self: &Rc<Self>, server: &str, entry: &mut Entry, pipes: Vec<OwnedFd>) {
         let open = || -> io::Result<_> {
-            let [stdin, stdout] = <[OwnedFd; 2]>::try_from(pipes).map_err(|_| io::ErrorKind::NotFound)?;
-            Ok((Sender::from_owned_fd(stdin)?, Receiver::from_owned_fd(stdout)?))
+            let [stdin, stdout] =
+                <[OwnedFd; 2]>::try_from(pipes).map_err(|_| io::ErrorKind::NotFound)?;
+            Ok((
+                Sender::from_owned_fd(stdin)?,
+                Receiver::from_owned_fd(stdout)?,
+            ))
         };
         // Without pipes it is being stopped already, and its end will be reported.
         let Ok((stdin, stdout)) = open() else { return };
@@ -201,9 +258,16 @@ impl Hub {
         }
         let held = std::mem::take(&mut entry.held);
         match &entry.input {
-            Some(input) => input.append(|queue| queue.change(|bytes| bytes.extend_from_slice(&held))),
+            Some(input) => {
+                input.append(|queue| queue.change(|bytes| bytes.extend_from_slice(&held)))
+            }
             None => String::from_utf8_lossy(&held).lines().for_each(|frame| {
-                self.refuse(server, frame, code::SERVER_UNAVAILABLE, "could not be started")
+                self.refuse(
+                    server,
+                    frame,
+                    code::SERVER_UNAVAILABLE,
+                    "could not be started",
+                )
             }),
         }
         if entry.unannounced.take() && entry.input.is_some() {

@@ -56,16 +56,24 @@ impl Input {
         let ours = queue.clone();
         let task = spawn_local(async move {
             ours.write(pipe, |torn| {
-                hub.spawner.ask(&Request::Writing { server: server.clone(), torn });
+                hub.spawner.ask(&Request::Writing {
+                    server: server.clone(),
+                    torn,
+                });
             })
             .await;
             let waiting = ours.bytes.borrow().len();
-            let why =
-                format!("{server} has stopped reading, with {waiting} bytes waiting; it is being restarted");
-            hub.uplink.post(&error(&server, None, code::SERVER_UNRESPONSIVE, why));
+            let why = format!(
+                "{server} has stopped reading, with {waiting} bytes waiting; it is being restarted"
+            );
+            hub.uplink
+                .post(&error(&server, None, code::SERVER_UNRESPONSIVE, why));
             hub.spawner.ask(&Request::Unresponsive { server });
         });
-        Self { queue, task: task.abort_handle() }
+        Self {
+            queue,
+            task: task.abort_handle(),
+        }
     }
 
     pub fn waiting(&self) -> usize {
@@ -123,7 +131,8 @@ impl Queue {
                 // It has closed its input. If that is because it died, we are dropped before this ends.
                 Ok(Err(_)) => return sleep(STALL / 2).await,
                 Err(_)
-                    if stalls + 1 == STALLS || self.bytes.borrow().len() > limit::BUFFERED_PER_SERVER / 2 =>
+                    if stalls + 1 == STALLS
+                        || self.bytes.borrow().len() > limit::BUFFERED_PER_SERVER / 2 =>
                 {
                     return;
                 }

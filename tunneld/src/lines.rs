@@ -32,7 +32,13 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self { buffer: Buffer::default(), limit, start: 0, searched: 0, dropping: None }
+        Self {
+            buffer: Buffer::default(),
+            limit,
+            start: 0,
+            searched: 0,
+            dropping: None,
+        }
     }
 
     /// Lets `read` append to the buffer. Call it when [`Self::pop`] has no more.
@@ -44,18 +50,22 @@ impl Lines {
     }
 
     pub fn pop(&mut self) -> Option<Line<'_>> {
-        let ending =
-            memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|offset| self.searched + offset);
+        let ending = memchr::memchr(b'\n', &self.buffer[self.searched..])
+            .map(|offset| self.searched + offset);
         let (start, end) = (self.start, ending.unwrap_or(self.buffer.len()));
         // Short lines always pass, so that one server's backlog can't fail another's calls.
-        let fits =
-            end - start <= self.limit && (ending.is_some() || end - start <= READ || device_has_room(0));
+        let fits = end - start <= self.limit
+            && (ending.is_some() || end - start <= READ || device_has_room(0));
         if !fits && self.dropping.is_none() {
             self.dropping = Some(self.buffer[start..end.min(start + END)].to_vec());
             return Some(Line::Overflow);
         }
         if ending.is_none() {
-            let kept = if self.dropping.is_some() { start.max(end.saturating_sub(END)) } else { start };
+            let kept = if self.dropping.is_some() {
+                start.max(end.saturating_sub(END))
+            } else {
+                start
+            };
             self.buffer.consume(kept);
             (self.start, self.searched) = (0, self.buffer.len());
             return None;
@@ -63,8 +73,15 @@ impl Lines {
         (self.start, self.searched) = (end + 1, end + 1);
         let line = &self.buffer[start..end];
         Some(match self.dropping.take() {
-            Some(head) => Line::Dropped(id_of_cut_reply(&head, &line[line.len().saturating_sub(END)..])),
-            None => Line::Whole(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()),
+            Some(head) => Line::Dropped(id_of_cut_reply(
+                &head,
+                &line[line.len().saturating_sub(END)..],
+            )),
+            None => Line::Whole(
+                line.strip_prefix("\u{feff}".as_bytes())
+                    .unwrap_or(line)
+                    .trim_ascii(),
+            ),
         })
     }
 }
@@ -92,7 +109,11 @@ mod tests {
                 Line::Dropped(Some(RequestId::Integer(7))),
                 Line::Whole(&[b'y'; 100]),
             ];
-            assert_eq!(seen, expected.map(|line| format!("{line:?}")), "split at {split}");
+            assert_eq!(
+                seen,
+                expected.map(|line| format!("{line:?}")),
+                "split at {split}"
+            );
             assert!(lines.buffer.is_empty());
         }
     }

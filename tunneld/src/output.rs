@@ -43,7 +43,17 @@ pub fn spawn(hub: Rc<Hub>, server: String, unannounced: Rc<Cell<bool>>) -> Unbou
     let (sender, news) = unbounded_channel();
     let prefix = mcp_prefix(&server);
     let lines = Lines::new(limit::FRAME - prefix.len() - MCP_SUFFIX.len());
-    tokio::task::spawn_local(Output { hub, server, prefix, pipe: None, lines, unannounced }.run(news));
+    tokio::task::spawn_local(
+        Output {
+            hub,
+            server,
+            prefix,
+            pipe: None,
+            lines,
+            unannounced,
+        }
+        .run(news),
+    );
     sender
 }
 
@@ -68,19 +78,30 @@ impl Output {
         match news {
             News::Pipe(pipe) => self.pipe = Some((pipe, Growth::default())),
             News::Started => {
-                let heard =
-                    self.tell(&[Control::ServerSpawnResult { server_id, ok: true, error: None }]).await;
+                let heard = self
+                    .tell(&[Control::ServerSpawnResult {
+                        server_id,
+                        ok: true,
+                        error: None,
+                    }])
+                    .await;
                 self.unannounced.set(!heard);
             }
             News::Failed(why) => drop(self.tell(&failure(server_id, why)).await),
             News::Ended(why) => {
                 // Only on macOS can a descendant have escaped with the pipe.
-                while self.pipe.is_some() && timeout(Duration::from_secs(1), self.read()).await.is_ok() {
+                while self.pipe.is_some()
+                    && timeout(Duration::from_secs(1), self.read()).await.is_ok()
+                {
                     self.pass_on().await;
                 }
                 self.close();
                 self.pass_on().await;
-                self.tell(why.map(|why| error(&server_id, None, code::SERVER_OFFLINE, why)).as_slice()).await;
+                self.tell(
+                    why.map(|why| error(&server_id, None, code::SERVER_OFFLINE, why))
+                        .as_slice(),
+                )
+                .await;
             }
         }
     }
@@ -95,8 +116,15 @@ impl Output {
 
     /// Reads once. Cancelling it loses nothing.
     async fn read(&mut self) {
-        let Some((pipe, growth)) = &mut self.pipe else { return pending().await };
-        match poll_fn(|context| self.lines.fill(|buffer| pin!(pipe.read_buf(buffer)).poll(context))).await {
+        let Some((pipe, growth)) = &mut self.pipe else {
+            return pending().await;
+        };
+        match poll_fn(|context| {
+            self.lines
+                .fill(|buffer| pin!(pipe.read_buf(buffer)).poll(context))
+        })
+        .await
+        {
             Ok(0) | Err(_) => self.close(),
             Ok(count) => growth.carry(pipe, count),
         }
@@ -152,5 +180,12 @@ impl Output {
 
 pub fn failure(server_id: String, why: String) -> [Control; 2] {
     let second = error(&server_id, None, code::SPAWN_FAILED, why.clone());
-    [Control::ServerSpawnResult { server_id, ok: false, error: Some(why) }, second]
+    [
+        Control::ServerSpawnResult {
+            server_id,
+            ok: false,
+            error: Some(why),
+        },
+        second,
+    ]
 }

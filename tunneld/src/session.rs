@@ -11,7 +11,8 @@ use broker_ipc::{ConnectionState, Request, VERSION};
 use broker_policy::Values;
 use broker_policy::text::{head, printable};
 use broker_schema::{
-    Control, DEVICE_ID_HEADERS, Frame, PROTOCOL_VERSION, SECRET_KEY_HEADERS, TUNNEL_PATH, close, limit,
+    Control, DEVICE_ID_HEADERS, Frame, PROTOCOL_VERSION, SECRET_KEY_HEADERS, TUNNEL_PATH, close,
+    limit,
 };
 use futures_util::StreamExt;
 use futures_util::stream::SplitStream;
@@ -40,7 +41,10 @@ pub enum End {
 }
 
 fn retry(why: impl ToString) -> End {
-    End::Retry { why: why.to_string(), afresh: false }
+    End::Retry {
+        why: why.to_string(),
+        afresh: false,
+    }
 }
 
 struct Session<'a> {
@@ -50,18 +54,37 @@ struct Session<'a> {
 }
 
 pub async fn run(hub: &Rc<Hub>, login: &Login, route: &Route) -> End {
-    let (session, life, mut plug) = (Session { hub, login, greeted: None.into() }, Life::new(), None);
+    let (session, life, mut plug) = (
+        Session {
+            hub,
+            login,
+            greeted: None.into(),
+        },
+        Life::new(),
+        None,
+    );
     let dial = async {
         let meter = |socket: tokio::net::TcpStream| {
-            plug = socket.as_fd().try_clone_to_owned().ok().map(std::net::TcpStream::from);
+            plug = socket
+                .as_fd()
+                .try_clone_to_owned()
+                .ok()
+                .map(std::net::TcpStream::from);
             Metered::new(socket, life.clone())
         };
-        session.upgrade(route.open(meter).await.map_err(retry)?).await
+        session
+            .upgrade(route.open(meter).await.map_err(retry)?)
+            .await
     };
     let (sink, stream) = match timeout(DIAL, dial).await {
         Ok(Ok(socket)) => socket.split(),
         Ok(Err(end)) => return end,
-        Err(_) => return retry(format!("{} didn't answer within 20 s", login.identity.backend_url)),
+        Err(_) => {
+            return retry(format!(
+                "{} didn't answer within 20 s",
+                login.identity.backend_url
+            ));
+        }
     };
     hub.uplink.connect(sink, &session.hello()).await;
 
@@ -75,43 +98,58 @@ pub async fn run(hub: &Rc<Hub>, login: &Login, route: &Route) -> End {
     let _ = plug.map(|plug| plug.shutdown(Shutdown::Both));
     hub.uplink.disconnect().await;
     match end {
-        End::Retry { why, afresh } => {
-            End::Retry { why, afresh: afresh || session.greeted.get().is_some_and(|at| at.elapsed() > SOUND) }
-        }
+        End::Retry { why, afresh } => End::Retry {
+            why,
+            afresh: afresh || session.greeted.get().is_some_and(|at| at.elapsed() > SOUND),
+        },
         end => end,
     }
 }
 
 impl Session<'_> {
     async fn upgrade(&self, stream: Box<dyn broker_dial::Stream>) -> Result<Socket, End> {
-        let Login { identity, token, secret_key, .. } = self.login;
+        let Login {
+            identity,
+            token,
+            secret_key,
+            ..
+        } = self.login;
         let url = &identity.backend_url;
-        let mut request =
-            format!("{}{TUNNEL_PATH}", url.replacen("http", "ws", 1)).into_client_request().map_err(retry)?;
+        let mut request = format!("{}{TUNNEL_PATH}", url.replacen("http", "ws", 1))
+            .into_client_request()
+            .map_err(retry)?;
         let bearer = format!("Bearer {token}");
-        let secret = secret_key.iter().flat_map(|key| SECRET_KEY_HEADERS.map(|name| (name, key)));
+        let secret = secret_key
+            .iter()
+            .flat_map(|key| SECRET_KEY_HEADERS.map(|name| (name, key)));
         for (name, value) in DEVICE_ID_HEADERS
             .map(|name| (name, &identity.device_id))
             .into_iter()
             .chain(secret)
             .chain([("authorization", &bearer)])
         {
-            request.headers_mut().insert(name, HeaderValue::try_from(value).map_err(retry)?);
+            request
+                .headers_mut()
+                .insert(name, HeaderValue::try_from(value).map_err(retry)?);
         }
         // Up to twice the limit, an oversized frame costs only its own call.
         let size = Some(2 * limit::FRAME);
-        let config =
-            WebSocketConfig::default().read_buffer_size(64 << 10).max_message_size(size).max_frame_size(size);
+        let config = WebSocketConfig::default()
+            .read_buffer_size(64 << 10)
+            .max_message_size(size)
+            .max_frame_size(size);
         match tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await {
             Ok((socket, _)) => Ok(socket),
             Err(Error::Http(response)) => Err(match response.status() {
-                status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => self.rejected(status.as_str()),
+                status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                    self.rejected(status.as_str())
+                }
                 status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                     retry(format!("{url} is not ready ({status})"))
                 }
-                status => {
-                    retry(format!("{url} has no tunnel ({status}). Check that it is the gateway's own URL"))
-                }
+                status => retry(format!(
+                    "{url} has no tunnel ({status}). Check that it is the gateway's own URL"
+                )),
             }),
             Err(error) => Err(retry(format!(
                 "{url} gave no WebSocket ({error}). Check the URL, and whether it is http or https"
@@ -156,7 +194,9 @@ impl Session<'_> {
                 Some(Ok(Message::Text(text))) => text,
                 Some(Ok(Message::Close(frame))) => return self.closed(frame),
                 Some(Ok(_)) => continue,
-                Some(Err(Error::Utf8(_))) => return retry("the backend sent text that is not UTF-8"),
+                Some(Err(Error::Utf8(_))) => {
+                    return retry("the backend sent text that is not UTF-8");
+                }
                 Some(Err(error)) => return retry(format!("the connection broke: {error}")),
                 None => return retry("the connection ended"),
             };
@@ -174,34 +214,69 @@ impl Session<'_> {
     async fn obey(&self, frame: Control) -> Result<(), End> {
         let (hub, mut wanted) = (self.hub, Vec::new());
         match frame {
-            Control::ServerHello { protocol_version: PROTOCOL_VERSION, servers } => {
+            Control::ServerHello {
+                protocol_version: PROTOCOL_VERSION,
+                servers,
+            } => {
                 info!("connected to {}", self.login.identity.backend_url);
                 self.greeted.set(Some(Instant::now()));
-                hub.spawner.ask(&Request::Connection { state: ConnectionState::Connected, error: None });
-                hub.keep_only(&servers.iter().map(|server| server.server_id.as_str()).collect::<Vec<_>>());
+                hub.spawner.ask(&Request::Connection {
+                    state: ConnectionState::Connected,
+                    error: None,
+                });
+                hub.keep_only(
+                    &servers
+                        .iter()
+                        .map(|server| server.server_id.as_str())
+                        .collect::<Vec<_>>(),
+                );
                 wanted = servers;
             }
-            Control::ServerHello { protocol_version, .. } => {
+            Control::ServerHello {
+                protocol_version, ..
+            } => {
                 return Err(outdated(&format!("it speaks version {protocol_version}")));
             }
-            Control::DesiredStateUpdate { added, updated, removed } => {
+            Control::DesiredStateUpdate {
+                added,
+                updated,
+                removed,
+            } => {
                 for server in removed {
                     hub.dismiss(server, true);
                     hub.spawner.room().await;
                 }
                 wanted.extend(added.into_iter().chain(updated));
             }
-            Control::ServerEnvUpdate { server_id, env } => {
-                hub.store(server_id, Values { env, ..Values::default() })
-            }
-            Control::ServerSpecUpdate { server_id, env, templated_args } => {
-                hub.store(server_id, Values { env, args: templated_args })
-            }
+            Control::ServerEnvUpdate { server_id, env } => hub.store(
+                server_id,
+                Values {
+                    env,
+                    ..Values::default()
+                },
+            ),
+            Control::ServerSpecUpdate {
+                server_id,
+                env,
+                templated_args,
+            } => hub.store(
+                server_id,
+                Values {
+                    env,
+                    args: templated_args,
+                },
+            ),
             Control::TunnelError(error) => {
-                let said =
-                    format!("the backend says: {} ({})", head(&error.message, 500), head(&error.code, 100));
+                let said = format!(
+                    "the backend says: {} ({})",
+                    head(&error.message, 500),
+                    head(&error.code, 100)
+                );
                 match error.server_id {
-                    Some(server) => warn!("{}", printable(&format!("about {}, {said}", head(&server, 64)))),
+                    Some(server) => warn!(
+                        "{}",
+                        printable(&format!("about {}, {said}", head(&server, 64)))
+                    ),
                     None => return Err(retry(said)),
                 }
             }
@@ -216,13 +291,16 @@ impl Session<'_> {
     }
 
     fn closed(&self, frame: Option<CloseFrame>) -> End {
-        let (code, reason) =
-            frame.as_ref().map_or((CloseCode::Normal, ""), |frame| (frame.code, frame.reason.as_str()));
+        let (code, reason) = frame.as_ref().map_or((CloseCode::Normal, ""), |frame| {
+            (frame.code, frame.reason.as_str())
+        });
         match (code, reason) {
             (CloseCode::Policy, close::CREDENTIAL_REVOKED | close::INSTALLATION_REVOKED) => {
                 self.rejected(reason)
             }
-            (CloseCode::Policy, _) if reason.starts_with(close::VERSION_MISMATCH) => outdated(reason),
+            (CloseCode::Policy, _) if reason.starts_with(close::VERSION_MISMATCH) => {
+                outdated(reason)
+            }
             (CloseCode::Policy, close::REPLACED) => {
                 // It counts as a failure, or two daemons would take the place from each other every second.
                 self.greeted.set(None);
@@ -232,7 +310,10 @@ impl Session<'_> {
             }
             _ => End::Retry {
                 why: format!("the backend closed the connection ({code} {reason:?})"),
-                afresh: matches!(code, CloseCode::Normal | CloseCode::Away | CloseCode::Restart),
+                afresh: matches!(
+                    code,
+                    CloseCode::Normal | CloseCode::Away | CloseCode::Restart
+                ),
             },
         }
     }

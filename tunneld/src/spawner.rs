@@ -58,7 +58,10 @@ impl Spawner {
             // The mark tells the spawner that a secret may have been cut in two.
             let line = String::from_utf8_lossy(&line[..line.len().min(SHOWN)])
                 + if line.len() > SHOWN { "…" } else { "" };
-            self.ask(&Request::Noise { server: server.into(), line: line.into() });
+            self.ask(&Request::Noise {
+                server: server.into(),
+                line: line.into(),
+            });
         }
     }
 
@@ -72,7 +75,11 @@ impl Spawner {
     pub async fn event(&self) -> Result<(Event, Vec<OwnedFd>), Error> {
         loop {
             let unsent = self.channel.borrow().backlog() > 0;
-            let interest = if unsent { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
+            let interest = if unsent {
+                Interest::READABLE | Interest::WRITABLE
+            } else {
+                Interest::READABLE
+            };
             if let Some(event) = self.channel.borrow_mut().receive()? {
                 return Ok(event);
             }

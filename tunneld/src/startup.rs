@@ -54,7 +54,10 @@ fn run() -> Result<()> {
         None => Channel::<Request, Event>::from_stdin()?,
     };
     let sealed = welcome(&mut spawner)?;
-    let level = std::env::var("BROKER_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
+    let level = std::env::var("BROKER_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(Level::INFO);
     tracing_subscriber::fmt()
         .without_time()
         .with_target(false)
@@ -66,10 +69,16 @@ fn run() -> Result<()> {
     let resolver = Resolver::now();
     Account::choose(options.user.as_deref())?.assume_alone()?;
 
-    sandbox::confine(&Role::Tunnel { port: target.as_ref().map_or(0, |(_, route)| route.port()) })?;
+    sandbox::confine(&Role::Tunnel {
+        port: target.as_ref().map_or(0, |(_, route)| route.port()),
+    })?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, connection::run(spawner, target, resolver));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .enable_time()
+        .build()?;
+    let outcome =
+        tokio::task::LocalSet::new().block_on(&runtime, connection::run(spawner, target, resolver));
     // A name lookup may be under way.
     runtime.shutdown_background();
     Ok(outcome?)
@@ -117,15 +126,19 @@ fn meet(path: &Path, peer: Option<&str>) -> Result<UnixStream> {
 
 /// Takes the log pipe for our stderr, and returns the sealed settings if there are any.
 fn welcome(spawner: &mut Channel<Request, Event>) -> Result<Option<OwnedFd>> {
-    let first =
-        spawner.receive().map_err(|error| format!("no welcome from the spawner ({error}); {USAGE}"))?;
-    let Some((Event::Welcome { version }, descriptors)) = first else { return Err(USAGE.into()) };
+    let first = spawner
+        .receive()
+        .map_err(|error| format!("no welcome from the spawner ({error}); {USAGE}"))?;
+    let Some((Event::Welcome { version }, descriptors)) = first else {
+        return Err(USAGE.into());
+    };
     let mut descriptors = descriptors.into_iter();
     dup2_stderr(descriptors.next().ok_or(USAGE)?)?;
     if version != VERSION {
-        return Err(
-            format!("broker-tunneld is {VERSION} and the spawner is {version}: restart the daemon").into()
-        );
+        return Err(format!(
+            "broker-tunneld is {VERSION} and the spawner is {version}: restart the daemon"
+        )
+        .into());
     }
     Ok(descriptors.next())
 }

@@ -89,17 +89,27 @@ impl Writer {
     }
 
     async fn try_feed(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
-        let Some(sink) = &mut self.sink else { return Ok(()) };
-        let (mut left, mut kind) = (parts.iter().map(|part| part.len()).sum::<usize>(), Data::Text);
+        let Some(sink) = &mut self.sink else {
+            return Ok(());
+        };
+        let (mut left, mut kind) = (
+            parts.iter().map(|part| part.len()).sum::<usize>(),
+            Data::Text,
+        );
         self.fragment.clear();
         for mut part in parts.iter().copied() {
             while !part.is_empty() {
-                self.fragment.reserve(left.min(FRAGMENT - self.fragment.len()));
+                self.fragment
+                    .reserve(left.min(FRAGMENT - self.fragment.len()));
                 let (now, later) = part.split_at(part.len().min(FRAGMENT - self.fragment.len()));
                 self.fragment.extend_from_slice(now);
                 (part, left) = (later, left - now.len());
                 if left == 0 || self.fragment.len() == FRAGMENT {
-                    let frame = Frame::message(self.fragment.split().freeze(), OpCode::Data(kind), left == 0);
+                    let frame = Frame::message(
+                        self.fragment.split().freeze(),
+                        OpCode::Data(kind),
+                        left == 0,
+                    );
                     sink.feed(Message::Frame(frame)).await?;
                     kind = Data::Continue;
                 }

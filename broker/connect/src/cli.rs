@@ -72,11 +72,15 @@ enum Command {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(async {
         match args.command.take() {
             None => return connect(args).await,
-            Some(Command::Init { out, aauth }) => println!("{}", aauth::init::init(&aauth, &out).await?),
+            Some(Command::Init { out, aauth }) => {
+                println!("{}", aauth::init::init(&aauth, &out).await?)
+            }
             Some(Command::Logout { url }) => {
                 match oauth::forget(&logins(&Places::from_env()?), &parse(&url)?).await? {
                     true => println!("Deleted the login."),
@@ -93,43 +97,71 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
 async fn connect(args: Args) -> anyhow::Result<()> {
     let places = Places::from_env()?;
-    let OAuthArgs { client_id, client_metadata_url, redirect_uri, scope } = args.oauth;
-    let secret = std::env::var("BROKER_CLIENT_SECRET").ok().filter(|secret| !secret.is_empty());
+    let OAuthArgs {
+        client_id,
+        client_metadata_url,
+        redirect_uri,
+        scope,
+    } = args.oauth;
+    let secret = std::env::var("BROKER_CLIENT_SECRET")
+        .ok()
+        .filter(|secret| !secret.is_empty());
     let oauth = oauth::Options {
         folder: logins(&places),
         client_id,
         client_secret: secret.map(oauth2::ClientSecret::new),
         client_metadata_url,
         redirect_uri,
-        scopes: scope.iter().flat_map(|list| list.split_whitespace()).map(String::from).collect(),
+        scopes: scope
+            .iter()
+            .flat_map(|list| list.split_whitespace())
+            .map(String::from)
+            .collect(),
     };
     let headers = headers(&args.header, |name| std::env::var(name).ok())?;
-    let credentials = Credentials { headers, token_file: args.token_file, aauth: args.aauth, oauth };
+    let credentials = Credentials {
+        headers,
+        token_file: args.token_file,
+        aauth: args.aauth,
+        oauth,
+    };
     let web = Web::new(network::load(&places)?, !args.no_open);
     let client = Client::new(parse(&args.url.unwrap_or_default())?, credentials, web)?;
     client.check().await?;
     if std::io::stdin().is_terminal() {
-        say("waiting for JSON-RPC on stdin. An MCP client is meant to start this command: see --help");
+        say(
+            "waiting for JSON-RPC on stdin. An MCP client is meant to start this command: see --help",
+        );
     }
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let stop = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
     };
-    bridge(tokio::io::stdin(), tokio::io::stdout(), HttpTransport::new(client), stop)
-        .await
-        .context("can't read stdin")
+    bridge(
+        tokio::io::stdin(),
+        tokio::io::stdout(),
+        HttpTransport::new(client),
+        stop,
+    )
+    .await
+    .context("can't read stdin")
 }
 
 /// A client's settings file has no shell to expand a tilde.
 pub(crate) fn path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().map(|path| match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path,
-    })
+    PathBufValueParser::new().map(
+        |path| match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path,
+        },
+    )
 }
 
 fn logins(places: &Places) -> PathBuf {
@@ -143,19 +175,29 @@ fn parse(url: &str) -> anyhow::Result<Url> {
 }
 
 /// No error here quotes a value.
-fn headers(lines: &[String], variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<HeaderMap> {
+fn headers(
+    lines: &[String],
+    variable: impl Fn(&str) -> Option<String>,
+) -> anyhow::Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for line in lines {
-        let parts = line.split_once(':').and_then(|(name, value)| Some((name.trim().parse().ok()?, value)));
-        let Some::<(HeaderName, _)>((name, mut rest)) = parts else { bail!("--header takes 'Name: value'") };
+        let parts = line
+            .split_once(':')
+            .and_then(|(name, value)| Some((name.trim().parse().ok()?, value)));
+        let Some::<(HeaderName, _)>((name, mut rest)) = parts else {
+            bail!("--header takes 'Name: value'")
+        };
         let mut value = String::new();
         while let Some((before, after)) = rest.split_once("${") {
-            let (wanted, after) =
-                after.split_once('}').with_context(|| format!("a ${{ in --header {name} has no }}"))?;
+            let (wanted, after) = after
+                .split_once('}')
+                .with_context(|| format!("a ${{ in --header {name} has no }}"))?;
             let found = variable(wanted).filter(|found| !found.is_empty());
             value.extend([
                 before,
-                &found.with_context(|| format!("--header {name} needs ${{{wanted}}}, which is not set"))?,
+                &found.with_context(|| {
+                    format!("--header {name} needs ${{{wanted}}}, which is not set")
+                })?,
             ]);
             rest = after;
         }
@@ -164,7 +206,10 @@ fn headers(lines: &[String], variable: impl Fn(&str) -> Option<String>) -> anyho
             !["host", "content-length", "transfer-encoding"].contains(&name.as_str()),
             "--header can't set {name}"
         );
-        headers.append(&name, web::secret(value.trim()).with_context(|| format!("--header {name}"))?);
+        headers.append(
+            &name,
+            web::secret(value.trim()).with_context(|| format!("--header {name}"))?,
+        );
     }
     Ok(headers)
 }
@@ -174,20 +219,38 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> anyhow::Result<HeaderMap> {
-        headers(&[line.into()], |name| (name == "KEY").then(|| "s3cret${KEY}".into()))
+        headers(&[line.into()], |name| {
+            (name == "KEY").then(|| "s3cret${KEY}".into())
+        })
     }
 
     #[test]
     fn variables_are_replaced_once() {
-        assert_eq!(read("X-Key:  a:${KEY} $KEY ").unwrap()["x-key"], "a:s3cret${KEY} $KEY");
+        assert_eq!(
+            read("X-Key:  a:${KEY} $KEY ").unwrap()["x-key"],
+            "a:s3cret${KEY} $KEY"
+        );
     }
 
     #[test]
     fn a_bad_header_is_refused_without_its_value() {
-        for line in ["Bearer s3cret", "A b: s3cret", "A: s3cret\r\nB: c", "A: s3cret${", "A: s3cret${UNSET}"]
-        {
-            assert!(!format!("{:#}", read(line).unwrap_err()).contains("s3cret"), "{line}");
+        for line in [
+            "Bearer s3cret",
+            "A b: s3cret",
+            "A: s3cret\r\nB: c",
+            "A: s3cret${",
+            "A: s3cret${UNSET}",
+        ] {
+            assert!(
+                !format!("{:#}", read(line).unwrap_err()).contains("s3cret"),
+                "{line}"
+            );
         }
-        assert!(read("A: ${UNSET}").unwrap_err().to_string().contains("${UNSET}"));
+        assert!(
+            read("A: ${UNSET}")
+                .unwrap_err()
+                .to_string()
+                .contains("${UNSET}")
+        );
     }
 }

@@ -49,7 +49,12 @@ impl Client {
                 "a login can't be part of the URL: use --header 'Authorization: Basic ...'"
             ));
         }
-        let Credentials { headers, token_file, aauth, oauth } = credentials;
+        let Credentials {
+            headers,
+            token_file,
+            aauth,
+            oauth,
+        } = credentials;
         let (web, gate) = (Arc::new(web), Gate::default());
         Ok(Self {
             oauth: Arc::new(OAuth::new(url.clone(), oauth, web.clone(), gate.clone())?),
@@ -70,7 +75,11 @@ impl Client {
 
     /// Finds a fault in the AAuth settings that the user gave now, rather than at the first call.
     pub async fn check(&self) -> Result<()> {
-        if self.signing.load(Relaxed) { self.agent().await.map(drop) } else { Ok(()) }
+        if self.signing.load(Relaxed) {
+            self.agent().await.map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// Sends `request`, first going through whatever login or consent the server demands.
@@ -89,7 +98,9 @@ impl Client {
         for _ in 0..4 {
             if request.url.origin() != self.url.origin() {
                 let (ours, other) = (web::origin(&self.url), web::origin(&request.url));
-                return Err(invalid!("{ours} points to {other}. If you trust that, connect to it instead"));
+                return Err(invalid!(
+                    "{ours} points to {other}. If you trust that, connect to it instead"
+                ));
             }
             let response = self.authorized(&request, flows).await?;
             match (response.status().as_u16(), web::location(&response)) {
@@ -98,7 +109,10 @@ impl Client {
                 _ => return Ok(response),
             }
         }
-        Err(invalid!("{} redirects too many times", web::origin(&self.url)))
+        Err(invalid!(
+            "{} redirects too many times",
+            web::origin(&self.url)
+        ))
     }
 
     async fn authorized(&self, request: &Request, flows: bool) -> Result<Response> {
@@ -117,15 +131,22 @@ impl Client {
             if !signed && self.signing.load(Relaxed) {
                 signed = true;
                 let agent = self.agent().await?;
-                let response =
-                    if flows { agent.send(request).await? } else { agent.send_as_is(request).await? };
-                if response.status() != StatusCode::UNAUTHORIZED || aauth::is_challenge(response.headers()) {
+                let response = if flows {
+                    agent.send(request).await?
+                } else {
+                    agent.send_as_is(request).await?
+                };
+                if response.status() != StatusCode::UNAUTHORIZED
+                    || aauth::is_challenge(response.headers())
+                {
                     return Ok(response);
                 }
                 self.signing.store(false, Relaxed);
             }
             let response = self.oauth.send(request, &mut attempt).await?;
-            let Some(challenge) = Challenge::of(&response).filter(|_| flows) else { return Ok(response) };
+            let Some(challenge) = Challenge::of(&response).filter(|_| flows) else {
+                return Ok(response);
+            };
             if !signed && self.prefers_aauth(&response, &challenge).await? {
                 self.signing.store(true, Relaxed);
             } else if !self.oauth.answer(challenge, &mut attempt).await? {
@@ -135,20 +156,30 @@ impl Client {
     }
 
     async fn prefers_aauth(&self, response: &Response, challenge: &Challenge) -> Result<bool> {
-        Ok(match (aauth::is_challenge(response.headers()), challenge.scheme) {
-            (true, Scheme::Unnamed | Scheme::Other) => self.agent().await.map(|_| true)?,
-            (false, Scheme::Bearer | Scheme::Other) => false,
-            (true, Scheme::Bearer) | (false, Scheme::Unnamed) => {
-                self.aauth.has_configured_agent() && self.agent().await.is_ok()
-            }
-        })
+        Ok(
+            match (aauth::is_challenge(response.headers()), challenge.scheme) {
+                (true, Scheme::Unnamed | Scheme::Other) => self.agent().await.map(|_| true)?,
+                (false, Scheme::Bearer | Scheme::Other) => false,
+                (true, Scheme::Bearer) | (false, Scheme::Unnamed) => {
+                    self.aauth.has_configured_agent() && self.agent().await.is_ok()
+                }
+            },
+        )
     }
 
     async fn agent(&self) -> Result<&Agent> {
         let load = async || {
-            Agent::new(Identity::find(&self.aauth).await?, self.web.clone(), self.gate.clone()).await
+            Agent::new(
+                Identity::find(&self.aauth).await?,
+                self.web.clone(),
+                self.gate.clone(),
+            )
+            .await
         };
-        self.agent.get_or_try_init(load).await.map_err(Error::in_flow)
+        self.agent
+            .get_or_try_init(load)
+            .await
+            .map_err(Error::in_flow)
     }
 }
 
@@ -159,14 +190,26 @@ struct TokenFile {
 
 impl TokenFile {
     fn open(path: PathBuf) -> Result<Self> {
-        Ok(Self { bearer: Self::read(&path)?.into(), path })
+        Ok(Self {
+            bearer: Self::read(&path)?.into(),
+            path,
+        })
     }
 
     fn read(path: &std::path::Path) -> Result<HeaderValue> {
-        match files::read_text(path)?.split_whitespace().collect::<Vec<_>>()[..] {
+        match files::read_text(path)?
+            .split_whitespace()
+            .collect::<Vec<_>>()[..]
+        {
             [token] | ["Bearer", token] => web::secret(&format!("Bearer {token}")),
-            [] => Err(invalid!("{} is missing or empty: put the token in it", path.display())),
-            _ => Err(invalid!("{} must hold the token and nothing else", path.display())),
+            [] => Err(invalid!(
+                "{} is missing or empty: put the token in it",
+                path.display()
+            )),
+            _ => Err(invalid!(
+                "{} must hold the token and nothing else",
+                path.display()
+            )),
         }
     }
 

@@ -61,7 +61,8 @@ impl Gate {
             finished.fetch_add(1, Ordering::SeqCst);
             outcome.map(Some)
         });
-        task.await.map_err(|error| Error::Authorization(error.to_string()))?
+        task.await
+            .map_err(|error| Error::Authorization(error.to_string()))?
     }
 
     /// Waits for a turn to use the browser for something that no other call can share.
@@ -90,7 +91,10 @@ mod tests {
         assert!(gate.pass(early, refuse).await.is_err());
         let shared = gate.pass(early, async { Ok(()) }).await.unwrap_err();
         assert_eq!(shared.to_string(), "authorization failed: denied");
-        assert_eq!(gate.pass(gate.ticket(), async { Ok(1) }).await.unwrap(), Some(1));
+        assert_eq!(
+            gate.pass(gate.ticket(), async { Ok(1) }).await.unwrap(),
+            Some(1)
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -100,8 +104,17 @@ mod tests {
             sleep(Duration::from_secs(90)).await;
             Ok("first")
         };
-        assert!(timeout(Duration::from_secs(60), gate.pass(gate.ticket(), login)).await.is_err());
+        assert!(
+            timeout(Duration::from_secs(60), gate.pass(gate.ticket(), login))
+                .await
+                .is_err()
+        );
         assert!(gate.is_busy());
-        assert_eq!(gate.pass(gate.ticket(), async { Ok("second") }).await.unwrap(), None);
+        assert_eq!(
+            gate.pass(gate.ticket(), async { Ok("second") })
+                .await
+                .unwrap(),
+            None
+        );
     }
 }

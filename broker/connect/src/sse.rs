@@ -32,7 +32,10 @@ pub struct Parser {
 impl Parser {
     /// An event of more than `limit` bytes is reported and skipped.
     pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+        Self {
+            limit,
+            ..Self::default()
+        }
     }
 
     /// The id of the last whole event, for `Last-Event-ID`.
@@ -47,7 +50,11 @@ impl Parser {
 
     /// Forgets a half-received event, ready for the next connection.
     pub fn reconnect(&mut self) {
-        *self = Self { last_id: self.last_id.take(), retry: self.retry, ..Self::new(self.limit) };
+        *self = Self {
+            last_id: self.last_id.take(),
+            retry: self.retry,
+            ..Self::new(self.limit)
+        };
     }
 
     pub fn feed(&mut self, mut bytes: &[u8]) -> Vec<Result<Event, TooLarge>> {
@@ -64,7 +71,11 @@ impl Parser {
                 events.push(Err(TooLarge(self.limit)));
             }
             // Past the limit, a line's start is still enough to tell an id or a blank line.
-            let room = if self.overflowed { 1024_usize.saturating_sub(self.line.len()) } else { part.len() };
+            let room = if self.overflowed {
+                1024_usize.saturating_sub(self.line.len())
+            } else {
+                part.len()
+            };
             self.line.extend_from_slice(&part[..room.min(part.len())]);
             let Some(end) = end else { break };
             self.after_cr = bytes[end] == b'\r';
@@ -83,7 +94,10 @@ impl Parser {
             return self.dispatch();
         }
         let (field, rest) = line.split_at(memchr::memchr(b':', line).unwrap_or(line.len()));
-        let value = rest.strip_prefix(b": ").or(rest.strip_prefix(b":")).unwrap_or(rest);
+        let value = rest
+            .strip_prefix(b": ")
+            .or(rest.strip_prefix(b":"))
+            .unwrap_or(rest);
         match field {
             b"data" if !self.overflowed => {
                 self.data.reserve(value.len() + 1);
@@ -103,9 +117,19 @@ impl Parser {
 
     fn dispatch(&mut self) -> Option<Event> {
         self.last_id = self.id.take().or(self.last_id.take());
-        let (name, mut data) = (std::mem::take(&mut self.name), std::mem::take(&mut self.data));
+        let (name, mut data) = (
+            std::mem::take(&mut self.name),
+            std::mem::take(&mut self.data),
+        );
         let whole = !std::mem::take(&mut self.overflowed) && data.pop().is_some();
-        whole.then(|| Event { name: if name.is_empty() { "message".into() } else { name }, data })
+        whole.then(|| Event {
+            name: if name.is_empty() {
+                "message".into()
+            } else {
+                name
+            },
+            data,
+        })
     }
 }
 
@@ -116,23 +140,41 @@ mod tests {
     use super::*;
 
     fn message(data: &str) -> Result<Event, TooLarge> {
-        Ok(Event { name: "message".into(), data: data.into() })
+        Ok(Event {
+            name: "message".into(),
+            data: data.into(),
+        })
     }
 
     #[test]
     fn only_a_whole_event_moves_the_id() {
         let mut parser = Parser::new(100);
-        assert_eq!(parser.feed(b": hello\n\nid: 1\nretry: 500\ndata:\n\nid: 2\ndata: half"), [message("")]);
+        assert_eq!(
+            parser.feed(b": hello\n\nid: 1\nretry: 500\ndata:\n\nid: 2\ndata: half"),
+            [message("")]
+        );
         parser.reconnect();
-        assert_eq!(parser.feed(b"retry: soon\ndata: next\n\n"), [message("next")]);
-        assert_eq!((parser.last_id(), parser.retry()), (Some(&b"1"[..]), Some(Duration::from_millis(500))));
+        assert_eq!(
+            parser.feed(b"retry: soon\ndata: next\n\n"),
+            [message("next")]
+        );
+        assert_eq!(
+            (parser.last_id(), parser.retry()),
+            (Some(&b"1"[..]), Some(Duration::from_millis(500)))
+        );
     }
 
     #[test]
     fn an_event_past_the_limit_is_skipped_and_the_stream_goes_on() {
         let mut parser = Parser::new(20);
-        let stream = format!("data: {}\ndata: more\nid: 7\n\ndata: small\n\n", "x".repeat(5000));
-        assert_eq!(parser.feed(stream.as_bytes()), [Err(TooLarge(20)), message("small")]);
+        let stream = format!(
+            "data: {}\ndata: more\nid: 7\n\ndata: small\n\n",
+            "x".repeat(5000)
+        );
+        assert_eq!(
+            parser.feed(stream.as_bytes()),
+            [Err(TooLarge(20)), message("small")]
+        );
         assert_eq!(parser.last_id(), Some(&b"7"[..]));
     }
 

@@ -35,13 +35,22 @@ pub struct Request {
 
 impl Request {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: HeaderMap::new(), body: None, timeout: None }
+        Self {
+            method,
+            url,
+            headers: HeaderMap::new(),
+            body: None,
+            timeout: None,
+        }
     }
 
     /// A POST of JSON text.
     pub fn post(url: Url, json: impl Into<Bytes>) -> Self {
-        Self { body: Some(json.into()), ..Self::new(Method::POST, url) }
-            .with(CONTENT_TYPE, "application/json")
+        Self {
+            body: Some(json.into()),
+            ..Self::new(Method::POST, url)
+        }
+        .with(CONTENT_TYPE, "application/json")
     }
 
     pub fn with(mut self, name: impl IntoHeaderName, value: &'static str) -> Self {
@@ -50,7 +59,10 @@ impl Request {
     }
 
     pub fn within(self, limit: Duration) -> Self {
-        Self { timeout: Some(limit), ..self }
+        Self {
+            timeout: Some(limit),
+            ..self
+        }
     }
 }
 
@@ -64,22 +76,34 @@ impl Web {
     /// Without `opens_browser`, a page that the user must visit is only named on stderr.
     pub fn new(settings: Settings, opens_browser: bool) -> Self {
         let clients = Clients::adjusted(settings, |builder| builder.pool_idle_timeout(IDLE_LIMIT));
-        Self { clients, opens_browser }
+        Self {
+            clients,
+            opens_browser,
+        }
     }
 
     /// Sends `request` once. No redirect is followed.
     pub(crate) async fn send(&self, request: Request) -> Result<Response> {
-        let Request { method, url, headers, body, timeout } = request;
+        let Request {
+            method,
+            url,
+            headers,
+            body,
+            timeout,
+        } = request;
         require_secure(&url)?;
         let client = self.clients.to(&url).map_err(|error| invalid!("{error}"))?;
         let mut outgoing = reqwest::Request::new(method, url.clone());
         *outgoing.headers_mut() = headers;
         *outgoing.body_mut() = body.map(Into::into);
         *outgoing.timeout_mut() = timeout;
-        client.execute(outgoing).await.map_err(|error| match error.is_connect() {
-            true => Error::Unreachable(origin(&url), describe(error)),
-            false => Error::Broken(origin(&url), describe(error)),
-        })
+        client
+            .execute(outgoing)
+            .await
+            .map_err(|error| match error.is_connect() {
+                true => Error::Unreachable(origin(&url), describe(error)),
+                false => Error::Broken(origin(&url), describe(error)),
+            })
     }
 
     /// A public JSON document, or `None` if there is none at `url`.
@@ -91,7 +115,9 @@ impl Web {
                 (300..400, Some(next)) => url = named_by(&url, next.as_str())?,
                 (429 | 500.., _) => return Err(refusal(response).await),
                 // Many sites answer every path with their front page.
-                (200, _) if !has_type(&response, "text/html") => return json(response).await.map(Some),
+                (200, _) if !has_type(&response, "text/html") => {
+                    return json(response).await.map(Some);
+                }
                 _ => return Ok(None),
             }
         }
@@ -113,14 +139,17 @@ pub(crate) fn require_secure(url: &Url) -> Result<()> {
     let (scheme, host) = (excerpt(url.scheme()), url.host_str().unwrap_or_default());
     match is_secure(url) {
         true => Ok(()),
-        false => Err(invalid!("refusing {scheme}://{host}: use https, or http only on this machine")),
+        false => Err(invalid!(
+            "refusing {scheme}://{host}: use https, or http only on this machine"
+        )),
     }
 }
 
 /// A URL that the server at `source` supplied. Only a server on this machine may point at this machine.
 pub(crate) fn named_by(source: &Url, url: &str) -> Result<Url> {
     let is_local = |url: &Url| url.host_str().is_some_and(broker_dial::is_loopback);
-    let parsed = Url::parse(url).map_err(|error| invalid!("{} named a bad URL: {error}", origin(source)))?;
+    let parsed =
+        Url::parse(url).map_err(|error| invalid!("{} named a bad URL: {error}", origin(source)))?;
     require_secure(&parsed)?;
     if is_local(&parsed) && !is_local(source) {
         return Err(invalid!(
@@ -143,8 +172,13 @@ pub(crate) fn header(response: &Response, name: impl AsHeaderName) -> Option<&st
 
 /// Every line of a header, joined as HTTP defines.
 pub(crate) fn field(headers: &HeaderMap, name: impl AsHeaderName) -> Option<String> {
-    let lines = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-    Some(lines.collect::<Vec<_>>()).filter(|lines| !lines.is_empty()).map(|lines| lines.join(", "))
+    let lines = headers
+        .get_all(name)
+        .iter()
+        .map(|line| String::from_utf8_lossy(line.as_bytes()));
+    Some(lines.collect::<Vec<_>>())
+        .filter(|lines| !lines.is_empty())
+        .map(|lines| lines.join(", "))
 }
 
 pub(crate) fn location(response: &Response) -> Option<Url> {
@@ -165,7 +199,10 @@ pub(crate) fn secret(value: &str) -> Result<HeaderValue> {
 }
 
 pub(crate) async fn chunk(response: &mut Response) -> Result<Option<Bytes>> {
-    response.chunk().await.map_err(|error| Error::Broken(origin(response.url()), describe(error)))
+    response
+        .chunk()
+        .await
+        .map_err(|error| Error::Broken(origin(response.url()), describe(error)))
 }
 
 pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
@@ -177,7 +214,11 @@ pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>
             None => return Ok(body),
         }
     }
-    Err(invalid!("the answer from {} is larger than {} MiB", origin(response.url()), limit >> 20))
+    Err(invalid!(
+        "the answer from {} is larger than {} MiB",
+        origin(response.url()),
+        limit >> 20
+    ))
 }
 
 pub(crate) async fn small_body(response: Response) -> Result<Vec<u8>> {
@@ -202,20 +243,33 @@ pub(crate) fn json_fault(error: &serde_json::Error) -> String {
 /// An unwanted answer, with what its body says about the cause.
 pub(crate) async fn refusal(response: Response) -> Error {
     let head = format!("{} answered {}", origin(response.url()), response.status());
-    invalid!("{head}{}", reason(&small_body(response).await.unwrap_or_default()))
+    invalid!(
+        "{head}{}",
+        reason(&small_body(response).await.unwrap_or_default())
+    )
 }
 
 /// The error members of OAuth and of problem documents, ready to append. Other text could echo a token.
 pub(crate) fn reason(body: &[u8]) -> String {
     let problem: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
-    let members = ["/error", "/error/message", "/error_description", "/detail", "/message"];
-    let texts = members.iter().filter_map(|path| problem.pointer(path)?.as_str());
+    let members = [
+        "/error",
+        "/error/message",
+        "/error_description",
+        "/detail",
+        "/message",
+    ];
+    let texts = members
+        .iter()
+        .filter_map(|path| problem.pointer(path)?.as_str());
     texts.map(|text| format!(": {}", excerpt(text))).collect()
 }
 
 /// Seconds since 1970. Unlike `Instant`, it counts the time that the machine sleeps.
 pub(crate) fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_secs())
 }
 
 #[cfg(test)]
@@ -224,12 +278,31 @@ mod tests {
 
     #[test]
     fn a_server_may_name_only_https_or_its_own_machine() {
-        let (far, near) = ("https://a.example".parse().unwrap(), "http://[::1]:1".parse().unwrap());
-        for url in ["file:///etc/passwd", "$(id)", "javascript:1", "http://b.example/", "-a Calculator"] {
-            assert!(named_by(&far, url).is_err() && named_by(&near, url).is_err(), "{url}");
+        let (far, near) = (
+            "https://a.example".parse().unwrap(),
+            "http://[::1]:1".parse().unwrap(),
+        );
+        for url in [
+            "file:///etc/passwd",
+            "$(id)",
+            "javascript:1",
+            "http://b.example/",
+            "-a Calculator",
+        ] {
+            assert!(
+                named_by(&far, url).is_err() && named_by(&near, url).is_err(),
+                "{url}"
+            );
         }
-        for url in ["http://localhost:2/", "https://127.0.0.1/", "http://0x7f.1/"] {
-            assert!(named_by(&far, url).is_err() && named_by(&near, url).is_ok(), "{url}");
+        for url in [
+            "http://localhost:2/",
+            "https://127.0.0.1/",
+            "http://0x7f.1/",
+        ] {
+            assert!(
+                named_by(&far, url).is_err() && named_by(&near, url).is_ok(),
+                "{url}"
+            );
         }
         assert!(named_by(&far, "https://b.example/").is_ok());
     }

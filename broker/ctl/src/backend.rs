@@ -34,8 +34,14 @@ pub struct Reply {
 
 impl Backend {
     pub fn new(origin: Url, device: &Device) -> Result<Self> {
-        let clients = Clients::adjusted(device.network()?, |client| client.timeout(Duration::from_secs(30)));
-        Ok(Self { origin, clients, runtime: crate::runtime()? })
+        let clients = Clients::adjusted(device.network()?, |client| {
+            client.timeout(Duration::from_secs(30))
+        });
+        Ok(Self {
+            origin,
+            clients,
+            runtime: crate::runtime()?,
+        })
     }
 
     pub fn post(&self, path: &str, body: Value) -> Result<Reply> {
@@ -66,13 +72,20 @@ impl Backend {
         }
         let unreachable = |error| {
             let origin = self.origin.origin().ascii_serialization();
-            anyhow!("can't reach {origin}: {}. See: broker ctl doctor", describe(error))
+            anyhow!(
+                "can't reach {origin}: {}. See: broker ctl doctor",
+                describe(error)
+            )
         };
         self.runtime.block_on(async {
-            let (mut response, mut bytes) = (request.send().await.map_err(unreachable)?, Vec::new());
+            let (mut response, mut bytes) =
+                (request.send().await.map_err(unreachable)?, Vec::new());
             while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
                 bytes.extend(chunk);
-                ensure!(bytes.len() <= MAX_REPLY, "the backend's answer is over 4 MiB: is the URL right?");
+                ensure!(
+                    bytes.len() <= MAX_REPLY,
+                    "the backend's answer is over 4 MiB: is the URL right?"
+                );
             }
             let mut text = String::from_utf8_lossy(&bytes).into_owned();
             if let Some(credential) = who.filter(|_| !response.status().is_success()) {
@@ -97,12 +110,22 @@ pub struct Unauthorized(String);
 impl Reply {
     pub fn success(self) -> Result<Value> {
         let said = ["error_description", "detail", "message", "error"].map(|key| &self.body[key]);
-        let said = said.into_iter().chain([&self.body]).find_map(Value::as_str).unwrap_or_default();
-        let said = format!("{} {}", self.status.as_u16(), printable(head(said.trim(), 300)));
+        let said = said
+            .into_iter()
+            .chain([&self.body])
+            .find_map(Value::as_str)
+            .unwrap_or_default();
+        let said = format!(
+            "{} {}",
+            self.status.as_u16(),
+            printable(head(said.trim(), 300))
+        );
         match self.status.as_u16() {
             200..300 => Ok(self.body),
             300..=399 => {
-                bail!("the backend answered with a redirect, which is never followed. Give its final URL")
+                bail!(
+                    "the backend answered with a redirect, which is never followed. Give its final URL"
+                )
             }
             401 | 403 => Err(Unauthorized(said.trim().into()).into()),
             _ => bail!("the backend answered {}", said.trim()),
@@ -112,7 +135,9 @@ impl Reply {
     /// The parser's own message could quote a token.
     pub fn read<T: DeserializeOwned>(self) -> Result<T> {
         let read = serde_json::from_value(self.success()?).ok();
-        read.context("the backend's answer is not what the tunnel protocol describes: is the URL right?")
+        read.context(
+            "the backend's answer is not what the tunnel protocol describes: is the URL right?",
+        )
     }
 }
 
@@ -144,16 +169,22 @@ pub struct Session {
 
 impl Session {
     pub fn new(credential: Credential, device: &Device) -> Result<Self> {
-        Ok(Self { backend: Backend::new(credential.origin.clone(), device)?, credential })
+        Ok(Self {
+            backend: Backend::new(credential.origin.clone(), device)?,
+            credential,
+        })
     }
 
     /// `None` if the device is not logged in.
     pub fn saved(device: &Device) -> Result<Option<Self>> {
-        Credential::saved(&device.places)?.map(|credential| Self::new(credential, device)).transpose()
+        Credential::saved(&device.places)?
+            .map(|credential| Self::new(credential, device))
+            .transpose()
     }
 
     fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Reply> {
-        self.backend.call(method, path, body, Some(&self.credential))
+        self.backend
+            .call(method, path, body, Some(&self.credential))
     }
 
     /// Whether the server is approved already. Of the rule, only its command and arguments are sent.
@@ -177,9 +208,13 @@ impl Session {
         let request = (self.credential.kind == Kind::Login).then_some("client/mcp-requests");
         for collection in request.into_iter().chain(["servers"]) {
             let reply = self.call(Method::DELETE, &format!("{collection}/{name}"), None)?;
-            let is_for_admins =
-                request.is_some() && collection == "servers" && [401, 403].contains(&reply.status.as_u16());
-            ensure!(!is_for_admins, "only the backend's admin can remove an approved server there");
+            let is_for_admins = request.is_some()
+                && collection == "servers"
+                && [401, 403].contains(&reply.status.as_u16());
+            ensure!(
+                !is_for_admins,
+                "only the backend's admin can remove an approved server there"
+            );
             if reply.status != StatusCode::NOT_FOUND {
                 return reply.success().map(|_| true);
             }
@@ -197,8 +232,13 @@ impl Session {
         };
         let mut all = Listing::default();
         for page in 1..=50 {
-            let Listing { items, pending } =
-                self.call(Method::GET, &format!("servers?page={page}&per_page={PAGE}"), None)?.read()?;
+            let Listing { items, pending } = self
+                .call(
+                    Method::GET,
+                    &format!("servers?page={page}&per_page={PAGE}"),
+                    None,
+                )?
+                .read()?;
             let is_last = items.len() < PAGE;
             all.items.extend(items.into_iter().filter(is_ours));
             all.pending = pending;

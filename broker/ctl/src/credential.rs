@@ -57,16 +57,45 @@ pub fn load(path: &Path) -> Result<Config> {
 
 /// What outlasts a logout: enough for the backend to know this device again.
 pub fn logged_out(config: &Config) -> Config {
-    let Config { backend_url, client_installation_id, device_id, device_label, .. } = config.clone();
-    Config { backend_url, client_installation_id, device_id, device_label, ..Config::default() }
+    let Config {
+        backend_url,
+        client_installation_id,
+        device_id,
+        device_label,
+        ..
+    } = config.clone();
+    Config {
+        backend_url,
+        client_installation_id,
+        device_id,
+        device_label,
+        ..Config::default()
+    }
 }
 
 /// What a new login to `backend` starts from. Nothing that one backend issued goes to another.
 pub fn carried_to(config: &Config, backend: &str) -> Config {
-    let Config { device_label, edison_secret_key, sealgate_secret_key, .. } = config.clone();
-    match config.backend_url.as_deref().is_some_and(|old| origin(old).is_ok_and(|old| old == backend)) {
-        true => Config { edison_secret_key, sealgate_secret_key, ..logged_out(config) },
-        false => Config { backend_url: Some(backend.into()), device_label, ..Config::default() },
+    let Config {
+        device_label,
+        edison_secret_key,
+        sealgate_secret_key,
+        ..
+    } = config.clone();
+    match config
+        .backend_url
+        .as_deref()
+        .is_some_and(|old| origin(old).is_ok_and(|old| old == backend))
+    {
+        true => Config {
+            edison_secret_key,
+            sealgate_secret_key,
+            ..logged_out(config)
+        },
+        false => Config {
+            backend_url: Some(backend.into()),
+            device_label,
+            ..Config::default()
+        },
     }
 }
 

@@ -25,7 +25,10 @@ impl Device {
             && !Manager::NATIVE.is_installed(false)
             && !broker_spawner::state::is_running(&own);
         let places = if is_system { Places::system() } else { own };
-        Ok(Self { hardened: Accounts::load(&places)?, places })
+        Ok(Self {
+            hardened: Accounts::load(&places)?,
+            places,
+        })
     }
 
     /// Whether this process may see and change more than the status.
@@ -34,7 +37,10 @@ impl Device {
     }
 
     pub fn require_ours(self) -> Result<Self> {
-        ensure!(self.is_ours(), "the hardened installation belongs to root: run this with sudo");
+        ensure!(
+            self.is_ours(),
+            "the hardened installation belongs to root: run this with sudo"
+        );
         Ok(self)
     }
 
@@ -44,7 +50,11 @@ impl Device {
 
     /// The machine as the spawner sees it, but with our PATH.
     pub fn site(&self) -> Result<Site> {
-        let account = Account::choose(self.hardened.as_ref().map(|accounts| accounts.spawner.as_str()))?;
+        let account = Account::choose(
+            self.hardened
+                .as_ref()
+                .map(|accounts| accounts.spawner.as_str()),
+        )?;
         Ok(Site::new(self.places.clone(), account, self.network()?))
     }
 
@@ -57,10 +67,14 @@ impl Device {
     /// Runs `work` on the spawner's files as the spawner's account. So they get the right owner, and
     /// root never follows a link that this account has planted.
     pub fn as_spawner<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Some(accounts) = self.hardened.as_ref().filter(|_| geteuid().is_root()) else { return work() };
+        let Some(accounts) = self.hardened.as_ref().filter(|_| geteuid().is_root()) else {
+            return work();
+        };
         let (spawner, (user, group)) = (Account::named(&accounts.spawner)?, (geteuid(), getegid()));
         sys::init_groups(&spawner.name, spawner.gid)
-            .and_then(|()| Ok(setegid(spawner.gid.into()).and_then(|()| seteuid(spawner.uid.into()))?))
+            .and_then(|()| {
+                Ok(setegid(spawner.gid.into()).and_then(|()| seteuid(spawner.uid.into()))?)
+            })
             .with_context(|| format!("can't act as {}", spawner.name))?;
         let outcome = work();
         seteuid(user).and_then(|()| setegid(group))?;
@@ -69,8 +83,13 @@ impl Device {
 
     /// `broker-spawner`, ready to run as its service would.
     pub fn spawner_command(&self) -> Result<Command> {
-        let Some(accounts) = &self.hardened else { return Ok(Command::new(sibling("broker-spawner")?)) };
-        let (spawner, tunneld) = (Account::named(&accounts.spawner)?, Account::named(&accounts.tunneld)?);
+        let Some(accounts) = &self.hardened else {
+            return Ok(Command::new(sibling("broker-spawner")?));
+        };
+        let (spawner, tunneld) = (
+            Account::named(&accounts.spawner)?,
+            Account::named(&accounts.tunneld)?,
+        );
         let mut command = Command::new(accounts.programs.join("broker-spawner"));
         command
             .env_clear()

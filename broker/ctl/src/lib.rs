@@ -71,9 +71,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.command {
         Command::Status(status) => return status.run(&Device::find()?),
         Command::Doctor => return Ok(doctor::run(&ours()?)),
-        Command::Run { options } => {
-            Err(process::Command::new(env::current_exe()?).arg("run").args(options).exec().into())
-        }
+        Command::Run { options } => Err(process::Command::new(env::current_exe()?)
+            .arg("run")
+            .args(options)
+            .exec()
+            .into()),
         Command::Login(login) => login.run(&ours()?),
         Command::Logout => login::logout(&ours()?),
         Command::Server(command) => command.run(&ours()?),
@@ -86,5 +88,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
 }

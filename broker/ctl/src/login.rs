@@ -20,7 +20,12 @@ use crate::typed;
 
 /// Backends know the daemon by this name.
 const CLIENT_ID: &str = "stdiod";
-const SCOPES: [&str; 4] = ["tunnel:connect", "mcp_requests:create", "mcp_requests:read", "servers:self:read"];
+const SCOPES: [&str; 4] = [
+    "tunnel:connect",
+    "mcp_requests:create",
+    "mcp_requests:read",
+    "servers:self:read",
+];
 
 #[derive(clap::Args)]
 pub struct Login {
@@ -76,7 +81,8 @@ impl Login {
             Some(key) => self.with_key(key, &mut new, device)?,
             None => self.with_browser(&Backend::new(backend.parse()?, device)?, &mut new)?,
         }
-        let Credential { device_id, .. } = Credential::of(&new)?.context("the credential is empty")?;
+        let Credential { device_id, .. } =
+            Credential::of(&new)?.context("the credential is empty")?;
         credential::save(&new, &device.places)?;
         say(format_args!(
             "{} to {backend} as the device {}.",
@@ -84,13 +90,19 @@ impl Login {
             printable(&device_id)
         ));
         if !broker_spawner::state::is_running(&device.places) {
-            say("Start the daemon with `broker ctl install`, or with `broker run` in this terminal.");
+            say(
+                "Start the daemon with `broker ctl install`, or with `broker run` in this terminal.",
+            );
         }
         Ok(())
     }
 
     fn with_key(&self, key: &str, new: &mut Config, device: &Device) -> Result<()> {
-        let key = if key == "-" { terminal::read_secret("API key")? } else { key.into() };
+        let key = if key == "-" {
+            terminal::read_secret("API key")?
+        } else {
+            key.into()
+        };
         new.api_key = Some(key.trim().into());
         new.client_installation_id = None;
         new.device_id = self.device_id.clone().or(new.device_id.take());
@@ -106,8 +118,10 @@ impl Login {
     }
 
     fn with_browser(&self, backend: &Backend, new: &mut Config) -> Result<()> {
-        let random: [u8; 32] =
-            ring::rand::generate(&ring::rand::SystemRandom::new()).ok().context("no randomness")?.expose();
+        let random: [u8; 32] = ring::rand::generate(&ring::rand::SystemRandom::new())
+            .ok()
+            .context("no randomness")?
+            .expose();
         let verifier = BASE64_URL_SAFE_NO_PAD.encode(random);
         let mut request = json!({
             "client_id": CLIENT_ID,
@@ -123,23 +137,47 @@ impl Login {
         }
         let code: Code = backend.post("auth/device/code", request)?.read()?;
 
-        let page = Url::parse(code.verification_uri_complete.as_ref().unwrap_or(&code.verification_uri));
+        let page = Url::parse(
+            code.verification_uri_complete
+                .as_ref()
+                .unwrap_or(&code.verification_uri),
+        );
         let page = page.ok().filter(broker_web::is_secure);
-        let page = page.context("the backend's login page is not an https address, so it was not opened")?;
-        say(format_args!("Confirm the code {} at {page}", printable(&code.user_code)));
+        let page =
+            page.context("the backend's login page is not an https address, so it was not opened")?;
+        say(format_args!(
+            "Confirm the code {} at {page}",
+            printable(&code.user_code)
+        ));
         // Under sudo the browser would run as root.
         if !self.no_open && typed::sudo_caller().is_none() {
             broker_web::browser::open(&page).unwrap_or_else(warn);
         }
 
         let token = poll(backend, &code, &verifier)?;
-        ensure!(token.token_type.eq_ignore_ascii_case("bearer"), "the backend's token is not a bearer token");
-        let text =
-            |value: &Value| value.as_str().map(String::from).or(value.as_number().map(ToString::to_string));
-        let scopes =
-            token.scope.as_array().into_iter().flatten().chain([&token.scope]).filter_map(Value::as_str);
-        new.scopes = scopes.flat_map(str::split_whitespace).map(String::from).collect();
-        (new.authenticated_user_id, new.authenticated_org_id) = (text(&token.user_id), text(&token.org_id));
+        ensure!(
+            token.token_type.eq_ignore_ascii_case("bearer"),
+            "the backend's token is not a bearer token"
+        );
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map(String::from)
+                .or(value.as_number().map(ToString::to_string))
+        };
+        let scopes = token
+            .scope
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain([&token.scope])
+            .filter_map(Value::as_str);
+        new.scopes = scopes
+            .flat_map(str::split_whitespace)
+            .map(String::from)
+            .collect();
+        (new.authenticated_user_id, new.authenticated_org_id) =
+            (text(&token.user_id), text(&token.org_id));
         new.client_access_token = Some(token.access_token);
         new.client_installation_id = Some(token.client_installation_id);
         new.device_id = Some(token.device_id);
@@ -154,8 +192,7 @@ fn poll(backend: &Backend, code: &Code, verifier: &str) -> Result<Token> {
     while Duration::from_secs(wait) < deadline.saturating_duration_since(Instant::now()) {
         thread::sleep(Duration::from_secs(wait));
         wait = interval;
-        let request =
-            json!({"client_id": CLIENT_ID, "device_code": code.device_code, "code_verifier": verifier});
+        let request = json!({"client_id": CLIENT_ID, "device_code": code.device_code, "code_verifier": verifier});
         // The user may be halfway through the page, so a passing fault doesn't end the login.
         let reply = match backend.post("auth/device/token", request) {
             Ok(reply) if !reply.status.is_server_error() => reply,
@@ -174,7 +211,8 @@ fn poll(backend: &Backend, code: &Code, verifier: &str) -> Result<Token> {
             _ => return reply.read(),
         }
     }
-    Err(trouble.unwrap_or_else(|| anyhow::anyhow!("the code expired unconfirmed. Run: broker ctl login")))
+    Err(trouble
+        .unwrap_or_else(|| anyhow::anyhow!("the code expired unconfirmed. Run: broker ctl login")))
 }
 
 /// What to do on a device that has no login.
@@ -195,10 +233,15 @@ pub fn logout(device: &Device) -> Result<()> {
     credential::save(&credential::logged_out(&old), &device.places)?;
     say("Logged out.");
     let revoke = || match Credential::of(&old)? {
-        Some(credential) if credential.kind == Kind::Login => Session::new(credential, device)?.revoke(),
+        Some(credential) if credential.kind == Kind::Login => {
+            Session::new(credential, device)?.revoke()
+        }
         _ => Ok(()),
     };
-    revoke()
-        .unwrap_or_else(|error| warn(format_args!("the backend has not revoked the credential: {error:#}")));
+    revoke().unwrap_or_else(|error| {
+        warn(format_args!(
+            "the backend has not revoked the credential: {error:#}"
+        ))
+    });
     Ok(())
 }

@@ -39,7 +39,11 @@ impl Logs {
         };
         device.as_spawner(|| {
             let exists = self.follow || path.exists() || rotated(&path).exists();
-            ensure!(exists, "there is no log at {} yet. See: broker ctl status", path.display());
+            ensure!(
+                exists,
+                "there is no log at {} yet. See: broker ctl status",
+                path.display()
+            );
             match self.print(&path, &mut BufWriter::new(io::stdout().lock())) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
                 outcome => outcome.with_context(|| path.display().to_string()),
@@ -49,7 +53,9 @@ impl Logs {
 
     fn print(&self, path: &Path, out: &mut impl Write) -> io::Result<()> {
         let mut current = Log::open(path)?;
-        let missing = current.as_mut().map_or(Ok(self.lines), |log| log.seek_last(self.lines))?;
+        let missing = current
+            .as_mut()
+            .map_or(Ok(self.lines), |log| log.seek_last(self.lines))?;
         let is_other = |older: &Log| current.as_ref().is_none_or(|log| log.inode != older.inode);
         if let Some(mut older) = Log::open(&rotated(path))?.filter(is_other) {
             older.seek_last(missing)?;
@@ -58,9 +64,12 @@ impl Logs {
         loop {
             // Looking first means that the copy below gets all that was written before a rotation.
             let now = fs::metadata(path).ok();
-            let is_replaced = now.as_ref().map(MetadataExt::ino) != current.as_ref().map(|log| log.inode);
+            let is_replaced =
+                now.as_ref().map(MetadataExt::ino) != current.as_ref().map(|log| log.inode);
             if let Some(log) = &mut current {
-                if !is_replaced && now.as_ref().map(fs::Metadata::len) < Some(log.file.stream_position()?) {
+                if !is_replaced
+                    && now.as_ref().map(fs::Metadata::len) < Some(log.file.stream_position()?)
+                {
                     log.file.rewind()?;
                 }
                 log.copy(out, !self.follow || is_replaced && now.is_some())?;
@@ -73,7 +82,9 @@ impl Logs {
                     // The log may have been rotated twice since the last look.
                     let is_unseen =
                         |older: &Log| current.as_ref().is_some_and(|log| log.inode != older.inode);
-                    current = Log::open(&rotated(path))?.filter(is_unseen).or(Log::open(path)?);
+                    current = Log::open(&rotated(path))?
+                        .filter(is_unseen)
+                        .or(Log::open(path)?);
                 }
             }
         }
@@ -97,7 +108,11 @@ impl Log {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        Ok(Some(Self { inode: file.metadata()?.ino(), file, partial: Vec::new() }))
+        Ok(Some(Self {
+            inode: file.metadata()?.ino(),
+            file,
+            partial: Vec::new(),
+        }))
     }
 
     /// Moves to where the last `lines` begin, reading nothing before them. Returns how many it lacks.
@@ -115,7 +130,10 @@ impl Log {
             for at in memchr::memrchr_iter(b'\n', block) {
                 lines -= 1;
                 if lines == 0 {
-                    return self.file.seek(SeekFrom::Start(start + at as u64 + 1)).map(|_| 0);
+                    return self
+                        .file
+                        .seek(SeekFrom::Start(start + at as u64 + 1))
+                        .map(|_| 0);
                 }
             }
             end = start;
@@ -124,7 +142,11 @@ impl Log {
     }
 
     fn copy(&mut self, out: &mut impl Write, is_final: bool) -> io::Result<()> {
-        while (&self.file).take(BLOCK as u64).read_to_end(&mut self.partial)? > 0 {
+        while (&self.file)
+            .take(BLOCK as u64)
+            .read_to_end(&mut self.partial)?
+            > 0
+        {
             let whole = memchr::memrchr(b'\n', &self.partial).map_or(0, |at| at + 1);
             show(&self.partial[..whole], out)?;
             self.partial.drain(..whole);
@@ -140,10 +162,14 @@ impl Log {
 /// Servers write these lines, so their control characters are shown instead of obeyed.
 fn show(lines: &[u8], out: &mut impl Write) -> io::Result<()> {
     // Unlike `all`, a fold has no early exit, so it is vectorised.
-    if lines.iter().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~' | b'\n')) {
+    if lines.iter().fold(true, |is_plain, byte| {
+        is_plain & matches!(byte, b' '..=b'~' | b'\n')
+    }) {
         return out.write_all(lines);
     }
-    String::from_utf8_lossy(lines).lines().try_for_each(|line| writeln!(out, "{}", printable(line)))
+    String::from_utf8_lossy(lines)
+        .lines()
+        .try_for_each(|line| writeln!(out, "{}", printable(line)))
 }
 
 #[cfg(test)]

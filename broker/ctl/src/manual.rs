@@ -42,7 +42,9 @@ impl Pages {
         }
         top.build();
         let command = self.command.iter().try_fold(&top, |above, name| {
-            above.find_subcommand(name).with_context(|| format!("{above} has no command {name:?}"))
+            above
+                .find_subcommand(name)
+                .with_context(|| format!("{above} has no command {name:?}"))
         })?;
         let mut page = Vec::new();
         Man::new(command.clone()).render(&mut page)?;

@@ -23,7 +23,12 @@ impl PolicyFile {
         let _lock = files::lock(path)?;
         let text = files::read_text(path)?;
         let policy = Policy::parse(path, &text)?;
-        Ok(Self { path: path.into(), document: text.parse()?, policy, _lock })
+        Ok(Self {
+            path: path.into(),
+            document: text.parse()?,
+            policy,
+            _lock,
+        })
     }
 
     pub fn policy(&self) -> &Policy {
@@ -36,13 +41,22 @@ impl PolicyFile {
         if old.is_none() {
             self.add_table(name);
         }
-        let table = self.document["servers"][name].as_table_like_mut().context("a rule is not a table")?;
-        let (old, new, default) = (keys(&old.unwrap_or_default())?, keys(rule)?, keys(&Rule::default())?);
+        let table = self.document["servers"][name]
+            .as_table_like_mut()
+            .context("a rule is not a table")?;
+        let (old, new, default) = (
+            keys(&old.unwrap_or_default())?,
+            keys(rule)?,
+            keys(&Rule::default())?,
+        );
         let text = |keys: &InlineTable, key: &str| keys.get(key).map(Value::to_string);
         for (key, _) in old.iter().filter(|(key, _)| !new.contains_key(key)) {
             table.remove(key);
         }
-        for (key, value) in new.iter().filter(|(key, _)| text(&old, key) != text(&new, key)) {
+        for (key, value) in new
+            .iter()
+            .filter(|(key, _)| text(&old, key) != text(&new, key))
+        {
             match table.get_mut(key) {
                 Some(Item::Value(written)) => rewrite(written, value),
                 _ if text(&new, key) == text(&default, key) => drop(table.remove(key)),
@@ -54,19 +68,30 @@ impl PolicyFile {
 
     /// Whether there was such a rule. Comments above it stay: they may be about the whole file.
     pub fn remove(&mut self, name: &str) -> bool {
-        let servers = self.document.get_mut("servers").and_then(Item::as_table_like_mut);
+        let servers = self
+            .document
+            .get_mut("servers")
+            .and_then(Item::as_table_like_mut);
         if let Some(Item::Table(gone)) = servers.and_then(|servers| servers.remove(name))
             && raw(gone.decor().prefix()).contains('#')
         {
             let above = raw(gone.decor().prefix());
-            let rules = self.document["servers"].as_table_mut().into_iter().flat_map(Table::iter_mut);
+            let rules = self.document["servers"]
+                .as_table_mut()
+                .into_iter()
+                .flat_map(Table::iter_mut);
             let later = rules.filter_map(|(_, rule)| rule.as_table_mut());
-            match later.filter(|rule| rule.position() > gone.position()).min_by_key(|rule| rule.position()) {
+            match later
+                .filter(|rule| rule.position() > gone.position())
+                .min_by_key(|rule| rule.position())
+            {
                 Some(next) => {
                     let both = format!("{above}{}", raw(next.decor().prefix()));
                     next.decor_mut().set_prefix(both);
                 }
-                None => self.document.set_trailing(format!("{above}{}", raw(Some(self.document.trailing())))),
+                None => self
+                    .document
+                    .set_trailing(format!("{above}{}", raw(Some(self.document.trailing())))),
             }
         }
         self.policy.servers.remove(name).is_some()
@@ -103,7 +128,10 @@ impl PolicyFile {
 
 fn keys(rule: &Rule) -> Result<InlineTable> {
     let value = rule.serialize(ValueSerializer::new())?;
-    value.as_inline_table().cloned().context("a rule is not a table")
+    value
+        .as_inline_table()
+        .cloned()
+        .context("a rule is not a table")
 }
 
 fn raw(text: Option<&RawString>) -> &str {
@@ -114,8 +142,16 @@ fn raw(text: Option<&RawString>) -> &str {
 fn rewrite(written: &mut Value, new: &Value) {
     if let (Some(mut list), Some(wanted)) = (written.as_array().cloned(), new.as_array()) {
         list.retain(|entry| wanted.iter().any(|other| other.as_str() == entry.as_str()));
-        wanted.iter().skip(list.len()).filter_map(Value::as_str).for_each(|entry| list.push(entry));
-        if list.iter().map(Value::as_str).eq(wanted.iter().map(Value::as_str)) {
+        wanted
+            .iter()
+            .skip(list.len())
+            .filter_map(Value::as_str)
+            .for_each(|entry| list.push(entry));
+        if list
+            .iter()
+            .map(Value::as_str)
+            .eq(wanted.iter().map(Value::as_str))
+        {
             *written = list.into();
             return;
         }
@@ -144,7 +180,10 @@ mod tests {
     }
 
     fn cat() -> Rule {
-        Rule { command: "cat".into(), ..Rule::default() }
+        Rule {
+            command: "cat".into(),
+            ..Rule::default()
+        }
     }
 
     #[test]
@@ -156,31 +195,54 @@ mod tests {
     #[test]
     fn a_changed_rule_keeps_its_comments() {
         let before = "[servers.a] # one\ncommand = 'cat' # two\n# three\nread = [\n  '/a', # four\n]\nnetwork = true # five\n";
-        let rule = Rule { read: vec!["/a".into(), "/b".into()], network: false, ..cat() };
+        let rule = Rule {
+            read: vec!["/a".into(), "/b".into()],
+            network: false,
+            ..cat()
+        };
         let text = edited(before, |file| file.set("a", &rule).unwrap());
-        assert!(["one", "two", "three", "four", "five"].iter().all(|word| text.contains(word)), "{text}");
+        assert!(
+            ["one", "two", "three", "four", "five"]
+                .iter()
+                .all(|word| text.contains(word)),
+            "{text}"
+        );
     }
 
     #[test]
     fn removing_a_rule_keeps_the_comments_above_it() {
         let before = "# top\n[servers.a]\ncommand = 'x'\n# next\n[servers.b]\ncommand = 'y'\n";
-        let text = edited(before, |file| assert!(file.remove("a") && !file.remove("c")));
+        let text = edited(before, |file| {
+            assert!(file.remove("a") && !file.remove("c"))
+        });
         assert_eq!(text, "# top\n# next\n[servers.b]\ncommand = 'y'\n");
-        assert_eq!(edited(&text, |file| assert!(file.remove("b"))), "# top\n# next\n");
+        assert_eq!(
+            edited(&text, |file| assert!(file.remove("b"))),
+            "# top\n# next\n"
+        );
     }
 
     #[test]
     fn every_way_to_write_a_table_can_be_edited() {
         let placeholders = [("K".into(), Placeholder::Secret(true))].into();
         let env = [("B".into(), "\"\n".into())].into();
-        let rule = Rule { args: vec!["{K}".into()], placeholders, env, ..cat() };
+        let rule = Rule {
+            args: vec!["{K}".into()],
+            placeholders,
+            env,
+            ..cat()
+        };
         for before in [
             "servers = { a = { command = 'x' } }",
             "[servers]\na = { command = 'x', working_dir = '/' }",
             "servers.a.command = 'x'\nservers.a.env.A = '1'",
             "[servers.a]\ncommand = 'x'\n[servers.a.env]\nA = '1'\n[servers.a.tools]\npin = true",
         ] {
-            edited(before, |file| ["a", "b"].iter().for_each(|name| file.set(name, &rule).unwrap()));
+            edited(before, |file| {
+                ["a", "b"]
+                    .iter()
+                    .for_each(|name| file.set(name, &rule).unwrap())
+            });
             edited(before, |file| assert!(file.remove("a")));
         }
     }

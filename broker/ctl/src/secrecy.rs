@@ -6,16 +6,50 @@
 use broker_policy::text::url_password;
 
 /// Found anywhere in a name.
-const TELLING: [&str; 9] =
-    ["token", "secret", "password", "passwd", "passphrase", "credential", "apikey", "cookie", "webhook"];
+const TELLING: [&str; 9] = [
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "credential",
+    "apikey",
+    "cookie",
+    "webhook",
+];
 /// Found as one word of a name.
-const WORDS: [&str; 12] =
-    ["key", "keys", "pass", "pwd", "pw", "pat", "auth", "authorization", "bearer", "dsn", "sig", "jwt"];
+const WORDS: [&str; 12] = [
+    "key",
+    "keys",
+    "pass",
+    "pwd",
+    "pw",
+    "pat",
+    "auth",
+    "authorization",
+    "bearer",
+    "dsn",
+    "sig",
+    "jwt",
+];
 /// A name that ends so describes a secret without being one.
-const DESCRIBING: [&str; 10] =
-    ["file", "path", "dir", "mode", "type", "method", "limit", "tokens", "timeout", "port"];
-const TOKEN_PREFIXES: [&str; 12] =
-    ["sk-", "sk_", "rk_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xox", "AKIA", "AIza", "eyJ"];
+const DESCRIBING: [&str; 10] = [
+    "file", "path", "dir", "mode", "type", "method", "limit", "tokens", "timeout", "port",
+];
+const TOKEN_PREFIXES: [&str; 12] = [
+    "sk-",
+    "sk_",
+    "rk_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "github_pat_",
+    "glpat-",
+    "xox",
+    "AKIA",
+    "AIza",
+    "eyJ",
+];
 
 /// Whether a variable, option, header or parameter of this name is expected to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
@@ -24,13 +58,19 @@ pub fn is_secret_name(name: &str) -> bool {
         if before.is_ascii_lowercase() && letter.is_ascii_uppercase() {
             spaced.push(' ');
         }
-        spaced.push(if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { ' ' });
+        spaced.push(if letter.is_ascii_alphanumeric() {
+            letter.to_ascii_lowercase()
+        } else {
+            ' '
+        });
     }
     let words: Vec<_> = spaced.split_whitespace().collect();
     let describes =
         words.first() == Some(&"no") || words.last().is_some_and(|last| DESCRIBING.contains(last));
     !describes
-        && words.iter().any(|word| WORDS.contains(word) || TELLING.iter().any(|part| word.contains(part)))
+        && words
+            .iter()
+            .any(|word| WORDS.contains(word) || TELLING.iter().any(|part| word.contains(part)))
 }
 
 /// Whether `value` shows by its own look that it is, or holds, a secret.
@@ -39,12 +79,15 @@ pub fn is_secret_value(value: &str) -> bool {
         return false;
     }
     // Queries, connection strings, headers and JSON all come down to names and values.
-    let mut pairs =
-        value.split(['?', '&', ';', ',', ' ', '{']).filter_map(|pair| pair.split_once(['=', ':']));
+    let mut pairs = value
+        .split(['?', '&', ';', ',', ' ', '{'])
+        .filter_map(|pair| pair.split_once(['=', ':']));
     url_password(value).is_some()
         || value.to_lowercase().contains("bearer ")
         || pairs.any(|(name, _)| !name.contains(['/', '@']) && is_secret_name(name))
-        || value.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).any(is_token)
+        || value
+            .split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
+            .any(is_token)
 }
 
 /// Whether `value`, given under `name`, belongs in the secret store.
@@ -55,16 +98,22 @@ pub fn is_secret(name: &str, value: &str) -> bool {
 
 /// A base64 secret can begin with a slash too, so an absolute path must begin with a real folder.
 pub fn is_path(value: &str) -> bool {
-    let top = std::path::Path::new(value).ancestors().filter(|above| above.parent().is_some()).last();
+    let top = std::path::Path::new(value)
+        .ancestors()
+        .filter(|above| above.parent().is_some())
+        .last();
     value.starts_with("~/") || value.starts_with('/') && top.is_some_and(|top| top.exists())
 }
 
 fn is_token(word: &str) -> bool {
-    let mixed = |run: &str| run.contains(|c: char| c.is_ascii_digit()) && run.contains(char::is_alphabetic);
+    let mixed =
+        |run: &str| run.contains(|c: char| c.is_ascii_digit()) && run.contains(char::is_alphabetic);
     let is_uuid = word.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     is_uuid
         || word.len() >= 16 && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
-        || word.split(['-', '_']).any(|run| run.len() >= 20 && mixed(run))
+        || word
+            .split(['-', '_'])
+            .any(|run| run.len() >= 20 && mixed(run))
 }
 
 #[cfg(test)]
@@ -73,10 +122,24 @@ mod tests {
 
     #[test]
     fn names_are_judged_by_their_words() {
-        for name in ["GITHUB_PERSONAL_ACCESS_TOKEN", "--api-key", "figmaApiKey", "PGPASSWORD", "DB_PASS"] {
+        for name in [
+            "GITHUB_PERSONAL_ACCESS_TOKEN",
+            "--api-key",
+            "figmaApiKey",
+            "PGPASSWORD",
+            "DB_PASS",
+        ] {
             assert!(is_secret_name(name), "{name}");
         }
-        for name in ["PATH", "AUTHOR", "--keyword", "--max-tokens", "TOKEN_FILE", "--no-auth", "LOG_LEVEL"] {
+        for name in [
+            "PATH",
+            "AUTHOR",
+            "--keyword",
+            "--max-tokens",
+            "TOKEN_FILE",
+            "--no-auth",
+            "LOG_LEVEL",
+        ] {
             assert!(!is_secret_name(name), "{name}");
         }
     }

@@ -31,8 +31,18 @@ pub fn set(document: &mut DocumentMut, key: &str, value: impl Into<Value>) {
 
 /// The comments above the key move to the end of the file.
 pub fn unset(document: &mut DocumentMut, key: &str) {
-    let Some((key, _)) = document.remove_entry(key) else { return };
-    let above = key.leaf_decor().prefix().and_then(|text| text.as_str()).filter(|text| text.contains('#'));
-    let end = format!("{}{}", above.unwrap_or_default(), document.trailing().as_str().unwrap_or_default());
+    let Some((key, _)) = document.remove_entry(key) else {
+        return;
+    };
+    let above = key
+        .leaf_decor()
+        .prefix()
+        .and_then(|text| text.as_str())
+        .filter(|text| text.contains('#'));
+    let end = format!(
+        "{}{}",
+        above.unwrap_or_default(),
+        document.trailing().as_str().unwrap_or_default()
+    );
     document.set_trailing(end);
 }

@@ -56,7 +56,12 @@ impl Status {
             true => report.print_json()?,
             false => report.print(),
         }
-        Ok(if report.running { u8::from(!report.healthy) } else { NOT_RUNNING }.into())
+        Ok(if report.running {
+            u8::from(!report.healthy)
+        } else {
+            NOT_RUNNING
+        }
+        .into())
     }
 }
 
@@ -68,20 +73,30 @@ impl Report {
         if !running {
             state.servers.clear();
         }
-        let service = match (Manager::NATIVE.is_installed(device.hardened.is_some()), &device.hardened) {
+        let service = match (
+            Manager::NATIVE.is_installed(device.hardened.is_some()),
+            &device.hardened,
+        ) {
             (false, _) => Service::None,
             (true, None) => Service::User,
             (true, Some(_)) => Service::Hardened,
         };
         let is_connected = running && state.connection_state == ConnectionState::Connected;
-        let is_well = |server: &ServerState| server.state != Activity::Crashed && !server.awaits_approval;
+        let is_well =
+            |server: &ServerState| server.state != Activity::Crashed && !server.awaits_approval;
         let waiting = state.servers.iter().filter(|server| server.awaits_approval);
-        let rules = device.policy().into_iter().flat_map(|policy| policy.servers.into_keys());
-        let is_unasked = |name: &String| is_connected && state.servers.iter().all(|it| it.name != *name);
+        let rules = device
+            .policy()
+            .into_iter()
+            .flat_map(|policy| policy.servers.into_keys());
+        let is_unasked =
+            |name: &String| is_connected && state.servers.iter().all(|it| it.name != *name);
         Self {
             service,
             running,
-            healthy: is_connected && state.policy_error.is_none() && state.servers.iter().all(is_well),
+            healthy: is_connected
+                && state.policy_error.is_none()
+                && state.servers.iter().all(is_well),
             awaiting_approval: waiting.map(|server| server.name.clone()).collect(),
             not_started: rules.filter(is_unasked).collect(),
             lacks_login: matches!(Credential::saved(&device.places), Ok(None)),
@@ -112,22 +127,36 @@ impl Report {
                 Service::User | Service::Hardened => "See: broker ctl doctor",
             };
             if self.lacks_login {
-                fact("Login", format_args!("{}. {}", paint(BAD, "none"), login::advice()));
+                fact(
+                    "Login",
+                    format_args!("{}. {}", paint(BAD, "none"), login::advice()),
+                );
             }
-            return fact("Daemon", format_args!("{}. {fix}", paint(BAD, "not running")));
+            return fact(
+                "Daemon",
+                format_args!("{}. {fix}", paint(BAD, "not running")),
+            );
         }
         let state = &self.state;
         fact("Daemon", format_args!("running (pid {})", state.pid));
         fact("Connection", self.connection());
-        let told = |label, text: Option<&String>| text.iter().for_each(|text| fact(label, printable(text)));
+        let told = |label, text: Option<&String>| {
+            text.iter().for_each(|text| fact(label, printable(text)))
+        };
         told("Backend", state.backend_url.as_ref());
         told("Device", state.device_id.as_ref());
         told("Policy", state.policy_error.as_ref());
         told(
             "Last error",
-            state.last_error.as_ref().filter(|&error| Some(error) != state.policy_error.as_ref()),
+            state
+                .last_error
+                .as_ref()
+                .filter(|&error| Some(error) != state.policy_error.as_ref()),
         );
-        state.sandbox_gaps.iter().for_each(|gap| fact("Sandbox gap", printable(gap)));
+        state
+            .sandbox_gaps
+            .iter()
+            .for_each(|gap| fact("Sandbox gap", printable(gap)));
         self.print_servers();
     }
 
@@ -135,7 +164,9 @@ impl Report {
         match self.state.connection_state {
             ConnectionState::Connected => paint(GOOD, "connected"),
             ConnectionState::Starting => paint(ODD, "starting"),
-            ConnectionState::Reconnecting => paint(ODD, "reconnecting") + ". See: broker ctl doctor",
+            ConnectionState::Reconnecting => {
+                paint(ODD, "reconnecting") + ". See: broker ctl doctor"
+            }
             ConnectionState::NeedsReauth if self.lacks_login => {
                 format!("{}. {}", paint(BAD, "needs a login"), login::advice())
             }
@@ -156,8 +187,19 @@ impl Report {
         let unasked = |name: &String| [name, "not started", "-", "-", "-", ""].map(String::from);
         say("");
         table(
-            ["SERVER", "STATE", "UPTIME", "RESTARTS", "CONFINEMENT", "LAST ERROR"],
-            self.state.servers.iter().map(row).chain(self.not_started.iter().map(unasked)),
+            [
+                "SERVER",
+                "STATE",
+                "UPTIME",
+                "RESTARTS",
+                "CONFINEMENT",
+                "LAST ERROR",
+            ],
+            self.state
+                .servers
+                .iter()
+                .map(row)
+                .chain(self.not_started.iter().map(unasked)),
         );
         if !self.awaiting_approval.is_empty() {
             let names = printable(&self.awaiting_approval.join(", "));
@@ -183,8 +225,13 @@ fn fact(label: &str, text: impl Display) {
 }
 
 fn uptime(server: &ServerState) -> Option<u64> {
-    let started =
-        humantime::parse_rfc3339(server.started_at.as_ref().filter(|_| server.pid.is_some())?).ok()?;
+    let started = humantime::parse_rfc3339(
+        server
+            .started_at
+            .as_ref()
+            .filter(|_| server.pid.is_some())?,
+    )
+    .ok()?;
     Some(started.elapsed().unwrap_or_default().as_secs())
 }
 

@@ -20,7 +20,12 @@ pub fn say(line: impl Display) {
 
 /// `line` may quote other people's text.
 pub fn warn(line: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{} {}", paint(ODD, "note:"), printable(&line.to_string()));
+    let _ = writeln!(
+        anstream::stderr(),
+        "{} {}",
+        paint(ODD, "note:"),
+        printable(&line.to_string())
+    );
 }
 
 pub fn paint(style: Style, text: impl Display) -> String {
@@ -42,27 +47,42 @@ pub fn ask(question: &str) -> io::Result<Option<String>> {
     io::stdout().flush()?;
     let mut answer = String::new();
     match io::stdin().read_line(&mut answer)? {
-        0 => Err(io::Error::other("no answer was given, so nothing was changed")),
+        0 => Err(io::Error::other(
+            "no answer was given, so nothing was changed",
+        )),
         _ => Ok(Some(answer.trim().to_lowercase())),
     }
 }
 
 /// No, unless a person says yes.
 pub fn confirm(question: &str) -> io::Result<bool> {
-    Ok(matches!(ask(&format!("{question} [y/N]"))?.as_deref(), Some("y" | "yes")))
+    Ok(matches!(
+        ask(&format!("{question} [y/N]"))?.as_deref(),
+        Some("y" | "yes")
+    ))
 }
 
 /// Words as one would type them, with every boundary and hidden character in plain sight.
 pub fn command_line<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
-    words.into_iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+    words
+        .into_iter()
+        .map(|word| shell_word(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Prints aligned columns. The cells may be other people's text.
 pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
-    let rows: Vec<_> = std::iter::once(head.map(String::from)).chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let rows: Vec<_> = std::iter::once(head.map(String::from))
+        .chain(rows)
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
     for row in rows {
         let cells = row.iter().zip(widths).map(|(cell, width)| match width {
             0..200 => format!("{cell:width$}"),
@@ -88,12 +108,22 @@ pub fn read_secret(what: &str) -> anyhow::Result<String> {
     if io::stdin().is_terminal() {
         value = rpassword::prompt_password(format!("{what}: "))?;
     } else {
-        io::stdin().take(MAX_SECRET + 1).read_to_string(&mut value)?;
+        io::stdin()
+            .take(MAX_SECRET + 1)
+            .read_to_string(&mut value)?;
     }
-    anyhow::ensure!(value.len() as u64 <= MAX_SECRET, "a secret may be 64 KiB at most");
-    let line = value.strip_suffix('\n').map_or(&*value, |line| line.strip_suffix('\r').unwrap_or(line));
+    anyhow::ensure!(
+        value.len() as u64 <= MAX_SECRET,
+        "a secret may be 64 KiB at most"
+    );
+    let line = value
+        .strip_suffix('\n')
+        .map_or(&*value, |line| line.strip_suffix('\r').unwrap_or(line));
     let line = line.trim_start_matches('\u{feff}');
-    anyhow::ensure!(!line.is_empty(), "no value was given: type it at the prompt, or pipe it in");
+    anyhow::ensure!(
+        !line.is_empty(),
+        "no value was given: type it at the prompt, or pipe it in"
+    );
     anyhow::ensure!(!line.contains('\0'), "a secret can't hold a NUL byte");
     Ok(line.into())
 }
@@ -104,6 +134,9 @@ pub fn json(value: &impl serde::Serialize) -> serde_json::Result<()> {
         Ok(byte @ ..0x7f) => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),
     };
-    say(serde_json::to_string_pretty(value)?.encode_utf16().map(escape).collect::<String>());
+    say(serde_json::to_string_pretty(value)?
+        .encode_utf16()
+        .map(escape)
+        .collect::<String>());
     Ok(())
 }

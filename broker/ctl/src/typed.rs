@@ -13,7 +13,9 @@ pub fn sudo_caller() -> Option<Account> {
 }
 
 pub fn home() -> Option<PathBuf> {
-    sudo_caller().map(|caller| caller.home).or_else(env::home_dir)
+    sudo_caller()
+        .map(|caller| caller.home)
+        .or_else(env::home_dir)
 }
 
 /// `~` is the home of whoever typed it, which need not be that of the servers' account.
@@ -23,11 +25,15 @@ pub fn expand(path: &str) -> PathBuf {
 
 /// A typed path as a rule holds it. Links are kept unless `..` would have to pass through one.
 pub fn absolute(path: &Path) -> Result<String> {
-    let typed = path.to_str().with_context(|| format!("{path:?} is not UTF-8: rename it"))?;
+    let typed = path
+        .to_str()
+        .with_context(|| format!("{path:?} is not UTF-8: rename it"))?;
     ensure!(!typed.is_empty(), "a path is empty");
     let mut path: PathBuf = std::path::absolute(expand(typed))?.components().collect();
     if path.iter().any(|part| part == "..") {
         path = route::Route::to(&path).real;
     }
-    path.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8: rename it"))
+    path.into_os_string()
+        .into_string()
+        .map_err(|path| anyhow!("{path:?} is not UTF-8: rename it"))
 }

@@ -37,7 +37,11 @@ pub struct App {
 }
 
 impl App {
-    pub async fn start(store: Store, site: Site, options: serve::Options) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(
+        store: Store,
+        site: Site,
+        options: serve::Options,
+    ) -> anyhow::Result<Arc<Self>> {
         let app = Arc::new(Self {
             revision: store.revision().await?.into(),
             store_up: true.into(),
@@ -71,7 +75,11 @@ impl App {
 
     /// Why nobody new can be let in, if that is so.
     pub fn unready(&self) -> Option<&'static str> {
-        if self.stopping.is_cancelled() { Some("the gateway is stopping") } else { self.outage() }
+        if self.stopping.is_cancelled() {
+            Some("the gateway is stopping")
+        } else {
+            self.outage()
+        }
     }
 
     /// Which of the services that this gateway needs is down. One that is only stopping still takes calls.
@@ -108,7 +116,10 @@ impl App {
         loop {
             tokio::time::sleep(POLL).await;
             let outcome = self.sync().await;
-            match (self.store_up.swap(outcome.is_ok(), Ordering::Relaxed), outcome) {
+            match (
+                self.store_up.swap(outcome.is_ok(), Ordering::Relaxed),
+                outcome,
+            ) {
                 (true, Err(error)) => tracing::error!("{error}"),
                 (false, Ok(())) => tracing::info!("the database is back"),
                 _ => {}

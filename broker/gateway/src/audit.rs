@@ -36,7 +36,14 @@ pub enum Outcome {
 
 impl Outcome {
     /// In the order of the variants.
-    pub const NAMES: [&str; 6] = ["ok", "tool_error", "error", "denied", "unavailable", "cancelled"];
+    pub const NAMES: [&str; 6] = [
+        "ok",
+        "tool_error",
+        "error",
+        "denied",
+        "unavailable",
+        "cancelled",
+    ];
 }
 
 /// A call, without its arguments or result.
@@ -70,8 +77,19 @@ impl Hash for Call {
 
 impl Call {
     fn likeness(&self) -> ([&str; 6], Outcome) {
-        let Self { principal, client, device, server, method, name, outcome } = self;
-        ([&principal.holder, client, device, server, method, name], *outcome)
+        let Self {
+            principal,
+            client,
+            device,
+            server,
+            method,
+            name,
+            outcome,
+        } = self;
+        (
+            [&principal.holder, client, device, server, method, name],
+            *outcome,
+        )
     }
 
     fn subject(&self) -> Subject {
@@ -100,11 +118,16 @@ struct Waiting {
 impl Waiting {
     fn add(&mut self, call: Call, new: Timing) {
         let timings = self.calls.entry(call).or_default();
-        let recent = |earlier: &Timing| (0..BATCHING.as_micros() as i64).contains(&(new.at - earlier.at));
+        let recent =
+            |earlier: &Timing| (0..BATCHING.as_micros() as i64).contains(&(new.at - earlier.at));
         let crowded = timings.iter().nth_back(ONE_BY_ONE).is_some_and(recent);
         match timings.last_mut().filter(|_| crowded) {
             Some(last) => {
-                *last = Timing { at: new.at, micros: last.micros + new.micros, count: last.count + 1 }
+                *last = Timing {
+                    at: new.at,
+                    micros: last.micros + new.micros,
+                    count: last.count + 1,
+                }
             }
             None => {
                 timings.push(new);
@@ -153,7 +176,11 @@ impl Audit {
             store.write_audit(&batch).await?;
         }
         let waiting = std::mem::take(&mut *self.waiting.lock());
-        *batch = waiting.calls.into_iter().map(|(call, timings)| (call.subject(), timings)).collect();
+        *batch = waiting
+            .calls
+            .into_iter()
+            .map(|(call, timings)| (call.subject(), timings))
+            .collect();
         if !batch.is_empty() {
             store.write_audit(&batch).await?;
         }
@@ -168,24 +195,53 @@ mod tests {
 
     fn call(name: &str) -> Call {
         let (principal, client, device, server, method) = Default::default();
-        Call { principal, client, device, server, method, name: name.into(), outcome: Outcome::Ok }
+        Call {
+            principal,
+            client,
+            device,
+            server,
+            method,
+            name: name.into(),
+            outcome: Outcome::Ok,
+        }
     }
 
     #[test]
     fn a_flood_is_counted_whole_in_few_entries_and_hides_no_other_call() {
         let mut waiting = Waiting::default();
         for at in (0..1_000_000).step_by(100) {
-            waiting.add(call("flood"), Timing { at, micros: 7, count: 1 });
+            waiting.add(
+                call("flood"),
+                Timing {
+                    at,
+                    micros: 7,
+                    count: 1,
+                },
+            );
             if at % 25_000 == 0 {
-                waiting.add(call("steady"), Timing { at, micros: 7, count: 1 });
+                waiting.add(
+                    call("steady"),
+                    Timing {
+                        at,
+                        micros: 7,
+                        count: 1,
+                    },
+                );
             }
         }
         let sums = |name| {
             let timings = &waiting.calls[&call(name)];
             let sum = |of: fn(&Timing) -> i64| timings.iter().map(of).sum::<i64>();
-            (timings.len(), sum(|timing| timing.count), sum(|timing| timing.micros))
+            (
+                timings.len(),
+                sum(|timing| timing.count),
+                sum(|timing| timing.micros),
+            )
         };
-        assert_eq!((sums("flood"), sums("steady")), ((42, 10_000, 70_000), (40, 40, 280)));
+        assert_eq!(
+            (sums("flood"), sums("steady")),
+            ((42, 10_000, 70_000), (40, 40, 280))
+        );
         assert_eq!(waiting.entries, 82);
     }
 }

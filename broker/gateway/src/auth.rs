@@ -50,7 +50,11 @@ impl Principal {
 
     /// The user, with none of an admin's rights: no token carries those.
     pub fn owner(&self) -> User {
-        User { id: self.user.clone(), name: self.user_name.clone(), admin: false }
+        User {
+            id: self.user.clone(),
+            name: self.user_name.clone(),
+            admin: false,
+        }
     }
 
     /// False once it is revoked or has expired.
@@ -60,12 +64,16 @@ impl Principal {
 
     fn is_good_at(&self, path: &str) -> bool {
         let below = |rest: &str| rest.is_empty() || rest.starts_with('/');
-        self.audience.as_ref().is_none_or(|audience| path.strip_prefix(audience).is_some_and(below))
+        self.audience
+            .as_ref()
+            .is_none_or(|audience| path.strip_prefix(audience).is_some_and(below))
     }
 
     /// Completes when the credential is revoked or expires. A stream that has no end waits on this.
     pub async fn revoked(&self) {
-        let left = self.expires_at.map(|at| u64::try_from(at - store::now()).unwrap_or(0));
+        let left = self
+            .expires_at
+            .map(|at| u64::try_from(at - store::now()).unwrap_or(0));
         let _ = tokio::time::timeout(
             left.map_or(Duration::MAX, Duration::from_secs),
             self.revocation.cancelled(),
@@ -84,7 +92,11 @@ struct Known {
 }
 
 impl Authenticator {
-    pub async fn principal(&self, store: &Store, token: &str) -> store::Result<Option<Arc<Principal>>> {
+    pub async fn principal(
+        &self,
+        store: &Store,
+        token: &str,
+    ) -> store::Result<Option<Arc<Principal>>> {
         let hash = secret::hash(token);
         loop {
             let rechecks = {
@@ -94,13 +106,20 @@ impl Authenticator {
                 }
                 known.rechecks
             };
-            let Some(principal) = store.token_by_hash(&hash).await?.map(Principal::from_token) else {
+            let Some(principal) = store.token_by_hash(&hash).await?.map(Principal::from_token)
+            else {
                 return Ok(None);
             };
             // A revocation that passed during the query would never be applied to this entry.
             let mut known = self.0.lock();
             if known.rechecks == rechecks {
-                return Ok(Some(known.by_hash.entry(hash).or_insert_with(|| principal.into()).clone()));
+                return Ok(Some(
+                    known
+                        .by_hash
+                        .entry(hash)
+                        .or_insert_with(|| principal.into())
+                        .clone(),
+                ));
             }
         }
     }
@@ -118,9 +137,16 @@ impl Authenticator {
         let in_use: Vec<_> = {
             let mut known = self.0.lock();
             known.rechecks += 1;
-            known.by_hash.retain(|_, principal| principal.user != user || Arc::strong_count(principal) > 1);
-            let theirs = known.by_hash.iter().filter(|(_, principal)| principal.user == user);
-            theirs.map(|(hash, principal)| (hash.clone(), principal.clone())).collect()
+            known
+                .by_hash
+                .retain(|_, principal| principal.user != user || Arc::strong_count(principal) > 1);
+            let theirs = known
+                .by_hash
+                .iter()
+                .filter(|(_, principal)| principal.user == user);
+            theirs
+                .map(|(hash, principal)| (hash.clone(), principal.clone()))
+                .collect()
         };
         for (hash, old) in in_use {
             // By its holder, since a token that has only expired may still finish the calls that it began.
@@ -135,7 +161,11 @@ impl Authenticator {
 
 /// The credential in an `Authorization` header of this scheme.
 pub fn credential<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
-    let (kind, credential) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let (kind, credential) = headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
     kind.eq_ignore_ascii_case(scheme).then(|| credential.trim())
 }
 
@@ -143,18 +173,33 @@ async fn bearer(parts: &Parts, app: &App, device: bool) -> Result<Arc<Principal>
     let (token, path) = (credential(&parts.headers, "bearer"), parts.uri.path());
     let refuse = |why| {
         let challenge = oauth::challenge(&app.site.origin(&parts.headers), path, token.is_some());
-        (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], why).into_response()
+        (
+            StatusCode::UNAUTHORIZED,
+            [(header::WWW_AUTHENTICATE, challenge)],
+            why,
+        )
+            .into_response()
     };
     let token = token.ok_or_else(|| refuse("Send a token: Authorization: Bearer TOKEN\n"))?;
     match app.auth.principal(&app.store, token).await {
-        Ok(Some(principal)) if !principal.is_good_at(path) => Err(refuse("The token is for another URL.\n")),
+        Ok(Some(principal)) if !principal.is_good_at(path) => {
+            Err(refuse("The token is for another URL.\n"))
+        }
         Ok(Some(principal)) if principal.device.is_some() == device => Ok(principal),
-        Ok(Some(_)) if device => Err(refuse("This is a client's token, and a device's key is needed.\n")),
-        Ok(Some(_)) => Err(refuse("This is a device's key, and a client's token is needed.\n")),
+        Ok(Some(_)) if device => Err(refuse(
+            "This is a client's token, and a device's key is needed.\n",
+        )),
+        Ok(Some(_)) => Err(refuse(
+            "This is a device's key, and a client's token is needed.\n",
+        )),
         Ok(None) => Err(refuse("The token is unknown, expired or revoked.\n")),
         Err(error) => {
             tracing::warn!("a token could not be checked: {error}");
-            Err((StatusCode::SERVICE_UNAVAILABLE, "The gateway's database is unavailable.\n").into_response())
+            Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The gateway's database is unavailable.\n",
+            )
+                .into_response())
         }
     }
 }

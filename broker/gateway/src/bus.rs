@@ -24,11 +24,21 @@ pub struct Bus(Mutex<HashMap<String, Channels>>);
 
 impl Bus {
     pub fn watch(&self, user: &str) -> watch::Receiver<()> {
-        self.0.lock().entry(user.into()).or_default().any.subscribe()
+        self.0
+            .lock()
+            .entry(user.into())
+            .or_default()
+            .any
+            .subscribe()
     }
 
     pub fn watch_stored(&self, user: &str) -> watch::Receiver<()> {
-        self.0.lock().entry(user.into()).or_default().stored.subscribe()
+        self.0
+            .lock()
+            .entry(user.into())
+            .or_default()
+            .stored
+            .subscribe()
     }
 
     /// For when word of changes may have been lost.

@@ -21,7 +21,11 @@ pub async fn bound_body(request: Request, next: Next) -> Result<Response, Proble
     let (parts, body) = request.into_parts();
     let Ok(Ok(body)) = tokio::time::timeout(SLOWEST, to_bytes(body, LARGEST)).await else {
         let why = "The request must be at most 256 KiB, and arrive within 30 s.";
-        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid_request", why));
+        return Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "invalid_request",
+            why,
+        ));
     };
     Ok(next.run(Request::from_parts(parts, body.into())).await)
 }
@@ -44,7 +48,10 @@ impl Fields {
 
     /// Empty if it is absent, which OAuth treats alike.
     pub fn get(&self, name: &str) -> &str {
-        self.0.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+        self.0
+            .iter()
+            .find(|(key, _)| key == name)
+            .map_or("", |(_, value)| value)
     }
 
     pub fn given(&self, name: &str) -> Option<&str> {
@@ -52,7 +59,10 @@ impl Fields {
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 }
 
@@ -71,7 +81,10 @@ impl<S: Send + Sync> FromRequest<S> for Fields {
 /// `path` with these fields as its query, leaving out the empty ones.
 pub fn with_query(path: &str, fields: &[(&str, &str)]) -> String {
     let mut query = form_urlencoded::Serializer::new(String::new());
-    match query.extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty())).finish() {
+    match query
+        .extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()))
+        .finish()
+    {
         query if query.is_empty() => path.into(),
         query => format!("{path}?{query}"),
     }

@@ -20,7 +20,9 @@ pub struct Enrolment {
 ///
 /// It may be called while the gateway runs. No thread is left when it returns.
 pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
-    with_store(data, async |store| enrol_in(store, data, device, servers).await)
+    with_store(data, async |store| {
+        enrol_in(store, data, device, servers).await
+    })
 }
 
 /// The path and query of a one-time link that signs the enrolled user in to the dashboard.
@@ -28,21 +30,35 @@ pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<En
 /// It may be called while the gateway runs. No thread is left when it returns.
 pub fn sign_in_link(data: &Path) -> anyhow::Result<String> {
     with_store(data, async |store| {
-        let user = store.user_named(USER).await?.context("the local user has not been enrolled")?;
+        let user = store
+            .user_named(USER)
+            .await?
+            .context("the local user has not been enrolled")?;
         Ok(store.create_link(Purpose::SignIn, Some(&user.id)).await?)
     })
 }
 
-fn with_store<T>(data: &Path, work: impl AsyncFnOnce(&Store) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let store = Store::open(data, None).await?;
-        let outcome = work(&store).await;
-        store.pool().close().await;
-        outcome
-    })
+fn with_store<T>(
+    data: &Path,
+    work: impl AsyncFnOnce(&Store) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let store = Store::open(data, None).await?;
+            let outcome = work(&store).await;
+            store.pool().close().await;
+            outcome
+        })
 }
 
-async fn enrol_in(store: &Store, data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
+async fn enrol_in(
+    store: &Store,
+    data: &Path,
+    device: &str,
+    servers: &[Server],
+) -> anyhow::Result<Enrolment> {
     let user = match store.user_named(USER).await? {
         Some(user) => user.id,
         None => store.add_user(USER, true).await?.id,
@@ -67,18 +83,32 @@ async fn enrol_in(store: &Store, data: &Path, device: &str, servers: &[Server]) 
         };
         store.put_server(new).await?;
     }
-    Ok(Enrolment { device_key, client_token })
+    Ok(Enrolment {
+        device_key,
+        client_token,
+    })
 }
 
 /// The token in the file at `path`, replaced by a new one if it has been revoked.
-async fn kept_token(store: &Store, path: &Path, user: &str, device: Option<&str>) -> anyhow::Result<String> {
+async fn kept_token(
+    store: &Store,
+    path: &Path,
+    user: &str,
+    device: Option<&str>,
+) -> anyhow::Result<String> {
     let kept = files::read_text(path)?.trim().to_owned();
     let known = store.token_by_hash(&secret::hash(&kept)).await?;
     if known.is_some_and(|token| token.user.id == user && token.device.as_deref() == device) {
         return Ok(kept);
     }
-    let token =
-        store.create_token(NewToken { user, device, label: "broker up", ..NewToken::default() }).await?;
+    let token = store
+        .create_token(NewToken {
+            user,
+            device,
+            label: "broker up",
+            ..NewToken::default()
+        })
+        .await?;
     files::replace(path, token.as_bytes(), 0o600)?;
     Ok(token)
 }

@@ -7,7 +7,18 @@ use std::time::Duration;
 use crate::audit::Outcome;
 
 /// The histogram's upper bounds, in seconds.
-const BOUNDS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0, 120.0, f64::INFINITY];
+const BOUNDS: [f64; 10] = [
+    0.001,
+    0.005,
+    0.025,
+    0.1,
+    0.25,
+    1.0,
+    5.0,
+    30.0,
+    120.0,
+    f64::INFINITY,
+];
 
 #[derive(Default)]
 pub struct Metrics {
@@ -21,7 +32,8 @@ pub struct Metrics {
 impl Metrics {
     pub fn count_call(&self, outcome: Outcome, duration: Duration) {
         self.outcomes[outcome as usize].fetch_add(1, Relaxed);
-        self.buckets[BOUNDS.partition_point(|&bound| bound < duration.as_secs_f64())].fetch_add(1, Relaxed);
+        self.buckets[BOUNDS.partition_point(|&bound| bound < duration.as_secs_f64())]
+            .fetch_add(1, Relaxed);
         self.micros.fetch_add(duration.as_micros() as u64, Relaxed);
     }
 
@@ -37,29 +49,72 @@ impl Metrics {
         let mut text = String::new();
         let mut family = |name: &str, kind: &str, help: &str, samples: Vec<String>| {
             text += &format!("# HELP broker_{name} {help}\n# TYPE broker_{name} {kind}\n");
-            text.extend(samples.iter().map(|sample| format!("broker_{name}{sample}\n")));
+            text.extend(
+                samples
+                    .iter()
+                    .map(|sample| format!("broker_{name}{sample}\n")),
+            );
         };
         let one = |value: u64| vec![format!(" {value}")];
-        family("ready", "gauge", "Whether /readyz succeeds.", one(ready.into()));
-        family("devices_connected", "gauge", "Devices connected to this process.", one(devices as u64));
+        family(
+            "ready",
+            "gauge",
+            "Whether /readyz succeeds.",
+            one(ready.into()),
+        );
+        family(
+            "devices_connected",
+            "gauge",
+            "Devices connected to this process.",
+            one(devices as u64),
+        );
         let outcomes = Outcome::NAMES.iter().zip(&self.outcomes);
         let outcomes =
             outcomes.map(|(name, count)| format!("{{outcome=\"{name}\"}} {}", count.load(Relaxed)));
-        family("calls_total", "counter", "Finished calls.", outcomes.collect());
+        family(
+            "calls_total",
+            "counter",
+            "Finished calls.",
+            outcomes.collect(),
+        );
 
         let (mut samples, mut count) = (Vec::new(), 0);
         for (bound, bucket) in BOUNDS.iter().zip(&self.buckets) {
             count += bucket.load(Relaxed);
-            let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".into() };
+            let bound = if bound.is_finite() {
+                bound.to_string()
+            } else {
+                "+Inf".into()
+            };
             samples.push(format!("_bucket{{le=\"{bound}\"}} {count}"));
         }
-        samples
-            .extend([format!("_sum {}", self.micros.load(Relaxed) as f64 / 1e6), format!("_count {count}")]);
-        family("call_duration_seconds", "histogram", "How long calls took.", samples);
+        samples.extend([
+            format!("_sum {}", self.micros.load(Relaxed) as f64 / 1e6),
+            format!("_count {count}"),
+        ]);
+        family(
+            "call_duration_seconds",
+            "histogram",
+            "How long calls took.",
+            samples,
+        );
 
-        let (unaudited, failed) = (self.unaudited.load(Relaxed), self.failed_sign_ins.load(Relaxed));
-        family("audit_dropped_total", "counter", "Calls left out of the audit trail.", one(unaudited));
-        family("sign_in_failures_total", "counter", "Wrong names or passwords.", one(failed));
+        let (unaudited, failed) = (
+            self.unaudited.load(Relaxed),
+            self.failed_sign_ins.load(Relaxed),
+        );
+        family(
+            "audit_dropped_total",
+            "counter",
+            "Calls left out of the audit trail.",
+            one(unaudited),
+        );
+        family(
+            "sign_in_failures_total",
+            "counter",
+            "Wrong names or passwords.",
+            one(failed),
+        );
         text
     }
 }

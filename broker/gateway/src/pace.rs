@@ -31,7 +31,11 @@ impl Rate {
     pub const CLIENT_DOCUMENT: Self = Self::new("client document", 20, 3000);
 
     const fn new(name: &'static str, burst: u32, milliseconds: u64) -> Self {
-        Self { name, burst, interval: Duration::from_millis(milliseconds) }
+        Self {
+            name,
+            burst,
+            interval: Duration::from_millis(milliseconds),
+        }
     }
 }
 
@@ -48,7 +52,11 @@ pub struct Pace {
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { hasher: RandomState::new(), start: Instant::now(), drained: Mutex::default() }
+        Self {
+            hasher: RandomState::new(),
+            start: Instant::now(),
+            drained: Mutex::default(),
+        }
     }
 }
 
@@ -86,10 +94,17 @@ mod tests {
     #[test]
     fn a_burst_is_allowed_and_then_one_for_each_interval() {
         let (pace, rate) = (Pace::default(), Rate::new("test", 3, 2000));
-        let admitted = |now| (0..10).filter(|_| pace.admit_at(now, rate, "a").is_ok()).count();
+        let admitted = |now| {
+            (0..10)
+                .filter(|_| pace.admit_at(now, rate, "a").is_ok())
+                .count()
+        };
         assert_eq!(admitted(0), 3);
         assert_eq!(pace.admit_at(500, rate, "a"), Err(Wait(2)));
-        assert_eq!([admitted(2000), admitted(3000), admitted(1_000_000)], [1, 0, 3]);
+        assert_eq!(
+            [admitted(2000), admitted(3000), admitted(1_000_000)],
+            [1, 0, 3]
+        );
     }
 
     #[test]

@@ -20,13 +20,17 @@ async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 fn salted(password: &str) -> String {
-    let hash = Argon2::default().hash_password_with_salt(password.as_bytes(), &secret::random::<16>());
-    hash.expect("the salt and the parameters are valid").to_string()
+    let hash =
+        Argon2::default().hash_password_with_salt(password.as_bytes(), &secret::random::<16>());
+    hash.expect("the salt and the parameters are valid")
+        .to_string()
 }
 
 pub async fn hash(password: &str) -> Result<String, Problem> {
     if password.chars().count() < SHORTEST {
-        return Err(Problem::invalid(format!("Choose a password of at least {SHORTEST} characters.")));
+        return Err(Problem::invalid(format!(
+            "Choose a password of at least {SHORTEST} characters."
+        )));
     }
     let password = password.to_owned();
     Ok(in_turn(move || salted(&password)).await)
@@ -36,7 +40,9 @@ pub async fn hash(password: &str) -> Result<String, Problem> {
 pub async fn verify(password: &str, hash: Option<String>) -> bool {
     let password = password.to_owned();
     in_turn(move || match hash {
-        Some(hash) => Argon2::default().verify_password(password.as_bytes(), hash.as_str()).is_ok(),
+        Some(hash) => Argon2::default()
+            .verify_password(password.as_bytes(), hash.as_str())
+            .is_ok(),
         None => {
             std::hint::black_box(salted(&password));
             false

@@ -19,7 +19,12 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, code: &'static str, text: impl Into<String>) -> Self {
-        Self { status, code, text: text.into(), retry_after: None }
+        Self {
+            status,
+            code,
+            text: text.into(),
+            retry_after: None,
+        }
     }
 
     pub fn bad(code: &'static str, text: impl Into<String>) -> Self {
@@ -46,14 +51,21 @@ impl From<StoreError> for Problem {
         }
         tracing::warn!("{error}");
         let text = "The gateway's database is unavailable. Try again in a moment.";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", text)
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "temporarily_unavailable",
+            text,
+        )
     }
 }
 
 impl From<Wait> for Problem {
     fn from(Wait(seconds): Wait) -> Self {
         let text = format!("Too many tries. Try again in {seconds} s.");
-        Self { retry_after: Some(seconds), ..Self::new(StatusCode::TOO_MANY_REQUESTS, "slow_down", text) }
+        Self {
+            retry_after: Some(seconds),
+            ..Self::new(StatusCode::TOO_MANY_REQUESTS, "slow_down", text)
+        }
     }
 }
 
@@ -65,7 +77,10 @@ impl From<JsonRejection> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let retry = AppendHeaders(self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds)));
+        let retry = AppendHeaders(
+            self.retry_after
+                .map(|seconds| (header::RETRY_AFTER, seconds)),
+        );
         let body = Json(json!({"error": self.code, "error_description": self.text}));
         (self.status, retry, Extension(self), body).into_response()
     }

@@ -7,7 +7,9 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the system provides randomness");
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .expect("the system provides randomness");
     bytes
 }
 
@@ -28,7 +30,9 @@ pub fn hash(token: &str) -> String {
 
 /// Whether `text` could have come from [`hash`], which is also PKCE's method S256.
 pub fn is_hash(text: &str) -> bool {
-    BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|bytes| bytes.len() == digest::SHA256_OUTPUT_LEN)
+    BASE64_URL_SAFE_NO_PAD
+        .decode(text)
+        .is_ok_and(|bytes| bytes.len() == digest::SHA256_OUTPUT_LEN)
 }
 
 /// Compares hashes, so that the time taken says nothing about either secret.

@@ -38,7 +38,11 @@ impl Call {
 
     /// Every loop that can be long asks this on each turn.
     pub fn go_on(&self) -> Result<()> {
-        if self.stopped() { Err(stopped()) } else { Ok(()) }
+        if self.stopped() {
+            Err(stopped())
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs `work` on this thread, and drops it, with its sockets and processes, if the call is stopped.

@@ -29,8 +29,13 @@ struct Limit {
 impl Config {
     pub fn load(folder: Option<PathBuf>, home: &Path) -> anyhow::Result<Self> {
         let from_env = || std::env::var_os("MCPD_CONFIG_DIR").filter(|folder| !folder.is_empty());
-        let named = folder.or_else(|| from_env().map(PathBuf::from)).map(|folder| expand(&folder, home));
-        let path = named.as_deref().unwrap_or("configs".as_ref()).join("daemon.yaml");
+        let named = folder
+            .or_else(|| from_env().map(PathBuf::from))
+            .map(|folder| expand(&folder, home));
+        let path = named
+            .as_deref()
+            .unwrap_or("configs".as_ref())
+            .join("daemon.yaml");
         if !path.is_file() {
             ensure!(
                 named.is_none(),
@@ -39,15 +44,27 @@ impl Config {
             );
             return Ok(Self::default());
         }
-        let config: Option<Self> =
-            serde_norway::from_str(&files::read_text(&path)?).with_context(|| path.display().to_string())?;
+        let config: Option<Self> = serde_norway::from_str(&files::read_text(&path)?)
+            .with_context(|| path.display().to_string())?;
         Ok(config.unwrap_or_default())
     }
 
     pub fn timeout(&self, tool: &str) -> Duration {
-        let seconds = |limit: &Option<Limit>| limit.as_ref()?.timeout_seconds.filter(|&seconds| seconds > 0);
-        let own = self.tools.as_ref().and_then(|tools| seconds(tools.get(tool)?));
-        Duration::from_secs(own.or(seconds(&self.worker)).unwrap_or(DEFAULT_SECONDS).into())
+        let seconds = |limit: &Option<Limit>| {
+            limit
+                .as_ref()?
+                .timeout_seconds
+                .filter(|&seconds| seconds > 0)
+        };
+        let own = self
+            .tools
+            .as_ref()
+            .and_then(|tools| seconds(tools.get(tool)?));
+        Duration::from_secs(
+            own.or(seconds(&self.worker))
+                .unwrap_or(DEFAULT_SECONDS)
+                .into(),
+        )
     }
 
     pub fn logging(&self) -> Logging {
@@ -63,7 +80,10 @@ mod tests {
     fn a_tools_own_timeout_beats_the_workers_and_zero_means_unset() {
         let text = "port: 1\nworker: {timeout_seconds: 7}\ntools:\n  a: {timeout_seconds: 300}\n  b: {timeout_seconds: 0}\n  c:\nlogging:\n";
         let config: Config = serde_norway::from_str(text).unwrap();
-        assert_eq!(["a", "b", "c", "d"].map(|tool| config.timeout(tool).as_secs()), [300, 7, 7, 7]);
+        assert_eq!(
+            ["a", "b", "c", "d"].map(|tool| config.timeout(tool).as_secs()),
+            [300, 7, 7, 7]
+        );
         assert_eq!(Config::default().timeout("a").as_secs(), 30);
     }
 }

@@ -8,7 +8,11 @@ use anyhow::{Context, Result, ensure};
 use procfs_core::{ExplicitSystemInfo, FromRead, FromReadSI};
 
 pub fn require_linux() -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "this needs Linux, and the host runs {}", std::env::consts::OS);
+    ensure!(
+        cfg!(target_os = "linux"),
+        "this needs Linux, and the host runs {}",
+        std::env::consts::OS
+    );
     Ok(())
 }
 
@@ -54,9 +58,12 @@ pub fn number(device: &Path, name: &str) -> u64 {
 pub fn names(folder: impl AsRef<Path>) -> Result<Vec<String>> {
     require_linux()?;
     let folder = folder.as_ref();
-    let entries = fs::read_dir(folder).with_context(|| format!("can't list {}", folder.display()))?;
-    let mut names: Vec<String> =
-        entries.flatten().map(|entry| entry.file_name().to_string_lossy().into()).collect();
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("can't list {}", folder.display()))?;
+    let mut names: Vec<String> = entries
+        .flatten()
+        .map(|entry| entry.file_name().to_string_lossy().into())
+        .collect();
     names.sort_unstable();
     Ok(names)
 }

@@ -89,7 +89,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "nothing runs as root here: name an ordinary account with --user NAME"
     );
     if std::io::stdin().is_terminal() {
-        eprintln!("Waiting for JSON-RPC on stdin. An MCP client is meant to start this command: see --help");
+        eprintln!(
+            "Waiting for JSON-RPC on stdin. An MCP client is meant to start this command: see --help"
+        );
     }
     if let Some(name) = &args.server {
         return Err(become_spawner(name, args.user.as_deref()));
@@ -98,19 +100,44 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     require_matches("--only", &args.only, |_| true)?;
     let account = Account::choose(args.user.as_deref())?;
     let config = Config::load(args.config_dir, &account.home)?;
-    account.assume().with_context(|| format!("can't become {}", account.name))?;
-    let (user, reach) = (account.name.clone(), Reach::new(account, &args.read, &args.write)?);
-    let host = Host { user, config, reach, allow: args.allow, only: args.only };
-    transport::serve(Arc::new(Server(Box::leak(Box::new(host))))).context("can't serve on stdin")?;
+    account
+        .assume()
+        .with_context(|| format!("can't become {}", account.name))?;
+    let (user, reach) = (
+        account.name.clone(),
+        Reach::new(account, &args.read, &args.write)?,
+    );
+    let host = Host {
+        user,
+        config,
+        reach,
+        allow: args.allow,
+        only: args.only,
+    };
+    transport::serve(Arc::new(Server(Box::leak(Box::new(host)))))
+        .context("can't serve on stdin")?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// A glob that matches no tool at all is a mistake. The error lists those for which `flag` matters.
-fn require_matches(flag: &str, globs: &[Pattern], matters: fn(&Tool) -> bool) -> anyhow::Result<()> {
+fn require_matches(
+    flag: &str,
+    globs: &[Pattern],
+    matters: fn(&Tool) -> bool,
+) -> anyhow::Result<()> {
     let unmatched = |glob: &&Pattern| !tools::all().any(|tool| glob.matches(tool.name));
-    let Some(glob) = globs.iter().find(unmatched) else { return Ok(()) };
-    let names = Vec::from_iter(tools::all().filter(|tool| matters(tool)).map(|tool| tool.name));
-    bail!("{flag} '{glob}' matches no tool. It takes {}", names.join(", "))
+    let Some(glob) = globs.iter().find(unmatched) else {
+        return Ok(());
+    };
+    let names = Vec::from_iter(
+        tools::all()
+            .filter(|tool| matters(tool))
+            .map(|tool| tool.name),
+    );
+    bail!(
+        "{flag} '{glob}' matches no tool. It takes {}",
+        names.join(", ")
+    )
 }
 
 /// Returns only if that failed.
@@ -120,6 +147,9 @@ fn become_spawner(server: &str, user: Option<&str>) -> anyhow::Error {
         Err(error) => return error.into(),
     };
     let user = user.map(|name| ["--user", name]);
-    let error = Command::new(&spawner).args(["serve", server]).args(user.iter().flatten()).exec();
+    let error = Command::new(&spawner)
+        .args(["serve", server])
+        .args(user.iter().flatten())
+        .exec();
     anyhow::Error::new(error).context(format!("can't start {}", spawner.display()))
 }

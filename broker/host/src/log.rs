@@ -62,23 +62,39 @@ pub struct Record {
 
 impl Logging {
     pub fn write(self, record: Record, user: &str, took: Duration, error: Option<&String>) {
-        let Record { message, mut fields, audit } = record;
-        let (level, name) = if error.is_some() { (Level::Warn, "WARN") } else { (Level::Info, "INFO") };
+        let Record {
+            message,
+            mut fields,
+            audit,
+        } = record;
+        let (level, name) = if error.is_some() {
+            (Level::Warn, "WARN")
+        } else {
+            (Level::Info, "INFO")
+        };
         if level > self.level.unwrap_or_default() && !audit {
             return;
         }
         fields.insert(0, ("user", user.into()));
-        fields.extend([("duration_ms", (took.as_millis() as u64).into()), ("ok", error.is_none().into())]);
+        fields.extend([
+            ("duration_ms", (took.as_millis() as u64).into()),
+            ("ok", error.is_none().into()),
+        ]);
         fields.extend(audit.then_some(("audit", true.into())));
         fields.extend(error.map(|error| ("error", clip(error, 500).into())));
         let time = format!("{:.3}", jiff::Timestamp::now());
         // Values are written as JSON in both formats, so none can start a line of its own.
         let mut line = match self.format.unwrap_or_default() {
-            Format::Text => (fields.iter()).fold(format!("{time} {name} {message}"), |line, (key, value)| {
-                line + &format!(" {key}={}", printable(&value.to_string()))
-            }),
+            Format::Text => (fields.iter())
+                .fold(format!("{time} {name} {message}"), |line, (key, value)| {
+                    line + &format!(" {key}={}", printable(&value.to_string()))
+                }),
             Format::Json => {
-                fields.extend([("time", time.into()), ("level", name.into()), ("msg", message.into())]);
+                fields.extend([
+                    ("time", time.into()),
+                    ("level", name.into()),
+                    ("msg", message.into()),
+                ]);
                 Value::from_iter(fields).to_string()
             }
         };
@@ -91,15 +107,28 @@ impl Logging {
 pub fn masked(tool: &str, arguments: &Map<String, Value>) -> Value {
     let shown = |name: &str, value: &Value| match value {
         // A setting's name is no secret, and the audit trail needs it.
-        Value::String(key) if (tool, name) == ("kernel/system-control", "key") => clip(key, 300).into(),
-        _ if SENSITIVE.iter().any(|word| name.to_lowercase().contains(word)) => "***".into(),
+        Value::String(key) if (tool, name) == ("kernel/system-control", "key") => {
+            clip(key, 300).into()
+        }
+        _ if SENSITIVE
+            .iter()
+            .any(|word| name.to_lowercase().contains(word)) =>
+        {
+            "***".into()
+        }
         // The login, path and query can each hold a credential.
         Value::String(url) if name == "url" => {
-            url.parse().map_or("***".into(), |url: reqwest::Url| url.origin().ascii_serialization().into())
+            url.parse().map_or("***".into(), |url: reqwest::Url| {
+                url.origin().ascii_serialization().into()
+            })
         }
         Value::String(text) => clip(text, 300).into(),
         Value::Array(_) | Value::Object(_) => "...".into(),
         _ => value.clone(),
     };
-    arguments.iter().take(20).map(|(name, value)| (clip(name, 40), shown(name, value))).collect()
+    arguments
+        .iter()
+        .take(20)
+        .map(|(name, value)| (clip(name, 40), shown(name, value)))
+        .collect()
 }

@@ -57,16 +57,30 @@ impl Drop for Family {
 pub fn folders() -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-    folders.chain(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(Into::into)).collect()
+    folders
+        .chain(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(Into::into))
+        .collect()
 }
 
 impl Program {
     pub fn new(name: &'static str, package: &'static str) -> Self {
-        let found = folders().into_iter().map(|folder| folder.join(name)).find(|file| file.is_file());
+        let found = folders()
+            .into_iter()
+            .map(|folder| folder.join(name))
+            .find(|file| file.is_file());
         let mut command = Command::new(found.unwrap_or_else(|| Path::new("/usr/bin").join(name)));
         command.env("LC_ALL", "C.UTF-8");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        Self { name, package, command, keep: Keep::First(MAX_BYTES) }
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        Self {
+            name,
+            package,
+            command,
+            keep: Keep::First(MAX_BYTES),
+        }
     }
 
     pub fn flags(mut self, flags: &[&'static str]) -> Self {
@@ -80,13 +94,19 @@ impl Program {
 
     pub fn option(mut self, name: &'static str, value: Option<impl Display>) -> Self {
         // Some parsers take the next word for the value of `--name=`.
-        let value = value.map(|value| value.to_string()).filter(|value| !value.is_empty());
-        self.command.args(value.map(|value| format!("{name}={value}")));
+        let value = value
+            .map(|value| value.to_string())
+            .filter(|value| !value.is_empty());
+        self.command
+            .args(value.map(|value| format!("{name}={value}")));
         self
     }
 
     pub fn operand(mut self, what: &str, value: &str) -> Result<Self> {
-        ensure!(!value.is_empty() && !value.starts_with('-'), "`{what}` can't be empty or start with '-'");
+        ensure!(
+            !value.is_empty() && !value.starts_with('-'),
+            "`{what}` can't be empty or start with '-'"
+        );
         self.command.arg(value);
         Ok(self)
     }
@@ -98,7 +118,12 @@ impl Program {
     /// The program's output, or its complaint if it failed. `rest` says how to get what was cut.
     pub fn output(self, call: &Call, rest: &str) -> Result<Output> {
         let (name, keep) = (self.name, self.keep);
-        let Finished { status, stdout, stderr, cut } = self.run(call)?;
+        let Finished {
+            status,
+            stdout,
+            stderr,
+            cut,
+        } = self.run(call)?;
         ensure!(status.success(), "{name} failed ({status}): {stderr}");
         let cut = cut.then(|| match keep {
             Keep::First(bytes) => format!("Cut to the first {} KiB. {rest}", bytes >> 10),
@@ -110,7 +135,12 @@ impl Program {
     }
 
     pub fn run(self, call: &Call) -> Result<Finished> {
-        let Self { name, package, mut command, keep } = self;
+        let Self {
+            name,
+            package,
+            mut command,
+            keep,
+        } = self;
         call.wait(async {
             let mut family = Family(command.spawn().map_err(|error| match error.kind() {
                 ErrorKind::NotFound => {
@@ -118,11 +148,20 @@ impl Program {
                 }
                 _ => anyhow!("can't start {name}: {error}"),
             })?);
-            let (stdout, stderr) =
-                family.0.stdout.take().zip(family.0.stderr.take()).expect("both are piped");
+            let (stdout, stderr) = family
+                .0
+                .stdout
+                .take()
+                .zip(family.0.stderr.take())
+                .expect("both are piped");
             let ((stdout, cut), (stderr, _)) =
                 tokio::try_join!(lines(stdout, keep), lines(stderr, Keep::First(2048)))?;
-            Ok(Finished { status: family.0.wait().await?, stdout, stderr: stderr.trim().into(), cut })
+            Ok(Finished {
+                status: family.0.wait().await?,
+                stdout,
+                stderr: stderr.trim().into(),
+                cut,
+            })
         })
     }
 }

@@ -89,12 +89,20 @@ impl Tool {
         if self.shared.contains(&Shared::Paged) {
             shared.extend(["offset", "limit"]);
         }
-        let style: Style = parse(shared.iter().filter_map(|&name| arguments.remove_entry(name)).collect())?;
+        let style: Style = parse(
+            shared
+                .iter()
+                .filter_map(|&name| arguments.remove_entry(name))
+                .collect(),
+        )?;
         ensure!(
             !style.privileged,
             "privileged: true is refused: broker's tools never have root's rights. Call again without it"
         );
-        if let Some(flag) = self.missing_flag(call.host).filter(|_| self.acts(&arguments)) {
+        if let Some(flag) = self
+            .missing_flag(call.host)
+            .filter(|_| self.acts(&arguments))
+        {
             bail!("refused: this needs `broker stdio` to be started with {flag}");
         }
         call.style = style;
@@ -116,9 +124,15 @@ impl Tool {
         let description = match (self.missing_flag(host), self.effect) {
             (None, _) => self.about.into(),
             (Some(flag), Effect::ChangesWith(name)) => {
-                format!("{} `{name}` is refused here: the server was started without {flag}.", self.about)
+                format!(
+                    "{} `{name}` is refused here: the server was started without {flag}.",
+                    self.about
+                )
             }
-            (Some(flag), _) => format!("{} Refused here: the server was started without {flag}.", self.about),
+            (Some(flag), _) => format!(
+                "{} Refused here: the server was started without {flag}.",
+                self.about
+            ),
         };
         let harmless = matches!(self.effect, Effect::Reads | Effect::Probes);
         json!({
@@ -144,12 +158,24 @@ impl Shared {
                 json!({"type": "string", "enum": ["text", "json", "yaml", "table", "wide"], "description": "Default: text"}),
             )],
             Self::Human => {
-                vec![("human_readable", of("boolean", "Show sizes like 4.0K rather than in bytes"))]
+                vec![(
+                    "human_readable",
+                    of("boolean", "Show sizes like 4.0K rather than in bytes"),
+                )]
             }
-            Self::Privileged => vec![("privileged", of("boolean", "Leave unset: true is always refused"))],
+            Self::Privileged => vec![(
+                "privileged",
+                of("boolean", "Leave unset: true is always refused"),
+            )],
             Self::Paged => vec![
                 ("offset", of("integer", "Rows to skip")),
-                ("limit", of("integer", &format!("Most rows to return. Default: {DEFAULT_ROWS}"))),
+                (
+                    "limit",
+                    of(
+                        "integer",
+                        &format!("Most rows to return. Default: {DEFAULT_ROWS}"),
+                    ),
+                ),
             ],
         }
     }
@@ -178,9 +204,15 @@ pub fn schema_of<A: JsonSchema>(_run: fn(&Call, A) -> Result<Output>) -> Value {
     });
     let mut schema = settings.into_generator().into_root_schema_for::<A>();
     schema.remove("title");
-    let properties = schema.ensure_object().entry("properties").or_insert(json!({}));
-    for property in
-        properties.as_object_mut().into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut)
+    let properties = schema
+        .ensure_object()
+        .entry("properties")
+        .or_insert(json!({}));
+    for property in properties
+        .as_object_mut()
+        .into_iter()
+        .flat_map(Map::values_mut)
+        .filter_map(Value::as_object_mut)
     {
         property.retain(|key, value| key != "format" && !value.is_null());
         // An optional argument is left out rather than null.

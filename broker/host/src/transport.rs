@@ -38,18 +38,30 @@ pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
     };
     // A script may pipe in one call, with no handshake.
     let client = Client::own(revision::LATEST_LEGACY);
-    transport.session.restore(Settings { client, subscriptions: Default::default() });
+    transport.session.restore(Settings {
+        client,
+        subscriptions: Default::default(),
+    });
     let mut stdin = io::stdin().lock();
     loop {
         let mut line = Vec::new();
-        if (&mut stdin).take(limit::FRAME as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+        if (&mut stdin)
+            .take(limit::FRAME as u64 + 1)
+            .read_until(b'\n', &mut line)?
+            == 0
+        {
             break;
         }
         if line.len() > limit::FRAME && !line.ends_with(b"\n") {
-            stdout.refuse(Error::new(code::INVALID_REQUEST, "A message may be 64 MiB at most"));
+            stdout.refuse(Error::new(
+                code::INVALID_REQUEST,
+                "A message may be 64 MiB at most",
+            ));
             stdin.skip_until(b'\n')?;
         } else {
-            receive_line(line, &stdout, |message, outlet| transport.receive(message, outlet));
+            receive_line(line, &stdout, |message, outlet| {
+                transport.receive(message, outlet)
+            });
         }
     }
     if let Some(runtime) = transport.runtime.into_inner() {
@@ -61,8 +73,15 @@ pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
 
 impl Transport {
     fn runtime(&self) -> &Runtime {
-        let start = || Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        self.runtime.get_or_init(|| start().expect("the system has a thread and a few descriptors to spare"))
+        let start = || {
+            Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .build()
+        };
+        self.runtime.get_or_init(|| {
+            start().expect("the system has a thread and a few descriptors to spare")
+        })
     }
 
     fn receive(&self, message: Result<Message, Invalid>, outlet: Arc<dyn Outlet>) {

@@ -27,7 +27,11 @@ pub struct Entry<'a> {
 
 impl Entry<'_> {
     pub fn path(&self) -> PathBuf {
-        if self.name == "." { self.folder.into() } else { self.folder.join(self.name) }
+        if self.name == "." {
+            self.folder.into()
+        } else {
+            self.folder.join(self.name)
+        }
     }
 
     pub fn stat(&self) -> rustix::io::Result<Stat> {
@@ -56,15 +60,34 @@ struct Walk<'a, V> {
 
 /// Visits `top` and all below it. Returns a note on what was left out, if anything was.
 pub fn walk<V: Visitor>(call: &Call, top: &Target, visitor: &V) -> Result<Option<String>> {
-    let walk = Walk { call, top, visitor, hidden: 0.into(), failed: 0.into() };
-    let ((parent, name), kind) = (top.in_parent()?, FileType::from_raw_mode(top.stat()?.st_mode));
+    let walk = Walk {
+        call,
+        top,
+        visitor,
+        hidden: 0.into(),
+        failed: 0.into(),
+    };
+    let ((parent, name), kind) = (
+        top.in_parent()?,
+        FileType::from_raw_mode(top.stat()?.st_mode),
+    );
     let folder = top.path().parent().unwrap_or(top.path());
     let mut tally = V::Tally::default();
-    let entry = Entry { parent: parent.as_fd(), folder, name, kind, depth: 0 };
-    let descend = visitor.visit(&entry, &mut tally).with_context(|| top.to_string())?;
+    let entry = Entry {
+        parent: parent.as_fd(),
+        folder,
+        name,
+        kind,
+        depth: 0,
+    };
+    let descend = visitor
+        .visit(&entry, &mut tally)
+        .with_context(|| top.to_string())?;
     visitor.gather(folder, 0, tally);
     if descend && kind == FileType::Directory {
-        let (dir, below) = walk.read(parent.as_fd(), name, top.path(), 1).with_context(|| top.to_string())?;
+        let (dir, below) = walk
+            .read(parent.as_fd(), name, top.path(), 1)
+            .with_context(|| top.to_string())?;
         if !below.is_empty() {
             let pool = ThreadPoolBuilder::new().num_threads(threads()).build()?;
             pool.scope(|scope| walk.spread(scope, dir, below, 2));
@@ -72,8 +95,14 @@ pub fn walk<V: Visitor>(call: &Call, top: &Target, visitor: &V) -> Result<Option
     }
     call.go_on()?;
     let notes = [
-        (walk.hidden.into_inner(), "out of reach (the home folder's dot-entries and broker's own files)"),
-        (walk.failed.into_inner(), "that this account has no access to"),
+        (
+            walk.hidden.into_inner(),
+            "out of reach (the home folder's dot-entries and broker's own files)",
+        ),
+        (
+            walk.failed.into_inner(),
+            "that this account has no access to",
+        ),
     ];
     let notes = notes
         .iter()
@@ -110,8 +139,10 @@ impl<V: Visitor> Walk<'_, V> {
         let mut dir = Dir::new(openat(parent, name, flags, Mode::empty())?)?;
         let (mut tally, mut below) = (V::Tally::default(), Vec::new());
         let guarded = self.top.bounds().shelters(folder);
-        while let Some(found) =
-            dir.read().and_then(|found| self.count(found)).filter(|_| !self.call.stopped())
+        while let Some(found) = dir
+            .read()
+            .and_then(|found| self.count(found))
+            .filter(|_| !self.call.stopped())
         {
             let name = OsStr::from_bytes(found.file_name().to_bytes());
             if name == "." || name == ".." {
@@ -121,9 +152,17 @@ impl<V: Visitor> Walk<'_, V> {
                 self.hidden.fetch_add(1, Relaxed);
                 continue;
             }
-            let mut entry = Entry { parent: dir.fd()?, folder, name, kind: found.file_type(), depth };
+            let mut entry = Entry {
+                parent: dir.fd()?,
+                folder,
+                name,
+                kind: found.file_type(),
+                depth,
+            };
             if entry.kind == FileType::Unknown {
-                let Some(stat) = self.count(entry.stat()) else { continue };
+                let Some(stat) = self.count(entry.stat()) else {
+                    continue;
+                };
                 entry.kind = FileType::from_raw_mode(stat.st_mode);
             }
             if self.count(self.visitor.visit(&entry, &mut tally)) == Some(true)

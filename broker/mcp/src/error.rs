@@ -31,7 +31,11 @@ pub struct Error(pub Object);
 
 impl Error {
     pub fn new(code: i64, message: impl AsRef<str>) -> Self {
-        Self(Object::new().with("code", Json::of(&code)).with("message", message.as_ref()))
+        Self(
+            Object::new()
+                .with("code", Json::of(&code))
+                .with("message", message.as_ref()),
+        )
     }
 
     pub fn unavailable(message: impl AsRef<str>) -> Self {
@@ -43,7 +47,10 @@ impl Error {
     }
 
     pub fn method_not_found(method: &str) -> Self {
-        Self::new(code::METHOD_NOT_FOUND, format!("Method not found: {method:.200}"))
+        Self::new(
+            code::METHOD_NOT_FOUND,
+            format!("Method not found: {method:.200}"),
+        )
     }
 
     pub fn with_data(self, data: impl Into<Json>) -> Self {
@@ -51,13 +58,21 @@ impl Error {
     }
 
     pub fn code(&self) -> i64 {
-        self.0.get("code").and_then(Json::read).unwrap_or(code::INTERNAL)
+        self.0
+            .get("code")
+            .and_then(Json::read)
+            .unwrap_or(code::INTERNAL)
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0.str("message").unwrap_or("an error without a message".into()))
+        out.write_str(
+            &self
+                .0
+                .str("message")
+                .unwrap_or("an error without a message".into()),
+        )
     }
 }
 

@@ -37,28 +37,45 @@ pub fn mirrors(tool: &Json) -> Result<Vec<Mirror>, &'static str> {
 }
 
 /// `path` is the way here, if it led through `properties` alone.
-fn collect(schema: &Value, path: Option<&[&str]>, found: &mut Vec<Mirror>) -> Result<(), &'static str> {
+fn collect(
+    schema: &Value,
+    path: Option<&[&str]>,
+    found: &mut Vec<Mirror>,
+) -> Result<(), &'static str> {
     if let Some(schemas) = schema.as_array() {
-        return schemas.iter().try_for_each(|schema| collect(schema, None, found));
+        return schemas
+            .iter()
+            .try_for_each(|schema| collect(schema, None, found));
     }
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         match keyword.as_str() {
             MARK => {
-                let path = path.filter(|path| !path.is_empty()).ok_or("it isn't on a plain property")?;
+                let path = path
+                    .filter(|path| !path.is_empty())
+                    .ok_or("it isn't on a plain property")?;
                 let name = value.as_str().filter(|name| !name.is_empty());
-                let header = name.and_then(|name| HeaderName::try_from(format!("mcp-param-{name}")).ok());
+                let header =
+                    name.and_then(|name| HeaderName::try_from(format!("mcp-param-{name}")).ok());
                 let header = header.ok_or("its name isn't an HTTP token")?;
-                if !matches!(schema["type"].as_str(), Some("string" | "boolean" | "integer")) {
+                if !matches!(
+                    schema["type"].as_str(),
+                    Some("string" | "boolean" | "integer")
+                ) {
                     return Err("its property isn't a string, boolean or integer");
                 }
                 if found.iter().any(|other| other.header == header) {
                     return Err("its name is used twice");
                 }
-                found.push(Mirror { header, path: path.iter().map(|&key| key.into()).collect() });
+                found.push(Mirror {
+                    header,
+                    path: path.iter().map(|&key| key.into()).collect(),
+                });
             }
             "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => {
                 for (name, inner) in value.as_object().into_iter().flatten() {
-                    let path = path.filter(|_| keyword == "properties").map(|path| [path, &[name]].concat());
+                    let path = path
+                        .filter(|_| keyword == "properties")
+                        .map(|path| [path, &[name]].concat());
                     collect(inner, path.as_deref(), found)?;
                 }
             }
@@ -76,9 +93,10 @@ impl Mirror {
         match params.get("arguments")?.at(&path)?.read()? {
             Value::String(text) => Some((text, false)),
             Value::Bool(flag) => Some((flag.to_string(), false)),
-            Value::Number(n) => {
-                n.as_f64().filter(|n| n.abs() <= MAX_SAFE_INTEGER).map(|n| (n.to_string(), true))
-            }
+            Value::Number(n) => n
+                .as_f64()
+                .filter(|n| n.abs() <= MAX_SAFE_INTEGER)
+                .map(|n| (n.to_string(), true)),
             _ => None,
         }
     }
@@ -102,14 +120,20 @@ pub fn encode(text: &str) -> HeaderValue {
     let plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
         && text.trim() == text
         && wrapped(text).is_none();
-    let text = if plain { text.into() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(text)) };
+    let text = if plain {
+        text.into()
+    } else {
+        format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
+    };
     HeaderValue::try_from(text).expect("it is printable ASCII")
 }
 
 pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let value = value.to_str().ok()?;
     match wrapped(value) {
-        Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned),
+        Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?)
+            .ok()
+            .map(Cow::Owned),
         None => Some(value.into()),
     }
 }
@@ -119,23 +143,40 @@ pub fn for_request(version: &str, method: &str, params: &Object, mirrors: &[Mirr
     let mut headers = HeaderMap::from_iter([(VERSION, encode(version)), (METHOD, encode(method))]);
     headers.extend(name(method, params).map(|name| (NAME, encode(&name))));
     headers.extend(
-        mirrors.iter().filter_map(|mirror| Some((mirror.header.clone(), encode(&mirror.value(params)?.0)))),
+        mirrors
+            .iter()
+            .filter_map(|mirror| Some((mirror.header.clone(), encode(&mirror.value(params)?.0)))),
     );
     headers
 }
 
 /// Checks that a modern request's headers say what its body does.
-pub fn check(headers: &HeaderMap, version: &str, method: &str, params: &Object) -> Result<(), Error> {
+pub fn check(
+    headers: &HeaderMap,
+    version: &str,
+    method: &str,
+    params: &Object,
+) -> Result<(), Error> {
     expect(headers, &VERSION, |value| value == Some(version))?;
     expect(headers, &METHOD, |value| value == Some(method))?;
-    name(method, params).map_or(Ok(()), |name| expect(headers, &NAME, |value| value == Some(&name)))
+    name(method, params).map_or(Ok(()), |name| {
+        expect(headers, &NAME, |value| value == Some(&name))
+    })
 }
 
-pub fn check_mirrors(headers: &HeaderMap, params: &Object, mirrors: &[Mirror]) -> Result<(), Error> {
+pub fn check_mirrors(
+    headers: &HeaderMap,
+    params: &Object,
+    mirrors: &[Mirror],
+) -> Result<(), Error> {
     mirrors.iter().try_for_each(|mirror| {
-        expect(headers, &mirror.header, |sent| match (mirror.value(params), sent) {
-            (Some((number, true)), Some(sent)) => sent.parse::<f64>().ok() == number.parse().ok(),
-            (value, sent) => value.as_ref().map(|(text, _)| text.as_str()) == sent,
+        expect(headers, &mirror.header, |sent| {
+            match (mirror.value(params), sent) {
+                (Some((number, true)), Some(sent)) => {
+                    sent.parse::<f64>().ok() == number.parse().ok()
+                }
+                (value, sent) => value.as_ref().map(|(text, _)| text.as_str()) == sent,
+            }
         })
     })
 }
@@ -153,7 +194,10 @@ fn expect(
         (Some(Some(_)), None) => "differs from the body",
         _ => "is malformed or repeated",
     };
-    Err(Error::new(code::HEADER_MISMATCH, format!("Header mismatch: {name} {fault}")))
+    Err(Error::new(
+        code::HEADER_MISMATCH,
+        format!("Header mismatch: {name} {fault}"),
+    ))
 }
 
 /// The HTTP status that goes with an error in the modern revision.

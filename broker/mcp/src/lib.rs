@@ -44,6 +44,7 @@ pub fn nonce() -> String {
 
 /// A name for this run of the program.
 pub fn instance() -> &'static str {
-    static NAME: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| format!("{:.16}", nonce()));
+    static NAME: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(|| format!("{:.16}", nonce()));
     &NAME
 }

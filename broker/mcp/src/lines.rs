@@ -14,7 +14,13 @@ pub trait LineOutlet: Send + Sync + 'static {
 
     /// Answers a line that is too faulty to have an id.
     fn refuse(&self, error: Error) {
-        self.send_line(Message::Response { id: Json::NULL, outcome: Err(error) }.to_text());
+        self.send_line(
+            Message::Response {
+                id: Json::NULL,
+                outcome: Err(error),
+            }
+            .to_text(),
+        );
     }
 }
 
@@ -35,8 +41,13 @@ pub fn receive_line(
     };
     let text = line.slice_ref(line.trim_start_matches('\u{feff}').trim());
     if let Some(messages) = Message::parse_batch(&text) {
-        let batch = Arc::new(Batch { client: client.clone(), answers: Mutex::default() });
-        messages.into_iter().for_each(|message| take(message, batch.clone()));
+        let batch = Arc::new(Batch {
+            client: client.clone(),
+            answers: Mutex::default(),
+        });
+        messages
+            .into_iter()
+            .for_each(|message| take(message, batch.clone()));
     } else if !text.is_empty() {
         take(Message::parse(text), client.clone());
     }
@@ -60,7 +71,9 @@ impl Outlet for Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        let Some((first, rest)) = self.answers.get_mut().split_first() else { return };
+        let Some((first, rest)) = self.answers.get_mut().split_first() else {
+            return;
+        };
         let mut line = Text::new("[");
         first.write(&mut line);
         for answer in rest {
@@ -88,18 +101,26 @@ mod tests {
         let (client, mut outlets) = (Arc::new(Mutex::new(Vec::<String>::new())), Vec::new());
         let notice = r#"{"jsonrpc":"2.0","method":"n"}"#;
         let call = |id| format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"m"}}"#);
-        for line in ["\u{feff} \r\n".into(), format!("[{notice}]"), format!("[{},{}]\n", call(1), call(2))] {
+        for line in [
+            "\u{feff} \r\n".into(),
+            format!("[{notice}]"),
+            format!("[{},{}]\n", call(1), call(2)),
+        ] {
             receive_line(line.into(), &client, |message, outlet| {
                 if let Message::Request { id, .. } = message.unwrap() {
                     outlet.send(Message::notification("n", Object::new()));
-                    outlet.send(Message::Response { id, outcome: Ok(Object::new()) });
+                    outlet.send(Message::Response {
+                        id,
+                        outcome: Ok(Object::new()),
+                    });
                     outlets.push(outlet);
                 }
             });
         }
         assert_eq!(*client.lock(), [notice, notice]);
         drop(outlets);
-        let answers = r#"[{"jsonrpc":"2.0","id":1,"result":{}},{"jsonrpc":"2.0","id":2,"result":{}}]"#;
+        let answers =
+            r#"[{"jsonrpc":"2.0","id":1,"result":{}},{"jsonrpc":"2.0","id":2,"result":{}}]"#;
         assert_eq!(*client.lock(), [notice, notice, answers]);
     }
 }

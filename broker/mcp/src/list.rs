@@ -24,7 +24,12 @@ impl List {
     }
 
     pub fn method(self) -> &'static str {
-        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
+        [
+            "tools/list",
+            "prompts/list",
+            "resources/list",
+            "resources/templates/list",
+        ][self as usize]
     }
 
     /// The member of the result that holds the items.
@@ -48,29 +53,43 @@ impl List {
     /// The items of every page, each once and with its key. A server without this list has none.
     pub async fn fetch(self, service: &dyn Service) -> Result<Vec<(String, Json)>, Error> {
         let client = Arc::new(Client::own(revision::MODERN));
-        let (mut items, mut keys, mut cursors, mut bytes) = (Vec::new(), HashSet::new(), HashSet::new(), 0);
+        let (mut items, mut keys, mut cursors, mut bytes) =
+            (Vec::new(), HashSet::new(), HashSet::new(), 0);
         let mut params = Object::new();
         while cursors.len() < MAX_PAGES && bytes < MAX_LIST_BYTES {
             let page = match service
-                .call(Request::new(self.method(), params, client.clone()), Arc::new(Nobody))
+                .call(
+                    Request::new(self.method(), params, client.clone()),
+                    Arc::new(Nobody),
+                )
                 .await
             {
                 Err(error) if error.code() == code::METHOD_NOT_FOUND => return Ok(items),
                 page => page?,
             };
-            for item in page.get(self.member()).and_then(Json::items).unwrap_or_default() {
+            for item in page
+                .get(self.member())
+                .and_then(Json::items)
+                .unwrap_or_default()
+            {
                 let key = item.at(&[self.key()]).and_then(|key| key.read::<String>());
                 if let Some(key) = key.filter(|key| keys.insert(key.clone())) {
                     bytes += item.text().len();
                     items.push((key, item.detached()));
                 }
             }
-            match page.str("nextCursor").filter(|cursor| cursors.insert(cursor.to_string())) {
+            match page
+                .str("nextCursor")
+                .filter(|cursor| cursors.insert(cursor.to_string()))
+            {
                 Some(cursor) => params = Object::new().with("cursor", &*cursor),
                 None => return Ok(items),
             }
             bytes += params.get("cursor").map_or(0, |cursor| cursor.text().len());
         }
-        Err(Error::new(code::OVER_LIMIT, format!("{} has over {MAX_PAGES} pages or 32 MiB", self.method())))
+        Err(Error::new(
+            code::OVER_LIMIT,
+            format!("{} has over {MAX_PAGES} pages or 32 MiB", self.method()),
+        ))
     }
 }

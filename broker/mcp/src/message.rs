@@ -11,9 +11,19 @@ pub type Outcome = Result<Object, Error>;
 
 #[derive(Clone, Debug)]
 pub enum Message {
-    Request { id: Json, method: ByteString, params: Object },
-    Notification { method: ByteString, params: Object },
-    Response { id: Json, outcome: Outcome },
+    Request {
+        id: Json,
+        method: ByteString,
+        params: Object,
+    },
+    Notification {
+        method: ByteString,
+        params: Object,
+    },
+    Response {
+        id: Json,
+        outcome: Outcome,
+    },
 }
 
 /// Text that is not a message.
@@ -28,7 +38,10 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn reply(self) -> Message {
-        Message::Response { id: self.id, outcome: Err(self.error) }
+        Message::Response {
+            id: self.id,
+            outcome: Err(self.error),
+        }
     }
 }
 
@@ -60,21 +73,32 @@ fn is_id(text: &str) -> bool {
 impl Message {
     pub fn parse(text: impl Into<ByteString>) -> Result<Self, Invalid> {
         let text = text.into();
-        one_line(text.clone()).and_then(|line| Self::read(&line)).ok_or_else(|| diagnose(text))
+        one_line(text.clone())
+            .and_then(|line| Self::read(&line))
+            .ok_or_else(|| diagnose(text))
     }
 
     /// The messages of a batch, or `None` if the text isn't one.
     pub fn parse_batch(text: &ByteString) -> Option<Vec<Result<Self, Invalid>>> {
-        let line = text.trim_start().starts_with('[').then(|| one_line(text.clone()))??;
+        let line = text
+            .trim_start()
+            .starts_with('[')
+            .then(|| one_line(text.clone()))??;
         let items = Json::parse(line.clone())?.items()?;
-        (!items.is_empty())
-            .then(|| items.iter().map(|item| Self::parse(line.slice_ref(&item.text()))).collect())
+        (!items.is_empty()).then(|| {
+            items
+                .iter()
+                .map(|item| Self::parse(line.slice_ref(&item.text())))
+                .collect()
+        })
     }
 
     fn read(text: &ByteString) -> Option<Self> {
         // serde would also take an array for the envelope.
-        let envelope: Envelope =
-            text.trim_start().starts_with('{').then(|| serde_json::from_str(text).ok())??;
+        let envelope: Envelope = text
+            .trim_start()
+            .starts_with('{')
+            .then(|| serde_json::from_str(text).ok())??;
         if envelope.jsonrpc.0 != "2.0" {
             return None;
         }
@@ -90,17 +114,27 @@ impl Message {
         };
         let params = envelope.params.unwrap_or_default().within(text);
         match envelope.id {
-            Some(id) => is_id(id.get()).then(|| Self::Request { id: Json::within(text, id), method, params }),
+            Some(id) => is_id(id.get()).then(|| Self::Request {
+                id: Json::within(text, id),
+                method,
+                params,
+            }),
             None => Some(Self::Notification { method, params }),
         }
     }
 
     pub fn notification(method: &'static str, params: Object) -> Self {
-        Self::Notification { method: ByteString::from_static(method), params }
+        Self::Notification {
+            method: ByteString::from_static(method),
+            params,
+        }
     }
 
     pub fn cancellation(id: Json) -> Self {
-        Self::notification("notifications/cancelled", Object::new().with("requestId", id))
+        Self::notification(
+            "notifications/cancelled",
+            Object::new().with("requestId", id),
+        )
     }
 
     /// Appends the message, as one line without its end.
@@ -116,9 +150,17 @@ impl Message {
         }
         let (key, body) = match self {
             Self::Notification { params, .. } if params.is_empty() => return out.push("}"),
-            Self::Request { params, .. } | Self::Notification { params, .. } => (r#","params":"#, params),
-            Self::Response { outcome: Ok(result), .. } => (r#","result":"#, result),
-            Self::Response { outcome: Err(error), .. } => (r#","error":"#, &error.0),
+            Self::Request { params, .. } | Self::Notification { params, .. } => {
+                (r#","params":"#, params)
+            }
+            Self::Response {
+                outcome: Ok(result),
+                ..
+            } => (r#","result":"#, result),
+            Self::Response {
+                outcome: Err(error),
+                ..
+            } => (r#","error":"#, &error.0),
         };
         out.push(key);
         out.push_object(body);
@@ -143,13 +185,19 @@ fn diagnose(text: ByteString) -> Invalid {
     let object = json.object().unwrap_or_default();
     let rule = r#"a message is an object with "jsonrpc":"2.0", a string or number as its id, a method, and an object as its params or result, each once"#;
     Invalid {
-        id: object.get("id").filter(|id| is_id(&id.text())).cloned().unwrap_or(Json::NULL),
-        is_response: object.get("method").is_none() && object.get("result").or(object.get("error")).is_some(),
+        id: object
+            .get("id")
+            .filter(|id| is_id(&id.text()))
+            .cloned()
+            .unwrap_or(Json::NULL),
+        is_response: object.get("method").is_none()
+            && object.get("result").or(object.get("error")).is_some(),
         error: Error::new(code::INVALID_REQUEST, format!("Invalid message: {rule}")),
     }
 }
 
 /// Equal for two ids just when they have one type and value, however a string was escaped.
 pub(crate) fn id_key(id: &Json) -> String {
-    id.as_str().map_or_else(|| id.text().into_owned(), |text| format!("\"{text}"))
+    id.as_str()
+        .map_or_else(|| id.text().into_owned(), |text| format!("\"{text}"))
 }

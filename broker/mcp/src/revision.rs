@@ -7,7 +7,13 @@ use crate::{Error, Json, Object, code};
 pub const MODERN: &str = "2026-07-28";
 pub const LATEST_LEGACY: &str = "2025-11-25";
 /// Newest first. Being dates, revisions compare as text.
-pub const ALL: [&str; 5] = [MODERN, LATEST_LEGACY, "2025-06-18", "2025-03-26", "2024-11-05"];
+pub const ALL: [&str; 5] = [
+    MODERN,
+    LATEST_LEGACY,
+    "2025-06-18",
+    "2025-03-26",
+    "2024-11-05",
+];
 
 /// Keys of `_meta`.
 pub mod key {
@@ -31,11 +37,19 @@ pub enum Era {
 
 impl Era {
     pub fn of(version: &str) -> Self {
-        if version == MODERN { Self::Modern } else { Self::Legacy }
+        if version == MODERN {
+            Self::Modern
+        } else {
+            Self::Legacy
+        }
     }
 
     pub fn other(self) -> Self {
-        if self == Self::Modern { Self::Legacy } else { Self::Modern }
+        if self == Self::Modern {
+            Self::Legacy
+        } else {
+            Self::Modern
+        }
     }
 }
 
@@ -48,7 +62,9 @@ pub fn claimed(params: &Object) -> Option<String> {
 }
 
 pub fn unsupported(requested: &str) -> Error {
-    let data = Object::new().with("supported", Json::of(&ALL)).with("requested", requested);
+    let data = Object::new()
+        .with("supported", Json::of(&ALL))
+        .with("requested", requested);
     Error::new(code::VERSION_UNSUPPORTED, "Unsupported protocol version").with_data(data)
 }
 

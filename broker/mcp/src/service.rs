@@ -51,7 +51,12 @@ pub struct Request {
 
 impl Request {
     pub fn new(method: &'static str, params: Object, client: Arc<Client>) -> Self {
-        Self { method: ByteString::from_static(method), params, client, one_way: false }
+        Self {
+            method: ByteString::from_static(method),
+            params,
+            client,
+            one_way: false,
+        }
     }
 }
 
@@ -70,7 +75,9 @@ pub struct Client {
 impl Client {
     /// This program, for calls of its own.
     pub fn own(version: &str) -> Self {
-        let info = Object::new().with("name", "broker").with("version", env!("CARGO_PKG_VERSION"));
+        let info = Object::new()
+            .with("name", "broker")
+            .with("version", env!("CARGO_PKG_VERSION"));
         let (capabilities, info) = (Object::new().into(), Some(Json::from(info).detached()));
         Self {
             id: String::new(),
@@ -88,19 +95,25 @@ impl Client {
 
     /// A legacy client that has set no level leaves the choice to us. A modern one wants no logs.
     pub(crate) fn least_level(&self) -> Option<Level> {
-        self.log_level.or((self.era() == Era::Legacy).then_some(Level::Info))
+        self.log_level
+            .or((self.era() == Era::Legacy).then_some(Level::Info))
     }
 
     /// The capability that this client lacks for a server's request, if any.
     pub(crate) fn lacks(&self, method: &str, params: &Object) -> Option<Object> {
         let path: &[&str] = match method {
             "sampling/createMessage" => &["sampling"],
-            "elicitation/create" if params.str("mode").as_deref() == Some("url") => &["elicitation", "url"],
+            "elicitation/create" if params.str("mode").as_deref() == Some("url") => {
+                &["elicitation", "url"]
+            }
             "elicitation/create" => &["elicitation"],
             "roots/list" => &["roots"],
             _ => return None,
         };
-        let needed = || path.iter().rfold(Object::new(), |inner, key| Object::new().with(*key, inner));
+        let needed = || {
+            path.iter()
+                .rfold(Object::new(), |inner, key| Object::new().with(*key, inner))
+        };
         self.capabilities.at(path).is_none().then(needed)
     }
 }
@@ -122,13 +135,25 @@ pub enum Level {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    #[serde(rename = "toolsListChanged", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "toolsListChanged",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub tools: bool,
-    #[serde(rename = "promptsListChanged", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "promptsListChanged",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub prompts: bool,
-    #[serde(rename = "resourcesListChanged", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "resourcesListChanged",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub resources: bool,
-    #[serde(rename = "resourceSubscriptions", skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(
+        rename = "resourceSubscriptions",
+        skip_serializing_if = "BTreeSet::is_empty"
+    )]
     pub uris: BTreeSet<String>,
     /// Ours, for legacy clients: logs and whatever else belongs to no call.
     #[serde(rename = "broker/rest", skip_serializing_if = "std::ops::Not::not")]
@@ -155,8 +180,11 @@ impl Filter {
 
     /// The notifications of changed lists that this selects.
     pub fn changes(&self) -> impl Iterator<Item = ByteString> {
-        let lists =
-            [(self.tools, List::Tools), (self.prompts, List::Prompts), (self.resources, List::Resources)];
+        let lists = [
+            (self.tools, List::Tools),
+            (self.prompts, List::Prompts),
+            (self.resources, List::Resources),
+        ];
         lists
             .into_iter()
             .filter(|(wanted, _)| *wanted)

@@ -28,7 +28,9 @@ impl Tape {
 
 impl Outlet for Tape {
     fn send(&self, message: Message) {
-        self.0.lock().push(serde_json::from_str(&message.to_text().into_string()).unwrap());
+        self.0
+            .lock()
+            .push(serde_json::from_str(&message.to_text().into_string()).unwrap());
     }
 }
 
@@ -49,8 +51,14 @@ struct Server(Arc<Upstream>, Tape);
 impl Server {
     fn started() -> Self {
         let wire = Tape::default();
-        let upstream =
-            Upstream::new(wire.clone(), Options { shared: true, timeout: Duration::from_secs(60) }, None);
+        let upstream = Upstream::new(
+            wire.clone(),
+            Options {
+                shared: true,
+                timeout: Duration::from_secs(60),
+            },
+            None,
+        );
         upstream.started();
         Self(upstream, wire)
     }
@@ -74,7 +82,10 @@ impl Server {
         let outlet = Arc::new(tape.clone());
         let session = Session::new(name.into(), "holder".into(), outlet.clone());
         let client = Client::own(revision::LATEST_LEGACY);
-        session.restore(Settings { client, subscriptions: Default::default() });
+        session.restore(Settings {
+            client,
+            subscriptions: Default::default(),
+        });
         let send = move |message| {
             tokio::spawn(session.handle(
                 Message::parse(wire_form(message)).unwrap(),
@@ -88,15 +99,30 @@ impl Server {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Call { client: usize, id: Value, token: Value },
-    Cancel { client: usize, id: Value },
+    Call {
+        client: usize,
+        id: Value,
+        token: Value,
+    },
+    Cancel {
+        client: usize,
+        id: Value,
+    },
     Progress(prop::sample::Index),
     Answer(prop::sample::Index),
     Restart,
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let id = || prop::sample::select(vec![json!(0), json!("0"), json!(-1), json!(""), json!(u64::MAX)]);
+    let id = || {
+        prop::sample::select(vec![
+            json!(0),
+            json!("0"),
+            json!(-1),
+            json!(""),
+            json!(u64::MAX),
+        ])
+    };
     prop_oneof![
         8 => (0..3usize, id(), id()).prop_map(|(client, id, token)| Step::Call { client, id, token }),
         4 => (0..3usize, id()).prop_map(|(client, id)| Step::Cancel { client, id }),
@@ -128,26 +154,46 @@ async fn play(steps: Vec<Step>) {
                     json!({"id": id, "method": "m", "params": {"_meta": {"progressToken": token}}}),
                 );
                 let sent = server.1.only("m").await;
-                assert!(calls.iter().all(|call| call.sent["id"] != sent["id"]), "an id was used twice");
-                calls.push(Call { client, id, token, sent, open: true });
+                assert!(
+                    calls.iter().all(|call| call.sent["id"] != sent["id"]),
+                    "an id was used twice"
+                );
+                calls.push(Call {
+                    client,
+                    id,
+                    token,
+                    sent,
+                    open: true,
+                });
             }
             Step::Cancel { client, id } => {
-                clients[client].0(json!({"method": "notifications/cancelled", "params": {"requestId": id}}));
-                let mut named: Vec<_> =
-                    server.1.take().await.iter().map(|sent| sent["params"]["requestId"].clone()).collect();
-                for call in
-                    calls.iter_mut().filter(|call| call.open && call.client == client && call.id == id)
+                clients[client].0(
+                    json!({"method": "notifications/cancelled", "params": {"requestId": id}}),
+                );
+                let mut named: Vec<_> = server
+                    .1
+                    .take()
+                    .await
+                    .iter()
+                    .map(|sent| sent["params"]["requestId"].clone())
+                    .collect();
+                for call in calls
+                    .iter_mut()
+                    .filter(|call| call.open && call.client == client && call.id == id)
                 {
                     call.open = false;
-                    named
-                        .remove(named.iter().position(|id| *id == call.sent["id"]).expect("it is cancelled"));
+                    named.remove(
+                        named
+                            .iter()
+                            .position(|id| *id == call.sent["id"])
+                            .expect("it is cancelled"),
+                    );
                 }
                 assert_eq!(named, [] as [Value; 0]);
             }
             Step::Progress(index) if !calls.is_empty() => {
                 let call = index.get(&calls);
-                let progress =
-                    |token| json!({"method": "notifications/progress", "params": {"progressToken": token}});
+                let progress = |token| json!({"method": "notifications/progress", "params": {"progressToken": token}});
                 server.says(progress(&call.sent["params"]["_meta"]["progressToken"]));
                 expected[call.client].extend(call.open.then(|| progress(&call.token)));
             }
@@ -171,8 +217,8 @@ async fn play(steps: Vec<Step>) {
             _ => {}
         }
         for ((_, tape), expected) in clients.iter().zip(expected) {
-            let [mut got, mut expected] =
-                [tape.take().await, expected].map(|all| Vec::from_iter(all.into_iter().map(wire_form)));
+            let [mut got, mut expected] = [tape.take().await, expected]
+                .map(|all| Vec::from_iter(all.into_iter().map(wire_form)));
             got.sort();
             expected.sort();
             assert_eq!(got, expected);
@@ -214,7 +260,10 @@ async fn a_slow_starter_that_locks_to_the_probe_is_taken_as_modern_and_its_call_
     let [probe, initialize] = <[Value; 2]>::try_from(server.1.take().await).unwrap();
     server.discovered(&probe);
     server.says(json!({"id": initialize["id"], "error": {"code": code::VERSION_UNSUPPORTED}}));
-    assert_eq!(server.1.only("m").await["params"]["_meta"][revision::key::VERSION], revision::MODERN);
+    assert_eq!(
+        server.1.only("m").await["params"]["_meta"][revision::key::VERSION],
+        revision::MODERN
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -238,7 +287,11 @@ async fn a_silent_server_is_sent_16384_calls_and_the_rest_fail_at_once() {
     (0..20_000).for_each(|id| send(json!({"id": id, "method": "m"})));
     let (sent, refused) = (server.1.take().await, replies.take().await);
     assert_eq!((sent.len(), refused.len()), (16_384, 20_000 - 16_384));
-    assert!(refused.iter().all(|reply| reply["error"]["code"] == code::OVER_LIMIT));
+    assert!(
+        refused
+            .iter()
+            .all(|reply| reply["error"]["code"] == code::OVER_LIMIT)
+    );
     server.says(json!({"id": sent[0]["id"], "result": {}}));
     send(json!({"id": "next", "method": "m"}));
     server.1.only("m").await;
@@ -248,8 +301,15 @@ async fn a_silent_server_is_sent_16384_calls_and_the_rest_fail_at_once() {
 async fn a_listener_is_not_woken_by_others_and_ends_with_its_server() {
     let (server, polls) = (Server::ready().await, Arc::new(Mutex::new(0)));
     let listen = || {
-        let filter = Filter { tools: true, ..Filter::default() };
-        let request = Request::new(LISTEN, filter.params(), Client::own(revision::MODERN).into());
+        let filter = Filter {
+            tools: true,
+            ..Filter::default()
+        };
+        let request = Request::new(
+            LISTEN,
+            filter.params(),
+            Client::own(revision::MODERN).into(),
+        );
         let (upstream, polls) = (server.0.clone(), polls.clone());
         tokio::spawn(async move {
             let mut call = upstream.call(request, Arc::new(Nobody));
@@ -270,12 +330,21 @@ async fn a_listener_is_not_woken_by_others_and_ends_with_its_server() {
 
 #[test]
 fn a_header_may_mirror_only_a_plain_scalar_property_once() {
-    let mirrors =
-        |properties: Value| headers::mirrors(&Json::of(&json!({"inputSchema": {"properties": properties}})));
+    let mirrors = |properties: Value| {
+        headers::mirrors(&Json::of(
+            &json!({"inputSchema": {"properties": properties}}),
+        ))
+    };
     let marked = |kind, name| json!({"type": kind, "x-mcp-header": name});
     let nested = mirrors(json!({"a": {"properties": {"b": marked("integer", "N")}}})).unwrap();
-    let params = Json::parse(r#"{"arguments":{"a":{"b":42.0}}}"#).unwrap().object().unwrap();
-    assert_eq!(headers::for_request("v", "m", &params, &nested)["mcp-param-n"], "42");
+    let params = Json::parse(r#"{"arguments":{"a":{"b":42.0}}}"#)
+        .unwrap()
+        .object()
+        .unwrap();
+    assert_eq!(
+        headers::for_request("v", "m", &params, &nested)["mcp-param-n"],
+        "42"
+    );
     for broken in [
         json!({"a": marked("number", "N")}),
         json!({"a": marked("string", "two words")}),

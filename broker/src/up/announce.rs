@@ -43,8 +43,14 @@ impl Progress {
     pub fn new(origin: &str, token: &str, guest: Option<String>) -> Result<Self> {
         let url = format!("{origin}/api/v1/status").parse()?;
         let clients = broker_web::Clients::new(Default::default());
-        let request = clients.to(&url)?.get(url).bearer_auth(token).timeout(Duration::from_secs(2));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let request = clients
+            .to(&url)?
+            .get(url)
+            .bearer_auth(token)
+            .timeout(Duration::from_secs(2));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         Ok(Self {
             runtime,
             request,
@@ -57,18 +63,35 @@ impl Progress {
 
     /// Tells what is new. True once there is no more to wait for.
     pub fn look(&mut self) -> Result<bool> {
-        let Some(status) = self.runtime.block_on(self.fetch()) else { return Ok(false) };
-        for Server { name, state, error, tools, .. } in
-            status.servers.into_iter().filter(|server| server.device == super::DEVICE)
+        let Some(status) = self.runtime.block_on(self.fetch()) else {
+            return Ok(false);
+        };
+        for Server {
+            name,
+            state,
+            error,
+            tools,
+            ..
+        } in status
+            .servers
+            .into_iter()
+            .filter(|server| server.device == super::DEVICE)
         {
             let name = printable(&name);
             let told = self.told.entry(name.clone()).or_insert_with(|| {
                 eprintln!("Starting {name}...");
                 false
             });
-            let why = error.unwrap_or_default().lines().map(printable).collect::<Vec<_>>().join("\n  ");
+            let why = error
+                .unwrap_or_default()
+                .lines()
+                .map(printable)
+                .collect::<Vec<_>>()
+                .join("\n  ");
             match state.as_str() {
-                "ready" if !*told => eprintln!("{name} is ready, with {} tools.", tools.unwrap_or(0)),
+                "ready" if !*told => {
+                    eprintln!("{name} is ready, with {} tools.", tools.unwrap_or(0))
+                }
                 "failed" | "refused" if self.guest.as_ref() == Some(&name) => {
                     bail!(
                         "{}",
@@ -83,8 +106,12 @@ impl Progress {
             }
             *told = true;
         }
-        let waiting: Vec<_> =
-            self.told.iter().filter(|(_, told)| !**told).map(|(name, _)| name.as_str()).collect();
+        let waiting: Vec<_> = self
+            .told
+            .iter()
+            .filter(|(_, told)| !**told)
+            .map(|(name, _)| name.as_str())
+            .collect();
         if !waiting.is_empty() && self.reminded.elapsed() > REMINDER {
             self.reminded = Instant::now();
             let seconds = self.began.elapsed().as_secs();
@@ -95,11 +122,25 @@ impl Progress {
         }
         Ok(waiting.is_empty()
             || self.began.elapsed() > PATIENCE
-                && self.guest.as_deref().is_none_or(|guest| !waiting.contains(&guest)))
+                && self
+                    .guest
+                    .as_deref()
+                    .is_none_or(|guest| !waiting.contains(&guest)))
     }
 
     async fn fetch(&self) -> Option<Status> {
-        serde_json::from_slice(&self.request.try_clone()?.send().await.ok()?.bytes().await.ok()?).ok()
+        serde_json::from_slice(
+            &self
+                .request
+                .try_clone()?
+                .send()
+                .await
+                .ok()?
+                .bytes()
+                .await
+                .ok()?,
+        )
+        .ok()
     }
 }
 
@@ -111,7 +152,10 @@ pub fn ready(origin: &str, token: &str, places: &Places, as_json: bool) -> Resul
     let headers = json!({"Authorization": format!("Bearer {token}")});
     let cursor = json!({"mcpServers": {"broker": {"url": url, "headers": headers}}});
     let code = json!({"servers": {"broker": {"type": "http", "url": url, "headers": headers}}});
-    let (logs, link) = (places.logs.display(), broker_gateway::local::sign_in_link(&places.gateway())?);
+    let (logs, link) = (
+        places.logs.display(),
+        broker_gateway::local::sign_in_link(&places.gateway())?,
+    );
     Ok(writeln!(
         stdout,
         "

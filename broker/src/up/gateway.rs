@@ -23,10 +23,19 @@ pub struct Args {
 /// Returns the address that it listens on.
 pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Part, SocketAddr)> {
     let mut command = Command::new(sibling("broker")?);
-    command.arg("up-gateway").arg(listen.to_string()).arg(places.gateway()).stdin(Stdio::null()).env_clear();
+    command
+        .arg("up-gateway")
+        .arg(listen.to_string())
+        .arg(places.gateway())
+        .stdin(Stdio::null())
+        .env_clear();
     command.envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"));
 
-    let mut part = Part::start("the gateway", command, Some(places.logs.join("gateway.log")))?;
+    let mut part = Part::start(
+        "the gateway",
+        command,
+        Some(places.logs.join("gateway.log")),
+    )?;
     let address = part.greeting()?.trim().parse()?;
     Ok((part, address))
 }
@@ -34,7 +43,10 @@ pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Part, Socket
 pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
     sys::close_inherited();
     nix::unistd::setsid()?;
-    let storage = Storage { data: Some(data.clone()), database: None };
+    let storage = Storage {
+        data: Some(data.clone()),
+        database: None,
+    };
     serve(&storage, Options::on(listen), |address| {
         sandbox::confine(&Role::Gateway { data })?;
         println!("{address}");

@@ -68,7 +68,8 @@ struct Up {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let public = "broker up serves only on loopback. For other machines, run `broker gateway serve`";
+    let public =
+        "broker up serves only on loopback. For other machines, run `broker gateway serve`";
     ensure!(args.listen.ip().is_loopback(), public);
     let places = Places::from_env()?;
     if state::is_running(&places) {
@@ -79,11 +80,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     // tunneld reads this file too, and would wait for it to be mended.
     Config::load(&places.credential())?;
-    let site = Site::new(places.clone(), Account::choose(args.user.as_deref())?, network::load(&places)?);
+    let site = Site::new(
+        places.clone(),
+        Account::choose(args.user.as_deref())?,
+        network::load(&places)?,
+    );
     let (policy, guest) = rules::gather(&args, &site)?;
     let enrolment = enrol(&places, &policy, guest.as_ref())?;
 
-    let (stop, deaths) = (Signals::catch(&signals::STOP)?, Signals::catch(&[Signal::SIGCHLD])?);
+    let (stop, deaths) = (
+        Signals::catch(&signals::STOP)?,
+        Signals::catch(&[Signal::SIGCHLD])?,
+    );
     let (gateway, address) = gateway::start(args.listen, &places)?;
     let origin = format!("http://{address}");
     let flags = Config {
@@ -100,7 +108,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let daemon = Part::start("the daemon", command, None)?;
 
-    let mut up = Up { site, guest, policy, stop, deaths, daemon, gateway };
+    let mut up = Up {
+        site,
+        guest,
+        policy,
+        stop,
+        deaths,
+        daemon,
+        gateway,
+    };
     let outcome = up.serve(&args, &origin, &enrolment.client_token, address);
     drop(up);
     let _ = std::fs::remove_file(places.guest());
@@ -108,7 +124,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn enrol(places: &Places, policy: &Policy, guest: Option<&Guest>) -> Result<Enrolment> {
-    let rules = policy.servers.iter().chain(guest.map(|guest| (&guest.name, &guest.rule)));
+    let rules = policy
+        .servers
+        .iter()
+        .chain(guest.map(|guest| (&guest.name, &guest.rule)));
     let server = |(name, rule): (&String, &broker_policy::Rule)| broker_schema::Server {
         server_id: name.clone(),
         name: name.clone(),
@@ -118,17 +137,28 @@ fn enrol(places: &Places, policy: &Policy, guest: Option<&Guest>) -> Result<Enro
         working_dir: None,
         enabled: true,
     };
-    local::enrol(&places.gateway(), DEVICE, &rules.map(server).collect::<Vec<_>>())
+    local::enrol(
+        &places.gateway(),
+        DEVICE,
+        &rules.map(server).collect::<Vec<_>>(),
+    )
 }
 
 impl Up {
     fn serve(&mut self, args: &Args, origin: &str, token: &str, address: SocketAddr) -> Result<()> {
         let places = self.site.places.clone();
-        let mut progress = Progress::new(origin, token, self.guest.as_ref().map(|guest| guest.name.clone()))?;
+        let mut progress = Progress::new(
+            origin,
+            token,
+            self.guest.as_ref().map(|guest| guest.name.clone()),
+        )?;
         while !progress.look()? {
             self.daemon.check()?;
             self.gateway.check()?;
-            wait(&mut [readable(&self.stop)], Some(Instant::now() + Duration::from_millis(30)))?;
+            wait(
+                &mut [readable(&self.stop)],
+                Some(Instant::now() + Duration::from_millis(30)),
+            )?;
             if self.stop.arrived() {
                 return Ok(());
             }
@@ -149,9 +179,19 @@ impl Up {
                 eprintln!("{death}; starting it again");
                 self.daemon.restart()?;
             }
-            wait(&mut [readable(&self.stop), readable(&self.deaths), readable(&watcher)], None)?;
+            wait(
+                &mut [
+                    readable(&self.stop),
+                    readable(&self.deaths),
+                    readable(&watcher),
+                ],
+                None,
+            )?;
             // An editor may need several steps to save, and a part that dies at once must not spin.
-            wait(&mut [readable(&self.stop)], Some(Instant::now() + Duration::from_millis(250)))?;
+            wait(
+                &mut [readable(&self.stop)],
+                Some(Instant::now() + Duration::from_millis(250)),
+            )?;
             while watcher.fired() {}
         }
         Ok(())

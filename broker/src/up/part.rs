@@ -20,9 +20,15 @@ impl Part {
     /// Its stderr is copied to `log`.
     pub fn start(name: &'static str, mut command: Command, log: Option<PathBuf>) -> Result<Self> {
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (child, last_words) =
-            spawn(&mut command, log.clone()).with_context(|| format!("{name} could not be started"))?;
-        Ok(Self { name, command, log, child, last_words })
+        let (child, last_words) = spawn(&mut command, log.clone())
+            .with_context(|| format!("{name} could not be started"))?;
+        Ok(Self {
+            name,
+            command,
+            log,
+            child,
+            last_words,
+        })
     }
 
     pub fn restart(&mut self) -> Result<()> {
@@ -33,7 +39,8 @@ impl Part {
     /// The first line that it prints.
     pub fn greeting(&mut self) -> Result<String> {
         let mut line = String::new();
-        BufReader::new(self.child.stdout.as_mut().context("no stdout")?.take(256)).read_line(&mut line)?;
+        BufReader::new(self.child.stdout.as_mut().context("no stdout")?.take(256))
+            .read_line(&mut line)?;
         if line.is_empty() {
             self.child.wait()?;
         }
@@ -42,8 +49,14 @@ impl Part {
 
     /// Fails, with its last words, if it has ended.
     pub fn check(&mut self) -> Result<()> {
-        let Some(status) = self.child.try_wait()? else { return Ok(()) };
-        let words = self.last_words.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        let Some(status) = self.child.try_wait()? else {
+            return Ok(());
+        };
+        let words = self
+            .last_words
+            .take()
+            .and_then(|reader| reader.join().ok())
+            .unwrap_or_default();
         match words.strip_prefix("broker: ") {
             Some(error) => bail!("{}", printable(error)),
             None => bail!("{} ended ({status})", self.name),
@@ -58,10 +71,18 @@ fn spawn(
     let mut child = command.spawn()?;
     let reader = child.stderr.take().map(|stderr| {
         thread::spawn(move || {
-            let (mut stderr, mut line, mut last) = (BufReader::new(stderr), Vec::new(), String::new());
-            while (&mut stderr).take(8 << 10).read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
-                last = String::from_utf8_lossy(&std::mem::take(&mut line)).trim_end().into();
-                log.iter().for_each(|log| drop(broker_spawner::log::append(log, [&last])));
+            let (mut stderr, mut line, mut last) =
+                (BufReader::new(stderr), Vec::new(), String::new());
+            while (&mut stderr)
+                .take(8 << 10)
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|count| count > 0)
+            {
+                last = String::from_utf8_lossy(&std::mem::take(&mut line))
+                    .trim_end()
+                    .into();
+                log.iter()
+                    .for_each(|log| drop(broker_spawner::log::append(log, [&last])));
             }
             last
         })

@@ -25,7 +25,9 @@ pub fn gather(args: &Args, site: &Site) -> Result<(Policy, Option<Guest>)> {
     if !policy.servers.is_empty() {
         return Ok((policy, None));
     }
-    let args = ["stdio"].into_iter().chain(HOST_TOOLS.into_iter().flat_map(|tool| ["--only", tool]));
+    let args = ["stdio"]
+        .into_iter()
+        .chain(HOST_TOOLS.into_iter().flat_map(|tool| ["--only", tool]));
     let mut file = PolicyFile::open(&path)?;
     file.set(
         "host",
@@ -45,12 +47,22 @@ pub fn gather(args: &Args, site: &Site) -> Result<(Policy, Option<Guest>)> {
 }
 
 fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
-    let mut wish = Wish { command: args.command.clone(), ..Wish::default() };
+    let mut wish = Wish {
+        command: args.command.clone(),
+        ..Wish::default()
+    };
     wish.set_variables(&args.env)?;
     let name = args.name.clone().unwrap_or_else(|| name_for(&args.command));
     let mut draft = Draft::new(&wish, site)?;
-    if let Some((taken, rule)) = policy.servers.iter().find(|(taken, _)| taken.eq_ignore_ascii_case(&name)) {
-        let plain = args.read.is_empty() && args.write.is_empty() && args.env.is_empty() && !args.no_network;
+    if let Some((taken, rule)) = policy
+        .servers
+        .iter()
+        .find(|(taken, _)| taken.eq_ignore_ascii_case(&name))
+    {
+        let plain = args.read.is_empty()
+            && args.write.is_empty()
+            && args.env.is_empty()
+            && !args.no_network;
         let same = (&rule.command, &rule.args) == (&draft.rule.command, &draft.rule.args)
             && draft.secrets.is_empty();
         ensure!(
@@ -60,16 +72,33 @@ fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
         return Ok(None);
     }
 
-    let paths =
-        |paths: &[std::path::PathBuf]| paths.iter().map(|path| absolute(path)).collect::<Result<Vec<_>>>();
+    let paths = |paths: &[std::path::PathBuf]| {
+        paths
+            .iter()
+            .map(|path| absolute(path))
+            .collect::<Result<Vec<_>>>()
+    };
     (draft.rule.read, draft.rule.write, draft.rule.network) =
         (paths(&args.read)?, paths(&args.write)?, !args.no_network);
     draft.accept_proposals();
 
     let caveats = vet(&name, &draft.rule, policy, site)?;
-    for (paths, right) in [(&draft.rule.read, "read"), (&draft.rule.write, "read and write")] {
-        paths.iter().for_each(|path| eprintln!("{name} may {right} {}", shell_word(path)));
+    for (paths, right) in [
+        (&draft.rule.read, "read"),
+        (&draft.rule.write, "read and write"),
+    ] {
+        paths
+            .iter()
+            .for_each(|path| eprintln!("{name} may {right} {}", shell_word(path)));
     }
-    draft.notes.iter().chain(&caveats).for_each(|note| eprintln!("{}", printable(note)));
-    Ok(Some(Guest { name, rule: draft.rule, secrets: draft.secrets }))
+    draft
+        .notes
+        .iter()
+        .chain(&caveats)
+        .for_each(|note| eprintln!("{}", printable(note)));
+    Ok(Some(Guest {
+        name,
+        rule: draft.rule,
+        secrets: draft.secrets,
+    }))
 }

@@ -7,7 +7,11 @@ use std::process::{Command, Stdio};
 
 use url::Url;
 
-const SYSTEM_OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+const SYSTEM_OPENER: &str = if cfg!(target_os = "macos") {
+    "open"
+} else {
+    "xdg-open"
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -28,7 +32,11 @@ pub fn open(url: &Url) -> Result<(), OpenError> {
     for words in commands(&std::env::var("BROWSER").unwrap_or_default(), url) {
         // Our stdout may carry a protocol, and the browser must outlive a signal to our group.
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(&words[1..])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         match command.process_group(0).spawn() {
             Ok(mut child) => {
                 std::thread::spawn(move || child.wait());
@@ -42,7 +50,11 @@ pub fn open(url: &Url) -> Result<(), OpenError> {
 
 /// The URL is always a whole argument: it takes the place of a lone `%s`, or else comes last.
 fn commands(browser: &str, url: &Url) -> Vec<Vec<String>> {
-    let browser = if browser.trim().is_empty() { SYSTEM_OPENER } else { browser };
+    let browser = if browser.trim().is_empty() {
+        SYSTEM_OPENER
+    } else {
+        browser
+    };
     if Path::new(browser).is_absolute() && Path::new(browser).is_file() {
         return vec![vec![browser.into(), url.to_string()]];
     }
@@ -54,7 +66,11 @@ fn commands(browser: &str, url: &Url) -> Vec<Vec<String>> {
         }
         words
     };
-    browser.split(':').filter(|entry| !entry.trim().is_empty()).map(command).collect()
+    browser
+        .split(':')
+        .filter(|entry| !entry.trim().is_empty())
+        .map(command)
+        .collect()
 }
 
 #[cfg(test)]
@@ -63,10 +79,17 @@ mod tests {
 
     #[test]
     fn only_https_and_loopback_are_opened() {
-        for url in
-            ["file:///etc/passwd", "javascript:alert(1)", "http://a.example/", "a:$(id)", "ws://localhost/"]
-        {
-            assert!(matches!(open(&url.parse().unwrap()), Err(OpenError::Insecure)), "{url}");
+        for url in [
+            "file:///etc/passwd",
+            "javascript:alert(1)",
+            "http://a.example/",
+            "a:$(id)",
+            "ws://localhost/",
+        ] {
+            assert!(
+                matches!(open(&url.parse().unwrap()), Err(OpenError::Insecure)),
+                "{url}"
+            );
         }
     }
 
@@ -75,6 +98,9 @@ mod tests {
         let url: Url = "https://a.example/?x=$(id);y=%s z".parse().unwrap();
         let text = url.as_str();
         assert_eq!(commands("", &url), [[SYSTEM_OPENER, text]]);
-        assert_eq!(commands("a %s -n::b -x", &url), [["a", text, "-n"], ["b", "-x", text]]);
+        assert_eq!(
+            commands("a %s -n::b -x", &url),
+            [["a", text, "-n"], ["b", "-x", text]]
+        );
     }
 }

@@ -42,7 +42,12 @@ impl Clients {
         settings: Settings,
         adjust: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static,
     ) -> Self {
-        Self { settings, adjust: Box::new(adjust), plain: OnceLock::new(), secure: OnceLock::new() }
+        Self {
+            settings,
+            adjust: Box::new(adjust),
+            plain: OnceLock::new(),
+            secure: OnceLock::new(),
+        }
     }
 
     /// The client that can reach `url`. Ask again for each hop of a redirect.
@@ -53,8 +58,11 @@ impl Clients {
         if let Some(client) = slot.get() {
             return Ok(client);
         }
-        let builder =
-            if plain { with_tls(&self.settings, trusting_nobody()) } else { builder(&self.settings)? };
+        let builder = if plain {
+            with_tls(&self.settings, trusting_nobody())
+        } else {
+            builder(&self.settings)?
+        };
         let client = (self.adjust)(builder).build().map_err(ClientError::Build)?;
         Ok(slot.get_or_init(|| client))
     }
@@ -64,10 +72,18 @@ impl Clients {
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let text = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+    let text = causes
+        .last()
+        .map_or_else(|| error.to_string(), ToString::to_string);
     let advice = [
-        ("UnknownIssuer", "If it has a private CA, name its file in BROKER_CA_FILE"),
-        ("InvalidContentType", "That port doesn't speak TLS: is the URL meant to be http?"),
+        (
+            "UnknownIssuer",
+            "If it has a private CA, name its file in BROKER_CA_FILE",
+        ),
+        (
+            "InvalidContentType",
+            "That port doesn't speak TLS: is the URL meant to be http?",
+        ),
     ];
     match advice.into_iter().find(|(sign, _)| text.contains(sign)) {
         Some((_, advice)) => format!("{text}. {advice}"),
@@ -98,10 +114,15 @@ fn proxy_for(proxies: &Proxies, url: &Url) -> Option<Url> {
     let chosen = proxies.to(&url.origin().ascii_serialization().parse().ok()?)?;
     let mut proxy = Url::parse(&chosen.uri().to_string()).ok()?;
     if let Some(basic) = chosen.basic_auth() {
-        let login = BASE64_STANDARD.decode(basic.as_bytes().strip_prefix(b"Basic ")?).ok()?;
+        let login = BASE64_STANDARD
+            .decode(basic.as_bytes().strip_prefix(b"Basic ")?)
+            .ok()?;
         let login = String::from_utf8_lossy(&login).replace('%', "%25");
         let (user, password) = login.split_once(':')?;
-        proxy.set_username(user).and(proxy.set_password(Some(password))).ok()?;
+        proxy
+            .set_username(user)
+            .and(proxy.set_password(Some(password)))
+            .ok()?;
     }
     Some(proxy)
 }
@@ -111,13 +132,19 @@ mod tests {
     use super::*;
 
     fn settings(pairs: &[(&str, &str)]) -> Settings {
-        pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+        pairs
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect()
     }
 
     #[test]
     fn a_proxy_keeps_its_login_and_is_skipped_for_loopback_and_no_proxy() {
         let proxy = "http://me:p%25%40ss@proxy.example:3128/";
-        let proxies = Proxies::new(&settings(&[("ALL_PROXY", proxy), ("NO_PROXY", "inside.example")]));
+        let proxies = Proxies::new(&settings(&[
+            ("ALL_PROXY", proxy),
+            ("NO_PROXY", "inside.example"),
+        ]));
         let via = |url: &str| proxy_for(&proxies, &url.parse().unwrap()).map(String::from);
         assert_eq!(via("https://a.example/{odd}").as_deref(), Some(proxy));
         assert_eq!(via("https://inside.example/"), None);
@@ -128,7 +155,9 @@ mod tests {
     fn trust_roots_are_read_only_when_tls_may_be_needed() {
         let clients = Clients::new(settings(&[("BROKER_CA_FILE", "/nonexistent/ca.pem")]));
         assert!(clients.to(&"http://localhost:1/".parse().unwrap()).is_ok());
-        let error = clients.to(&"https://localhost:1/".parse().unwrap()).unwrap_err();
+        let error = clients
+            .to(&"https://localhost:1/".parse().unwrap())
+            .unwrap_err();
         assert!(error.to_string().contains("BROKER_CA_FILE"), "{error}");
     }
 }

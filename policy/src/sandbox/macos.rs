@@ -15,7 +15,9 @@ pub fn mechanism() -> String {
 }
 
 pub fn gaps() -> Vec<&'static str> {
-    vec!["a server's descendant that starts a session of its own outlives the server, still confined"]
+    vec![
+        "a server's descendant that starts a session of its own outlives the server, still confined",
+    ]
 }
 
 pub fn can_enforce(_: &Grant) -> Result<(), String> {
@@ -40,8 +42,12 @@ pub fn system_folders(_processes: bool) -> Vec<&'static str> {
         "/System/Volumes/Preboot/Cryptexes",
         "/Applications/Xcode.app",
     ];
-    let settings =
-        ["/private/etc", "/private/var/db/timezone", "/private/var/select", "/private/var/run/resolv.conf"];
+    let settings = [
+        "/private/etc",
+        "/private/var/db/timezone",
+        "/private/var/select",
+        "/private/var/run/resolv.conf",
+    ];
     [&programs[..], &system, &settings].concat()
 }
 

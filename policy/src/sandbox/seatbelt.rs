@@ -35,21 +35,34 @@ const NETWORK: &str = r#"(allow network-outbound (remote ip "*:*"))
 "#;
 
 pub fn server(grant: &Grant) -> String {
-    let network = if grant.network { [RESOLVER, NETWORK].concat() } else { String::new() };
-    let socket =
-        |path| format!("(allow system-socket)\n(allow network-outbound (literal {}))\n", quoted(path));
+    let network = if grant.network {
+        [RESOLVER, NETWORK].concat()
+    } else {
+        String::new()
+    };
+    let socket = |path| {
+        format!(
+            "(allow system-socket)\n(allow network-outbound (literal {}))\n",
+            quoted(path)
+        )
+    };
     let sockets: String = grant.sockets.iter().map(|path| socket(path)).collect();
     [BASE, RUNTIME, &files(grant), &network, &sockets].concat()
 }
 
 pub fn files_only(grant: &Grant) -> String {
-    format!("(version 1)\n(allow default)\n(deny file-read* file-write*)\n{}", files(grant))
+    format!(
+        "(version 1)\n(allow default)\n(deny file-read* file-write*)\n{}",
+        files(grant)
+    )
 }
 
 pub fn own(role: &Role) -> String {
     let rest = match role {
         Role::Filter => String::new(),
-        Role::Tunnel { port } => format!("{RESOLVER}(allow network-outbound (remote tcp \"*:{port}\"))\n"),
+        Role::Tunnel { port } => {
+            format!("{RESOLVER}(allow network-outbound (remote tcp \"*:{port}\"))\n")
+        }
         Role::Gateway { data } => {
             let data = filter(&Area::whole(data));
             format!(
@@ -63,12 +76,19 @@ pub fn own(role: &Role) -> String {
 fn files(grant: &Grant) -> String {
     let mut profile = ALWAYS_OPEN.to_owned();
     for area in grant.read.iter().chain(&grant.write) {
-        profile += &format!("(allow file-read* file-map-executable process-exec {})\n", filter(area));
+        profile += &format!(
+            "(allow file-read* file-map-executable process-exec {})\n",
+            filter(area)
+        );
     }
     for area in &grant.write {
         profile += &format!("(allow file-write* {})\n", filter(area));
         // Rules go by path, so moving a folder would move a hole out from under its rule.
-        let above = area.except.iter().chain(&area.homes).flat_map(|hole| hole.ancestors());
+        let above = area
+            .except
+            .iter()
+            .chain(&area.homes)
+            .flat_map(|hole| hole.ancestors());
         for folder in above.filter(|folder| folder.starts_with(&area.root)) {
             profile += &format!("(deny file-write-unlink (literal {}))\n", quoted(folder));
         }
@@ -77,15 +97,34 @@ fn files(grant: &Grant) -> String {
 }
 
 fn filter(area: &Area) -> String {
-    let hidden = area.homes.iter().flat_map(|home| HIDDEN_IN_HOME.map(|name| home.join(name)));
-    let holes = area.except.iter().cloned().chain(hidden).map(|hole| format!("(subpath {})", quoted(&hole)));
-    let dots = area.homes.iter().map(|home| format!("(prefix {})", quoted(&home.join("."))));
-    let without: String = holes.chain(dots).map(|hole| format!(" (require-not {hole})")).collect();
+    let hidden = area
+        .homes
+        .iter()
+        .flat_map(|home| HIDDEN_IN_HOME.map(|name| home.join(name)));
+    let holes = area
+        .except
+        .iter()
+        .cloned()
+        .chain(hidden)
+        .map(|hole| format!("(subpath {})", quoted(&hole)));
+    let dots = area
+        .homes
+        .iter()
+        .map(|home| format!("(prefix {})", quoted(&home.join("."))));
+    let without: String = holes
+        .chain(dots)
+        .map(|hole| format!(" (require-not {hole})"))
+        .collect();
     format!("(require-all (subpath {}){without})", quoted(&area.root))
 }
 
 fn quoted(path: &Path) -> String {
-    format!("\"{}\"", path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\""))
+    format!(
+        "\"{}\"",
+        path.to_string_lossy()
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+    )
 }
 
 #[cfg(test)]
@@ -95,8 +134,15 @@ mod tests {
     #[test]
     fn a_path_stays_text_and_a_home_keeps_its_holes() {
         let home = Path::new(r#"/Users/a") (allow default"#);
-        let area = Area { root: home.into(), except: vec![], homes: vec![home.into()] };
-        let grant = Grant { write: vec![area], ..Grant::default() };
+        let area = Area {
+            root: home.into(),
+            except: vec![],
+            homes: vec![home.into()],
+        };
+        let grant = Grant {
+            write: vec![area],
+            ..Grant::default()
+        };
         for profile in [server(&grant), files_only(&grant)] {
             assert!(profile.contains(r#"(require-not (prefix "/Users/a\") (allow default/."))"#));
             assert!(!profile.contains(r#"a")"#) && !profile.contains("network-outbound"));

@@ -48,11 +48,19 @@ pub fn run(site: Site, options: &Options) -> Result<ExitCode> {
         daemon.turn(&ready);
         let mut descriptors = daemon.link.descriptors();
         descriptors.extend([readable(&stop), readable(&daemon.watch)]);
-        descriptors.extend(options.supervised.then(|| PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)));
-        let deadline = [daemon.link.deadline(), daemon.watch.deadline(), daemon.pace.deadline()]
-            .into_iter()
-            .flatten()
-            .min();
+        descriptors.extend(
+            options
+                .supervised
+                .then(|| PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)),
+        );
+        let deadline = [
+            daemon.link.deadline(),
+            daemon.watch.deadline(),
+            daemon.pace.deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
         ready = daemon.sleep(descriptors, deadline)?;
     }
 
@@ -79,11 +87,14 @@ impl Daemon {
         for folder in [places.pins(), places.restarts()] {
             files::private_dir(&folder).map_err(files::FileError::io(&folder))?;
         }
-        let watch =
-            Watch::new(&places).map_err(|error| format!("can't watch the policy for changes: {error}"))?;
+        let watch = Watch::new(&places)
+            .map_err(|error| format!("can't watch the policy for changes: {error}"))?;
         let inputs = Inputs::load(site, options.guest)?;
 
-        let journal = Journal { path: places.daemon_log(), quiet: options.supervised };
+        let journal = Journal {
+            path: places.daemon_log(),
+            quiet: options.supervised,
+        };
         let (rules, account) = (inputs.policy.servers.len(), &inputs.site.account);
         journal.say(format!(
             "{} has {rules} rule(s); the sandbox is {}",
@@ -101,7 +112,11 @@ impl Daemon {
         Ok(Self {
             link: Link::new(&inputs.site, options, journal.clone())?,
             fleet: Fleet::new(journal.clone()),
-            state: State { pid: std::process::id(), sandbox_gaps, ..State::default() },
+            state: State {
+                pid: std::process::id(),
+                sandbox_gaps,
+                ..State::default()
+            },
             pending: None,
             store_unsaved: false,
             pace: Pace::default(),
@@ -118,9 +133,15 @@ impl Daemon {
         mut descriptors: Vec<PollFd<'a>>,
         deadline: Option<Instant>,
     ) -> io::Result<BTreeSet<RawFd>> {
-        descriptors
-            .extend(self.fleet.descriptors().map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)));
-        wait(&mut descriptors, deadline.into_iter().chain(self.fleet.deadline()).min())?;
+        descriptors.extend(
+            self.fleet
+                .descriptors()
+                .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)),
+        );
+        wait(
+            &mut descriptors,
+            deadline.into_iter().chain(self.fleet.deadline()).min(),
+        )?;
         Ok(descriptors
             .iter()
             .filter(|polled| polled.any() != Some(false))
@@ -153,7 +174,10 @@ impl Daemon {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.fleet.outbox.drain(..).try_for_each(|(event, descriptors)| self.link.send(&event, descriptors))
+        self.fleet
+            .outbox
+            .drain(..)
+            .try_for_each(|(event, descriptors)| self.link.send(&event, descriptors))
     }
 
     fn check(&mut self, outcome: Result<()>) {
@@ -165,11 +189,16 @@ impl Daemon {
     fn end_link(&mut self, planned: bool, why: &str) {
         let last_words = self.link.end(planned);
         self.journal.say(why);
-        (self.state.connection_state, self.state.last_error) =
-            (ConnectionState::Reconnecting, last_words.or(Some(why.into())));
+        (self.state.connection_state, self.state.last_error) = (
+            ConnectionState::Reconnecting,
+            last_words.or(Some(why.into())),
+        );
         self.fleet.online = false;
         self.fleet.outbox.clear();
-        self.fleet.servers.values_mut().for_each(|server| server.slot.forgive());
+        self.fleet
+            .servers
+            .values_mut()
+            .for_each(|server| server.slot.forgive());
     }
 
     fn follow(&mut self, changes: Changes) {
@@ -177,7 +206,12 @@ impl Daemon {
             let fault = self.inputs.reload().err();
             self.state.policy_error =
                 fault.map(|fault| format!("{fault}. The last good settings stay in force"));
-            self.journal.say(self.state.policy_error.as_deref().unwrap_or("settings reloaded"));
+            self.journal.say(
+                self.state
+                    .policy_error
+                    .as_deref()
+                    .unwrap_or("settings reloaded"),
+            );
             self.fleet.review(&self.inputs);
         }
         if changes.tunnelds {

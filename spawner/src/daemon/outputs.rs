@@ -37,12 +37,19 @@ impl Pace {
     }
 
     fn wrote(&mut self, now: Instant, servers: usize) {
-        *self =
-            Self { rest_until: Some(now + REST_PER_SERVER * servers as u32), behind: false, failing: false };
+        *self = Self {
+            rest_until: Some(now + REST_PER_SERVER * servers as u32),
+            behind: false,
+            failing: false,
+        };
     }
 
     fn failed(&mut self, now: Instant) {
-        *self = Self { rest_until: Some(now + RETRY), behind: true, failing: true };
+        *self = Self {
+            rest_until: Some(now + RETRY),
+            behind: true,
+            failing: true,
+        };
     }
 }
 
@@ -56,7 +63,8 @@ impl Daemon {
             Ok(()) => self.pace.wrote(now, self.fleet.servers.len()),
             Err(error) => {
                 if !self.pace.failing {
-                    self.journal.say(format!("{error}; trying again until it works"));
+                    self.journal
+                        .say(format!("{error}; trying again until it works"));
                 }
                 self.pace.failed(now);
             }
@@ -75,7 +83,11 @@ impl Daemon {
             files::publish(&places.pending(), &pending.to_bytes(), 0o600)?;
             self.pending = Some(pending);
         }
-        let last_error = self.state.last_error.clone().or(self.state.policy_error.clone());
+        let last_error = self
+            .state
+            .last_error
+            .clone()
+            .or(self.state.policy_error.clone());
         Ok(self.publisher.publish(State {
             servers: self.fleet.states(),
             last_error,

@@ -19,7 +19,8 @@ impl Daemon {
         match request {
             Request::Hello(identity) => self.greet(identity)?,
             Request::Connection { state, error } => {
-                (self.state.connection_state, self.state.last_error) = (state, error.as_deref().map(shown));
+                (self.state.connection_state, self.state.last_error) =
+                    (state, error.as_deref().map(shown));
                 self.fleet.online &= state == ConnectionState::Connected;
                 match state {
                     ConnectionState::Connected => self.state.last_connected_at = Some(log::now()),
@@ -29,12 +30,21 @@ impl Daemon {
             }
             Request::KeepOnly(names) => {
                 self.fleet.online = true;
-                let others = self.fleet.servers.iter_mut().filter(|(name, _)| !names.contains(*name));
+                let others = self
+                    .fleet
+                    .servers
+                    .iter_mut()
+                    .filter(|(name, _)| !names.contains(*name));
                 others.for_each(|(_, server)| server.dismiss());
             }
             Request::Want(desired) => match self.admit(&desired) {
                 Ok(()) => {
-                    let slot = &mut self.fleet.servers.entry(desired.id.clone()).or_default().slot;
+                    let slot = &mut self
+                        .fleet
+                        .servers
+                        .entry(desired.id.clone())
+                        .or_default()
+                        .slot;
                     slot.want(desired);
                     slot.owe();
                 }
@@ -64,8 +74,11 @@ impl Daemon {
                 }
             }
             Request::Unresponsive { server } => {
-                if let Some(server) =
-                    self.fleet.servers.get_mut(&server).filter(|server| server.process.is_some())
+                if let Some(server) = self
+                    .fleet
+                    .servers
+                    .get_mut(&server)
+                    .filter(|server| server.process.is_some())
                 {
                     server.restart("it no longer read its input");
                 }
@@ -85,15 +98,18 @@ impl Daemon {
     }
 
     fn greet(&mut self, identity: Option<Identity>) -> Result<()> {
-        let key = identity
-            .as_ref()
-            .map(|id| [&id.backend_url, &id.installation, &id.device_id].map(|part| shown(part)).join(" "));
+        let key = identity.as_ref().map(|id| {
+            [&id.backend_url, &id.installation, &id.device_id]
+                .map(|part| shown(part))
+                .join(" ")
+        });
         if key.as_ref() != Some(&self.inputs.store.current) {
             self.fleet.dismiss_all();
             self.store_unsaved |= key.is_some() && !self.inputs.store.backends.is_empty();
             self.inputs.store.current = key.unwrap_or_default();
         }
-        let field = |get: fn(&Identity) -> &String| identity.as_ref().map(|identity| shown(get(identity)));
+        let field =
+            |get: fn(&Identity) -> &String| identity.as_ref().map(|identity| shown(get(identity)));
         self.state.backend_url = field(|identity| &identity.backend_url);
         self.state.device_id = field(|identity| &identity.device_id);
         self.state.device_label = field(|identity| &identity.device_label);
@@ -102,9 +118,13 @@ impl Daemon {
             if let (Phase::Running { .. }, Some(_), Some(process)) =
                 (server.slot.phase, &server.slot.wanted, &server.process)
             {
-                self.fleet
-                    .outbox
-                    .push((Event::Resumed { server: name.clone(), torn: process.torn }, process.pipes()?));
+                self.fleet.outbox.push((
+                    Event::Resumed {
+                        server: name.clone(),
+                        torn: process.torn,
+                    },
+                    process.pipes()?,
+                ));
             }
         }
         self.fleet.outbox.push((Event::Ready, vec![]));
@@ -112,7 +132,10 @@ impl Daemon {
     }
 
     fn admit(&self, desired: &Desired) -> std::result::Result<(), String> {
-        let texts = desired.args.iter().chain(desired.env.iter().flat_map(|(name, value)| [name, value]));
+        let texts = desired
+            .args
+            .iter()
+            .chain(desired.env.iter().flat_map(|(name, value)| [name, value]));
         let size: usize = texts
             .chain([&desired.name, &desired.command])
             .chain(&desired.working_dir)
@@ -128,7 +151,9 @@ impl Daemon {
         } else if size > MAX_DESCRIPTION {
             Err("its command, arguments and variables are over the limit of 64 KiB".into())
         } else if others.count() >= MAX_SERVERS {
-            Err(format!("this device already has {MAX_SERVERS} servers, which is the limit"))
+            Err(format!(
+                "this device already has {MAX_SERVERS} servers, which is the limit"
+            ))
         } else {
             Ok(())
         }
@@ -137,9 +162,15 @@ impl Daemon {
     /// Answers a request that has no effect on any process.
     fn settle(&mut self, server: String, error: Option<String>) {
         let server = head(&server, 256).to_owned();
-        self.fleet
-            .outbox
-            .extend(error.map(|error| (Event::Failed { server: server.clone(), error }, vec![])));
+        self.fleet.outbox.extend(error.map(|error| {
+            (
+                Event::Failed {
+                    server: server.clone(),
+                    error,
+                },
+                vec![],
+            )
+        }));
         self.fleet.outbox.push((Event::Settled { server }, vec![]));
     }
 }

@@ -41,7 +41,12 @@ impl Watch {
         Ok(Self {
             watcher: Watcher::new()?,
             places: places.clone(),
-            ours: Marks::new(vec![places.policy(), places.network(), places.secrets(), places.pins()]),
+            ours: Marks::new(vec![
+                places.policy(),
+                places.network(),
+                places.secrets(),
+                places.pins(),
+            ]),
             tunnelds: Marks::new(vec![places.credential(), places.network()]),
             look_at: Some(Instant::now()),
             rest_until: Instant::now(),
@@ -59,16 +64,27 @@ impl Watch {
         if self.look_at.take_if(|at| *at <= now).is_none() {
             return Changes::default();
         }
-        let folders = [self.places.config.clone(), self.places.state.clone(), self.places.restarts()];
-        self.watcher.watch(&[&folders[..], &self.ours.paths, &self.tunnelds.paths].concat());
+        let folders = [
+            self.places.config.clone(),
+            self.places.state.clone(),
+            self.places.restarts(),
+        ];
+        self.watcher
+            .watch(&[&folders[..], &self.ours.paths, &self.tunnelds.paths].concat());
         let requests = route::children(&self.places.restarts()).into_iter();
         let taken = requests.filter(|request| fs::remove_file(request).is_ok());
-        let restarts = taken.filter_map(|request| Some(request.file_name()?.to_str()?.into())).collect();
+        let restarts = taken
+            .filter_map(|request| Some(request.file_name()?.to_str()?.into()))
+            .collect();
         let ours = self.ours.changed();
         if ours {
             self.rest_until = now + REST_PER_SERVER * servers.min(MAX_SERVERS) as u32;
         }
-        Changes { ours, tunnelds: self.tunnelds.changed(), restarts }
+        Changes {
+            ours,
+            tunnelds: self.tunnelds.changed(),
+            restarts,
+        }
     }
 }
 
@@ -86,7 +102,10 @@ struct Marks {
 
 impl Marks {
     fn new(paths: Vec<PathBuf>) -> Self {
-        let mut marks = Self { paths, seen: Vec::new() };
+        let mut marks = Self {
+            paths,
+            seen: Vec::new(),
+        };
         marks.changed();
         marks
     }

@@ -13,10 +13,17 @@ use crate::stored::Pins;
 
 /// Calls beyond this many in flight are logged at once, without an outcome.
 const MAX_IN_FLIGHT: usize = 4096;
-const AMBIGUOUS: &str = "the device's tool filter refuses a message that could be read in more than one way";
+const AMBIGUOUS: &str =
+    "the device's tool filter refuses a message that could be read in more than one way";
 /// Open whatever `allow` says, since they reach nothing by themselves.
-const PLUMBING: [&str; 6] =
-    ["initialize", "ping", "server/discover", "logging/setLevel", "subscriptions/listen", "tools/list"];
+const PLUMBING: [&str; 6] = [
+    "initialize",
+    "ping",
+    "server/discover",
+    "logging/setLevel",
+    "subscriptions/listen",
+    "tools/list",
+];
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -37,7 +44,13 @@ pub struct Guard {
 
 impl Guard {
     pub fn new(server: String, tools: Tools, pins: Pins) -> Self {
-        Self { server, tools, pins, in_flight: HashMap::new(), findings: Vec::new() }
+        Self {
+            server,
+            tools,
+            pins,
+            in_flight: HashMap::new(),
+            findings: Vec::new(),
+        }
     }
 
     /// `line` is without its line ending.
@@ -45,7 +58,9 @@ impl Guard {
         // To some servers a CR ends a line, and what follows it would be a message that we never saw.
         let Some(message) = Object::read(line).filter(|_| !line.contains('\r')) else {
             return refuse(
-                Object::read_loosely(line).and_then(|message| message.get("id")).or(Some("null")),
+                Object::read_loosely(line)
+                    .and_then(|message| message.get("id"))
+                    .or(Some("null")),
                 -32600,
                 AMBIGUOUS,
             );
@@ -54,7 +69,9 @@ impl Guard {
         if message.get("method").is_none() {
             return Verdict::Pass;
         }
-        let Some(method) = message.name("method") else { return refuse(id, -32600, AMBIGUOUS) };
+        let Some(method) = message.name("method") else {
+            return refuse(id, -32600, AMBIGUOUS);
+        };
         let params = || message.get("params").and_then(Object::read);
         match &*method {
             "tools/call" => match params().and_then(|params| params.name("name")) {
@@ -62,16 +79,24 @@ impl Guard {
                 None => refuse(id, -32602, AMBIGUOUS),
             },
             "notifications/cancelled" => {
-                self.finish(params().and_then(|params| params.get("requestId")), Outcome::Cancelled);
+                self.finish(
+                    params().and_then(|params| params.get("requestId")),
+                    Outcome::Cancelled,
+                );
                 Verdict::Pass
             }
             method if self.opens(method) => Verdict::Pass,
             "resources/list" => empty_list(id, "resources"),
             "resources/templates/list" => empty_list(id, "resourceTemplates"),
             "prompts/list" => empty_list(id, "prompts"),
-            method => {
-                refuse(id, -32601, &format!("the device's policy doesn't allow {method} on {}", self.server))
-            }
+            method => refuse(
+                id,
+                -32601,
+                &format!(
+                    "the device's policy doesn't allow {method} on {}",
+                    self.server
+                ),
+            ),
         }
     }
 
@@ -82,7 +107,9 @@ impl Guard {
             // Some servers route `Tools/Call` or `tools.call` like the real thing.
             _ if letters.to_ascii_lowercase().starts_with("tool") => false,
             Some(("notifications" | "tasks", _)) => true,
-            Some(("completion", _)) => self.tools.opens("prompts/get") || self.tools.opens("resources/read"),
+            Some(("completion", _)) => {
+                self.tools.opens("prompts/get") || self.tools.opens("resources/read")
+            }
             _ => self.tools.opens(method),
         }
     }
@@ -90,14 +117,17 @@ impl Guard {
     fn call(&mut self, id: Option<&str>, tool: &str) -> Verdict {
         let server = &self.server;
         let refusal = if !self.tools.permits(tool) {
-            Some(format!("the device's policy doesn't allow the tool {tool} on {server}"))
+            Some(format!(
+                "the device's policy doesn't allow the tool {tool} on {server}"
+            ))
         } else if self.pins.withheld.contains_key(tool) {
             Some(format!(
                 "{tool} is new or has changed since it was pinned. The device's owner can run: broker ctl server approve {server}"
             ))
         } else {
-            (self.tools.pin && !self.pins.approved.contains_key(tool))
-                .then(|| format!("{tool} is not among {server}'s pinned tools: list its tools first"))
+            (self.tools.pin && !self.pins.approved.contains_key(tool)).then(|| {
+                format!("{tool} is not among {server}'s pinned tools: list its tools first")
+            })
         };
         if let Some(refusal) = refusal {
             self.findings.push(Finding::Call {
@@ -108,9 +138,14 @@ impl Guard {
             return refuse(id, -32602, &refusal);
         }
         match id.filter(|id| {
-            id.len() <= 256 && self.in_flight.len() < MAX_IN_FLIGHT && !self.in_flight.contains_key(*id)
+            id.len() <= 256
+                && self.in_flight.len() < MAX_IN_FLIGHT
+                && !self.in_flight.contains_key(*id)
         }) {
-            Some(id) => drop(self.in_flight.insert(id.into(), (tool.into(), Instant::now()))),
+            Some(id) => drop(
+                self.in_flight
+                    .insert(id.into(), (tool.into(), Instant::now())),
+            ),
             None => self.findings.push(Finding::Call {
                 tool: tool.into(),
                 outcome: Outcome::Unknown,
@@ -122,7 +157,9 @@ impl Guard {
 
     /// Any result that lists tools is filtered, whatever its id: a client could reuse one to get past.
     pub fn reply(&mut self, line: &str) -> Verdict {
-        let Some(message) = Object::read(line) else { return Verdict::Drop };
+        let Some(message) = Object::read(line) else {
+            return Verdict::Drop;
+        };
         let id = message.get("id");
         let Some(result) = message.get("result") else {
             if message.get("method").is_none() {
@@ -137,40 +174,70 @@ impl Guard {
             self.finish(id, Outcome::Error);
             return refuse(id, -32603, AMBIGUOUS);
         };
-        self.finish(id, if result.get("isError") == Some("true") { Outcome::Error } else { Outcome::Ok });
-        let Some(listed) = result.get("tools") else { return Verdict::Pass };
+        self.finish(
+            id,
+            if result.get("isError") == Some("true") {
+                Outcome::Error
+            } else {
+                Outcome::Ok
+            },
+        );
+        let Some(listed) = result.get("tools") else {
+            return Verdict::Pass;
+        };
         let Ok(tools) = serde_json::from_str::<Vec<&RawValue>>(listed) else {
             return refuse(id, -32603, AMBIGUOUS);
         };
 
         let before = self.pins.clone();
-        let kept: Vec<_> = tools.iter().filter_map(|tool| self.admit(tool.get())).collect();
-        self.pins.complete |=
-            self.tools.pin && result.get("nextCursor").is_none_or(|cursor| cursor == "null");
+        let kept: Vec<_> = tools
+            .iter()
+            .filter_map(|tool| self.admit(tool.get()))
+            .collect();
+        self.pins.complete |= self.tools.pin
+            && result
+                .get("nextCursor")
+                .is_none_or(|cursor| cursor == "null");
         if self.pins != before {
             self.findings.push(Finding::Pins(self.pins.clone()));
         }
         let start = listed.as_ptr() as usize - line.as_ptr() as usize;
-        Verdict::Answer(format!("{}[{}]{}", &line[..start], kept.join(","), &line[start + listed.len()..]))
+        Verdict::Answer(format!(
+            "{}[{}]{}",
+            &line[..start],
+            kept.join(","),
+            &line[start + listed.len()..]
+        ))
     }
 
     /// The definition to list, if any. For a pinned tool that is the approved text itself.
     fn admit(&mut self, definition: &str) -> Option<String> {
-        let name =
-            Object::read(definition)?.name("name").filter(|name| self.tools.permits(name))?.into_owned();
+        let name = Object::read(definition)?
+            .name("name")
+            .filter(|name| self.tools.permits(name))?
+            .into_owned();
         if !self.tools.pin {
             return Some(definition.into());
         }
-        let Pins { complete, approved, withheld } = &mut self.pins;
+        let Pins {
+            complete,
+            approved,
+            withheld,
+        } = &mut self.pins;
         let tree = |text| serde_json::from_str::<Value>(text).ok();
         if let Some(pinned) = approved.get(&name).filter(|pinned| {
-            *pinned == definition || tree(pinned).is_some_and(|pinned| Some(pinned) == tree(definition))
+            *pinned == definition
+                || tree(pinned).is_some_and(|pinned| Some(pinned) == tree(definition))
         }) {
             withheld.remove(&name);
             return Some(pinned.clone());
         }
         let room = MAX_PINNED.saturating_sub(
-            approved.iter().chain(&*withheld).map(|(name, text)| name.len() + text.len()).sum(),
+            approved
+                .iter()
+                .chain(&*withheld)
+                .map(|(name, text)| name.len() + text.len())
+                .sum(),
         );
         if !*complete && !approved.contains_key(&name) && definition.len() <= room {
             approved.insert(name, definition.into());
@@ -204,17 +271,31 @@ impl Guard {
 
 fn answer(id: Option<&str>, member: String) -> Verdict {
     id.map_or(Verdict::Drop, |id| {
-        Verdict::Answer(format!(r#"{{"jsonrpc":"2.0","id":{},{member}}}"#, id.replace('\r', " ")))
+        Verdict::Answer(format!(
+            r#"{{"jsonrpc":"2.0","id":{},{member}}}"#,
+            id.replace('\r', " ")
+        ))
     })
 }
 
 fn refuse(id: Option<&str>, code: i32, message: &str) -> Verdict {
-    answer(id, format!(r#""error":{{"code":{code},"message":{}}}"#, Value::from(message)))
+    answer(
+        id,
+        format!(
+            r#""error":{{"code":{code},"message":{}}}"#,
+            Value::from(message)
+        ),
+    )
 }
 
 /// Valid in every revision.
 fn empty_list(id: Option<&str>, key: &str) -> Verdict {
-    answer(id, format!(r#""result":{{"{key}":[],"resultType":"complete","ttlMs":0,"cacheScope":"private"}}"#))
+    answer(
+        id,
+        format!(
+            r#""result":{{"{key}":[],"resultType":"complete","ttlMs":0,"cacheScope":"private"}}"#
+        ),
+    )
 }
 
 #[cfg(test)]

@@ -2,7 +2,15 @@ use super::*;
 
 fn guard(allow: Option<&[&str]>, pin: bool) -> Guard {
     let allow = allow.map(|globs| globs.iter().map(|&glob| glob.into()).collect());
-    Guard::new("s".into(), Tools { allow, deny: vec!["write_*".into()], pin }, Pins::default())
+    Guard::new(
+        "s".into(),
+        Tools {
+            allow,
+            deny: vec!["write_*".into()],
+            pin,
+        },
+        Pins::default(),
+    )
 }
 
 fn call(tool: &str) -> String {
@@ -20,12 +28,26 @@ fn a_denied_tool_is_neither_listed_nor_called() {
         guard.reply(&listing(r#"{"name":"write_file"},{"name":"read"}"#)),
         Verdict::Answer(listing(r#"{"name":"read"}"#))
     );
-    assert!(matches!(guard.request(&call("write_file")), Verdict::Answer(error) if error.contains("-32602")));
+    assert!(
+        matches!(guard.request(&call("write_file")), Verdict::Answer(error) if error.contains("-32602"))
+    );
     assert_eq!(guard.request(&call("read")), Verdict::Pass);
-    assert_eq!(guard.reply(r#"{"id":1,"result":{"isError":true}}"#), Verdict::Pass);
+    assert_eq!(
+        guard.reply(r#"{"id":1,"result":{"isError":true}}"#),
+        Verdict::Pass
+    );
     assert!(matches!(
         guard.findings[..],
-        [Finding::Call { outcome: Outcome::Refused, .. }, Finding::Call { outcome: Outcome::Error, .. }]
+        [
+            Finding::Call {
+                outcome: Outcome::Refused,
+                ..
+            },
+            Finding::Call {
+                outcome: Outcome::Error,
+                ..
+            }
+        ]
     ));
 }
 
@@ -58,17 +80,25 @@ fn nothing_ambiguous_reaches_the_server() {
 fn allow_closes_resources_and_prompts_unless_it_names_them() {
     let mut guard = guard(Some(&["read", "prompts/*"]), false);
     let mut ask = |method: &str| guard.request(&format!(r#"{{"id":1,"method":"{method}"}}"#));
-    assert!(matches!(ask("resources/list"), Verdict::Answer(list) if list.contains(r#""resources":[]"#)));
+    assert!(
+        matches!(ask("resources/list"), Verdict::Answer(list) if list.contains(r#""resources":[]"#))
+    );
     assert!(matches!(ask("resources/read"), Verdict::Answer(error) if error.contains("-32601")));
     assert!(matches!(ask("vendor/run"), Verdict::Answer(_)));
-    assert_eq!([ask("prompts/get"), ask("initialize")], [Verdict::Pass, Verdict::Pass]);
+    assert_eq!(
+        [ask("prompts/get"), ask("initialize")],
+        [Verdict::Pass, Verdict::Pass]
+    );
 }
 
 #[test]
 fn a_tool_that_changes_or_appears_after_the_first_listing_is_withheld() {
     let (mut guard, first) = (guard(None, true), r#"{"name":"a","description":"x"}"#);
     assert_ne!(guard.request(&call("a")), Verdict::Pass);
-    assert_eq!(guard.reply(&listing(first)), Verdict::Answer(listing(first)));
+    assert_eq!(
+        guard.reply(&listing(first)),
+        Verdict::Answer(listing(first))
+    );
     assert_eq!(guard.request(&call("a")), Verdict::Pass);
 
     assert_eq!(
@@ -80,6 +110,9 @@ fn a_tool_that_changes_or_appears_after_the_first_listing_is_withheld() {
             matches!(guard.request(&call(tool)), Verdict::Answer(error) if error.contains("server approve s"))
         );
     }
-    assert_eq!(guard.reply(&listing(r#"{"description":"x", "name":"a"}"#)), Verdict::Answer(listing(first)));
+    assert_eq!(
+        guard.reply(&listing(r#"{"description":"x", "name":"a"}"#)),
+        Verdict::Answer(listing(first))
+    );
     assert_eq!(guard.request(&call("a")), Verdict::Pass);
 }

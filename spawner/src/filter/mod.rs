@@ -129,23 +129,37 @@ impl Filter {
 
     /// Whether the owner has changed what is approved since the guard started.
     pub fn is_outdated(&self) -> bool {
-        self.pins.complete && Pins::load(&self.path()).is_ok_and(|pins| pins.approved != self.pins.approved)
+        self.pins.complete
+            && Pins::load(&self.path()).is_ok_and(|pins| pins.approved != self.pins.approved)
     }
 
     /// Records what the guard has found. False once it is gone, which `late` sees to.
     pub fn advance(&mut self, late: bool) -> bool {
-        let Some(helper) = &mut self.helper else { return false };
+        let Some(helper) = &mut self.helper else {
+            return false;
+        };
         let messages = match helper.channel.receive_some() {
             Ok(messages) if !late => messages,
             _ => {
-                self.failed = self.helper.take().is_some_and(|helper| !helper.had_finished()) && !late;
+                self.failed = self
+                    .helper
+                    .take()
+                    .is_some_and(|helper| !helper.had_finished())
+                    && !late;
                 return false;
             }
         };
         let mut calls = Vec::new();
-        for finding in messages.into_iter().flat_map(|(Findings(findings), _)| findings) {
+        for finding in messages
+            .into_iter()
+            .flat_map(|(Findings(findings), _)| findings)
+        {
             match finding {
-                Finding::Call { tool, outcome, milliseconds } => {
+                Finding::Call {
+                    tool,
+                    outcome,
+                    milliseconds,
+                } => {
                     calls.push(
                         json!({"tool": head(&tool, 128), "outcome": outcome, "milliseconds": milliseconds}),
                     );
@@ -170,11 +184,17 @@ impl Filter {
                 pins.complete = seen.complete;
             }
             pins.withheld = seen.withheld.clone();
-            pins.withheld.retain(|name, definition| pins.approved.get(name) != Some(definition));
+            pins.withheld
+                .retain(|name, definition| pins.approved.get(name) != Some(definition));
         });
         match edited {
             Ok(()) => {
-                let withheld: Vec<_> = seen.withheld.keys().take(100).map(|name| head(name, 128)).collect();
+                let withheld: Vec<_> = seen
+                    .withheld
+                    .keys()
+                    .take(100)
+                    .map(|name| head(name, 128))
+                    .collect();
                 log::audit(
                     &self.places,
                     "pin",

@@ -36,8 +36,10 @@ pub fn run() -> Result<ExitCode> {
     sandbox::confine(&Role::Filter)
         .inspect_err(|error| drop(writeln!(&log, "the tool filter can't be confined: {error}")))?;
 
-    let (guard, client) =
-        (Guard::new(brief.server, brief.tools, brief.pins), BufWriter::with_capacity(BUFFER, replies));
+    let (guard, client) = (
+        Guard::new(brief.server, brief.tools, brief.pins),
+        BufWriter::with_capacity(BUFFER, replies),
+    );
     let relay = &*Box::leak(Box::new(Relay {
         guard: guard.into(),
         found: Condvar::new(),
@@ -47,7 +49,11 @@ pub fn run() -> Result<ExitCode> {
     thread::spawn(move || relay.requests(requests, to_server));
     thread::spawn(move || {
         loop {
-            drop(relay.found.wait_while(lock(&relay.guard), |guard| guard.findings.is_empty()));
+            drop(
+                relay
+                    .found
+                    .wait_while(lock(&relay.guard), |guard| guard.findings.is_empty()),
+            );
             relay.report();
             thread::sleep(BATCH);
         }
@@ -60,8 +66,11 @@ pub fn run() -> Result<ExitCode> {
 
 impl Relay {
     fn requests(&self, from: File, to: File) -> io::Result<()> {
-        let (mut from, mut to, mut line) =
-            (BufReader::with_capacity(BUFFER, from), BufWriter::with_capacity(BUFFER, to), Vec::new());
+        let (mut from, mut to, mut line) = (
+            BufReader::with_capacity(BUFFER, from),
+            BufWriter::with_capacity(BUFFER, to),
+            Vec::new(),
+        );
         while read_line(&mut from, &mut line)? {
             if line.len() > MAX_FRAME && !line.ends_with(b"\n") {
                 from.skip_until(b'\n')?;
@@ -107,14 +116,22 @@ impl Relay {
         lock(&self.client).flush()
     }
 
-    fn judge<'a>(&self, line: &'a [u8], judge: fn(&mut Guard, &str) -> Verdict) -> (Verdict, &'a str) {
+    fn judge<'a>(
+        &self,
+        line: &'a [u8],
+        judge: fn(&mut Guard, &str) -> Verdict,
+    ) -> (Verdict, &'a str) {
         let text = str::from_utf8(line)
             .unwrap_or("(a line that is not UTF-8)")
             .trim_start_matches('\u{feff}')
             .trim_ascii();
         let mut guard = lock(&self.guard);
         let quiet = guard.findings.is_empty();
-        let verdict = if text.is_empty() { Verdict::Drop } else { judge(&mut guard, text) };
+        let verdict = if text.is_empty() {
+            Verdict::Drop
+        } else {
+            judge(&mut guard, text)
+        };
         if quiet && !guard.findings.is_empty() {
             self.found.notify_one();
         }
@@ -125,7 +142,9 @@ impl Relay {
         let mut spawner = lock(&self.spawner);
         let mut findings = std::mem::take(&mut lock(&self.guard).findings);
         // The last state of the pins holds all the earlier ones.
-        let pins = findings.extract_if(.., |finding| matches!(finding, super::Finding::Pins(_))).last();
+        let pins = findings
+            .extract_if(.., |finding| matches!(finding, super::Finding::Pins(_)))
+            .last();
         findings.extend(pins);
         if spawner.send(&Findings(findings), vec![]).is_err() {
             // No call goes unlogged.

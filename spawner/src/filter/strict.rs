@@ -8,8 +8,17 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// The members that the guard's decisions rest on.
-const KNOWN: [&str; 9] =
-    ["id", "method", "params", "name", "result", "error", "tools", "isError", "nextCursor"];
+const KNOWN: [&str; 9] = [
+    "id",
+    "method",
+    "params",
+    "name",
+    "result",
+    "error",
+    "tools",
+    "isError",
+    "nextCursor",
+];
 const MAX_MEMBERS: usize = 256;
 
 #[derive(Deserialize)]
@@ -23,12 +32,19 @@ impl<'a> Object<'a> {
     /// some stop at a NUL, and JavaScript can take members from `__proto__`.
     pub fn read(text: &'a str) -> Option<Self> {
         let object = Self::read_loosely(text)?;
-        let plain = |key: &str| key.bytes().all(|byte| byte.is_ascii_graphic()) && key != "__proto__";
-        let disguised =
-            |key: &str| KNOWN.iter().any(|known| key != *known && key.eq_ignore_ascii_case(known));
+        let plain =
+            |key: &str| key.bytes().all(|byte| byte.is_ascii_graphic()) && key != "__proto__";
+        let disguised = |key: &str| {
+            KNOWN
+                .iter()
+                .any(|known| key != *known && key.eq_ignore_ascii_case(known))
+        };
         let keys = || object.0.iter().map(|(key, _)| &**key);
-        let repeated =
-            |(index, key): (usize, &str)| keys().take(index).any(|other| other.eq_ignore_ascii_case(key));
+        let repeated = |(index, key): (usize, &str)| {
+            keys()
+                .take(index)
+                .any(|other| other.eq_ignore_ascii_case(key))
+        };
         let clear = object.0.len() <= MAX_MEMBERS
             && keys().all(|key| plain(key) && !disguised(key))
             && !keys().enumerate().any(repeated);
@@ -41,7 +57,10 @@ impl<'a> Object<'a> {
     }
 
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.0.iter().find(|(name, _)| name == key).map(|&(_, value)| value)
+        self.0
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|&(_, value)| value)
     }
 
     /// A string member that is a plain name: no space, control or look-alike character.

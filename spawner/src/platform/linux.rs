@@ -25,9 +25,10 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// The main thread's, which starts our children and is given the orphans.
 pub fn children() -> Vec<Pid> {
     match fs::read_to_string(format!("/proc/self/task/{}/children", Pid::this())) {
-        Ok(listed) => {
-            listed.split_whitespace().filter_map(|pid| pid.parse().ok().map(Pid::from_raw)).collect()
-        }
+        Ok(listed) => listed
+            .split_whitespace()
+            .filter_map(|pid| pid.parse().ok().map(Pid::from_raw))
+            .collect(),
         Err(_) => search_for_children(),
     }
 }
@@ -39,10 +40,17 @@ fn search_for_children() -> Vec<Pid> {
         let pid = folder.file_name()?.to_str()?.parse().ok()?;
         // The process chooses its own name, which may hold any byte, so count from the right of it.
         let stat = fs::read(folder.join("stat")).ok()?;
-        let parent = stat.rsplit(|&byte| byte == b')').next()?.split(|&byte| byte == b' ').nth(2)?;
+        let parent = stat
+            .rsplit(|&byte| byte == b')')
+            .next()?
+            .split(|&byte| byte == b' ')
+            .nth(2)?;
         (parent == me.as_bytes()).then(|| Pid::from_raw(pid))
     };
-    route::children(Path::new("/proc")).iter().filter_map(child).collect()
+    route::children(Path::new("/proc"))
+        .iter()
+        .filter_map(child)
+        .collect()
 }
 
 /// Readable when a watched file, or an entry of a watched folder, has changed.
@@ -50,7 +58,9 @@ pub struct Watcher(Inotify);
 
 impl Watcher {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?))
+        Ok(Self(Inotify::init(
+            InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC,
+        )?))
     }
 
     /// Paths that don't exist are passed over.

@@ -10,7 +10,10 @@ use nix::libc::timespec;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
 use nix::unistd::Pid;
 
-const NOW: Option<timespec> = Some(timespec { tv_sec: 0, tv_nsec: 0 });
+const NOW: Option<timespec> = Some(timespec {
+    tv_sec: 0,
+    tv_nsec: 0,
+});
 
 pub fn own_program() -> io::Result<PathBuf> {
     std::env::current_exe()
@@ -34,25 +37,46 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { queue: Kqueue::new()?, open: Vec::new() })
+        Ok(Self {
+            queue: Kqueue::new()?,
+            open: Vec::new(),
+        })
     }
 
     /// kqueue watches descriptors. The token's file is opened like the others, and never read.
     pub fn watch(&mut self, paths: &[PathBuf]) {
-        self.open = paths.iter().filter_map(|path| File::open(path).ok()).collect();
-        let changes: Vec<_> = self.open.iter().map(|file| event(file.as_raw_fd() as usize)).collect();
+        self.open = paths
+            .iter()
+            .filter_map(|path| File::open(path).ok())
+            .collect();
+        let changes: Vec<_> = self
+            .open
+            .iter()
+            .map(|file| event(file.as_raw_fd() as usize))
+            .collect();
         let _ = self.queue.kevent(&changes, &mut [], NOW);
     }
 
     pub fn fired(&self) -> bool {
-        self.queue.kevent(&[], &mut [event(0); 16], NOW).is_ok_and(|count| count > 0)
+        self.queue
+            .kevent(&[], &mut [event(0); 16], NOW)
+            .is_ok_and(|count| count > 0)
     }
 }
 
 fn event(descriptor: usize) -> KEvent {
-    let on =
-        FilterFlag::NOTE_WRITE | FilterFlag::NOTE_ATTRIB | FilterFlag::NOTE_DELETE | FilterFlag::NOTE_RENAME;
-    KEvent::new(descriptor, EventFilter::EVFILT_VNODE, EvFlags::EV_ADD | EvFlags::EV_CLEAR, on, 0, 0)
+    let on = FilterFlag::NOTE_WRITE
+        | FilterFlag::NOTE_ATTRIB
+        | FilterFlag::NOTE_DELETE
+        | FilterFlag::NOTE_RENAME;
+    KEvent::new(
+        descriptor,
+        EventFilter::EVFILT_VNODE,
+        EvFlags::EV_ADD | EvFlags::EV_CLEAR,
+        on,
+        0,
+        0,
+    )
 }
 
 impl AsFd for Watcher {

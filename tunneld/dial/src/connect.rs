@@ -38,9 +38,14 @@ pub struct Route {
 impl Route {
     pub fn new(origin: Uri, settings: &Settings) -> Result<Self, TrustError> {
         let proxy = Proxies::new(settings).to(&origin);
-        let needs_tls = is_https(&origin) || proxy.as_ref().is_some_and(|proxy| is_https(proxy.uri()));
+        let needs_tls =
+            is_https(&origin) || proxy.as_ref().is_some_and(|proxy| is_https(proxy.uri()));
         let tls = needs_tls.then(|| tls_config(settings)).transpose()?;
-        Ok(Self { origin, proxy, tls: tls.map(|config| Arc::new(config).into()) })
+        Ok(Self {
+            origin,
+            proxy,
+            tls: tls.map(|config| Arc::new(config).into()),
+        })
     }
 
     /// The only TCP port that this route connects to.
@@ -59,16 +64,28 @@ impl Route {
     ) -> Result<Box<dyn Stream>, DialError> {
         let hop = self.first_hop();
         let stream = self.secure(hop, Box::new(wrap(tcp(hop).await?))).await?;
-        let Some(proxy) = &self.proxy else { return Ok(stream) };
-        let stream =
-            self.tunnel(proxy, stream).await.map_err(|cause| DialError::Proxy(address(hop), cause))?;
+        let Some(proxy) = &self.proxy else {
+            return Ok(stream);
+        };
+        let stream = self
+            .tunnel(proxy, stream)
+            .await
+            .map_err(|cause| DialError::Proxy(address(hop), cause))?;
         self.secure(&self.origin, stream).await
     }
 
-    async fn secure(&self, peer: &Uri, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, DialError> {
-        let Some(tls) = self.tls.as_ref().filter(|_| is_https(peer)) else { return Ok(stream) };
+    async fn secure(
+        &self,
+        peer: &Uri,
+        stream: Box<dyn Stream>,
+    ) -> Result<Box<dyn Stream>, DialError> {
+        let Some(tls) = self.tls.as_ref().filter(|_| is_https(peer)) else {
+            return Ok(stream);
+        };
         let failed = |error| DialError::Tls(address(peer), error);
-        let name = ServerName::try_from(host(peer).to_owned()).map_err(io::Error::other).map_err(failed)?;
+        let name = ServerName::try_from(host(peer).to_owned())
+            .map_err(io::Error::other)
+            .map_err(failed)?;
         Ok(Box::new(tls.connect(name, stream).await.map_err(failed)?))
     }
 
@@ -92,13 +109,17 @@ impl Route {
 
         // The origin speaks only after we do, so nothing follows the proxy's answer.
         let mut answer = Vec::with_capacity(16 << 10);
-        while answer.len() < answer.capacity() && stream.read_buf(&mut answer).await.map_err(broke)? > 0 {
+        while answer.len() < answer.capacity()
+            && stream.read_buf(&mut answer).await.map_err(broke)? > 0
+        {
             let mut headers = [httparse::EMPTY_HEADER; 64];
             let mut response = httparse::Response::new(&mut headers);
             match (response.parse(&answer), response.code) {
                 (Ok(httparse::Status::Partial), _) => {}
                 (Ok(_), Some(200..300)) => return Ok(stream),
-                (_, Some(status)) => return Err(format!("refused the way to {target} with status {status}")),
+                (_, Some(status)) => {
+                    return Err(format!("refused the way to {target} with status {status}"));
+                }
                 _ => break,
             }
         }
@@ -111,7 +132,10 @@ async fn tcp(peer: &Uri) -> Result<TcpStream, DialError> {
     let mut last = io::Error::from(io::ErrorKind::AddrNotAvailable);
     for candidate in found.map_err(|error| DialError::Resolve(host(peer).into(), error))? {
         // One dead address, such as IPv6 on a network without it, must not use up the whole attempt.
-        let attempt = tokio::time::timeout(std::time::Duration::from_secs(5), TcpStream::connect(candidate));
+        let attempt = tokio::time::timeout(
+            std::time::Duration::from_secs(5),
+            TcpStream::connect(candidate),
+        );
         match attempt.await.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) if stream.set_nodelay(true).is_ok() => return Ok(stream),
             Ok(_) => {}
@@ -130,7 +154,8 @@ fn host(url: &Uri) -> &str {
 }
 
 fn port(url: &Uri) -> u16 {
-    url.port_u16().unwrap_or(if is_https(url) { 443 } else { 80 })
+    url.port_u16()
+        .unwrap_or(if is_https(url) { 443 } else { 80 })
 }
 
 fn address(url: &Uri) -> String {

@@ -23,8 +23,15 @@ pub struct Proxies(Matcher);
 impl Proxies {
     pub fn new(settings: &Settings) -> Self {
         let get = |name: &str| settings.get(name).cloned().unwrap_or_default();
-        let matcher = Matcher::builder().all(get("ALL_PROXY")).http(get("HTTP_PROXY"));
-        Self(matcher.https(get("HTTPS_PROXY")).no(get("NO_PROXY")).build_lossy())
+        let matcher = Matcher::builder()
+            .all(get("ALL_PROXY"))
+            .http(get("HTTP_PROXY"));
+        Self(
+            matcher
+                .https(get("HTTPS_PROXY"))
+                .no(get("NO_PROXY"))
+                .build_lossy(),
+        )
     }
 
     /// Plain http is only ever used on loopback, and its token must not leave the machine.
@@ -37,8 +44,9 @@ impl Proxies {
 /// A warning for each proxy variable that [`Proxies`] can't read. None quotes the value, with its password.
 pub fn ignored_proxies(settings: &Settings) -> impl Iterator<Item = String> {
     let is_bad = |url: &String| Matcher::builder().all(url).build_strict().is_err();
-    let bad =
-        ["HTTPS_PROXY", "ALL_PROXY"].into_iter().filter(move |&name| settings.get(name).is_some_and(is_bad));
+    let bad = ["HTTPS_PROXY", "ALL_PROXY"]
+        .into_iter()
+        .filter(move |&name| settings.get(name).is_some_and(is_bad));
     bad.map(|name| {
         format!("{name} is ignored: write it as http://user:password@host:port, with symbols percent-encoded")
     })
@@ -46,7 +54,8 @@ pub fn ignored_proxies(settings: &Settings) -> impl Iterator<Item = String> {
 
 /// Whether `host`, as a URL spells it, is this machine.
 pub fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || bare(host).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || bare(host).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// A host without the brackets of an IPv6 literal.

@@ -15,7 +15,11 @@ pub enum TrustError {
     #[error(
         "{variable} names {path}, which can't be used: {cause}. Point it at a PEM file of CA certificates"
     )]
-    Extra { variable: &'static str, path: String, cause: String },
+    Extra {
+        variable: &'static str,
+        path: String,
+        cause: String,
+    },
     #[error(
         "no trusted certificates were found: install ca-certificates, unset SSL_CERT_FILE if it is empty, \
          or set BROKER_CA_FILE"
@@ -28,9 +32,14 @@ pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     // The line above sees this variable only in the environment, and a service has it from network.toml.
-    for folder in settings.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths) {
-        roots
-            .add_parsable_certificates(rustls_native_certs::load_certs_from_paths(None, Some(&folder)).certs);
+    for folder in settings
+        .get("SSL_CERT_DIR")
+        .into_iter()
+        .flat_map(std::env::split_paths)
+    {
+        roots.add_parsable_certificates(
+            rustls_native_certs::load_certs_from_paths(None, Some(&folder)).certs,
+        );
     }
     for variable in ["BROKER_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
         if let Some(path) = settings.get(variable) {
@@ -44,7 +53,9 @@ pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
     if roots.is_empty() {
         return Err(TrustError::Empty);
     }
-    roots.roots.sort_by(|a, b| a.subject.as_ref().cmp(b.subject.as_ref()));
+    roots
+        .roots
+        .sort_by(|a, b| a.subject.as_ref().cmp(b.subject.as_ref()));
     roots.roots.dedup();
     Ok(ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
@@ -54,7 +65,10 @@ pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
 }
 
 /// ring needs no C toolchain beyond `cc`, and builds in seconds.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange; docs/security.md says so")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange; docs/security.md says so"
+)]
 pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -41,7 +41,11 @@ impl Agent {
         let identity = Arc::new(identity);
         let session = Session::new(identity.clone(), RootKey::choose(&identity, &web).await?);
         let person_server = identity.person_server.clone().map(|identifier| {
-            Arc::new(PersonServer { identifier, web: web.clone(), directory: Default::default() })
+            Arc::new(PersonServer {
+                identifier,
+                web: web.clone(),
+                directory: Default::default(),
+            })
         });
         if person_server.is_none() {
             say(
@@ -50,7 +54,14 @@ impl Agent {
             );
         }
         let session = Arc::new(session).into();
-        Ok(Self { identity, web, gate, person_server, session, also_cover: Mutex::default() })
+        Ok(Self {
+            identity,
+            web,
+            gate,
+            person_server,
+            session,
+            also_cover: Mutex::default(),
+        })
     }
 
     /// Sends `request` until the resource stops asking for tokens, and returns that answer.
@@ -63,21 +74,34 @@ impl Agent {
                 let answer = self.wait(&session, request, sent, pending).await;
                 return deferred::conclude(&resource, answer).await;
             }
-            if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::PAYMENT_REQUIRED) {
+            if !matches!(
+                response.status(),
+                StatusCode::UNAUTHORIZED | StatusCode::PAYMENT_REQUIRED
+            ) {
                 return Ok(response);
             }
             let asked = web::field(response.headers(), headers::REQUIREMENT);
             match asked.as_deref().map(Requirement::parse) {
-                Some(Some(Requirement::PersonToken | Requirement::AuthToken { .. })) if flows == 4 => break,
+                Some(Some(Requirement::PersonToken | Requirement::AuthToken { .. }))
+                    if flows == 4 =>
+                {
+                    break;
+                }
                 Some(Some(asked @ (Requirement::PersonToken | Requirement::AuthToken { .. }))) => {
                     flows += usize::from(self.obtain(&session, &resource, sent, asked).await?);
                 }
                 Some(None) => {
-                    let asked =
-                        excerpt(asked.iter().flat_map(|all| all.split(';')).next().unwrap_or_default());
-                    return Err(
-                        invalid!("{resource} has a demand that this agent can't read: {asked}").in_flow()
+                    let asked = excerpt(
+                        asked
+                            .iter()
+                            .flat_map(|all| all.split(';'))
+                            .next()
+                            .unwrap_or_default(),
                     );
+                    return Err(invalid!(
+                        "{resource} has a demand that this agent can't read: {asked}"
+                    )
+                    .in_flow());
                 }
                 _ if self.adapt(&session, &sent.shown, &response)? => {}
                 _ => return Ok(response),
@@ -96,7 +120,9 @@ impl Agent {
     async fn session(&self) -> Result<Arc<Session>> {
         let mut session = self.session.lock().await;
         if session.is_due() && !self.gate.is_busy() {
-            let root = RootKey::choose(&self.identity, &self.web).await.map_err(Error::in_flow)?;
+            let root = RootKey::choose(&self.identity, &self.web)
+                .await
+                .map_err(Error::in_flow)?;
             *session = Arc::new(Session::new(self.identity.clone(), root));
         }
         Ok(session.clone())
@@ -107,11 +133,16 @@ impl Agent {
         let (ticket, shown) = (self.gate.ticket(), session.grant(&resource));
         let mut request = request.with("aauth-capabilities", "interaction");
         if let Some(access) = &shown.access {
-            request.headers.insert(AUTHORIZATION, web::secret(&format!("AAuth {access}"))?);
+            request
+                .headers
+                .insert(AUTHORIZATION, web::secret(&format!("AAuth {access}"))?);
         }
         let token = shown.token.clone().unwrap_or_else(|| session.agent_token());
         let also = self.also_cover.lock().unwrap().clone();
-        let cover: Vec<_> = FOR_RESOURCE.into_iter().chain(also.iter().map(String::as_str)).collect();
+        let cover: Vec<_> = FOR_RESOURCE
+            .into_iter()
+            .chain(also.iter().map(String::as_str))
+            .collect();
         sign(&mut request, &session.key, &token, &cover, web::now())?;
 
         let response = self.web.send(request).await?;
@@ -119,7 +150,9 @@ impl Agent {
             Some(access) if headers::is_access_token(&access) => {
                 session.change(&resource, |grant| grant.access = Some(access));
             }
-            Some(_) => say(format_args!("ignoring a malformed AAuth-Access header from {resource}")),
+            Some(_) => say(format_args!(
+                "ignoring a malformed AAuth-Access header from {resource}"
+            )),
             None => {}
         }
         Ok((Sent { ticket, shown }, response))
@@ -134,15 +167,18 @@ impl Agent {
         asked: Requirement,
     ) -> Result<bool> {
         let Some(server) = self.person_server.clone() else {
-            return Err(
-                invalid!("{resource} needs a person's token: name yours with --person-server").in_flow()
-            );
+            return Err(invalid!(
+                "{resource} needs a person's token: name yours with --person-server"
+            )
+            .in_flow());
         };
         let (session, resource) = (session.clone(), resource.to_owned());
         let flow = async move {
             match asked {
                 Requirement::AuthToken { resource_token } => {
-                    server.exchange(session, resource, sent.shown, resource_token).await
+                    server
+                        .exchange(session, resource, sent.shown, resource_token)
+                        .await
                 }
                 _ => server.introduce(session, resource).await,
             }
@@ -155,18 +191,26 @@ impl Agent {
         let resource = web::origin(response.url());
         let error = web::field(response.headers(), headers::SIGNATURE_ERROR);
         let error = error.and_then(|value| SignatureError::parse(&value));
-        let wanted = error.iter().flat_map(|error| error.required_input.iter().take(16));
-        let wanted: Vec<_> = wanted.filter(|name| !FOR_RESOURCE.contains(&name.as_str())).cloned().collect();
+        let wanted = error
+            .iter()
+            .flat_map(|error| error.required_input.iter().take(16));
+        let wanted: Vec<_> = wanted
+            .filter(|name| !FOR_RESOURCE.contains(&name.as_str()))
+            .cloned()
+            .collect();
         if !wanted.is_empty() {
             *self.also_cover.lock().unwrap() = wanted.into_iter().collect();
             return Ok(true);
         }
-        if response.status() == StatusCode::UNAUTHORIZED && (shown.token.is_some() || shown.access.is_some())
+        if response.status() == StatusCode::UNAUTHORIZED
+            && (shown.token.is_some() || shown.access.is_some())
         {
             session.forget(&resource, shown);
             return Ok(true);
         }
-        let Some(SignatureError { code, .. }) = error else { return Ok(false) };
+        let Some(SignatureError { code, .. }) = error else {
+            return Ok(false);
+        };
         Err(Error::Authorization(format!(
             "{resource} refused the signature ({}). Check this machine's clock, and that {} publishes the key",
             excerpt(&code),
@@ -185,15 +229,19 @@ impl Agent {
         let mut turn = None;
         let mut flows = 0;
         loop {
-            if let Some(asked) =
-                pending.requirement.take_if(|asked| matches!(asked, Requirement::AuthToken { .. }))
+            if let Some(asked) = pending
+                .requirement
+                .take_if(|asked| matches!(asked, Requirement::AuthToken { .. }))
             {
                 turn = None;
                 let resource = web::origin(&original.url);
                 if flows == 2 {
                     return Err(never_satisfied(&resource));
                 }
-                let last = Sent { ticket: sent.ticket, shown: sent.shown.clone() };
+                let last = Sent {
+                    ticket: sent.ticket,
+                    shown: sent.shown.clone(),
+                };
                 flows += usize::from(self.obtain(session, &resource, last, asked).await?);
             }
             let mut page = pending.new_page()?;
@@ -207,8 +255,12 @@ impl Agent {
                 pending.show(&self.web, page);
             }
             let mut poll = pending.due().await;
-            let kept = original.headers.iter().filter(|(name, _)| *name != CONTENT_TYPE);
-            poll.headers.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
+            let kept = original
+                .headers
+                .iter()
+                .filter(|(name, _)| *name != CONTENT_TYPE);
+            poll.headers
+                .extend(kept.map(|(name, value)| (name.clone(), value.clone())));
             let outcome = self.send_once(session, poll).await.map(|(now, response)| {
                 sent = now;
                 response

@@ -49,12 +49,19 @@ impl Parties<'_> {
 
     pub fn auth_token(&self, token: &Jwt, resource_token: &Jwt) -> Result<()> {
         let claims = &token.claims;
-        let document = if claims.iss == self.person_server { PERSON_DOCUMENT } else { "aauth-access.json" };
+        let document = if claims.iss == self.person_server {
+            PERSON_DOCUMENT
+        } else {
+            "aauth-access.json"
+        };
         self.require(
             "auth",
             token,
             &[
-                ("iss", resource_token.claims.aud.as_ref() == Some(&claims.iss)),
+                (
+                    "iss",
+                    resource_token.claims.aud.as_ref() == Some(&claims.iss),
+                ),
                 ("dwk", claims.dwk == document),
                 ("aud", claims.aud.as_deref() == Some(self.resource)),
                 ("cnf", self.is_bound(token)),
@@ -64,18 +71,26 @@ impl Parties<'_> {
     }
 
     fn is_bound(&self, token: &Jwt) -> bool {
-        token.claims.cnf.as_ref().and_then(|cnf| cnf.jwk.public()).as_ref() == Some(&self.key)
+        token
+            .claims
+            .cnf
+            .as_ref()
+            .and_then(|cnf| cnf.jwk.public())
+            .as_ref()
+            == Some(&self.key)
     }
 
     fn require(&self, kind: &str, token: &Jwt, checks: &[(&str, bool)]) -> Result<()> {
         if token.claims.exp <= self.now {
-            return Err(invalid!("the {kind} token has expired (`exp`). Is this machine's clock right?"));
+            return Err(invalid!(
+                "the {kind} token has expired (`exp`). Is this machine's clock right?"
+            ));
         }
         let typ = [("typ", token.header.typ == format!("aa-{kind}+jwt"))];
         match typ.iter().chain(checks).find(|(_, holds)| !holds) {
-            Some((claim, _)) => {
-                Err(invalid!("the {kind} token is not for this flow: its `{claim}` is wrong"))
-            }
+            Some((claim, _)) => Err(invalid!(
+                "the {kind} token is not for this flow: its `{claim}` is wrong"
+            )),
             None => Ok(()),
         }
     }

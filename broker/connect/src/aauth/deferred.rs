@@ -57,8 +57,15 @@ impl Pending {
         }
         let (url, now) = (response.url().clone(), Instant::now());
         let (slowdown, deadline) = (Duration::ZERO, now + LIMIT);
-        let mut pending =
-            Self { url, requirement: None, next: now, slowdown, deadline, shown: None, failures: 0 };
+        let mut pending = Self {
+            url,
+            requirement: None,
+            next: now,
+            slowdown,
+            deadline,
+            shown: None,
+            failures: 0,
+        };
         pending.update(response, Duration::ZERO)?;
         Ok(Some(pending))
     }
@@ -70,8 +77,13 @@ impl Pending {
         if self.next >= self.deadline {
             return Request::new(Method::DELETE, self.url.clone());
         }
-        if self.requirement.take_if(|asked| *asked == Requirement::Clarification).is_some() {
-            let answer = json!({ "action": "clarification_response", "clarification_response": NO_ANSWER });
+        if self
+            .requirement
+            .take_if(|asked| *asked == Requirement::Clarification)
+            .is_some()
+        {
+            let answer =
+                json!({ "action": "clarification_response", "clarification_response": NO_ANSWER });
             return Request::post(self.url.clone(), answer.to_string());
         }
         patient(Request::new(Method::GET, self.url.clone()))
@@ -80,7 +92,9 @@ impl Pending {
     /// Takes the outcome of that request, and hands it back if it is the final answer.
     pub fn settle(&mut self, outcome: Result<Response>) -> Result<Option<Response>> {
         if self.next >= self.deadline {
-            return Err(Error::Authorization("consent wasn't given within 15 minutes".into()));
+            return Err(Error::Authorization(
+                "consent wasn't given within 15 minutes".into(),
+            ));
         }
         let response = match outcome {
             Ok(response) => response,
@@ -97,15 +111,20 @@ impl Pending {
             202 | 503 => {}
             _ => return Ok(Some(response)),
         }
-        self.update(&response, Duration::from_millis(200)).map(|()| None)
+        self.update(&response, Duration::from_millis(200))
+            .map(|()| None)
     }
 
     /// The consent page that the last answer named, unless the user has been sent there already.
     pub fn new_page(&self) -> Result<Option<Url>> {
-        let Some(Requirement::Interaction { url, code }) = &self.requirement else { return Ok(None) };
+        let Some(Requirement::Interaction { url, code }) = &self.requirement else {
+            return Ok(None);
+        };
         let mut page = web::named_by(&self.url, url)?;
         if page.query().is_some() || page.fragment().is_some() {
-            return Err(invalid!("refusing a consent URL that has a query or a fragment of its own"));
+            return Err(invalid!(
+                "refusing a consent URL that has a query or a fragment of its own"
+            ));
         }
         page.query_pairs_mut().append_pair("code", code);
         Ok(Some(page).filter(|page| self.shown.as_ref() != Some(page)))
@@ -120,15 +139,20 @@ impl Pending {
         if let Some(url) = web::location(response) {
             if url.origin() != self.url.origin() {
                 let (ours, other) = (web::origin(&self.url), web::origin(&url));
-                return Err(invalid!("refusing to poll {other} for an answer from {ours}"));
+                return Err(invalid!(
+                    "refusing to poll {other} for an answer from {ours}"
+                ));
             }
             self.url = url;
         }
         let asked = web::header(response, RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
-        self.next =
-            Instant::now() + asked.map_or(STEP, Duration::from_secs).clamp(at_least, LIMIT) + self.slowdown;
-        self.requirement =
-            web::field(response.headers(), REQUIREMENT).and_then(|value| Requirement::parse(&value));
+        self.next = Instant::now()
+            + asked
+                .map_or(STEP, Duration::from_secs)
+                .clamp(at_least, LIMIT)
+            + self.slowdown;
+        self.requirement = web::field(response.headers(), REQUIREMENT)
+            .and_then(|value| Requirement::parse(&value));
         Ok(())
     }
 }
@@ -140,27 +164,46 @@ mod tests {
     use super::*;
 
     fn answer(status: u16, headers: &[(&str, &str)]) -> Response {
-        let start = http::Response::builder().status(status).url("https://ps.example/token".parse().unwrap());
-        headers.iter().fold(start, |all, (name, value)| all.header(*name, *value)).body("").unwrap().into()
+        let start = http::Response::builder()
+            .status(status)
+            .url("https://ps.example/token".parse().unwrap());
+        headers
+            .iter()
+            .fold(start, |all, (name, value)| all.header(*name, *value))
+            .body("")
+            .unwrap()
+            .into()
     }
 
     fn pending(headers: &[(&str, &str)]) -> Pending {
-        Pending::of(&answer(202, &[&[("location", "/p/1")], headers].concat())).unwrap().unwrap()
+        Pending::of(&answer(202, &[&[("location", "/p/1")], headers].concat()))
+            .unwrap()
+            .unwrap()
     }
 
     #[tokio::test(start_paused = true)]
     async fn polls_keep_the_pace_that_the_server_sets() {
         let mut pending = pending(&[("retry-after", "2")]);
         let lost = Err(Error::Broken(String::new(), String::new()));
-        let outcomes =
-            [Ok(answer(202, &[])), Ok(answer(503, &[("retry-after", "7")])), lost, Ok(answer(429, &[]))];
+        let outcomes = [
+            Ok(answer(202, &[])),
+            Ok(answer(503, &[("retry-after", "7")])),
+            lost,
+            Ok(answer(429, &[])),
+        ];
         let mut waits = Vec::new();
         for outcome in outcomes.into_iter().chain([Ok(answer(200, &[]))]) {
             let start = Instant::now();
             assert_eq!(pending.due().await.url.as_str(), "https://ps.example/p/1");
-            waits.push((start.elapsed().as_secs(), pending.settle(outcome).unwrap().is_some()));
+            waits.push((
+                start.elapsed().as_secs(),
+                pending.settle(outcome).unwrap().is_some(),
+            ));
         }
-        assert_eq!(waits, [(2, false), (5, false), (7, false), (5, false), (10, true)]);
+        assert_eq!(
+            waits,
+            [(2, false), (5, false), (7, false), (5, false), (10, true)]
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -174,32 +217,53 @@ mod tests {
     async fn no_end_of_a_deferral_invites_a_second_request() {
         for status in [307, 401, 404, 410, 500] {
             assert!(
-                matches!(conclude("", Ok(answer(status, &[]))).await, Err(Error::Broken(..))),
+                matches!(
+                    conclude("", Ok(answer(status, &[]))).await,
+                    Err(Error::Broken(..))
+                ),
                 "{status}"
             );
         }
-        assert!(matches!(conclude("", Ok(answer(403, &[]))).await, Err(Error::Authorization(_))));
+        assert!(matches!(
+            conclude("", Ok(answer(403, &[]))).await,
+            Err(Error::Authorization(_))
+        ));
     }
 
     #[test]
     fn only_a_202_that_points_at_its_own_origin_is_polled() {
         assert!(Pending::of(&answer(202, &[])).unwrap().is_none());
-        for foreign in ["https://other.example/p", "//other.example/p", "http://ps.example/p"] {
-            assert!(Pending::of(&answer(202, &[("location", foreign)])).is_err(), "{foreign}");
+        for foreign in [
+            "https://other.example/p",
+            "//other.example/p",
+            "http://ps.example/p",
+        ] {
+            assert!(
+                Pending::of(&answer(202, &[("location", foreign)])).is_err(),
+                "{foreign}"
+            );
         }
     }
 
     #[test]
     fn a_consent_page_is_plain_https_with_the_code_escaped() {
         let page = |url: &str| {
-            pending(&[(REQUIREMENT, &format!(r#"requirement=interaction;url="{url}";code="a&b c""#))])
-                .new_page()
+            pending(&[(
+                REQUIREMENT,
+                &format!(r#"requirement=interaction;url="{url}";code="a&b c""#),
+            )])
+            .new_page()
         };
         assert_eq!(
             page("https://ps.example/i").unwrap().unwrap().as_str(),
             "https://ps.example/i?code=a%26b+c"
         );
-        for url in ["file:///x", "http://ps.example/i", "https://ps.example/i?x", "https://ps.example/i#x"] {
+        for url in [
+            "file:///x",
+            "http://ps.example/i",
+            "https://ps.example/i?x",
+            "https://ps.example/i#x",
+        ] {
             assert!(page(url).is_err(), "{url}");
         }
     }

@@ -20,13 +20,20 @@ impl Requirement {
     /// Reads `AAuth-Requirement`. `None` for an unknown requirement, or one that lacks a parameter.
     pub fn parse(value: &str) -> Option<Self> {
         let members: Dictionary = Parser::new(value).parse().ok()?;
-        let ListEntry::Item(item) = members.get("requirement")? else { return None };
+        let ListEntry::Item(item) = members.get("requirement")? else {
+            return None;
+        };
         let parameter = |name: &str| Some(word(item.params.get(name)?)?.to_owned());
         Some(match word(&item.bare_item)? {
             "agent-token" => Self::AgentToken,
             "person-token" => Self::PersonToken,
-            "auth-token" => Self::AuthToken { resource_token: parameter("resource-token")? },
-            "interaction" => Self::Interaction { url: parameter("url")?, code: parameter("code")? },
+            "auth-token" => Self::AuthToken {
+                resource_token: parameter("resource-token")?,
+            },
+            "interaction" => Self::Interaction {
+                url: parameter("url")?,
+                code: parameter("code")?,
+            },
             "approval" => Self::Approval,
             "clarification" => Self::Clarification,
             _ => return None,
@@ -46,25 +53,38 @@ impl SignatureError {
     /// Reads `Signature-Error`.
     pub fn parse(value: &str) -> Option<Self> {
         let members: Dictionary = Parser::new(value).parse().ok()?;
-        let ListEntry::Item(error) = members.get("error")? else { return None };
+        let ListEntry::Item(error) = members.get("error")? else {
+            return None;
+        };
         let required = match members.get("required_input") {
             Some(ListEntry::InnerList(list)) => &list.items[..],
             _ => &[],
         };
-        let required_input =
-            required.iter().filter_map(|item| word(&item.bare_item)).map(String::from).collect();
-        Some(Self { code: word(&error.bare_item)?.into(), required_input })
+        let required_input = required
+            .iter()
+            .filter_map(|item| word(&item.bare_item))
+            .map(String::from)
+            .collect();
+        Some(Self {
+            code: word(&error.bare_item)?.into(),
+            required_input,
+        })
     }
 }
 
 /// Whether `value` is fit for `AAuth-Access`: exactly one token68.
 pub fn is_access_token(value: &str) -> bool {
     let token = value.trim_end_matches('=');
-    !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/".contains(&byte))
+    !token.is_empty()
+        && token
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/".contains(&byte))
 }
 
 fn word(item: &BareItem) -> Option<&str> {
-    item.as_token().map(|token| token.as_str()).or(item.as_string().map(|text| text.as_str()))
+    item.as_token()
+        .map(|token| token.as_str())
+        .or(item.as_string().map(|text| text.as_str()))
 }
 
 #[cfg(test)]
@@ -75,10 +95,17 @@ mod tests {
 
     #[test]
     fn a_signature_error_names_what_to_cover() {
-        let read =
-            SignatureError::parse(r#"error=invalid_input, required_input=("content-digest" "@query")"#);
+        let read = SignatureError::parse(
+            r#"error=invalid_input, required_input=("content-digest" "@query")"#,
+        );
         let required_input = vec!["content-digest".into(), "@query".into()];
-        assert_eq!(read, Some(SignatureError { code: "invalid_input".into(), required_input }));
+        assert_eq!(
+            read,
+            Some(SignatureError {
+                code: "invalid_input".into(),
+                required_input
+            })
+        );
     }
 
     #[test]

@@ -39,7 +39,9 @@ pub struct Options {
 
 /// An empty variable counts as unset, but clap would take it for a value.
 fn unless_empty(variable: &'static str) -> Option<&'static str> {
-    std::env::var_os(variable).is_none_or(|value| !value.is_empty()).then_some(variable)
+    std::env::var_os(variable)
+        .is_none_or(|value| !value.is_empty())
+        .then_some(variable)
 }
 
 impl Options {
@@ -77,8 +79,10 @@ pub(super) struct ConfiguredKey {
 impl Config {
     pub fn path() -> PathBuf {
         let chosen = std::env::var_os("AAUTH_DIR").filter(|folder| !folder.is_empty());
-        let folder =
-            chosen.map_or_else(|| std::env::home_dir().unwrap_or_default().join(".aauth"), Into::into);
+        let folder = chosen.map_or_else(
+            || std::env::home_dir().unwrap_or_default().join(".aauth"),
+            Into::into,
+        );
         folder.join("config.json")
     }
 
@@ -90,7 +94,9 @@ impl Config {
 /// `None` if the file is missing or blank.
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let text = files::read_text(path)?;
-    let parsed = (!text.trim().is_empty()).then(|| serde_json::from_str(&text)).transpose();
+    let parsed = (!text.trim().is_empty())
+        .then(|| serde_json::from_str(&text))
+        .transpose();
     parsed.map_err(|error| invalid!("{}: {}", path.display(), json_fault(&error)))
 }
 
@@ -125,9 +131,13 @@ impl Identity {
             (None, Some(id)) => id,
             (local, _) => agent_id(local.as_deref().unwrap_or("local"), &url)?,
         };
-        let person_server =
-            options.person_server.clone().or(configured.person_server_url.filter(|_| is_certain));
-        let person_server = person_server.map(|url| server_identifier("person server", &url)).transpose()?;
+        let person_server = options
+            .person_server
+            .clone()
+            .or(configured.person_server_url.filter(|_| is_certain));
+        let person_server = person_server
+            .map(|url| server_identifier("person server", &url))
+            .transpose()?;
         Ok(Self {
             issuer: web::origin(&url),
             id,
@@ -142,7 +152,8 @@ impl Identity {
 
 /// A port, and http on loopback, are let through for local servers. Strict peers refuse them.
 fn server_identifier(what: &str, text: &str) -> Result<Url> {
-    let bare = |url: &Url| broker_web::is_secure(url) && url.as_str() == format!("{}/", web::origin(url));
+    let bare =
+        |url: &Url| broker_web::is_secure(url) && url.as_str() == format!("{}/", web::origin(url));
     let url = Url::parse(text).ok().filter(bare);
     url.ok_or_else(|| invalid!("the {what} must be https://HOST, with no path, query or login"))
 }
@@ -150,7 +161,12 @@ fn server_identifier(what: &str, text: &str) -> Result<Url> {
 fn agent_id(local: &str, url: &Url) -> Result<String> {
     let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.');
     match (1..=255).contains(&local.len()) && local.bytes().all(allowed) {
-        true => Ok(format!("aauth:{local}@{}", url.host_str().unwrap_or_default())),
-        false => Err(invalid!("--local must be 1 to 255 of the characters a-z 0-9 - _ .")),
+        true => Ok(format!(
+            "aauth:{local}@{}",
+            url.host_str().unwrap_or_default()
+        )),
+        false => Err(invalid!(
+            "--local must be 1 to 255 of the characters a-z 0-9 - _ ."
+        )),
     }
 }

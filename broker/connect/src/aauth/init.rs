@@ -18,20 +18,29 @@ use crate::error::invalid;
 /// Returns what to tell the user. It can be run again: no key is ever replaced or unpublished.
 pub async fn init(options: &Options, site: &Path) -> Result<String> {
     if options.agent_url.is_none() {
-        return Err(invalid!("name the site that will publish the agent's key, with --agent-url"));
+        return Err(invalid!(
+            "name the site that will publish the agent's key, with --agent-url"
+        ));
     }
     let identity = Identity::find(options).await?;
     let folder = site.join(".well-known");
     let (metadata_path, keys_path) = (folder.join(AGENT_DOCUMENT), folder.join("jwks.json"));
     let (mut metadata, mut key_set) = (read_object(&metadata_path)?, read_object(&keys_path)?);
-    if metadata.get("issuer").is_some_and(|issuer| *issuer != identity.issuer) {
-        return Err(invalid!("{} is another agent's: choose a different --out", metadata_path.display()));
+    if metadata
+        .get("issuer")
+        .is_some_and(|issuer| *issuer != identity.issuer)
+    {
+        return Err(invalid!(
+            "{} is another agent's: choose a different --out",
+            metadata_path.display()
+        ));
     }
     let (root, is_new) = key(&identity).await?;
 
     let mut published = key_set["keys"].as_array().cloned().unwrap_or_default();
-    let is_ours =
-        |key: &Value| Jwk::deserialize(key).is_ok_and(|jwk| jwk.public() == Some(root.key.public()));
+    let is_ours = |key: &Value| {
+        Jwk::deserialize(key).is_ok_and(|jwk| jwk.public() == Some(root.key.public()))
+    };
     if !published.iter().any(is_ours) {
         let mut public = json!(root.key.public().to_jwk());
         (public["kid"], public["use"]) = (json!(root.kid), json!("sig"));
@@ -46,7 +55,10 @@ pub async fn init(options: &Options, site: &Path) -> Result<String> {
     write(&metadata_path, &metadata, 0o644)?;
     remember(&identity, &root)?;
 
-    let place = identity.key_file.as_ref().map_or("the keychain".into(), |path| path.display().to_string());
+    let place = identity
+        .key_file
+        .as_ref()
+        .map_or("the keychain".into(), |path| path.display().to_string());
     Ok(format!(
         "{} key of {} in {place}.\nPublish these two files at {}/.well-known/:\n  {}\n  {}",
         if is_new { "Put the new" } else { "Kept the" },
@@ -61,7 +73,10 @@ pub async fn init(options: &Options, site: &Path) -> Result<String> {
 async fn key(identity: &Identity) -> Result<(RootKey, bool)> {
     let existing = match &identity.key_file {
         Some(path) => RootKey::read(path)?,
-        None => root::in_keychain(&identity.account).await?.into_iter().next(),
+        None => root::in_keychain(&identity.account)
+            .await?
+            .into_iter()
+            .next(),
     };
     if let Some(root) = existing {
         return Ok((root, false));
@@ -71,10 +86,21 @@ async fn key(identity: &Identity) -> Result<(RootKey, bool)> {
     let kid = key.public().thumbprint();
     jwk.kid = Some(kid.clone());
     match &identity.key_file {
-        Some(path) => write(&std::path::absolute(path).map_err(files::FileError::io(path))?, &jwk, 0o600)?,
+        Some(path) => write(
+            &std::path::absolute(path).map_err(files::FileError::io(path))?,
+            &jwk,
+            0o600,
+        )?,
         None => {
-            let entry = KeychainEntry { current: kid.clone(), keys: BTreeMap::from([(kid.clone(), jwk)]) };
-            keychain::create(&identity.account, &serde_json::to_vec(&entry).expect("plain data")).await?;
+            let entry = KeychainEntry {
+                current: kid.clone(),
+                keys: BTreeMap::from([(kid.clone(), jwk)]),
+            };
+            keychain::create(
+                &identity.account,
+                &serde_json::to_vec(&entry).expect("plain data"),
+            )
+            .await?;
         }
     }
     Ok((RootKey { kid, key }, true))
@@ -94,12 +120,16 @@ fn remember(identity: &Identity, root: &RootKey) -> Result<()> {
     let mut config: Whole = read_json(&path)?.unwrap_or_default();
     let agent = config.agents.entry(identity.account.clone()).or_default();
     agent.insert("agentId".into(), json!(identity.id));
-    agent.extend(identity.person_server.as_ref().map(|server| ("personServerUrl".into(), json!(server))));
+    agent.extend(
+        identity
+            .person_server
+            .as_ref()
+            .map(|server| ("personServerUrl".into(), json!(server))),
+    );
     let keys = agent.entry("keys").or_insert(json!({}));
     if identity.key_file.is_none() && keys[&root.kid].is_null() {
         let (algorithm, kid) = (root.key.public().algorithm.name(), &root.kid);
-        keys[kid] =
-            json!({ "backend": "software", "algorithm": algorithm, "keyId": kid, "deviceLabel": "broker" });
+        keys[kid] = json!({ "backend": "software", "algorithm": algorithm, "keyId": kid, "deviceLabel": "broker" });
     }
     write(&path, &config, 0o600)
 }

@@ -66,11 +66,21 @@ impl Jwt {
         fn part(value: &impl Serialize) -> String {
             BASE64.encode(serde_json::to_vec(value).expect("plain data"))
         }
-        let header = Header { alg: key.public().algorithm.name().into(), typ: typ.into(), kid: kid.into() };
+        let header = Header {
+            alg: key.public().algorithm.name().into(),
+            typ: typ.into(),
+            kid: kid.into(),
+        };
         let signed = format!("{}.{}", part(&header), part(&claims));
         let signature = key.sign(signed.as_bytes());
         let text = format!("{signed}.{}", BASE64.encode(&signature));
-        Self { header, claims, text, signed_length: signed.len(), signature }
+        Self {
+            header,
+            claims,
+            text,
+            signed_length: signed.len(),
+            signature,
+        }
     }
 
     /// The algorithm is the key's: the header only has to agree, so `none` and `HS256` never pass.

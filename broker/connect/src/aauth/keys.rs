@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{
-    ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING as P256, ED25519, EcdsaKeyPair, Ed25519KeyPair,
-    KeyPair, UnparsedPublicKey,
+    ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING as P256, ED25519, EcdsaKeyPair,
+    Ed25519KeyPair, KeyPair, UnparsedPublicKey,
 };
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,10 @@ impl Jwk {
     /// A new private Ed25519 key.
     pub fn generate() -> Self {
         let seed = random::<32>();
-        Self { d: Some(BASE64.encode(seed)), ..PrivateKey::from_seed(seed).public().to_jwk() }
+        Self {
+            d: Some(BASE64.encode(seed)),
+            ..PrivateKey::from_seed(seed).public().to_jwk()
+        }
     }
 
     /// The key, whatever `alg` says: the user's own keys may be from before it was required.
@@ -55,10 +58,16 @@ impl Jwk {
         let coordinate = |text: &str| BASE64.decode(text).ok().filter(|bytes| bytes.len() == 32);
         let x = coordinate(&self.x)?;
         match (self.kty.as_str(), self.crv.as_str()) {
-            ("OKP", "Ed25519") => Some(PublicKey { algorithm: Algorithm::Ed25519, bytes: x }),
+            ("OKP", "Ed25519") => Some(PublicKey {
+                algorithm: Algorithm::Ed25519,
+                bytes: x,
+            }),
             ("EC", "P-256") => {
                 let bytes = [vec![4], x, coordinate(self.y.as_ref()?)?].concat();
-                Some(PublicKey { algorithm: Algorithm::Es256, bytes })
+                Some(PublicKey {
+                    algorithm: Algorithm::Es256,
+                    bytes,
+                })
             }
             _ => None,
         }
@@ -70,19 +79,25 @@ impl Jwk {
     }
 
     pub fn private(&self) -> Result<PrivateKey> {
-        let public = self.point().ok_or_else(|| invalid!("it is not an Ed25519 or P-256 JWK"))?;
+        let public = self
+            .point()
+            .ok_or_else(|| invalid!("it is not an Ed25519 or P-256 JWK"))?;
         let d = self.d.as_ref().and_then(|d| BASE64.decode(d).ok());
         let d = d.ok_or_else(|| invalid!("it has no private part (`d`)"))?;
         let pair = match public.algorithm {
             Algorithm::Ed25519 => {
                 Ed25519KeyPair::from_seed_and_public_key(&d, &public.bytes).map(Pair::Ed25519)
             }
-            Algorithm::Es256 => {
-                EcdsaKeyPair::from_private_key_and_public_key(&P256, &d, &public.bytes, &SystemRandom::new())
-                    .map(Pair::Es256)
-            }
+            Algorithm::Es256 => EcdsaKeyPair::from_private_key_and_public_key(
+                &P256,
+                &d,
+                &public.bytes,
+                &SystemRandom::new(),
+            )
+            .map(Pair::Es256),
         };
-        pair.map(PrivateKey).map_err(|_| invalid!("its private and public parts don't belong together"))
+        pair.map(PrivateKey)
+            .map_err(|_| invalid!("its private and public parts don't belong together"))
     }
 }
 
@@ -97,17 +112,33 @@ impl PublicKey {
     pub fn to_jwk(&self) -> Jwk {
         let (kty, crv, x, y) = match self.algorithm {
             Algorithm::Ed25519 => ("OKP", "Ed25519", &self.bytes[..], None),
-            Algorithm::Es256 => ("EC", "P-256", &self.bytes[1..33], Some(BASE64.encode(&self.bytes[33..]))),
+            Algorithm::Es256 => (
+                "EC",
+                "P-256",
+                &self.bytes[1..33],
+                Some(BASE64.encode(&self.bytes[33..])),
+            ),
         };
         let alg = self.algorithm.name().into();
-        Jwk { crv: crv.into(), x: BASE64.encode(x), y, kty: kty.into(), alg, kid: None, d: None }
+        Jwk {
+            crv: crv.into(),
+            x: BASE64.encode(x),
+            y,
+            kty: kty.into(),
+            alg,
+            kid: None,
+            d: None,
+        }
     }
 
     /// The SHA-256 thumbprint of RFC 7638.
     pub fn thumbprint(&self) -> String {
         let Jwk { crv, kty, x, y, .. } = self.to_jwk();
         let y = y.map(|y| format!(r#","y":"{y}""#)).unwrap_or_default();
-        BASE64.encode(digest(&SHA256, format!(r#"{{"crv":"{crv}","kty":"{kty}","x":"{x}"{y}}}"#).as_bytes()))
+        BASE64.encode(digest(
+            &SHA256,
+            format!(r#"{{"crv":"{crv}","kty":"{kty}","x":"{x}"{y}}}"#).as_bytes(),
+        ))
     }
 
     pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
@@ -141,7 +172,9 @@ impl PrivateKey {
     }
 
     fn from_seed(seed: [u8; 32]) -> Self {
-        Self(Pair::Ed25519(Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed")))
+        Self(Pair::Ed25519(
+            Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed"),
+        ))
     }
 
     pub fn public(&self) -> PublicKey {
@@ -149,7 +182,10 @@ impl PrivateKey {
             Pair::Ed25519(pair) => (Algorithm::Ed25519, pair.public_key().as_ref()),
             Pair::Es256(pair) => (Algorithm::Es256, pair.public_key().as_ref()),
         };
-        PublicKey { algorithm, bytes: bytes.into() }
+        PublicKey {
+            algorithm,
+            bytes: bytes.into(),
+        }
     }
 
     /// 64 bytes. For P-256 they are r and s.

@@ -25,7 +25,11 @@ pub use identity::{Identity, Options};
 
 /// Whether a refusal comes from a server that speaks AAuth.
 pub(crate) fn is_challenge(response: &HeaderMap) -> bool {
-    let signs =
-        [headers::REQUIREMENT, headers::SIGNATURE_ERROR, "accept-signature", "accept-signature-scheme"];
+    let signs = [
+        headers::REQUIREMENT,
+        headers::SIGNATURE_ERROR,
+        "accept-signature",
+        "accept-signature-scheme",
+    ];
     signs.into_iter().any(|name| response.contains_key(name))
 }

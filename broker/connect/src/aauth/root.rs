@@ -35,16 +35,21 @@ impl RootKey {
         let published = directory::published_keys(web, &identity.issuer, AGENT_DOCUMENT);
         let published = tokio::time::timeout(Duration::from_secs(5), published).await;
         let published = published.ok().and_then(Result::ok).unwrap_or_default();
-        let published_as = |root: &Self| published.iter().find(|(_, key)| *key == root.key.public());
+        let published_as =
+            |root: &Self| published.iter().find(|(_, key)| *key == root.key.public());
         keys.sort_by_key(|root| published_as(root).is_none());
         let mut root = keys.into_iter().next().ok_or_else(|| {
             let agent = &identity.account;
-            invalid!("the keychain has no key for {agent}: pass --key-file, or run `broker connect init`")
+            invalid!(
+                "the keychain has no key for {agent}: pass --key-file, or run `broker connect init`"
+            )
         })?;
         match published_as(&root) {
             Some((kid, _)) => root.kid.clone_from(kid),
             // No verifier would accept this key, so the one that counts is the one out of reach.
-            None if !published.is_empty() && identity.key_file.is_none() => refuse_hardware(identity)?,
+            None if !published.is_empty() && identity.key_file.is_none() => {
+                refuse_hardware(identity)?
+            }
             None => {}
         }
         Ok(root)
@@ -52,17 +57,27 @@ impl RootKey {
 
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(jwk) = read_json::<Jwk>(path)? else { return Ok(None) };
-        let key =
-            jwk.private().map_err(|cause| invalid!("can't use the key in {}: {cause}", path.display()))?;
-        Ok(Some(Self { kid: jwk.kid.unwrap_or_else(|| key.public().thumbprint()), key }))
+        let Some(jwk) = read_json::<Jwk>(path)? else {
+            return Ok(None);
+        };
+        let key = jwk
+            .private()
+            .map_err(|cause| invalid!("can't use the key in {}: {cause}", path.display()))?;
+        Ok(Some(Self {
+            kid: jwk.kid.unwrap_or_else(|| key.public().thumbprint()),
+            key,
+        }))
     }
 }
 
 async fn local_keys(identity: &Identity) -> Result<Vec<RootKey>> {
     if let Some(path) = &identity.key_file {
-        let missing =
-            || invalid!("{} is missing or empty: make a key with `broker connect init`", path.display());
+        let missing = || {
+            invalid!(
+                "{} is missing or empty: make a key with `broker connect init`",
+                path.display()
+            )
+        };
         return Ok(vec![RootKey::read(path)?.ok_or_else(missing)?]);
     }
     let keys = in_keychain(&identity.account).await;
@@ -74,18 +89,33 @@ async fn local_keys(identity: &Identity) -> Result<Vec<RootKey>> {
 
 /// The agent's keys, with the current one first.
 pub async fn in_keychain(account: &str) -> Result<Vec<RootKey>> {
-    let Some(secret) = keychain::read(account).await? else { return Ok(Vec::new()) };
+    let Some(secret) = keychain::read(account).await? else {
+        return Ok(Vec::new());
+    };
     let damaged = |cause| invalid!("can't use the keychain's entry for {account}: {cause}");
     let entry: KeychainEntry =
         serde_json::from_slice(&secret).map_err(|error| damaged(json_fault(&error)))?;
-    let usable = |(kid, jwk): (String, Jwk)| Some(RootKey { kid, key: jwk.private().ok()? });
+    let usable = |(kid, jwk): (String, Jwk)| {
+        Some(RootKey {
+            kid,
+            key: jwk.private().ok()?,
+        })
+    };
     let mut keys: Vec<_> = entry.keys.into_iter().filter_map(usable).collect();
     keys.sort_by_key(|root| root.kid != entry.current);
-    if keys.is_empty() { Err(damaged("it has no Ed25519 or P-256 key".into())) } else { Ok(keys) }
+    if keys.is_empty() {
+        Err(damaged("it has no Ed25519 or P-256 key".into()))
+    } else {
+        Ok(keys)
+    }
 }
 
 fn refuse_hardware(identity: &Identity) -> Result<()> {
-    match identity.configured_keys.values().find(|key| key.backend != "software") {
+    match identity
+        .configured_keys
+        .values()
+        .find(|key| key.backend != "software")
+    {
         None => Ok(()),
         Some(key) => Err(invalid!(
             "the key of {} is held in hardware ({}), which is not supported. Make a software key with \

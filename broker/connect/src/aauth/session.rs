@@ -33,7 +33,13 @@ impl Session {
     pub fn new(identity: Arc<Identity>, root: RootKey) -> Self {
         let key = PrivateKey::generate(root.key.public().algorithm);
         let agent_token = Mutex::new(fresh_token(&identity, &root, &key));
-        Self { key, identity, root, agent_token, grants: Mutex::default() }
+        Self {
+            key,
+            identity,
+            root,
+            agent_token,
+            grants: Mutex::default(),
+        }
     }
 
     /// Whether 80% of the agent token's life has passed.
@@ -51,7 +57,13 @@ impl Session {
     }
 
     pub fn grant(&self, resource: &str) -> Grant {
-        let mut grant = self.grants.lock().unwrap().get(resource).cloned().unwrap_or_default();
+        let mut grant = self
+            .grants
+            .lock()
+            .unwrap()
+            .get(resource)
+            .cloned()
+            .unwrap_or_default();
         grant.token.take_if(|token| {
             let Claims { iat, exp, .. } = token.claims;
             now() + (exp.saturating_sub(iat) / 5).min(60) >= exp
@@ -60,14 +72,27 @@ impl Session {
     }
 
     pub fn change(&self, resource: &str, change: impl FnOnce(&mut Grant)) {
-        change(self.grants.lock().unwrap().entry(resource.into()).or_default());
+        change(
+            self.grants
+                .lock()
+                .unwrap()
+                .entry(resource.into())
+                .or_default(),
+        );
     }
 
     /// Drops what was refused, but not what another call has obtained since.
     pub fn forget(&self, resource: &str, refused: &Grant) {
         self.change(resource, |grant| {
-            grant.token.take_if(|token| refused.token.as_ref().is_some_and(|old| Arc::ptr_eq(old, token)));
-            grant.access.take_if(|access| refused.access.as_ref() == Some(access));
+            grant.token.take_if(|token| {
+                refused
+                    .token
+                    .as_ref()
+                    .is_some_and(|old| Arc::ptr_eq(old, token))
+            });
+            grant
+                .access
+                .take_if(|access| refused.access.as_ref() == Some(access));
         });
     }
 }
@@ -78,7 +103,9 @@ fn is_due(token: &Jwt) -> bool {
 }
 
 fn fresh_token(identity: &Identity, root: &RootKey, key: &PrivateKey) -> Arc<Jwt> {
-    let jti = uuid::Builder::from_random_bytes(random()).into_uuid().to_string();
+    let jti = uuid::Builder::from_random_bytes(random())
+        .into_uuid()
+        .to_string();
     Arc::new(mint(identity, root, &key.public(), jti, now()))
 }
 

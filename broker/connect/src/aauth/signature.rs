@@ -10,10 +10,23 @@ use crate::Result;
 use crate::web::{self, Request};
 
 /// What is covered in a request to a resource. A header that the request lacks is left out.
-pub const FOR_RESOURCE: [&str; 7] =
-    ["@method", "@authority", "@path", "content-type", "authorization", "signature-key", "content-digest"];
-pub const FOR_PERSON_SERVER: [&str; 6] =
-    ["@method", "@authority", "@path", "content-type", "content-digest", "signature-key"];
+pub const FOR_RESOURCE: [&str; 7] = [
+    "@method",
+    "@authority",
+    "@path",
+    "content-type",
+    "authorization",
+    "signature-key",
+    "content-digest",
+];
+pub const FOR_PERSON_SERVER: [&str; 6] = [
+    "@method",
+    "@authority",
+    "@path",
+    "content-type",
+    "content-digest",
+    "signature-key",
+];
 
 /// Adds `Signature-Key`, which carries `token`, a `Content-Digest` of any body, and the signature.
 pub fn sign(
@@ -23,15 +36,24 @@ pub fn sign(
     cover: &[&str],
     created: u64,
 ) -> Result<()> {
-    request.headers.insert("signature-key", web::secret(&format!(r#"sig=jwt;jwt="{}""#, token.text()))?);
+    request.headers.insert(
+        "signature-key",
+        web::secret(&format!(r#"sig=jwt;jwt="{}""#, token.text()))?,
+    );
     if let Some(body) = &request.body {
         let hash = BASE64.encode(digest(&SHA256, body));
-        request.headers.insert("content-digest", web::secret(&format!("sha-256=:{hash}:"))?);
+        request
+            .headers
+            .insert("content-digest", web::secret(&format!("sha-256=:{hash}:"))?);
     }
     let (input, base) = base(&components(request, cover), &format!(";created={created}"));
     let signature = BASE64.encode(key.sign(base.as_bytes()));
-    request.headers.insert("signature-input", web::secret(&format!("sig={input}"))?);
-    request.headers.insert("signature", web::secret(&format!("sig=:{signature}:"))?);
+    request
+        .headers
+        .insert("signature-input", web::secret(&format!("sig={input}"))?);
+    request
+        .headers
+        .insert("signature", web::secret(&format!("sig=:{signature}:"))?);
     Ok(())
 }
 
@@ -47,14 +69,23 @@ pub fn components<'a>(request: &Request, names: &[&'a str]) -> Vec<(&'a str, Str
         "@target-uri" => Some(url[..Position::AfterQuery].into()),
         header => web::field(&request.headers, header),
     };
-    names.iter().filter_map(|&name| Some((name, value(name)?))).collect()
+    names
+        .iter()
+        .filter_map(|&name| Some((name, value(name)?)))
+        .collect()
 }
 
 /// The value of `Signature-Input` after its label, and the text to sign.
 pub fn base(components: &[(&str, String)], parameters: &str) -> (String, String) {
-    let names: Vec<_> = components.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+    let names: Vec<_> = components
+        .iter()
+        .map(|(name, _)| format!("\"{name}\""))
+        .collect();
     let input = format!("({}){parameters}", names.join(" "));
-    let lines: String = components.iter().map(|(name, value)| format!("\"{name}\": {value}\n")).collect();
+    let lines: String = components
+        .iter()
+        .map(|(name, value)| format!("\"{name}\": {value}\n"))
+        .collect();
     let base = format!("{lines}\"@signature-params\": {input}");
     (input, base)
 }

@@ -19,14 +19,21 @@ impl<R: AsyncRead + Unpin> Lines<R> {
     /// The next line, or why it is unusable. Dropping the future loses that line.
     pub async fn next(&mut self) -> io::Result<Option<Result<Vec<u8>, Error>>> {
         let (mut line, mut too_long) = (Vec::new(), false);
-        while (&mut self.0).take(MAX_LINE as u64).read_until(b'\n', &mut line).await? == MAX_LINE
+        while (&mut self.0)
+            .take(MAX_LINE as u64)
+            .read_until(b'\n', &mut line)
+            .await?
+            == MAX_LINE
             && !line.ends_with(b"\n")
         {
             too_long = true;
             line.clear();
         }
         if too_long {
-            return Ok(Some(Err(Error::new(code::OVER_LIMIT, "A line is longer than 128 MiB"))));
+            return Ok(Some(Err(Error::new(
+                code::OVER_LIMIT,
+                "A line is longer than 128 MiB",
+            ))));
         }
         Ok((!line.is_empty()).then_some(Ok(line)))
     }

@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use broker_mcp::{
-    Era, Error, LISTEN, LineOutlet, Message, Options, Outlet, Service, Session, Upstream, Wire, receive_line,
-    revision,
+    Era, Error, LISTEN, LineOutlet, Message, Options, Outlet, Service, Session, Upstream, Wire,
+    receive_line, revision,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::RwLock;
@@ -64,7 +64,14 @@ pub async fn bridge(
     let (queue, writer) = Output::new(output);
     let session = Session::new(broker_mcp::nonce(), String::new(), queue.clone());
     let (server, calls) = (Arc::new(server), JoinSet::new());
-    let mut relay = Relay { session, server, output: queue, upstream: None, opening: Arc::default(), calls };
+    let mut relay = Relay {
+        session,
+        server,
+        output: queue,
+        upstream: None,
+        opening: Arc::default(),
+        calls,
+    };
     let mut writer = pin!(writer);
     let (outcome, writable) = tokio::select! {
         outcome = relay.run(Lines::new(input)) => (outcome, true),
@@ -78,7 +85,10 @@ pub async fn bridge(
             let _ = writer.await;
         }
     };
-    let _ = timeout(FAREWELL, async { tokio::join!(flushed, relay.server.close()) }).await;
+    let _ = timeout(FAREWELL, async {
+        tokio::join!(flushed, relay.server.close())
+    })
+    .await;
     outcome
 }
 
@@ -98,7 +108,9 @@ impl<T: Transport> Relay<T> {
         let output = self.output.clone();
         while let Some(line) = lines.next().await? {
             match line {
-                Ok(line) => receive_line(line, &output, |message, outlet| self.take(message, outlet)),
+                Ok(line) => {
+                    receive_line(line, &output, |message, outlet| self.take(message, outlet))
+                }
                 Err(error) => output.refuse(error),
             }
             while self.calls.try_join_next().is_some() {}
@@ -118,9 +130,14 @@ impl<T: Transport> Relay<T> {
             Err(invalid) => return outlet.send(invalid.reply()),
         };
         let (method, era) = match &message {
-            Message::Request { method, params, .. } | Message::Notification { method, params } => {
-                (method.clone(), if revision::claimed(params).is_some() { Era::Modern } else { Era::Legacy })
-            }
+            Message::Request { method, params, .. } | Message::Notification { method, params } => (
+                method.clone(),
+                if revision::claimed(params).is_some() {
+                    Era::Modern
+                } else {
+                    Era::Legacy
+                },
+            ),
             Message::Response { .. } => {
                 self.session.settle(&message);
                 return;
@@ -129,7 +146,9 @@ impl<T: Transport> Relay<T> {
         let service: Arc<dyn Service> = self.upstream(era);
         let work = self.session.handle(message, service.clone(), outlet);
         let (session, opening) = (self.session.clone(), self.opening.clone());
-        let opener = (method == "initialize").then(|| opening.clone().try_write_owned().ok()).flatten();
+        let opener = (method == "initialize")
+            .then(|| opening.clone().try_write_owned().ok())
+            .flatten();
         let is_endless = method == LISTEN;
         let call = async move {
             if opener.is_none() && method != "ping" {
@@ -140,16 +159,33 @@ impl<T: Transport> Relay<T> {
             }
             work.await;
         };
-        if is_endless { drop(tokio::spawn(call)) } else { drop(self.calls.spawn(call)) }
+        if is_endless {
+            drop(tokio::spawn(call))
+        } else {
+            drop(self.calls.spawn(call))
+        }
     }
 
     fn upstream(&mut self, era: Era) -> Arc<Upstream> {
         let open = || {
             let inbox = Arc::new(std::sync::OnceLock::new());
-            let wire = Adapter { server: self.server.clone(), inbox: inbox.clone() };
+            let wire = Adapter {
+                server: self.server.clone(),
+                inbox: inbox.clone(),
+            };
             // The client has time limits of its own, and cancels when they pass.
-            let upstream = Upstream::new(wire, Options { shared: false, timeout: Duration::MAX }, Some(era));
-            inbox.get_or_init(|| Inbox { upstream: Arc::downgrade(&upstream), output: self.output.clone() });
+            let upstream = Upstream::new(
+                wire,
+                Options {
+                    shared: false,
+                    timeout: Duration::MAX,
+                },
+                Some(era),
+            );
+            inbox.get_or_init(|| Inbox {
+                upstream: Arc::downgrade(&upstream),
+                output: self.output.clone(),
+            });
             upstream
         };
         self.upstream.get_or_insert_with(open).clone()
@@ -158,12 +194,14 @@ impl<T: Transport> Relay<T> {
     /// Answers whatever is still unanswered.
     async fn end(&mut self) {
         if let Some(upstream) = &self.upstream {
-            upstream
-                .close(Error::unavailable("The bridge was closed during the call, whose outcome is unknown"));
+            upstream.close(Error::unavailable(
+                "The bridge was closed during the call, whose outcome is unknown",
+            ));
         }
-        let _ =
-            timeout(Duration::from_millis(100), async { while self.calls.join_next().await.is_some() {} })
-                .await;
+        let _ = timeout(Duration::from_millis(100), async {
+            while self.calls.join_next().await.is_some() {}
+        })
+        .await;
         self.session.close();
         self.output.close();
     }
@@ -176,7 +214,12 @@ struct Adapter<T> {
 
 impl<T: Transport> Wire for Adapter<T> {
     fn send(&self, message: Message) -> Result<(), Error> {
-        self.server.send(message, self.inbox.get().expect("it is set before the upstream is used"));
+        self.server.send(
+            message,
+            self.inbox
+                .get()
+                .expect("it is set before the upstream is used"),
+        );
         Ok(())
     }
 }
@@ -201,10 +244,22 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_server_delays_the_end_by_the_grace_and_its_call_is_answered() {
-        let input = r#"{"jsonrpc":"2.0","id":7,"method":"initialize","params":{"protocolVersion":"x"}}"#;
-        let (start, closed, mut output) = (Instant::now(), Arc::<AtomicBool>::default(), Vec::new());
-        bridge(input.as_bytes(), &mut output, Mute(closed.clone()), std::future::pending()).await.unwrap();
+        let input =
+            r#"{"jsonrpc":"2.0","id":7,"method":"initialize","params":{"protocolVersion":"x"}}"#;
+        let (start, closed, mut output) =
+            (Instant::now(), Arc::<AtomicBool>::default(), Vec::new());
+        bridge(
+            input.as_bytes(),
+            &mut output,
+            Mute(closed.clone()),
+            std::future::pending(),
+        )
+        .await
+        .unwrap();
         assert_eq!(start.elapsed(), GRACE);
-        assert!(output.starts_with(br#"{"jsonrpc":"2.0","id":7,"error""#) && closed.load(Ordering::SeqCst));
+        assert!(
+            output.starts_with(br#"{"jsonrpc":"2.0","id":7,"error""#)
+                && closed.load(Ordering::SeqCst)
+        );
     }
 }

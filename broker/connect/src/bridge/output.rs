@@ -21,7 +21,10 @@ impl Output {
     pub fn new(sink: impl AsyncWrite + Unpin) -> (Arc<Self>, impl Future<Output = io::Result<()>>) {
         let (lines, mut queue) = mpsc::unbounded_channel::<Option<Text>>();
         let backlog = watch::Sender::new(0);
-        let output = Arc::new(Self { lines, backlog: backlog.clone() });
+        let output = Arc::new(Self {
+            lines,
+            backlog: backlog.clone(),
+        });
         let writer = async move {
             let mut sink = BufWriter::with_capacity(64 << 10, sink);
             while let Some(Some(line)) = queue.recv().await {
@@ -48,7 +51,11 @@ impl Output {
     }
 
     async fn backlog_within(&self, most: usize) {
-        let _ = self.backlog.subscribe().wait_for(|bytes| *bytes <= most).await;
+        let _ = self
+            .backlog
+            .subscribe()
+            .wait_for(|bytes| *bytes <= most)
+            .await;
     }
 
     pub fn close(&self) {

@@ -49,11 +49,18 @@ impl Callback {
     }
 
     async fn bind(mut uri: Url) -> Result<Self> {
-        let address = match uri.host().filter(|_| uri.scheme() == "http" && broker_web::is_secure(&uri)) {
+        let address = match uri
+            .host()
+            .filter(|_| uri.scheme() == "http" && broker_web::is_secure(&uri))
+        {
             Some(Host::Ipv4(ip)) => IpAddr::from(ip),
             Some(Host::Ipv6(ip)) => ip.into(),
             Some(Host::Domain(_)) => Ipv4Addr::LOCALHOST.into(),
-            None => return Err(invalid!("--redirect-uri must be http://127.0.0.1:PORT/... or on localhost")),
+            None => {
+                return Err(invalid!(
+                    "--redirect-uri must be http://127.0.0.1:PORT/... or on localhost"
+                ));
+            }
         };
         let bound = TcpListener::bind((address, uri.port().unwrap_or(80))).await;
         let (port, listener) = bound
@@ -69,7 +76,11 @@ impl Callback {
 
     /// Waits for the visit that carries `state`. Any other is turned away and changes nothing.
     pub async fn answer(self, state: CsrfToken, provider_origin: String) -> Answer {
-        let expected = Arc::new(Expected { uri: self.uri, state, provider_origin });
+        let expected = Arc::new(Expected {
+            uri: self.uri,
+            state,
+            provider_origin,
+        });
         // Browsers open spare connections and say nothing on them.
         let mut visits = JoinSet::new();
         loop {
@@ -104,8 +115,14 @@ async fn visit(mut stream: TcpStream, expected: Arc<Expected>) -> Option<Answer>
         Some(answer) if answer.contains_key("error") => {
             ("200 OK", "The login was refused. You can close this tab.")
         }
-        Some(_) => ("200 OK", "broker has the answer to its login. You can close this tab."),
-        None => ("400 Bad Request", "This is not the login that broker is waiting for."),
+        Some(_) => (
+            "200 OK",
+            "broker has the answer to its login. You can close this tab.",
+        ),
+        None => (
+            "400 Bad Request",
+            "This is not the login that broker is waiting for.",
+        ),
     };
     let page = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nCache-Control: no-store\r\nConnection: close\r\n\
@@ -133,7 +150,8 @@ impl Expected {
         let genuine = request.method == Some("GET")
             && url.path() == self.uri.path()
             && header("host")? == self.uri[Position::BeforeHost..Position::AfterPort].as_bytes()
-            && header("origin").is_none_or(|from| from == b"null" || from == self.provider_origin.as_bytes())
+            && header("origin")
+                .is_none_or(|from| from == b"null" || from == self.provider_origin.as_bytes())
             && hash(answer.get("state")?).as_ref() == hash(self.state.secret()).as_ref();
         genuine.then_some(answer)
     }

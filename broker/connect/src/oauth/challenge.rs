@@ -33,30 +33,42 @@ impl Challenge {
     /// The `Bearer` challenge in a header value. Parameters that can't be read count as absent.
     pub fn parse(value: &str) -> Self {
         let mut challenges = ChallengeParser::new(value).map_while(Result::ok);
-        let Some(bearer) = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
+        let Some(bearer) =
+            challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
         else {
             let scheme = match value.split([' ', ',']).find(|word| !word.is_empty()) {
                 None => Scheme::Unnamed,
                 Some(first) if first.eq_ignore_ascii_case("bearer") => Scheme::Bearer,
                 Some(_) => Scheme::Other,
             };
-            return Self { scheme, ..Self::default() };
+            return Self {
+                scheme,
+                ..Self::default()
+            };
         };
         let get = |name: &str| {
-            let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+            let found = bearer
+                .params
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(name));
             found.map(|(_, value)| value.to_unescaped())
         };
         Self {
             scheme: Scheme::Bearer,
             resource_metadata: get("resource_metadata"),
-            scopes: get("scope").unwrap_or_default().split_whitespace().map(String::from).collect(),
+            scopes: get("scope")
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(String::from)
+                .collect(),
             lacks_scope: get("error").as_deref() == Some("insufficient_scope"),
         }
     }
 
     /// `None` unless `response` refuses its request for want of a better token.
     pub(crate) fn of(response: &Response) -> Option<Self> {
-        let read = || Self::parse(&web::field(response.headers(), WWW_AUTHENTICATE).unwrap_or_default());
+        let read =
+            || Self::parse(&web::field(response.headers(), WWW_AUTHENTICATE).unwrap_or_default());
         match response.status() {
             StatusCode::UNAUTHORIZED => Some(read()),
             StatusCode::FORBIDDEN => Some(read()).filter(|challenge| challenge.lacks_scope),
@@ -73,8 +85,14 @@ mod tests {
 
     #[test]
     fn a_malformed_challenge_still_names_its_scheme() {
-        assert_eq!(Challenge::parse("Bearer resource_metadata=https://a.example/m").scheme, Scheme::Bearer);
-        assert_eq!(Challenge::parse(r#"Basic realm="Bearer""#).scheme, Scheme::Other);
+        assert_eq!(
+            Challenge::parse("Bearer resource_metadata=https://a.example/m").scheme,
+            Scheme::Bearer
+        );
+        assert_eq!(
+            Challenge::parse(r#"Basic realm="Bearer""#).scheme,
+            Scheme::Other
+        );
         assert_eq!(Challenge::parse("").scheme, Scheme::Unnamed);
     }
 

@@ -48,37 +48,55 @@ struct ServerMetadata {
 pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<Provider> {
     let places = match &challenge.resource_metadata {
         Some(url) => vec![named_by(server, url)?],
-        None => {
-            [path(server), ""].map(|path| at(server, "/.well-known/oauth-protected-resource", path)).into()
-        }
+        None => [path(server), ""]
+            .map(|path| at(server, "/.well-known/oauth-protected-resource", path))
+            .into(),
     };
     let Some(described) = first::<ResourceMetadata>(web, places).await? else {
         // Servers of 2025-03-26 are their own authorization server, and need not publish anything.
         let issuer = origin(server);
-        let metadata = match first::<ServerMetadata>(web, metadata_places(&at(server, "", ""))).await? {
-            Some(metadata) => require_issuer(metadata, &issuer)?,
-            None => default_endpoints(issuer),
-        };
-        return provider(server, metadata, server[..Position::AfterPath].into(), BTreeSet::new());
+        let metadata =
+            match first::<ServerMetadata>(web, metadata_places(&at(server, "", ""))).await? {
+                Some(metadata) => require_issuer(metadata, &issuer)?,
+                None => default_endpoints(issuer),
+            };
+        return provider(
+            server,
+            metadata,
+            server[..Position::AfterPath].into(),
+            BTreeSet::new(),
+        );
     };
     if !covers(&described.resource, server) {
         let other = excerpt(&described.resource);
-        return Err(invalid!("{} asks for a token that is meant for {other}", origin(server)));
+        return Err(invalid!(
+            "{} asks for a token that is meant for {other}",
+            origin(server)
+        ));
     }
     let issuer = described.authorization_servers.first();
-    let issuer = issuer.ok_or_else(|| invalid!("{} names no authorization server", origin(server)))?;
+    let issuer =
+        issuer.ok_or_else(|| invalid!("{} names no authorization server", origin(server)))?;
     let issuer_url = named_by(server, issuer)?;
     let metadata = first(web, metadata_places(&issuer_url)).await?;
     let metadata = metadata.ok_or_else(|| invalid!("{issuer_url} publishes no OAuth metadata"))?;
     let metadata = require_issuer(metadata, issuer)?;
-    provider(&issuer_url, metadata, described.resource, described.scopes_supported.unwrap_or_default())
+    provider(
+        &issuer_url,
+        metadata,
+        described.resource,
+        described.scopes_supported.unwrap_or_default(),
+    )
 }
 
 /// A final slash may differ, as it often does: both spellings have the same metadata URL, and so one owner.
 fn require_issuer(metadata: ServerMetadata, issuer: &str) -> Result<ServerMetadata> {
     match metadata.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') {
         true => Ok(metadata),
-        false => Err(invalid!("the metadata of {issuer} names the issuer {}", excerpt(&metadata.issuer))),
+        false => Err(invalid!(
+            "the metadata of {issuer} names the issuer {}",
+            excerpt(&metadata.issuer)
+        )),
     }
 }
 
@@ -99,8 +117,15 @@ fn provider(
     resource: String,
     scopes: BTreeSet<String>,
 ) -> Result<Provider> {
-    if !metadata.code_challenge_methods_supported.unwrap_or_default().contains(&"S256".into()) {
-        return Err(invalid!("{} doesn't offer PKCE with S256, which MCP requires", origin(source)));
+    if !metadata
+        .code_challenge_methods_supported
+        .unwrap_or_default()
+        .contains(&"S256".into())
+    {
+        return Err(invalid!(
+            "{} doesn't offer PKCE with S256, which MCP requires",
+            origin(source)
+        ));
     }
     Ok(Provider {
         issuer: metadata.issuer,
@@ -110,10 +135,14 @@ fn provider(
             .registration_endpoint
             .map(|url| named_by(source, &url))
             .transpose()?,
-        auth_methods: metadata.token_endpoint_auth_methods_supported.unwrap_or_default(),
+        auth_methods: metadata
+            .token_endpoint_auth_methods_supported
+            .unwrap_or_default(),
         takes_metadata_documents: metadata.client_id_metadata_document_supported == Some(true),
         always_sends_iss: metadata.authorization_response_iss_parameter_supported == Some(true),
-        offers_offline_access: metadata.scopes_supported.is_some_and(|all| all.contains("offline_access")),
+        offers_offline_access: metadata
+            .scopes_supported
+            .is_some_and(|all| all.contains("offline_access")),
         resource,
         scopes,
     })
@@ -131,7 +160,11 @@ async fn first<T: DeserializeOwned>(web: &Web, mut places: Vec<Url>) -> Result<O
 
 fn metadata_places(issuer: &Url) -> Vec<Url> {
     vec![
-        at(issuer, "/.well-known/oauth-authorization-server", path(issuer)),
+        at(
+            issuer,
+            "/.well-known/oauth-authorization-server",
+            path(issuer),
+        ),
         at(issuer, "/.well-known/openid-configuration", path(issuer)),
         at(issuer, path(issuer), "/.well-known/openid-configuration"),
     ]
@@ -163,12 +196,19 @@ mod tests {
     #[test]
     fn a_resource_covers_only_what_lies_under_it() {
         let server = "https://a.example/team/mcp?x=1".parse().unwrap();
-        for resource in ["https://a.example", "https://a.example/team/", "https://A.example:443/team/mcp"] {
+        for resource in [
+            "https://a.example",
+            "https://a.example/team/",
+            "https://A.example:443/team/mcp",
+        ] {
             assert!(covers(resource, &server), "{resource}");
         }
-        for resource in
-            ["https://b.example/team/mcp", "https://a.example/te", "https://a.example:8443", "mcp"]
-        {
+        for resource in [
+            "https://b.example/team/mcp",
+            "https://a.example/te",
+            "https://a.example:8443",
+            "mcp",
+        ] {
             assert!(!covers(resource, &server), "{resource}");
         }
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
 use oauth2::{
-    AsyncHttpClient, AuthType, AuthUrl, AuthorizationCode, ClientId, CsrfToken, EndpointNotSet, EndpointSet,
-    HttpRequest, HttpResponse, PkceCodeChallenge, RedirectUrl, RequestTokenError, Scope, TokenResponse,
-    TokenUrl,
+    AsyncHttpClient, AuthType, AuthUrl, AuthorizationCode, ClientId, CsrfToken, EndpointNotSet,
+    EndpointSet, HttpRequest, HttpResponse, PkceCodeChallenge, RedirectUrl, RequestTokenError,
+    Scope, TokenResponse, TokenUrl,
 };
 use url::Url;
 
@@ -23,7 +23,8 @@ use crate::{Error, Result};
 
 const LOGIN_LIMIT: Duration = Duration::from_secs(600);
 
-type TokenClient = BasicClient<EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointSet>;
+type TokenClient =
+    BasicClient<EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointSet>;
 
 pub async fn log_in(
     web: &Web,
@@ -44,11 +45,17 @@ pub async fn log_in(
         .set_pkce_challenge(challenge)
         .url();
     web.show("log in", &page);
-    let answer = tokio::time::timeout(LOGIN_LIMIT, callback.answer(state, web::origin(&page))).await;
+    let answer =
+        tokio::time::timeout(LOGIN_LIMIT, callback.answer(state, web::origin(&page))).await;
     let answer = answer.map_err(|_| invalid!("the login wasn't finished within 10 minutes"))?;
 
-    let exchange = oauth.exchange_code(code(&answer, &provider)?).set_pkce_verifier(verifier);
-    let tokens = exchange.add_extra_param("resource", &provider.resource).request_async(web).await;
+    let exchange = oauth
+        .exchange_code(code(&answer, &provider)?)
+        .set_pkce_verifier(verifier);
+    let tokens = exchange
+        .add_extra_param("resource", &provider.resource)
+        .request_async(web)
+        .await;
     let tokens = tokens.map_err(|error| failure(&provider.issuer, error))?;
     say("logged in");
     Ok(Login {
@@ -66,9 +73,13 @@ pub async fn log_in(
 
 /// `None` if only a new login will do. An outage is an error, so that it costs nobody a login.
 pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Option<Login>> {
-    let Some(token) = &login.refresh else { return Ok(None) };
+    let Some(token) = &login.refresh else {
+        return Ok(None);
+    };
     let oauth = token_client(&login.client, &login.token_endpoint, options);
-    let request = oauth.exchange_refresh_token(token).add_extra_param("resource", &login.resource);
+    let request = oauth
+        .exchange_refresh_token(token)
+        .add_extra_param("resource", &login.resource);
     match request.request_async(web).await {
         Ok(tokens) => Ok(Some(Login {
             access: tokens.access_token().clone(),
@@ -84,10 +95,16 @@ pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Opti
 /// The issuer is compared before anything else in the answer is believed (RFC 9207).
 fn code(answer: &Answer, provider: &Provider) -> Result<AuthorizationCode> {
     let issuer = &provider.issuer;
-    if answer.get("iss").map_or(provider.always_sends_iss, |iss| iss != issuer) {
-        return Err(invalid!("the answer to the login doesn't come from {issuer}"));
+    if answer
+        .get("iss")
+        .map_or(provider.always_sends_iss, |iss| iss != issuer)
+    {
+        return Err(invalid!(
+            "the answer to the login doesn't come from {issuer}"
+        ));
     }
-    let said = ["error", "error_description"].map(|name| answer.get(name).map(|text| excerpt(text)));
+    let said =
+        ["error", "error_description"].map(|name| answer.get(name).map(|text| excerpt(text)));
     match (answer.get("code"), said) {
         (Some(code), [None, _]) => Ok(AuthorizationCode::new(code.clone())),
         (_, said) => Err(invalid!(
@@ -100,8 +117,15 @@ fn code(answer: &Answer, provider: &Provider) -> Result<AuthorizationCode> {
 fn token_client(client: &Registration, endpoint: &Url, options: &Options) -> TokenClient {
     let oauth = BasicClient::new(ClientId::new(client.id.clone()))
         .set_token_uri(TokenUrl::from_url(endpoint.clone()))
-        .set_auth_type(if client.secret_in_body { AuthType::RequestBody } else { AuthType::BasicAuth });
-    let users = options.client_secret.as_ref().filter(|_| options.client_id.is_some());
+        .set_auth_type(if client.secret_in_body {
+            AuthType::RequestBody
+        } else {
+            AuthType::BasicAuth
+        });
+    let users = options
+        .client_secret
+        .as_ref()
+        .filter(|_| options.client_id.is_some());
     match users.or(client.secret.as_ref()) {
         Some(secret) => oauth.set_client_secret(secret.clone()),
         None => oauth,
@@ -119,7 +143,9 @@ fn failure(issuer: &str, error: RequestTokenError<Error, BasicErrorResponse>) ->
         RequestTokenError::ServerResponse(said) => {
             invalid!("{issuer} gave no token: {}", excerpt(&said.to_string()))
         }
-        RequestTokenError::Parse(_, body) => invalid!("{issuer} gave no usable token{}", web::reason(&body)),
+        RequestTokenError::Parse(_, body) => {
+            invalid!("{issuer} gave no usable token{}", web::reason(&body))
+        }
         RequestTokenError::Other(cause) => invalid!("{issuer} gave no token: {cause}"),
     }
 }
@@ -132,13 +158,21 @@ impl<'c> AsyncHttpClient<'c> for Web {
     fn call(&'c self, request: HttpRequest) -> Self::Future {
         Box::pin(async move {
             let (head, body) = request.into_parts();
-            let url =
-                head.uri.to_string().parse().map_err(|error| invalid!("bad token endpoint: {error}"))?;
-            let request =
-                Request { headers: head.headers, body: Some(body.into()), ..Request::new(head.method, url) };
+            let url = head
+                .uri
+                .to_string()
+                .parse()
+                .map_err(|error| invalid!("bad token endpoint: {error}"))?;
+            let request = Request {
+                headers: head.headers,
+                body: Some(body.into()),
+                ..Request::new(head.method, url)
+            };
             let response = self.send(request.within(PROMPTLY)).await?;
             let (status, headers) = (response.status(), response.headers().clone());
-            if !matches!(status.as_u16(), 200 | 400 | 401 | 403) || web::has_type(&response, "text/html") {
+            if !matches!(status.as_u16(), 200 | 400 | 401 | 403)
+                || web::has_type(&response, "text/html")
+            {
                 return Err(web::refusal(response).await);
             }
             let mut answer = HttpResponse::new(web::small_body(response).await?);

@@ -69,7 +69,14 @@ impl OAuth {
     pub fn new(mut server: Url, options: Options, web: Arc<Web>, gate: Gate) -> Result<Self> {
         server.set_fragment(None);
         let store = Store::new(&options.folder, &server);
-        let oauth = Self { server, options, web, gate, store, login: Mutex::default() };
+        let oauth = Self {
+            server,
+            options,
+            web,
+            gate,
+            store,
+            login: Mutex::default(),
+        };
         oauth.reload()?;
         Ok(oauth)
     }
@@ -79,7 +86,10 @@ impl OAuth {
         let ticket = self.gate.ticket();
         if let Some(stale) = self.current().filter(|login| login.wants_refresh()) {
             // If this fails, the server's challenge leads to a full renewal or to the real error.
-            let _ = self.gate.pass(ticket, self.clone().refresh_early(stale)).await;
+            let _ = self
+                .gate
+                .pass(ticket, self.clone().refresh_early(stale))
+                .await;
         }
     }
 
@@ -88,22 +98,43 @@ impl OAuth {
         let (ticket, login) = (self.gate.ticket(), self.current());
         let mut request = request.clone();
         if let Some(login) = &login {
-            request.headers.insert(AUTHORIZATION, web::secret(&format!("Bearer {}", login.access.secret()))?);
+            request.headers.insert(
+                AUTHORIZATION,
+                web::secret(&format!("Bearer {}", login.access.secret()))?,
+            );
         }
         attempt.sent = Some((ticket, login));
         self.web.send(request).await
     }
 
     /// Acts on the challenge to the last `send`, and says whether sending again could help.
-    pub async fn answer(self: &Arc<Self>, challenge: Challenge, attempt: &mut Attempt) -> Result<bool> {
-        let Some((ticket, refused)) = attempt.sent.clone() else { return Ok(false) };
-        let asked_before = refused.as_ref().is_some_and(|login| challenge.scopes.is_subset(&login.scopes));
+    pub async fn answer(
+        self: &Arc<Self>,
+        challenge: Challenge,
+        attempt: &mut Attempt,
+    ) -> Result<bool> {
+        let Some((ticket, refused)) = attempt.sent.clone() else {
+            return Ok(false);
+        };
+        let asked_before = refused
+            .as_ref()
+            .is_some_and(|login| challenge.scopes.is_subset(&login.scopes));
         attempt.rounds += 1;
-        if attempt.rounds > 5 || if challenge.lacks_scope { asked_before } else { attempt.logged_in } {
+        if attempt.rounds > 5
+            || if challenge.lacks_scope {
+                asked_before
+            } else {
+                attempt.logged_in
+            }
+        {
             return Ok(false);
         }
         let may_refresh = !attempt.refreshed && !challenge.lacks_scope;
-        match self.gate.pass(ticket, self.clone().renew(challenge, refused, may_refresh)).await? {
+        match self
+            .gate
+            .pass(ticket, self.clone().renew(challenge, refused, may_refresh))
+            .await?
+        {
             Some(Renewal::Refreshed) => attempt.refreshed = true,
             Some(Renewal::LoggedIn) => attempt.logged_in = true,
             Some(Renewal::Adopted) | None => {}
@@ -116,7 +147,12 @@ impl OAuth {
     }
 
     fn reload(&self) -> Result<Option<Arc<Login>>> {
-        let ours = |login: &Login| self.options.client_id.as_ref().is_none_or(|id| *id == login.client.id);
+        let ours = |login: &Login| {
+            self.options
+                .client_id
+                .as_ref()
+                .is_none_or(|id| *id == login.client.id)
+        };
         let stored = self.store.read()?.filter(ours).map(Arc::new);
         self.login.lock().unwrap().clone_from(&stored);
         Ok(stored)
@@ -149,7 +185,10 @@ impl OAuth {
     ) -> Result<Renewal> {
         let _lock = self.store.lock().await?;
         let stored = self.reload()?;
-        if stored.as_ref().is_some_and(|stored| !refused.is_some_and(|refused| refused.is(stored))) {
+        if stored
+            .as_ref()
+            .is_some_and(|stored| !refused.is_some_and(|refused| refused.is(stored)))
+        {
             return Ok(Renewal::Adopted);
         }
         let provider = discovery::discover(&self.web, &self.server, &challenge).await?;
@@ -162,16 +201,32 @@ impl OAuth {
         }
 
         // Providers drop registrations without a word, so one is reused only while its token is accepted.
-        let known = stored.as_ref().filter(|_| challenge.lacks_scope).map(|login| &login.client);
+        let known = stored
+            .as_ref()
+            .filter(|_| challenge.lacks_scope)
+            .map(|login| &login.client);
         let callback = Callback::listen(self.options.redirect_uri.as_ref(), known).await?;
-        let client = registration::choose(&self.web, &provider, &self.options, known, callback.uri()).await?;
+        let client =
+            registration::choose(&self.web, &provider, &self.options, known, callback.uri())
+                .await?;
         let scopes = self.scopes(challenge, &provider, stored.as_deref());
-        self.keep(grant::log_in(&self.web, provider, client, scopes, callback, &self.options).await?)?;
+        self.keep(
+            grant::log_in(&self.web, provider, client, scopes, callback, &self.options).await?,
+        )?;
         Ok(Renewal::LoggedIn)
     }
 
-    fn scopes(&self, challenge: Challenge, provider: &Provider, before: Option<&Login>) -> BTreeSet<String> {
-        let mut scopes = if challenge.scopes.is_empty() { provider.scopes.clone() } else { challenge.scopes };
+    fn scopes(
+        &self,
+        challenge: Challenge,
+        provider: &Provider,
+        before: Option<&Login>,
+    ) -> BTreeSet<String> {
+        let mut scopes = if challenge.scopes.is_empty() {
+            provider.scopes.clone()
+        } else {
+            challenge.scopes
+        };
         scopes.extend(self.options.scopes.iter().cloned());
         scopes.extend(before.iter().flat_map(|login| login.scopes.clone()));
         // Asked for alone, it would take the place of the provider's default scopes.

@@ -45,11 +45,24 @@ pub async fn choose(
     known: Option<&Registration>,
     redirect_uri: &Url,
 ) -> Result<Registration> {
-    let offers = |method: &str| provider.auth_methods.iter().any(|offered| offered == method);
+    let offers = |method: &str| {
+        provider
+            .auth_methods
+            .iter()
+            .any(|offered| offered == method)
+    };
     let secret_in_body = offers(POST) && !offers(BASIC);
-    let document = options.client_metadata_url.as_ref().filter(|_| provider.takes_metadata_documents);
+    let document = options
+        .client_metadata_url
+        .as_ref()
+        .filter(|_| provider.takes_metadata_documents);
     if let Some(id) = options.client_id.clone().or(document.map(Url::to_string)) {
-        return Ok(Registration { id, secret: None, secret_in_body, redirect_uri: redirect_uri.clone() });
+        return Ok(Registration {
+            id,
+            secret: None,
+            secret_in_body,
+            redirect_uri: redirect_uri.clone(),
+        });
     }
     if let Some(known) = known.filter(|known| known.redirect_uri == *redirect_uri) {
         return Ok(known.clone());
@@ -61,11 +74,14 @@ pub async fn choose(
         client_secret: Option<ClientSecret>,
         token_endpoint_auth_method: Option<String>,
     }
-    let by_hand =
-        "Register a client there and pass --client-id, or give a token with --token-file or --header";
+    let by_hand = "Register a client there and pass --client-id, or give a token with --token-file or --header";
     let endpoint = provider.registration_endpoint.clone();
-    let endpoint = endpoint.ok_or_else(|| invalid!("{} registers no clients. {by_hand}", provider.issuer))?;
-    let method = ["none", BASIC, POST].into_iter().find(|method| offers(method)).unwrap_or("none");
+    let endpoint =
+        endpoint.ok_or_else(|| invalid!("{} registers no clients. {by_hand}", provider.issuer))?;
+    let method = ["none", BASIC, POST]
+        .into_iter()
+        .find(|method| offers(method))
+        .unwrap_or("none");
     let description = json!({
         "client_name": "broker connect",
         "application_type": "native",
@@ -74,15 +90,26 @@ pub async fn choose(
         "response_types": ["code"],
         "token_endpoint_auth_method": method,
     });
-    let response = web.send(Request::post(endpoint, description.to_string()).within(PROMPTLY)).await?;
+    let response = web
+        .send(Request::post(endpoint, description.to_string()).within(PROMPTLY))
+        .await?;
     if !response.status().is_success() {
-        return Err(invalid!("can't register a client: {}. {by_hand}", web::refusal(response).await));
+        return Err(invalid!(
+            "can't register a client: {}. {by_hand}",
+            web::refusal(response).await
+        ));
     }
     let issued: Issued = web::json(response).await?;
-    let granted = issued.token_endpoint_auth_method.as_deref().unwrap_or(method);
-    let is_public = granted == "none" && (issued.token_endpoint_auth_method.is_some() || offers("none"));
+    let granted = issued
+        .token_endpoint_auth_method
+        .as_deref()
+        .unwrap_or(method);
+    let is_public =
+        granted == "none" && (issued.token_endpoint_auth_method.is_some() || offers("none"));
     Ok(Registration {
-        secret: issued.client_secret.filter(|secret| !is_public && !secret.secret().is_empty()),
+        secret: issued
+            .client_secret
+            .filter(|secret| !is_public && !secret.secret().is_empty()),
         secret_in_body: granted == POST,
         id: issued.client_id,
         redirect_uri: redirect_uri.clone(),

@@ -49,7 +49,10 @@ pub struct Store(PathBuf);
 impl Store {
     pub fn new(folder: &Path, server: &Url) -> Self {
         let hash = digest(&SHA256, server[..Position::AfterQuery].as_bytes());
-        let hash: String = hash.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash: String = hash.as_ref()[..16]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
         Self(folder.join(format!("{hash}.json")))
     }
 
@@ -58,16 +61,27 @@ impl Store {
         if text.is_empty() {
             return Ok(None);
         }
-        let damaged = |error| invalid!("{path}: {}. Run `broker connect logout URL`", json_fault(&error));
+        let damaged = |error| {
+            invalid!(
+                "{path}: {}. Run `broker connect logout URL`",
+                json_fault(&error)
+            )
+        };
         let stored: serde_json::Value = serde_json::from_str(&text).map_err(damaged)?;
         if stored["version"].as_u64() > Some(VERSION) {
-            return Err(invalid!("{path} was written by a newer broker: upgrade this one"));
+            return Err(invalid!(
+                "{path} was written by a newer broker: upgrade this one"
+            ));
         }
         serde_json::from_value(stored).map(Some).map_err(damaged)
     }
 
     pub fn write(&self, login: &Login) -> Result<()> {
-        Ok(files::replace(&self.0, &serde_json::to_vec_pretty(login).expect("plain data"), 0o600)?)
+        Ok(files::replace(
+            &self.0,
+            &serde_json::to_vec_pretty(login).expect("plain data"),
+            0o600,
+        )?)
     }
 
     /// Held through a refresh or a whole login. The system releases it if its holder dies.
@@ -77,7 +91,9 @@ impl Store {
             match lock.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::Error(error)) => return Err(FileError::io(&self.0)(error).into()),
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(50)).await,
+                Err(TryLockError::WouldBlock) => {
+                    tokio::time::sleep(Duration::from_millis(50)).await
+                }
             }
             if waited == 20 {
                 say("waiting for another instance to finish its login");

@@ -63,13 +63,18 @@ impl Remote {
         }
         if web::has_type(&response, "text/html") {
             let (place, advice) = (web::origin(response.url()), endpoint_advice(response.url()));
-            return Err(Error::new(code::INTERNAL, format!("{place} sent a web page. {advice}")));
+            return Err(Error::new(
+                code::INTERNAL,
+                format!("{place} sent a web page. {advice}"),
+            ));
         }
         self.inbox.room().await;
-        let body = web::body(response, limit::FRAME).await.map_err(|error| match error {
-            crate::Error::Invalid(why) => Error::new(code::OVER_LIMIT, why),
-            broken => broken.into(),
-        })?;
+        let body = web::body(response, limit::FRAME)
+            .await
+            .map_err(|error| match error {
+                crate::Error::Invalid(why) => Error::new(code::OVER_LIMIT, why),
+                broken => broken.into(),
+            })?;
         self.deliver(body, Some(&call.id));
         Ok(())
     }
@@ -79,15 +84,25 @@ impl Refusal {
     async fn of(response: Response, in_session: bool) -> Self {
         let url = response.url().clone();
         let head = format!("{} answered {}", web::origin(&url), response.status());
-        let (status, body) =
-            (response.status().as_u16(), web::small_body(response).await.unwrap_or_default());
+        let (status, body) = (
+            response.status().as_u16(),
+            web::small_body(response).await.unwrap_or_default(),
+        );
         let mut said = format!("{head}{}", web::reason(&body));
-        if !in_session && (matches!(status, 301..=303 | 404 | 405) || status < 500 && url.path() == "/") {
+        if !in_session
+            && (matches!(status, 301..=303 | 404 | 405) || status < 500 && url.path() == "/")
+        {
             said += &format!(". {}", endpoint_advice(&url));
         }
         let error = match (status, Message::parse(text(body))) {
             (401 | 403, _) => Error::unavailable(format!("authorization failed: {said}")),
-            (_, Ok(Message::Response { outcome: Err(error), .. })) if error.0.get("code").is_some() => error,
+            (
+                _,
+                Ok(Message::Response {
+                    outcome: Err(error),
+                    ..
+                }),
+            ) if error.0.get("code").is_some() => error,
             (500.., _) => Error::new(code::INTERNAL, format!("{said}. {UNKNOWN}")),
             _ => Error::new(code::INTERNAL, said),
         };
@@ -97,7 +112,10 @@ impl Refusal {
 
 fn endpoint_advice(url: &Url) -> String {
     match url.path() {
-        "/" => format!("The URL has no path: try {}/mcp, or /sse for an older server", web::origin(url)),
+        "/" => format!(
+            "The URL has no path: try {}/mcp, or /sse for an older server",
+            web::origin(url)
+        ),
         _ => "Check that the URL is the server's MCP endpoint".into(),
     }
 }
@@ -122,7 +140,8 @@ pub fn post(url: &Url, body: &Bytes) -> Request {
 }
 
 pub fn text(bytes: Vec<u8>) -> ByteString {
-    let text = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+    let text = String::from_utf8(bytes)
+        .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
     let text = ByteString::from(text);
     text.slice_ref(text.trim_start_matches('\u{feff}').trim())
 }

@@ -16,9 +16,14 @@ const STREAM_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Remote {
     pub(super) async fn initialize(&self, call: &Call) -> Result<(), Error> {
-        let refusal = match self.send(post(self.shared.client.url(), &call.body)).await? {
+        let refusal = match self
+            .send(post(self.shared.client.url(), &call.body))
+            .await?
+        {
             Ok(response) => {
-                let link = self.adopt(Link::streamable(response.headers().get(headers::SESSION).cloned()));
+                let link = self.adopt(Link::streamable(
+                    response.headers().get(headers::SESSION).cloned(),
+                ));
                 return self.read_answer(call, response, Some(&link)).await;
             }
             Err(refusal) => refusal,
@@ -27,7 +32,10 @@ impl Remote {
             && refusal.error.code() != code::VERSION_UNSUPPORTED
             && let Some(link) = self.open_2024().await?
         {
-            return self.post_call(call, &link).await?.map_err(|refusal| refusal.error);
+            return self
+                .post_call(call, &link)
+                .await?
+                .map_err(|refusal| refusal.error);
         }
         Err(refusal.error)
     }
@@ -41,15 +49,27 @@ impl Remote {
             }
         }
         self.renew(&link);
-        let upstream = self.inbox.upstream().ok_or_else(|| Error::unavailable("The bridge is closed"))?;
+        let upstream = self
+            .inbox
+            .upstream()
+            .ok_or_else(|| Error::unavailable("The bridge is closed"))?;
         if upstream.ready().await?.era() != Era::Legacy {
-            return Err(Error::unavailable("The server has moved to another revision. The call was not run"));
+            return Err(Error::unavailable(
+                "The server has moved to another revision. The call was not run",
+            ));
         }
         link = self.confirmed_link().await;
-        self.post_call(call, &link).await?.map_err(|refusal| refusal.error)
+        self.post_call(call, &link)
+            .await?
+            .map_err(|refusal| refusal.error)
     }
 
-    pub(super) async fn tell_legacy(&self, link: Arc<Link>, method: &str, body: Bytes) -> Result<(), Error> {
+    pub(super) async fn tell_legacy(
+        &self,
+        link: Arc<Link>,
+        method: &str,
+        body: Bytes,
+    ) -> Result<(), Error> {
         let request = self.post_on(&link, &body);
         let outcome = match method {
             // Not worth a login.
@@ -81,7 +101,12 @@ impl Remote {
     /// Starts a new handshake, once, however many calls find that the server has forgotten `link`.
     pub(super) fn renew(&self, link: &Link) {
         link.end();
-        let current = self.shared.link.lock().unwrap().take_if(|current| std::ptr::eq(&**current, link));
+        let current = self
+            .shared
+            .link
+            .lock()
+            .unwrap()
+            .take_if(|current| std::ptr::eq(&**current, link));
         if let (Some(_), Some(upstream)) = (current, self.inbox.upstream()) {
             upstream.reopen();
         }
@@ -113,7 +138,10 @@ impl Remote {
     }
 
     fn post_on(&self, link: &Link, body: &Bytes) -> Request {
-        link.mark(post(link.endpoint.as_ref().unwrap_or(self.shared.client.url()), body))
+        link.mark(post(
+            link.endpoint.as_ref().unwrap_or(self.shared.client.url()),
+            body,
+        ))
     }
 }
 
@@ -121,7 +149,11 @@ impl Remote {
 pub(super) fn is_lost(link: &Link, refusal: &Refusal) -> bool {
     let names_the_session = || {
         matches!(refusal.error.code(), -32000 | code::INVALID_REQUEST)
-            && refusal.error.to_string().to_lowercase().contains("session id")
+            && refusal
+                .error
+                .to_string()
+                .to_lowercase()
+                .contains("session id")
     };
     (link.has_session() || link.endpoint.is_some())
         && (refusal.status == 404 || refusal.status == 400 && names_the_session())

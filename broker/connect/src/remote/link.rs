@@ -24,11 +24,17 @@ pub struct Link {
 impl Link {
     pub fn streamable(mut session: Option<HeaderValue>) -> Self {
         session.iter_mut().for_each(|id| id.set_sensitive(true));
-        Self { session, ..Self::default() }
+        Self {
+            session,
+            ..Self::default()
+        }
     }
 
     pub fn of_2024(endpoint: Url) -> Self {
-        Self { endpoint: Some(endpoint), ..Self::default() }
+        Self {
+            endpoint: Some(endpoint),
+            ..Self::default()
+        }
     }
 
     pub fn has_session(&self) -> bool {
@@ -44,8 +50,14 @@ impl Link {
 
     /// Makes `request` part of this session.
     pub fn mark(&self, mut request: Request) -> Request {
-        request.headers.extend(self.session.clone().map(|id| (headers::SESSION, id)));
-        request.headers.extend(self.version.get().map(|version| (headers::VERSION, version.clone())));
+        request
+            .headers
+            .extend(self.session.clone().map(|id| (headers::SESSION, id)));
+        request.headers.extend(
+            self.version
+                .get()
+                .map(|version| (headers::VERSION, version.clone())),
+        );
         request
     }
 

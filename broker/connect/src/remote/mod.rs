@@ -72,14 +72,26 @@ impl HttpTransport {
 
 impl Transport for HttpTransport {
     fn send(&self, message: Message, inbox: &Inbox) {
-        let remote = Remote { shared: self.0.clone(), inbox: inbox.clone() };
+        let remote = Remote {
+            shared: self.0.clone(),
+            inbox: inbox.clone(),
+        };
         let body = message.to_text().into_string().into();
         match message {
-            Message::Request { id, method, params } => remote.start(Call { id, method, params, body }),
+            Message::Request { id, method, params } => remote.start(Call {
+                id,
+                method,
+                params,
+                body,
+            }),
             Message::Notification { method, params } => {
                 // To a modern server, closing the request's stream is the cancellation.
-                let cancelled = params.get("requestId").filter(|_| method == "notifications/cancelled");
-                if cancelled.is_none_or(|id| remote.land(id).is_some_and(|flight| !flight.is_modern)) {
+                let cancelled = params
+                    .get("requestId")
+                    .filter(|_| method == "notifications/cancelled");
+                if cancelled
+                    .is_none_or(|id| remote.land(id).is_some_and(|flight| !flight.is_modern))
+                {
                     remote.tell(method, params, body);
                 }
             }
@@ -105,8 +117,16 @@ impl Remote {
     fn start(self, call: Call) {
         let (answered, landing) = oneshot::channel();
         let version = revision::claimed(&call.params);
-        let flight = Flight { answered, method: call.method.clone(), is_modern: version.is_some() };
-        self.shared.flights.lock().unwrap().insert(call.id.text().into(), flight);
+        let flight = Flight {
+            answered,
+            method: call.method.clone(),
+            is_modern: version.is_some(),
+        };
+        self.shared
+            .flights
+            .lock()
+            .unwrap()
+            .insert(call.id.text().into(), flight);
         tokio::spawn(async move {
             let mut work = pin!(self.perform(&call, version));
             tokio::select! {
@@ -137,14 +157,21 @@ impl Remote {
             if let Err(error) = outcome {
                 say(format_args!(
                     "{} was not delivered: {error}",
-                    if method.is_empty() { "a response" } else { &method }
+                    if method.is_empty() {
+                        "a response"
+                    } else {
+                        &method
+                    }
                 ));
             }
         });
     }
 
     fn is_modern(&self) -> bool {
-        let handshake = self.inbox.upstream().and_then(|upstream| upstream.handshake());
+        let handshake = self
+            .inbox
+            .upstream()
+            .and_then(|upstream| upstream.handshake());
         handshake.is_some_and(|handshake| handshake.era() == Era::Modern)
     }
 
@@ -157,13 +184,23 @@ impl Remote {
     }
 
     fn is_unanswered(&self, id: &Json) -> bool {
-        self.shared.flights.lock().unwrap().contains_key(&*id.text())
+        self.shared
+            .flights
+            .lock()
+            .unwrap()
+            .contains_key(&*id.text())
     }
 
     /// Does nothing to a request that has had its answer.
     fn fail(&self, id: &Json, error: Error) {
         if self.is_unanswered(id) {
-            self.pass(Message::Response { id: id.clone(), outcome: Err(error) }, None);
+            self.pass(
+                Message::Response {
+                    id: id.clone(),
+                    outcome: Err(error),
+                },
+                None,
+            );
         }
     }
 
@@ -175,7 +212,13 @@ impl Remote {
         for message in batch.into_iter().flatten().chain(single) {
             match (message, related) {
                 // A server that couldn't read a request doesn't know its id.
-                (Ok(Message::Response { id, outcome: Err(error) }), Some(related)) if id.text() == "null" => {
+                (
+                    Ok(Message::Response {
+                        id,
+                        outcome: Err(error),
+                    }),
+                    Some(related),
+                ) if id.text() == "null" => {
                     self.fail(related, error);
                 }
                 (Ok(message), _) => self.pass(message, related),
@@ -195,9 +238,16 @@ impl Remote {
             && let Some(flight) = self.land(id)
         {
             match (&*flight.method, outcome) {
-                ("initialize", Ok(result)) => self.link().iter().for_each(|link| link.agree(result)),
+                ("initialize", Ok(result)) => {
+                    self.link().iter().for_each(|link| link.agree(result))
+                }
                 ("server/discover", Ok(_)) => {
-                    self.shared.link.lock().unwrap().take().inspect(|link| _ = link.end());
+                    self.shared
+                        .link
+                        .lock()
+                        .unwrap()
+                        .take()
+                        .inspect(|link| _ = link.end());
                 }
                 ("tools/list", Ok(result)) if flight.is_modern => self.shared.tools.screen(result),
                 _ => {}

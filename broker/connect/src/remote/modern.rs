@@ -19,15 +19,23 @@ pub struct Tools(Mutex<HashMap<String, Vec<Mirror>>>);
 impl Tools {
     /// Learns from a page of `tools/list`, and takes out the tools that can't be called over HTTP.
     pub fn screen(&self, page: &mut Object) {
-        let Some(mut tools) = page.get("tools").and_then(Json::items) else { return };
+        let Some(mut tools) = page.get("tools").and_then(Json::items) else {
+            return;
+        };
         let (mut known, count) = (self.0.lock().unwrap(), tools.len());
         tools.retain(|tool| {
-            let name: String = tool.at(&["name"]).and_then(|name| name.read()).unwrap_or_default();
+            let name: String = tool
+                .at(&["name"])
+                .and_then(|name| name.read())
+                .unwrap_or_default();
             match headers::mirrors(tool) {
                 Ok(mirrors) if mirrors.is_empty() => drop(known.remove(&name)),
                 Ok(mirrors) => drop(known.insert(name, mirrors)),
                 Err(why) => {
-                    say(format_args!("hiding the tool {}, for its x-mcp-header: {why}", excerpt(&name)));
+                    say(format_args!(
+                        "hiding the tool {}, for its x-mcp-header: {why}",
+                        excerpt(&name)
+                    ));
                     return false;
                 }
             }
@@ -52,20 +60,32 @@ impl Remote {
             // A listen is renewed when it ends, and each renewal could open a browser tab.
             self.shared.accepted.notified().await;
         }
-        self.read_answer(call, outcome?.map_err(|refusal| refusal.error)?, None).await
+        self.read_answer(call, outcome?.map_err(|refusal| refusal.error)?, None)
+            .await
     }
 
-    pub(super) async fn tell_modern(&self, method: &str, params: &Object, body: Bytes) -> Result<(), Error> {
-        let outcome = self.send(self.describe(revision::MODERN, method, params, &body)).await?;
+    pub(super) async fn tell_modern(
+        &self,
+        method: &str,
+        params: &Object,
+        body: Bytes,
+    ) -> Result<(), Error> {
+        let outcome = self
+            .send(self.describe(revision::MODERN, method, params, &body))
+            .await?;
         outcome.map(drop).map_err(|refusal| refusal.error)
     }
 
     fn describe(&self, version: &str, method: &str, params: &Object, body: &Bytes) -> Request {
         let tools = self.shared.tools.0.lock().unwrap();
         let tool = params.str("name").filter(|_| method == "tools/call");
-        let mirrors = tool.and_then(|name| tools.get(&*name)).map_or(&[][..], Vec::as_slice);
+        let mirrors = tool
+            .and_then(|name| tools.get(&*name))
+            .map_or(&[][..], Vec::as_slice);
         let mut request = post(self.shared.client.url(), body);
-        request.headers.extend(headers::for_request(version, method, params, mirrors));
+        request
+            .headers
+            .extend(headers::for_request(version, method, params, mirrors));
         request
     }
 
@@ -78,7 +98,11 @@ impl Remote {
             }
             // Replicas may disagree during an upgrade.
             (code::VERSION_UNSUPPORTED, _) => {
-                let supported = error.0.child("data").get("supported").and_then(Json::read::<Vec<String>>);
+                let supported = error
+                    .0
+                    .child("data")
+                    .get("supported")
+                    .and_then(Json::read::<Vec<String>>);
                 supported.is_some_and(|supported| supported.iter().any(|known| known == version))
             }
             _ => false,
@@ -87,5 +111,12 @@ impl Remote {
 }
 
 pub(super) fn is_unauthorized<T>(outcome: &crate::Result<Result<T, Refusal>>) -> bool {
-    matches!(outcome, Err(crate::Error::Authorization(_)) | Ok(Err(Refusal { status: 401 | 403, .. })))
+    matches!(
+        outcome,
+        Err(crate::Error::Authorization(_))
+            | Ok(Err(Refusal {
+                status: 401 | 403,
+                ..
+            }))
+    )
 }

@@ -31,11 +31,18 @@ struct Events {
 
 impl Events {
     fn new() -> Self {
-        Self { parser: Parser::new(limit::FRAME), ready: VecDeque::new() }
+        Self {
+            parser: Parser::new(limit::FRAME),
+            ready: VecDeque::new(),
+        }
     }
 
     /// `None` when the connection has ended, cleanly or not.
-    async fn next(&mut self, remote: &Remote, response: &mut Response) -> Option<Result<Event, TooLarge>> {
+    async fn next(
+        &mut self,
+        remote: &Remote,
+        response: &mut Response,
+    ) -> Option<Result<Event, TooLarge>> {
         while self.ready.is_empty() {
             remote.inbox.room().await;
             let Ok(Some(chunk)) = web::chunk(response).await else {
@@ -49,7 +56,11 @@ impl Events {
 
     /// Waits as long as the server asked, and longer after each failure.
     async fn pause(&self, failures: u32) {
-        let asked = self.parser.retry().unwrap_or(Duration::from_millis(500)).max(Duration::from_millis(50));
+        let asked = self
+            .parser
+            .retry()
+            .unwrap_or(Duration::from_millis(500))
+            .max(Duration::from_millis(50));
         sleep(asked.max(Duration::from_millis(250 << failures.min(7)) * failures.min(1))).await;
     }
 }
@@ -65,13 +76,17 @@ impl Remote {
         let mut events = Events::new();
         loop {
             while let Some(event) = events.next(self, &mut response).await {
-                self.take(event.map_err(|large| Error::new(code::OVER_LIMIT, large.to_string()))?, Some(id));
+                self.take(
+                    event.map_err(|large| Error::new(code::OVER_LIMIT, large.to_string()))?,
+                    Some(id),
+                );
             }
             if !self.is_unanswered(id) {
                 return Ok(());
             }
             let link = link.filter(|_| events.parser.last_id().is_some());
-            let link = link.ok_or_else(|| unknown_outcome("The server's stream ended before its answer"))?;
+            let link =
+                link.ok_or_else(|| unknown_outcome("The server's stream ended before its answer"))?;
             response = Box::pin(self.resume(link, &events)).await?;
         }
     }
@@ -81,8 +96,8 @@ impl Remote {
         for failures in 0..MAX_RESUMES {
             events.pause(failures).await;
             let outcome = self.get(link, events).await;
-            let is_final =
-                is_unauthorized(&outcome) || matches!(&outcome, Ok(Err(refusal)) if !is_passing(refusal));
+            let is_final = is_unauthorized(&outcome)
+                || matches!(&outcome, Ok(Err(refusal)) if !is_passing(refusal));
             cause = match outcome {
                 Ok(Ok(response)) => return Ok(response),
                 Ok(Err(refusal)) => refusal.error.to_string(),
@@ -92,7 +107,9 @@ impl Remote {
                 break;
             }
         }
-        Err(unknown_outcome(format_args!("The server's stream broke, and can't be resumed ({cause})")))
+        Err(unknown_outcome(format_args!(
+            "The server's stream broke, and can't be resumed ({cause})"
+        )))
     }
 
     /// Keeps the session's stream open, for what belongs to no call, as long as the session lasts.
@@ -115,7 +132,9 @@ impl Remote {
                     // The user isn't asked again until a call of theirs has got through.
                     outcome if is_unauthorized(&outcome) => self.shared.accepted.notified().await,
                     // A server without such a stream may say 404 too, but it does so from the start.
-                    Ok(Err(refusal)) if has_worked && is_lost(&link, &refusal) => return self.renew(&link),
+                    Ok(Err(refusal)) if has_worked && is_lost(&link, &refusal) => {
+                        return self.renew(&link);
+                    }
                     Ok(Err(refusal)) if !is_passing(&refusal) => match events.parser.last_id() {
                         // It may only have forgotten that event.
                         Some(_) => events = Events::new(),
@@ -135,16 +154,23 @@ impl Remote {
     /// Opens a session of the transport of 2024, or returns `None` if the server doesn't speak that.
     pub(super) async fn open_2024(&self) -> Result<Option<Arc<Link>>, Error> {
         let mut events = Events::new();
-        let Ok(mut response) = self.get(&Link::default(), &events).await? else { return Ok(None) };
+        let Ok(mut response) = self.get(&Link::default(), &events).await? else {
+            return Ok(None);
+        };
         let first = timeout(Duration::from_secs(5), events.next(self, &mut response)).await;
-        let Some(event) = first.ok().flatten().and_then(Result::ok).filter(|event| event.name == "endpoint")
+        let Some(event) = first
+            .ok()
+            .flatten()
+            .and_then(Result::ok)
+            .filter(|event| event.name == "endpoint")
         else {
             return Ok(None);
         };
         // `Client` refuses to post to another origin.
         let endpoint = response.url().join(&String::from_utf8_lossy(&event.data));
-        let endpoint = endpoint
-            .map_err(|error| Error::unavailable(format!("The server named a bad endpoint: {error}")))?;
+        let endpoint = endpoint.map_err(|error| {
+            Error::unavailable(format!("The server named a bad endpoint: {error}"))
+        })?;
         let link = self.adopt(Link::of_2024(endpoint));
         tokio::spawn(self.clone().read_2024(link.clone(), events, response));
         Ok(Some(link))
@@ -171,17 +197,25 @@ impl Remote {
     }
 
     async fn get(&self, link: &Link, events: &Events) -> crate::Result<Result<Response, Refusal>> {
-        let mut request =
-            link.mark(Request::new(Method::GET, self.shared.client.url().clone()).with(ACCEPT, EVENTS));
-        if let Some(id) = events.parser.last_id().and_then(|id| HeaderValue::from_bytes(id).ok()) {
+        let mut request = link
+            .mark(Request::new(Method::GET, self.shared.client.url().clone()).with(ACCEPT, EVENTS));
+        if let Some(id) = events
+            .parser
+            .last_id()
+            .and_then(|id| HeaderValue::from_bytes(id).ok())
+        {
             request.headers.insert("last-event-id", id);
         }
-        Ok(self.send(request).await?.and_then(|response| match web::has_type(&response, EVENTS) {
-            true => Ok(response),
-            false => {
-                Err(Refusal { status: 405, error: Error::unavailable("the server offers no event stream") })
-            }
-        }))
+        Ok(self
+            .send(request)
+            .await?
+            .and_then(|response| match web::has_type(&response, EVENTS) {
+                true => Ok(response),
+                false => Err(Refusal {
+                    status: 405,
+                    error: Error::unavailable("the server offers no event stream"),
+                }),
+            }))
     }
 
     fn take(&self, event: Event, related: Option<&Json>) {

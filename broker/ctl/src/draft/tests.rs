@@ -9,18 +9,35 @@ fn words(line: &str) -> Vec<String> {
 }
 
 fn site(top: &Path) -> Site {
-    let account = Account { name: "a".into(), uid: 1, gid: 1, home: top.join("home") };
-    Site::new(Places::under(&top.join("broker")), account, Default::default())
+    let account = Account {
+        name: "a".into(),
+        uid: 1,
+        gid: 1,
+        home: top.join("home"),
+    };
+    Site::new(
+        Places::under(&top.join("broker")),
+        account,
+        Default::default(),
+    )
 }
 
 fn draft_in(top: &Path, line: &str) -> Draft {
-    let wish = Wish { command: words(line), working_dir: Some(top.into()), ..Wish::default() };
+    let wish = Wish {
+        command: words(line),
+        working_dir: Some(top.into()),
+        ..Wish::default()
+    };
     Draft::new(&wish, &site(top)).unwrap()
 }
 
 #[test]
 fn a_known_secret_that_looks_like_a_setting_is_hidden_whole() {
-    let wish = Wish { command: words("cat ab=cd --x=ab=cd"), secrets: words("ab=cd"), ..Wish::default() };
+    let wish = Wish {
+        command: words("cat ab=cd --x=ab=cd"),
+        secrets: words("ab=cd"),
+        ..Wish::default()
+    };
     let Draft { rule, secrets, .. } = Draft::new(&wish, &site(Path::new("/absent"))).unwrap();
     assert_eq!(rule.args, ["{SECRET}", "--x={SECRET_2}"]);
     assert!(secrets.values().eq(["ab=cd"; 2]));
@@ -35,9 +52,17 @@ fn secrets_leave_the_arguments_and_the_rule_still_admits_the_server() {
     let sent = "{URL} --api-key {API_KEY} --token={TOKEN} -e DB_PASS={DB_PASS} {SECRET} {URL_2} --port 80 \
         --password {PASSWORD} --auth --verbose";
     assert_eq!(rule.args, words(sent));
-    assert_eq!((secrets["API_KEY"].as_str(), secrets["PASSWORD"].as_str()), ("hush2==", "a=hush7"));
+    assert_eq!(
+        (secrets["API_KEY"].as_str(), secrets["PASSWORD"].as_str()),
+        ("hush2==", "a=hush7")
+    );
 
-    let (desired, policy) = (Desired::of("a", &rule), Policy { servers: [("a".into(), rule)].into() });
+    let (desired, policy) = (
+        Desired::of("a", &rule),
+        Policy {
+            servers: [("a".into(), rule)].into(),
+        },
+    );
     assert!(decide(&policy, &desired, &Values::default(), &secrets, |_| None).is_ok());
 }
 
@@ -49,24 +74,53 @@ fn folders_in_arguments_become_absolute_and_are_proposed() {
         fs::create_dir(top.join(name)).unwrap();
     }
     fs::write(top.join("a.json"), "").unwrap();
-    let draft = draft_in(&top, "cat serve ./notes/ --root=serve/../data a.json ./absent / /usr ./broker");
+    let draft = draft_in(
+        &top,
+        "cat serve ./notes/ --root=serve/../data a.json ./absent / /usr ./broker",
+    );
 
     let at = |name: &str| absolute(&top.join(name)).unwrap();
     let rooted = format!("--root={}", at("data"));
-    assert_eq!(draft.rule.args[..5], ["serve", &at("notes"), &rooted, &at("a.json"), "./absent"]);
-    let proposed = [(".", false), ("notes", true), ("data", true), ("a.json", false)];
-    assert_eq!(draft.proposals, proposed.map(|(name, write)| Proposal { path: at(name), write }));
+    assert_eq!(
+        draft.rule.args[..5],
+        ["serve", &at("notes"), &rooted, &at("a.json"), "./absent"]
+    );
+    let proposed = [
+        (".", false),
+        ("notes", true),
+        ("data", true),
+        ("a.json", false),
+    ];
+    assert_eq!(
+        draft.proposals,
+        proposed.map(|(name, write)| Proposal {
+            path: at(name),
+            write
+        })
+    );
     assert_eq!(draft.notes.len(), 4, "{:?}", draft.notes);
     assert!(draft.notes[1].starts_with("./absent doesn't exist"));
-    assert!(draft.rule.path.iter().any(|folder| Path::new(folder).join("cat").exists()));
+    assert!(
+        draft
+            .rule
+            .path
+            .iter()
+            .any(|folder| Path::new(folder).join("cat").exists())
+    );
 }
 
 #[test]
 fn a_server_is_named_after_its_package_or_program() {
     for (line, name) in [
-        ("npx -y @modelcontextprotocol/server-filesystem@1.2 /srv", "filesystem"),
+        (
+            "npx -y @modelcontextprotocol/server-filesystem@1.2 /srv",
+            "filesystem",
+        ),
         ("npx @playwright/mcp@latest", "playwright"),
-        ("uvx --from git+https://a.example/x mcp-server-git==1.0", "git"),
+        (
+            "uvx --from git+https://a.example/x mcp-server-git==1.0",
+            "git",
+        ),
         ("uv --directory /srv/x run weather.py", "weather"),
         ("python3.12 -m mcp_server_time", "time"),
         ("node /srv/acme/dist/index.js", "acme"),

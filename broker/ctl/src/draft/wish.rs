@@ -24,8 +24,9 @@ impl Wish {
     /// Takes the values of `--env`. A bare KEY gets its value from our environment, as a secret.
     pub fn set_variables(&mut self, settings: &[String]) -> Result<()> {
         for setting in settings {
-            let (key, value) =
-                setting.split_once('=').map_or((&**setting, None), |(key, value)| (key, Some(value)));
+            let (key, value) = setting
+                .split_once('=')
+                .map_or((&**setting, None), |(key, value)| (key, Some(value)));
             // What was typed is not repeated: it may be a secret that has lost its name.
             ensure!(
                 is_variable_name(key),
@@ -34,8 +35,9 @@ impl Wish {
             let value = match value {
                 Some(value) => value.to_owned(),
                 None => {
-                    let value =
-                        std::env::var(key).ok().context("--env KEY names a variable that is not set")?;
+                    let value = std::env::var(key)
+                        .ok()
+                        .context("--env KEY names a variable that is not set")?;
                     self.secrets.push(value.clone());
                     value
                 }
@@ -46,10 +48,14 @@ impl Wish {
     }
 
     pub(super) fn is_template(&self, arg: &str) -> bool {
-        self.placeholders.iter().any(|key| arg.contains(&format!("{{{key}}}")))
+        self.placeholders
+            .iter()
+            .any(|key| arg.contains(&format!("{{{key}}}")))
     }
 
     pub(super) fn reveals(&self, text: &str) -> bool {
-        self.secrets.iter().any(|secret| !secret.is_empty() && text.contains(secret))
+        self.secrets
+            .iter()
+            .any(|secret| !secret.is_empty() && text.contains(secret))
     }
 }

@@ -21,7 +21,9 @@ impl Expander<'_> {
     /// Substitutes in one pass, so that a value is never expanded itself.
     pub fn expand(&mut self, text: &str) -> Result<String> {
         let (mut done, mut rest) = match text.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => (self.home.display().to_string(), rest),
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                (self.home.display().to_string(), rest)
+            }
             _ => (String::new(), text),
         };
         while let Some((before, after)) = rest.split_once("${") {
@@ -33,13 +35,22 @@ impl Expander<'_> {
     }
 
     fn value(&mut self, inner: &str) -> Result<String> {
-        let project = || self.project.context("it uses ${workspaceFolder}, but belongs to no project");
-        let (name, default) = inner.split_once(":-").map_or((inner, None), |(name, rest)| (name, Some(rest)));
+        let project = || {
+            self.project
+                .context("it uses ${workspaceFolder}, but belongs to no project")
+        };
+        let (name, default) = inner
+            .split_once(":-")
+            .map_or((inner, None), |(name, rest)| (name, Some(rest)));
         let name = match name {
             "userHome" => return Ok(self.home.display().to_string()),
             "workspaceFolder" | "workspaceRoot" => return Ok(project()?.display().to_string()),
             "workspaceFolderBasename" => {
-                return Ok(project()?.file_name().unwrap_or_default().display().to_string());
+                return Ok(project()?
+                    .file_name()
+                    .unwrap_or_default()
+                    .display()
+                    .to_string());
             }
             "pathSeparator" | "/" => return Ok("/".into()),
             _ if name.starts_with("input:") => {
@@ -48,13 +59,14 @@ impl Expander<'_> {
             }
             _ => name.strip_prefix("env:").unwrap_or(name),
         };
-        if !broker_policy::is_variable_name(name) || default.is_some_and(|text| text.contains("${")) {
+        if !broker_policy::is_variable_name(name) || default.is_some_and(|text| text.contains("${"))
+        {
             bail!("it has a `${{...}}` that is not a plain variable");
         }
         let value = (self.lookup)(name).filter(|value| !value.is_empty() || default.is_none());
         let value = value.or(default.map(String::from));
-        let value =
-            value.with_context(|| format!("the variable {name} is not set. Set it, and import again"))?;
+        let value = value
+            .with_context(|| format!("the variable {name} is not set. Set it, and import again"))?;
         if is_secret(name, &value) {
             self.secrets.push(value.clone());
         }
@@ -72,15 +84,23 @@ mod tests {
     fn expand(text: &str, value: &str) -> Result<String, String> {
         let lookup = |name: &str| (name == "A").then(|| value.to_owned());
         let (home, project) = (Path::new("/home/a"), Some(Path::new("/src/p")));
-        Expander { home, project, lookup: &lookup, secrets: Vec::new() }
-            .expand(text)
-            .map_err(|why| why.to_string())
+        Expander {
+            home,
+            project,
+            lookup: &lookup,
+            secrets: Vec::new(),
+        }
+        .expand(text)
+        .map_err(|why| why.to_string())
     }
 
     #[test]
     fn each_form_has_its_value() {
         let text = "~/${A}${env:A}${/}${B:-b}${A:-no} $A ~ ${userHome} ${workspaceFolder} ${workspaceFolderBasename}";
-        assert_eq!(expand(text, "a").unwrap(), "/home/a/aa/ba $A ~ /home/a /src/p p");
+        assert_eq!(
+            expand(text, "a").unwrap(),
+            "/home/a/aa/ba $A ~ /home/a /src/p p"
+        );
         assert_eq!(expand("${A:-b}[${A}]", "").unwrap(), "b[]");
         assert!(expand("${B}", "").unwrap_err().contains("B is not set"));
         for odd in ["${A", "${command:x}", "${B:-${A}}", "${}"] {

@@ -49,9 +49,17 @@ impl Import {
             Some(file) => vec![std::path::absolute(file)?],
             None => clients::discover(&home),
         };
-        ensure!(!files.is_empty(), "no client's settings were found. Name the file: broker ctl import FILE");
-        let mut plan =
-            Plan { site: device.site()?, home, policy: device.policy()?, drafts: Vec::new(), login: None };
+        ensure!(
+            !files.is_empty(),
+            "no client's settings were found. Name the file: broker ctl import FILE"
+        );
+        let mut plan = Plan {
+            site: device.site()?,
+            home,
+            policy: device.policy()?,
+            drafts: Vec::new(),
+            login: None,
+        };
         let mut unread = 0;
         for file in &files {
             match plan.read(file) {
@@ -119,8 +127,14 @@ impl Plan {
                 );
                 self.login = Some(theirs);
             }
-            Some(_) => say(format_args!("{} its login: this device has one already", paint(ODD, "Skip"))),
-            None => say(format_args!("{} it: it holds no credential", paint(ODD, "Skip"))),
+            Some(_) => say(format_args!(
+                "{} its login: this device has one already",
+                paint(ODD, "Skip")
+            )),
+            None => say(format_args!(
+                "{} it: it holds no credential",
+                paint(ODD, "Skip")
+            )),
         }
         Ok(())
     }
@@ -129,39 +143,59 @@ impl Plan {
         let mut draft = Draft::new(&entry.wish(&self.home)?, &self.site)?;
         draft.accept_proposals();
         draft.rule.tools = entry.tools()?;
-        let words: Vec<_> =
-            entry.name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> = entry
+            .name
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
         let name = match head(&words.join("-"), 64) {
-            "" => {
-                crate::draft::name_for(&[vec![draft.rule.command.clone()], draft.rule.args.clone()].concat())
-            }
+            "" => crate::draft::name_for(
+                &[vec![draft.rule.command.clone()], draft.rule.args.clone()].concat(),
+            ),
             name => name.to_owned(),
         };
-        match self.policy.servers.iter().find(|(taken, _)| taken.eq_ignore_ascii_case(&name)) {
-            Some((_, rule)) if (&rule.command, &rule.args) == (&draft.rule.command, &draft.rule.args) => {
+        match self
+            .policy
+            .servers
+            .iter()
+            .find(|(taken, _)| taken.eq_ignore_ascii_case(&name))
+        {
+            Some((_, rule))
+                if (&rule.command, &rule.args) == (&draft.rule.command, &draft.rule.args) =>
+            {
                 bail!("it has a rule already")
             }
             Some((taken, _)) => {
-                bail!("another command has the name {taken}. Add this one with: broker ctl server add")
+                bail!(
+                    "another command has the name {taken}. Add this one with: broker ctl server add"
+                )
             }
             None => {}
         }
         let mut notes = vet(&name, &draft.rule, &self.policy, &self.site)?;
         notes.extend(draft.advice(&name));
-        for (key, _) in draft.secrets.extract_if(.., |_, value| value.contains(expand::INPUT)) {
+        for (key, _) in draft
+            .secrets
+            .extract_if(.., |_, value| value.contains(expand::INPUT))
+        {
             notes.push(format!(
                 "The client asks you for {key}. Give it with: broker ctl server secret set {name} {key}"
             ));
         }
 
-        let was =
-            if name == entry.name { String::new() } else { format!(" (was {})", shell_word(entry.name)) };
+        let was = if name == entry.name {
+            String::new()
+        } else {
+            format!(" (was {})", shell_word(entry.name))
+        };
         say(format_args!(
             "{} {name}{was}:\n{}",
             paint(GOOD, "Add"),
             describe(&draft.rule, draft.secrets.keys())
         ));
-        notes.iter().for_each(|note| say(format_args!("  {:<14}{}", "note", printable(note))));
+        notes
+            .iter()
+            .for_each(|note| say(format_args!("  {:<14}{}", "note", printable(note))));
         self.policy.servers.insert(name.clone(), draft.rule.clone());
         self.drafts.push((name, draft));
         Ok(())
@@ -186,9 +220,19 @@ impl Plan {
             server::save(&mut file, name, draft, device)?;
         }
         drop(file);
-        let names = self.drafts.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" ");
-        say(format_args!("Added {names}. The clients' own files are unchanged, with any secrets in them."));
-        let servers = self.drafts.iter().map(|(name, draft)| (name.as_str(), None, &draft.rule));
+        let names = self
+            .drafts
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .collect::<Vec<_>>()
+            .join(" ");
+        say(format_args!(
+            "Added {names}. The clients' own files are unchanged, with any secrets in them."
+        ));
+        let servers = self
+            .drafts
+            .iter()
+            .map(|(name, draft)| (name.as_str(), None, &draft.rule));
         server::submit(&servers.collect::<Vec<_>>(), device)
     }
 }

@@ -15,7 +15,8 @@ use crate::device::Device;
 use crate::policy_file::PolicyFile;
 use crate::terminal::{self, confirm, is_interactive, say};
 
-const CHANGED: &str = "what awaits approval is not what was shown, so nothing was approved. Look again";
+const CHANGED: &str =
+    "what awaits approval is not what was shown, so nothing was approved. Look again";
 
 #[derive(clap::Args)]
 pub struct List {
@@ -38,11 +39,18 @@ pub struct Approve {
 impl List {
     pub fn run(self, device: &Device) -> Result<()> {
         let policy = device.policy()?;
-        let mut names: BTreeSet<_> =
-            pending(device)?.servers.into_keys().filter(|name| is_server_name(name)).collect();
+        let mut names: BTreeSet<_> = pending(device)?
+            .servers
+            .into_keys()
+            .filter(|name| is_server_name(name))
+            .collect();
         names.extend(policy.servers.keys().cloned());
-        let reviewed =
-            |name: String| Some((review(&name, &Grants::default(), &policy, device).transpose()?, name));
+        let reviewed = |name: String| {
+            Some((
+                review(&name, &Grants::default(), &policy, device).transpose()?,
+                name,
+            ))
+        };
         let reviews: Vec<_> = names.into_iter().filter_map(reviewed).collect();
 
         if self.json {
@@ -53,7 +61,9 @@ impl List {
                 }
                 Err(error) => json!({"name": name, "error": format!("{error:#}")}),
             };
-            return Ok(terminal::json(&reviews.iter().map(entry).collect::<Vec<_>>())?);
+            return Ok(terminal::json(
+                &reviews.iter().map(entry).collect::<Vec<_>>(),
+            )?);
         }
         if reviews.is_empty() {
             say("Nothing awaits approval.");
@@ -76,8 +86,9 @@ impl Approve {
     pub fn run(self, device: &Device) -> Result<()> {
         let name = &self.name;
         let shown = review(name, &self.grants, &device.policy()?, device)?;
-        let shown = shown
-            .with_context(|| format!("nothing awaits approval for {name}. See: broker ctl server pending"))?;
+        let shown = shown.with_context(|| {
+            format!("nothing awaits approval for {name}. See: broker ctl server pending")
+        })?;
         say(&shown.text);
         match &self.digest {
             Some(digest) => ensure!(*digest == shown.digest(), CHANGED),
@@ -92,7 +103,10 @@ impl Approve {
 
         // Nothing was locked while the owner read. What is saved is what was shown, if it still holds.
         let mut file = PolicyFile::open(&device.places.policy())?;
-        ensure!(review(name, &self.grants, file.policy(), device)?.as_ref() == Some(&shown), CHANGED);
+        ensure!(
+            review(name, &self.grants, file.policy(), device)?.as_ref() == Some(&shown),
+            CHANGED
+        );
         let details = match &shown.change {
             Change::Rule(rule) => {
                 file.set(name, rule)?;
@@ -101,7 +115,8 @@ impl Approve {
             }
             Change::Tools(tools) => {
                 let approve = |pins: &mut Pins| {
-                    pins.withheld.retain(|tool, definition| tools.get(tool) != Some(definition));
+                    pins.withheld
+                        .retain(|tool, definition| tools.get(tool) != Some(definition));
                     pins.approved.extend(tools.clone());
                 };
                 device.as_spawner(|| Ok(Pins::edit(&pins_file(&device.places, name), approve)?))?;
@@ -124,7 +139,10 @@ fn review(name: &str, grants: &Grants, policy: &Policy, device: &Device) -> Resu
         let secrets = super::secret::keys(name, device)?;
         match Review::of_server(name, wish, grants, &secrets, policy, &device.site()?) {
             // The daemon has yet to notice an approval, or is not running.
-            Ok(Review { change: Change::Rule(rule), .. }) if policy.servers.get(name) == Some(&rule) => {}
+            Ok(Review {
+                change: Change::Rule(rule),
+                ..
+            }) if policy.servers.get(name) == Some(&rule) => {}
             Ok(review) => return Ok(Some(review)),
             Err(error) => bail!(
                 "the backend asks for {name}, which can't be approved: {}",

@@ -34,8 +34,11 @@ pub struct Grants {
 
 impl Grants {
     pub fn apply(&self, rule: &mut Rule) -> Result<()> {
-        let lists =
-            [(&self.read, &mut rule.read), (&self.write, &mut rule.write), (&self.socket, &mut rule.sockets)];
+        let lists = [
+            (&self.read, &mut rule.read),
+            (&self.write, &mut rule.write),
+            (&self.socket, &mut rule.sockets),
+        ];
         for (paths, granted) in lists {
             for path in paths {
                 let path = absolute(path)?;
@@ -52,13 +55,24 @@ impl Grants {
     /// These options again, for a command to paste.
     pub fn words(&self) -> Result<String> {
         let mut words = String::new();
-        for (option, paths) in [("read", &self.read), ("write", &self.write), ("socket", &self.socket)] {
+        for (option, paths) in [
+            ("read", &self.read),
+            ("write", &self.write),
+            ("socket", &self.socket),
+        ] {
             for path in paths {
                 words += &format!(" --{option} {}", shell_word(&absolute(path)?));
             }
         }
-        let flags = [(" --no-network", self.no_network), (" --no-sandbox", self.no_sandbox)];
-        words.extend(flags.into_iter().filter_map(|(flag, given)| given.then_some(flag)));
+        let flags = [
+            (" --no-network", self.no_network),
+            (" --no-sandbox", self.no_sandbox),
+        ];
+        words.extend(
+            flags
+                .into_iter()
+                .filter_map(|(flag, given)| given.then_some(flag)),
+        );
         Ok(words)
     }
 }
@@ -90,8 +104,10 @@ impl Grant {
             let path = absolute(path)?;
             let is_it = |granted: &String| site.resolve(granted) == site.resolve(&path);
             let mut lists = [&mut rule.read, &mut rule.write, &mut rule.sockets];
-            let taken: usize =
-                lists.iter_mut().map(|list| list.extract_if(.., |granted| is_it(granted)).count()).sum();
+            let taken: usize = lists
+                .iter_mut()
+                .map(|list| list.extract_if(.., |granted| is_it(granted)).count())
+                .sum();
             ensure!(
                 taken > 0,
                 "{name} has no grant of {}. See: broker ctl server grant {name}",
@@ -100,7 +116,10 @@ impl Grant {
         }
         rule.network |= self.network;
         rule.sandbox |= self.sandbox;
-        let narrowed = Rule { network: rule.network && !self.grants.no_network, ..rule.clone() };
+        let narrowed = Rule {
+            network: rule.network && !self.grants.no_network,
+            ..rule.clone()
+        };
         self.grants.apply(&mut rule)?;
 
         // Taking something away must work even on a rule that can't start.
@@ -112,11 +131,21 @@ impl Grant {
         if rule != old {
             file.set(name, &rule)?;
             file.save()?;
-            let Rule { read, write, sockets, network, sandbox, .. } = &rule;
+            let Rule {
+                read,
+                write,
+                sockets,
+                network,
+                sandbox,
+                ..
+            } = &rule;
             let now = json!({"read": read, "write": write, "sockets": sockets, "network": network, "sandbox": sandbox});
             super::audit(device, "grant", name, now)?;
         }
-        say(format_args!("{name}:\n{}", describe(&rule, super::secret::keys(name, device)?.iter())));
+        say(format_args!(
+            "{name}:\n{}",
+            describe(&rule, super::secret::keys(name, device)?.iter())
+        ));
         Ok(())
     }
 }
@@ -124,9 +153,13 @@ impl Grant {
 /// All that a rule says, a fact to a line, with nothing in it that a terminal would obey.
 pub fn describe<'a>(rule: &Rule, secrets: impl Iterator<Item = &'a String>) -> String {
     let mut lines = Vec::new();
-    let mut fact =
-        |label: &str, text: String| lines.extend((!text.is_empty()).then(|| format!("  {label:<14}{text}")));
-    fact("runs", command_line([&rule.command].into_iter().chain(&rule.args)));
+    let mut fact = |label: &str, text: String| {
+        lines.extend((!text.is_empty()).then(|| format!("  {label:<14}{text}")))
+    };
+    fact(
+        "runs",
+        command_line([&rule.command].into_iter().chain(&rule.args)),
+    );
     fact("found in", command_line(&rule.path));
     fact("in folder", command_line(&rule.working_dir));
     for (key, kind) in &rule.placeholders {
@@ -134,7 +167,9 @@ pub fn describe<'a>(rule: &Rule, secrets: impl Iterator<Item = &'a String>) -> S
             Placeholder::Under(folder) => {
                 format!("a path under {} that the backend sends", shell_word(folder))
             }
-            Placeholder::OneOf(choices) => format!("the backend's choice of {}", command_line(choices)),
+            Placeholder::OneOf(choices) => {
+                format!("the backend's choice of {}", command_line(choices))
+            }
             Placeholder::Any(_) => "any text that the backend sends".into(),
             Placeholder::Secret(_) => "a secret kept on this device".into(),
         };
@@ -142,22 +177,53 @@ pub fn describe<'a>(rule: &Rule, secrets: impl Iterator<Item = &'a String>) -> S
     }
     fact(
         "variables",
-        command_line(&rule.env.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>()),
+        command_line(
+            &rule
+                .env
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .collect::<Vec<_>>(),
+        ),
     );
     fact("your secrets", command_line(secrets));
     fact("backend sets", command_line(&rule.remote_env));
     if rule.sandbox {
-        fact("reads", format!("{} the system and its own program", listed(&rule.read)).trim().into());
-        fact("writes", format!("{} its private home", listed(&rule.write)).trim().into());
+        fact(
+            "reads",
+            format!("{} the system and its own program", listed(&rule.read))
+                .trim()
+                .into(),
+        );
+        fact(
+            "writes",
+            format!("{} its private home", listed(&rule.write))
+                .trim()
+                .into(),
+        );
         fact("sockets", command_line(&rule.sockets));
-        fact("network", if rule.network { "may connect anywhere" } else { "none" }.into());
+        fact(
+            "network",
+            if rule.network {
+                "may connect anywhere"
+            } else {
+                "none"
+            }
+            .into(),
+        );
     } else {
-        fact("sandbox", paint(BAD, "NONE: it can do all that its account can"));
+        fact(
+            "sandbox",
+            paint(BAD, "NONE: it can do all that its account can"),
+        );
     }
     if let Some(tools) = &rule.tools {
         fact(
             "tools allowed",
-            tools.allow.as_ref().map(|allow| format!("[{}]", command_line(allow))).unwrap_or_default(),
+            tools
+                .allow
+                .as_ref()
+                .map(|allow| format!("[{}]", command_line(allow)))
+                .unwrap_or_default(),
         );
         fact("tools denied", command_line(&tools.deny));
         fact("tools pinned", if tools.pin { "yes" } else { "" }.into());
@@ -166,5 +232,9 @@ pub fn describe<'a>(rule: &Rule, secrets: impl Iterator<Item = &'a String>) -> S
 }
 
 fn listed(paths: &[String]) -> String {
-    paths.iter().map(|path| format!("{},", shell_word(path))).collect::<Vec<_>>().join(" ")
+    paths
+        .iter()
+        .map(|path| format!("{},", shell_word(path)))
+        .collect::<Vec<_>>()
+        .join(" ")
 }

@@ -59,7 +59,9 @@ pub struct Named {
 
 /// Names end up in paths and URLs, so no other gets past the command line.
 pub fn name(text: &str) -> Result<String, &'static str> {
-    is_server_name(text).then(|| text.into()).ok_or("a name is 1 to 64 letters, digits and `-`")
+    is_server_name(text)
+        .then(|| text.into())
+        .ok_or("a name is 1 to 64 letters, digits and `-`")
 }
 
 impl Command {
@@ -75,7 +77,9 @@ impl Command {
                 let policy = device.policy()?;
                 Session::saved(device)?
                     .with_context(|| format!("not logged in. {}", crate::login::advice()))?;
-                let servers = names.iter().map(|name| Ok((name.as_str(), None, rule(&policy, name)?)));
+                let servers = names
+                    .iter()
+                    .map(|name| Ok((name.as_str(), None, rule(&policy, name)?)));
                 submit(&servers.collect::<Result<Vec<_>>>()?, device)
             }
             Self::Pending(list) => list.run(device),
@@ -110,17 +114,23 @@ fn remove(name: &str, device: &Device) -> Result<()> {
     if had_rule {
         file.save()?;
         audit(device, "removal", name, json!({}))?;
-        say(format_args!("Removed the rule for {name}: it can no longer run here."));
+        say(format_args!(
+            "Removed the rule for {name}: it can no longer run here."
+        ));
     }
     device.as_spawner(|| Ok(fs::remove_file(pins_file(places, name)).is_ok()))?;
     let had_secrets = secret::edit(name, device, |kept| !std::mem::take(kept).is_empty())?;
     drop(file);
 
     let was_here = had_rule || had_secrets;
-    match Session::saved(device).and_then(|session| session.map_or(Ok(false), |session| session.remove(name)))
+    match Session::saved(device)
+        .and_then(|session| session.map_or(Ok(false), |session| session.remove(name)))
     {
         Ok(true) => say(format_args!("Removed {name} from the backend.")),
-        Ok(false) => ensure!(was_here, "there is no server named {name}. See: broker ctl server list"),
+        Ok(false) => ensure!(
+            was_here,
+            "there is no server named {name}. See: broker ctl server list"
+        ),
         Err(error) if was_here => warn(format_args!("the backend may still list it: {error:#}")),
         Err(error) => return Err(error),
     }
@@ -130,9 +140,12 @@ fn remove(name: &str, device: &Device) -> Result<()> {
 fn restart(name: &str, device: &Device) -> Result<()> {
     let places = &device.places;
     rule(&device.policy()?, name)?;
-    ensure!(state::is_running(places), "no daemon is running. See: broker ctl status");
-    let is_wanted =
-        State::load(places).is_some_and(|state| state.servers.iter().any(|server| server.name == name));
+    ensure!(
+        state::is_running(places),
+        "no daemon is running. See: broker ctl status"
+    );
+    let is_wanted = State::load(places)
+        .is_some_and(|state| state.servers.iter().any(|server| server.name == name));
     ensure!(
         is_wanted,
         "the backend has not asked for {name}, so it isn't running. See: broker ctl server list"

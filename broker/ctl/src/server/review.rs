@@ -47,7 +47,9 @@ const POWERFUL: [&str; 30] = [
     "XDG_",
     "PHP",
 ];
-const ALSO_POWERFUL: [&str; 8] = ["PATH", "HOME", "ENV", "SHELL", "ZDOTDIR", "PAGER", "EDITOR", "BROWSER"];
+const ALSO_POWERFUL: [&str; 8] = [
+    "PATH", "HOME", "ENV", "SHELL", "ZDOTDIR", "PAGER", "EDITOR", "BROWSER",
+];
 /// Options that take a program's text.
 const CODE_OPTIONS: [&str; 6] = ["-c", "-e", "--eval", "--call", "--require", "--import"];
 
@@ -83,36 +85,69 @@ impl Review {
         after.servers.insert(name.into(), rule.clone());
 
         let mut lines = vec![
-            format!("The backend asks for {name}, which was refused because {}.", printable(&wish.reason)),
+            format!(
+                "The backend asks for {name}, which was refused because {}.",
+                printable(&wish.reason)
+            ),
             describe(&rule, secrets.iter()),
-            format!("  {:<14}{}", "program", shell_word(&program.file.to_string_lossy())),
+            format!(
+                "  {:<14}{}",
+                "program",
+                shell_word(&program.file.to_string_lossy())
+            ),
         ];
         // A script among the arguments opens the project around it for reading.
         let system = broker_policy::sandbox::system_folders(true);
-        let areas =
-            Planner::new(site, &after).grant(name, &rule)?.map(|grant| grant.read).unwrap_or_default();
+        let areas = Planner::new(site, &after)
+            .grant(name, &rule)?
+            .map(|grant| grant.read)
+            .unwrap_or_default();
         let own = areas.iter().map(|area| &area.root).filter(|root| {
-            !system
-                .iter()
-                .any(|folder| root.starts_with(broker_policy::route::Route::to(Path::new(folder)).real))
+            !system.iter().any(|folder| {
+                root.starts_with(broker_policy::route::Route::to(Path::new(folder)).real)
+            })
         });
-        let own: Vec<_> = own.map(|root| root.to_string_lossy().into_owned()).collect();
-        lines.extend((!own.is_empty()).then(|| format!("  {:<14}{}", "all it reads", command_line(&own))));
-        if let Some(old) = old.filter(|old| (&old.command, &old.args) != (&rule.command, &rule.args)) {
+        let own: Vec<_> = own
+            .map(|root| root.to_string_lossy().into_owned())
+            .collect();
+        lines.extend(
+            (!own.is_empty()).then(|| format!("  {:<14}{}", "all it reads", command_line(&own))),
+        );
+        if let Some(old) =
+            old.filter(|old| (&old.command, &old.args) != (&rule.command, &rule.args))
+        {
             let was = command_line([&old.command].into_iter().chain(&old.args));
-            notes.push(format!("It takes the place of {was}, and inherits its grants and secrets."));
+            notes.push(format!(
+                "It takes the place of {was}, and inherits its grants and secrets."
+            ));
         }
         notes.extend(unreached(name, &rule, &Planner::new(site, &after), site));
         notes.extend(hazards(&rule));
-        lines.extend(notes.iter().map(|note| format!("{} {}", paint(ODD, "warning:"), printable(note))));
-        Ok(Self { change: Change::Rule(rule.into()), text: lines.join("\n") })
+        lines.extend(
+            notes
+                .iter()
+                .map(|note| format!("{} {}", paint(ODD, "warning:"), printable(note))),
+        );
+        Ok(Self {
+            change: Change::Rule(rule.into()),
+            text: lines.join("\n"),
+        })
     }
 
     pub fn of_tools(name: &str, pins: Pins) -> Self {
-        let mut lines = vec![format!("These tools of {name} differ from the pinned ones, and are withheld.")];
+        let mut lines = vec![format!(
+            "These tools of {name} differ from the pinned ones, and are withheld."
+        )];
         for (tool, definition) in &pins.withheld {
-            let (old, new) = (pins.approved.get(tool).map(|old| pretty(old)), pretty(definition));
-            lines.push(format!("{} ({})", shell_word(tool), if old.is_some() { "changed" } else { "new" }));
+            let (old, new) = (
+                pins.approved.get(tool).map(|old| pretty(old)),
+                pretty(definition),
+            );
+            lines.push(format!(
+                "{} ({})",
+                shell_word(tool),
+                if old.is_some() { "changed" } else { "new" }
+            ));
             let old = old.unwrap_or_default();
             for change in TextDiff::from_lines(&old, &new).iter_all_changes() {
                 let line = printable(change.value().trim_end_matches('\n'));
@@ -123,7 +158,10 @@ impl Review {
                 });
             }
         }
-        Self { change: Change::Tools(pins.withheld), text: lines.join("\n") }
+        Self {
+            change: Change::Tools(pins.withheld),
+            text: lines.join("\n"),
+        }
     }
 
     /// Stands for both the words and the change. 128 bits, since the backend could seek a collision.
@@ -145,19 +183,30 @@ fn wished(wish: &Wish, mut rule: Rule) -> Result<Rule> {
     }
     (rule.command, rule.args) = (wish.command.clone(), wish.args.clone());
     rule.working_dir = wish.working_dir.clone().or(rule.working_dir);
-    let new: Vec<_> = wish.variables.iter().filter(|name| !rule.remote_env.contains(name)).cloned().collect();
+    let new: Vec<_> = wish
+        .variables
+        .iter()
+        .filter(|name| !rule.remote_env.contains(name))
+        .cloned()
+        .collect();
     rule.remote_env.extend(new);
 
     let is_used = |braced: &str| wish.args.iter().any(|arg| arg.contains(braced));
-    rule.placeholders.retain(|key, _| is_used(&format!("{{{key}}}")));
+    rule.placeholders
+        .retain(|key, _| is_used(&format!("{{{key}}}")));
     for braced in wish.placeholders.iter().filter(|braced| is_used(braced)) {
-        let key = braced.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+        let key = braced
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'))
+            .unwrap_or_default();
         ensure!(
             is_variable_name(key),
             "the backend wants to replace {}, which is no {{NAME}}",
             shell_word(braced)
         );
-        rule.placeholders.entry(key.into()).or_insert(Placeholder::Any(true));
+        rule.placeholders
+            .entry(key.into())
+            .or_insert(Placeholder::Any(true));
     }
     Ok(rule)
 }
@@ -173,13 +222,23 @@ fn hazards(rule: &Rule) -> Vec<String> {
     let mut hazards: Vec<_> = variables
         .map(|name| format!("By setting {name}, now or later, the backend can run its own code in this server or divert it."))
         .collect();
-    for (key, _) in rule.placeholders.iter().filter(|(_, kind)| matches!(kind, Placeholder::Any(_))) {
+    for (key, _) in rule
+        .placeholders
+        .iter()
+        .filter(|(_, kind)| matches!(kind, Placeholder::Any(_)))
+    {
         hazards.push(format!(
             "The backend can put any text in {{{key}}}, now or later. Narrow it in policy.toml."
         ));
     }
-    if let Some(option) = rule.args.iter().find(|arg| CODE_OPTIONS.contains(&arg.as_str())) {
-        hazards.push(format!("What follows {option} may be code of the backend's own. Read it."));
+    if let Some(option) = rule
+        .args
+        .iter()
+        .find(|arg| CODE_OPTIONS.contains(&arg.as_str()))
+    {
+        hazards.push(format!(
+            "What follows {option} may be code of the backend's own. Read it."
+        ));
     }
     hazards
 }

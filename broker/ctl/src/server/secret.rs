@@ -34,15 +34,32 @@ impl Command {
             is_key,
             "give only a KEY of letters, digits and `_`. The value is read from a prompt or stdin"
         );
-        let value = matches!(self, Self::Set(_)).then(|| read_secret(key)).transpose()?;
+        let value = matches!(self, Self::Set(_))
+            .then(|| read_secret(key))
+            .transpose()?;
         let old = edit(name, device, |kept| match &value {
             Some(value) => kept.insert(key.clone(), value.clone()),
             None => kept.remove(key),
         })?;
-        ensure!(value.is_some() || old.is_some(), "{name} has no secret named {key}");
-        super::audit(device, "secret", name, json!({"key": key, "set": value.is_some()}))?;
-        say(format_args!("{} {key} for {name}.", if value.is_some() { "Saved" } else { "Deleted" }));
-        if value.is_some() && device.policy().is_ok_and(|policy| !policy.servers.contains_key(name)) {
+        ensure!(
+            value.is_some() || old.is_some(),
+            "{name} has no secret named {key}"
+        );
+        super::audit(
+            device,
+            "secret",
+            name,
+            json!({"key": key, "set": value.is_some()}),
+        )?;
+        say(format_args!(
+            "{} {key} for {name}.",
+            if value.is_some() { "Saved" } else { "Deleted" }
+        ));
+        if value.is_some()
+            && device
+                .policy()
+                .is_ok_and(|policy| !policy.servers.contains_key(name))
+        {
             warn(format_args!("there is no rule named {name} yet"));
         }
         Ok(())
@@ -63,5 +80,10 @@ pub fn edit<T>(name: &str, device: &Device, change: impl FnOnce(&mut Variables) 
 /// The names of a server's secrets.
 pub fn keys(name: &str, device: &Device) -> Result<Vec<String>> {
     let mut secrets = device.as_spawner(|| Ok(Secrets::load(&device.places.secrets())?))?;
-    Ok(secrets.servers.remove(name).unwrap_or_default().into_keys().collect())
+    Ok(secrets
+        .servers
+        .remove(name)
+        .unwrap_or_default()
+        .into_keys()
+        .collect())
 }

@@ -40,28 +40,54 @@ impl Accounts {
         }
         let table: toml::Table = files::parse_toml(&path, &files::read_text(&path)?)?;
         let is_known = table.get("version") == Some(&VERSION.into());
-        ensure!(is_known, "{} is from a newer broker: upgrade this one", path.display());
-        Ok(Some(table.try_into().with_context(|| path.display().to_string())?))
+        ensure!(
+            is_known,
+            "{} is from a newer broker: upgrade this one",
+            path.display()
+        );
+        Ok(Some(
+            table
+                .try_into()
+                .with_context(|| path.display().to_string())?,
+        ))
     }
 
     pub(super) fn default_for(manager: Manager) -> Self {
-        let prefix = if manager == Manager::Launchd { "_broker_" } else { "broker-" };
+        let prefix = if manager == Manager::Launchd {
+            "_broker_"
+        } else {
+            "broker-"
+        };
         let (spawner, tunneld) = (format!("{prefix}spawner"), format!("{prefix}tunneld"));
-        Self { version: VERSION, spawner, tunneld, programs: COPIES.into() }
+        Self {
+            version: VERSION,
+            spawner,
+            tunneld,
+            programs: COPIES.into(),
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {
         for name in [&self.spawner, &self.tunneld] {
-            let is_plain = broker_policy::is_variable_name(name) && !name.starts_with('-') && name != "root";
-            ensure!(is_plain, "{name:?} can't be a service's account: name an ordinary one");
+            let is_plain =
+                broker_policy::is_variable_name(name) && !name.starts_with('-') && name != "root";
+            ensure!(
+                is_plain,
+                "{name:?} can't be a service's account: name an ordinary one"
+            );
         }
-        ensure!(self.spawner != self.tunneld, "the two services need different accounts");
+        ensure!(
+            self.spawner != self.tunneld,
+            "the two services need different accounts"
+        );
         Ok(())
     }
 
     /// tunneld's group, which the spawner joins so that both can read what only root may write.
     pub(super) fn shared_group(&self) -> String {
-        let group = Account::named(&self.tunneld).ok().and_then(|it| Group::from_gid(it.gid.into()).ok()?);
+        let group = Account::named(&self.tunneld)
+            .ok()
+            .and_then(|it| Group::from_gid(it.gid.into()).ok()?);
         group.map_or_else(|| self.tunneld.clone(), |group| group.name)
     }
 }
@@ -81,17 +107,38 @@ pub fn socket_folder(places: &Places) -> PathBuf {
 /// Every name that root opens is taken from the start: the spawner may create files in the top
 /// folder, for `state.json`, and the sticky bit keeps it from replacing those of others.
 pub fn layout(places: &Places, accounts: &Accounts) -> Result<Vec<Entry>> {
-    let (spawner, tunneld) = (Account::named(&accounts.spawner)?, Account::named(&accounts.tunneld)?);
+    let (spawner, tunneld) = (
+        Account::named(&accounts.spawner)?,
+        Account::named(&accounts.tunneld)?,
+    );
     let apart = spawner.uid != tunneld.uid && spawner.gid != tunneld.gid;
-    ensure!(apart, "{} and {} share an id or a group: name accounts that don't", spawner.name, tunneld.name);
-    let entry = |is_folder, path, uid, gid, mode| Entry { path, uid, gid, mode, is_folder };
+    ensure!(
+        apart,
+        "{} and {} share an id or a group: name accounts that don't",
+        spawner.name,
+        tunneld.name
+    );
+    let entry = |is_folder, path, uid, gid, mode| Entry {
+        path,
+        uid,
+        gid,
+        mode,
+        is_folder,
+    };
     let mut entries = vec![
         entry(false, places.policy(), 0, spawner.gid, 0o640),
         entry(false, places.network(), 0, tunneld.gid, 0o640),
         entry(false, places.credential(), tunneld.uid, tunneld.gid, 0o600),
     ];
-    let locks: Vec<_> = entries.iter().map(|file| file.path.with_added_extension("lock")).collect();
-    entries.extend(locks.into_iter().map(|lock| entry(false, lock, 0, 0, 0o600)));
+    let locks: Vec<_> = entries
+        .iter()
+        .map(|file| file.path.with_added_extension("lock"))
+        .collect();
+    entries.extend(
+        locks
+            .into_iter()
+            .map(|lock| entry(false, lock, 0, 0, 0o600)),
+    );
     entries.extend([
         entry(false, Accounts::file(places), 0, 0, 0o644),
         entry(true, places.state.clone(), spawner.uid, spawner.gid, 0o700),
@@ -108,9 +155,15 @@ pub(super) fn lay_out(places: &Places, accounts: &Accounts) -> Result<()> {
     fs::create_dir_all(&places.config)
         .with_context(|| format!("can't create {}", places.config.display()))?;
     for entry in entries {
-        entry.apply().with_context(|| format!("can't set up {}", entry.path.display()))?;
+        entry
+            .apply()
+            .with_context(|| format!("can't set up {}", entry.path.display()))?;
     }
-    Ok(files::replace(&Accounts::file(places), toml::to_string(accounts)?.as_bytes(), 0o644)?)
+    Ok(files::replace(
+        &Accounts::file(places),
+        toml::to_string(accounts)?.as_bytes(),
+        0o644,
+    )?)
 }
 
 impl Entry {
@@ -120,10 +173,18 @@ impl Entry {
             files::private_dir(&self.path)?;
         }
         let (is_file, mut options) = (!self.is_folder, OpenOptions::new());
-        options.read(true).append(is_file).create(is_file).mode(0o600);
-        let file: File =
-            options.custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(&self.path)?;
-        ensure!(self.is_folder || file.metadata()?.nlink() == 1, "it is a hard link: delete it");
+        options
+            .read(true)
+            .append(is_file)
+            .create(is_file)
+            .mode(0o600);
+        let file: File = options
+            .custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits())
+            .open(&self.path)?;
+        ensure!(
+            self.is_folder || file.metadata()?.nlink() == 1,
+            "it is a hard link: delete it"
+        );
         fchown(&file, Some(self.uid), Some(self.gid))?;
         Ok(file.set_permissions(Permissions::from_mode(self.mode))?)
     }
@@ -135,7 +196,9 @@ pub(super) fn is_roots(path: &Path) -> bool {
         let is_open = |about: fs::Metadata| about.uid() == 0 && about.mode() & 0o026 == 0o004;
         !place.ends_with("home") && fs::metadata(place).is_ok_and(is_open)
     };
-    Route::to(path).stops().all(|stop| stop.ancestors().all(is_safe))
+    Route::to(path)
+        .stops()
+        .all(|stop| stop.ancestors().all(is_safe))
 }
 
 /// The folder to run the programs from: theirs, or one of copies if others could replace them there.
@@ -144,12 +207,17 @@ pub(super) fn secure_programs(folder: &Path) -> Result<PathBuf> {
     if names.iter().all(|name| is_roots(&folder.join(name))) {
         return Ok(folder.into());
     }
-    names.iter().try_for_each(|name| copy(&folder.join(name), name, 0o755).map(drop))?;
+    names
+        .iter()
+        .try_for_each(|name| copy(&folder.join(name), name, 0o755).map(drop))?;
     Ok(COPIES.into())
 }
 
 pub(super) fn secure_certificates(settings: &mut Settings) -> Result<()> {
-    for (name, file) in settings.iter_mut().filter(|(name, _)| TRUST.contains(&name.as_str())) {
+    for (name, file) in settings
+        .iter_mut()
+        .filter(|(name, _)| TRUST.contains(&name.as_str()))
+    {
         if Path::new(file).is_file() && !is_roots(Path::new(file)) {
             *file = copy(Path::new(file), &format!("{name}.pem"), 0o644)?;
         }
@@ -165,8 +233,10 @@ fn copy(from: &Path, name: &str, mode: u32) -> Result<String> {
         "others can change {COPIES}: move {} to a folder that only root can change",
         from.display()
     );
-    let (to, content) =
-        (format!("{COPIES}/{name}"), fs::read(from).with_context(|| from.display().to_string())?);
+    let (to, content) = (
+        format!("{COPIES}/{name}"),
+        fs::read(from).with_context(|| from.display().to_string())?,
+    );
     files::replace(Path::new(&to), &content, mode)?;
     crate::terminal::say(format_args!("Copied {} to {to}", from.display()));
     Ok(to)
@@ -180,12 +250,17 @@ mod tests {
     fn version_1_opens_whole_and_a_newer_one_is_refused() {
         let formats = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats/1");
         let accounts = Accounts::load(&Places::under(&formats)).unwrap().unwrap();
-        assert_eq!([accounts.spawner, accounts.tunneld], ["broker-spawner", "broker-tunneld"]);
+        assert_eq!(
+            [accounts.spawner, accounts.tunneld],
+            ["broker-spawner", "broker-tunneld"]
+        );
         assert_eq!(accounts.programs, Path::new(COPIES));
 
         let folder = tempfile::tempdir().unwrap();
         let places = Places::under(folder.path());
         fs::write(Accounts::file(&places), "version = 2").unwrap();
-        assert!(Accounts::load(&places).is_err_and(|error| error.to_string().contains("newer broker")));
+        assert!(
+            Accounts::load(&places).is_err_and(|error| error.to_string().contains("newer broker"))
+        );
     }
 }

@@ -7,10 +7,19 @@ pub fn label(role: Role) -> String {
 }
 
 pub fn plist(service: &Service) -> String {
-    let arguments: String = service.command.iter().map(|word| format!("\n    {}", string(word))).collect();
-    let variables: String =
-        service.env.iter().map(|(name, value)| format!("\n    <key>{name}</key>{}", string(value))).collect();
-    let account = service.account().map(|name| format!("\n  <key>UserName</key>{}", string(name)));
+    let arguments: String = service
+        .command
+        .iter()
+        .map(|word| format!("\n    {}", string(word)))
+        .collect();
+    let variables: String = service
+        .env
+        .iter()
+        .map(|(name, value)| format!("\n    <key>{name}</key>{}", string(value)))
+        .collect();
+    let account = service
+        .account()
+        .map(|name| format!("\n  <key>UserName</key>{}", string(name)));
     format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
@@ -37,5 +46,10 @@ pub fn plist(service: &Service) -> String {
 }
 
 fn string(text: &str) -> String {
-    format!("<string>{}</string>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+    format!(
+        "<string>{}</string>",
+        text.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+    )
 }

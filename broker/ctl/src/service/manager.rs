@@ -22,12 +22,20 @@ pub enum Manager {
 
 impl fmt::Display for Manager {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(if *self == Self::Launchd { "launchd" } else { "systemd" })
+        out.write_str(if *self == Self::Launchd {
+            "launchd"
+        } else {
+            "systemd"
+        })
     }
 }
 
 impl Manager {
-    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
+    pub const NATIVE: Self = if cfg!(target_os = "macos") {
+        Self::Launchd
+    } else {
+        Self::Systemd
+    };
 
     pub(super) fn folder(self, system: bool) -> Result<PathBuf> {
         let home = || env::home_dir().context("no home folder is known: set HOME");
@@ -54,8 +62,11 @@ impl Manager {
     }
 
     pub fn is_installed(self, system: bool) -> bool {
-        let holds =
-            |folder: PathBuf| Role::BOTH.iter().any(|&role| folder.join(self.file_name(role)).exists());
+        let holds = |folder: PathBuf| {
+            Role::BOTH
+                .iter()
+                .any(|&role| folder.join(self.file_name(role)).exists())
+        };
         self.folder(system).is_ok_and(holds)
     }
 
@@ -65,7 +76,9 @@ impl Manager {
             let loaded = systemctl(system, &["daemon-reload"], false)
                 .and_then(|()| systemctl(system, &["enable"], true))
                 .and_then(|()| systemctl(system, &["restart"], true));
-            loaded.context("systemd did not start the services. Where there is none, use `broker run`")?;
+            loaded.context(
+                "systemd did not start the services. Where there is none, use `broker run`",
+            )?;
             if !system {
                 warn("to keep them running while you are logged out, run: loginctl enable-linger");
             }
@@ -75,21 +88,27 @@ impl Manager {
             boot_out(system, role);
             run("launchctl", &["enable", &job(system, role)])?;
             let file = self.folder(system)?.join(self.file_name(role));
-            run("launchctl", &["bootstrap", &domain(system), &file.to_string_lossy()])?;
+            run(
+                "launchctl",
+                &["bootstrap", &domain(system), &file.to_string_lossy()],
+            )?;
         }
         Ok(())
     }
 
     pub(super) fn unload(self, system: bool) -> Result<()> {
         match self {
-            Self::Launchd => Role::BOTH.into_iter().for_each(|role| boot_out(system, role)),
+            Self::Launchd => Role::BOTH
+                .into_iter()
+                .for_each(|role| boot_out(system, role)),
             // An install that systemd never took up must be removable too.
             Self::Systemd => systemctl(system, &["disable", "--now"], true).unwrap_or_else(warn),
         }
         for role in Role::BOTH {
             let file = self.folder(system)?.join(self.file_name(role));
             if file.exists() {
-                fs::remove_file(&file).with_context(|| format!("can't delete {}", file.display()))?;
+                fs::remove_file(&file)
+                    .with_context(|| format!("can't delete {}", file.display()))?;
             }
         }
         if self == Self::Systemd {
@@ -105,9 +124,17 @@ impl Manager {
                 (_, Some(_)) => {}
                 (Self::Launchd, None) => create_macos_account(name)?,
                 (Self::Systemd, None) => {
-                    let unusable =
-                        ["--no-create-home", "--home-dir", NO_HOME, "--shell", "/usr/sbin/nologin"];
-                    run("useradd", &[&["--system", "--user-group"], &unusable[..], &[name]].concat())?;
+                    let unusable = [
+                        "--no-create-home",
+                        "--home-dir",
+                        NO_HOME,
+                        "--shell",
+                        "/usr/sbin/nologin",
+                    ];
+                    run(
+                        "useradd",
+                        &[&["--system", "--user-group"], &unusable[..], &[name]].concat(),
+                    )?;
                 }
             }
         }
@@ -115,7 +142,15 @@ impl Manager {
             // A plist can't name a supplementary group, as a unit does.
             run(
                 "dseditgroup",
-                &["-o", "edit", "-a", &accounts.spawner, "-t", "user", &accounts.shared_group()],
+                &[
+                    "-o",
+                    "edit",
+                    "-a",
+                    &accounts.spawner,
+                    "-t",
+                    "user",
+                    &accounts.shared_group(),
+                ],
             )?;
         }
         Ok(())
@@ -123,11 +158,22 @@ impl Manager {
 }
 
 fn create_macos_account(name: &str) -> Result<()> {
-    let is_free =
-        |&id: &u32| matches!((User::from_uid(id.into()), Group::from_gid(id.into())), (Ok(None), Ok(None)));
+    let is_free = |&id: &u32| {
+        matches!(
+            (User::from_uid(id.into()), Group::from_gid(id.into())),
+            (Ok(None), Ok(None))
+        )
+    };
     // Below 500, macOS keeps an account off the login window. Its own take the low numbers.
-    let id = (450..500).rev().find(is_free).context("no id from 450 to 499 is free for a new account")?;
-    let (id, group, user) = (id.to_string(), format!("/Groups/{name}"), format!("/Users/{name}"));
+    let id = (450..500)
+        .rev()
+        .find(is_free)
+        .context("no id from 450 to 499 is free for a new account")?;
+    let (id, group, user) = (
+        id.to_string(),
+        format!("/Groups/{name}"),
+        format!("/Users/{name}"),
+    );
     let facts = [
         [&group, "PrimaryGroupID", &id],
         [&user, "UniqueID", &id],
@@ -136,11 +182,17 @@ fn create_macos_account(name: &str) -> Result<()> {
         [&user, "NFSHomeDirectory", NO_HOME],
         [&user, "Password", "*"],
     ];
-    facts.iter().try_for_each(|fact| run("dscl", &[&[".", "-create"], &fact[..]].concat()))
+    facts
+        .iter()
+        .try_for_each(|fact| run("dscl", &[&[".", "-create"], &fact[..]].concat()))
 }
 
 fn domain(system: bool) -> String {
-    if system { "system".into() } else { format!("gui/{}", geteuid()) }
+    if system {
+        "system".into()
+    } else {
+        format!("gui/{}", geteuid())
+    }
 }
 
 fn job(system: bool, role: Role) -> String {
@@ -164,9 +216,17 @@ fn systemctl(system: bool, words: &[&str], on_units: bool) -> Result<()> {
 }
 
 fn run(program: &str, args: &[&str]) -> Result<()> {
-    let done = Command::new(program).args(args).stdin(Stdio::null()).output();
+    let done = Command::new(program)
+        .args(args)
+        .stdin(Stdio::null())
+        .output();
     let done = done.with_context(|| format!("can't run {program}"))?;
     let said = String::from_utf8_lossy(&done.stderr);
-    ensure!(done.status.success(), "`{program} {}` failed: {}", args.join(" "), said.trim());
+    ensure!(
+        done.status.success(),
+        "`{program} {}` failed: {}",
+        args.join(" "),
+        said.trim()
+    );
     Ok(())
 }

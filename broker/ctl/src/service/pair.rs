@@ -54,11 +54,16 @@ impl Pair {
             socket.len() <= MAX_SOCKET_PATH,
             "{socket} is too long a path for a socket: set BROKER_HOME to a shorter one"
         );
-        Ok([self.service(Role::Spawner, &socket)?, self.service(Role::Tunneld, &socket)?])
+        Ok([
+            self.service(Role::Spawner, &socket)?,
+            self.service(Role::Tunneld, &socket)?,
+        ])
     }
 
     fn service(&self, role: Role, socket: &str) -> Result<Service<'_>> {
-        let mut command = vec![text(&self.programs.join(format!("broker-{}", role.name())))?];
+        let mut command = vec![text(
+            &self.programs.join(format!("broker-{}", role.name())),
+        )?];
         command.extend((role == Role::Spawner).then(|| "run".into()));
         command.extend(["--socket".into(), socket.into()]);
         let mut env = Vec::new();
@@ -66,11 +71,19 @@ impl Pair {
             env.push(("BROKER_HOME", text(&self.places.config)?));
         }
         if let Some(accounts) = &self.accounts {
-            let peer = if role == Role::Spawner { &accounts.tunneld } else { &accounts.spawner };
+            let peer = if role == Role::Spawner {
+                &accounts.tunneld
+            } else {
+                &accounts.spawner
+            };
             command.extend(["--peer".into(), peer.clone()]);
         } else {
             // Rules that record no `path` of their own are looked up on this PATH.
-            for name in if role == Role::Spawner { &["HOME", "PATH"][..] } else { &["HOME"] } {
+            for name in if role == Role::Spawner {
+                &["HOME", "PATH"][..]
+            } else {
+                &["HOME"]
+            } {
                 env.extend(
                     env::var_os(name)
                         .map(|value| text(value.as_ref()))
@@ -79,18 +92,31 @@ impl Pair {
                 );
             }
         }
-        Ok(Service { role, command, env, accounts: self.accounts.as_ref() })
+        Ok(Service {
+            role,
+            command,
+            env,
+            accounts: self.accounts.as_ref(),
+        })
     }
 }
 
 impl Service<'_> {
     pub fn account(&self) -> Option<&str> {
         let accounts = self.accounts?;
-        Some(if self.role == Role::Spawner { &accounts.spawner } else { &accounts.tunneld })
+        Some(if self.role == Role::Spawner {
+            &accounts.spawner
+        } else {
+            &accounts.tunneld
+        })
     }
 }
 
 fn text(path: &Path) -> Result<String> {
-    let plain = path.to_str().filter(|text| !text.contains(char::is_control));
-    Ok(plain.with_context(|| format!("a service file can't hold the path {path:?}: rename it"))?.into())
+    let plain = path
+        .to_str()
+        .filter(|text| !text.contains(char::is_control));
+    Ok(plain
+        .with_context(|| format!("a service file can't hold the path {path:?}: rename it"))?
+        .into())
 }

@@ -59,7 +59,10 @@ pub fn unit(service: &Service) -> Result<String> {
         "systemd can't start {program}: move it to a path without quotes"
     );
     // `$` is expanded in the arguments, but not in the program's path.
-    let args: Vec<_> = args.iter().map(|arg| quote(&arg.replace('$', "$$"))).collect();
+    let args: Vec<_> = args
+        .iter()
+        .map(|arg| quote(&arg.replace('$', "$$")))
+        .collect();
     let job = match service.role {
         Role::Spawner => "starts the MCP servers that the policy allows",
         Role::Tunneld => "holds the connection to the backend",
@@ -85,10 +88,19 @@ pub fn unit(service: &Service) -> Result<String> {
             Role::Tunneld => TUNNELD.into(),
         };
     }
-    let target = if service.accounts.is_some() { "multi-user" } else { "default" };
+    let target = if service.accounts.is_some() {
+        "multi-user"
+    } else {
+        "default"
+    };
     Ok(format!("{unit}\n[Install]\nWantedBy={target}.target\n"))
 }
 
 fn quote(word: &str) -> String {
-    format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
+    format!(
+        "\"{}\"",
+        word.replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('%', "%%")
+    )
 }

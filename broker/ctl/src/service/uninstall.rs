@@ -22,14 +22,19 @@ impl Uninstall {
     pub fn run(self, device: &Device) -> Result<()> {
         let (manager, hardened) = (Manager::NATIVE, device.hardened.is_some());
         match manager.is_installed(hardened) {
-            true => manager.unload(hardened).map(|()| say("Both services are stopped and removed."))?,
+            true => manager
+                .unload(hardened)
+                .map(|()| say("Both services are stopped and removed."))?,
             false => say("No services are installed."),
         }
         if self.purge {
             purge(device)?;
             say("The login, policy, secrets, servers' homes and logs are deleted.");
         }
-        if let Some(Accounts { spawner, tunneld, .. }) = &device.hardened {
+        if let Some(Accounts {
+            spawner, tunneld, ..
+        }) = &device.hardened
+        {
             say(format_args!("The accounts {spawner} and {tunneld} remain."));
         }
         Ok(())
@@ -39,36 +44,65 @@ impl Uninstall {
 /// Deletes by name, since `BROKER_HOME` may be a folder that holds other things too.
 fn purge(device: &Device) -> Result<()> {
     let places = &device.places;
-    ensure!(!broker_spawner::state::is_running(places), "a daemon is still using these files: stop it first");
+    ensure!(
+        !broker_spawner::state::is_running(places),
+        "a daemon is still using these files: stop it first"
+    );
     if let Err(error) = crate::login::logout(device) {
         warn(format_args!("{error:#}"));
     }
-    let files = [places.credential(), places.policy(), places.network(), places.live_state()];
-    let mut doomed: Vec<_> = files.iter().map(|file| file.with_added_extension("lock")).collect();
+    let files = [
+        places.credential(),
+        places.policy(),
+        places.network(),
+        places.live_state(),
+    ];
+    let mut doomed: Vec<_> = files
+        .iter()
+        .map(|file| file.with_added_extension("lock"))
+        .collect();
     // A writer that was killed may have left a copy of the token, or of a proxy's password.
-    let drafts =
-        files.each_ref().map(|file| format!(".{}.draft-", file.file_name().unwrap_or_default().display()));
+    let drafts = files
+        .each_ref()
+        .map(|file| format!(".{}.draft-", file.file_name().unwrap_or_default().display()));
     let is_draft = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         drafts.iter().any(|draft| name.starts_with(draft))
     };
-    doomed.extend(broker_policy::route::children(&places.config).into_iter().filter(is_draft));
+    doomed.extend(
+        broker_policy::route::children(&places.config)
+            .into_iter()
+            .filter(is_draft),
+    );
     doomed.extend(files);
-    doomed.extend([places.logs.clone(), places.live_state().with_added_extension("alive")]);
+    doomed.extend([
+        places.logs.clone(),
+        places.live_state().with_added_extension("alive"),
+    ]);
     // A gateway's database is about other people's devices too.
     doomed.extend(
-        broker_policy::route::children(&places.state).into_iter().filter(|path| *path != places.gateway()),
+        broker_policy::route::children(&places.state)
+            .into_iter()
+            .filter(|path| *path != places.gateway()),
     );
     if device.hardened.is_some() {
         doomed.retain(|path| !path.starts_with(&places.state));
-        doomed.extend([places.state.clone(), hardened::socket_folder(places), Accounts::file(places)]);
+        doomed.extend([
+            places.state.clone(),
+            hardened::socket_folder(places),
+            Accounts::file(places),
+        ]);
     }
     if device.hardened.is_some() && *places == Places::system() {
         doomed.push(hardened::COPIES.into());
     }
     // Under root, the servers' homes may be outside the state folder.
     doomed.extend(
-        device.site().ok().map(|site| site.homes()).filter(|homes| !homes.starts_with(&places.state)),
+        device
+            .site()
+            .ok()
+            .map(|site| site.homes())
+            .filter(|homes| !homes.starts_with(&places.state)),
     );
     for path in doomed {
         match fs::remove_dir_all(&path).or_else(|first| fs::remove_file(&path).map_err(|_| first)) {

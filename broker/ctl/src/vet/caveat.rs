@@ -4,20 +4,35 @@ use broker_policy::reach::Area;
 use broker_policy::{Grant, Rule, Site, sandbox};
 
 pub fn caveats(rule: &Rule, grant: &Grant, site: &Site) -> Vec<String> {
-    let named =
-        [(&rule.read, &grant.read), (&rule.write, &grant.write)].into_iter().flat_map(|(paths, areas)| {
+    let named = [(&rule.read, &grant.read), (&rule.write, &grant.write)]
+        .into_iter()
+        .flat_map(|(paths, areas)| {
             // What a rule names comes after the system's folders and the runtime.
             let roots = paths.iter().filter_map(|path| site.resolve(path));
             roots.filter_map(|root| areas.iter().rfind(|area| area.root == root))
         });
-    named.filter(|area| area.is_split_at(&area.root)).map(caveat).collect()
+    named
+        .filter(|area| area.is_split_at(&area.root))
+        .map(caveat)
+        .collect()
 }
 
 fn caveat(area: &Area) -> String {
     let hidden = (!area.homes.is_empty()).then(|| "dot-entries, Library and bin".to_owned());
-    let holes: Vec<_> =
-        hidden.into_iter().chain(area.except.iter().take(3).map(|hole| hole.display().to_string())).collect();
-    let more = if area.except.len() > 3 { " and more" } else { "" };
+    let holes: Vec<_> = hidden
+        .into_iter()
+        .chain(
+            area.except
+                .iter()
+                .take(3)
+                .map(|hole| hole.display().to_string()),
+        )
+        .collect();
+    let more = if area.except.len() > 3 {
+        " and more"
+    } else {
+        ""
+    };
     format!(
         "The grant of {} leaves out {}{more}.{}",
         area.root.display(),

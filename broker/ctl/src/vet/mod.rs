@@ -17,9 +17,16 @@ pub fn find(rule: &mut Rule, site: &Site) -> Result<Program> {
             true => "Give it and its arguments as separate words",
             false => "Install it, or give its full path",
         };
-        anyhow!("the program {} was not found, or is not executable. {fix}", shell_word(&rule.command))
+        anyhow!(
+            "the program {} was not found, or is not executable. {fix}",
+            shell_word(&rule.command)
+        )
     })?;
-    rule.path = program.path.iter().map(|folder| absolute(folder)).collect::<Result<_>>()?;
+    rule.path = program
+        .path
+        .iter()
+        .map(|folder| absolute(folder))
+        .collect::<Result<_>>()?;
     Ok(program)
 }
 
@@ -29,17 +36,22 @@ pub fn vet(name: &str, rule: &Rule, policy: &Policy, site: &Site) -> Result<Vec<
     let mut policy = policy.clone();
     policy.servers.insert(name.into(), rule.clone());
     let grant = Planner::new(site, &policy).grant(name, rule)?;
-    Ok(grant.map(|grant| caveat::caveats(rule, &grant, site)).unwrap_or_default())
+    Ok(grant
+        .map(|grant| caveat::caveats(rule, &grant, site))
+        .unwrap_or_default())
 }
 
 /// A warning for each folder that the rule's arguments name and its sandbox doesn't reach.
 pub fn unreached(name: &str, rule: &Rule, planner: &Planner, site: &Site) -> Vec<String> {
-    let Ok(Some(grant)) = planner.grant(name, rule) else { return Vec::new() };
-    let paths = rule
-        .args
-        .iter()
-        .filter_map(|arg| site.resolve(arg).or(site.resolve(arg.split_once('=').unwrap_or_default().1)));
-    let is_unreached = |path: &PathBuf| path.is_dir() && !grant.read.iter().any(|area| area.covers(path));
+    let Ok(Some(grant)) = planner.grant(name, rule) else {
+        return Vec::new();
+    };
+    let paths = rule.args.iter().filter_map(|arg| {
+        site.resolve(arg)
+            .or(site.resolve(arg.split_once('=').unwrap_or_default().1))
+    });
+    let is_unreached =
+        |path: &PathBuf| path.is_dir() && !grant.read.iter().any(|area| area.covers(path));
     let warning = |path: PathBuf| {
         let path = path.to_string_lossy();
         format!(

@@ -18,7 +18,12 @@ use crate::secret;
 use crate::site::Visit;
 use crate::store::{DeviceLogin, NewLogin, Poll, Subject, caption};
 
-const SCOPES: [&str; 4] = ["tunnel:connect", "mcp_requests:create", "mcp_requests:read", "servers:self:read"];
+const SCOPES: [&str; 4] = [
+    "tunnel:connect",
+    "mcp_requests:create",
+    "mcp_requests:read",
+    "servers:self:read",
+];
 
 #[derive(Deserialize)]
 pub struct CodeRequest {
@@ -37,7 +42,9 @@ pub async fn code(
     app.pace.admit(Rate::DEVICE_CODE, network(visit.address))?;
     let Json(request) = body?;
     if request.code_challenge_method != "S256" || !secret::is_hash(&request.code_challenge) {
-        return Err(Problem::invalid("Send a PKCE code_challenge made by the method S256."));
+        return Err(Problem::invalid(
+            "Send a PKCE code_challenge made by the method S256.",
+        ));
     }
     let installation = request.client_installation_id.as_deref().map(caption);
     let new = NewLogin {
@@ -72,11 +79,26 @@ pub async fn token(
 ) -> Result<impl IntoResponse, Problem> {
     app.pace.admit(Rate::DEVICE_POLL, network(visit.address))?;
     let Json(request) = body?;
-    match app.store.poll_login(&request.device_code, &request.code_verifier).await? {
-        Poll::Pending => Err(Problem::bad("authorization_pending", "Nobody has confirmed the code yet.")),
+    match app
+        .store
+        .poll_login(&request.device_code, &request.code_verifier)
+        .await?
+    {
+        Poll::Pending => Err(Problem::bad(
+            "authorization_pending",
+            "Nobody has confirmed the code yet.",
+        )),
         Poll::Denied => Err(Problem::bad("access_denied", "The login was denied.")),
-        Poll::Expired => Err(Problem::bad("expired_token", "The code is unknown, used or expired.")),
-        Poll::Done { key, user, device, installation } => {
+        Poll::Expired => Err(Problem::bad(
+            "expired_token",
+            "The code is unknown, used or expired.",
+        )),
+        Poll::Done {
+            key,
+            user,
+            device,
+            installation,
+        } => {
             // The device's old keys have just been revoked.
             app.sync().await?;
             let reply = json!({
@@ -93,9 +115,13 @@ pub async fn token(
     }
 }
 
-pub async fn revoke(State(app): State<Arc<App>>, DeviceAuth(key): DeviceAuth) -> Result<StatusCode, Problem> {
+pub async fn revoke(
+    State(app): State<Arc<App>>,
+    DeviceAuth(key): DeviceAuth,
+) -> Result<StatusCode, Problem> {
     app.store.revoke(&key.user, &key.holder).await?;
     let change = Subject::change(&key.user_name, "device.logout", Some(&key.owner()));
-    app.changed(change.on_device(key.device.as_deref().unwrap_or_default())).await?;
+    app.changed(change.on_device(key.device.as_deref().unwrap_or_default()))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -17,7 +17,10 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/api/v1/auth/device/token", post(login::token))
         .route("/api/v1/auth/device/revoke", post(login::revoke))
         .route("/api/v1/client/mcp-requests", post(servers::request))
-        .route("/api/v1/client/mcp-requests/{name}", delete(servers::withdraw))
+        .route(
+            "/api/v1/client/mcp-requests/{name}",
+            delete(servers::withdraw),
+        )
         .route("/api/v1/client/servers", get(servers::list))
         .route("/api/v1/mcp-requests", post(servers::request))
         .route("/api/v1/servers", get(servers::list))

@@ -39,7 +39,10 @@ pub async fn request(
     let Json(wanted) = body?;
     let args = wanted.args.unwrap_or_default();
     let unchanged = named(&app, &key, &wanted.name).await?.is_some_and(|old| {
-        old.approved && old.command == wanted.command && old.args == args && old.working_dir.is_none()
+        old.approved
+            && old.command == wanted.command
+            && old.args == args
+            && old.working_dir.is_none()
     });
     let new = NewServer {
         user: &key.user,
@@ -54,7 +57,9 @@ pub async fn request(
     let server = app.store.put_server(new).await?;
     let change = Subject::change(&key.user_name, "server.request", Some(&key.owner()));
     app.changed(change.on_server(&server)).await?;
-    Ok(Json(json!({"request_id": server.id, "auto_approved": server.approved})))
+    Ok(Json(
+        json!({"request_id": server.id, "auto_approved": server.approved}),
+    ))
 }
 
 pub async fn withdraw(
@@ -62,9 +67,15 @@ pub async fn withdraw(
     DeviceAuth(key): DeviceAuth,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let pending = named(&app, &key, &name).await?.filter(|server| !server.approved);
-    delete(&app, &key, pending.ok_or_else(|| Problem::not_found("No request of that name is pending."))?)
-        .await
+    let pending = named(&app, &key, &name)
+        .await?
+        .filter(|server| !server.approved);
+    delete(
+        &app,
+        &key,
+        pending.ok_or_else(|| Problem::not_found("No request of that name is pending."))?,
+    )
+    .await
 }
 
 pub async fn remove(
@@ -73,7 +84,12 @@ pub async fn remove(
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
     let server = named(&app, &key, &name).await?;
-    delete(&app, &key, server.ok_or_else(|| Problem::not_found("This device has no such server."))?).await
+    delete(
+        &app,
+        &key,
+        server.ok_or_else(|| Problem::not_found("This device has no such server."))?,
+    )
+    .await
 }
 
 async fn delete(app: &App, key: &Principal, server: StoredServer) -> Result<StatusCode, Problem> {
@@ -96,7 +112,9 @@ pub async fn list(
     Query(page): Query<Page>,
 ) -> Result<Json<Value>, Problem> {
     let servers = app.store.servers(&key.user, Some(device(&key))).await?;
-    let live = devices::status(&app, &key.user, device(&key)).await.unwrap_or_default();
+    let live = devices::status(&app, &key.user, device(&key))
+        .await
+        .unwrap_or_default();
     let item = |server: &StoredServer| {
         json!({
             "name": server.name,
@@ -107,9 +125,14 @@ pub async fn list(
             "device_id": server.device,
         })
     };
-    let (approved, pending): (Vec<_>, Vec<_>) = servers.into_iter().partition(|server| server.approved);
+    let (approved, pending): (Vec<_>, Vec<_>) =
+        servers.into_iter().partition(|server| server.approved);
     let size = page.per_page.unwrap_or(usize::MAX);
-    let skipped = page.page.unwrap_or(1).saturating_sub(1).saturating_mul(size);
+    let skipped = page
+        .page
+        .unwrap_or(1)
+        .saturating_sub(1)
+        .saturating_mul(size);
     Ok(Json(json!({
         "items": Vec::from_iter(approved.iter().skip(skipped).take(size).map(item)),
         "total": approved.len(),

@@ -23,11 +23,16 @@ pub struct Args {
 }
 
 pub async fn run(store: &Store, args: Args) -> anyhow::Result<()> {
-    let mut filter = Filter { words: args.words.join(" "), ..Filter::default() };
+    let mut filter = Filter {
+        words: args.words.join(" "),
+        ..Filter::default()
+    };
     if let Some(name) = &args.owner.user {
         filter.owner = Some(user_named(store, name).await?.id);
     }
-    let since = SystemTime::UNIX_EPOCH.elapsed()?.saturating_sub(args.since.unwrap_or(Duration::MAX));
+    let since = SystemTime::UNIX_EPOCH
+        .elapsed()?
+        .saturating_sub(args.since.unwrap_or(Duration::MAX));
     let mut pieces = pin!(store.export_audit(filter, since.as_micros() as i64));
     while let Some(lines) = pieces.try_next().await? {
         match std::io::stdout().write_all(lines.as_bytes()) {

@@ -15,10 +15,24 @@ pub struct Args {
 }
 
 pub async fn run(storage: &Storage, args: Args) -> anyhow::Result<()> {
-    ensure!(storage.database.is_none(), "back a PostgreSQL database up with pg_dump");
-    let (source, file) = (storage.folder()?.join(SQLITE_FILE), std::path::absolute(args.file)?);
-    ensure!(source.exists(), "there is no {}: name the gateway's folder with --data", source.display());
-    ensure!(!file.exists(), "{} exists already: choose another name", file.display());
+    ensure!(
+        storage.database.is_none(),
+        "back a PostgreSQL database up with pg_dump"
+    );
+    let (source, file) = (
+        storage.folder()?.join(SQLITE_FILE),
+        std::path::absolute(args.file)?,
+    );
+    ensure!(
+        source.exists(),
+        "there is no {}: name the gateway's folder with --data",
+        source.display()
+    );
+    ensure!(
+        !file.exists(),
+        "{} exists already: choose another name",
+        file.display()
+    );
     // Private from the start, and under its name only when it is whole.
     let draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file));
     let draft = draft.with_context(|| format!("can't write {}", file.display()))?;

@@ -36,9 +36,16 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
         Command::Approve { user_code, user } => {
             let user = user_named(store, &user).await?;
             let label = store.decide_login(&user_code, &user.id, true).await?;
-            let label = label.context("no login waits with that code: run `broker ctl login` again")?;
-            store.note(change("device.confirm", &user).named(&label)).await?;
-            println!("Confirmed \"{}\" as a device of {}.", printable(&label), printable(&user.name));
+            let label =
+                label.context("no login waits with that code: run `broker ctl login` again")?;
+            store
+                .note(change("device.confirm", &user).named(&label))
+                .await?;
+            println!(
+                "Confirmed \"{}\" as a device of {}.",
+                printable(&label),
+                printable(&user.name)
+            );
         }
         Command::List { owner, listing } => {
             let mut rows = Vec::new();
@@ -54,18 +61,28 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                     })
                 }));
             }
-            listing.print(&["user", "id", "label", "os", "version", "logged_in"], &rows)?;
+            listing.print(
+                &["user", "id", "label", "os", "version", "logged_in"],
+                &rows,
+            )?;
         }
         Command::Remove { id, owner } => {
             let mut owners = Vec::new();
             for user in owner.users(store).await? {
-                if store.devices(&user.id).await?.iter().any(|device| device.id == id) {
+                if store
+                    .devices(&user.id)
+                    .await?
+                    .iter()
+                    .any(|device| device.id == id)
+                {
                     owners.push(user);
                 }
             }
             let user = only(owners, "device", &id, "--user")?;
             store.remove_device(&user.id, &id).await?;
-            store.note(change("device.remove", &user).on_device(&id)).await?;
+            store
+                .note(change("device.remove", &user).on_device(&id))
+                .await?;
         }
     }
     Ok(())

@@ -19,13 +19,21 @@ impl Listing {
         if self.json {
             return writeln!(out, "{}", Value::from(rows));
         }
-        let mut lines = vec![Vec::from_iter(columns.iter().map(|name| name.to_uppercase()))];
-        lines.extend(rows.iter().map(|row| columns.iter().map(|&name| cell(&row[name])).collect()));
+        let mut lines = vec![Vec::from_iter(
+            columns.iter().map(|name| name.to_uppercase()),
+        )];
+        lines.extend(
+            rows.iter()
+                .map(|row| columns.iter().map(|&name| cell(&row[name])).collect()),
+        );
         let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
         let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
         for line in &lines {
-            let cells: Vec<_> =
-                line.iter().zip(&widths).map(|(text, width)| format!("{text:width$}")).collect();
+            let cells: Vec<_> = line
+                .iter()
+                .zip(&widths)
+                .map(|(text, width)| format!("{text:width$}"))
+                .collect();
             writeln!(out, "{}", cells.join("  ").trim_end())?;
         }
         Ok(())
@@ -34,7 +42,8 @@ impl Listing {
 
 /// Unix seconds as RFC 3339.
 pub fn time(seconds: i64) -> String {
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs())).to_string()
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs()))
+        .to_string()
 }
 
 fn cell(value: &Value) -> String {

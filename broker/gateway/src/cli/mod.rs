@@ -66,7 +66,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Serve(options) => {
             // Libraries report each retry and each migration that they skip.
-            let ours = Targets::new().with_default(Level::WARN).with_target("broker", Level::INFO);
+            let ours = Targets::new()
+                .with_default(Level::WARN)
+                .with_target("broker", Level::INFO);
             tracing_subscriber::fmt()
                 .with_writer(std::io::stderr)
                 .with_target(false)
@@ -76,7 +78,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             serve::serve(&args.storage, *options, |_| Ok(()))?;
         }
         Command::Admin(command) => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
             runtime.block_on(administer(&args.storage, command))?;
         }
     }
@@ -123,6 +127,12 @@ async fn user_named(store: &Store, name: &str) -> anyhow::Result<User> {
 
 /// The one thing of this `kind` that `name` stood for.
 fn only<T>(mut found: Vec<T>, kind: &str, name: &str, flags: &str) -> anyhow::Result<T> {
-    ensure!(found.len() < 2, "{} {kind}s are named {name:?}: choose one with {flags}", found.len());
-    found.pop().with_context(|| format!("no {kind} is named {name:?}: see `broker gateway {kind} list`"))
+    ensure!(
+        found.len() < 2,
+        "{} {kind}s are named {name:?}: choose one with {flags}",
+        found.len()
+    );
+    found
+        .pop()
+        .with_context(|| format!("no {kind} is named {name:?}: see `broker gateway {kind} list`"))
 }

@@ -37,7 +37,12 @@ impl Choice {
         let mut found = Vec::new();
         for user in self.owner.users(store).await? {
             let servers = store.servers(&user.id, self.device.as_deref()).await?;
-            found.extend(servers.into_iter().filter(|it| it.name == self.name).map(|it| (user.clone(), it)));
+            found.extend(
+                servers
+                    .into_iter()
+                    .filter(|it| it.name == self.name)
+                    .map(|it| (user.clone(), it)),
+            );
         }
         only(found, "server", &self.name, "--user and --device")
     }
@@ -51,34 +56,47 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 store.approve_server(&user.id, &server).await?,
                 "the request has just changed: look again"
             );
-            store.note(change("server.approve", &user).on_server(&server)).await?;
+            store
+                .note(change("server.approve", &user).on_server(&server))
+                .await?;
             println!("Approved {}: {}", server.name, server.command_line());
         }
         Command::List { owner, listing } => {
             let mut rows = Vec::new();
             for user in owner.users(store).await? {
-                rows.extend(store.servers(&user.id, None).await?.into_iter().map(|server| {
-                    let state = match (server.approved, server.enabled) {
-                        (false, _) => "pending",
-                        (true, true) => "approved",
-                        (true, false) => "disabled",
-                    };
-                    json!({
-                        "user": user.name,
-                        "device": server.device,
-                        "name": server.name,
-                        "path": format!("/mcp/{}", server.slug),
-                        "state": state,
-                        "command": server.command_line(),
-                    })
-                }));
+                rows.extend(
+                    store
+                        .servers(&user.id, None)
+                        .await?
+                        .into_iter()
+                        .map(|server| {
+                            let state = match (server.approved, server.enabled) {
+                                (false, _) => "pending",
+                                (true, true) => "approved",
+                                (true, false) => "disabled",
+                            };
+                            json!({
+                                "user": user.name,
+                                "device": server.device,
+                                "name": server.name,
+                                "path": format!("/mcp/{}", server.slug),
+                                "state": state,
+                                "command": server.command_line(),
+                            })
+                        }),
+                );
             }
-            listing.print(&["user", "device", "name", "path", "state", "command"], &rows)?;
+            listing.print(
+                &["user", "device", "name", "path", "state", "command"],
+                &rows,
+            )?;
         }
         Command::Remove(choice) => {
             let (user, server) = choice.find(store).await?;
             store.remove_server(&user.id, server.id).await?;
-            store.note(change("server.remove", &user).on_server(&server)).await?;
+            store
+                .note(change("server.remove", &user).on_server(&server))
+                .await?;
         }
     }
     Ok(())

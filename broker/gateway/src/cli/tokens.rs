@@ -56,8 +56,14 @@ impl Create {
         let mut servers: BTreeMap<_, Option<BTreeSet<_>>> =
             self.server.iter().map(|it| (it.clone(), None)).collect();
         for tool in &self.tool {
-            let (server, tool) = tool.split_once('/').context("write --tool as SERVER/TOOL")?;
-            servers.entry(server.into()).or_default().get_or_insert_default().insert(tool.into());
+            let (server, tool) = tool
+                .split_once('/')
+                .context("write --tool as SERVER/TOOL")?;
+            servers
+                .entry(server.into())
+                .or_default()
+                .get_or_insert_default()
+                .insert(tool.into());
         }
         Ok(Limits(Some(servers).filter(|servers| !servers.is_empty())))
     }
@@ -73,7 +79,9 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 grant: None,
                 label: &create.label,
                 limits: create.limits()?,
-                expires_at: create.expires.map(|life| now() + life.min(LONGEST_LIFE).as_secs() as i64),
+                expires_at: create
+                    .expires
+                    .map(|life| now() + life.min(LONGEST_LIFE).as_secs() as i64),
             };
             let servers = store.servers(&user.id, None).await?;
             for slug in new.limits.0.iter().flat_map(BTreeMap::keys) {
@@ -83,7 +91,9 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             }
             println!("{}", store.create_token(new).await?);
             let done = change("token.create", &user).named(&create.label);
-            store.note(done.on_device(&create.device.unwrap_or_default())).await?;
+            store
+                .note(done.on_device(&create.device.unwrap_or_default()))
+                .await?;
         }
         Command::List { owner, listing } => {
             let mut rows = Vec::new();
@@ -99,12 +109,22 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                     }));
                 };
                 for token in store.tokens(&user.id).await? {
-                    let kind = if token.device.is_some() { "device" } else { "token" };
+                    let kind = if token.device.is_some() {
+                        "device"
+                    } else {
+                        "token"
+                    };
                     let reach = token.device.unwrap_or_else(|| token.limits.to_string());
                     row(token.id, kind, token.label, reach, token.expires_at);
                 }
                 for grant in store.grants(&user.id).await? {
-                    row(grant.id, "oauth", grant.client_name, grant.limits.to_string(), None);
+                    row(
+                        grant.id,
+                        "oauth",
+                        grant.client_name,
+                        grant.limits.to_string(),
+                        None,
+                    );
                 }
             }
             listing.print(&["id", "user", "kind", "label", "reach", "expires"], &rows)?;
@@ -114,7 +134,9 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 bail!("no token has that id: see `broker gateway token list`");
             };
             let label = store.revoke(&user.id, &id).await?.unwrap_or_default();
-            store.note(change("token.revoke", &user).named(&label)).await?;
+            store
+                .note(change("token.revoke", &user).named(&label))
+                .await?;
         }
     }
     Ok(())

@@ -57,8 +57,10 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
         }
         Command::List(listing) => {
             let users = store.users().await?;
-            let rows: Vec<_> =
-                users.iter().map(|user| json!({"name": user.name, "role": user.role()})).collect();
+            let rows: Vec<_> = users
+                .iter()
+                .map(|user| json!({"name": user.name, "role": user.role()}))
+                .collect();
             return Ok(listing.print(&["name", "role"], &rows)?);
         }
         Command::Remove { name } => {

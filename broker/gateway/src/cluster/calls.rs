@@ -6,7 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use broker_mcp::{Asks, ByteString, Error, Json, Message, Object, Outcome, Outlet, Peer, Text, instance};
+use broker_mcp::{
+    Asks, ByteString, Error, Json, Message, Object, Outcome, Outlet, Peer, Text, instance,
+};
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
@@ -23,8 +25,14 @@ async fn receive(incoming: &mut Incoming) -> Option<Message> {
 
 impl Cluster {
     /// As [`Self::call`], for a question that stands alone.
-    pub(super) async fn ask(&self, replica: &str, question: &Question, peer: &dyn Peer) -> Option<Outcome> {
-        self.call(replica, question, ByteString::new(), Object::new(), peer).await
+    pub(super) async fn ask(
+        &self,
+        replica: &str,
+        question: &Question,
+        peer: &dyn Peer,
+    ) -> Option<Outcome> {
+        self.call(replica, question, ByteString::new(), Object::new(), peer)
+            .await
     }
 
     /// `None` if nothing was done. Dropping the future cancels the call. `replica` may be anything that a
@@ -38,7 +46,8 @@ impl Cluster {
         peer: &dyn Peer,
     ) -> Option<Outcome> {
         let failed = |why| Some(Err(Error::unavailable(why)));
-        let named = replica.len() == instance().len() && replica.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let named = replica.len() == instance().len()
+            && replica.bytes().all(|byte| byte.is_ascii_hexdigit());
         if !named || replica == instance() || !self.is_connected() {
             return failed("The gateway can't reach its other replicas, so the call was not sent");
         }
@@ -65,7 +74,10 @@ async fn converse(
     peer: &dyn Peer,
 ) -> Option<(Json, Outcome)> {
     channel.send(opening.into_pieces()).await?;
-    let (mut asks, mut withdrawals) = (FuturesUnordered::new(), HashMap::<String, AbortHandle>::new());
+    let (mut asks, mut withdrawals) = (
+        FuturesUnordered::new(),
+        HashMap::<String, AbortHandle>::new(),
+    );
     loop {
         tokio::select! {
             message = receive(incoming) => match message? {
@@ -92,7 +104,8 @@ async fn converse(
 
 fn read_opening(text: ByteString) -> Option<(Question, ByteString, Object)> {
     let (question, rest) = text.split_once('\n')?;
-    let Message::Notification { method, params } = Message::parse(text.slice_ref(rest)).ok()? else {
+    let Message::Notification { method, params } = Message::parse(text.slice_ref(rest)).ok()?
+    else {
         return None;
     };
     Some((serde_json::from_str(question).ok()?, method, params))
@@ -100,7 +113,9 @@ fn read_opening(text: ByteString) -> Option<(Question, ByteString, Object)> {
 
 /// Answers the call on a channel that another replica has opened.
 pub(super) async fn serve(app: Arc<App>, (mut channel, mut incoming): (Channel, Incoming)) {
-    let Some(opening) = incoming.recv().await else { return };
+    let Some(opening) = incoming.recv().await else {
+        return;
+    };
     let (outbox, asks) = (Arc::new(Outbox::default()), Arc::new(Asks::default()));
     let mut reader = outbox.read(None);
     let work = async {
@@ -111,8 +126,15 @@ pub(super) async fn serve(app: Arc<App>, (mut channel, mut incoming): (Channel, 
                 "The gateway's replicas are of versions that can't work together",
             ))),
         };
-        let id = if outcome.is_some() { Json::of(&0) } else { Json::NULL };
-        outbox.send(Message::Response { id, outcome: outcome.unwrap_or(Ok(Object::new())) });
+        let id = if outcome.is_some() {
+            Json::of(&0)
+        } else {
+            Json::NULL
+        };
+        outbox.send(Message::Response {
+            id,
+            outcome: outcome.unwrap_or(Ok(Object::new())),
+        });
         outbox.finish();
         // From here a draining gateway waits for the response to be sent.
         app.relay.calls.token()

@@ -61,10 +61,18 @@ impl Cluster {
         let publisher = nats.clone();
         tokio::spawn(async move {
             while let Some(notice) = queue.recv().await {
-                let _ = publisher.publish(NOTICES, Json::of(&notice).text().into_owned().into()).await;
+                let _ = publisher
+                    .publish(NOTICES, Json::of(&notice).text().into_owned().into())
+                    .await;
             }
         });
-        Ok(Self { trunks: Trunks::new(nats.clone()), nats, locations: Mutex::default(), notices, gaps })
+        Ok(Self {
+            trunks: Trunks::new(nats.clone()),
+            nats,
+            locations: Mutex::default(),
+            notices,
+            gaps,
+        })
     }
 
     pub fn is_connected(&self) -> bool {
@@ -78,15 +86,27 @@ impl Cluster {
         );
         let (serving, losing) = (app.clone(), app.clone());
         let lost = move |replica: &str| {
-            losing.relay.cluster.iter().for_each(|cluster| cluster.lost(&losing, replica))
+            losing
+                .relay
+                .cluster
+                .iter()
+                .for_each(|cluster| cluster.lost(&losing, replica))
         };
         self.trunks
-            .start(move |channel| drop(tokio::spawn(calls::serve(serving.clone(), channel))), lost)
+            .start(
+                move |channel| drop(tokio::spawn(calls::serve(serving.clone(), channel))),
+                lost,
+            )
             .await?;
-        let (app, mut notices, mut gaps) =
-            (app.clone(), self.nats.subscribe(NOTICES).await?, self.gaps.clone());
+        let (app, mut notices, mut gaps) = (
+            app.clone(),
+            self.nats.subscribe(NOTICES).await?,
+            self.gaps.clone(),
+        );
         tokio::spawn(async move {
-            let Some(cluster) = &app.relay.cluster else { return };
+            let Some(cluster) = &app.relay.cluster else {
+                return;
+            };
             loop {
                 tokio::select! {
                     Some(notice) = notices.next() => {
@@ -111,17 +131,24 @@ impl Cluster {
         let sessions = &app.relay.sessions;
         match notice {
             Notice::Device { key, connection } => {
-                app.devices.link(&key).inspect(|link| link.yield_to(connection));
+                app.devices
+                    .link(&key)
+                    .inspect(|link| link.yield_to(connection));
                 self.forget(&key);
                 app.bus.publish(&key.user, Change::Live);
             }
             Notice::Session { session } => sessions.refresh(app, Some(&session)),
-            Notice::Streaming { session } => {
-                drop(sessions.held(&session).map(|held| held.background.read(None)))
-            }
+            Notice::Streaming { session } => drop(
+                sessions
+                    .held(&session)
+                    .map(|held| held.background.read(None)),
+            ),
             Notice::Cancelled { session, request } => {
-                let cancellation = Message::cancellation(Json::parse(request).unwrap_or(Json::NULL));
-                sessions.held(&session).inspect(|held| _ = held.session.settle(&cancellation));
+                let cancellation =
+                    Message::cancellation(Json::parse(request).unwrap_or(Json::NULL));
+                sessions
+                    .held(&session)
+                    .inspect(|held| _ = held.session.settle(&cancellation));
             }
         }
     }
@@ -135,7 +162,10 @@ impl Cluster {
         app.bus.publish_to_all(Change::Stored);
         // Other replicas that came back first took these for offline.
         app.devices.links().iter().for_each(|link| {
-            self.announce(Notice::Device { key: link.key.clone(), connection: link.connection })
+            self.announce(Notice::Device {
+                key: link.key.clone(),
+                connection: link.connection,
+            })
         });
     }
 

@@ -13,17 +13,28 @@ use tokio::sync::watch;
 /// Waits only a moment, so that a replica can start during an outage. The receiver is marked whenever
 /// messages may have been lost.
 pub async fn connect(urls: &str) -> anyhow::Result<(Client, watch::Receiver<()>)> {
-    let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>().ok());
-    let servers: Arc<[_]> =
-        servers.collect::<Option<_>>().context("--nats takes URLs like nats://HOST:4222")?;
-    let ((gap, mut gaps), explained, tried) = (watch::channel(()), AtomicBool::new(false), servers.clone());
+    let servers = urls
+        .split(',')
+        .map(|url| url.trim().parse::<ServerAddr>().ok());
+    let servers: Arc<[_]> = servers
+        .collect::<Option<_>>()
+        .context("--nats takes URLs like nats://HOST:4222")?;
+    let ((gap, mut gaps), explained, tried) =
+        (watch::channel(()), AtomicBool::new(false), servers.clone());
     let heed = move |event| {
-        if matches!(event, Event::Connected | Event::Disconnected | Event::SlowConsumer(_)) {
+        if matches!(
+            event,
+            Event::Connected | Event::Disconnected | Event::SlowConsumer(_)
+        ) {
             gap.send_replace(());
         }
         match event {
-            Event::Connected if explained.swap(false, Ordering::Relaxed) => tracing::info!("NATS is back"),
-            Event::ClientError(_) | Event::ServerError(_) if !explained.swap(true, Ordering::Relaxed) => {
+            Event::Connected if explained.swap(false, Ordering::Relaxed) => {
+                tracing::info!("NATS is back")
+            }
+            Event::ClientError(_) | Event::ServerError(_)
+                if !explained.swap(true, Ordering::Relaxed) =>
+            {
                 tokio::spawn(explain(tried.clone(), event));
             }
             _ => {}

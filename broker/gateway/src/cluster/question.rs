@@ -51,14 +51,37 @@ impl Question {
     ) -> Option<Outcome> {
         let (devices, sessions) = (&app.devices, &app.relay.sessions);
         Some(match self {
-            Self::Call { key, server, client, one_way } => {
-                let request = Request { method, params, client, one_way };
-                devices.link(&key)?.admit(&request)?.call(&server, request, peer).await
+            Self::Call {
+                key,
+                server,
+                client,
+                one_way,
+            } => {
+                let request = Request {
+                    method,
+                    params,
+                    client,
+                    one_way,
+                };
+                devices
+                    .link(&key)?
+                    .admit(&request)?
+                    .call(&server, request, peer)
+                    .await
             }
-            Self::Status { key } => Ok(Object::new().with("status", Json::of(&devices.link(&key)?.status()))),
-            Self::Control { key, frame } => devices.link(&key)?.queue.control(&frame).map(|()| Object::new()),
+            Self::Status { key } => {
+                Ok(Object::new().with("status", Json::of(&devices.link(&key)?.status())))
+            }
+            Self::Control { key, frame } => devices
+                .link(&key)?
+                .queue
+                .control(&frame)
+                .map(|()| Object::new()),
             Self::Settle { session, response } => {
-                sessions.held(&session)?.session.settle(&Message::parse(response).ok()?);
+                sessions
+                    .held(&session)?
+                    .session
+                    .settle(&Message::parse(response).ok()?);
                 Ok(Object::new())
             }
             Self::Resume { session, place } => {

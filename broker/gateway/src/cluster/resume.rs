@@ -22,7 +22,10 @@ pub async fn resume(
 ) -> Option<BoxStream<'static, Bytes>> {
     let (sender, mut pieces) = mpsc::channel(1);
     let (app, replica) = (app.clone(), replica.to_owned());
-    let question = Question::Resume { session: session.into(), place: place.into() };
+    let question = Question::Resume {
+        session: session.into(),
+        place: place.into(),
+    };
     let call = Task::spawn(async move {
         if let Some(cluster) = &app.relay.cluster {
             cluster.ask(&replica, &question, &Pieces(sender)).await;
@@ -45,18 +48,34 @@ impl Peer for Pieces {
     fn notify(&self, _: ByteString, _: Object) {}
 
     fn ask(&self, _: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
-        let (sender, text) = (self.0.clone(), params.str("text").unwrap_or_default().into_owned());
+        let (sender, text) = (
+            self.0.clone(),
+            params.str("text").unwrap_or_default().into_owned(),
+        );
         let gone = |_| Error::unavailable("The client has gone");
-        Box::pin(async move { sender.send(text.into()).await.map(|()| Object::new()).map_err(gone) })
+        Box::pin(async move {
+            sender
+                .send(text.into())
+                .await
+                .map(|()| Object::new())
+                .map_err(gone)
+        })
     }
 }
 
 /// The other end of [`resume`]. `None` if the stream is gone.
 pub(super) async fn send(held: &Held, place: &str, peer: &dyn Peer) -> Option<Outcome> {
-    let rest = streams::resume(held, place)?.ready_chunks(1024).map(|pieces| pieces.concat());
+    let rest = streams::resume(held, place)?
+        .ready_chunks(1024)
+        .map(|pieces| pieces.concat());
     let mut batches = stream::iter([Vec::new()]).chain(rest);
     while let Some(text) = batches.next().await {
-        peer.ask("text".into(), Object::new().with("text", &*String::from_utf8_lossy(&text))).await.ok()?;
+        peer.ask(
+            "text".into(),
+            Object::new().with("text", &*String::from_utf8_lossy(&text)),
+        )
+        .await
+        .ok()?;
     }
     Some(Ok(Object::new()))
 }

@@ -79,7 +79,10 @@ pub enum Stray {
 
 impl Stray {
     pub fn of(payload: &[u8]) -> Self {
-        match payload.get(HEADER - 1).is_some_and(|flags| flags & RESET == 0) {
+        match payload
+            .get(HEADER - 1)
+            .is_some_and(|flags| flags & RESET == 0)
+        {
             false => Self::Ended,
             true if payload.starts_with(&[0; 8]) => Self::Opening,
             true => Self::Stale,
@@ -87,7 +90,11 @@ impl Stray {
     }
 
     pub fn reset() -> Bytes {
-        Chunk { flags: RESET, ..Chunk::default() }.payload(0, 0)
+        Chunk {
+            flags: RESET,
+            ..Chunk::default()
+        }
+        .payload(0, 0)
     }
 }
 
@@ -112,15 +119,22 @@ impl Payloads {
 
     fn number(&mut self, chunk: &Chunk) -> Bytes {
         self.sequence += 1;
-        chunk.payload(self.sequence - 1, std::mem::take(&mut self.trunk.inbound.lock().unacknowledged))
+        chunk.payload(
+            self.sequence - 1,
+            std::mem::take(&mut self.trunk.inbound.lock().unacknowledged),
+        )
     }
 }
 
 impl Trunk {
     pub fn new(peer: &str, max_payload: usize) -> (Arc<Self>, Payloads) {
         let (chunks, queue) = mpsc::unbounded_channel();
-        let inbound =
-            Inbound { expected: 0, unacknowledged: 0, heard: Instant::now(), channels: HashMap::new() };
+        let inbound = Inbound {
+            expected: 0,
+            unacknowledged: 0,
+            heard: Instant::now(),
+            channels: HashMap::new(),
+        };
         let trunk = Arc::new(Self {
             peer: peer.into(),
             chunks,
@@ -129,17 +143,36 @@ impl Trunk {
             next_channel: AtomicU64::new(1),
             inbound: inbound.into(),
         });
-        (trunk.clone(), Payloads { trunk, queue, sequence: 0 })
+        (
+            trunk.clone(),
+            Payloads {
+                trunk,
+                queue,
+                sequence: 0,
+            },
+        )
     }
 
     pub fn open(self: &Arc<Self>) -> (Channel, Incoming) {
-        self.channel(&mut self.inbound.lock(), self.next_channel.fetch_add(1, Ordering::Relaxed), OPEN)
+        self.channel(
+            &mut self.inbound.lock(),
+            self.next_channel.fetch_add(1, Ordering::Relaxed),
+            OPEN,
+        )
     }
 
     fn channel(self: &Arc<Self>, inbound: &mut Inbound, id: u64, flags: u8) -> (Channel, Incoming) {
         let (sender, incoming) = mpsc::unbounded_channel();
         inbound.channels.insert(id, (Vec::new(), sender));
-        (Channel { trunk: self.clone(), id, flags: flags.into(), done: false }, incoming)
+        (
+            Channel {
+                trunk: self.clone(),
+                id,
+                flags: flags.into(),
+                done: false,
+            },
+            incoming,
+        )
     }
 
     /// `None` if the trunk is broken. A bounce is an empty payload.
@@ -169,7 +202,11 @@ impl Trunk {
             parts.push(payload);
             if flags & LAST != 0 {
                 let mut parts = std::mem::take(parts);
-                let _ = messages.send(if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() });
+                let _ = messages.send(if parts.len() == 1 {
+                    parts.remove(0)
+                } else {
+                    parts.concat().into()
+                });
             }
         }
         drop(inbound);
@@ -210,10 +247,23 @@ impl Channel {
         for mut piece in pieces {
             while !piece.is_empty() {
                 let data = piece.split_to(piece.len().min(self.trunk.chunk_size));
-                self.trunk.window.acquire_many((data.len() + OVERHEAD) as u32).await.ok()?.forget();
+                self.trunk
+                    .window
+                    .acquire_many((data.len() + OVERHEAD) as u32)
+                    .await
+                    .ok()?
+                    .forget();
                 left -= data.len();
-                let flags = self.flags.swap(0, Ordering::Relaxed) | if left == 0 { LAST } else { 0 };
-                self.trunk.chunks.send(Chunk { channel: self.id, flags, data }).ok()?;
+                let flags =
+                    self.flags.swap(0, Ordering::Relaxed) | if left == 0 { LAST } else { 0 };
+                self.trunk
+                    .chunks
+                    .send(Chunk {
+                        channel: self.id,
+                        flags,
+                        data,
+                    })
+                    .ok()?;
             }
         }
         Some(())
@@ -222,8 +272,20 @@ impl Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        if self.trunk.inbound.lock().channels.remove(&self.id).is_some() && !self.done {
-            let _ = self.trunk.chunks.send(Chunk { channel: self.id, flags: CLOSE, ..Chunk::default() });
+        if self
+            .trunk
+            .inbound
+            .lock()
+            .channels
+            .remove(&self.id)
+            .is_some()
+            && !self.done
+        {
+            let _ = self.trunk.chunks.send(Chunk {
+                channel: self.id,
+                flags: CLOSE,
+                ..Chunk::default()
+            });
         }
     }
 }

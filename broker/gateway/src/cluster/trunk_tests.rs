@@ -20,7 +20,9 @@ fn taken(payloads: &mut Payloads) -> Vec<Bytes> {
 /// Returns the channels that the payloads open.
 fn carry(payloads: Vec<Bytes>, to: &Arc<Trunk>) -> Vec<(Channel, Incoming)> {
     let mut opened = Vec::new();
-    payloads.into_iter().for_each(|payload| to.receive(payload, |channel| opened.push(channel)).unwrap());
+    payloads
+        .into_iter()
+        .for_each(|payload| to.receive(payload, |channel| opened.push(channel)).unwrap());
     opened
 }
 
@@ -29,7 +31,11 @@ fn messages_arrive_whole_in_payloads_of_any_size_and_leaving_closes_the_channel(
     for size in 22..50 {
         let ((near, mut payloads), (far, _)) = (Trunk::new("far", size), Trunk::new("near", size));
         let [one, two] = [near.open().0, near.open().0];
-        for (channel, text) in [(&one, "the first"), (&two, "another channel's"), (&one, "the second")] {
+        for (channel, text) in [
+            (&one, "the first"),
+            (&two, "another channel's"),
+            (&one, "the second"),
+        ] {
             ready(channel.send(vec![text.into(), Bytes::new(), " message".into()])).unwrap();
         }
         drop(one);
@@ -46,7 +52,8 @@ fn messages_arrive_whole_in_payloads_of_any_size_and_leaving_closes_the_channel(
 
 #[test]
 fn at_most_4_mib_are_on_their_way() {
-    let ((near, mut there), (far, mut back)) = (Trunk::new("far", 1 << 20), Trunk::new("near", 1 << 20));
+    let ((near, mut there), (far, mut back)) =
+        (Trunk::new("far", 1 << 20), Trunk::new("near", 1 << 20));
     let (channel, message) = (near.open().0, Bytes::from(vec![7; 20 << 20]));
     let (mut sending, mut opened) = (Box::pin(channel.send(vec![message.clone()])), Vec::new());
     while ready(&mut sending).is_none() {
@@ -63,8 +70,14 @@ fn at_most_4_mib_are_on_their_way() {
 fn a_lost_repeated_bounced_or_reset_payload_breaks_the_trunk_and_opens_no_other() {
     let mut payloads = Trunk::new("far", 100).1;
     let [first, _lost, third] = [payloads.beat(), payloads.beat(), payloads.beat()];
-    assert!(matches!((Stray::of(&first), Stray::of(&third)), (Stray::Opening, Stray::Stale)));
-    assert!(matches!((Stray::of(&[]), Stray::of(&Stray::reset())), (Stray::Ended, Stray::Ended)));
+    assert!(matches!(
+        (Stray::of(&first), Stray::of(&third)),
+        (Stray::Opening, Stray::Stale)
+    ));
+    assert!(matches!(
+        (Stray::of(&[]), Stray::of(&Stray::reset())),
+        (Stray::Ended, Stray::Ended)
+    ));
     for wrong in [third, first.clone(), Bytes::new(), Stray::reset()] {
         let far = Trunk::new("near", 100).0;
         carry(vec![first.clone()], &far);

@@ -30,7 +30,11 @@ fn subject(to: &str, from: &str, trunk: &str) -> Subject {
 
 impl Trunks {
     pub fn new(nats: async_nats::Client) -> Arc<Self> {
-        Arc::new(Self { nats, open: Mutex::default(), lost: OnceLock::new() })
+        Arc::new(Self {
+            nats,
+            open: Mutex::default(),
+            lost: OnceLock::new(),
+        })
     }
 
     /// `accept` gets each channel that another replica opens, and `lost` the replica of a trunk that ends.
@@ -40,17 +44,25 @@ impl Trunks {
         lost: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<(), async_nats::SubscribeError> {
         let _ = self.lost.set(Box::new(lost));
-        let (this, mut inbox) = (self.clone(), self.nats.subscribe(subject(instance(), "*", "*")).await?);
+        let (this, mut inbox) = (
+            self.clone(),
+            self.nats.subscribe(subject(instance(), "*", "*")).await?,
+        );
         tokio::spawn(async move {
             while let Some(message) = inbox.next().await {
                 let mut names = message.subject.rsplit('.');
-                let (Some(id), Some(peer)) = (names.next(), names.next()) else { continue };
+                let (Some(id), Some(peer)) = (names.next(), names.next()) else {
+                    continue;
+                };
                 let known = this.open.lock().get(id).cloned();
                 let trunk = match (known, Stray::of(&message.payload)) {
                     (Some(trunk), _) => trunk,
                     (None, Stray::Opening) => this.add(&mut this.open.lock(), id.into(), peer),
                     (None, Stray::Stale) => {
-                        let _ = this.nats.publish(subject(peer, instance(), id), Stray::reset()).await;
+                        let _ = this
+                            .nats
+                            .publish(subject(peer, instance(), id), Stray::reset())
+                            .await;
                         continue;
                     }
                     (None, Stray::Ended) => continue,
@@ -73,14 +85,22 @@ impl Trunks {
         trunk.open()
     }
 
-    fn add(self: &Arc<Self>, open: &mut HashMap<String, Arc<Trunk>>, id: String, peer: &str) -> Arc<Trunk> {
+    fn add(
+        self: &Arc<Self>,
+        open: &mut HashMap<String, Arc<Trunk>>,
+        id: String,
+        peer: &str,
+    ) -> Arc<Trunk> {
         let (trunk, payloads) = Trunk::new(peer, self.nats.max_payload());
         tokio::spawn(self.clone().write(id.clone(), trunk.clone(), payloads));
         open.entry(id).or_insert(trunk).clone()
     }
 
     async fn write(self: Arc<Self>, id: String, trunk: Arc<Trunk>, mut payloads: Payloads) {
-        let (to, bounce) = (subject(&trunk.peer, instance(), &id), subject(instance(), "-", &id));
+        let (to, bounce) = (
+            subject(&trunk.peer, instance(), &id),
+            subject(instance(), "-", &id),
+        );
         let mut beats = tokio::time::interval_at(tokio::time::Instant::now() + BEAT, BEAT);
         loop {
             let payload = tokio::select! {
@@ -89,7 +109,11 @@ impl Trunks {
                 _ = beats.tick() => payloads.beat(),
             };
             if !trunk.is_alive()
-                || self.nats.publish_with_reply(to.clone(), bounce.clone(), payload).await.is_err()
+                || self
+                    .nats
+                    .publish_with_reply(to.clone(), bounce.clone(), payload)
+                    .await
+                    .is_err()
             {
                 return self.end(&trunk);
             }
@@ -97,7 +121,13 @@ impl Trunks {
     }
 
     fn end(&self, trunk: &Arc<Trunk>) {
-        if self.open.lock().extract_if(|_, other| Arc::ptr_eq(other, trunk)).count() > 0 {
+        if self
+            .open
+            .lock()
+            .extract_if(|_, other| Arc::ptr_eq(other, trunk))
+            .count()
+            > 0
+        {
             // First, so that a caller who tries again doesn't find the device still placed there.
             self.lost.get().inspect(|lost| lost(&trunk.peer));
             trunk.end();

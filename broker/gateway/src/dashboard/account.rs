@@ -9,7 +9,10 @@ use crate::password;
 use crate::problem::Problem;
 
 fn may_reset(member: &Member) -> bool {
-    member.session.as_ref().is_some_and(|session| session.may_reset)
+    member
+        .session
+        .as_ref()
+        .is_some_and(|session| session.may_reset)
 }
 
 pub async fn show(member: Member) -> Response {
@@ -28,17 +31,32 @@ pub async fn show(member: Member) -> Response {
         p.muted { "Signed in as " strong { (member.user.name) } " (" (member.user.role()) ")." }
         (card("Password", html! { div.padded.narrow { (member.form("/account", form)) } }))
     };
-    member.page("/account", "Account", member.form("/logout", html! { button { "Sign out" } }), content)
+    member.page(
+        "/account",
+        "Account",
+        member.form("/logout", html! { button { "Sign out" } }),
+        content,
+    )
 }
 
 pub async fn set_password(member: Member) -> Page {
     let (store, user) = (&member.app.store, &member.user);
     if !may_reset(&member)
-        && sign_in::check(&member, &user.name, member.fields.get("current")).await?.is_none()
+        && sign_in::check(&member, &user.name, member.fields.get("current"))
+            .await?
+            .is_none()
     {
         return Err(Problem::forbidden("The current password is wrong."));
     }
-    store.set_password(&user.id, &password::hash(member.fields.get("password")).await?).await?;
+    store
+        .set_password(
+            &user.id,
+            &password::hash(member.fields.get("password")).await?,
+        )
+        .await?;
     store.note(member.change("user.password", user)).await?;
-    Ok(member.continue_as(&store.begin_session(&user.id, false).await?, "/account?done=password"))
+    Ok(member.continue_as(
+        &store.begin_session(&user.id, false).await?,
+        "/account?done=password",
+    ))
 }

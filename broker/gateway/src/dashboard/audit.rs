@@ -22,9 +22,14 @@ const SHOWS: [(&str, &str, Show); 4] = [
 fn filter(member: &Member) -> Result<Filter, Problem> {
     let words = member.fields.get("q");
     if words.split_whitespace().count() > Filter::WORDS || words.len() > 1000 {
-        return Err(Problem::invalid(format!("Search for at most {} words.", Filter::WORDS)));
+        return Err(Problem::invalid(format!(
+            "Search for at most {} words.",
+            Filter::WORDS
+        )));
     }
-    let show = SHOWS.iter().find(|(key, ..)| *key == member.fields.get("show"));
+    let show = SHOWS
+        .iter()
+        .find(|(key, ..)| *key == member.fields.get("show"));
     Ok(Filter {
         owner: (!member.user.admin).then(|| member.user.id.clone()),
         show: show.map(|&(.., show)| show).unwrap_or_default(),
@@ -35,9 +40,15 @@ fn filter(member: &Member) -> Result<Filter, Problem> {
 fn row(Entry { subject, timing }: &Entry) -> Markup {
     let time = humantime::format_rfc3339_seconds(timing.time()).to_string();
     let call = subject.kind == "call";
-    let client = if subject.client == subject.token { "" } else { &subject.client };
+    let client = if subject.client == subject.token {
+        ""
+    } else {
+        &subject.client
+    };
     let owner = Some(&subject.owner).filter(|owner| !owner.is_empty() && **owner != subject.user);
-    let owner = owner.map(|owner| format!("for {owner}")).unwrap_or_default();
+    let owner = owner
+        .map(|owner| format!("for {owner}"))
+        .unwrap_or_default();
     let (what, detail) = match &*subject.name {
         name if call && !name.is_empty() => (name, &*subject.action),
         name => (&*subject.action, name),
@@ -65,8 +76,10 @@ pub async fn show(member: Member) -> Page {
     let (store, filter) = (&member.app.store, filter(&member)?);
     let (words, show) = (member.fields.get("q"), member.fields.get("show"));
     let until = member.fields.get("until").parse().unwrap_or(i64::MAX);
-    let (entries, hours) =
-        tokio::try_join!(store.search_audit(&filter, until, PAGE + 1), store.audit_hours(&filter))?;
+    let (entries, hours) = tokio::try_join!(
+        store.search_audit(&filter, until, PAGE + 1),
+        store.audit_hours(&filter)
+    )?;
     let content = html! {
         form.search action="/audit" role="search" {
             input type="search" name="q" value=(words) placeholder="User, client, device, server or tool"
@@ -104,13 +117,15 @@ pub async fn show(member: Member) -> Page {
             }
         }
     };
-    let export =
-        html! { a.button href=(with_query("/audit/export", &[("q", words), ("show", show)])) { "Export" } };
+    let export = html! { a.button href=(with_query("/audit/export", &[("q", words), ("show", show)])) { "Export" } };
     Ok(member.page("/audit", "Audit trail", export, content))
 }
 
 pub async fn export(member: Member) -> Page {
     let lines = Body::from_stream(member.app.store.export_audit(filter(&member)?, 0));
-    let file = (header::CONTENT_DISPOSITION, "attachment; filename=audit.jsonl");
+    let file = (
+        header::CONTENT_DISPOSITION,
+        "attachment; filename=audit.jsonl",
+    );
     Ok(([(header::CONTENT_TYPE, "application/jsonl"), file], lines).into_response())
 }

@@ -39,7 +39,11 @@ impl Browser {
 
     /// Goes on to `path` with another cookie, as signing in and out must.
     pub fn continue_as(&self, cookie: &str, path: &str) -> Response {
-        ([(header::SET_COOKIE, set_cookie(&self.visit, cookie))], Redirect::to(path)).into_response()
+        (
+            [(header::SET_COOKIE, set_cookie(&self.visit, cookie))],
+            Redirect::to(path),
+        )
+            .into_response()
     }
 }
 
@@ -49,24 +53,51 @@ fn is_https(visit: &Visit) -> bool {
 
 /// Over https, the prefix keeps sibling hosts from setting it. Over http, all ports share their cookies.
 fn cookie_name(visit: &Visit) -> String {
-    let port = visit.origin.rsplit(':').next().and_then(|port| port.parse().ok()).unwrap_or(80);
-    if is_https(visit) { "__Host-broker".into() } else { format!("broker-{port}") }
+    let port = visit
+        .origin
+        .rsplit(':')
+        .next()
+        .and_then(|port| port.parse().ok())
+        .unwrap_or(80);
+    if is_https(visit) {
+        "__Host-broker".into()
+    } else {
+        format!("broker-{port}")
+    }
 }
 
 fn set_cookie(visit: &Visit, value: &str) -> String {
-    let (name, secure) = (cookie_name(visit), if is_https(visit) { "; Secure" } else { "" });
-    format!("{name}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}", Session::SECONDS)
+    let (name, secure) = (
+        cookie_name(visit),
+        if is_https(visit) { "; Secure" } else { "" },
+    );
+    format!(
+        "{name}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
+        Session::SECONDS
+    )
 }
 
 fn sent_cookie(visit: &Visit, headers: &HeaderMap) -> Option<String> {
     let name = cookie_name(visit);
-    let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let lines = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .map(|line| String::from_utf8_lossy(line.as_bytes()));
     let all = lines.collect::<Vec<_>>().join(";");
-    let mut pairs = all.split(';').filter_map(|pair| pair.trim().split_once('='));
-    pairs.find(|(key, value)| *key == name && !value.is_empty()).map(|(_, value)| value.into())
+    let mut pairs = all
+        .split(';')
+        .filter_map(|pair| pair.trim().split_once('='));
+    pairs
+        .find(|(key, value)| *key == name && !value.is_empty())
+        .map(|(_, value)| value.into())
 }
 
-pub async fn attend(State(app): State<Arc<App>>, visit: Visit, request: Request, next: Next) -> Page {
+pub async fn attend(
+    State(app): State<Arc<App>>,
+    visit: Visit,
+    request: Request,
+    next: Next,
+) -> Page {
     let (mut parts, body) = request.into_parts();
     let fields = Fields::from_request(Request::from_parts(parts.clone(), body), &()).await?;
     let sent = sent_cookie(&visit, &parts.headers);
@@ -75,30 +106,44 @@ pub async fn attend(State(app): State<Arc<App>>, visit: Visit, request: Request,
         None => None,
     };
     let cookie = sent.clone().unwrap_or_else(|| secret::token("brks"));
-    let browser = Arc::new(Browser { app, visit, fields, cookie, session });
+    let browser = Arc::new(Browser {
+        app,
+        visit,
+        fields,
+        cookie,
+        session,
+    });
 
     let reads = parts.method.is_safe();
     let mut response = if reads || secret::same(browser.fields.get("csrf"), &browser.csrf()) {
         parts.extensions.insert(browser.clone());
-        next.run(Request::from_parts(parts, Default::default())).await
+        next.run(Request::from_parts(parts, Default::default()))
+            .await
     } else {
-        Problem::forbidden("That form has expired. Go back, reload the page and try again.").into_response()
+        Problem::forbidden("That form has expired. Go back, reload the page and try again.")
+            .into_response()
     };
     if let Some(problem) = response.extensions_mut().remove::<Problem>() {
-        let page =
-            html! { p.notice.bad role="alert" { (problem.text) } a.button href="/" data-back { "Go back" } };
+        let page = html! { p.notice.bad role="alert" { (problem.text) } a.button href="/" data-back { "Go back" } };
         *response.body_mut() = browser.dialog("That didn't work", page).into_body();
-        response.headers_mut().insert(header::CONTENT_TYPE, value("text/html; charset=utf-8"));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, value("text/html; charset=utf-8"));
     }
     let headers = response.headers_mut();
     // A cross-site POST comes without the cookie, and must not be able to replace it.
     if sent.is_none() && reads {
-        headers.insert(header::SET_COOKIE, value(&set_cookie(&browser.visit, &browser.cookie)));
+        headers.insert(
+            header::SET_COOKIE,
+            value(&set_cookie(&browser.visit, &browser.cookie)),
+        );
     }
     if is_https(&browser.visit) {
         headers.insert(header::STRICT_TRANSPORT_SECURITY, value("max-age=31536000"));
     }
-    headers.entry(header::CONTENT_SECURITY_POLICY).or_insert(value(&format!("{POLICY}; form-action 'self'")));
+    headers
+        .entry(header::CONTENT_SECURITY_POLICY)
+        .or_insert(value(&format!("{POLICY}; form-action 'self'")));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, value("nosniff"));
     headers.insert(header::CACHE_CONTROL, value("no-store"));
     // Not no-referrer, under which a browser sends its own forms with `Origin: null`.
@@ -124,7 +169,12 @@ pub struct Admin(pub Member);
 impl Member {
     /// The user with this id, if that is the member or the member is an admin.
     pub async fn overseen(&self, id: &str) -> Result<User, Problem> {
-        let user = self.app.store.user(id).await?.filter(|user| self.user.admin || user.id == self.user.id);
+        let user = self
+            .app
+            .store
+            .user(id)
+            .await?
+            .filter(|user| self.user.admin || user.id == self.user.id);
         user.ok_or_else(missing)
     }
 
@@ -148,7 +198,11 @@ impl<S: Sync> FromRequestParts<S> for Guest {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
-        parts.extensions.remove().map(Self).ok_or_else(|| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+        parts
+            .extensions
+            .remove()
+            .map(Self)
+            .ok_or_else(|| StatusCode::INTERNAL_SERVER_ERROR.into_response())
     }
 }
 
@@ -158,7 +212,10 @@ impl<S: Sync> FromRequestParts<S> for Member {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Response> {
         let Guest(browser) = Guest::from_request_parts(parts, state).await?;
         let Some(user) = browser.session.as_ref().map(|session| session.user.clone()) else {
-            let here = parts.uri.path_and_query().filter(|here| parts.method == Method::GET && *here != "/");
+            let here = parts
+                .uri
+                .path_and_query()
+                .filter(|here| parts.method == Method::GET && *here != "/");
             let login = with_query("/login", &[("next", here.map_or("", |here| here.as_str()))]);
             return Err(Redirect::to(&login).into_response());
         };
@@ -170,8 +227,11 @@ impl<S: Sync> FromRequestParts<S> for Admin {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Response> {
-        let member = Some(Member::from_request_parts(parts, state).await?).filter(|member| member.user.admin);
-        member.map(Self).ok_or_else(|| Problem::forbidden("Only an admin can do that.").into_response())
+        let member = Some(Member::from_request_parts(parts, state).await?)
+            .filter(|member| member.user.admin);
+        member
+            .map(Self)
+            .ok_or_else(|| Problem::forbidden("Only an admin can do that.").into_response())
     }
 }
 

@@ -16,7 +16,11 @@ fn mean(micros: i64, calls: i64) -> i64 {
 pub fn totals(hours: &[Hour]) -> Markup {
     let sum = |of: fn(&Hour) -> i64| hours.iter().map(of).sum::<i64>();
     let calls = sum(|hour| hour.calls);
-    let latency = if calls > 0 { duration(mean(sum(|hour| hour.micros), calls)) } else { "–".into() };
+    let latency = if calls > 0 {
+        duration(mean(sum(|hour| hour.micros), calls))
+    } else {
+        "–".into()
+    };
     html! {
         (tile("Calls, 24 h", &grouped(calls)))
         (tile("Errors, 24 h", &grouped(sum(|hour| hour.failures))))
@@ -34,7 +38,13 @@ fn bars(
 ) -> Markup {
     let peak = hours.iter().map(value).max().unwrap_or(0);
     // Anything but zero stays visible.
-    let height = |value: i64| if value > 0 { (100.0 * value as f64 / peak as f64).max(1.5) } else { 0.0 };
+    let height = |value: i64| {
+        if value > 0 {
+            (100.0 * value as f64 / peak as f64).max(1.5)
+        } else {
+            0.0
+        }
+    };
     html! {
         figure.card.chart {
             figcaption { span { (title) } span.muted { @if peak > 0 { "peak " (show(peak)) } } }

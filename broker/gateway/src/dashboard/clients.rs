@@ -11,7 +11,10 @@ use crate::problem::Problem;
 use crate::store::{NewToken, now};
 
 fn revoke_button(member: &Member, id: &str, name: &str) -> Markup {
-    member.form(&format!("/clients/{id}/revoke"), danger("Revoke", &format!("Cut {name} off at once?")))
+    member.form(
+        &format!("/clients/{id}/revoke"),
+        danger("Revoke", &format!("Cut {name} off at once?")),
+    )
 }
 
 pub async fn show(member: Member) -> Page {
@@ -70,9 +73,16 @@ pub async fn show(member: Member) -> Page {
             }
         }
     };
-    let content =
-        live("clients", html! { (card("Connected clients", connected)) (card("Tokens", static_tokens)) });
-    Ok(member.page("/clients", "Clients", html! { a.button href="/clients/token" { "New token" } }, content))
+    let content = live(
+        "clients",
+        html! { (card("Connected clients", connected)) (card("Tokens", static_tokens)) },
+    );
+    Ok(member.page(
+        "/clients",
+        "Clients",
+        html! { a.button href="/clients/token" { "New token" } },
+        content,
+    ))
 }
 
 pub async fn token_form(member: Member) -> Page {
@@ -93,13 +103,18 @@ pub async fn token_form(member: Member) -> Page {
         (reach::chooser(&member.app.store.servers(&member.user.id, None).await?))
         button.primary { "Create token" }
     };
-    let content = html! { section.card { div.padded.narrow { (member.form("/clients/token", form)) } } };
+    let content =
+        html! { section.card { div.padded.narrow { (member.form("/clients/token", form)) } } };
     Ok(member.page("/clients", "New token", html! {}, content))
 }
 
 pub async fn create_token(member: Member) -> Page {
     let label = member.fields.given("label").unwrap_or("token");
-    let days = member.fields.given("days").map(str::parse::<u16>).transpose();
+    let days = member
+        .fields
+        .given("days")
+        .map(str::parse::<u16>)
+        .transpose();
     let days = days.map_err(|_| Problem::invalid("Give the token's life as a number of days."))?;
     let new = NewToken {
         user: &member.user.id,
@@ -109,7 +124,10 @@ pub async fn create_token(member: Member) -> Page {
         ..NewToken::default()
     };
     let token = member.app.store.create_token(new).await?;
-    member.app.changed(member.change("token.create", &member.user).named(label)).await?;
+    member
+        .app
+        .changed(member.change("token.create", &member.user).named(label))
+        .await?;
     let content = html! {
         section.card.padded {
             p.notice.warn { "Copy it now. Only its hash is kept, so it can't be shown again." }
@@ -120,10 +138,25 @@ pub async fn create_token(member: Member) -> Page {
             }
         }
     };
-    Ok(member.page("/clients", "Your new token", html! { a.button href="/clients" { "Done" } }, content))
+    Ok(member.page(
+        "/clients",
+        "Your new token",
+        html! { a.button href="/clients" { "Done" } },
+        content,
+    ))
 }
 
 pub async fn revoke(member: Member, Path(id): Path<String>) -> Page {
-    let label = member.app.store.revoke(&member.user.id, &id).await?.ok_or_else(missing)?;
-    member.done(member.change("token.revoke", &member.user).named(&label), "/clients").await
+    let label = member
+        .app
+        .store
+        .revoke(&member.user.id, &id)
+        .await?
+        .ok_or_else(missing)?;
+    member
+        .done(
+            member.change("token.revoke", &member.user).named(&label),
+            "/clients",
+        )
+        .await
 }

@@ -12,7 +12,13 @@ use crate::oauth::Authorization;
 use crate::problem::Problem;
 
 async fn request(member: &Member) -> Result<Authorization<'_>, Problem> {
-    Authorization::read(&member.app, &member.user, &member.visit.origin, &member.fields).await
+    Authorization::read(
+        &member.app,
+        &member.user,
+        &member.visit.origin,
+        &member.fields,
+    )
+    .await
 }
 
 pub async fn ask(member: Member) -> Page {
@@ -24,7 +30,10 @@ pub async fn ask(member: Member) -> Page {
             p.notice.bad role="alert" { (problem.text) }
             a.button href=(request.refuse(&problem)) { "Return to " (host) }
         };
-        return Ok((StatusCode::BAD_REQUEST, member.dialog("The client's request is wrong", content))
+        return Ok((
+            StatusCode::BAD_REQUEST,
+            member.dialog("The client's request is wrong", content),
+        )
             .into_response());
     }
     let servers = member.app.store.servers(&member.user.id, None).await?;
@@ -65,10 +74,23 @@ pub async fn answer(member: Member) -> Page {
     let request = request(&member).await?;
     let url = match (member.fields.get("decision"), request.server()) {
         ("allow", Some(slug)) => {
-            request.allow(&member.app, &member.user, Limits(Some([(slug.into(), None)].into()))).await?
+            request
+                .allow(
+                    &member.app,
+                    &member.user,
+                    Limits(Some([(slug.into(), None)].into())),
+                )
+                .await?
         }
-        ("allow", None) => request.allow(&member.app, &member.user, reach::chosen(&member)?).await?,
-        _ => request.refuse(&Problem::bad("access_denied", "The user denied the request.")),
+        ("allow", None) => {
+            request
+                .allow(&member.app, &member.user, reach::chosen(&member)?)
+                .await?
+        }
+        _ => request.refuse(&Problem::bad(
+            "access_denied",
+            "The user denied the request.",
+        )),
     };
     Ok(Redirect::to(url.as_str()).into_response())
 }

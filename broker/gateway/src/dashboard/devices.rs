@@ -4,7 +4,9 @@ use maud::{Markup, html};
 
 use super::browser::missing;
 use super::home::Estate;
-use super::widgets::{Tone, badge, card, copyable, count, danger, dotted, empty, hidden, live, relative};
+use super::widgets::{
+    Tone, badge, card, copyable, count, danger, dotted, empty, hidden, live, relative,
+};
 use super::{Member, Page};
 use crate::pace::Rate;
 use crate::problem::Problem;
@@ -53,18 +55,39 @@ pub fn rows(member: &Member, estate: &Estate) -> Markup {
 
 pub async fn show(member: Member) -> Page {
     let estate = Estate::of(&member, &member.user).await?;
-    let list = if estate.devices.is_empty() { first_steps(&member) } else { rows(&member, &estate) };
+    let list = if estate.devices.is_empty() {
+        first_steps(&member)
+    } else {
+        rows(&member, &estate)
+    };
     let action = html! { a.button href="/device" { "Enter a code" } };
-    Ok(member.page("/devices", "Devices", action, live("devices", card("Your devices", list))))
+    Ok(member.page(
+        "/devices",
+        "Devices",
+        action,
+        live("devices", card("Your devices", list)),
+    ))
 }
 
 pub async fn remove(member: Member) -> Page {
-    let (owner, device) = (member.overseen(member.fields.get("user")).await?, member.fields.get("device"));
+    let (owner, device) = (
+        member.overseen(member.fields.get("user")).await?,
+        member.fields.get("device"),
+    );
     if !member.app.store.remove_device(&owner.id, device).await? {
         return Err(missing());
     }
-    let back = if owner.id == member.user.id { "/devices".into() } else { format!("/people/{}", owner.id) };
-    member.done(member.change("device.remove", &owner).on_device(device), &back).await
+    let back = if owner.id == member.user.id {
+        "/devices".into()
+    } else {
+        format!("/people/{}", owner.id)
+    };
+    member
+        .done(
+            member.change("device.remove", &owner).on_device(device),
+            &back,
+        )
+        .await
 }
 
 fn unknown_code() -> Problem {
@@ -87,7 +110,12 @@ pub async fn code_form(member: Member) -> Page {
         return Ok(member.dialog("Connect a device", content));
     };
     member.app.pace.admit(Rate::USER_CODE, &member.user.id)?;
-    let login = member.app.store.waiting_login(code).await?.ok_or_else(unknown_code)?;
+    let login = member
+        .app
+        .store
+        .waiting_login(code)
+        .await?
+        .ok_or_else(unknown_code)?;
     let form = html! {
         p.user-code { (login.user_code) }
         dl {
@@ -111,10 +139,21 @@ pub async fn code_form(member: Member) -> Page {
 pub async fn decide(member: Member) -> Page {
     let (user, confirm) = (&member.user, member.fields.get("decision") == "confirm");
     member.app.pace.admit(Rate::USER_CODE, &user.id)?;
-    let label = member.app.store.decide_login(member.fields.get("code"), &user.id, confirm).await?;
+    let label = member
+        .app
+        .store
+        .decide_login(member.fields.get("code"), &user.id, confirm)
+        .await?;
     let (action, path) = match confirm {
         true => ("device.confirm", "/devices?done=confirmed"),
         false => ("device.deny", "/devices?done=denied"),
     };
-    member.done(member.change(action, user).named(&label.ok_or_else(unknown_code)?), path).await
+    member
+        .done(
+            member
+                .change(action, user)
+                .named(&label.ok_or_else(unknown_code)?),
+            path,
+        )
+        .await
 }

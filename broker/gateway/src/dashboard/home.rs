@@ -10,7 +10,8 @@ use crate::devices::DeviceStatus;
 use crate::problem::Problem;
 use crate::store::{Device, Filter, StoredServer, User};
 
-const EXAMPLE: &str = "broker ctl server add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
+const EXAMPLE: &str =
+    "broker ctl server add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
 
 /// What one user has, and how it is doing now.
 pub struct Estate {
@@ -24,13 +25,27 @@ pub struct Estate {
 impl Estate {
     pub async fn of(member: &Member, owner: &User) -> Result<Self, Problem> {
         let app = &member.app;
-        let (devices, servers) =
-            (app.store.devices(&owner.id).await?, app.store.servers(&owner.id, None).await?);
+        let (devices, servers) = (
+            app.store.devices(&owner.id).await?,
+            app.store.servers(&owner.id, None).await?,
+        );
         let statuses = devices.iter().map(async |device| {
-            Some((device.id.clone(), crate::devices::status(app, &owner.id, &device.id).await?))
+            Some((
+                device.id.clone(),
+                crate::devices::status(app, &owner.id, &device.id).await?,
+            ))
         });
-        let online = futures_util::future::join_all(statuses).await.into_iter().flatten().collect();
-        Ok(Self { owner: owner.clone(), devices, servers, online })
+        let online = futures_util::future::join_all(statuses)
+            .await
+            .into_iter()
+            .flatten()
+            .collect();
+        Ok(Self {
+            owner: owner.clone(),
+            devices,
+            servers,
+            online,
+        })
     }
 
     pub fn server_rows(&self) -> Markup {
@@ -81,9 +96,17 @@ fn requests(member: &Member, pending: &[(String, StoredServer)]) -> Markup {
 pub async fn show(member: Member) -> Page {
     let store = &member.app.store;
     let estate = Estate::of(&member, &member.user).await?;
-    let pending = if member.user.admin { store.pending_servers().await? } else { Vec::new() };
-    let hours =
-        store.audit_hours(&Filter { owner: Some(member.user.id.clone()), ..Filter::default() }).await?;
+    let pending = if member.user.admin {
+        store.pending_servers().await?
+    } else {
+        Vec::new()
+    };
+    let hours = store
+        .audit_hours(&Filter {
+            owner: Some(member.user.id.clone()),
+            ..Filter::default()
+        })
+        .await?;
     let servers = html! {
         @if estate.devices.is_empty() {
             (devices::first_steps(&member))
@@ -119,5 +142,10 @@ pub async fn show(member: Member) -> Page {
         }
         (live("status", status))
     };
-    Ok(member.page("/", "Servers", html! { a.button href="/servers/new" { "Add server" } }, content))
+    Ok(member.page(
+        "/",
+        "Servers",
+        html! { a.button href="/servers/new" { "Add server" } },
+        content,
+    ))
 }

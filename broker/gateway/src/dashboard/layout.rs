@@ -7,10 +7,19 @@ use super::browser::{Browser, Member};
 
 /// What a page says after a change, by the `done` in its query. Only these texts can be made to show.
 const NOTICES: [(&str, &str); 4] = [
-    ("confirmed", "Confirmed. The device finishes logging in by itself, and connects once its daemon runs."),
+    (
+        "confirmed",
+        "Confirmed. The device finishes logging in by itself, and connects once its daemon runs.",
+    ),
     ("denied", "That login has been denied."),
-    ("sent", "Sent to the device, which restarts the server with it. The gateway has kept no copy."),
-    ("password", "Your password is set, and your other browsers are signed out."),
+    (
+        "sent",
+        "Sent to the device, which restarts the server with it. The gateway has kept no copy.",
+    ),
+    (
+        "password",
+        "Your password is set, and your other browsers are signed out.",
+    ),
 ];
 
 fn document(title: &str, body: Markup) -> Response {
@@ -39,7 +48,10 @@ fn brand() -> Markup {
 impl Browser {
     /// A page with one question on it.
     pub fn dialog(&self, title: &str, content: Markup) -> Response {
-        document(title, html! { main.dialog { (brand()) section.card.padded { h1 { (title) } (content) } } })
+        document(
+            title,
+            html! { main.dialog { (brand()) section.card.padded { h1 { (title) } (content) } } },
+        )
     }
 
     pub fn form(&self, action: &str, content: Markup) -> Markup {
@@ -54,9 +66,18 @@ impl Browser {
 impl Member {
     /// A page under the tab whose path is `tab`. `actions` stand beside the title.
     pub fn page(&self, tab: &str, title: &str, actions: Markup, content: Markup) -> Response {
-        let tabs = [("/", "Servers"), ("/devices", "Devices"), ("/clients", "Clients"), ("/audit", "Audit")];
-        let tabs = tabs.into_iter().chain(self.user.admin.then_some(("/people", "People")));
-        let notice = NOTICES.iter().find(|(key, _)| *key == self.fields.get("done"));
+        let tabs = [
+            ("/", "Servers"),
+            ("/devices", "Devices"),
+            ("/clients", "Clients"),
+            ("/audit", "Audit"),
+        ];
+        let tabs = tabs
+            .into_iter()
+            .chain(self.user.admin.then_some(("/people", "People")));
+        let notice = NOTICES
+            .iter()
+            .find(|(key, _)| *key == self.fields.get("done"));
         let body = html! {
             header.top {
                 (brand())

@@ -44,7 +44,10 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/device", get(devices::code_form).post(devices::decide))
         .route("/devices", get(devices::show))
         .route("/devices/remove", post(devices::remove))
-        .route("/servers/new", get(server_forms::add_form).post(server_forms::add))
+        .route(
+            "/servers/new",
+            get(server_forms::add_form).post(server_forms::add),
+        )
         .route("/servers/{id}", get(server::show))
         .route("/servers/{id}/approve", post(server::approve))
         .route("/servers/{id}/enabled", post(server::set_enabled))
@@ -52,7 +55,10 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/servers/{id}/values", post(server_forms::send_value))
         .route("/servers/{id}/try", get(trial::form).post(trial::run))
         .route("/clients", get(clients::show))
-        .route("/clients/token", get(clients::token_form).post(clients::create_token))
+        .route(
+            "/clients/token",
+            get(clients::token_form).post(clients::create_token),
+        )
         .route("/clients/{id}/revoke", post(clients::revoke))
         .route("/oauth/authorize", get(consent::ask).post(consent::answer))
         .route("/audit", get(audit::show))
@@ -64,11 +70,26 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/people/{id}/role", post(people::set_role))
         .route("/people/{id}/remove", post(people::remove))
         .route_layer(from_fn_with_state(app.clone(), browser::attend))
-        .route("/assets/style.css", asset("text/css", include_str!("../../assets/style.css")))
-        .route("/assets/live.js", asset("text/javascript", include_str!("../../assets/live.js")))
-        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("../../assets/icon.svg")))
+        .route(
+            "/assets/style.css",
+            asset("text/css", include_str!("../../assets/style.css")),
+        )
+        .route(
+            "/assets/live.js",
+            asset("text/javascript", include_str!("../../assets/live.js")),
+        )
+        .route(
+            "/assets/icon.svg",
+            asset("image/svg+xml", include_str!("../../assets/icon.svg")),
+        )
 }
 
 fn asset(kind: &'static str, text: &'static str) -> MethodRouter<Arc<App>> {
-    get(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=3600")], text))
+    get((
+        [
+            (header::CONTENT_TYPE, kind),
+            (header::CACHE_CONTROL, "max-age=3600"),
+        ],
+        text,
+    ))
 }

@@ -11,7 +11,10 @@ use crate::problem::Problem;
 use crate::store::{Purpose, Subject, User};
 
 pub async fn show(Admin(admin): Admin) -> Page {
-    let (users, invitations) = (admin.app.store.users().await?, admin.app.store.invitations().await?);
+    let (users, invitations) = (
+        admin.app.store.users().await?,
+        admin.app.store.invitations().await?,
+    );
     let people = html! {
         ul.rows {
             @for user in &users {
@@ -56,12 +59,21 @@ pub async fn show(Admin(admin): Admin) -> Page {
         }
     };
     let content = html! { (card("Accounts", people)) (card("Invitations", invited)) };
-    Ok(admin.page("/people", "People", admin.form("/people/invite", invite), content))
+    Ok(admin.page(
+        "/people",
+        "People",
+        admin.form("/people/invite", invite),
+        content,
+    ))
 }
 
 pub async fn invite(Admin(admin): Admin) -> Page {
     let purpose = Purpose::invitation(admin.fields.get("role") == "admin");
-    let link = admin.app.store.create_link(purpose, Some(&admin.user.id)).await?;
+    let link = admin
+        .app
+        .store
+        .create_link(purpose, Some(&admin.user.id))
+        .await?;
     admin
         .app
         .store
@@ -76,15 +88,26 @@ pub async fn invite(Admin(admin): Admin) -> Page {
             div #invitation { (copyable(format!("{}{link}", admin.visit.origin))) }
         }
     };
-    Ok(admin.page("/people", "Invitation", html! { a.button href="/people" { "Done" } }, content))
+    Ok(admin.page(
+        "/people",
+        "Invitation",
+        html! { a.button href="/people" { "Done" } },
+        content,
+    ))
 }
 
 pub async fn uninvite(Admin(admin): Admin) -> Page {
     let invitations = admin.app.store.invitations().await?;
-    let link = invitations.iter().find(|link| link.hash == admin.fields.get("link")).ok_or_else(missing)?;
+    let link = invitations
+        .iter()
+        .find(|link| link.hash == admin.fields.get("link"))
+        .ok_or_else(missing)?;
     admin.app.store.spend_link(link).await?;
     admin
-        .done(Subject::change(&admin.user.name, "user.uninvite", None).named(link.purpose.name()), "/people")
+        .done(
+            Subject::change(&admin.user.name, "user.uninvite", None).named(link.purpose.name()),
+            "/people",
+        )
         .await
 }
 
@@ -121,13 +144,23 @@ async fn other(admin: &Member, id: &str) -> Result<User, Problem> {
 }
 
 pub async fn set_role(Admin(admin): Admin, Path(id): Path<String>) -> Page {
-    let user = User { admin: admin.fields.get("role") == "admin", ..other(&admin, &id).await? };
+    let user = User {
+        admin: admin.fields.get("role") == "admin",
+        ..other(&admin, &id).await?
+    };
     admin.app.store.set_admin(&user.id, user.admin).await?;
-    admin.done(admin.change("user.role", &user).named(user.role()), "/people").await
+    admin
+        .done(
+            admin.change("user.role", &user).named(user.role()),
+            "/people",
+        )
+        .await
 }
 
 pub async fn remove(Admin(admin): Admin, Path(id): Path<String>) -> Page {
     let user = other(&admin, &id).await?;
     admin.app.store.remove_user(&user.id).await?;
-    admin.done(admin.change("user.remove", &user), "/people").await
+    admin
+        .done(admin.change("user.remove", &user), "/people")
+        .await
 }

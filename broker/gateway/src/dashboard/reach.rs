@@ -46,10 +46,16 @@ pub fn chosen(member: &Member) -> Result<Limits, Problem> {
         return Ok(Limits(None));
     }
     let tools = |slug: &str| {
-        let names = fields.get(&format!("tools.{slug}")).split([',', ' ']).filter(|name| !name.is_empty());
+        let names = fields
+            .get(&format!("tools.{slug}"))
+            .split([',', ' '])
+            .filter(|name| !name.is_empty());
         Some(names.map(String::from).collect::<BTreeSet<_>>()).filter(|names| !names.is_empty())
     };
-    let servers: BTreeMap<_, _> = fields.all("server").map(|slug| (slug.into(), tools(slug))).collect();
+    let servers: BTreeMap<_, _> = fields
+        .all("server")
+        .map(|slug| (slug.into(), tools(slug)))
+        .collect();
     if servers.is_empty() {
         return Err(Problem::invalid("Choose at least one server."));
     }

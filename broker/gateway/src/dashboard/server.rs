@@ -22,7 +22,11 @@ pub async fn overseen(member: &Member, id: i64) -> Result<(StoredServer, User), 
 }
 
 pub fn state(server: &StoredServer, device: Option<&DeviceStatus>) -> Markup {
-    match device.map(|all| all.get(&server.name).map(|status| status.state).unwrap_or_default()) {
+    match device.map(|all| {
+        all.get(&server.name)
+            .map(|status| status.state)
+            .unwrap_or_default()
+    }) {
         _ if !server.approved => badge(Tone::Warn, "Needs approval"),
         _ if !server.enabled => badge(Tone::Idle, "Disabled"),
         None => badge(Tone::Idle, "Device offline"),
@@ -76,7 +80,9 @@ fn tools(server: &StoredServer, status: Option<&ServerStatus>, owned: bool) -> M
             _ if !server.approved => "An admin has to approve this server first.",
             _ if !server.enabled => "Enable this server to start it.",
             None => "Its device is offline. Run `broker ctl status` there to see why.",
-            Some(status) if status.state == ServerState::Ready => "It may still have resources or prompts.",
+            Some(status) if status.state == ServerState::Ready => {
+                "It may still have resources or prompts."
+            }
             Some(_) => "They show here once the server has started.",
         };
         return card("Tools", empty("No tools", html! { p { (advice) } }));
@@ -133,8 +139,7 @@ pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
         @if let Some(status) = status.filter(|_| owned) { (trouble(&server, status)) }
         (tools(&server, status, owned))
     };
-    let content =
-        html! { (live("server", facts)) @if owned { (server_forms::value_form(&member, &server)) } };
+    let content = html! { (live("server", facts)) @if owned { (server_forms::value_form(&member, &server)) } };
     Ok(member.page("/", &server.slug, actions, content))
 }
 
@@ -142,21 +147,46 @@ pub async fn approve(Admin(admin): Admin, Path(id): Path<i64>) -> Page {
     let (server, owner) = overseen(&admin, id).await?;
     let unchanged = admin.fields.get("seen") == fingerprint(&server);
     if !unchanged || !admin.app.store.approve_server(&owner.id, &server).await? {
-        return Err(Problem::invalid("The device has changed its request since you saw it. Look again."));
+        return Err(Problem::invalid(
+            "The device has changed its request since you saw it. Look again.",
+        ));
     }
-    admin.done(admin.change("server.approve", &owner).on_server(&server), "/").await
+    admin
+        .done(
+            admin.change("server.approve", &owner).on_server(&server),
+            "/",
+        )
+        .await
 }
 
 pub async fn set_enabled(member: Member, Path(id): Path<i64>) -> Page {
     let (server, owner) = overseen(&member, id).await?;
     let enabled = member.fields.get("enabled") == "true";
-    member.app.store.enable_server(&owner.id, id, enabled).await?;
-    let change = member.change(if enabled { "server.enable" } else { "server.disable" }, &owner);
-    member.done(change.on_server(&server), &format!("/servers/{id}")).await
+    member
+        .app
+        .store
+        .enable_server(&owner.id, id, enabled)
+        .await?;
+    let change = member.change(
+        if enabled {
+            "server.enable"
+        } else {
+            "server.disable"
+        },
+        &owner,
+    );
+    member
+        .done(change.on_server(&server), &format!("/servers/{id}"))
+        .await
 }
 
 pub async fn remove(member: Member, Path(id): Path<i64>) -> Page {
     let (server, owner) = overseen(&member, id).await?;
     member.app.store.remove_server(&owner.id, id).await?;
-    member.done(member.change("server.remove", &owner).on_server(&server), "/").await
+    member
+        .done(
+            member.change("server.remove", &owner).on_server(&server),
+            "/",
+        )
+        .await
 }

@@ -12,7 +12,13 @@ use crate::problem::Problem;
 use crate::store::{NewServer, StoredServer};
 
 pub async fn owned(member: &Member, id: i64) -> Result<StoredServer, Problem> {
-    member.app.store.server(id).await?.filter(|server| server.user == member.user.id).ok_or_else(missing)
+    member
+        .app
+        .store
+        .server(id)
+        .await?
+        .filter(|server| server.user == member.user.id)
+        .ok_or_else(missing)
 }
 
 pub async fn add_form(member: Member) -> Page {
@@ -53,13 +59,24 @@ pub async fn add_form(member: Member) -> Page {
 pub async fn add(member: Member) -> Page {
     let (store, user, fields) = (&member.app.store, &member.user, &member.fields);
     let (device, name) = (fields.get("device"), fields.get("name").trim());
-    if store.devices(&user.id).await?.iter().all(|own| own.id != device) {
+    if store
+        .devices(&user.id)
+        .await?
+        .iter()
+        .all(|own| own.id != device)
+    {
         return Err(missing());
     }
     if store.server_named(&user.id, device, name).await?.is_some() {
-        return Err(Problem::invalid(format!("{device} has a server named {name} already.")));
+        return Err(Problem::invalid(format!(
+            "{device} has a server named {name} already."
+        )));
     }
-    let args = fields.get("args").lines().map(str::trim).filter(|line| !line.is_empty());
+    let args = fields
+        .get("args")
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty());
     let new = NewServer {
         user: &user.id,
         device,
@@ -72,7 +89,10 @@ pub async fn add(member: Member) -> Page {
     };
     let server = store.put_server(new).await?;
     member
-        .done(member.change("server.add", user).on_server(&server), &format!("/servers/{}", server.id))
+        .done(
+            member.change("server.add", user).on_server(&server),
+            &format!("/servers/{}", server.id),
+        )
         .await
 }
 
@@ -97,18 +117,43 @@ pub fn value_form(member: &Member, server: &StoredServer) -> Markup {
 
 pub async fn send_value(member: Member, Path(id): Path<i64>) -> Page {
     let (server, name) = (owned(&member, id).await?, member.fields.get("name").trim());
-    let placeholder = name.strip_prefix('{').and_then(|name| name.strip_suffix('}'));
+    let placeholder = name
+        .strip_prefix('{')
+        .and_then(|name| name.strip_suffix('}'));
     let bare = placeholder.unwrap_or(name);
-    if bare.is_empty() || !bare.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+    if bare.is_empty()
+        || !bare
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    {
         return Err(Problem::invalid(
             "Give a variable's name, such as API_KEY, or a placeholder, such as {DIR}.",
         ));
     }
-    let (one, none) = (BTreeMap::from([(name.into(), member.fields.get("value").into())]), BTreeMap::new());
-    let (env, templated) = if placeholder.is_some() { (none, one) } else { (one, none) };
-    crate::devices::send_values(&member.app, &server.user, &server.device, &server.name, env, templated)
+    let (one, none) = (
+        BTreeMap::from([(name.into(), member.fields.get("value").into())]),
+        BTreeMap::new(),
+    );
+    let (env, templated) = if placeholder.is_some() {
+        (none, one)
+    } else {
+        (one, none)
+    };
+    crate::devices::send_values(
+        &member.app,
+        &server.user,
+        &server.device,
+        &server.name,
+        env,
+        templated,
+    )
+    .await
+    .map_err(|why| Problem::invalid(format!("Nothing was sent: {why}.")))?;
+    let change = member
+        .change("server.value", &member.user)
+        .on_server(&server)
+        .named(name);
+    member
+        .done(change, &format!("/servers/{id}?done=sent"))
         .await
-        .map_err(|why| Problem::invalid(format!("Nothing was sent: {why}.")))?;
-    let change = member.change("server.value", &member.user).on_server(&server).named(name);
-    member.done(change, &format!("/servers/{id}?done=sent")).await
 }

@@ -14,8 +14,14 @@ use crate::{password, secret};
 
 /// Where to go after signing in: a page of ours, whatever the query says.
 fn destination(next: &str) -> &str {
-    let plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    if plain && next.starts_with('/') && !next.starts_with("//") { next } else { "/" }
+    let plain = next
+        .bytes()
+        .all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if plain && next.starts_with('/') && !next.starts_with("//") {
+        next
+    } else {
+        "/"
+    }
 }
 
 fn name_field(browser: &Browser) -> Markup {
@@ -62,21 +68,34 @@ pub async fn form(guest: Guest) -> Response {
 /// Whether `offered` is the password of the user called `name`. Tries are limited.
 pub async fn check(browser: &Browser, name: &str, offered: &str) -> Result<Option<User>, Problem> {
     let app = &browser.app;
-    app.pace.admit(Rate::PASSWORD_FROM, network(browser.visit.address))?;
+    app.pace
+        .admit(Rate::PASSWORD_FROM, network(browser.visit.address))?;
     app.pace.admit(Rate::PASSWORD_FOR, name)?;
     let user = app.store.user_named(name).await?;
-    let hash = app.store.password(user.as_ref().map_or("", |user| &user.id)).await?;
+    let hash = app
+        .store
+        .password(user.as_ref().map_or("", |user| &user.id))
+        .await?;
     if password::verify(offered, hash).await {
         return Ok(user);
     }
     app.audit.metrics.count_failed_sign_in();
     // Without the name, since people type their password there by mistake.
-    tracing::info!("a wrong name or password came from {}", browser.visit.address);
+    tracing::info!(
+        "a wrong name or password came from {}",
+        browser.visit.address
+    );
     Ok(None)
 }
 
 pub async fn with_password(guest: Guest) -> Page {
-    match check(&guest, guest.fields.get("name").trim(), guest.fields.get("password")).await? {
+    match check(
+        &guest,
+        guest.fields.get("name").trim(),
+        guest.fields.get("password"),
+    )
+    .await?
+    {
         Some(user) => begin(&guest, &user, "user.sign_in", false).await,
         None => Ok((StatusCode::FORBIDDEN, login_page(&guest, true)).into_response()),
     }
@@ -87,7 +106,10 @@ async fn begin(browser: &Browser, user: &User, action: &str, by_link: bool) -> P
     store.end_session(&browser.cookie).await?;
     let cookie = store.begin_session(&user.id, by_link).await?;
     store
-        .note(Subject::change(&user.name, action, Some(user)).named(&browser.visit.address.to_string()))
+        .note(
+            Subject::change(&user.name, action, Some(user))
+                .named(&browser.visit.address.to_string()),
+        )
         .await?;
     Ok(browser.continue_as(&cookie, destination(browser.fields.get("next"))))
 }
@@ -103,7 +125,12 @@ fn spent() -> Problem {
 
 /// The request's link, and the user that it signs in if it isn't an invitation.
 async fn link(guest: &Guest) -> Result<(Link, Option<User>), Problem> {
-    let link = guest.app.store.link(guest.fields.get("code")).await?.ok_or_else(spent)?;
+    let link = guest
+        .app
+        .store
+        .link(guest.fields.get("code"))
+        .await?
+        .ok_or_else(spent)?;
     let user = match (link.purpose, &link.user) {
         (Purpose::SignIn, Some(id)) => Some(guest.app.store.user(id).await?.ok_or_else(spent)?),
         _ => None,
@@ -145,9 +172,15 @@ pub async fn with_link(guest: Guest) -> Page {
         }
         (_, Some(_)) => Err(spent()),
         (link, None) => {
-            guest.app.pace.admit(Rate::PASSWORD_FROM, network(guest.visit.address))?;
+            guest
+                .app
+                .pace
+                .admit(Rate::PASSWORD_FROM, network(guest.visit.address))?;
             let hash = password::hash(guest.fields.get("password")).await?;
-            let user = store.join(&link, guest.fields.get("name").trim(), &hash).await?.ok_or_else(spent)?;
+            let user = store
+                .join(&link, guest.fields.get("name").trim(), &hash)
+                .await?
+                .ok_or_else(spent)?;
             begin(&guest, &user, "user.join", false).await
         }
     }
@@ -158,7 +191,13 @@ mod tests {
     #[test]
     fn signing_in_never_leads_to_another_site() {
         assert_eq!(super::destination("/device?code=A"), "/device?code=A");
-        for next in ["//evil.example", "/\\evil.example", "/\t/evil.example", "https://evil.example", ""] {
+        for next in [
+            "//evil.example",
+            "/\\evil.example",
+            "/\t/evil.example",
+            "https://evil.example",
+            "",
+        ] {
             assert_eq!(super::destination(next), "/", "{next}");
         }
     }

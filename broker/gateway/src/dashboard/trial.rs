@@ -21,7 +21,11 @@ const LONGEST_SHOWN: usize = 100_000;
 
 /// Arguments to start from: each required one, with an empty value of its type.
 fn skeleton(schema: &Value) -> Value {
-    let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let required = schema["required"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
     let blank = |name: &str| match schema["properties"][name]["type"].as_str() {
         Some("number" | "integer") => 0.into(),
         Some("boolean") => false.into(),
@@ -34,13 +38,21 @@ fn skeleton(schema: &Value) -> Value {
 
 async fn tool_page(member: &Member, server: &StoredServer, outcome: Markup) -> Page {
     let name = member.fields.get("tool");
-    let device = crate::devices::status(&member.app, &server.user, &server.device).await.unwrap_or_default();
-    let tool = device.get(&server.name).and_then(|status| status.tool(name));
-    let definition: Value =
-        tool.and_then(|tool| serde_json::from_str(&tool.definition).ok()).unwrap_or_default();
+    let device = crate::devices::status(&member.app, &server.user, &server.device)
+        .await
+        .unwrap_or_default();
+    let tool = device
+        .get(&server.name)
+        .and_then(|status| status.tool(name));
+    let definition: Value = tool
+        .and_then(|tool| serde_json::from_str(&tool.definition).ok())
+        .unwrap_or_default();
     let schema = &definition["inputSchema"];
     // Never from the query, or a link could fill in a harmful call for one click to run.
-    let typed = member.fields.given("arguments").filter(|_| !outcome.0.is_empty());
+    let typed = member
+        .fields
+        .given("arguments")
+        .filter(|_| !outcome.0.is_empty());
     let form = html! {
         p.muted { (server::description(&definition)) }
         (hidden("tool", name))
@@ -84,10 +96,12 @@ pub async fn run(member: Member, Path(id): Path<i64>) -> Page {
 
 /// The result as JSON, or the error's message.
 async fn call(member: &Member, server: &StoredServer) -> Result<String, String> {
-    let arguments = Json::parse(member.fields.given("arguments").unwrap_or("{}")).filter(Json::is_object);
-    let params = Object::new()
-        .with("name", member.fields.get("tool"))
-        .with("arguments", arguments.ok_or("The arguments must be a JSON object")?);
+    let arguments =
+        Json::parse(member.fields.given("arguments").unwrap_or("{}")).filter(Json::is_object);
+    let params = Object::new().with("name", member.fields.get("tool")).with(
+        "arguments",
+        arguments.ok_or("The arguments must be a JSON object")?,
+    );
     let principal = Arc::new(Principal {
         user: member.user.id.clone(),
         user_name: member.user.name.clone(),
@@ -95,17 +109,36 @@ async fn call(member: &Member, server: &StoredServer) -> Result<String, String> 
         label: "dashboard".into(),
         ..Principal::default()
     });
-    let client = Client { id: broker_mcp::nonce(), ..Client::own(revision::LATEST_LEGACY) };
-    let route = Route { app: member.app.clone(), principal, slug: server.slug.clone() };
-    let result = route.call(Request::new("tools/call", params, client.into()), Arc::new(Nobody)).await;
-    Ok(Json::from(result.map_err(|error| error.to_string())?).text().into())
+    let client = Client {
+        id: broker_mcp::nonce(),
+        ..Client::own(revision::LATEST_LEGACY)
+    };
+    let route = Route {
+        app: member.app.clone(),
+        principal,
+        slug: server.slug.clone(),
+    };
+    let result = route
+        .call(
+            Request::new("tools/call", params, client.into()),
+            Arc::new(Nobody),
+        )
+        .await;
+    Ok(Json::from(result.map_err(|error| error.to_string())?)
+        .text()
+        .into())
 }
 
 /// Whether a result reports a failure, and its text if it is nothing but text, else its JSON as it came.
 fn readable(json: &str) -> (bool, String) {
     let result: Value = serde_json::from_str(json).unwrap_or_default();
-    let blocks = result["content"].as_array().filter(|blocks| !blocks.is_empty());
+    let blocks = result["content"]
+        .as_array()
+        .filter(|blocks| !blocks.is_empty());
     let texts: Option<Vec<_>> =
         blocks.and_then(|blocks| blocks.iter().map(|block| block["text"].as_str()).collect());
-    (result["isError"] == true, texts.map_or_else(|| json.into(), |texts| texts.join("\n\n")))
+    (
+        result["isError"] == true,
+        texts.map_or_else(|| json.into(), |texts| texts.join("\n\n")),
+    )
 }

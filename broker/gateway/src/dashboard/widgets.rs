@@ -49,7 +49,11 @@ pub fn danger(label: &str, question: &str) -> Markup {
 }
 
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number as i64), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(number as i64),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 pub fn grouped(number: i64) -> String {
@@ -66,7 +70,9 @@ pub fn relative(seconds: i64) -> String {
     match units.into_iter().find(|&(size, _)| apart >= size) {
         None if seconds > now() => "in a moment".into(),
         None => "just now".into(),
-        Some((size, unit)) if seconds > now() => format!("in {}", count((apart + size / 2) / size, unit)),
+        Some((size, unit)) if seconds > now() => {
+            format!("in {}", count((apart + size / 2) / size, unit))
+        }
         Some((size, unit)) => format!("{} ago", count(apart / size, unit)),
     }
 }

@@ -25,7 +25,11 @@ struct Signs {
 
 impl Activity {
     pub fn watch<S>(&self, stream: S) -> Watched<S> {
-        Watched { stream, activity: self.clone(), was_full: false }
+        Watched {
+            stream,
+            activity: self.clone(),
+            was_full: false,
+        }
     }
 
     /// Completes when the device is taken for gone.
@@ -67,7 +71,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let poll = Pin::new(&mut self.stream).poll_write(context, bytes);
         self.activity.0.written.store(true, Ordering::Relaxed);
         // The kernel takes writes for a dead peer too. Only room in a buffer that was full shows a reader.

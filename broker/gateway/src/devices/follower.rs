@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{ByteString, Client, Filter, Handshake, Json, LISTEN, List, Nobody, Object, Outcome};
+use broker_mcp::{
+    ByteString, Client, Filter, Handshake, Json, LISTEN, List, Nobody, Object, Outcome,
+};
 use broker_mcp::{Peer, Phase, Request, Service, Upstream, revision};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -43,8 +45,15 @@ impl Peer for ToolsChanged {
 
 impl Follower {
     pub async fn run(self, id: i64, launch: String, mut saved: String) {
-        let filter = Filter { tools: true, ..Filter::default() };
-        let listen = Request::new(LISTEN, filter.params(), Arc::new(Client::own(revision::MODERN)));
+        let filter = Filter {
+            tools: true,
+            ..Filter::default()
+        };
+        let listen = Request::new(
+            LISTEN,
+            filter.params(),
+            Arc::new(Client::own(revision::MODERN)),
+        );
         let follow = async {
             let (mut phases, mut first) = (self.upstream.phase(), true);
             loop {
@@ -74,17 +83,21 @@ impl Follower {
     async fn report(&self, phase: Phase) {
         match phase {
             Phase::Opening => self.publish(ServerStatus::default()),
-            Phase::Refused(error) => {
-                self.publish_failure(ServerState::Failed, format!("The handshake failed: {error}"))
-            }
+            Phase::Refused(error) => self.publish_failure(
+                ServerState::Failed,
+                format!("The handshake failed: {error}"),
+            ),
             Phase::Down(error) if Trouble::of(&error) == Some(Trouble::Refused) => {
                 self.publish_failure(ServerState::Refused, error.to_string())
             }
             Phase::Down(error) => self.publish_failure(ServerState::Failed, error.to_string()),
             Phase::Ready(handshake) => loop {
                 let listed = Box::pin(self.list_tools(&handshake)).await;
-                let _ =
-                    timeout(if listed { Duration::MAX } else { LIST_RETRY }, self.changed.0.notified()).await;
+                let _ = timeout(
+                    if listed { Duration::MAX } else { LIST_RETRY },
+                    self.changed.0.notified(),
+                )
+                .await;
                 sleep(LIST_PAUSE).await;
             },
         }
@@ -93,16 +106,24 @@ impl Follower {
 
     async fn list_tools(&self, handshake: &Handshake) -> bool {
         let _already_covered = futures_util::FutureExt::now_or_never(self.changed.0.notified());
-        let (has_prompts, has_resources) = (handshake.has(&["prompts"]), handshake.has(&["resources"]));
-        let mut status =
-            ServerStatus { state: ServerState::Ready, has_prompts, has_resources, ..ServerStatus::default() };
+        let (has_prompts, has_resources) =
+            (handshake.has(&["prompts"]), handshake.has(&["resources"]));
+        let mut status = ServerStatus {
+            state: ServerState::Ready,
+            has_prompts,
+            has_resources,
+            ..ServerStatus::default()
+        };
         match List::Tools.fetch(&*self.upstream).await {
             Ok(mut tools) => {
                 tools.sort_by(|a, b| a.0.cmp(&b.0));
                 status.tools = Arc::new(
                     tools
                         .into_iter()
-                        .map(|(name, tool)| Tool { name, definition: tool.text().into() })
+                        .map(|(name, tool)| Tool {
+                            name,
+                            definition: tool.text().into(),
+                        })
                         .collect(),
                 );
             }
@@ -111,7 +132,10 @@ impl Follower {
             Err(_) if self.upstream.handshake().is_none() => return false,
             Err(error) => {
                 status.tools = self.status.lock().tools.clone();
-                status.error = Some(format!("Its tools could not be listed: {:.2000}", error.to_string()));
+                status.error = Some(format!(
+                    "Its tools could not be listed: {:.2000}",
+                    error.to_string()
+                ));
             }
         }
         let listed = status.error.is_none();

@@ -31,10 +31,15 @@ impl Hosted {
         remembered: Option<Remembered>,
     ) -> Arc<Self> {
         let launch = secret::hash(&Json::of(&server).text());
-        let saved =
-            remembered.filter(|then| then.launch == launch).map(|then| then.memory).unwrap_or_default();
+        let saved = remembered
+            .filter(|then| then.launch == launch)
+            .map(|then| then.memory)
+            .unwrap_or_default();
         let memory: Memory = serde_json::from_str(&saved).unwrap_or_default();
-        let options = Options { shared: true, timeout: app.relay.call_timeout };
+        let options = Options {
+            shared: true,
+            timeout: app.relay.call_timeout,
+        };
         let upstream = Upstream::new(link.queue.wire(&server.server_id), options, memory.first);
         let status = Arc::<Mutex<ServerStatus>>::default();
         let follower = Follower {
@@ -46,7 +51,13 @@ impl Hosted {
             changed: Arc::default(),
         };
         let follower = Some(Task::spawn(follower.run(id, launch, saved))).into();
-        Arc::new(Self { upstream, server, earlier: memory.handshake.into(), status, follower })
+        Arc::new(Self {
+            upstream,
+            server,
+            earlier: memory.handshake.into(),
+            status,
+            follower,
+        })
     }
 
     pub fn status(&self) -> ServerStatus {
@@ -61,7 +72,9 @@ impl Hosted {
     pub fn spawned(&self, ok: bool, report: &str) {
         match ok {
             true => self.upstream.started(),
-            false => self.upstream.down(Trouble::of_spawn(report).error(&self.server.name, report)),
+            false => self
+                .upstream
+                .down(Trouble::of_spawn(report).error(&self.server.name, report)),
         }
     }
 
@@ -80,10 +93,14 @@ impl Hosted {
                 }
             }
             (tunnel::FRAME_TOO_LARGE, Some(id)) => {
-                self.upstream.fail(&Json::of(id), Error::new(code::OVER_LIMIT, format!("{message:.2000}")));
+                self.upstream.fail(
+                    &Json::of(id),
+                    Error::new(code::OVER_LIMIT, format!("{message:.2000}")),
+                );
             }
             (_, Some(id)) => {
-                self.upstream.fail(&Json::of(id), Trouble::Undelivered.error(name, message));
+                self.upstream
+                    .fail(&Json::of(id), Trouble::Undelivered.error(name, message));
             }
             (_, None) => {}
         }
@@ -92,6 +109,9 @@ impl Hosted {
     /// `what` completes a sentence about the server.
     pub fn close(&self, what: &str) {
         self.follower.lock().take();
-        self.upstream.close(Error::unavailable(format!("Server {} {what}", self.server.name)));
+        self.upstream.close(Error::unavailable(format!(
+            "Server {} {what}",
+            self.server.name
+        )));
     }
 }

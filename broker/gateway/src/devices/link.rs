@@ -69,13 +69,28 @@ impl Link {
         let edits = app.bus.watch_stored(&key.user);
         let stored = app.store.servers(&key.user, Some(&key.device)).await?;
         let mut memories = app.store.handshakes(&key.user, &key.device).await?;
-        let connection =
-            app.store.device_connected(&key.user, &key.device, &hello, broker_mcp::instance()).await?;
-        let Some(connection) = connection else { return Ok(None) };
+        let connection = app
+            .store
+            .device_connected(&key.user, &key.device, &hello, broker_mcp::instance())
+            .await?;
+        let Some(connection) = connection else {
+            return Ok(None);
+        };
         let (desired, servers, calls, replaced) = Default::default();
-        let link = Arc::new(Self { key, connection, queue, desired, servers, calls, replaced });
+        let link = Arc::new(Self {
+            key,
+            connection,
+            queue,
+            desired,
+            servers,
+            calls,
+            replaced,
+        });
         let servers = link.reconcile(app, stored, &mut memories).0;
-        let _ = link.queue.control(&Control::ServerHello { protocol_version: PROTOCOL_VERSION, servers });
+        let _ = link.queue.control(&Control::ServerHello {
+            protocol_version: PROTOCOL_VERSION,
+            servers,
+        });
         link.servers
             .borrow()
             .iter()
@@ -83,7 +98,11 @@ impl Link {
             .for_each(|(_, hosted)| hosted.resume());
         app.devices.add(&link);
         announce(app, &link.key, connection);
-        Ok(Some(Open { link, app: app.clone(), edits }))
+        Ok(Some(Open {
+            link,
+            app: app.clone(),
+            edits,
+        }))
     }
 
     /// Follows the store. Returns the servers that the device must be told of, and those it must remove.
@@ -96,22 +115,34 @@ impl Link {
         let mut desired = self.desired.lock();
         let names: HashSet<_> = stored.iter().map(|server| &server.name).collect();
         let gone = desired.extract_if(.., |name, _| !names.contains(name));
-        let (removed, mut updated): (Vec<_>, _) = (gone.map(|(name, _)| name).collect(), Vec::new());
+        let (removed, mut updated): (Vec<_>, _) =
+            (gone.map(|(name, _)| name).collect(), Vec::new());
         self.servers.send_modify(|servers| {
             let stop = |hosted: Arc<Hosted>| hosted.close("was changed, disabled or removed");
-            removed.iter().filter_map(|name| servers.remove(name)).for_each(stop);
+            removed
+                .iter()
+                .filter_map(|name| servers.remove(name))
+                .for_each(stop);
             for server in stored {
                 let wanted = match desired.get(&server.name) {
                     _ if server.approved => server.desired(),
                     // Removing it would delete its values on the device.
-                    Some(known) => Server { enabled: false, ..known.clone() },
+                    Some(known) => Server {
+                        enabled: false,
+                        ..known.clone()
+                    },
                     None => continue,
                 };
                 if desired.insert(server.name.clone(), wanted.clone()).as_ref() != Some(&wanted) {
                     servers.remove(&server.name).into_iter().for_each(stop);
                     if wanted.enabled {
-                        let hosted =
-                            Hosted::new(app, self, server.id, wanted.clone(), memories.remove(&server.id));
+                        let hosted = Hosted::new(
+                            app,
+                            self,
+                            server.id,
+                            wanted.clone(),
+                            memories.remove(&server.id),
+                        );
                         servers.insert(server.name, hosted);
                     }
                     updated.push(wanted);
@@ -125,10 +156,15 @@ impl Link {
         let hosted = |name: &str| self.servers.borrow().get(name).cloned();
         match Frame::parse(text) {
             Ok(Frame::Mcp { server_id, frame }) => {
-                hosted(&server_id).inspect(|hosted| hosted.upstream.receive(text.slice_ref(frame), None));
+                hosted(&server_id)
+                    .inspect(|hosted| hosted.upstream.receive(text.slice_ref(frame), None));
             }
             Ok(Frame::Control(Control::Ping)) => drop(self.queue.control(&Control::Pong)),
-            Ok(Frame::Control(Control::ServerSpawnResult { server_id, ok, error })) => {
+            Ok(Frame::Control(Control::ServerSpawnResult {
+                server_id,
+                ok,
+                error,
+            })) => {
                 hosted(&server_id).inspect(|hosted| hosted.spawned(ok, &error.unwrap_or_default()));
             }
             Ok(Frame::Control(Control::TunnelError(error))) => {
@@ -144,11 +180,18 @@ impl Link {
     }
 
     pub fn status(&self) -> DeviceStatus {
-        self.servers.borrow().iter().map(|(name, hosted)| (name.clone(), hosted.status())).collect()
+        self.servers
+            .borrow()
+            .iter()
+            .map(|(name, hosted)| (name.clone(), hosted.status()))
+            .collect()
     }
 
     pub fn server_status(&self, name: &str) -> Option<ServerStatus> {
-        self.servers.borrow().get(name).map(|hosted| hosted.status())
+        self.servers
+            .borrow()
+            .get(name)
+            .map(|hosted| hosted.status())
     }
 
     /// Ends this link if the device has made a later one.
@@ -164,15 +207,25 @@ impl Link {
 
     pub fn admit(self: Arc<Self>, request: &Request) -> Option<Admitted> {
         let counted = (request.method != LISTEN).then(|| self.calls.token());
-        (!self.calls.is_closed()).then(|| Admitted { link: self, _counted: counted })
+        (!self.calls.is_closed()).then(|| Admitted {
+            link: self,
+            _counted: counted,
+        })
     }
 }
 
 impl Admitted {
     pub async fn call(self, server: &str, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let mut servers = self.link.servers.subscribe();
-        let known = timeout(CATCH_UP, servers.wait_for(|servers| servers.contains_key(server))).await;
-        let upstream = known.ok().and_then(Result::ok).map(|servers| servers[server].upstream.clone());
+        let known = timeout(
+            CATCH_UP,
+            servers.wait_for(|servers| servers.contains_key(server)),
+        )
+        .await;
+        let upstream = known
+            .ok()
+            .and_then(Result::ok)
+            .map(|servers| servers[server].upstream.clone());
         upstream
             .ok_or_else(|| Error::unavailable(format!("Server {server} is not running")))?
             .call(request, peer)
@@ -211,10 +264,17 @@ impl Open {
                 .await?
                 .inspect(|newest| link.yield_to(newest.connection));
         }
-        let (updated, removed) =
-            link.reconcile(app, app.store.servers(user, Some(device)).await?, &mut HashMap::new());
+        let (updated, removed) = link.reconcile(
+            app,
+            app.store.servers(user, Some(device)).await?,
+            &mut HashMap::new(),
+        );
         if !updated.is_empty() || !removed.is_empty() {
-            let _ = link.queue.control(&Control::DesiredStateUpdate { added: Vec::new(), updated, removed });
+            let _ = link.queue.control(&Control::DesiredStateUpdate {
+                added: Vec::new(),
+                updated,
+                removed,
+            });
             announce(app, &link.key, link.connection);
         }
         self.cancel_parked_calls_of_the_revoked().await
@@ -238,7 +298,11 @@ impl Open {
         loop {
             let turn = STORE_TURNS.acquire().await;
             let until = store::now() + MOVE_LIMIT;
-            let _ = self.app.store.device_moving(user, device, broker_mcp::instance(), until).await;
+            let _ = self
+                .app
+                .store
+                .device_moving(user, device, broker_mcp::instance(), until)
+                .await;
             drop(turn);
             self.link.calls.close();
             if timeout(CATCH_UP, self.link.calls.wait()).await.is_ok() {
@@ -255,7 +319,11 @@ impl Drop for Open {
             "is out of reach: device {} went offline, and the outcome of a call in flight is unknown",
             self.link.key.device
         );
-        self.link.servers.borrow().values().for_each(|hosted| hosted.close(&lost));
+        self.link
+            .servers
+            .borrow()
+            .values()
+            .for_each(|hosted| hosted.close(&lost));
         announce(&self.app, &self.link.key, self.link.connection);
     }
 }

@@ -58,7 +58,9 @@ impl Devices {
     /// Makes this the device's one link, unless a newer one has overtaken it.
     fn add(&self, link: &Arc<Link>) {
         let mut links = self.links.lock();
-        let held = links.entry(link.key.clone()).or_insert_with(|| link.clone());
+        let held = links
+            .entry(link.key.clone())
+            .or_insert_with(|| link.clone());
         held.yield_to(link.connection);
         link.yield_to(held.connection);
         if held.connection < link.connection {
@@ -68,7 +70,10 @@ impl Devices {
 
     fn remove(&self, link: &Link) {
         let mut links = self.links.lock();
-        if links.get(&link.key).is_some_and(|held| held.connection == link.connection) {
+        if links
+            .get(&link.key)
+            .is_some_and(|held| held.connection == link.connection)
+        {
             links.remove(&link.key);
         }
     }
@@ -78,24 +83,50 @@ impl Devices {
 fn announce(app: &App, key: &DeviceKey, connection: i64) {
     if let Some(cluster) = &app.relay.cluster {
         cluster.forget(key);
-        cluster.announce(Notice::Device { key: key.clone(), connection });
+        cluster.announce(Notice::Device {
+            key: key.clone(),
+            connection,
+        });
     }
     app.bus.publish(&key.user, Change::Live);
 }
 
 /// `None` if the device is offline.
 pub async fn status(app: &App, user: &str, device: &str) -> Option<DeviceStatus> {
-    let key = DeviceKey { user: user.into(), device: device.into() };
+    let key = DeviceKey {
+        user: user.into(),
+        device: device.into(),
+    };
     match app.devices.link(&key) {
         Some(link) => Some(link.status()),
-        None => Some(app.relay.cluster.as_ref()?.locate(app, &key).await?.status.clone()),
+        None => Some(
+            app.relay
+                .cluster
+                .as_ref()?
+                .locate(app, &key)
+                .await?
+                .status
+                .clone(),
+        ),
     }
 }
 
-pub(crate) async fn server_status(app: &App, key: &DeviceKey, server: &str) -> Option<ServerStatus> {
+pub(crate) async fn server_status(
+    app: &App,
+    key: &DeviceKey,
+    server: &str,
+) -> Option<ServerStatus> {
     match app.devices.link(key) {
         Some(link) => link.server_status(server),
-        None => app.relay.cluster.as_ref()?.locate(app, key).await?.status.get(server).cloned(),
+        None => app
+            .relay
+            .cluster
+            .as_ref()?
+            .locate(app, key)
+            .await?
+            .status
+            .get(server)
+            .cloned(),
     }
 }
 
@@ -108,8 +139,15 @@ pub async fn send_values(
     env: BTreeMap<String, String>,
     templated_args: BTreeMap<String, String>,
 ) -> Result<(), String> {
-    let key = DeviceKey { user: user.into(), device: device.into() };
-    let frame = Control::ServerSpecUpdate { server_id: server.into(), env, templated_args };
+    let key = DeviceKey {
+        user: user.into(),
+        device: device.into(),
+    };
+    let frame = Control::ServerSpecUpdate {
+        server_id: server.into(),
+        env,
+        templated_args,
+    };
     let sent = match (app.devices.link(&key), &app.relay.cluster) {
         (Some(link), _) => link.queue.control(&frame),
         (None, Some(cluster)) => cluster.send_control(app, &key, frame).await,
@@ -119,7 +157,10 @@ pub async fn send_values(
 }
 
 pub(crate) fn offline(key: &DeviceKey) -> Error {
-    Error::unavailable(format!("Device {} is offline: check `broker ctl status` there", key.device))
+    Error::unavailable(format!(
+        "Device {} is offline: check `broker ctl status` there",
+        key.device
+    ))
 }
 
 /// Calls a server wherever its device is connected. It is sent again only if it surely went nowhere.
@@ -136,7 +177,8 @@ pub(crate) async fn call(
             return admitted.call(server, request, peer).await;
         }
         if let Some(cluster) = &app.relay.cluster
-            && let Some(outcome) = Box::pin(cluster.call_server(app, key, server, &request, &peer)).await
+            && let Some(outcome) =
+                Box::pin(cluster.call_server(app, key, server, &request, &peer)).await
         {
             return outcome;
         }
@@ -158,7 +200,12 @@ pub(crate) async fn wait_if_moving(app: &App, key: &DeviceKey) -> bool {
     if app.outage().is_some() || app.relay.stopping.is_cancelled() && app.relay.cluster.is_none() {
         return false;
     }
-    let whereabouts = app.store.device_whereabouts(&key.user, &key.device).await.ok().flatten();
+    let whereabouts = app
+        .store
+        .device_whereabouts(&key.user, &key.device)
+        .await
+        .ok()
+        .flatten();
     let moving = whereabouts.is_some_and(|whereabouts| whereabouts.moving);
     if moving {
         let _ = tokio::time::timeout(Duration::from_millis(250), changes.changed()).await;

@@ -23,7 +23,13 @@ pub struct Queue {
 impl Queue {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Box<Queued>>) {
         let (frames, receiver) = mpsc::unbounded_channel();
-        (Self { frames, room: Arc::new(Semaphore::new(limit::BUFFERED_PER_DEVICE)) }, receiver)
+        (
+            Self {
+                frames,
+                room: Arc::new(Semaphore::new(limit::BUFFERED_PER_DEVICE)),
+            },
+            receiver,
+        )
     }
 
     pub fn control(&self, frame: &Control) -> Result<(), Error> {
@@ -32,7 +38,11 @@ impl Queue {
 
     pub fn wire(&self, server: &str) -> ServerWire {
         let room = Arc::new(Semaphore::new(limit::BUFFERED_PER_SERVER));
-        ServerWire { queue: self.clone(), prefix: mcp_prefix(server), room }
+        ServerWire {
+            queue: self.clone(),
+            prefix: mcp_prefix(server),
+            room,
+        }
     }
 
     fn push(&self, text: Text, server_room: Option<&Arc<Semaphore>>) -> Result<(), Error> {
@@ -49,7 +59,10 @@ impl Queue {
                 .try_acquire_many_owned((size + OVERHEAD) as u32)
                 .map_err(|_| Error::new(code::OVER_LIMIT, full))
         };
-        let queued = Queued { text, _room: [server_room.map(take).transpose()?, Some(take(&self.room)?)] };
+        let queued = Queued {
+            text,
+            _room: [server_room.map(take).transpose()?, Some(take(&self.room)?)],
+        };
         self.frames
             .send(Box::new(queued))
             .map_err(|_| Error::unavailable("The device has disconnected, so this was not sent"))
@@ -82,7 +95,12 @@ mod tests {
         // All the frames share this text, so that the test needs next to no memory.
         let text = Json::of(&"x".repeat((1 << 20) - 1024));
         let fill = |wire: &ServerWire| {
-            let send = |_| wire.send(Message::notification("m", Object::new().with("a", text.clone())));
+            let send = |_| {
+                wire.send(Message::notification(
+                    "m",
+                    Object::new().with("a", text.clone()),
+                ))
+            };
             let refused: Vec<_> = (0..2000).map(send).filter_map(Result::err).collect();
             assert!(refused.iter().all(|error| error.code() == code::OVER_LIMIT));
             2000 - refused.len()

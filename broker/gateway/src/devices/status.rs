@@ -38,7 +38,10 @@ pub struct Tool {
 
 impl ServerStatus {
     pub fn tool(&self, name: &str) -> Option<&Tool> {
-        self.tools.binary_search_by(|tool| tool.name.as_str().cmp(name)).ok().map(|index| &self.tools[index])
+        self.tools
+            .binary_search_by(|tool| tool.name.as_str().cmp(name))
+            .ok()
+            .map(|index| &self.tools[index])
     }
 }
 

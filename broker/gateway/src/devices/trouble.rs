@@ -20,7 +20,11 @@ pub enum Trouble {
 
 impl Trouble {
     pub(super) fn of_spawn(report: &str) -> Self {
-        if report.contains(REFUSAL) { Self::Refused } else { Self::NotStarted }
+        if report.contains(REFUSAL) {
+            Self::Refused
+        } else {
+            Self::NotStarted
+        }
     }
 
     pub fn of(error: &Error) -> Option<Self> {

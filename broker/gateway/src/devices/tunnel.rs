@@ -35,7 +35,10 @@ const READ_BUFFER: usize = 8 << 10;
 const FRAGMENT: usize = 64 << 10;
 
 pub(super) fn closing(code: CloseCode, reason: impl Into<String>) -> CloseFrame {
-    CloseFrame { code, reason: reason.into().into() }
+    CloseFrame {
+        code,
+        reason: reason.into().into(),
+    }
 }
 
 pub async fn connect(
@@ -43,25 +46,34 @@ pub async fn connect(
     DeviceAuth(principal): DeviceAuth,
     mut request: Request,
 ) -> Response {
-    let key =
-        DeviceKey { user: principal.user.clone(), device: principal.device.clone().unwrap_or_default() };
+    let key = DeviceKey {
+        user: principal.user.clone(),
+        device: principal.device.clone().unwrap_or_default(),
+    };
     let headers = request.headers();
     if DEVICE_ID_HEADERS
         .iter()
         .find_map(|name| headers.get(*name))
         .is_none_or(|id| id.as_bytes() != key.device.as_bytes())
     {
-        return (StatusCode::FORBIDDEN, format!("This key is for the device id {:?}.\n", key.device))
+        return (
+            StatusCode::FORBIDDEN,
+            format!("This key is for the device id {:?}.\n", key.device),
+        )
             .into_response();
     }
-    let upgrade =
-        headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let upgrade = headers
+        .get(header::UPGRADE)
+        .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let Some(nonce) = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| upgrade) else {
         let hint = "This is a WebSocket. A proxy in front must pass on the Upgrade header.\n";
         return (StatusCode::UPGRADE_REQUIRED, hint).into_response();
     };
     if let Some(why) = app.unready() {
-        return (StatusCode::SERVICE_UNAVAILABLE, format!("The gateway takes no devices now: {why}.\n"))
+        return (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("The gateway takes no devices now: {why}.\n"),
+        )
             .into_response();
     }
     let accept = derive_accept_key(nonce.as_bytes());
@@ -76,7 +88,9 @@ pub async fn connect(
             .max_frame_size(Some(limit::FRAME));
         let stream = activity.watch(TokioIo::new(upgraded));
         let (mut sink, mut source) =
-            WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
+            WebSocketStream::from_raw_socket(stream, Role::Server, Some(config))
+                .await
+                .split();
         let close = tokio::select! {
             close = serve(&app, &principal, key, &activity, &mut sink, &mut source) => close,
             () = principal.revoked() => Some(closing(CloseCode::Policy, close::CREDENTIAL_REVOKED)),
@@ -104,7 +118,8 @@ async fn serve(
     sink: &mut (impl Sink<Message, Error = Error> + Unpin),
     source: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
 ) -> Option<CloseFrame> {
-    let (hello, running) = match hello(&timeout(HELLO_LIMIT, next_text(source)).await.ok()??, &key) {
+    let (hello, running) = match hello(&timeout(HELLO_LIMIT, next_text(source)).await.ok()??, &key)
+    {
         Ok(hello) => hello,
         Err(reason) => return Some(closing(CloseCode::Policy, reason)),
     };
@@ -114,10 +129,17 @@ async fn serve(
         Ok(None) => return Some(closing(CloseCode::Policy, close::INSTALLATION_REVOKED)),
         Err(error) => {
             tracing::warn!("a device could not be let in: {error}");
-            return Some(closing(CloseCode::Again, "the gateway's database is unavailable"));
+            return Some(closing(
+                CloseCode::Again,
+                "the gateway's database is unavailable",
+            ));
         }
     };
-    tracing::info!(user = principal.user_name, device = open.link.key.device, "device connected");
+    tracing::info!(
+        user = principal.user_name,
+        device = open.link.key.device,
+        "device connected"
+    );
     let read = async {
         while let Some(text) = next_text(source).await {
             open.link.receive(&text);
@@ -129,7 +151,11 @@ async fn serve(
         close = open.keep() => Some(close),
         () = activity.silence(|| drop(open.link.queue.control(&Control::Ping))) => None,
     };
-    tracing::info!(user = principal.user_name, device = open.link.key.device, "device disconnected");
+    tracing::info!(
+        user = principal.user_name,
+        device = open.link.key.device,
+        "device disconnected"
+    );
     close
 }
 
@@ -147,15 +173,28 @@ fn hello(text: &str, key: &DeviceKey) -> Result<(Hello, Vec<String>), String> {
         return Err("the first frame must be client_hello".into());
     };
     if protocol_version != PROTOCOL_VERSION {
-        return Err(format!("{}: this gateway speaks {PROTOCOL_VERSION}", close::VERSION_MISMATCH));
+        return Err(format!(
+            "{}: this gateway speaks {PROTOCOL_VERSION}",
+            close::VERSION_MISMATCH
+        ));
     }
     if device_id != key.device {
         return Err("device_id differs from the header".into());
     }
-    Ok((Hello { label, hostname, os, client_version }, currently_running))
+    Ok((
+        Hello {
+            label,
+            hostname,
+            os,
+            client_version,
+        },
+        currently_running,
+    ))
 }
 
-async fn next_text(source: &mut (impl Stream<Item = Result<Message, Error>> + Unpin)) -> Option<ByteString> {
+async fn next_text(
+    source: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
+) -> Option<ByteString> {
     loop {
         if let Message::Text(text) = source.next().await?.ok()? {
             return Bytes::from(text).try_into().ok();
@@ -175,7 +214,12 @@ async fn write(
                 let fragment = piece.split_to(piece.len().min(FRAGMENT));
                 left -= fragment.len();
                 let opcode = OpCode::Data(std::mem::replace(&mut opcode, Data::Continue));
-                sink.feed(Message::Frame(frame::Frame::message(fragment, opcode, left == 0))).await?;
+                sink.feed(Message::Frame(frame::Frame::message(
+                    fragment,
+                    opcode,
+                    left == 0,
+                )))
+                .await?;
             }
         }
         // Calls that are ready to run add their frames first, and share the write.

@@ -35,8 +35,15 @@ impl<'a> Authorization<'a> {
     ];
 
     /// It takes a `user`, so that nobody who isn't signed in can make the gateway fetch.
-    pub async fn read(app: &App, user: &User, origin: &'a str, fields: &'a Fields) -> Result<Self, Problem> {
-        let id = Some(fields.get("client_id")).filter(|id| id.len() <= LONGEST_ID).unwrap_or_default();
+    pub async fn read(
+        app: &App,
+        user: &User,
+        origin: &'a str,
+        fields: &'a Fields,
+    ) -> Result<Self, Problem> {
+        let id = Some(fields.get("client_id"))
+            .filter(|id| id.len() <= LONGEST_ID)
+            .unwrap_or_default();
         let location = document::url(id).filter(|_| !app.options.no_client_documents);
         let client = match &location {
             Some(url) => {
@@ -45,10 +52,14 @@ impl<'a> Authorization<'a> {
                     .await
                     .map_err(|why| format!("The client's metadata can't be used: {why}."))
             }
-            None => Client::registered(id).ok_or("The client is unknown: it has to register again.".into()),
+            None => Client::registered(id)
+                .ok_or("The client is unknown: it has to register again.".into()),
         };
         let client = client.map_err(|why| Problem::bad("invalid_client", why))?;
-        let only = client.redirect_uris.first().filter(|_| client.redirect_uris.len() == 1);
+        let only = client
+            .redirect_uris
+            .first()
+            .filter(|_| client.redirect_uris.len() == 1);
         let redirect = fields.given("redirect_uri").or(only.map(String::as_str));
         let redirect = redirect.and_then(|asked| client.redirect(asked));
         Ok(Self {
@@ -65,14 +76,27 @@ impl<'a> Authorization<'a> {
     pub fn audience(&self) -> Result<&'a str, Problem> {
         let fields = self.fields;
         if fields.get("response_type") != "code" {
-            return Err(Problem::bad("unsupported_response_type", "The response_type must be code."));
+            return Err(Problem::bad(
+                "unsupported_response_type",
+                "The response_type must be code.",
+            ));
         }
-        if fields.get("code_challenge_method") != "S256" || !secret::is_hash(fields.get("code_challenge")) {
-            return Err(Problem::invalid("A PKCE code_challenge made by the method S256 is needed."));
+        if fields.get("code_challenge_method") != "S256"
+            || !secret::is_hash(fields.get("code_challenge"))
+        {
+            return Err(Problem::invalid(
+                "A PKCE code_challenge made by the method S256 is needed.",
+            ));
         }
-        let audience =
-            fields.given("resource").map_or(Some(MERGED), |resource| audience(self.origin, resource));
-        let why = || format!("The resource must be {}/mcp, or one server below it.", self.origin);
+        let audience = fields
+            .given("resource")
+            .map_or(Some(MERGED), |resource| audience(self.origin, resource));
+        let why = || {
+            format!(
+                "The resource must be {}/mcp, or one server below it.",
+                self.origin
+            )
+        };
         audience.ok_or_else(|| Problem::bad("invalid_target", why()))
     }
 
@@ -83,7 +107,8 @@ impl<'a> Authorization<'a> {
 
     /// Records the user's consent. Returns where the browser takes the code.
     pub async fn allow(&self, app: &App, user: &User, limits: Limits) -> Result<Url, Problem> {
-        let change = Subject::change(&user.name, "client.connect", Some(user)).named(&limits.to_string());
+        let change =
+            Subject::change(&user.name, "client.connect", Some(user)).named(&limits.to_string());
         let new = NewGrant {
             user: &user.id,
             client_id: self.fields.get("client_id"),
@@ -94,18 +119,29 @@ impl<'a> Authorization<'a> {
             limits,
         };
         let code = app.store.begin_grant(new).await?;
-        app.store.note(Subject { token: self.client_name.clone(), ..change }).await?;
+        app.store
+            .note(Subject {
+                token: self.client_name.clone(),
+                ..change
+            })
+            .await?;
         Ok(self.answer(&[("code", &code)]))
     }
 
     pub fn refuse(&self, problem: &Problem) -> Url {
-        self.answer(&[("error", problem.code), ("error_description", &problem.text)])
+        self.answer(&[
+            ("error", problem.code),
+            ("error_description", &problem.text),
+        ])
     }
 
     fn answer(&self, pairs: &[(&str, &str)]) -> Url {
         let mut url = self.redirect.clone();
         let state = self.fields.given("state").map(|state| ("state", state));
-        url.query_pairs_mut().extend_pairs(pairs).extend_pairs(state).append_pair("iss", self.origin);
+        url.query_pairs_mut()
+            .extend_pairs(pairs)
+            .extend_pairs(state)
+            .append_pair("iss", self.origin);
         url
     }
 }

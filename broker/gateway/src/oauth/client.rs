@@ -38,13 +38,23 @@ pub struct Client {
 impl Client {
     fn id(&self) -> String {
         let members = json!([secret::id(), self.name, self.redirect_uris, self.secret]);
-        format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(members.to_string()))
+        format!(
+            "{PREFIX}{}",
+            BASE64_URL_SAFE_NO_PAD.encode(members.to_string())
+        )
     }
 
     pub fn registered(id: &str) -> Option<Self> {
-        let json = BASE64_URL_SAFE_NO_PAD.decode(id.strip_prefix(PREFIX)?).ok()?;
-        let (_, name, redirect_uris, secret): (String, String, _, _) = serde_json::from_slice(&json).ok()?;
-        Some(Self { name: caption(&name), redirect_uris, secret })
+        let json = BASE64_URL_SAFE_NO_PAD
+            .decode(id.strip_prefix(PREFIX)?)
+            .ok()?;
+        let (_, name, redirect_uris, secret): (String, String, _, _) =
+            serde_json::from_slice(&json).ok()?;
+        Some(Self {
+            name: caption(&name),
+            redirect_uris,
+            secret,
+        })
     }
 
     /// `asked`, if the client has listed it. On loopback the port is free (RFC 8252).
@@ -55,13 +65,17 @@ impl Client {
                 .is_some_and(|mut listed| listed.set_port(url.port()).is_ok() && listed == url)
         };
         let mut listed = self.redirect_uris.iter();
-        listed.any(|uri| uri == asked || url.scheme() == "http" && but_for_port(uri)).then_some(url)
+        listed
+            .any(|uri| uri == asked || url.scheme() == "http" && but_for_port(uri))
+            .then_some(url)
     }
 }
 
 fn redirect_url(text: &str) -> Option<Url> {
     let plain = |url: &Url| url.fragment().is_none() && !url.authority().contains('@');
-    Url::parse(text).ok().filter(|url| broker_web::is_secure(url) && plain(url))
+    Url::parse(text)
+        .ok()
+        .filter(|url| broker_web::is_secure(url) && plain(url))
 }
 
 #[derive(Deserialize)]
@@ -76,9 +90,17 @@ pub struct Metadata {
 impl Metadata {
     pub fn into_client(mut self) -> Client {
         self.redirect_uris.retain(|uri| redirect_url(uri).is_some());
-        let name = self.client_name.as_deref().map(caption).filter(|name| !name.is_empty());
+        let name = self
+            .client_name
+            .as_deref()
+            .map(caption)
+            .filter(|name| !name.is_empty());
         let name = name.unwrap_or_else(|| "An unnamed client".into());
-        Client { name, redirect_uris: self.redirect_uris, secret: None }
+        Client {
+            name,
+            redirect_uris: self.redirect_uris,
+            secret: None,
+        }
     }
 }
 
@@ -90,7 +112,10 @@ pub async fn register(
     app.pace.admit(Rate::REGISTRATION, network(visit.address))?;
     let invalid = |why: String| Problem::bad("invalid_client_metadata", why);
     let Json(mut metadata) = body.map_err(|rejection| invalid(rejection.body_text()))?;
-    let method = metadata.token_endpoint_auth_method.take().unwrap_or_else(|| "none".into());
+    let method = metadata
+        .token_endpoint_auth_method
+        .take()
+        .unwrap_or_else(|| "none".into());
     if !AUTH_METHODS.contains(&&*method) {
         return Err(invalid(format!(
             "token_endpoint_auth_method must be one of {}.",
@@ -98,14 +123,19 @@ pub async fn register(
         )));
     }
     let secret = (method != "none").then(|| secret::token("brkx"));
-    let client = Client { secret: secret.as_deref().map(secret::hash), ..metadata.into_client() };
+    let client = Client {
+        secret: secret.as_deref().map(secret::hash),
+        ..metadata.into_client()
+    };
     if client.redirect_uris.is_empty() {
         let why = "A redirect URI must be https, or http on loopback, and have no fragment.";
         return Err(Problem::bad("invalid_redirect_uri", why));
     }
     let id = client.id();
     if id.len() > LONGEST_ID {
-        return Err(invalid("The redirect URIs are too long: register fewer.".into()));
+        return Err(invalid(
+            "The redirect URIs are too long: register fewer.".into(),
+        ));
     }
     let mut reply = json!({
         "client_id": id,
@@ -119,7 +149,11 @@ pub async fn register(
     if let Some(secret) = secret {
         (reply["client_secret"], reply["client_secret_expires_at"]) = (secret.into(), 0.into());
     }
-    Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(reply)))
+    Ok((
+        StatusCode::CREATED,
+        [(header::CACHE_CONTROL, "no-store")],
+        Json(reply),
+    ))
 }
 
 #[cfg(test)]
@@ -128,10 +162,17 @@ mod tests {
 
     #[test]
     fn a_redirect_must_be_listed_exactly_but_for_a_loopback_port() {
-        let listed =
-            ["https://a.example/cb", "http://127.0.0.1/cb", "javascript:alert(1)", "http://b.example/"];
-        let client =
-            Client { name: "x".into(), redirect_uris: listed.map(String::from).into(), secret: None };
+        let listed = [
+            "https://a.example/cb",
+            "http://127.0.0.1/cb",
+            "javascript:alert(1)",
+            "http://b.example/",
+        ];
+        let client = Client {
+            name: "x".into(),
+            redirect_uris: listed.map(String::from).into(),
+            secret: None,
+        };
         // As someone who writes an id by hand could make it.
         let client = Client::registered(&client.id()).unwrap();
         for good in ["https://a.example/cb", "http://127.0.0.1:4000/cb"] {

@@ -43,7 +43,12 @@ const NOT_PUBLIC: [&str; 19] = [
 ];
 
 fn is_public(address: IpAddr) -> bool {
-    let within = |block: &str| block.parse::<IpNet>().expect("a valid block").contains(&address);
+    let within = |block: &str| {
+        block
+            .parse::<IpNet>()
+            .expect("a valid block")
+            .contains(&address)
+    };
     // Outside 2000::/3 are loopback, local and multicast addresses, and those that embed an IPv4 one.
     (address.is_ipv4() || within("2000::/3")) && !NOT_PUBLIC.into_iter().any(within)
 }
@@ -63,9 +68,11 @@ pub async fn client(url: &Url) -> Result<Client, String> {
 async fn fetch(url: &Url, allowed: fn(IpAddr) -> bool) -> Result<Vec<u8>, String> {
     let port = url.port_or_known_default().unwrap_or_default();
     let addresses: Vec<SocketAddr> = match url.host() {
-        Some(Host::Domain(name)) => {
-            tokio::net::lookup_host((name, port)).await.into_iter().flatten().collect()
-        }
+        Some(Host::Domain(name)) => tokio::net::lookup_host((name, port))
+            .await
+            .into_iter()
+            .flatten()
+            .collect(),
         Some(Host::Ipv4(address)) => vec![(address, port).into()],
         Some(Host::Ipv6(address)) => vec![(address, port).into()],
         None => Vec::new(),
@@ -78,9 +85,15 @@ async fn fetch(url: &Url, allowed: fn(IpAddr) -> bool) -> Result<Vec<u8>, String
     let clients = Clients::adjusted(network::from_env(), move |http| {
         http.no_proxy().resolve_to_addrs(&host, &addresses)
     });
-    let request = clients.to(url).map_err(|error| error.to_string())?.get(url.clone());
-    let mut response =
-        request.header(header::ACCEPT, "application/json").send().await.map_err(broker_web::describe)?;
+    let request = clients
+        .to(url)
+        .map_err(|error| error.to_string())?
+        .get(url.clone());
+    let mut response = request
+        .header(header::ACCEPT, "application/json")
+        .send()
+        .await
+        .map_err(broker_web::describe)?;
     if response.status() != StatusCode::OK {
         return Err(format!("the answer was {}", response.status()));
     }
@@ -95,12 +108,19 @@ async fn fetch(url: &Url, allowed: fn(IpAddr) -> bool) -> Result<Vec<u8>, String
 }
 
 fn parse(url: &Url, body: &[u8]) -> Result<Client, String> {
-    let metadata: Metadata = serde_json::from_slice(body).map_err(|_| "it is not a client's metadata")?;
+    let metadata: Metadata =
+        serde_json::from_slice(body).map_err(|_| "it is not a client's metadata")?;
     if metadata.client_id.as_deref() != Some(url.as_str()) {
         return Err("its client_id is not its own URL".into());
     }
-    let mut offered = metadata.token_endpoint_auth_methods_supported.iter().flatten();
-    let insists = metadata.token_endpoint_auth_method.as_ref().is_some_and(|method| method != "none");
+    let mut offered = metadata
+        .token_endpoint_auth_methods_supported
+        .iter()
+        .flatten();
+    let insists = metadata
+        .token_endpoint_auth_method
+        .as_ref()
+        .is_some_and(|method| method != "none");
     if insists && !offered.any(|method| method == "none") {
         return Err("it asks for a client authentication method other than none".into());
     }
@@ -127,7 +147,13 @@ mod tests {
         for address in private.split_whitespace() {
             assert!(!is_public(address.parse().unwrap()), "{address}");
         }
-        for address in ["1.1.1.1", "172.32.0.1", "100.128.0.1", "223.255.255.255", "2606:4700::1"] {
+        for address in [
+            "1.1.1.1",
+            "172.32.0.1",
+            "100.128.0.1",
+            "223.255.255.255",
+            "2606:4700::1",
+        ] {
             assert!(is_public(address.parse().unwrap()), "{address}");
         }
     }
@@ -146,7 +172,8 @@ mod tests {
     fn a_document_must_name_itself_and_accept_being_a_public_client() {
         let id = url("https://a.example/c").unwrap();
         let with = |name: &str, value| {
-            let mut document = json!({"client_id": id.as_str(), "redirect_uris": ["https://a.example/cb"]});
+            let mut document =
+                json!({"client_id": id.as_str(), "redirect_uris": ["https://a.example/cb"]});
             document[name] = value;
             parse(&id, document.to_string().as_bytes())
         };
@@ -161,20 +188,42 @@ mod tests {
         let hits = Arc::new(AtomicUsize::new(0));
         let counted = hits.clone();
         let routes = Router::new()
-            .route("/small", get(async move || counted.fetch_add(1, Ordering::Relaxed).to_string()))
+            .route(
+                "/small",
+                get(async move || counted.fetch_add(1, Ordering::Relaxed).to_string()),
+            )
             .route("/large", get(async || "x".repeat(LARGEST + 1)))
             .route("/moved", get(async || Redirect::to("/small")));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         tokio::spawn(axum::serve(listener, routes).into_future());
-        let at = |host: &str, path: &str| Url::parse(&format!("http://{host}:{port}{path}")).unwrap();
+        let at =
+            |host: &str, path: &str| Url::parse(&format!("http://{host}:{port}{path}")).unwrap();
 
         for host in ["localhost", "127.0.0.1"] {
-            assert!(fetch(&at(host, "/small"), is_public).await.unwrap_err().contains("no public address"));
+            assert!(
+                fetch(&at(host, "/small"), is_public)
+                    .await
+                    .unwrap_err()
+                    .contains("no public address")
+            );
         }
-        assert!(fetch(&at("127.0.0.1", "/large"), |_| true).await.unwrap_err().contains("larger"));
-        assert!(fetch(&at("127.0.0.1", "/moved"), |_| true).await.unwrap_err().contains("303"));
+        assert!(
+            fetch(&at("127.0.0.1", "/large"), |_| true)
+                .await
+                .unwrap_err()
+                .contains("larger")
+        );
+        assert!(
+            fetch(&at("127.0.0.1", "/moved"), |_| true)
+                .await
+                .unwrap_err()
+                .contains("303")
+        );
         assert_eq!(hits.load(Ordering::Relaxed), 0);
-        assert_eq!(fetch(&at("127.0.0.1", "/small"), |_| true).await.unwrap(), b"0");
+        assert_eq!(
+            fetch(&at("127.0.0.1", "/small"), |_| true).await.unwrap(),
+            b"0"
+        );
     }
 }

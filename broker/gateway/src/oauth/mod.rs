@@ -25,9 +25,15 @@ const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 
 pub fn routes() -> Router<Arc<App>> {
     Router::new()
-        .route("/.well-known/oauth-authorization-server", get(server_metadata))
+        .route(
+            "/.well-known/oauth-authorization-server",
+            get(server_metadata),
+        )
         .route("/.well-known/oauth-protected-resource", get(root_metadata))
-        .route("/.well-known/oauth-protected-resource/{*path}", get(resource_metadata))
+        .route(
+            "/.well-known/oauth-protected-resource/{*path}",
+            get(resource_metadata),
+        )
         .route("/oauth/register", post(client::register))
         .route("/oauth/token", post(token::exchange))
         .route("/oauth/revoke", post(token::revoke))
@@ -37,15 +43,22 @@ pub fn routes() -> Router<Arc<App>> {
 pub fn challenge(origin: &str, path: &str, sent_token: bool) -> String {
     let path = path.strip_suffix('/').unwrap_or(path);
     let error = sent_token.then(|| r#"error="invalid_token""#.to_owned());
-    let metadata = is_endpoint(path)
-        .then(|| format!(r#"resource_metadata="{origin}/.well-known/oauth-protected-resource{path}""#));
-    format!("Bearer {}", Vec::from_iter(error.into_iter().chain(metadata)).join(", ")).trim_end().into()
+    let metadata = is_endpoint(path).then(|| {
+        format!(r#"resource_metadata="{origin}/.well-known/oauth-protected-resource{path}""#)
+    });
+    format!(
+        "Bearer {}",
+        Vec::from_iter(error.into_iter().chain(metadata)).join(", ")
+    )
+    .trim_end()
+    .into()
 }
 
 /// The one server that an endpoint's path names.
 pub fn slug(path: &str) -> Option<&str> {
-    let plain =
-        |slug: &&str| !slug.is_empty() && slug.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+    let plain = |slug: &&str| {
+        !slug.is_empty() && slug.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+    };
     path.strip_prefix("/mcp/").filter(plain)
 }
 
@@ -57,7 +70,9 @@ fn is_endpoint(path: &str) -> bool {
 /// The endpoint that a resource indicator (RFC 8707) stands for, if it is one of ours.
 fn audience<'a>(origin: &str, resource: &'a str) -> Option<&'a str> {
     let (theirs, path) = resource.split_at_checked(origin.len())?;
-    let path = Some(path.strip_suffix('/').unwrap_or(path)).filter(|path| !path.is_empty()).unwrap_or(MERGED);
+    let path = Some(path.strip_suffix('/').unwrap_or(path))
+        .filter(|path| !path.is_empty())
+        .unwrap_or(MERGED);
     (theirs.eq_ignore_ascii_case(origin) && is_endpoint(path)).then_some(path)
 }
 
@@ -85,7 +100,10 @@ async fn root_metadata(visit: Visit) -> Json<Value> {
 
 async fn resource_metadata(visit: Visit, Path(path): Path<String>) -> Result<Json<Value>, Problem> {
     let path = Some(format!("/{path}")).filter(|path| is_endpoint(path));
-    Ok(describe(&visit.origin, &path.ok_or_else(|| Problem::not_found("That is not an MCP endpoint."))?))
+    Ok(describe(
+        &visit.origin,
+        &path.ok_or_else(|| Problem::not_found("That is not an MCP endpoint."))?,
+    ))
 }
 
 fn describe(origin: &str, path: &str) -> Json<Value> {
@@ -104,7 +122,11 @@ mod tests {
     #[test]
     fn only_our_own_endpoints_are_audiences() {
         let of = |resource| audience("https://a.example", resource);
-        for merged in ["https://a.example", "https://a.example/", "https://A.example/mcp/"] {
+        for merged in [
+            "https://a.example",
+            "https://a.example/",
+            "https://A.example/mcp/",
+        ] {
             assert_eq!(of(merged), Some("/mcp"));
         }
         assert_eq!(of("https://a.example/mcp/files-2"), Some("/mcp/files-2"));

@@ -22,16 +22,21 @@ use crate::{auth, secret};
 
 /// The id of the client that is asking, once it has shown its secret if it has one.
 fn authenticate(headers: &HeaderMap, fields: &Fields) -> Result<String, Problem> {
-    let basic = auth::credential(headers, "basic").and_then(|pair| BASE64_STANDARD.decode(pair).ok());
+    let basic =
+        auth::credential(headers, "basic").and_then(|pair| BASE64_STANDARD.decode(pair).ok());
     let basic = String::from_utf8(basic.unwrap_or_default()).unwrap_or_default();
     // Basic escapes both parts as in a form, but those that we issue have nothing to escape.
-    let (id, shown) = basic.split_once(':').unwrap_or((fields.get("client_id"), fields.get("client_secret")));
+    let (id, shown) = basic
+        .split_once(':')
+        .unwrap_or((fields.get("client_id"), fields.get("client_secret")));
     let known = match Client::registered(id) {
         Some(client) => client.secret.is_none_or(|hash| hash == secret::hash(shown)),
         None => document::url(id).is_some(),
     };
     let why = "The client is unknown, or its secret is wrong.";
-    known.then(|| id.into()).ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "invalid_client", why))
+    known
+        .then(|| id.into())
+        .ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "invalid_client", why))
 }
 
 fn bad_grant(why: &str) -> Problem {
@@ -49,11 +54,20 @@ pub async fn exchange(
     let (secret, is_code) = match fields.get("grant_type") {
         "authorization_code" => (fields.get("code"), true),
         "refresh_token" => (fields.get("refresh_token"), false),
-        _ => return Err(Problem::bad("unsupported_grant_type", "Use authorization_code or refresh_token.")),
+        _ => {
+            return Err(Problem::bad(
+                "unsupported_grant_type",
+                "Use authorization_code or refresh_token.",
+            ));
+        }
     };
-    let grant = app.store.grant_of(secret).await?.filter(|grant| grant.client_id == client);
-    let grant =
-        grant.ok_or_else(|| bad_grant("The grant is unknown, expired, revoked or another client's."))?;
+    let grant = app
+        .store
+        .grant_of(secret)
+        .await?
+        .filter(|grant| grant.client_id == client);
+    let grant = grant
+        .ok_or_else(|| bad_grant("The grant is unknown, expired, revoked or another client's."))?;
     // By the grant's state rather than by grant_type, so that a code can't pass for a refresh token.
     if let Some(challenge) = &grant.challenge {
         if !is_code || *challenge != secret::hash(fields.get("code_verifier")) {
@@ -61,11 +75,19 @@ pub async fn exchange(
         }
         let differs = |uri| Url::parse(uri).map_or(true, |url| url.as_str() != grant.redirect_uri);
         if fields.given("redirect_uri").is_some_and(differs) {
-            return Err(bad_grant("The redirect_uri is not the one that the code was sent to."));
+            return Err(bad_grant(
+                "The redirect_uri is not the one that the code was sent to.",
+            ));
         }
     }
-    if fields.given("resource").is_some_and(|asked| audience(&visit.origin, asked) != Some(&grant.audience)) {
-        return Err(Problem::bad("invalid_target", "The grant is for another resource."));
+    if fields
+        .given("resource")
+        .is_some_and(|asked| audience(&visit.origin, asked) != Some(&grant.audience))
+    {
+        return Err(Problem::bad(
+            "invalid_target",
+            "The grant is for another resource.",
+        ));
     }
     match app.store.exchange(&grant, secret).await? {
         Exchange::Done(tokens) => {
@@ -79,7 +101,9 @@ pub async fn exchange(
         }
         Exchange::Replayed => {
             end(&app, &grant, "client.replay").await?;
-            Err(bad_grant("That was used before, so the whole grant has been revoked."))
+            Err(bad_grant(
+                "That was used before, so the whole grant has been revoked.",
+            ))
         }
     }
 }
@@ -93,7 +117,11 @@ pub async fn revoke(
 ) -> Result<(), Problem> {
     app.pace.admit(Rate::TOKEN, network(visit.address))?;
     let (client, token) = (authenticate(&headers, &fields)?, fields.get("token"));
-    let grant = app.store.grant_of(token).await?.or(app.store.grant_behind(token).await?);
+    let grant = app
+        .store
+        .grant_of(token)
+        .await?
+        .or(app.store.grant_behind(token).await?);
     match grant.filter(|grant| grant.client_id == client) {
         Some(grant) => end(&app, &grant, "client.disconnect").await,
         None => Ok(()),
@@ -103,7 +131,11 @@ pub async fn revoke(
 async fn end(app: &App, grant: &Grant, action: &str) -> Result<(), Problem> {
     if let Some(client) = app.store.revoke(&grant.user, &grant.id).await? {
         let owner = app.store.user(&grant.user).await?;
-        app.changed(Subject { token: client, ..Subject::change("(client)", action, owner.as_ref()) }).await?;
+        app.changed(Subject {
+            token: client,
+            ..Subject::change("(client)", action, owner.as_ref())
+        })
+        .await?;
     }
     Ok(())
 }

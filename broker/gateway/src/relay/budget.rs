@@ -18,7 +18,10 @@ pub struct Budgets(Mutex<HashMap<String, Arc<Semaphore>>>);
 pub struct Charge(Option<Arc<OwnedSemaphorePermit>>);
 
 pub fn spent(what: &str) -> Error {
-    Error::new(code::OVER_LIMIT, format!("{what}: this token has 512 MiB of requests and unread results"))
+    Error::new(
+        code::OVER_LIMIT,
+        format!("{what}: this token has 512 MiB of requests and unread results"),
+    )
 }
 
 impl Budgets {
@@ -27,13 +30,24 @@ impl Budgets {
         if size <= FREE {
             return Some(Charge(None));
         }
-        let budget =
-            self.0.lock().entry(holder.into()).or_insert_with(|| Semaphore::new(BUDGET).into()).clone();
-        Some(Charge(Some(budget.try_acquire_many_owned(size.try_into().ok()?).ok()?.into())))
+        let budget = self
+            .0
+            .lock()
+            .entry(holder.into())
+            .or_insert_with(|| Semaphore::new(BUDGET).into())
+            .clone();
+        Some(Charge(Some(
+            budget
+                .try_acquire_many_owned(size.try_into().ok()?)
+                .ok()?
+                .into(),
+        )))
     }
 
     pub fn sweep(&self) {
-        self.0.lock().retain(|_, budget| Arc::strong_count(budget) > 1);
+        self.0
+            .lock()
+            .retain(|_, budget| Arc::strong_count(budget) > 1);
     }
 }
 
@@ -41,7 +55,10 @@ impl Charge {
     /// The charge lasts for as long as any slice of these bytes does.
     pub fn attach(&self, bytes: Bytes) -> Bytes {
         match &self.0 {
-            Some(permit) => Bytes::from_owner(Charged { bytes, _permit: permit.clone() }),
+            Some(permit) => Bytes::from_owner(Charged {
+                bytes,
+                _permit: permit.clone(),
+            }),
             None => bytes,
         }
     }
@@ -65,7 +82,11 @@ mod tests {
     #[test]
     fn room_returns_with_the_last_slice_and_holders_dont_share() {
         let budgets = Budgets::default();
-        let slice = budgets.charge("a", BUDGET).unwrap().attach(Bytes::from_static(b"text")).slice(1..);
+        let slice = budgets
+            .charge("a", BUDGET)
+            .unwrap()
+            .attach(Bytes::from_static(b"text"))
+            .slice(1..);
         budgets.sweep();
         assert!(budgets.charge("a", FREE + 1).is_none());
         assert!(budgets.charge("a", FREE).is_some() && budgets.charge("b", BUDGET).is_some());

@@ -70,30 +70,54 @@ impl Spaces {
             space.used.store(true, Ordering::Relaxed);
             return space.clone();
         }
-        let (roster, catalog) = (Cached::new(app.bus.watch_stored(user)), Cached::new(app.bus.watch(user)));
-        let space = Space { user: user.into(), roster, catalog, lists: Lists::default(), used: true.into() };
+        let (roster, catalog) = (
+            Cached::new(app.bus.watch_stored(user)),
+            Cached::new(app.bus.watch(user)),
+        );
+        let space = Space {
+            user: user.into(),
+            roster,
+            catalog,
+            lists: Lists::default(),
+            used: true.into(),
+        };
         spaces.entry(user.into()).or_insert(space.into()).clone()
     }
 
     pub fn sweep(&self) {
-        self.0
-            .lock()
-            .retain(|_, space| space.used.swap(false, Ordering::Relaxed) || Arc::strong_count(space) > 1);
+        self.0.lock().retain(|_, space| {
+            space.used.swap(false, Ordering::Relaxed) || Arc::strong_count(space) > 1
+        });
     }
 }
 
 impl Space {
     pub async fn roster(&self, app: &App) -> Result<Arc<Roster>, Error> {
         let load = async {
-            let servers = app.store.servers(&self.user, None).await.map_err(super::reply::database_down)?;
+            let servers = app
+                .store
+                .servers(&self.user, None)
+                .await
+                .map_err(super::reply::database_down)?;
             let entries = servers.into_iter().map(|server| {
                 let barred = match (server.approved, server.enabled) {
                     (false, _) => Some("is waiting for an admin's approval"),
                     (_, false) => Some("is disabled"),
                     _ => None,
                 };
-                let key = DeviceKey { user: self.user.clone(), device: server.device };
-                (server.slug.clone(), Arc::new(Entry { slug: server.slug, key, name: server.name, barred }))
+                let key = DeviceKey {
+                    user: self.user.clone(),
+                    device: server.device,
+                };
+                (
+                    server.slug.clone(),
+                    Arc::new(Entry {
+                        slug: server.slug,
+                        key,
+                        name: server.name,
+                        barred,
+                    }),
+                )
             });
             Ok(entries.collect())
         };
@@ -103,11 +127,18 @@ impl Space {
     pub async fn catalog(&self, app: &App) -> Result<Arc<Catalog>, Error> {
         let load = async {
             let roster = self.roster(app).await?;
-            let members = roster.values().filter(|entry| entry.barred.is_none()).map(async |entry| Member {
-                status: devices::server_status(app, &entry.key, &entry.name).await,
-                entry: entry.clone(),
-            });
-            Ok(Catalog { members: join_all(members.collect::<Vec<_>>()).await, table: OnceLock::new() })
+            let members =
+                roster
+                    .values()
+                    .filter(|entry| entry.barred.is_none())
+                    .map(async |entry| Member {
+                        status: devices::server_status(app, &entry.key, &entry.name).await,
+                        entry: entry.clone(),
+                    });
+            Ok(Catalog {
+                members: join_all(members.collect::<Vec<_>>()).await,
+                table: OnceLock::new(),
+            })
         };
         self.catalog.get(|| Box::pin(load)).await
     }
@@ -123,7 +154,9 @@ impl std::ops::Deref for Member {
 
 impl Member {
     pub fn ready(&self) -> Option<&ServerStatus> {
-        self.status.as_ref().filter(|status| status.state == ServerState::Ready)
+        self.status
+            .as_ref()
+            .filter(|status| status.state == ServerState::Ready)
     }
 
     pub fn tools(&self) -> &[Tool] {
@@ -136,13 +169,18 @@ impl Catalog {
         self.table.get_or_init(|| {
             let mut table = Table::default();
             for member in &self.members {
-                let merged =
-                    names::merged(&member.slug, member.tools().iter().map(|tool| tool.name.as_str()));
+                let merged = names::merged(
+                    &member.slug,
+                    member.tools().iter().map(|tool| tool.name.as_str()),
+                );
                 for (tool, merged) in member.tools().iter().zip(merged) {
-                    let definition =
-                        Json::parse(&*tool.definition).and_then(|tool| tool.object()).unwrap_or_default();
+                    let definition = Json::parse(&*tool.definition)
+                        .and_then(|tool| tool.object())
+                        .unwrap_or_default();
                     let definition = Json::from(definition.with("name", &*merged)).detached();
-                    if *table.by_name.entry(merged).or_insert(table.tools.len()) == table.tools.len() {
+                    if *table.by_name.entry(merged).or_insert(table.tools.len())
+                        == table.tools.len()
+                    {
                         table.tools.push(MergedTool {
                             server: member.entry.clone(),
                             name: tool.name.clone(),
@@ -156,7 +194,10 @@ impl Catalog {
     }
 
     pub fn tool(&self, merged_name: &str) -> Option<&MergedTool> {
-        self.table().by_name.get(merged_name).map(|&index| &self.table().tools[index])
+        self.table()
+            .by_name
+            .get(merged_name)
+            .map(|&index| &self.table().tools[index])
     }
 }
 

@@ -33,11 +33,22 @@ impl FromRequestParts<Arc<App>> for Endpoint {
         let slug = Option::<Path<String>>::from_request_parts(parts, app)
             .await
             .map_err(IntoResponse::into_response)?;
-        let endpoint =
-            Self { app: app.clone(), principal, slug: slug.map(|slug| slug.0).unwrap_or_default() };
-        if !endpoint.slug.is_empty() && endpoint.route().entry().await.is_ok_and(|entry| entry.is_none()) {
-            let why =
-                format!("You have no server named {:.200}, or this token may not use it", endpoint.slug);
+        let endpoint = Self {
+            app: app.clone(),
+            principal,
+            slug: slug.map(|slug| slug.0).unwrap_or_default(),
+        };
+        if !endpoint.slug.is_empty()
+            && endpoint
+                .route()
+                .entry()
+                .await
+                .is_ok_and(|entry| entry.is_none())
+        {
+            let why = format!(
+                "You have no server named {:.200}, or this token may not use it",
+                endpoint.slug
+            );
             return Err(Refusal::invalid(StatusCode::NOT_FOUND, why).into_response());
         }
         Ok(endpoint)
@@ -90,21 +101,35 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.work.take().filter(|_| self.span == Span::Answer).map(tokio::spawn);
+        self.work
+            .take()
+            .filter(|_| self.span == Span::Answer)
+            .map(tokio::spawn);
     }
 }
 
 impl Endpoint {
     pub fn route(&self) -> Route {
-        Route { app: self.app.clone(), principal: self.principal.clone(), slug: self.slug.clone() }
+        Route {
+            app: self.app.clone(),
+            principal: self.principal.clone(),
+            slug: self.slug.clone(),
+        }
     }
 
     pub fn merged(&self) -> Merged {
-        Merged { app: self.app.clone(), principal: self.principal.clone() }
+        Merged {
+            app: self.app.clone(),
+            principal: self.principal.clone(),
+        }
     }
 
     pub fn service(&self) -> Arc<dyn Service> {
-        if self.slug.is_empty() { Arc::new(self.merged()) } else { Arc::new(self.route()) }
+        if self.slug.is_empty() {
+            Arc::new(self.merged())
+        } else {
+            Arc::new(self.route())
+        }
     }
 
     pub fn outbox(&self) -> Arc<Outbox> {
@@ -112,9 +137,17 @@ impl Endpoint {
     }
 
     /// `work` fills `outbox`, and is cut short by revocation.
-    pub fn run(&self, work: impl Future + Send + 'static, outbox: &Arc<Outbox>, span: Span) -> Running {
+    pub fn run(
+        &self,
+        work: impl Future + Send + 'static,
+        outbox: &Arc<Outbox>,
+        span: Span,
+    ) -> Running {
         let endless = span == Span::Endless;
-        let guards = (Filling(outbox.clone()), (!endless).then(|| self.app.relay.calls.token()));
+        let guards = (
+            Filling(outbox.clone()),
+            (!endless).then(|| self.app.relay.calls.token()),
+        );
         let end = self.end(endless);
         let work = Box::pin(async move {
             let _guards = guards;
@@ -124,14 +157,20 @@ impl Endpoint {
                 _ = work => {}
             }
         });
-        Running { work: Some(work), span, outbox: outbox.clone() }
+        Running {
+            work: Some(work),
+            span,
+            outbox: outbox.clone(),
+        }
     }
 
     /// Completes on revocation. A stream that is `endless` also ends when its token expires or the gateway
     /// stops, whereas a call is let finish.
     pub fn end(&self, endless: bool) -> impl Future<Output = ()> + Send + use<> {
-        let (principal, stopping) =
-            (self.principal.clone(), endless.then(|| self.app.relay.stopping.clone()));
+        let (principal, stopping) = (
+            self.principal.clone(),
+            endless.then(|| self.app.relay.stopping.clone()),
+        );
         async move {
             match stopping {
                 Some(stopping) => drop(stopping.run_until_cancelled(principal.revoked()).await),
@@ -150,11 +189,17 @@ impl Endpoint {
         let responses = match (accepts(headers, JSON), accepts(headers, EVENTS)) {
             (false, _) => None,
             (true, false) => running.responses(false).await,
-            (true, true) => tokio::time::timeout(patience, running.responses(true)).await.ok().flatten(),
+            (true, true) => tokio::time::timeout(patience, running.responses(true))
+                .await
+                .ok()
+                .flatten(),
         };
         match responses {
             Some(none) if none.is_empty() && self.principal.revocation.is_cancelled() => {
-                Err(Refusal::invalid(StatusCode::UNAUTHORIZED, "The token was revoked during the call"))
+                Err(Refusal::invalid(
+                    StatusCode::UNAUTHORIZED,
+                    "The token was revoked during the call",
+                ))
             }
             responses => Ok(responses.filter(|responses| !responses.is_empty())),
         }

@@ -14,16 +14,29 @@ use super::{budget, legacy};
 use crate::site::Visit;
 
 pub fn accepts(headers: &HeaderMap, kind: &str) -> bool {
-    let mut lists = headers.get_all(header::ACCEPT).iter().filter_map(|list| list.to_str().ok()).peekable();
+    let mut lists = headers
+        .get_all(header::ACCEPT)
+        .iter()
+        .filter_map(|list| list.to_str().ok())
+        .peekable();
     lists.peek().is_none()
-        || lists.flat_map(|list| list.split(',')).any(|range| is_type(range, kind) || is_type(range, "*/*"))
+        || lists
+            .flat_map(|list| list.split(','))
+            .any(|range| is_type(range, kind) || is_type(range, "*/*"))
 }
 
 fn is_type(value: &str, kind: &str) -> bool {
-    value.split(';').next().is_some_and(|value| value.trim().eq_ignore_ascii_case(kind))
+    value
+        .split(';')
+        .next()
+        .is_some_and(|value| value.trim().eq_ignore_ascii_case(kind))
 }
 
-async fn read_body(endpoint: &Endpoint, headers: &HeaderMap, body: Body) -> Result<ByteString, Refusal> {
+async fn read_body(
+    endpoint: &Endpoint,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<ByteString, Refusal> {
     if !headers
         .get(header::CONTENT_TYPE)
         .is_some_and(|value| value.to_str().is_ok_and(|value| is_type(value, JSON)))
@@ -53,26 +66,38 @@ async fn read_body(endpoint: &Endpoint, headers: &HeaderMap, body: Body) -> Resu
         .filter(|size| *size <= limit::FRAME)
         .ok_or_else(too_large)?;
     let charge = |size| {
-        let charge = endpoint.app.relay.budgets.charge(&endpoint.principal.holder, size);
+        let charge = endpoint
+            .app
+            .relay
+            .budgets
+            .charge(&endpoint.principal.holder, size);
         charge.ok_or_else(|| {
-            Refusal::new(StatusCode::TOO_MANY_REQUESTS, budget::spent("The call was not sent"))
+            Refusal::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                budget::spent("The call was not sent"),
+            )
         })
     };
     let early = charge(announced)?;
-    let bytes = axum::body::to_bytes(body, limit::FRAME).await.map_err(|_| too_large())?;
+    let bytes = axum::body::to_bytes(body, limit::FRAME)
+        .await
+        .map_err(|_| too_large())?;
     if !endpoint.principal.is_current() {
         return Err(Refusal::invalid(
             StatusCode::UNAUTHORIZED,
             "The token ended while the body was being sent",
         ));
     }
-    let charge = if bytes.len() > announced { charge(bytes.len())? } else { early };
+    let charge = if bytes.len() > announced {
+        charge(bytes.len())?
+    } else {
+        early
+    };
     let not_text = |_| Refusal::bad(Error::new(code::PARSE, "Parse error: not UTF-8"));
     // The charge lasts as long as the bytes that it is attached to, so those must be the ones that are kept.
     let bytes = match memchr::memchr2(b'\n', b'\r', &bytes) {
-        Some(_) => {
-            one_line(bytes.clone().try_into().map_err(not_text)?).map_or(bytes, ByteString::into_bytes)
-        }
+        Some(_) => one_line(bytes.clone().try_into().map_err(not_text)?)
+            .map_or(bytes, ByteString::into_bytes),
         None => bytes,
     };
     charge.attach(bytes).try_into().map_err(not_text)
@@ -81,9 +106,15 @@ async fn read_body(endpoint: &Endpoint, headers: &HeaderMap, body: Body) -> Resu
 pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refusal> {
     let (Parts { headers, .. }, body) = request.into_parts();
     let text = read_body(&endpoint, &headers, body).await?;
-    let invalid = |invalid: broker_mcp::Invalid| Refusal { id: invalid.id, ..Refusal::bad(invalid.error) };
+    let invalid = |invalid: broker_mcp::Invalid| Refusal {
+        id: invalid.id,
+        ..Refusal::bad(invalid.error)
+    };
     if let Some(batch) = Message::parse_batch(&text) {
-        let batch = batch.into_iter().collect::<Result<_, _>>().map_err(invalid)?;
+        let batch = batch
+            .into_iter()
+            .collect::<Result<_, _>>()
+            .map_err(invalid)?;
         return legacy::post(endpoint, &headers, batch, true).await;
     }
     let mut message = Message::parse(text).map_err(invalid)?;
@@ -112,5 +143,7 @@ pub async fn misdirected(Visit { origin, .. }: Visit) -> Refusal {
 }
 
 pub fn is_modern(headers: &HeaderMap) -> bool {
-    headers.get(headers::VERSION).is_some_and(|version| version == revision::MODERN)
+    headers
+        .get(headers::VERSION)
+        .is_some_and(|version| version == revision::MODERN)
 }

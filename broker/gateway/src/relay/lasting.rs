@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use broker_mcp::{ACKNOWLEDGED, ByteString, Era, Error, Filter, Object, Outcome, Peer, Request, code};
+use broker_mcp::{
+    ACKNOWLEDGED, ByteString, Era, Error, Filter, Object, Outcome, Peer, Request, code,
+};
 use futures_util::future::BoxFuture;
 
 use super::route::Route;
@@ -20,18 +22,30 @@ impl Route {
             if request.client.era() == Era::Legacy && !filter.uris.is_empty() {
                 return Err(Error::method_not_found("resources/subscribe"));
             }
-            filter = Filter { tools: filter.tools, ..Filter::default() };
+            filter = Filter {
+                tools: filter.tools,
+                ..Filter::default()
+            };
         }
         request.params = filter.params();
-        let lasting = Arc::new(Lasting { peer, filter, acknowledged: false.into(), missed: false.into() });
+        let lasting = Arc::new(Lasting {
+            peer,
+            filter,
+            acknowledged: false.into(),
+            missed: false.into(),
+        });
         let mut changes = self.app.bus.watch(&self.principal.user);
         loop {
-            let ended =
-                async { self.forward(&*self.callable().await?, request.clone(), lasting.clone()).await }
-                    .await;
+            let ended = async {
+                self.forward(&*self.callable().await?, request.clone(), lasting.clone())
+                    .await
+            }
+            .await;
             // A legacy client has no way to hear that its stream is dead.
             let waits = request.client.era() == Era::Legacy
-                && ended.as_ref().is_err_and(|error| error.code() == code::UNAVAILABLE);
+                && ended
+                    .as_ref()
+                    .is_err_and(|error| error.code() == code::UNAVAILABLE);
             if !waits && !lasting.acknowledged.load(Ordering::Relaxed) {
                 return ended;
             }
@@ -55,7 +69,9 @@ impl Peer for Lasting {
             self.peer.notify(method, params);
         }
         if self.missed.swap(false, Ordering::Relaxed) {
-            self.filter.changes().for_each(|change| self.peer.notify(change, Object::new()));
+            self.filter
+                .changes()
+                .for_each(|change| self.peer.notify(change, Object::new()));
         }
     }
 

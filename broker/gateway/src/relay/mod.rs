@@ -47,7 +47,12 @@ pub struct Options {
     #[arg(long, default_value_t = 600, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     pub client_timeout: u32,
     /// Reach the other replicas through these NATS servers, separated by commas
-    #[arg(long, value_name = "URL", env = "BROKER_NATS_URL", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "BROKER_NATS_URL",
+        hide_env_values = true
+    )]
     pub nats: Option<String>,
 }
 
@@ -82,7 +87,10 @@ impl Relay {
     }
 
     pub fn unready(&self) -> Option<&'static str> {
-        self.cluster.as_ref().is_some_and(|cluster| !cluster.is_connected()).then_some("NATS is unreachable")
+        self.cluster
+            .as_ref()
+            .is_some_and(|cluster| !cluster.is_connected())
+            .then_some("NATS is unreachable")
     }
 }
 

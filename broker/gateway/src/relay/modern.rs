@@ -27,13 +27,19 @@ impl Endpoint {
         static REQUESTS: AtomicU64 = AtomicU64::new(0);
         let endless = match &message {
             Message::Request { method, params, .. } => {
-                self.check(headers, method, params, claim).await.map_err(Refusal::bad)?;
+                self.check(headers, method, params, claim)
+                    .await
+                    .map_err(Refusal::bad)?;
                 Some(method == LISTEN)
             }
             _ => None,
         };
         // Nothing shows that two modern requests come from one client.
-        let client = format!("{}-{}", broker_mcp::instance(), REQUESTS.fetch_add(1, Ordering::Relaxed));
+        let client = format!(
+            "{}-{}",
+            broker_mcp::instance(),
+            REQUESTS.fetch_add(1, Ordering::Relaxed)
+        );
         let outbox = self.outbox();
         let work = Session::new(client, self.principal.holder.clone(), outbox.clone()).handle(
             message,
@@ -44,9 +50,23 @@ impl Endpoint {
             work.await;
             return Ok(StatusCode::ACCEPTED.into_response());
         };
-        let mut running = self.run(work, &outbox, if endless { Span::Endless } else { Span::Connection });
-        if let Some(Event { kind: Kind::Response(status), pieces, .. }) =
-            self.responses(headers, &mut running, PATIENCE).await?.and_then(|mut one| one.pop())
+        let mut running = self.run(
+            work,
+            &outbox,
+            if endless {
+                Span::Endless
+            } else {
+                Span::Connection
+            },
+        );
+        if let Some(Event {
+            kind: Kind::Response(status),
+            pieces,
+            ..
+        }) = self
+            .responses(headers, &mut running, PATIENCE)
+            .await?
+            .and_then(|mut one| one.pop())
         {
             return Ok(reply::json(status, pieces));
         }
@@ -66,7 +86,11 @@ impl Endpoint {
         let lacks = |key| Error::invalid_params(format!("_meta lacks {key}"));
         let version = claim.ok_or_else(|| lacks(revision::key::VERSION))?;
         headers::check(headers, &version, method, params)?;
-        if !params.child("_meta").get(revision::key::CAPABILITIES).is_some_and(Json::is_object) {
+        if !params
+            .child("_meta")
+            .get(revision::key::CAPABILITIES)
+            .is_some_and(Json::is_object)
+        {
             return Err(lacks(revision::key::CAPABILITIES));
         }
         let name = params.str("name").filter(|_| method == "tools/call");
@@ -80,13 +104,22 @@ impl Endpoint {
         let limits = &self.principal.limits;
         if self.slug.is_empty() {
             let catalog = self.merged().catalog().await.ok()?;
-            let tool = catalog.tool(name).filter(|tool| limits.allows_tool(&tool.server.slug, &tool.name))?;
+            let tool = catalog
+                .tool(name)
+                .filter(|tool| limits.allows_tool(&tool.server.slug, &tool.name))?;
             return headers::mirrors(&tool.definition).ok();
         }
-        let entry = self.route().entry().await.ok()?.filter(|_| limits.allows_tool(&self.slug, name))?;
+        let entry = self
+            .route()
+            .entry()
+            .await
+            .ok()?
+            .filter(|_| limits.allows_tool(&self.slug, name))?;
         let status = devices::server_status(&self.app, &entry.key, &entry.name).await?;
-        let definition =
-            &status.tool(name).filter(|tool| tool.definition.contains(headers::MARK))?.definition;
+        let definition = &status
+            .tool(name)
+            .filter(|tool| tool.definition.contains(headers::MARK))?
+            .definition;
         headers::mirrors(&Json::parse(&**definition)?).ok()
     }
 }

@@ -18,15 +18,25 @@ fn is_allowed(c: char) -> bool {
 pub fn merged<'a>(slug: &str, names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let whole = |name: &str| format!("{slug}_{name}");
     let is_fine = |name: &str| name.len() <= LONGEST && name.chars().all(is_allowed);
-    let mut taken: HashSet<_> = names.clone().map(whole).filter(|name| is_fine(name)).collect();
+    let mut taken: HashSet<_> = names
+        .clone()
+        .map(whole)
+        .filter(|name| is_fine(name))
+        .collect();
     let name_of = |name: &str| {
         if is_fine(&whole(name)) {
             return whole(name);
         }
         let plain = name.replace(|c| !is_allowed(c), "_");
         let hashed = (0u32..).map(|attempt| {
-            let hash = digest::digest(&digest::SHA256, format!("{slug} {name} {attempt}").as_bytes());
-            let hash: String = hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+            let hash = digest::digest(
+                &digest::SHA256,
+                format!("{slug} {name} {attempt}").as_bytes(),
+            );
+            let hash: String = hash.as_ref()[..4]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect();
             format!("{:.55}_{hash}", format!("{slug:.SLUG$}_{plain}"))
         });
         let mut candidates = std::iter::once(whole(&plain)).chain(hashed);
@@ -39,8 +49,9 @@ pub fn merged<'a>(slug: &str, names: impl Iterator<Item = &'a str> + Clone) -> V
 
 /// Whether a merged name could be one of this server's.
 pub fn belongs_to(name: &str, slug: &str) -> bool {
-    name.split_once('_')
-        .is_some_and(|(prefix, _)| prefix == slug || prefix.len() == SLUG && slug.starts_with(prefix))
+    name.split_once('_').is_some_and(|(prefix, _)| {
+        prefix == slug || prefix.len() == SLUG && slug.starts_with(prefix)
+    })
 }
 
 #[cfg(test)]
@@ -51,7 +62,10 @@ mod tests {
 
     #[test]
     fn a_fine_name_wins_over_one_that_is_made_to_look_like_it() {
-        assert_eq!(merged("host", ["files/read"].into_iter()), ["host_files_read"]);
+        assert_eq!(
+            merged("host", ["files/read"].into_iter()),
+            ["host_files_read"]
+        );
         let names = merged("host", ["files/read", "files_read"].into_iter());
         assert_eq!(names[1], "host_files_read");
         assert!(names[0].starts_with("host_files_read_"));

@@ -54,7 +54,11 @@ impl Events {
     /// Drops the oldest of the events that `may` go, until the rest weigh at most `limit`.
     fn trim(&mut self, limit: usize, may: impl Fn(&Event) -> bool) {
         while self.weight > limit
-            && let Some(event) = self.list.iter().position(&may).and_then(|index| self.list.remove(index))
+            && let Some(event) = self
+                .list
+                .iter()
+                .position(&may)
+                .and_then(|index| self.list.remove(index))
         {
             self.weight -= event.size + OVERHEAD;
         }
@@ -84,17 +88,19 @@ impl Outlet for Outbox {
         let kind = match &message {
             Message::Notification { .. } => Kind::Notification,
             Message::Request { .. } => Kind::Request,
-            Message::Response { outcome, .. } => {
-                Kind::Response(outcome.as_ref().map_or_else(headers::status, |_| StatusCode::OK))
-            }
+            Message::Response { outcome, .. } => Kind::Response(
+                outcome
+                    .as_ref()
+                    .map_or_else(headers::status, |_| StatusCode::OK),
+            ),
         };
         let text = message.to_text();
         let (size, mut pieces) = (text.size(), text.into_pieces());
         if let Some((budgets, holder)) = &self.budget {
             match (budgets.charge(holder, size), message) {
-                (Some(charge), _) => {
-                    pieces.iter_mut().for_each(|piece| *piece = charge.attach(std::mem::take(piece)))
-                }
+                (Some(charge), _) => pieces
+                    .iter_mut()
+                    .for_each(|piece| *piece = charge.attach(std::mem::take(piece))),
                 (None, Message::Response { id, .. }) if id.text().len() < budget::FREE / 2 => {
                     return self.send(Message::Response {
                         id,
@@ -105,16 +111,26 @@ impl Outlet for Outbox {
             }
         }
         self.state.send_modify(|state| {
-            state.unread.trim(UNREAD, |event| event.kind == Kind::Notification);
+            state
+                .unread
+                .trim(UNREAD, |event| event.kind == Kind::Notification);
             state.count += 1;
-            state.unread.push(Event { number: state.count, kind, pieces, size });
+            state.unread.push(Event {
+                number: state.count,
+                kind,
+                pieces,
+                size,
+            });
         });
     }
 }
 
 impl Outbox {
     pub fn new(budgets: &Arc<Budgets>, holder: &str) -> Arc<Self> {
-        Arc::new(Self { state: watch::Sender::default(), budget: Some((budgets.clone(), holder.into())) })
+        Arc::new(Self {
+            state: watch::Sender::default(),
+            budget: Some((budgets.clone(), holder.into())),
+        })
     }
 
     /// Nothing more will be sent.
@@ -131,15 +147,23 @@ impl Outbox {
     }
 
     pub async fn has_more_than_responses(&self) {
-        let _ =
-            self.state.subscribe().wait_for(|state| !state.unread.list.iter().all(Event::is_response)).await;
+        let _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| !state.unread.list.iter().all(Event::is_response))
+            .await;
     }
 
     /// The responses. With `alone`, only if nothing else is unread.
     pub fn responses(&self, alone: bool) -> Option<Vec<Event>> {
         let unread = &self.state.borrow().unread.list;
-        (!alone || unread.iter().all(Event::is_response))
-            .then(|| unread.iter().filter(|event| event.is_response()).cloned().collect())
+        (!alone || unread.iter().all(Event::is_response)).then(|| {
+            unread
+                .iter()
+                .filter(|event| event.is_response())
+                .cloned()
+                .collect()
+        })
     }
 
     /// Ends any earlier reader. With `after`, what was sent after that event is sent again.
@@ -153,7 +177,9 @@ impl Outbox {
                     .list
                     .into_iter()
                     .chain(std::mem::take(&mut state.unread).list);
-                events.filter(|event| event.number > after).for_each(|event| state.unread.push(event));
+                events
+                    .filter(|event| event.number > after)
+                    .for_each(|event| state.unread.push(event));
                 gap = state.finished && after < state.taken && state.unread.list.is_empty();
             }
         });
@@ -180,15 +206,19 @@ pub struct Reader {
 impl Reader {
     /// All that is unread, once there is some. `keep` saves it for a later reader. Safe to cancel.
     pub async fn next(&mut self, keep: bool) -> Option<VecDeque<Event>> {
-        let ready =
-            |state: &State| state.finished || state.reader != self.ticket || !state.unread.list.is_empty();
+        let ready = |state: &State| {
+            state.finished || state.reader != self.ticket || !state.unread.list.is_empty()
+        };
         self.changes.wait_for(ready).await.ok()?;
         let mut events = VecDeque::new();
         self.outbox.state.send_if_modified(|state| {
             if state.reader == self.ticket {
                 events = std::mem::take(&mut state.unread).list;
                 state.taken = events.back().map_or(state.taken, |event| event.number);
-                events.iter().filter(|_| keep).for_each(|event| state.sent.push(event.clone()));
+                events
+                    .iter()
+                    .filter(|_| keep)
+                    .for_each(|event| state.sent.push(event.clone()));
                 state.sent.trim(HISTORY, |_| true);
             }
             false

@@ -20,12 +20,19 @@ impl<'a> Record<'a> {
     /// The call counts as cancelled until it is told otherwise.
     pub fn new(route: &'a Route, entry: &Entry, request: &Request) -> Self {
         let method = &*request.method;
-        let browsing =
-            matches!(method, "server/discover" | "completion/complete") || List::of(method).is_some();
+        let browsing = matches!(method, "server/discover" | "completion/complete")
+            || List::of(method).is_some();
         // A client chooses these, and may make them as long as a frame.
         let cut = |text: Option<&str>| format!("{:.200}", text.unwrap_or_default());
         let named = matches!(method, "tools/call" | "prompts/get");
-        let info = || request.client.info.as_ref().and_then(Json::object).unwrap_or_default();
+        let info = || {
+            request
+                .client
+                .info
+                .as_ref()
+                .and_then(Json::object)
+                .unwrap_or_default()
+        };
         let call = (!browsing && !request.one_way).then(|| Call {
             principal: route.principal.clone(),
             client: cut(info().str("name").as_deref()),
@@ -35,7 +42,11 @@ impl<'a> Record<'a> {
             name: cut(request.params.str("name").as_deref().filter(|_| named)),
             outcome: Outcome::Cancelled,
         });
-        Self { app: &route.app, call, started: Instant::now() }
+        Self {
+            app: &route.app,
+            call,
+            started: Instant::now(),
+        }
     }
 
     pub fn denied(self) {
@@ -44,9 +55,13 @@ impl<'a> Record<'a> {
 
     pub fn answered(self, answer: &broker_mcp::Outcome) {
         self.end(match answer {
-            Ok(result) if result.get("isError").and_then(Json::read) == Some(true) => Outcome::ToolError,
+            Ok(result) if result.get("isError").and_then(Json::read) == Some(true) => {
+                Outcome::ToolError
+            }
             Ok(_) => Outcome::Ok,
-            Err(error) if matches!(error.code(), code::UNAVAILABLE | code::TIMED_OUT) => Outcome::Unavailable,
+            Err(error) if matches!(error.code(), code::UNAVAILABLE | code::TIMED_OUT) => {
+                Outcome::Unavailable
+            }
             Err(_) => Outcome::Error,
         });
     }

@@ -26,7 +26,11 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, error: Error) -> Self {
-        Self { status, id: Json::NULL, error }
+        Self {
+            status,
+            id: Json::NULL,
+            error,
+        }
     }
 
     pub fn invalid(status: StatusCode, why: impl AsRef<str>) -> Self {
@@ -50,7 +54,15 @@ impl From<StoreError> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        json(self.status, Message::Response { id: self.id, outcome: Err(self.error) }.to_text().into_pieces())
+        json(
+            self.status,
+            Message::Response {
+                id: self.id,
+                outcome: Err(self.error),
+            }
+            .to_text()
+            .into_pieces(),
+        )
     }
 }
 
@@ -67,7 +79,10 @@ pub fn json(status: StatusCode, mut pieces: Vec<Bytes>) -> Response {
     };
     (
         status,
-        [(header::CONTENT_TYPE, HeaderValue::from_static(JSON)), (header::CONTENT_LENGTH, length.into())],
+        [
+            (header::CONTENT_TYPE, HeaderValue::from_static(JSON)),
+            (header::CONTENT_LENGTH, length.into()),
+        ],
         body,
     )
         .into_response()
@@ -77,7 +92,10 @@ pub fn json(status: StatusCode, mut pieces: Vec<Bytes>) -> Response {
 pub fn events(reader: Reader, name: Option<String>) -> impl Stream<Item = Bytes> + Send {
     let batches = stream::unfold((reader, name), async |(mut reader, name)| {
         let text = match tokio::time::timeout(KEEP_ALIVE, reader.next(name.is_some())).await {
-            Ok(events) => events?.into_iter().flat_map(|event| frame(event, name.as_deref())).collect(),
+            Ok(events) => events?
+                .into_iter()
+                .flat_map(|event| frame(event, name.as_deref()))
+                .collect(),
             Err(_) => vec![Bytes::from_static(b": keep-alive\n\n")],
         };
         Some((stream::iter(text), (reader, name)))
@@ -86,9 +104,14 @@ pub fn events(reader: Reader, name: Option<String>) -> impl Stream<Item = Bytes>
 }
 
 fn frame(event: Event, name: Option<&str>) -> impl Iterator<Item = Bytes> + use<> {
-    let id = name.map(|name| format!("id: {name}.{}\n", event.number)).unwrap_or_default();
+    let id = name
+        .map(|name| format!("id: {name}.{}\n", event.number))
+        .unwrap_or_default();
     let start = Bytes::from(id + "event: message\ndata: ");
-    [start].into_iter().chain(event.pieces).chain([Bytes::from_static(b"\n\n")])
+    [start]
+        .into_iter()
+        .chain(event.pieces)
+        .chain([Bytes::from_static(b"\n\n")])
 }
 
 /// An event stream that also ends when `end` does.
@@ -96,6 +119,14 @@ pub fn event_stream(
     text: impl Stream<Item = Bytes> + Send + 'static,
     end: impl Future<Output = ()> + Send + 'static,
 ) -> Response {
-    let headers = [("content-type", EVENTS), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
-    (headers, Body::from_stream(text.take_until(end).map(Ok::<_, Infallible>))).into_response()
+    let headers = [
+        ("content-type", EVENTS),
+        ("cache-control", "no-store"),
+        ("x-accel-buffering", "no"),
+    ];
+    (
+        headers,
+        Body::from_stream(text.take_until(end).map(Ok::<_, Infallible>)),
+    )
+        .into_response()
 }

@@ -25,8 +25,17 @@ pub fn unknown(what: &str, name: &str) -> Error {
 impl Route {
     /// The server, if the principal may know of it.
     pub async fn entry(&self) -> Result<Option<Arc<Entry>>, Error> {
-        let roster = self.app.relay.spaces.of(&self.app, &self.principal.user).roster(&self.app).await?;
-        Ok(roster.get(&self.slug).filter(|_| self.principal.limits.allows_server(&self.slug)).cloned())
+        let roster = self
+            .app
+            .relay
+            .spaces
+            .of(&self.app, &self.principal.user)
+            .roster(&self.app)
+            .await?;
+        Ok(roster
+            .get(&self.slug)
+            .filter(|_| self.principal.limits.allows_server(&self.slug))
+            .cloned())
     }
 
     pub(super) async fn callable(&self) -> Result<Arc<Entry>, Error> {
@@ -34,10 +43,17 @@ impl Route {
             .entry()
             .await?
             .ok_or_else(|| Error::unavailable(format!("There is no server {}", self.slug)))?;
-        entry.barred.map_or(Ok(entry), |why| Err(Error::unavailable(format!("Server {} {why}", self.slug))))
+        entry.barred.map_or(Ok(entry), |why| {
+            Err(Error::unavailable(format!("Server {} {why}", self.slug)))
+        })
     }
 
-    pub(super) async fn forward(&self, entry: &Entry, request: Request, peer: Arc<dyn Peer>) -> Outcome {
+    pub(super) async fn forward(
+        &self,
+        entry: &Entry,
+        request: Request,
+        peer: Arc<dyn Peer>,
+    ) -> Outcome {
         let outcome = devices::call(&self.app, &entry.key, &entry.name, request, peer).await;
         outcome.map_err(|error| match Trouble::of(&error) {
             // Like its logs, a server's last output may be about any of its tools.
@@ -69,10 +85,14 @@ impl Route {
             let tools = result.child("capabilities").child("tools");
             result.set("capabilities", Object::new().with("tools", tools));
         } else if method == "tools/list" {
-            let mut tools = result.remove("tools").and_then(|tools| tools.items()).unwrap_or_default();
+            let mut tools = result
+                .remove("tools")
+                .and_then(|tools| tools.items())
+                .unwrap_or_default();
             tools.retain(|tool| {
                 tool.at(&["name"]).is_some_and(|name| {
-                    name.as_str().is_some_and(|name| limits.allows_tool(&self.slug, &name))
+                    name.as_str()
+                        .is_some_and(|name| limits.allows_tool(&self.slug, &name))
                 })
             });
             result.set("tools", tools);
@@ -88,8 +108,11 @@ impl Route {
             record.denied();
             return Err(error);
         }
-        let peer =
-            if self.principal.limits.allows_all_of(&self.slug) { peer } else { Arc::new(WithoutLogs(peer)) };
+        let peer = if self.principal.limits.allows_all_of(&self.slug) {
+            peer
+        } else {
+            Arc::new(WithoutLogs(peer))
+        };
         let outcome = self.forward(&entry, request, peer).await;
         record.answered(&outcome);
         if self.principal.limits.allows_all_of(&self.slug) {

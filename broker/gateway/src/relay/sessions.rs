@@ -93,7 +93,10 @@ impl Held {
 
     /// The revision that the client speaks.
     pub fn version(&self) -> String {
-        self.session.settings().map(|settings| settings.client.version).unwrap_or_default()
+        self.session
+            .settings()
+            .map(|settings| settings.client.version)
+            .unwrap_or_default()
     }
 
     fn adopt(&self, version: i64, settings: Settings) {
@@ -115,7 +118,11 @@ impl Held {
                 Setting::Watch(uri, true) => drop(settings.subscriptions.insert(uri.clone())),
                 Setting::Watch(uri, false) => drop(settings.subscriptions.remove(uri)),
             }
-            if app.store.change_session(&self.id, stored.version, &Json::of(&settings).text()).await? {
+            if app
+                .store
+                .change_session(&self.id, stored.version, &Json::of(&settings).text())
+                .await?
+            {
                 self.adopt(stored.version + 1, settings);
                 announce(app, &self.id);
                 break;
@@ -131,10 +138,11 @@ impl Held {
 }
 
 fn announce(app: &App, session: &str) {
-    app.relay
-        .cluster
-        .iter()
-        .for_each(|cluster| cluster.announce(Notice::Session { session: session.into() }));
+    app.relay.cluster.iter().for_each(|cluster| {
+        cluster.announce(Notice::Session {
+            session: session.into(),
+        })
+    });
 }
 
 impl Sessions {
@@ -144,11 +152,25 @@ impl Sessions {
 
     /// Keeps a session if its `initialize` succeeded, and says whether it did.
     pub async fn add(&self, app: &App, held: &Arc<Held>, user: &str) -> store::Result<bool> {
-        let Some(settings) = held.session.settings() else { return Ok(false) };
-        let (holder, endpoint, state) =
-            (held.holder.clone(), held.endpoint.clone(), Json::of(&settings).text().into());
+        let Some(settings) = held.session.settings() else {
+            return Ok(false);
+        };
+        let (holder, endpoint, state) = (
+            held.holder.clone(),
+            held.endpoint.clone(),
+            Json::of(&settings).text().into(),
+        );
         app.store
-            .add_session(&held.id, &StoredSession { user: user.into(), holder, endpoint, state, version: 1 })
+            .add_session(
+                &held.id,
+                &StoredSession {
+                    user: user.into(),
+                    holder,
+                    endpoint,
+                    state,
+                    version: 1,
+                },
+            )
             .await?;
         held.state.lock().touched = Some(Instant::now());
         self.0.lock().insert(held.id.clone(), held.clone());
@@ -163,7 +185,8 @@ impl Sessions {
         let sessions = self.0.lock();
         let theirs = || sessions.values().filter(|held| held.holder == holder);
         let over = sessions.len() > PER_HOLDER && theirs().count() > PER_HOLDER;
-        over.then(|| theirs().min_by_key(|held| held.state.lock().used))?.map(|held| held.id.clone())
+        over.then(|| theirs().min_by_key(|held| held.state.lock().used))?
+            .map(|held| held.id.clone())
     }
 
     pub async fn find(&self, app: &App, id: &str) -> store::Result<Option<Arc<Held>>> {
@@ -176,7 +199,8 @@ impl Sessions {
 
     async fn load(&self, app: &App, id: &str) -> store::Result<Option<Arc<Held>>> {
         let stored = app.store.session(id).await?;
-        let Some((settings, stored)) = stored.and_then(|stored| Some((settings(&stored)?, stored))) else {
+        let Some((settings, stored)) = stored.and_then(|stored| Some((settings(&stored)?, stored)))
+        else {
             self.0.lock().remove(id).inspect(|held| held.close());
             return Ok(None);
         };
@@ -198,9 +222,13 @@ impl Sessions {
 
     /// Another replica has changed or ended this session, or with `None` may have any.
     pub fn refresh(&self, app: &Arc<App>, id: Option<&str>) {
-        let stale =
-            id.map_or_else(|| self.0.lock().values().cloned().collect(), |id| Vec::from_iter(self.held(id)));
-        stale.iter().for_each(|held| held.stale.store(true, Ordering::Relaxed));
+        let stale = id.map_or_else(
+            || self.0.lock().values().cloned().collect(),
+            |id| Vec::from_iter(self.held(id)),
+        );
+        stale
+            .iter()
+            .for_each(|held| held.stale.store(true, Ordering::Relaxed));
         let app = app.clone();
         tokio::spawn(async move {
             for held in stale {
@@ -216,7 +244,10 @@ impl Sessions {
             if held.background.has_reader() || held.session.is_busy() {
                 state.used = Instant::now();
             }
-            if state.touched.is_none_or(|touched| touched.elapsed() > TOUCH) {
+            if state
+                .touched
+                .is_none_or(|touched| touched.elapsed() > TOUCH)
+            {
                 state.touched = Some(Instant::now());
                 used.push(id.clone());
             }

@@ -11,11 +11,20 @@ use crate::app::App;
 use crate::auth::ClientAuth;
 
 pub async fn get(State(app): State<Arc<App>>, ClientAuth(principal): ClientAuth) -> Response {
-    let catalog = match app.relay.spaces.of(&app, &principal.user).catalog(&app).await {
+    let catalog = match app
+        .relay
+        .spaces
+        .of(&app, &principal.user)
+        .catalog(&app)
+        .await
+    {
         Ok(catalog) => catalog,
         Err(error) => return (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
     };
-    let visible = catalog.members.iter().filter(|member| principal.limits.allows_server(&member.slug));
+    let visible = catalog
+        .members
+        .iter()
+        .filter(|member| principal.limits.allows_server(&member.slug));
     let servers = visible.map(|member| {
         let status = member.status.as_ref();
         let tools =

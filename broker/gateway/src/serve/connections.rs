@@ -48,12 +48,23 @@ pub struct Connections {
 impl Connections {
     pub fn new(app: Arc<App>, routes: Router, tls: Option<TlsAcceptor>) -> Arc<Self> {
         let routes = TowerToHyperService::new(routes);
-        Arc::new(Self { app, routes, tls, closing: CancellationToken::new(), tasks: TaskTracker::new() })
+        Arc::new(Self {
+            app,
+            routes,
+            tls,
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })
     }
 
     /// Accepts until the gateway is told to stop.
     pub async fn accept(self: Arc<Self>, listener: TcpListener) {
-        while let Some(accepted) = self.app.stopping.run_until_cancelled(listener.accept()).await {
+        while let Some(accepted) = self
+            .app
+            .stopping
+            .run_until_cancelled(listener.accept())
+            .await
+        {
             match accepted {
                 Ok((stream, peer)) => self.start(stream, peer),
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
@@ -64,7 +75,9 @@ impl Connections {
             }
         }
         // Closing the listener would reset these, after their clients may have sent a call.
-        while let Some(Ok((stream, peer))) = tokio::task::unconstrained(listener.accept()).now_or_never() {
+        while let Some(Ok((stream, peer))) =
+            tokio::task::unconstrained(listener.accept()).now_or_never()
+        {
             self.start(stream, peer);
         }
         drop(listener);
@@ -89,7 +102,8 @@ impl Connections {
             Some(tls) => {
                 let handshake = Box::pin(timeout(HANDSHAKE, tls.accept(stream)));
                 self.tasks.spawn(async move {
-                    if let Some(Ok(Ok(stream))) = this.closing.run_until_cancelled(handshake).await {
+                    if let Some(Ok(Ok(stream))) = this.closing.run_until_cancelled(handshake).await
+                    {
                         in_place(this.serve(stream, peer)).await;
                     }
                 })
@@ -123,8 +137,16 @@ impl Connections {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADERS);
-        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), guarded).with_upgrades());
-        if self.closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+        let mut connection = pin!(
+            http.serve_connection(TokioIo::new(stream), guarded)
+                .with_upgrades()
+        );
+        if self
+            .closing
+            .run_until_cancelled(connection.as_mut())
+            .await
+            .is_none()
+        {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }

@@ -40,7 +40,11 @@ pub async fn in_place<T>(future: impl Future<Output = T>) -> T {
         for _ in 0..MOST_POLLS {
             alarm.state.swap(POLLING, Ordering::AcqRel);
             let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
-            let rest = || alarm.state.compare_exchange(POLLING, WAITING, Ordering::AcqRel, Ordering::Acquire);
+            let rest = || {
+                alarm
+                    .state
+                    .compare_exchange(POLLING, WAITING, Ordering::AcqRel, Ordering::Acquire)
+            };
             if poll.is_ready() || rest().is_ok() {
                 return poll;
             }
@@ -69,20 +73,30 @@ mod tests {
     #[test]
     fn the_task_is_woken_from_outside_and_after_many_polls_but_not_by_a_few_of_its_own() {
         for (own_wakes, task_wakes) in [(0, 0), (MOST_POLLS - 1, 0), (MOST_POLLS, 1)] {
-            let (count, (sender, receiver)) = (Arc::<Count>::default(), tokio::sync::oneshot::channel());
+            let (count, (sender, receiver)) =
+                (Arc::<Count>::default(), tokio::sync::oneshot::channel());
             let mut left = own_wakes;
             let restless = std::future::poll_fn(|task| {
-                let Some(fewer) = left.checked_sub(1) else { return Poll::Ready(()) };
+                let Some(fewer) = left.checked_sub(1) else {
+                    return Poll::Ready(());
+                };
                 left = fewer;
                 task.waker().wake_by_ref();
                 Poll::Pending
             });
             let mut future = pin!(in_place(async { (restless.await, receiver.await).1 }));
-            let mut poll = || future.as_mut().poll(&mut Context::from_waker(&count.clone().into()));
+            let mut poll = || {
+                future
+                    .as_mut()
+                    .poll(&mut Context::from_waker(&count.clone().into()))
+            };
             assert!(poll().is_pending() && count.0.swap(0, Ordering::Relaxed) == task_wakes);
             assert!(poll().is_pending());
             sender.send(7).unwrap();
-            assert_eq!((count.0.load(Ordering::Relaxed), poll()), (1, Poll::Ready(Ok(7))));
+            assert_eq!(
+                (count.0.load(Ordering::Relaxed), poll()),
+                (1, Poll::Ready(Ok(7)))
+            );
         }
     }
 }

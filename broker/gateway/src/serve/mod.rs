@@ -31,13 +31,21 @@ pub struct Storage {
     #[arg(long, global = true, value_name = "DIR")]
     pub data: Option<PathBuf>,
     /// Keep state in PostgreSQL rather than SQLite
-    #[arg(long, global = true, value_name = "URL", env = "BROKER_DATABASE_URL", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "BROKER_DATABASE_URL",
+        hide_env_values = true
+    )]
     pub database: Option<String>,
 }
 
 impl Storage {
     pub fn folder(&self) -> std::io::Result<PathBuf> {
-        self.data.as_ref().map_or_else(|| Ok(Places::from_env()?.gateway()), std::path::absolute)
+        self.data
+            .as_ref()
+            .map_or_else(|| Ok(Places::from_env()?.gateway()), std::path::absolute)
     }
 
     pub async fn open(&self) -> anyhow::Result<Store> {
@@ -72,7 +80,12 @@ pub struct Options {
     #[arg(long, default_value_t = 90, value_name = "DAYS")]
     pub audit_days: u16,
     /// The bearer token for /metrics, which is otherwise served only when there is no --public-url
-    #[arg(long, value_name = "TOKEN", env = "BROKER_METRICS_TOKEN", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "BROKER_METRICS_TOKEN",
+        hide_env_values = true
+    )]
     pub metrics_token: Option<String>,
     /// When told to stop, wait this long for the calls in flight
     #[arg(long, default_value_t = 25, value_name = "SECONDS")]
@@ -84,7 +97,12 @@ pub struct Options {
 impl Options {
     /// For a gateway that serves its own machine, and can open no connection.
     pub fn on(listen: SocketAddr) -> Self {
-        Self { listen, public_url: None, no_client_documents: true, ..clap::Parser::parse_from(["serve"]) }
+        Self {
+            listen,
+            public_url: None,
+            no_client_documents: true,
+            ..clap::Parser::parse_from(["serve"])
+        }
     }
 }
 
@@ -96,22 +114,35 @@ pub fn serve(
 ) -> anyhow::Result<()> {
     let site = Site::new(&options)?;
     let files = options.tls_cert.clone().zip(options.tls_key.clone());
-    let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
-    let listener = listener::bind(options.listen)
-        .with_context(|| format!("can't listen on {} (choose another with --listen)", options.listen))?;
+    let tls = files
+        .map(|(certificate, key)| tls::acceptor(certificate, key))
+        .transpose()?;
+    let listener = listener::bind(options.listen).with_context(|| {
+        format!(
+            "can't listen on {} (choose another with --listen)",
+            options.listen
+        )
+    })?;
     let address = listener.local_addr()?;
     bound(address)?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
         let mut told_to_stop =
             async || tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ());
         let app = App::start(storage.open().await?, site, options).await?;
         announce(&app, address).await?;
         let connections = Connections::new(app.clone(), routes(app.clone()), tls);
-        let accepting =
-            tokio::spawn(connections.clone().accept(tokio::net::TcpListener::from_std(listener)?));
+        let accepting = tokio::spawn(
+            connections
+                .clone()
+                .accept(tokio::net::TcpListener::from_std(listener)?),
+        );
 
         told_to_stop().await;
         tracing::info!("stopping once the calls in flight have ended");
@@ -125,15 +156,23 @@ pub fn serve(
             }
             () = told_to_stop() => {}
         }
-        app.audit.flush(&app.store).await.context("the last calls are missing from the audit trail")
+        app.audit
+            .flush(&app.store)
+            .await
+            .context("the last calls are missing from the audit trail")
     });
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome
 }
 
 fn routes(app: Arc<App>) -> Router {
-    let small = api::routes().merge(oauth::routes()).merge(dashboard::routes(&app));
-    relay::routes().merge(health::routes()).merge(small.layer(from_fn(fields::bound_body))).with_state(app)
+    let small = api::routes()
+        .merge(oauth::routes())
+        .merge(dashboard::routes(&app));
+    relay::routes()
+        .merge(health::routes())
+        .merge(small.layer(from_fn(fields::bound_body)))
+        .with_state(app)
 }
 
 async fn announce(app: &App, address: SocketAddr) -> anyhow::Result<()> {
@@ -143,8 +182,10 @@ async fn announce(app: &App, address: SocketAddr) -> anyhow::Result<()> {
     if !app.store.users().await?.iter().any(|user| user.admin) {
         let link = app.store.create_link(Purpose::FirstAdmin, None).await?;
         // Not in the log, since it is a secret. A closed stdout is no reason not to serve.
-        let _ =
-            writeln!(std::io::stdout(), "Open this link to make the first admin's account:\n{origin}{link}");
+        let _ = writeln!(
+            std::io::stdout(),
+            "Open this link to make the first admin's account:\n{origin}{link}"
+        );
     }
     Ok(())
 }

@@ -34,9 +34,12 @@ impl Files {
         let pem = std::fs::read(&self.key).with_context(|| format!("can't read the key {key}"))?;
         // The parser's own error may quote the file.
         let private = PrivateKeyDer::from_pem_slice(&pem).ok();
-        let private = private.with_context(|| format!("{key} holds no unencrypted PEM private key"))?;
+        let private =
+            private.with_context(|| format!("{key} holds no unencrypted PEM private key"))?;
         let pair = CertifiedKey::from_der(chain, private, &self.provider);
-        Ok(pair.with_context(|| format!("{key} is not a usable key for {certificate}"))?.into())
+        Ok(pair
+            .with_context(|| format!("{key} is not a usable key for {certificate}"))?
+            .into())
     }
 }
 
@@ -61,7 +64,9 @@ impl ResolvesServerCert for Reloading {
             match loaded {
                 Ok(pair) => current.pair = pair,
                 // A renewal writes the two files one after the other.
-                Err(error) if !was_failing => tracing::warn!("keeping the old certificate: {error:#}"),
+                Err(error) if !was_failing => {
+                    tracing::warn!("keeping the old certificate: {error:#}")
+                }
                 Err(_) => {}
             }
         }
@@ -77,12 +82,23 @@ impl fmt::Debug for Reloading {
 
 pub fn acceptor(certificate: PathBuf, key: PathBuf) -> anyhow::Result<TlsAcceptor> {
     let provider = broker_dial::crypto();
-    let files = Files { certificate, key, provider: provider.clone() };
-    let current = Current { pair: files.load()?, read_at: Instant::now(), failing: false };
+    let files = Files {
+        certificate,
+        key,
+        provider: provider.clone(),
+    };
+    let current = Current {
+        pair: files.load()?,
+        read_at: Instant::now(),
+        failing: false,
+    };
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_cert_resolver(Arc::new(Reloading { files, current: current.into() }));
+        .with_cert_resolver(Arc::new(Reloading {
+            files,
+            current: current.into(),
+        }));
     config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }

@@ -50,15 +50,24 @@ impl Subject {
     }
 
     pub fn named(self, name: &str) -> Self {
-        Self { name: caption(name), ..self }
+        Self {
+            name: caption(name),
+            ..self
+        }
     }
 
     pub fn on_device(self, device: &str) -> Self {
-        Self { device: device.into(), ..self }
+        Self {
+            device: device.into(),
+            ..self
+        }
     }
 
     pub fn on_server(self, server: &StoredServer) -> Self {
-        Self { server: server.slug.clone(), ..self.on_device(&server.device) }
+        Self {
+            server: server.slug.clone(),
+            ..self.on_device(&server.device)
+        }
     }
 
     pub fn failed(&self) -> bool {
@@ -66,8 +75,20 @@ impl Subject {
     }
 
     fn search_text(&self) -> String {
-        let Self { user, owner, token, client, device, server, action, name, outcome, .. } = self;
-        format!("{user} {owner} {token} {client} {device} {server} {action} {name} {outcome}").to_lowercase()
+        let Self {
+            user,
+            owner,
+            token,
+            client,
+            device,
+            server,
+            action,
+            name,
+            outcome,
+            ..
+        } = self;
+        format!("{user} {owner} {token} {client} {device} {server} {action} {name} {outcome}")
+            .to_lowercase()
     }
 }
 
@@ -84,7 +105,11 @@ pub struct Timing {
 impl Timing {
     pub fn ended_now(duration: Duration) -> Self {
         let at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { at: at.as_micros() as i64, micros: duration.as_micros() as i64, count: 1 }
+        Self {
+            at: at.as_micros() as i64,
+            micros: duration.as_micros() as i64,
+            count: 1,
+        }
     }
 
     pub fn mean_micros(self) -> i64 {
@@ -104,7 +129,8 @@ pub struct Entry {
 impl Store {
     /// Adds one entry, now.
     pub async fn note(&self, subject: Subject) -> Result<()> {
-        self.write_audit(&[(subject, vec![Timing::ended_now(Duration::ZERO)])]).await
+        self.write_audit(&[(subject, vec![Timing::ended_now(Duration::ZERO)])])
+            .await
     }
 
     /// Adds all of these entries, or none.
@@ -113,7 +139,9 @@ impl Store {
             let details = serde_json::json!(subject).to_string();
             let hash = digest(&SHA256, details.as_bytes());
             (
-                hash.as_ref()[..8].iter().fold(0, |id, &byte| id << 8 | i64::from(byte)),
+                hash.as_ref()[..8]
+                    .iter()
+                    .fold(0, |id, &byte| id << 8 | i64::from(byte)),
                 details,
                 subject,
                 timings,
@@ -164,8 +192,13 @@ impl Store {
         }
         for rows in rows.chunks(1000) {
             // Nothing but integers goes into this statement.
-            let insert = format!("INSERT INTO audit (at, subject, micros, count) VALUES {}", rows.join(","));
-            sqlx::raw_sql(AssertSqlSafe(insert)).execute(&mut *transaction).await?;
+            let insert = format!(
+                "INSERT INTO audit (at, subject, micros, count) VALUES {}",
+                rows.join(",")
+            );
+            sqlx::raw_sql(AssertSqlSafe(insert))
+                .execute(&mut *transaction)
+                .await?;
         }
         Ok(transaction.commit().await?)
     }

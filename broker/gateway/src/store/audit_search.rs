@@ -50,10 +50,20 @@ impl Filter {
             Show::Calls | Show::Failures => "call",
             Show::Changes => "admin",
         };
-        let query = sqlx::query_as(sql).bind(self.owner.clone().unwrap_or_default()).bind(kind);
+        let query = sqlx::query_as(sql)
+            .bind(self.owner.clone().unwrap_or_default())
+            .bind(kind);
         let query = query.bind(i64::from(self.show == Show::Failures));
-        let literal = self.words.to_lowercase().replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
-        let words = literal.split_whitespace().chain(std::iter::repeat("")).take(Self::WORDS);
+        let literal = self
+            .words
+            .to_lowercase()
+            .replace('\\', r"\\")
+            .replace('%', r"\%")
+            .replace('_', r"\_");
+        let words = literal
+            .split_whitespace()
+            .chain(std::iter::repeat(""))
+            .take(Self::WORDS);
         words.fold(query, |query, word| query.bind(format!("%{word}%")))
     }
 }
@@ -74,7 +84,12 @@ fn subject(details: &str) -> Result<Subject> {
 
 impl Store {
     /// The newest `count` entries that are no later than `until`.
-    pub async fn search_audit(&self, filter: &Filter, until: i64, count: usize) -> Result<Vec<Entry>> {
+    pub async fn search_audit(
+        &self,
+        filter: &Filter,
+        until: i64,
+        count: usize,
+    ) -> Result<Vec<Entry>> {
         // The newest entries can only belong to as many subjects, the most recently seen.
         let query = filter.query(concat!(
             "SELECT id, details, CASE WHEN last_at <= $8 THEN last_at
@@ -83,8 +98,11 @@ impl Store {
             matching!(),
             " ORDER BY latest DESC LIMIT $9"
         ));
-        let subjects: Vec<(i64, String, i64)> =
-            query.bind(until).bind(count as i64).fetch_all(&self.pool).await?;
+        let subjects: Vec<(i64, String, i64)> = query
+            .bind(until)
+            .bind(count as i64)
+            .fetch_all(&self.pool)
+            .await?;
         let mut entries: Vec<Entry> = Vec::new();
         let mut connection = self.pool.acquire().await?;
         for (id, details, latest) in subjects {
@@ -123,37 +141,58 @@ impl Store {
         let rows: Vec<(i64, i64, i64, i64)> = query.bind(first).fetch_all(&self.pool).await?;
         Ok(std::array::from_fn(|index| {
             let start = first + index as i64 * HOUR;
-            let (_, calls, failures, micros) =
-                rows.iter().find(|row| row.0 == start).copied().unwrap_or_default();
-            Hour { start: start / 1_000_000, calls, failures, micros }
+            let (_, calls, failures, micros) = rows
+                .iter()
+                .find(|row| row.0 == start)
+                .copied()
+                .unwrap_or_default();
+            Hour {
+                start: start / 1_000_000,
+                calls,
+                failures,
+                micros,
+            }
         }))
     }
 
     /// JSON Lines from `since` on, oldest first, in pieces. No connection is held between them.
-    pub fn export_audit(&self, filter: Filter, since: i64) -> impl Stream<Item = Result<String>> + use<> {
-        futures_util::stream::try_unfold((self.clone(), filter, since), async |(store, filter, from)| {
-            let query = sqlx::query_scalar(
-                "SELECT COALESCE(MAX(at), 0)
+    pub fn export_audit(
+        &self,
+        filter: Filter,
+        since: i64,
+    ) -> impl Stream<Item = Result<String>> + use<> {
+        futures_util::stream::try_unfold(
+            (self.clone(), filter, since),
+            async |(store, filter, from)| {
+                let query = sqlx::query_scalar(
+                    "SELECT COALESCE(MAX(at), 0)
                  FROM (SELECT at FROM audit WHERE at >= $1 ORDER BY at LIMIT 5000) AS piece",
-            );
-            let to: i64 = query.bind(from).fetch_one(&store.pool).await?;
-            if to == 0 {
-                return Ok(None);
-            }
-            let query = filter.query(concat!(
+                );
+                let to: i64 = query.bind(from).fetch_one(&store.pool).await?;
+                if to == 0 {
+                    return Ok(None);
+                }
+                let query = filter.query(concat!(
                 "SELECT at, micros, count, details FROM audit JOIN audit_subjects ON id = subject
                  WHERE at BETWEEN $8 AND $9 AND ",
                 matching!(),
                 " ORDER BY at"
             ));
-            let rows: Vec<(i64, i64, i64, String)> = query.bind(from).bind(to).fetch_all(&store.pool).await?;
-            let lines = rows.into_iter().map(|(at, micros, count, details)| {
-                let timing = Timing { at, micros, count };
-                let time = humantime::format_rfc3339_micros(timing.time());
-                let (members, mean) = (details.trim_start_matches('{'), timing.mean_micros() as f64 / 1000.0);
-                format!("{{\"time\":\"{time}\",\"duration_ms\":{mean},\"count\":{count},{members}\n")
-            });
-            Ok(Some((lines.collect(), (store, filter, to + 1))))
-        })
+                let rows: Vec<(i64, i64, i64, String)> =
+                    query.bind(from).bind(to).fetch_all(&store.pool).await?;
+                let lines = rows.into_iter().map(|(at, micros, count, details)| {
+                    let timing = Timing { at, micros, count };
+                    let time = humantime::format_rfc3339_micros(timing.time());
+                    let (members, mean) = (
+                        details.trim_start_matches('{'),
+                        timing.mean_micros() as f64 / 1000.0,
+                    );
+                    format!(
+                        "{{\"time\":\"{time}\",\"duration_ms\":{mean},\"count\":{count},{members}\n"
+                    )
+                });
+                Ok(Some((lines.collect(), (store, filter, to + 1))))
+            },
+        )
     }
 }

@@ -36,26 +36,67 @@ impl Store {
                  moving_until = CASE WHEN moving_until > $5 THEN $5 + 3 ELSE 0 END
              WHERE user_id = $7 AND id = $8 RETURNING connection",
         );
-        for text in [&hello.label, &hello.hostname, &hello.os, &hello.client_version] {
-            query = query.bind(text.chars().filter(|c| !c.is_control()).take(255).collect::<String>());
+        for text in [
+            &hello.label,
+            &hello.hostname,
+            &hello.os,
+            &hello.client_version,
+        ] {
+            query = query.bind(
+                text.chars()
+                    .filter(|c| !c.is_control())
+                    .take(255)
+                    .collect::<String>(),
+            );
         }
-        Ok(query.bind(now()).bind(replica).bind(user).bind(device).fetch_all(&self.pool).await?.pop())
+        Ok(query
+            .bind(now())
+            .bind(replica)
+            .bind(user)
+            .bind(device)
+            .fetch_all(&self.pool)
+            .await?
+            .pop())
     }
 
-    pub async fn device_whereabouts(&self, user: &str, device: &str) -> Result<Option<Whereabouts>> {
+    pub async fn device_whereabouts(
+        &self,
+        user: &str,
+        device: &str,
+    ) -> Result<Option<Whereabouts>> {
         let query = sqlx::query_as(
             "SELECT connection, replica, moving_until FROM devices WHERE user_id = $1 AND id = $2",
         );
-        let row: Option<(_, _, i64)> = query.bind(user).bind(device).fetch_optional(&self.pool).await?;
-        Ok(row.map(|(connection, replica, until)| Whereabouts { connection, replica, moving: until > now() }))
+        let row: Option<(_, _, i64)> = query
+            .bind(user)
+            .bind(device)
+            .fetch_optional(&self.pool)
+            .await?;
+        Ok(row.map(|(connection, replica, until)| Whereabouts {
+            connection,
+            replica,
+            moving: until > now(),
+        }))
     }
 
     /// Says that a device which `replica` is sending away should be back by `until`.
-    pub async fn device_moving(&self, user: &str, device: &str, replica: &str, until: i64) -> Result<()> {
+    pub async fn device_moving(
+        &self,
+        user: &str,
+        device: &str,
+        replica: &str,
+        until: i64,
+    ) -> Result<()> {
         let query = sqlx::query(
             "UPDATE devices SET moving_until = $1 WHERE user_id = $2 AND id = $3 AND replica = $4",
         );
-        query.bind(until).bind(user).bind(device).bind(replica).execute(&self.pool).await?;
+        query
+            .bind(until)
+            .bind(user)
+            .bind(device)
+            .bind(replica)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

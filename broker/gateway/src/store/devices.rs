@@ -40,7 +40,9 @@ impl Store {
 
     /// Removes a device with its keys and servers. Returns whether there was one.
     pub async fn remove_device(&self, user: &str, id: &str) -> Result<bool> {
-        let query = sqlx::query("DELETE FROM devices WHERE user_id = $1 AND id = $2").bind(user).bind(id);
+        let query = sqlx::query("DELETE FROM devices WHERE user_id = $1 AND id = $2")
+            .bind(user)
+            .bind(id);
         self.change(user, query).await
     }
 }

@@ -105,14 +105,22 @@ impl Store {
     /// The grant that a code or refresh token is from, spent or not.
     pub async fn grant_of(&self, secret: &str) -> Result<Option<Grant>> {
         let query = sqlx::query("SELECT * FROM grants WHERE family = $1 AND expires_at > $2");
-        let row = query.bind(secret::hash(family(secret))).bind(now()).fetch_optional(&self.pool).await?;
+        let row = query
+            .bind(secret::hash(family(secret)))
+            .bind(now())
+            .fetch_optional(&self.pool)
+            .await?;
         row.as_ref().map(Grant::from_row).transpose()
     }
 
     pub async fn grant_behind(&self, access_token: &str) -> Result<Option<Grant>> {
-        let query =
-            sqlx::query("SELECT * FROM grants WHERE id = (SELECT grant_id FROM tokens WHERE hash = $1)");
-        let row = query.bind(secret::hash(access_token)).fetch_optional(&self.pool).await?;
+        let query = sqlx::query(
+            "SELECT * FROM grants WHERE id = (SELECT grant_id FROM tokens WHERE hash = $1)",
+        );
+        let row = query
+            .bind(secret::hash(access_token))
+            .fetch_optional(&self.pool)
+            .await?;
         row.as_ref().map(Grant::from_row).transpose()
     }
 
@@ -140,14 +148,21 @@ impl Store {
         };
         let access = insert_token(&mut transaction, &new).await?;
         transaction.commit().await?;
-        Ok(Exchange::Done(Tokens { access, expires_in: ACCESS_SECONDS, refresh }))
+        Ok(Exchange::Done(Tokens {
+            access,
+            expires_in: ACCESS_SECONDS,
+            refresh,
+        }))
     }
 
     /// Newest first.
     pub async fn grants(&self, user: &str) -> Result<Vec<Grant>> {
-        let query =
-            "SELECT * FROM grants WHERE user_id = $1 AND expires_at > $2 ORDER BY created_at DESC, id";
-        let rows = sqlx::query(query).bind(user).bind(now()).fetch_all(&self.pool).await?;
+        let query = "SELECT * FROM grants WHERE user_id = $1 AND expires_at > $2 ORDER BY created_at DESC, id";
+        let rows = sqlx::query(query)
+            .bind(user)
+            .bind(now())
+            .fetch_all(&self.pool)
+            .await?;
         rows.iter().map(Grant::from_row).collect()
     }
 }

@@ -18,8 +18,12 @@ impl Store {
             "SELECT id, launch, memory FROM handshakes JOIN servers ON id = server_id
              WHERE user_id = $1 AND device_id = $2",
         );
-        let rows: Vec<(i64, String, String)> = query.bind(user).bind(device).fetch_all(&self.pool).await?;
-        Ok(rows.into_iter().map(|(id, launch, memory)| (id, Remembered { launch, memory })).collect())
+        let rows: Vec<(i64, String, String)> =
+            query.bind(user).bind(device).fetch_all(&self.pool).await?;
+        Ok(rows
+            .into_iter()
+            .map(|(id, launch, memory)| (id, Remembered { launch, memory }))
+            .collect())
     }
 
     pub async fn put_handshake(&self, server: i64, launch: &str, memory: &str) -> Result<()> {
@@ -27,7 +31,12 @@ impl Store {
             "INSERT INTO handshakes SELECT id, $2, $3 FROM servers WHERE id = $1
              ON CONFLICT (server_id) DO UPDATE SET launch = $2, memory = $3",
         );
-        query.bind(server).bind(launch).bind(memory).execute(&self.pool).await?;
+        query
+            .bind(server)
+            .bind(launch)
+            .bind(memory)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

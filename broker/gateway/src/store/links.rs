@@ -60,7 +60,12 @@ async fn usable(connection: &mut AnyConnection, hash: Option<&str>) -> Result<Ve
     let links = rows.into_iter().map(|(hash, purpose, user, expires_at)| {
         let purpose = Purpose::deserialize(purpose.into_deserializer())
             .map_err(|error: serde::de::value::Error| sqlx::Error::Decode(error.into()))?;
-        Ok(Link { hash, purpose, user, expires_at })
+        Ok(Link {
+            hash,
+            purpose,
+            user,
+            expires_at,
+        })
     });
     links.collect()
 }
@@ -74,18 +79,24 @@ impl Store {
     /// Returns the new link's path and query.
     pub async fn create_link(&self, purpose: Purpose, user: Option<&str>) -> Result<String> {
         let code = secret::token("brkl");
-        sqlx::query("INSERT INTO links (hash, purpose, user_id, expires_at) VALUES ($1, $2, $3, $4)")
-            .bind(secret::hash(&code))
-            .bind(purpose.name())
-            .bind(user)
-            .bind(now() + purpose.seconds())
-            .execute(&self.pool)
-            .await?;
+        sqlx::query(
+            "INSERT INTO links (hash, purpose, user_id, expires_at) VALUES ($1, $2, $3, $4)",
+        )
+        .bind(secret::hash(&code))
+        .bind(purpose.name())
+        .bind(user)
+        .bind(now() + purpose.seconds())
+        .execute(&self.pool)
+        .await?;
         Ok(format!("/link?code={code}"))
     }
 
     pub async fn link(&self, code: &str) -> Result<Option<Link>> {
-        Ok(usable(&mut *self.pool.acquire().await?, Some(&secret::hash(code))).await?.pop())
+        Ok(
+            usable(&mut *self.pool.acquire().await?, Some(&secret::hash(code)))
+                .await?
+                .pop(),
+        )
     }
 
     pub async fn invitations(&self) -> Result<Vec<Link>> {
@@ -102,9 +113,15 @@ impl Store {
     /// Makes the account that `link` invites. `None` if the link has been used meanwhile.
     pub async fn join(&self, link: &Link, name: &str, password: &str) -> Result<Option<User>> {
         let admin = matches!(link.purpose, Purpose::FirstAdmin | Purpose::Admin);
-        let user = User { id: secret::id(), name: name.into(), admin };
+        let user = User {
+            id: secret::id(),
+            name: name.into(),
+            admin,
+        };
         let mut edit = self.edit(&user.id).await?;
-        if usable(&mut edit, Some(&link.hash)).await?.is_empty() || !spend(&mut edit, &link.hash).await? {
+        if usable(&mut edit, Some(&link.hash)).await?.is_empty()
+            || !spend(&mut edit, &link.hash).await?
+        {
             return Ok(None);
         }
         insert_user(&mut edit, &user, Some(password)).await?;

@@ -55,7 +55,9 @@ fn tidy(typed: &str) -> String {
 
 /// A device's id, made from its label.
 fn id_for(label: &str) -> String {
-    let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words = label
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty());
     let id = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
     if id.is_empty() { "device".into() } else { id }
 }
@@ -65,7 +67,8 @@ impl Store {
     pub async fn begin_login(&self, new: NewLogin<'_>) -> Result<(String, String)> {
         let device_code = secret::token("brkc");
         let number = u64::from_be_bytes(secret::random());
-        let letters = (0..8).map(|place| char::from(LETTERS[(number / 20u64.pow(place) % 20) as usize]));
+        let letters =
+            (0..8).map(|place| char::from(LETTERS[(number / 20u64.pow(place) % 20) as usize]));
         let user_code = tidy(&letters.collect::<String>());
         sqlx::query(
             "DELETE FROM device_logins WHERE expires_at <= $1 OR user_id IS NULL AND expires_at <=
@@ -98,33 +101,53 @@ impl Store {
             "SELECT user_code, label, platform, address FROM device_logins
              WHERE user_code = $1 AND user_id IS NULL AND expires_at > $2",
         );
-        let row = query.bind(tidy(user_code)).bind(now()).fetch_optional(&self.pool).await?;
-        Ok(row.map(|(user_code, label, platform, address)| DeviceLogin {
-            user_code,
-            label,
-            platform,
-            address,
-        }))
+        let row = query
+            .bind(tidy(user_code))
+            .bind(now())
+            .fetch_optional(&self.pool)
+            .await?;
+        Ok(
+            row.map(|(user_code, label, platform, address)| DeviceLogin {
+                user_code,
+                label,
+                platform,
+                address,
+            }),
+        )
     }
 
     /// Confirms or denies a login. Returns its label, if it was waiting.
-    pub async fn decide_login(&self, user_code: &str, user: &str, confirm: bool) -> Result<Option<String>> {
+    pub async fn decide_login(
+        &self,
+        user_code: &str,
+        user: &str,
+        confirm: bool,
+    ) -> Result<Option<String>> {
         let query = sqlx::query_scalar(
             "UPDATE device_logins SET user_id = $1, denied = $2
              WHERE user_code = $3 AND user_id IS NULL AND expires_at > $4 RETURNING label",
         );
-        let query = query.bind(user).bind(i64::from(!confirm)).bind(tidy(user_code)).bind(now());
+        let query = query
+            .bind(user)
+            .bind(i64::from(!confirm))
+            .bind(tidy(user_code))
+            .bind(now());
         Ok(query.fetch_all(&self.pool).await?.pop())
     }
 
     /// Enrols the device if its login has been confirmed. That works once.
     pub async fn poll_login(&self, device_code: &str, verifier: &str) -> Result<Poll> {
         let hash = secret::hash(device_code);
-        let query =
-            sqlx::query("SELECT * FROM device_logins WHERE hash = $1 AND challenge = $2 AND expires_at > $3");
+        let query = sqlx::query(
+            "SELECT * FROM device_logins WHERE hash = $1 AND challenge = $2 AND expires_at > $3",
+        );
         let query = query.bind(&hash).bind(secret::hash(verifier)).bind(now());
-        let Some(login) = query.fetch_optional(&self.pool).await? else { return Ok(Poll::Expired) };
-        let Some(user): Option<String> = login.try_get("user_id")? else { return Ok(Poll::Pending) };
+        let Some(login) = query.fetch_optional(&self.pool).await? else {
+            return Ok(Poll::Expired);
+        };
+        let Some(user): Option<String> = login.try_get("user_id")? else {
+            return Ok(Poll::Pending);
+        };
         if login.try_get::<i64, _>("denied")? != 0 {
             return Ok(Poll::Denied);
         }
@@ -146,11 +169,21 @@ impl Store {
         .await?;
         // The same installation, or a namesake that has logged out, gets its servers back.
         let mut device = id_for(&label);
-        let same = known.iter().find(|(_, installation, _)| claimed.is_some() && *installation == claimed);
+        let same = known
+            .iter()
+            .find(|(_, installation, _)| claimed.is_some() && *installation == claimed);
         let mut installation = secret::id();
-        match same.or_else(|| known.iter().find(|(id, _, keys)| *id == device && *keys == 0)) {
-            Some((id, old, _)) => (device, installation) = (id.clone(), old.clone().unwrap_or(installation)),
-            None => device = super::unused(&device, |id| known.iter().any(|(taken, ..)| taken == id)),
+        match same.or_else(|| {
+            known
+                .iter()
+                .find(|(id, _, keys)| *id == device && *keys == 0)
+        }) {
+            Some((id, old, _)) => {
+                (device, installation) = (id.clone(), old.clone().unwrap_or(installation))
+            }
+            None => {
+                device = super::unused(&device, |id| known.iter().any(|(taken, ..)| taken == id))
+            }
         }
         sqlx::query(
             "INSERT INTO devices (user_id, id, installation, label, os, created_at)
@@ -165,10 +198,24 @@ impl Store {
         .execute(&mut *edit)
         .await?;
         let old_keys = sqlx::query("DELETE FROM tokens WHERE user_id = $1 AND device_id = $2");
-        old_keys.bind(&user).bind(&device).execute(&mut *edit).await?;
-        let new = NewToken { user: &user, device: Some(&device), label: "login", ..NewToken::default() };
+        old_keys
+            .bind(&user)
+            .bind(&device)
+            .execute(&mut *edit)
+            .await?;
+        let new = NewToken {
+            user: &user,
+            device: Some(&device),
+            label: "login",
+            ..NewToken::default()
+        };
         let key = insert_token(&mut edit, &new).await?;
         edit.commit().await?;
-        Ok(Poll::Done { key, user, device, installation })
+        Ok(Poll::Done {
+            key,
+            user,
+            device,
+            installation,
+        })
     }
 }

@@ -34,13 +34,15 @@ impl Store {
             "SELECT user_id, holder, endpoint, state, version FROM mcp_sessions WHERE id = $1",
         );
         let row = query.bind(id).fetch_optional(&self.pool).await?;
-        Ok(row.map(|(user, holder, endpoint, state, version)| StoredSession {
-            user,
-            holder,
-            endpoint,
-            state,
-            version,
-        }))
+        Ok(
+            row.map(|(user, holder, endpoint, state, version)| StoredSession {
+                user,
+                holder,
+                endpoint,
+                state,
+                version,
+            }),
+        )
     }
 
     /// Returns false if the session is no longer at `version`.
@@ -48,7 +50,14 @@ impl Store {
         let query = sqlx::query(
             "UPDATE mcp_sessions SET state = $1, version = $2 + 1 WHERE id = $3 AND version = $2",
         );
-        Ok(query.bind(state).bind(version).bind(id).execute(&self.pool).await?.rows_affected() > 0)
+        Ok(query
+            .bind(state)
+            .bind(version)
+            .bind(id)
+            .execute(&self.pool)
+            .await?
+            .rows_affected()
+            > 0)
     }
 
     pub async fn session_used(&self, id: &str) -> Result<()> {
@@ -61,7 +70,10 @@ impl Store {
     }
 
     pub async fn remove_session(&self, id: &str) -> Result<()> {
-        sqlx::query("DELETE FROM mcp_sessions WHERE id = $1").bind(id).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM mcp_sessions WHERE id = $1")
+            .bind(id)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
@@ -74,7 +86,11 @@ impl Store {
                  ) AS ranked WHERE used_at < $1 OR place > $2
              )",
         );
-        query.bind(unused_since).bind(SESSIONS_PER_USER).execute(&self.pool).await?;
+        query
+            .bind(unused_since)
+            .bind(SESSIONS_PER_USER)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

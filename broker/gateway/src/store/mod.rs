@@ -75,7 +75,9 @@ pub enum StoreError {
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 pub fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_secs() as i64)
 }
 
 #[derive(Clone)]
@@ -118,7 +120,13 @@ impl Store {
 
     async fn migrated(pool: AnyPool) -> Result<Self> {
         let steps = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
-            Migration::new(version, name.into(), MigrationType::Simple, SqlStr::from_static(sql), false)
+            Migration::new(
+                version,
+                name.into(),
+                MigrationType::Simple,
+                SqlStr::from_static(sql),
+                false,
+            )
         });
         match Migrator::with_migrations(steps.collect()).run(&pool).await {
             Ok(()) => Ok(Self { pool }),
@@ -142,7 +150,9 @@ impl Store {
     /// turns, so what one reads stays true until it commits.
     pub async fn edit(&self, user: &str) -> Result<Transaction<'static, Any>> {
         let mut edit = self.pool.begin().await?;
-        sqlx::query("UPDATE revision SET latest = latest + 1").execute(&mut *edit).await?;
+        sqlx::query("UPDATE revision SET latest = latest + 1")
+            .execute(&mut *edit)
+            .await?;
         sqlx::query(
             "INSERT INTO changes VALUES ($1, (SELECT latest FROM revision))
              ON CONFLICT (user_id) DO UPDATE SET revision = excluded.revision",
@@ -164,12 +174,17 @@ impl Store {
     }
 
     pub async fn revision(&self) -> Result<i64> {
-        Ok(sqlx::query_scalar("SELECT latest FROM revision").fetch_one(&self.pool).await?)
+        Ok(sqlx::query_scalar("SELECT latest FROM revision")
+            .fetch_one(&self.pool)
+            .await?)
     }
 
     /// The users edited after `revision`, each with the revision of that edit, oldest first.
     pub async fn edited_since(&self, revision: i64) -> Result<Vec<(String, i64)>> {
         let query = "SELECT user_id, revision FROM changes WHERE revision > $1 ORDER BY revision";
-        Ok(sqlx::query_as(query).bind(revision).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query)
+            .bind(revision)
+            .fetch_all(&self.pool)
+            .await?)
     }
 }

@@ -13,14 +13,23 @@ fn is_hidden(character: char) -> bool {
 
 /// Someone's name for something, made fit to store and show: short, on one line, and with nothing hidden.
 pub fn caption(text: &str) -> String {
-    let shown = |character| if is_hidden(character) { char::REPLACEMENT_CHARACTER } else { character };
+    let shown = |character| {
+        if is_hidden(character) {
+            char::REPLACEMENT_CHARACTER
+        } else {
+            character
+        }
+    };
     text.trim().chars().take(128).map(shown).collect()
 }
 
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.len() > 255 || name.trim() != name || name.contains(is_hidden) {
         let rule = "1 to 255 bytes, without control characters or spaces at its ends";
-        return Err(StoreError::Refused(format!("{:?} can't be {what}: use {rule}", caption(name))));
+        return Err(StoreError::Refused(format!(
+            "{:?} can't be {what}: use {rule}",
+            caption(name)
+        )));
     }
     Ok(())
 }
@@ -28,7 +37,9 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
 /// The first of `name`, `name-2`, `name-3`... that isn't taken.
 pub fn unused(name: &str, taken: impl Fn(&str) -> bool) -> String {
     let mut names = std::iter::once(name.to_owned()).chain((2..).map(|n| format!("{name}-{n}")));
-    names.find(|name| !taken(name)).expect("the names never end")
+    names
+        .find(|name| !taken(name))
+        .expect("the names never end")
 }
 
 #[cfg(test)]
@@ -37,11 +48,22 @@ mod tests {
 
     #[test]
     fn any_script_is_kept_and_what_hides_or_reorders_text_is_not() {
-        for name in ["O'Brien \"Bo\"", "Zoe\u{308}", "प्रिया", "น้ำ", "山田", "Mac’s ✓"]
-        {
-            assert!(caption(name) == name && check_name("a name", name).is_ok(), "{name}");
+        for name in [
+            "O'Brien \"Bo\"",
+            "Zoe\u{308}",
+            "प्रिया",
+            "น้ำ",
+            "山田",
+            "Mac’s ✓",
+        ] {
+            assert!(
+                caption(name) == name && check_name("a name", name).is_ok(),
+                "{name}"
+            );
         }
-        for hidden in ['\0', '\n', '\x1b', '\u{85}', '\u{200b}', '\u{202e}', '\u{2028}'] {
+        for hidden in [
+            '\0', '\n', '\x1b', '\u{85}', '\u{200b}', '\u{202e}', '\u{2028}',
+        ] {
             assert_eq!(caption(&format!("a{hidden}b")), "a\u{fffd}b");
             assert!(check_name("a name", &format!("a{hidden}b")).is_err());
         }

@@ -56,7 +56,10 @@ impl StoredServer {
 
     /// As it would be typed in a shell.
     pub fn command_line(&self) -> String {
-        let words: Vec<_> = std::iter::once(&self.command).chain(&self.args).map(|w| shell_word(w)).collect();
+        let words: Vec<_> = std::iter::once(&self.command)
+            .chain(&self.args)
+            .map(|w| shell_word(w))
+            .collect();
         words.join(" ")
     }
 
@@ -78,18 +81,31 @@ impl Store {
     /// Adds a server, or replaces the command and approval of the device's server of that name.
     pub async fn put_server(&self, new: NewServer<'_>) -> Result<StoredServer> {
         let name = new.name;
-        if !(1..=64).contains(&name.len()) || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
+        if !(1..=64).contains(&name.len())
+            || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+        {
             let rule = "use up to 64 letters, digits and hyphens";
-            return Err(StoreError::Refused(format!("{name:?} can't be a server's name: {rule}")));
+            return Err(StoreError::Refused(format!(
+                "{name:?} can't be a server's name: {rule}"
+            )));
         }
         let texts = [Some(new.command), new.display_name, new.working_dir];
-        let mut texts = texts.into_iter().flatten().chain(new.args.iter().map(String::as_str));
+        let mut texts = texts
+            .into_iter()
+            .flatten()
+            .chain(new.args.iter().map(String::as_str));
         if new.command.is_empty() || texts.any(|text| text.contains('\0')) {
-            return Err(StoreError::Refused("a server needs a command, and no text with a NUL in it".into()));
+            return Err(StoreError::Refused(
+                "a server needs a command, and no text with a NUL in it".into(),
+            ));
         }
         let mut edit = self.edit(new.user).await?;
-        let siblings = "SELECT COUNT(*) FROM servers WHERE user_id = $1 AND device_id = $2 AND name <> $3";
-        let siblings = sqlx::query_scalar(siblings).bind(new.user).bind(new.device).bind(name);
+        let siblings =
+            "SELECT COUNT(*) FROM servers WHERE user_id = $1 AND device_id = $2 AND name <> $3";
+        let siblings = sqlx::query_scalar(siblings)
+            .bind(new.user)
+            .bind(new.device)
+            .bind(name);
         let siblings: i64 = siblings.fetch_one(&mut *edit).await?;
         if siblings >= limit::SERVERS_PER_DEVICE as i64 {
             let most = limit::SERVERS_PER_DEVICE;
@@ -97,8 +113,9 @@ impl Store {
                 "a device has at most {most} servers: remove one first"
             )));
         }
-        let taken =
-            sqlx::query_scalar("SELECT slug FROM servers WHERE user_id = $1 AND (slug = $2 OR slug LIKE $3)");
+        let taken = sqlx::query_scalar(
+            "SELECT slug FROM servers WHERE user_id = $1 AND (slug = $2 OR slug LIKE $3)",
+        );
         let taken = taken.bind(new.user).bind(name).bind(format!("{name}-%"));
         let taken: Vec<String> = taken.fetch_all(&mut *edit).await?;
         let slug = super::unused(name, |slug| taken.iter().any(|taken| taken == slug));
@@ -130,7 +147,9 @@ impl Store {
 
     /// Whether there was such a server.
     pub async fn remove_server(&self, user: &str, id: i64) -> Result<bool> {
-        let query = sqlx::query("DELETE FROM servers WHERE user_id = $1 AND id = $2").bind(user).bind(id);
+        let query = sqlx::query("DELETE FROM servers WHERE user_id = $1 AND id = $2")
+            .bind(user)
+            .bind(id);
         self.change(user, query).await
     }
 
@@ -150,20 +169,35 @@ impl Store {
 
     pub async fn enable_server(&self, user: &str, id: i64, enabled: bool) -> Result<bool> {
         let query = sqlx::query("UPDATE servers SET enabled = $3 WHERE user_id = $1 AND id = $2");
-        self.change(user, query.bind(user).bind(id).bind(i64::from(enabled))).await
+        self.change(user, query.bind(user).bind(id).bind(i64::from(enabled)))
+            .await
     }
 
     pub async fn server(&self, id: i64) -> Result<Option<StoredServer>> {
-        let row =
-            sqlx::query("SELECT * FROM servers WHERE id = $1").bind(id).fetch_optional(&self.pool).await?;
+        let row = sqlx::query("SELECT * FROM servers WHERE id = $1")
+            .bind(id)
+            .fetch_optional(&self.pool)
+            .await?;
         row.as_ref().map(StoredServer::from_row).transpose()
     }
 
-    pub async fn server_named(&self, user: &str, device: &str, name: &str) -> Result<Option<StoredServer>> {
-        let query = sqlx::query("SELECT * FROM servers WHERE user_id = $1 AND device_id = $2 AND name = $3");
+    pub async fn server_named(
+        &self,
+        user: &str,
+        device: &str,
+        name: &str,
+    ) -> Result<Option<StoredServer>> {
+        let query = sqlx::query(
+            "SELECT * FROM servers WHERE user_id = $1 AND device_id = $2 AND name = $3",
+        );
         // PostgreSQL takes a NUL for an error, and no name has one.
         let query = query.bind(user).bind(device).bind(name.replace('\0', " "));
-        query.fetch_optional(&self.pool).await?.as_ref().map(StoredServer::from_row).transpose()
+        query
+            .fetch_optional(&self.pool)
+            .await?
+            .as_ref()
+            .map(StoredServer::from_row)
+            .transpose()
     }
 
     /// The requests that have waited longest for an admin, each with its user's name.
@@ -173,19 +207,25 @@ impl Store {
              WHERE approved = 0 ORDER BY servers.created_at, servers.id LIMIT 100",
         );
         let rows = query.fetch_all(&self.pool).await?;
-        rows.iter().map(|row| Ok((row.try_get("owner")?, StoredServer::from_row(row)?))).collect()
+        rows.iter()
+            .map(|row| Ok((row.try_get("owner")?, StoredServer::from_row(row)?)))
+            .collect()
     }
 
     /// A user's servers, approved or not, in the order of their slugs.
     pub async fn servers(&self, user: &str, device: Option<&str>) -> Result<Vec<StoredServer>> {
         let query = match device {
             Some(device) => {
-                sqlx::query("SELECT * FROM servers WHERE user_id = $2 AND device_id = $1").bind(device)
+                sqlx::query("SELECT * FROM servers WHERE user_id = $2 AND device_id = $1")
+                    .bind(device)
             }
             None => sqlx::query("SELECT * FROM servers WHERE user_id = $1"),
         };
         let rows = query.bind(user).fetch_all(&self.pool).await?;
-        let mut servers = rows.iter().map(StoredServer::from_row).collect::<Result<Vec<_>>>()?;
+        let mut servers = rows
+            .iter()
+            .map(StoredServer::from_row)
+            .collect::<Result<Vec<_>>>()?;
         // Here, because the two databases collate differently.
         servers.sort_by(|a, b| a.slug.cmp(&b.slug));
         Ok(servers)

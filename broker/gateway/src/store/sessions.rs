@@ -38,12 +38,20 @@ impl Store {
             "SELECT users.*, may_reset_until FROM sessions JOIN users ON id = user_id
              WHERE hash = $1 AND expires_at > $2",
         );
-        let Some(row) = query.bind(secret::hash(cookie)).bind(now()).fetch_optional(&self.pool).await? else {
+        let Some(row) = query
+            .bind(secret::hash(cookie))
+            .bind(now())
+            .fetch_optional(&self.pool)
+            .await?
+        else {
             return Ok(None);
         };
         let may_reset = row.try_get::<Option<String>, _>("password")?.is_none()
             || row.try_get::<i64, _>("may_reset_until")? > now();
-        Ok(Some(Session { user: User::from_row(&row)?, may_reset }))
+        Ok(Some(Session {
+            user: User::from_row(&row)?,
+            may_reset,
+        }))
     }
 
     pub async fn end_session(&self, cookie: &str) -> Result<()> {

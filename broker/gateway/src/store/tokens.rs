@@ -41,16 +41,24 @@ pub struct ListedToken {
 }
 
 pub(super) fn encode_limits(limits: &Limits) -> Option<String> {
-    limits.0.as_ref().map(|servers| serde_json::json!(servers).to_string())
+    limits
+        .0
+        .as_ref()
+        .map(|servers| serde_json::json!(servers).to_string())
 }
 
 pub(super) fn decode_limits(row: &sqlx::any::AnyRow) -> Result<Limits> {
     let json: Option<String> = row.try_get("limits")?;
     let limits = json.map(|json| serde_json::from_str(&json)).transpose();
-    Ok(Limits(limits.map_err(|error| sqlx::Error::Decode(error.into()))?))
+    Ok(Limits(
+        limits.map_err(|error| sqlx::Error::Decode(error.into()))?,
+    ))
 }
 
-pub(super) async fn insert_token(connection: &mut AnyConnection, new: &NewToken<'_>) -> Result<String> {
+pub(super) async fn insert_token(
+    connection: &mut AnyConnection,
+    new: &NewToken<'_>,
+) -> Result<String> {
     let token = secret::token(if new.device.is_some() { "brkd" } else { "brk" });
     sqlx::query(
         "INSERT INTO tokens (id, hash, user_id, device_id, grant_id, label, limits, created_at, expires_at)
@@ -79,7 +87,12 @@ impl Store {
             let query = sqlx::query(
                 "INSERT INTO devices (user_id, id, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
             );
-            query.bind(new.user).bind(device).bind(now()).execute(&mut *edit).await?;
+            query
+                .bind(new.user)
+                .bind(device)
+                .bind(now())
+                .execute(&mut *edit)
+                .await?;
         }
         let token = insert_token(&mut edit, &new).await?;
         edit.commit().await?;
@@ -93,7 +106,12 @@ impl Store {
              FROM tokens JOIN users ON users.id = tokens.user_id LEFT JOIN grants ON grants.id = grant_id
              WHERE hash = $1 AND (tokens.expires_at IS NULL OR tokens.expires_at > $2)",
         );
-        let Some(row) = query.bind(hash).bind(now()).fetch_optional(&self.pool).await? else {
+        let Some(row) = query
+            .bind(hash)
+            .bind(now())
+            .fetch_optional(&self.pool)
+            .await?
+        else {
             return Ok(None);
         };
         Ok(Some(Token {
@@ -109,8 +127,7 @@ impl Store {
 
     /// Newest first, expired ones included.
     pub async fn tokens(&self, user: &str) -> Result<Vec<ListedToken>> {
-        let query =
-            "SELECT * FROM tokens WHERE user_id = $1 AND grant_id IS NULL ORDER BY created_at DESC, id";
+        let query = "SELECT * FROM tokens WHERE user_id = $1 AND grant_id IS NULL ORDER BY created_at DESC, id";
         let rows = sqlx::query(query).bind(user).fetch_all(&self.pool).await?;
         let tokens = rows.iter().map(|row| {
             Ok(ListedToken {
@@ -131,7 +148,13 @@ impl Store {
             "SELECT * FROM users WHERE id IN
                  (SELECT user_id FROM tokens WHERE id = $1 UNION SELECT user_id FROM grants WHERE id = $1)",
         );
-        query.bind(id).fetch_optional(&self.pool).await?.as_ref().map(User::from_row).transpose()
+        query
+            .bind(id)
+            .fetch_optional(&self.pool)
+            .await?
+            .as_ref()
+            .map(User::from_row)
+            .transpose()
     }
 
     /// Revokes the user's token, key or grant of this id. Returns its label, if there was one.

@@ -28,10 +28,14 @@ impl Store {
             "DELETE FROM grants WHERE expires_at <= $1",
             "DELETE FROM tokens WHERE grant_id IS NOT NULL AND expires_at <= $1",
         ] {
-            sqlx::query(statement).bind(now()).execute(&self.pool).await?;
+            sqlx::query(statement)
+                .bind(now())
+                .execute(&self.pool)
+                .await?;
         }
         let ago = Timing::ended_now(retention.unwrap_or_default());
-        let old_hours = sqlx::query("DELETE FROM audit_hours WHERE hour < $1").bind(ago.at - 25 * HOUR);
+        let old_hours =
+            sqlx::query("DELETE FROM audit_hours WHERE hour < $1").bind(ago.at - 25 * HOUR);
         old_hours.execute(&self.pool).await?;
         if retention.is_none() {
             return Ok(());
@@ -40,17 +44,31 @@ impl Store {
         // In slices, so that other writers get their turn.
         let slice = "DELETE FROM audit WHERE at <=
             (SELECT MAX(at) FROM (SELECT at FROM audit WHERE at < $1 ORDER BY at LIMIT 10000) AS oldest)";
-        while sqlx::query(slice).bind(cutoff).execute(&self.pool).await?.rows_affected() > 0 {
+        while sqlx::query(slice)
+            .bind(cutoff)
+            .execute(&self.pool)
+            .await?
+            .rows_affected()
+            > 0
+        {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        sqlx::query("DELETE FROM audit_subjects WHERE last_at < $1").bind(cutoff).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM audit_subjects WHERE last_at < $1")
+            .bind(cutoff)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     /// Writes a consistent copy of a SQLite database into an empty file, while others go on using it.
     pub async fn copy_sqlite(&self, to: &Path) -> Result<()> {
-        let path = to.to_str().ok_or_else(|| StoreError::Refused("choose a path that is UTF-8".into()))?;
-        sqlx::query("VACUUM INTO $1").bind(path).execute(&self.pool).await?;
+        let path = to
+            .to_str()
+            .ok_or_else(|| StoreError::Refused("choose a path that is UTF-8".into()))?;
+        sqlx::query("VACUUM INTO $1")
+            .bind(path)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

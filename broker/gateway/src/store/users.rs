@@ -16,7 +16,11 @@ pub struct User {
 impl User {
     pub(super) fn from_row(row: &AnyRow) -> Result<Self> {
         let admin = row.try_get::<i64, _>("admin")? != 0;
-        Ok(Self { id: row.try_get("id")?, name: row.try_get("name")?, admin })
+        Ok(Self {
+            id: row.try_get("id")?,
+            name: row.try_get("name")?,
+            admin,
+        })
     }
 
     pub fn role(&self) -> &'static str {
@@ -34,9 +38,17 @@ pub(super) async fn insert_user(
         "INSERT INTO users (id, name, admin, password, created_at) VALUES ($1, $2, $3, $4, $5)
          ON CONFLICT DO NOTHING",
     );
-    let query = query.bind(&user.id).bind(&user.name).bind(i64::from(user.admin)).bind(password).bind(now());
+    let query = query
+        .bind(&user.id)
+        .bind(&user.name)
+        .bind(i64::from(user.admin))
+        .bind(password)
+        .bind(now());
     match query.execute(connection).await?.rows_affected() {
-        0 => Err(StoreError::Refused(format!("there is already a user named {:?}", user.name))),
+        0 => Err(StoreError::Refused(format!(
+            "there is already a user named {:?}",
+            user.name
+        ))),
         _ => Ok(()),
     }
 }
@@ -54,40 +66,62 @@ async fn void_first_links(connection: &mut AnyConnection) -> Result<()> {
 impl Store {
     /// Adds a user who has no password yet.
     pub async fn add_user(&self, name: &str, admin: bool) -> Result<User> {
-        let user = User { id: secret::id(), name: name.into(), admin };
+        let user = User {
+            id: secret::id(),
+            name: name.into(),
+            admin,
+        };
         insert_user(&mut *self.pool.acquire().await?, &user, None).await?;
         Ok(user)
     }
 
     pub async fn user(&self, id: &str) -> Result<Option<User>> {
-        let row =
-            sqlx::query("SELECT * FROM users WHERE id = $1").bind(id).fetch_optional(&self.pool).await?;
+        let row = sqlx::query("SELECT * FROM users WHERE id = $1")
+            .bind(id)
+            .fetch_optional(&self.pool)
+            .await?;
         row.as_ref().map(User::from_row).transpose()
     }
 
     pub async fn user_named(&self, name: &str) -> Result<Option<User>> {
         let query = sqlx::query("SELECT * FROM users WHERE name = $1").bind(name);
-        query.fetch_optional(&self.pool).await?.as_ref().map(User::from_row).transpose()
+        query
+            .fetch_optional(&self.pool)
+            .await?
+            .as_ref()
+            .map(User::from_row)
+            .transpose()
     }
 
     pub async fn users(&self) -> Result<Vec<User>> {
-        let rows = sqlx::query("SELECT * FROM users ORDER BY name").fetch_all(&self.pool).await?;
+        let rows = sqlx::query("SELECT * FROM users ORDER BY name")
+            .fetch_all(&self.pool)
+            .await?;
         rows.iter().map(User::from_row).collect()
     }
 
     /// The hash of the user's password, if there is one.
     pub async fn password(&self, user: &str) -> Result<Option<String>> {
-        let query = sqlx::query_scalar("SELECT password FROM users WHERE id = $1 AND password IS NOT NULL");
+        let query =
+            sqlx::query_scalar("SELECT password FROM users WHERE id = $1 AND password IS NOT NULL");
         Ok(query.bind(user).fetch_optional(&self.pool).await?)
     }
 
     /// Also signs the user's browsers out, and voids their links.
     pub async fn set_password(&self, user: &str, hash: &str) -> Result<()> {
         let mut edit = self.edit(user).await?;
-        let query = sqlx::query("UPDATE users SET password = $2 WHERE id = $1").bind(user).bind(hash);
+        let query = sqlx::query("UPDATE users SET password = $2 WHERE id = $1")
+            .bind(user)
+            .bind(hash);
         query.execute(&mut *edit).await?;
-        for statement in ["DELETE FROM sessions WHERE user_id = $1", "DELETE FROM links WHERE user_id = $1"] {
-            sqlx::query(statement).bind(user).execute(&mut *edit).await?;
+        for statement in [
+            "DELETE FROM sessions WHERE user_id = $1",
+            "DELETE FROM links WHERE user_id = $1",
+        ] {
+            sqlx::query(statement)
+                .bind(user)
+                .execute(&mut *edit)
+                .await?;
         }
         Ok(edit.commit().await?)
     }
@@ -96,10 +130,12 @@ impl Store {
     pub async fn set_admin(&self, user: &str, admin: bool) -> Result<()> {
         let mut edit = self.edit(user).await?;
         void_first_links(&mut edit).await?;
-        let query =
-            sqlx::query("UPDATE users SET admin = $2 WHERE id = $1").bind(user).bind(i64::from(admin));
+        let query = sqlx::query("UPDATE users SET admin = $2 WHERE id = $1")
+            .bind(user)
+            .bind(i64::from(admin));
         query.execute(&mut *edit).await?;
-        let query = sqlx::query("DELETE FROM links WHERE user_id = $1 AND purpose <> 'sign_in'").bind(user);
+        let query =
+            sqlx::query("DELETE FROM links WHERE user_id = $1 AND purpose <> 'sign_in'").bind(user);
         query.execute(&mut *edit).await?;
         Ok(edit.commit().await?)
     }
@@ -108,7 +144,10 @@ impl Store {
     pub async fn remove_user(&self, user: &str) -> Result<bool> {
         let mut edit = self.edit(user).await?;
         void_first_links(&mut edit).await?;
-        let removed = sqlx::query("DELETE FROM users WHERE id = $1").bind(user).execute(&mut *edit).await?;
+        let removed = sqlx::query("DELETE FROM users WHERE id = $1")
+            .bind(user)
+            .execute(&mut *edit)
+            .await?;
         edit.commit().await?;
         Ok(removed.rows_affected() > 0)
     }

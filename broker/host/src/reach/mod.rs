@@ -31,8 +31,11 @@ pub enum Access {
 }
 
 /// Under these, macOS offers every file a second time, by no link that could be resolved.
-const SECOND_NAMES: &[&str] =
-    if cfg!(target_os = "macos") { &["/System/Volumes", "/.vol", "/.nofollow", "/.resolve"] } else { &[] };
+const SECOND_NAMES: &[&str] = if cfg!(target_os = "macos") {
+    &["/System/Volumes", "/.vol", "/.nofollow", "/.resolve"]
+} else {
+    &[]
+};
 
 type Grant = fn(&Fence, &Path) -> Result<Area, OutOfReach>;
 
@@ -45,12 +48,15 @@ impl Reach {
                 let path = expand(path, &site.account.home);
                 Ok(grant(&fence(&site), &fs::canonicalize(path)?)?.root)
             };
-            let each =
-                paths.iter().map(|path| real(path).with_context(|| format!("{flag} {}", path.display())));
+            let each = paths
+                .iter()
+                .map(|path| real(path).with_context(|| format!("{flag} {}", path.display())));
             each.collect::<Result<Vec<_>>>()
         };
-        let (read, write) =
-            (checked("--read", read, Fence::readable)?, checked("--write", write, Fence::writable)?);
+        let (read, write) = (
+            checked("--read", read, Fence::readable)?,
+            checked("--write", write, Fence::writable)?,
+        );
         Ok(Self { site, read, write })
     }
 
@@ -76,9 +82,10 @@ impl Reach {
             let is_hidden = bounds.0.iter().any(|area| real.starts_with(&area.root))
                 || self.bounds(&fence, Access::Read).hides(&real);
             let (why, needed) = match is_hidden {
-                true => {
-                    ("the home folder's dot-entries, what they link to, bin and Library are hidden", &*real)
-                }
+                true => (
+                    "the home folder's dot-entries, what they link to, bin and Library are hidden",
+                    &*real,
+                ),
                 // A flag can name only what exists.
                 false => ("it is in no --write folder", nearest_existing(&real)),
             };
@@ -110,7 +117,12 @@ impl Reach {
         // A root that has become a link since it was granted is no longer what was meant.
         let area = |root: &PathBuf| {
             let mut area = grant(fence, root).ok().filter(|area| area.root == *root)?;
-            area.except.extend(SECOND_NAMES.iter().map(PathBuf::from).filter(|name| name.starts_with(root)));
+            area.except.extend(
+                SECOND_NAMES
+                    .iter()
+                    .map(PathBuf::from)
+                    .filter(|name| name.starts_with(root)),
+            );
             Some(area)
         };
         Bounds(roots.iter().copied().flatten().filter_map(area).collect())
@@ -137,7 +149,8 @@ impl Reach {
 
 /// For a path in a flag: a client's settings file has no shell to expand a tilde.
 pub fn expand(path: &Path, home: &Path) -> PathBuf {
-    path.to_str().map_or_else(|| path.into(), |path| route::expand(path, home))
+    path.to_str()
+        .map_or_else(|| path.into(), |path| route::expand(path, home))
 }
 
 /// Tools run programs, so a file written where they look for one would be a way to run anything.
@@ -147,7 +160,9 @@ fn fence(site: &Site) -> Fence {
 
 /// `path`, or else the closest folder above it that exists.
 fn nearest_existing(path: &Path) -> &Path {
-    path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(path)
+    path.ancestors()
+        .find(|path| path.symlink_metadata().is_ok())
+        .unwrap_or(path)
 }
 
 /// Containers and chroots often have it mounted a second time, as at `/host/proc`.
@@ -164,7 +179,10 @@ fn as_spelled_on_disk(path: PathBuf) -> PathBuf {
         whole.extend(path.strip_prefix(known).ok()?);
         Some(whole)
     };
-    path.ancestors().filter(|known| !known.is_symlink()).find_map(respelled).unwrap_or(path)
+    path.ancestors()
+        .filter(|known| !known.is_symlink())
+        .find_map(respelled)
+        .unwrap_or(path)
 }
 
 /// All that one call may reach.
@@ -177,6 +195,9 @@ impl Bounds {
 
     /// Whether something hidden lies below `folder`. Whoever can write the folder can replace that.
     pub fn shelters(&self, folder: &Path) -> bool {
-        !self.0.iter().any(|area| area.covers(folder) && !area.is_split_at(folder))
+        !self
+            .0
+            .iter()
+            .any(|area| area.covers(folder) && !area.is_split_at(folder))
     }
 }

@@ -9,7 +9,9 @@ use std::{fmt, thread};
 
 use anyhow::{Context, Result, bail};
 use broker_policy::{Grant, sandbox};
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, StatVfs, fstatvfs, mkdirat, openat, statat};
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, Stat, StatVfs, fstatvfs, mkdirat, openat, statat,
+};
 use rustix::io::Errno;
 
 use super::{Access, Bounds, nearest_existing};
@@ -35,7 +37,11 @@ impl fmt::Display for Target {
 
 impl Target {
     pub(super) fn new(path: PathBuf, bounds: Bounds, access: Access) -> Self {
-        Self { path, bounds, access }
+        Self {
+            path,
+            bounds,
+            access,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -59,12 +65,20 @@ impl Target {
     /// The figures of the file system that holds the target.
     pub fn file_system(&self) -> Result<StatVfs> {
         let (parent, name) = self.in_parent()?;
-        let open =
-            |kind| openat(&parent, name, kind | LOOK_UP | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        let open = |kind| {
+            openat(
+                &parent,
+                name,
+                kind | LOOK_UP | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
         // Only asking for a folder sets off an automount.
         let figures = match open(OFlags::DIRECTORY) {
             // Linux can mount a single file. Elsewhere, `LOOK_UP` would really open a device or a pipe.
-            Err(Errno::NOTDIR) if cfg!(target_os = "linux") => open(OFlags::empty()).and_then(fstatvfs),
+            Err(Errno::NOTDIR) if cfg!(target_os = "linux") => {
+                open(OFlags::empty()).and_then(fstatvfs)
+            }
             Err(Errno::NOTDIR) => fstatvfs(&parent),
             folder => folder.and_then(fstatvfs),
         };
@@ -87,8 +101,14 @@ impl Target {
     fn confined(&self, open: impl FnOnce() -> Result<File> + Send) -> Result<File> {
         let areas = self.bounds.0.clone();
         let grant = match self.access {
-            Access::Write => Grant { write: areas, ..Grant::default() },
-            _ => Grant { read: areas, ..Grant::default() },
+            Access::Write => Grant {
+                write: areas,
+                ..Grant::default()
+            },
+            _ => Grant {
+                read: areas,
+                ..Grant::default()
+            },
         };
         if !cfg!(target_os = "linux") || sandbox::can_enforce(&grant).is_err() {
             return open();
@@ -116,13 +136,22 @@ impl Target {
     fn descend(&self, make: bool) -> Result<(OwnedFd, &OsStr), Errno> {
         let flags = LOOK_UP | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let mut folder = rustix::fs::open("/", flags, Mode::empty())?;
-        for step in self.path.parent().iter().flat_map(|parent| parent.components()) {
-            let Component::Normal(name) = step else { continue };
+        for step in self
+            .path
+            .parent()
+            .iter()
+            .flat_map(|parent| parent.components())
+        {
+            let Component::Normal(name) = step else {
+                continue;
+            };
             folder = match openat(&folder, name, flags, Mode::empty()) {
-                Err(Errno::NOENT) if make => match mkdirat(&folder, name, Mode::from_raw_mode(0o755)) {
-                    Ok(()) | Err(Errno::EXIST) => openat(&folder, name, flags, Mode::empty()),
-                    Err(error) => Err(error),
-                },
+                Err(Errno::NOENT) if make => {
+                    match mkdirat(&folder, name, Mode::from_raw_mode(0o755)) {
+                        Ok(()) | Err(Errno::EXIST) => openat(&folder, name, flags, Mode::empty()),
+                        Err(error) => Err(error),
+                    }
+                }
                 opened => opened,
             }?;
         }

@@ -18,20 +18,33 @@ pub fn usb() -> Result<Value> {
 }
 
 pub fn pci() -> Result<Value> {
-    bus("pci", "slot", &[("vendor_id", "vendor"), ("device_id", "device"), ("class", "class")])
+    bus(
+        "pci",
+        "slot",
+        &[
+            ("vendor_id", "vendor"),
+            ("device_id", "device"),
+            ("class", "class"),
+        ],
+    )
 }
 
 /// `keys` pairs each JSON key with its attribute. An entry without the first is only part of a device.
 fn bus(name: &str, id_key: &str, keys: &[(&str, &str)]) -> Result<Value> {
     let folder = Path::new("/sys/bus").join(name).join("devices");
-    let ids =
-        kernel::names(&folder).with_context(|| format!("this host has no {} bus", name.to_uppercase()))?;
-    let devices = ids.into_iter().filter(|id| folder.join(id).join(keys[0].1).exists()).map(|id| {
-        let device = folder.join(&id);
-        Value::from_iter(
-            keys.iter().map(|&(key, name)| (key, attribute(&device, name))).chain([(id_key, id)]),
-        )
-    });
+    let ids = kernel::names(&folder)
+        .with_context(|| format!("this host has no {} bus", name.to_uppercase()))?;
+    let devices = ids
+        .into_iter()
+        .filter(|id| folder.join(id).join(keys[0].1).exists())
+        .map(|id| {
+            let device = folder.join(&id);
+            Value::from_iter(
+                keys.iter()
+                    .map(|&(key, name)| (key, attribute(&device, name)))
+                    .chain([(id_key, id)]),
+            )
+        });
     Ok(devices.collect())
 }
 
@@ -48,7 +61,9 @@ pub fn dmi() -> Result<Value> {
         "board_name",
         "board_vendor",
     ];
-    Ok(Value::from_iter(keys.map(|key| (key, attribute(folder, key)))))
+    Ok(Value::from_iter(
+        keys.map(|key| (key, attribute(folder, key))),
+    ))
 }
 
 pub fn modules() -> Result<Value> {
@@ -77,7 +92,10 @@ mod tests {
     #[test]
     fn a_module_lists_its_users() {
         let found = module("mbcache 16384 2 ext4,ext2, Live 0x0000000000000000 (E)").unwrap();
-        assert_eq!((&found["size"], &found["used_by"]), (&json!(16384), &json!(["ext4", "ext2"])));
+        assert_eq!(
+            (&found["size"], &found["used_by"]),
+            (&json!(16384), &json!(["ext4", "ext2"]))
+        );
         assert_eq!(module("loop 1 0 - Live 0x0").unwrap()["used_by"], json!([]));
     }
 }

@@ -20,19 +20,49 @@ use crate::tools::{disk_counters, list, machine, network, services};
 type Fixed = (&'static str, &'static str, fn() -> Result<Value>);
 
 const FIXED: [Fixed; 11] = [
-    ("os://uname", "The kernel's name, release and version", system::uname),
-    ("os://release", "The operating system's os-release file", || Ok(machine::os_release()?.into())),
+    (
+        "os://uname",
+        "The kernel's name, release and version",
+        system::uname,
+    ),
+    (
+        "os://release",
+        "The operating system's os-release file",
+        || Ok(machine::os_release()?.into()),
+    ),
     ("system://hostname", "The host's name", system::hostname),
-    ("system://timezone", "The time zone and local time", system::timezone),
-    ("system://locale", "The system's locale settings", system::locale),
-    ("network://interfaces", "Network interfaces, with addresses and counters", || {
-        Ok(network::interfaces()?.into())
-    }),
-    ("network://routes", "The IPv4 routing table", network::routes),
+    (
+        "system://timezone",
+        "The time zone and local time",
+        system::timezone,
+    ),
+    (
+        "system://locale",
+        "The system's locale settings",
+        system::locale,
+    ),
+    (
+        "network://interfaces",
+        "Network interfaces, with addresses and counters",
+        || Ok(network::interfaces()?.into()),
+    ),
+    (
+        "network://routes",
+        "The IPv4 routing table",
+        network::routes,
+    ),
     ("devices://usb", "USB devices", devices::usb),
     ("devices://pci", "PCI devices", devices::pci),
-    ("devices://dmi", "The maker, model and firmware", devices::dmi),
-    ("kernel://modules", "Loaded kernel modules", devices::modules),
+    (
+        "devices://dmi",
+        "The maker, model and firmware",
+        devices::dmi,
+    ),
+    (
+        "kernel://modules",
+        "Loaded kernel modules",
+        devices::modules,
+    ),
 ];
 
 const TEMPLATES: [(&str, &str); 6] = [
@@ -43,7 +73,10 @@ const TEMPLATES: [(&str, &str); 6] = [
     ("devices://{type}", "Hardware: usb, pci or dmi"),
     ("network://interfaces/{name}", "One network interface"),
     ("service://{name}/status", "The state of a systemd service"),
-    ("disks://{name}/stats", "A block device's I/O counters since boot"),
+    (
+        "disks://{name}/stats",
+        "A block device's I/O counters since boot",
+    ),
     (
         "process://{pid}/{target}",
         "A process's status, cmdline, environ (secrets masked), limits or open_files",
@@ -51,7 +84,10 @@ const TEMPLATES: [(&str, &str); 6] = [
 ];
 
 pub fn listing() -> Vec<Value> {
-    FIXED.iter().map(|(uri, about, _)| json!({"uri": uri, "name": uri, "description": about})).collect()
+    FIXED
+        .iter()
+        .map(|(uri, about, _)| json!({"uri": uri, "name": uri, "description": about}))
+        .collect()
 }
 
 pub fn templates() -> Vec<Value> {
@@ -79,7 +115,9 @@ impl Resource {
         let (scheme, rest) = uri.split_once("://")?;
         let rest = percent_decode_str(rest).decode_utf8().ok()?;
         Some(match (scheme, rest.split_once('/')?) {
-            ("file", ("" | "localhost", path)) => Self::File(format!("/{}", path.trim_start_matches('/'))),
+            ("file", ("" | "localhost", path)) => {
+                Self::File(format!("/{}", path.trim_start_matches('/')))
+            }
             ("network", ("interfaces", name)) => Self::Interface(name.into()),
             ("service", (name, "status")) => Self::Service(name.into()),
             ("disks", (name, "stats")) => Self::Disk(name.into()),
@@ -95,7 +133,9 @@ impl Resource {
             Self::Interface(name) => (network::interfaces()?
                 .into_iter()
                 .find(|found| found["name"] == **name))
-            .with_context(|| format!("there is no interface {name:?}: network://interfaces names them")),
+            .with_context(|| {
+                format!("there is no interface {name:?}: network://interfaces names them")
+            }),
             Self::Service(name) => services::status(call, name),
             Self::Disk(name) => disk_counters(Some(name)),
             Self::Process(pid, view) => view(*pid),
@@ -109,7 +149,10 @@ impl Resource {
             let cut = warning(
                 "Cut at 4 MiB. files/list and files/read can page through its source in /proc or /sys.",
             );
-            (mime, text) = ("text/plain", format!("{}\n{cut}", clip(&text, 4 * MAX_BYTES)));
+            (mime, text) = (
+                "text/plain",
+                format!("{}\n{cut}", clip(&text, 4 * MAX_BYTES)),
+            );
         }
         Ok(json!({"uri": uri, "mimeType": mime, "text": text}))
     }
@@ -118,10 +161,18 @@ impl Resource {
 /// A file that is really called `stat`, `type` or `content` wins over the view of that name.
 fn file(call: &Call, whole: &str) -> Result<Value> {
     let reach = &call.host.reach;
-    let exists = || reach.target(whole, Access::Inspect).and_then(|target| target.stat()).is_ok();
-    let view =
-        whole.rsplit_once('/').filter(|(_, view)| ["stat", "type", "content"].contains(view) && !exists());
-    match view.map_or((whole, "content"), |(path, view)| (if path.is_empty() { "/" } else { path }, view)) {
+    let exists = || {
+        reach
+            .target(whole, Access::Inspect)
+            .and_then(|target| target.stat())
+            .is_ok()
+    };
+    let view = whole
+        .rsplit_once('/')
+        .filter(|(_, view)| ["stat", "type", "content"].contains(view) && !exists());
+    match view.map_or((whole, "content"), |(path, view)| {
+        (if path.is_empty() { "/" } else { path }, view)
+    }) {
         (path, "stat") => {
             let stat = reach.target(path, Access::Read)?.stat()?;
             Ok(json!({
@@ -133,7 +184,11 @@ fn file(call: &Call, whole: &str) -> Result<Value> {
         (path, "type") => Ok(content::mime_type(call, path)?.into()),
         (path, _) => {
             let output = content::read(call, ReadFile::start_of(path))?;
-            Ok(output.notes.iter().fold(output.text, |text, note| text + "\n" + &warning(note)).into())
+            Ok(output
+                .notes
+                .iter()
+                .fold(output.text, |text, note| text + "\n" + &warning(note))
+                .into())
         }
     }
 }

@@ -59,7 +59,13 @@ pub fn view(name: &str) -> Option<View> {
         "status" => |pid| Ok(text(pid, "status")?.into()),
         "cmdline" => |pid| Ok(text(pid, "cmdline")?.split_terminator('\0').collect()),
         "environ" => |pid| Ok(masked(&text(pid, "environ")?)),
-        "limits" => |pid| Ok(text(pid, "limits")?.lines().skip(1).filter_map(limit).collect()),
+        "limits" => |pid| {
+            Ok(text(pid, "limits")?
+                .lines()
+                .skip(1)
+                .filter_map(limit)
+                .collect())
+        },
         "open_files" => |pid| {
             Ok(processes::open_files(pid)?
                 .iter()
@@ -75,9 +81,20 @@ fn text(pid: i32, name: &str) -> Result<String> {
 }
 
 fn masked(environment: &str) -> Value {
-    let variables = environment.split('\0').filter_map(|variable| variable.split_once('='));
+    let variables = environment
+        .split('\0')
+        .filter_map(|variable| variable.split_once('='));
     variables
-        .map(|(name, value)| (name, if value.is_empty() || HARMLESS.contains(&name) { value } else { "***" }))
+        .map(|(name, value)| {
+            (
+                name,
+                if value.is_empty() || HARMLESS.contains(&name) {
+                    value
+                } else {
+                    "***"
+                },
+            )
+        })
         .collect()
 }
 

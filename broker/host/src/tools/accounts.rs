@@ -39,13 +39,22 @@ pub struct Names {
 
 impl Names {
     pub fn user(&mut self, uid: u32) -> String {
-        let look_up = || User::from_uid(uid.into()).ok().flatten().map_or(uid.to_string(), |user| user.name);
+        let look_up = || {
+            User::from_uid(uid.into())
+                .ok()
+                .flatten()
+                .map_or(uid.to_string(), |user| user.name)
+        };
         self.users.entry(uid).or_insert_with(look_up).clone()
     }
 
     pub fn group(&mut self, gid: u32) -> String {
-        let look_up =
-            || Group::from_gid(gid.into()).ok().flatten().map_or(gid.to_string(), |group| group.name);
+        let look_up = || {
+            Group::from_gid(gid.into())
+                .ok()
+                .flatten()
+                .map_or(gid.to_string(), |group| group.name)
+        };
         self.groups.entry(gid).or_insert_with(look_up).clone()
     }
 }
@@ -71,7 +80,10 @@ fn id(text: &str) -> Option<u32> {
 }
 
 pub fn login_group(user: &str) -> Result<u32> {
-    Ok(User::from_uid(uid(user)?.into())?.with_context(|| format!("there is no user {user:?}"))?.gid.as_raw())
+    Ok(User::from_uid(uid(user)?.into())?
+        .with_context(|| format!("there is no user {user:?}"))?
+        .gid
+        .as_raw())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,7 +106,10 @@ fn users(call: &Call, Users { min_uid }: Users) -> Result<Output> {
             "groups": Value::from_iter(own.into_iter().chain(others.map(|group| group[0]))),
         }))
     });
-    Ok(call.style.rows(rows.collect(), &["username", "uid", "gid", "home_dir", "shell", "groups"]))
+    Ok(call.style.rows(
+        rows.collect(),
+        &["username", "uid", "gid", "home_dir", "shell", "groups"],
+    ))
 }
 
 fn records<const FIELDS: usize>(text: &str) -> impl Iterator<Item = [&str; FIELDS]> {
@@ -104,5 +119,7 @@ fn records<const FIELDS: usize>(text: &str) -> impl Iterator<Item = [&str; FIELD
 }
 
 fn root_grants(call: &Call, _: NoArguments) -> Result<Output> {
-    Ok(call.style.output(json!({}), |_| "No tool may run as root.\n".into()))
+    Ok(call
+        .style
+        .output(json!({}), |_| "No tool may run as root.\n".into()))
 }

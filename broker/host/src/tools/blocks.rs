@@ -23,7 +23,13 @@ pub const TOOLS: &[Tool] = &[
         [Format, Human, Privileged],
         "List block devices with their partitions and mount points, like lsblk."
     ),
-    tool!("disks/mounts", mounts, Effect::Reads, [Format, Privileged, Paged], "List mounted file systems."),
+    tool!(
+        "disks/mounts",
+        mounts,
+        Effect::Reads,
+        [Format, Privileged, Paged],
+        "List mounted file systems."
+    ),
     tool!(
         "disks/performance",
         performance,
@@ -57,7 +63,10 @@ fn folder(name: &str) -> PathBuf {
 
 /// The disk that a partition is on.
 fn disk_of(name: &str) -> Option<String> {
-    let real = folder(name).canonicalize().ok().filter(|real| real.join("partition").exists())?;
+    let real = folder(name)
+        .canonicalize()
+        .ok()
+        .filter(|real| real.join("partition").exists())?;
     Some(real.parent()?.file_name()?.to_string_lossy().into())
 }
 
@@ -79,20 +88,40 @@ fn list(call: &Call, List { all }: List) -> Result<Output> {
             && !stacked(&folder)
             && (all || number(&folder, "size") > 0 && !name.starts_with("ram"))
     };
-    let devices: Vec<_> =
-        kernel::names(BLOCK)?.iter().filter(is_top).map(|name| device(name, &mounts)).collect();
+    let devices: Vec<_> = kernel::names(BLOCK)?
+        .iter()
+        .filter(is_top)
+        .map(|name| device(name, &mounts))
+        .collect();
     Ok(call.style.output(json!({"blockdevices": devices}), |data| {
         let mut rows = Vec::new();
         flatten(&data["blockdevices"], 0, &mut rows);
-        call.style.table(&rows.into(), &["name", "maj:min", "rm", "size_bytes", "ro", "type", "mountpoints"])
+        call.style.table(
+            &rows.into(),
+            &[
+                "name",
+                "maj:min",
+                "rm",
+                "size_bytes",
+                "ro",
+                "type",
+                "mountpoints",
+            ],
+        )
     }))
 }
 
 fn device(name: &str, mountinfo: &str) -> Value {
     let folder = folder(name);
-    let (id, mapped, size) =
-        (attribute(&folder, "dev"), attribute(&folder, "dm/name"), number(&folder, "size") * SECTOR);
-    let kind = match (attribute(&folder, "dm/uuid").split_once('-'), attribute(&folder, "md/level")) {
+    let (id, mapped, size) = (
+        attribute(&folder, "dev"),
+        attribute(&folder, "dm/name"),
+        number(&folder, "size") * SECTOR,
+    );
+    let kind = match (
+        attribute(&folder, "dm/uuid").split_once('-'),
+        attribute(&folder, "md/level"),
+    ) {
         _ if folder.join("partition").exists() => "part".into(),
         (Some((owner, _)), _) => owner.to_lowercase(),
         _ if !mapped.is_empty() => "dm".into(),
@@ -104,9 +133,12 @@ fn device(name: &str, mountinfo: &str) -> Value {
     // btrfs mounts have a made-up device number, and are known by their source.
     let sources = [format!("/dev/{name}"), format!("/dev/mapper/{mapped}")];
     let mountpoints = mountinfo.lines().filter_map(|line| {
-        let (fields, source) =
-            (Vec::from_iter(line.split(' ')), line.split_once(" - ")?.1.split(' ').nth(1)?);
-        (*fields.get(2)? == id || sources.iter().any(|own| own == source)).then_some(unescape(fields.get(4)?))
+        let (fields, source) = (
+            Vec::from_iter(line.split(' ')),
+            line.split_once(" - ")?.1.split(' ').nth(1)?,
+        );
+        (*fields.get(2)? == id || sources.iter().any(|own| own == source))
+            .then_some(unescape(fields.get(4)?))
     });
     let parts = kernel::names(&folder)
         .unwrap_or_default()
@@ -138,8 +170,18 @@ fn flatten(devices: &Value, depth: usize, rows: &mut Vec<Value>) {
 
 /// Undoes the escapes of the kernel's mount tables. The backslash must come last.
 fn unescape(field: &str) -> String {
-    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\043", "#"), ("\\134", "\\")];
-    escapes.into_iter().fold(field.into(), |field, (escape, plain)| field.replace(escape, plain))
+    let escapes = [
+        ("\\040", " "),
+        ("\\011", "\t"),
+        ("\\012", "\n"),
+        ("\\043", "#"),
+        ("\\134", "\\"),
+    ];
+    escapes
+        .into_iter()
+        .fold(field.into(), |field, (escape, plain)| {
+            field.replace(escape, plain)
+        })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -152,9 +194,11 @@ struct Mounts {
 fn mounts(call: &Call, args: Mounts) -> Result<Output> {
     const KEYS: [&str; 4] = ["device", "mount_point", "fs_type", "options"];
     let table = kernel::text("/proc/self/mounts")?;
+    let rows = table
+        .lines()
+        .map(|line| Value::from_iter(KEYS.into_iter().zip(line.split(' ').map(unescape))));
     let rows =
-        table.lines().map(|line| Value::from_iter(KEYS.into_iter().zip(line.split(' ').map(unescape))));
-    let rows = rows.filter(|row| passes(&args.fs_type, row["fs_type"].as_str().unwrap_or_default()));
+        rows.filter(|row| passes(&args.fs_type, row["fs_type"].as_str().unwrap_or_default()));
     Ok(call.style.rows(rows.collect(), &KEYS))
 }
 
@@ -167,7 +211,9 @@ struct OneOrAll {
 
 impl OneOrAll {
     fn name(&self) -> Option<&str> {
-        self.device.as_deref().map(|name| name.trim_start_matches("/dev/"))
+        self.device
+            .as_deref()
+            .map(|name| name.trim_start_matches("/dev/"))
     }
 }
 
@@ -194,11 +240,16 @@ fn performance(call: &Call, args: OneOrAll) -> Result<Output> {
 pub fn disk_counters(device: Option<&str>) -> Result<Value> {
     let DiskStats(mut disks) = kernel::parsed("/proc/diskstats")?;
     disks.retain(|disk| {
-        device
-            .map_or(!disk.name.starts_with("loop") && !disk.name.starts_with("ram"), |name| disk.name == name)
+        device.map_or(
+            !disk.name.starts_with("loop") && !disk.name.starts_with("ram"),
+            |name| disk.name == name,
+        )
     });
     if let Some(name) = device {
-        ensure!(!disks.is_empty(), "there is no block device {name:?}: disks/list names them");
+        ensure!(
+            !disks.is_empty(),
+            "there is no block device {name:?}: disks/list names them"
+        );
     }
     Ok(Value::from_iter(disks.into_iter().map(|disk| {
         json!({
@@ -223,14 +274,24 @@ fn partitions(call: &Call, args: OneOrAll) -> Result<Output> {
     }
     let rows = names.iter().filter_map(|name| {
         let disk = disk_of(name).filter(|disk| args.name().is_none_or(|wanted| wanted == disk))?;
-        let [part, start, size] = ["partition", "start", "size"].map(|key| number(&folder(name), key));
+        let [part, start, size] =
+            ["partition", "start", "size"].map(|key| number(&folder(name), key));
         Some(json!({
             "device": name, "parent_disk": disk, "number": part,
             "start_sector": start, "size_sectors": size, "size_bytes": size * SECTOR,
         }))
     });
-    let columns = ["device", "parent_disk", "number", "start_sector", "size_sectors", "size_bytes"];
-    Ok(call.style.output(rows.collect(), |rows| call.style.table(rows, &columns)))
+    let columns = [
+        "device",
+        "parent_disk",
+        "number",
+        "start_sector",
+        "size_sectors",
+        "size_bytes",
+    ];
+    Ok(call
+        .style
+        .output(rows.collect(), |rows| call.style.table(rows, &columns)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -246,11 +307,18 @@ fn health(call: &Call, Health { device }: Health) -> Result<Output> {
         "`device` is a bare name, such as sda"
     );
     let smartctl = Program::new("smartctl", "smartmontools").flags(&["-j", "-a"]);
-    let done = smartctl.operand("device", &format!("/dev/{device}"))?.run(call)?;
+    let done = smartctl
+        .operand("device", &format!("/dev/{device}"))?
+        .run(call)?;
     let report: Value = serde_json::from_str(&done.stdout).unwrap_or_default();
     // The two low bits mean that the disk wasn't read. The others are findings about it.
-    let messages = report["smartctl"]["messages"].as_array().into_iter().flatten();
-    let said = messages.filter_map(|message| message["string"].as_str()).chain([done.stderr.as_str()]);
+    let messages = report["smartctl"]["messages"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let said = messages
+        .filter_map(|message| message["string"].as_str())
+        .chain([done.stderr.as_str()]);
     let said = Vec::from_iter(said).join(" ");
     ensure!(
         report.is_object() && done.status.code().is_some_and(|code| code & 3 == 0),

@@ -52,16 +52,34 @@ pub struct ReadFile {
 
 impl ReadFile {
     pub fn start_of(path: &str) -> Self {
-        Self { path: path.into(), ..Self::default() }
+        Self {
+            path: path.into(),
+            ..Self::default()
+        }
     }
 }
 
 pub fn read(call: &Call, args: ReadFile) -> Result<Output> {
-    let mut file = call.host.reach.target(&args.path, Access::Read)?.open(OFlags::RDONLY)?;
+    let mut file = call
+        .host
+        .reach
+        .target(&args.path, Access::Read)?
+        .open(OFlags::RDONLY)?;
     let head = up_to(&mut file, 512)?;
-    ensure!(!head.contains(&0), "{} is binary, or UTF-16: files/filetype can say what it holds", args.path);
-    let (start, end) = (args.start_line.filter(|&line| line > 0), args.end_line.filter(|&line| line > 0));
-    let limit = args.limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_BYTES).min(MAX_BYTES);
+    ensure!(
+        !head.contains(&0),
+        "{} is binary, or UTF-16: files/filetype can say what it holds",
+        args.path
+    );
+    let (start, end) = (
+        args.start_line.filter(|&line| line > 0),
+        args.end_line.filter(|&line| line > 0),
+    );
+    let limit = args
+        .limit
+        .filter(|&limit| limit > 0)
+        .unwrap_or(DEFAULT_BYTES)
+        .min(MAX_BYTES);
     let (bytes, rest) = if start.or(end).is_some() {
         lines(
             call,
@@ -74,12 +92,19 @@ pub fn read(call: &Call, args: ReadFile) -> Result<Output> {
     } else {
         // Files in /proc claim to be empty, so only reading finds the end.
         file.seek(SeekFrom::Start(args.offset - 1))?;
-        ensure!(!up_to(&mut file, 1)?.is_empty(), "offset {} is past the end of the file", args.offset);
+        ensure!(
+            !up_to(&mut file, 1)?.is_empty(),
+            "offset {} is past the end of the file",
+            args.offset
+        );
         span(file, args.offset, limit)?
     };
-    let lossy =
-        str::from_utf8(&bytes).is_err().then(|| "Bytes that are not UTF-8 are shown as \u{fffd}.".into());
-    Ok(Output::text(String::from_utf8_lossy(&bytes).into()).note(rest).note(lossy))
+    let lossy = str::from_utf8(&bytes)
+        .is_err()
+        .then(|| "Bytes that are not UTF-8 are shown as \u{fffd}.".into());
+    Ok(Output::text(String::from_utf8_lossy(&bytes).into())
+        .note(rest)
+        .note(lossy))
 }
 
 fn up_to(from: impl Read, count: usize) -> std::io::Result<Vec<u8>> {
@@ -92,22 +117,40 @@ fn up_to(from: impl Read, count: usize) -> std::io::Result<Vec<u8>> {
 fn span(from: impl Read, offset: u64, limit: usize) -> Result<(Vec<u8>, Option<String>)> {
     let mut bytes = up_to(from, limit + 4)?;
     let boundary = |&end: &usize| end > 0 && bytes.get(end).is_none_or(|byte| byte & 0xc0 != 0x80);
-    let end = (limit.saturating_sub(3)..=limit).rev().chain(limit..limit + 4).find(boundary).unwrap_or(limit);
-    let rest = (bytes.len() > end)
-        .then(|| format!("The file goes on. Call files/read with offset={} for more.", offset + end as u64));
+    let end = (limit.saturating_sub(3)..=limit)
+        .rev()
+        .chain(limit..limit + 4)
+        .find(boundary)
+        .unwrap_or(limit);
+    let rest = (bytes.len() > end).then(|| {
+        format!(
+            "The file goes on. Call files/read with offset={} for more.",
+            offset + end as u64
+        )
+    });
     bytes.truncate(end);
     Ok((bytes, rest))
 }
 
-fn lines(call: &Call, mut from: impl BufRead, start: u64, end: u64) -> Result<(Vec<u8>, Option<String>)> {
+fn lines(
+    call: &Call,
+    mut from: impl BufRead,
+    start: u64,
+    end: u64,
+) -> Result<(Vec<u8>, Option<String>)> {
     ensure!(start <= end, "end_line {end} is before start_line {start}");
     let (mut kept, mut line, mut number, mut offset) = (Vec::new(), Vec::new(), 1, 0);
     while number <= end {
         call.go_on()?;
         line.clear();
-        let length = (&mut from).take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line)?;
+        let length = (&mut from)
+            .take(MAX_LINE as u64 + 1)
+            .read_until(b'\n', &mut line)?;
         if length == 0 {
-            ensure!(number > start || start == 1, "start_line {start} is past the end of the file");
+            ensure!(
+                number > start || start == 1,
+                "start_line {start} is past the end of the file"
+            );
             break;
         }
         if number >= start {
@@ -118,7 +161,9 @@ fn lines(call: &Call, mut from: impl BufRead, start: u64, end: u64) -> Result<(V
             if kept.len() + length > MAX_BYTES {
                 return Ok((
                     kept,
-                    Some(format!("Cut at 1 MiB. Call again with start_line={number} for more.")),
+                    Some(format!(
+                        "Cut at 1 MiB. Call again with start_line={number} for more."
+                    )),
                 ));
             }
             kept.extend(&line);
@@ -138,7 +183,10 @@ struct Filetype {
 
 fn filetype(call: &Call, Filetype { path }: Filetype) -> Result<Output> {
     let mime = mime_type(call, &path)?;
-    Ok(Output::new(mime.clone(), json!({"path": path, "mime_type": mime})))
+    Ok(Output::new(
+        mime.clone(),
+        json!({"path": path, "mime_type": mime}),
+    ))
 }
 
 pub fn mime_type(call: &Call, path: &str) -> Result<String> {

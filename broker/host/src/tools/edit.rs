@@ -50,8 +50,17 @@ struct Create {
 fn create(call: &Call, Create { path, content }: Create) -> Result<Output> {
     let (file, _turn) = open(call, &path, OFlags::WRONLY | OFlags::CREATE)?;
     if content.is_empty() {
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        rustix::fs::futimens(&file, &Timestamps { last_access: now, last_modification: now })?;
+        let now = Timespec {
+            tv_sec: 0,
+            tv_nsec: UTIME_NOW,
+        };
+        rustix::fs::futimens(
+            &file,
+            &Timestamps {
+                last_access: now,
+                last_modification: now,
+            },
+        )?;
         return done(&file, &path, "Touched, with its content left as it was:");
     }
     overwrite(&file, content.as_bytes()).with_context(|| path.clone())?;
@@ -74,17 +83,34 @@ struct Update {
     end_line: Option<usize>,
 }
 
-fn update(call: &Call, Update { path, content, append, start_line, end_line }: Update) -> Result<Output> {
+fn update(
+    call: &Call,
+    Update {
+        path,
+        content,
+        append,
+        start_line,
+        end_line,
+    }: Update,
+) -> Result<Output> {
     if append {
-        let (mut file, _turn) = open(call, &path, OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE)?;
-        file.write_all(content.as_bytes()).with_context(|| path.clone())?;
+        let (mut file, _turn) = open(
+            call,
+            &path,
+            OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE,
+        )?;
+        file.write_all(content.as_bytes())
+            .with_context(|| path.clone())?;
         return done(&file, &path, "Appended to");
     }
     let (Some(start @ 1..), Some(end)) = (start_line, end_line) else {
         bail!("give append: true, or both start_line and end_line, counted from 1");
     };
     let (file, _turn) = open(call, &path, OFlags::RDWR)?;
-    ensure!(file.metadata()?.len() <= MAX_EDITED, "{path} is over 64 MiB, too large to replace lines in");
+    ensure!(
+        file.metadata()?.len() <= MAX_EDITED,
+        "{path} is over 64 MiB, too large to replace lines in"
+    );
     let mut old = Vec::new();
     (&file).read_to_end(&mut old)?;
     ensure!(
@@ -106,7 +132,10 @@ fn open(call: &Call, path: &str, flags: OFlags) -> Result<(File, MutexGuard<'sta
 
 fn done(file: &File, path: &str, what: &str) -> Result<Output> {
     let size = file.metadata()?.len();
-    Ok(Output::new(format!("{what} {path} (now {size} bytes)"), json!({"path": path, "size": size})))
+    Ok(Output::new(
+        format!("{what} {path} (now {size} bytes)"),
+        json!({"path": path, "size": size}),
+    ))
 }
 
 /// The part beyond the old end goes first: if the disk is full, the old content is still whole.
@@ -133,8 +162,11 @@ fn splice(old: &[u8], start: usize, end: usize, content: &str) -> Result<Vec<u8>
     );
     let after = |count: usize| lines().take(count).map(<[u8]>::len).sum::<usize>();
     let (from, to) = (after(start - 1), after(end));
-    let mut content =
-        content.strip_prefix('\u{feff}').filter(|_| !bom.is_empty()).unwrap_or(content).to_owned();
+    let mut content = content
+        .strip_prefix('\u{feff}')
+        .filter(|_| !bom.is_empty())
+        .unwrap_or(content)
+        .to_owned();
     if !content.is_empty() && !content.ends_with('\n') && old[from..to].ends_with(b"\n") {
         content.push('\n');
     }
@@ -155,7 +187,13 @@ mod tests {
             (b"a\nb\nc", 2, 99, "x", b"a\nx"),
             (b"a\nb\n", 1, 1, "", b"b\n"),
             (b"", 1, 1, "x", b"x"),
-            (b"\xef\xbb\xbfa\r\n\xe9\r\n", 1, 1, "x\ny", b"\xef\xbb\xbfx\r\ny\r\n\xe9\r\n"),
+            (
+                b"\xef\xbb\xbfa\r\n\xe9\r\n",
+                1,
+                1,
+                "x\ny",
+                b"\xef\xbb\xbfx\r\ny\r\n\xe9\r\n",
+            ),
         ] {
             assert_eq!(splice(old, start, end, content).unwrap(), new);
         }

@@ -71,8 +71,17 @@ impl Comparison {
 }
 
 fn parse_size(text: &str) -> Option<(Comparison, u64)> {
-    let units = [('c', 1), ('w', 2), ('b', 512), ('k', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)];
-    let with_unit = units.into_iter().find_map(|(letter, unit)| Some((text.strip_suffix(letter)?, unit)));
+    let units = [
+        ('c', 1),
+        ('w', 2),
+        ('b', 512),
+        ('k', 1 << 10),
+        ('M', 1 << 20),
+        ('G', 1 << 30),
+    ];
+    let with_unit = units
+        .into_iter()
+        .find_map(|(letter, unit)| Some((text.strip_suffix(letter)?, unit)));
     let (number, unit) = with_unit.unwrap_or((text, 512));
     Some((Comparison::parse(number)?, unit))
 }
@@ -98,16 +107,24 @@ struct Search<'a> {
 impl Search<'_> {
     fn consider(&self, entry: &Entry) -> rustix::io::Result<()> {
         let kind = Kind::of(entry.kind);
-        if self.letters.is_some_and(|letters| !letters.contains(kind.letter))
-            || self.name.as_ref().is_some_and(|name| !name.matches(&entry.name.to_string_lossy()))
+        if self
+            .letters
+            .is_some_and(|letters| !letters.contains(kind.letter))
+            || self
+                .name
+                .as_ref()
+                .is_some_and(|name| !name.matches(&entry.name.to_string_lossy()))
         {
             return Ok(());
         }
-        let stat = (self.age.is_some() || self.size.is_some()).then(|| entry.stat()).transpose()?;
+        let stat = (self.age.is_some() || self.size.is_some())
+            .then(|| entry.stat())
+            .transpose()?;
         if let Some(stat) = stat {
             let days = self.now.saturating_sub(stat.st_mtime).div_euclid(DAY);
-            let sized =
-                |(size, unit): (Comparison, u64)| size.holds((stat.st_size as u64).div_ceil(unit) as i64);
+            let sized = |(size, unit): (Comparison, u64)| {
+                size.holds((stat.st_size as u64).div_ceil(unit) as i64)
+            };
             if !(self.age.is_none_or(|age| age.holds(days)) && self.size.is_none_or(sized)) {
                 return Ok(());
             }
@@ -116,9 +133,12 @@ impl Search<'_> {
         let mut matches = self.matches.lock().expect("no holder panics");
         matches.total += 1;
         // Most matches of a large search fall after the page, and need no stat.
-        if matches.first.len() < self.keep || matches.first.peek().is_some_and(|last| path < last.0) {
+        if matches.first.len() < self.keep || matches.first.peek().is_some_and(|last| path < last.0)
+        {
             drop(matches);
-            let size = stat.map_or_else(|| entry.stat(), Ok).map_or(0, |stat| stat.st_size);
+            let size = stat
+                .map_or_else(|| entry.stat(), Ok)
+                .map_or(0, |stat| stat.st_size);
             let mut matches = self.matches.lock().expect("no holder panics");
             matches.first.push((path, size, kind.name));
             if matches.first.len() > self.keep {
@@ -137,7 +157,9 @@ impl Visitor for Search<'_> {
         if is_dir
             && entry.depth == 1
             && entry.folder == "/"
-            && ["proc", "sys", "dev", "run"].iter().any(|name| entry.name == *name)
+            && ["proc", "sys", "dev", "run"]
+                .iter()
+                .any(|name| entry.name == *name)
         {
             return Ok(false);
         }
@@ -157,7 +179,10 @@ fn find(call: &Call, args: Find) -> Result<Output> {
         "`type` takes f, d, l, b, c, p and s, like f,l"
     );
     let keep = style.offset.saturating_add(style.limit().min(MAX_KEPT / 2));
-    ensure!(keep <= MAX_KEPT, "can't page past {MAX_KEPT} results: narrow the search");
+    ensure!(
+        keep <= MAX_KEPT,
+        "can't page past {MAX_KEPT} results: narrow the search"
+    );
     let search = Search {
         name: args.name.as_deref().map(pattern).transpose()?,
         letters,
@@ -176,11 +201,20 @@ fn find(call: &Call, args: Find) -> Result<Output> {
         keep,
         matches: Mutex::default(),
     };
-    let left_out =
-        walk(call, &call.host.reach.target(args.path.as_deref().unwrap_or("/"), Access::Read)?, &search)?;
+    let left_out = walk(
+        call,
+        &call
+            .host
+            .reach
+            .target(args.path.as_deref().unwrap_or("/"), Access::Read)?,
+        &search,
+    )?;
     let Matches { first, total } = search.matches.into_inner().expect("no holder panics");
     let rows = first.into_sorted_vec().into_iter().skip(style.offset);
-    let rows =
-        rows.map(|(path, size, kind)| json!({"path": path.to_string_lossy(), "size": size, "type": kind}));
-    Ok(style.rows_from(total, rows, &["type", "size", "path"]).note(left_out))
+    let rows = rows.map(
+        |(path, size, kind)| json!({"path": path.to_string_lossy(), "size": size, "type": kind}),
+    );
+    Ok(style
+        .rows_from(total, rows, &["type", "size", "path"])
+        .note(left_out))
 }

@@ -50,7 +50,11 @@ struct Request {
 
 fn request(call: &Call, args: Request) -> Result<Output> {
     let patience = seconds(args.timeout, 10.0)?;
-    let max_body = args.max_body.filter(|&bytes| bytes > 0).unwrap_or(1 << 20).min(MAX_BODY);
+    let max_body = args
+        .max_body
+        .filter(|&bytes| bytes > 0)
+        .unwrap_or(1 << 20)
+        .min(MAX_BODY);
     let exchange = async {
         let mut response = follow(&args).await?;
         let mut body = Vec::new();
@@ -71,8 +75,11 @@ fn request(call: &Call, args: Request) -> Result<Output> {
     let truncated = body.len() > max_body;
     body.truncate(max_body);
     let headers = response.headers().keys().map(|name| {
-        let values =
-            response.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let values = response
+            .headers()
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
         (name.as_str(), Vec::from_iter(values).join(", "))
     });
     let data = json!({
@@ -86,41 +93,70 @@ fn request(call: &Call, args: Request) -> Result<Output> {
         "The body was cut to {max_body} bytes. Raise max_body, up to 10 MiB, or send a Range header."
     );
     let broken = broken.map(|why| format!("The body may be incomplete: {why}."));
-    Ok(Output::json(data).note(truncated.then_some(cut)).note(broken))
+    Ok(Output::json(data)
+        .note(truncated.then_some(cut))
+        .note(broken))
 }
 
 async fn follow(args: &Request) -> Result<Response> {
     let settings = broker_policy::network::from_env();
-    let clients =
-        if args.insecure { Clients::adjusted(settings, trust_anyone) } else { Clients::new(settings) };
+    let clients = if args.insecure {
+        Clients::adjusted(settings, trust_anyone)
+    } else {
+        Clients::new(settings)
+    };
     let mut url: Url = args.url.parse().context("`url` is not a URL")?;
-    let mut method: Method =
-        args.method.as_deref().unwrap_or("GET").to_uppercase().parse().context("`method`")?;
+    let mut method: Method = args
+        .method
+        .as_deref()
+        .unwrap_or("GET")
+        .to_uppercase()
+        .parse()
+        .context("`method`")?;
     let mut body = args.body.as_deref();
     let mut headers = HeaderMap::new();
     for (name, value) in &args.headers {
         let name: HeaderName = name.parse().context("a header's name")?;
-        headers.append(&name, value.parse().with_context(|| format!("the header {name}"))?);
+        headers.append(
+            &name,
+            value
+                .parse()
+                .with_context(|| format!("the header {name}"))?,
+        );
     }
     for _ in 0..=MAX_REDIRECTS {
-        ensure!(matches!(url.scheme(), "http" | "https"), "only http and https URLs are fetched");
-        let mut request = clients.to(&url)?.request(method.clone(), url.clone()).headers(headers.clone());
+        ensure!(
+            matches!(url.scheme(), "http" | "https"),
+            "only http and https URLs are fetched"
+        );
+        let mut request = clients
+            .to(&url)?
+            .request(method.clone(), url.clone())
+            .headers(headers.clone());
         if let Some(body) = body {
             request = request.body(body.to_owned());
         }
-        let response =
-            request.send().await.map_err(|error| anyhow!("the request failed: {}", describe(error)))?;
+        let response = request
+            .send()
+            .await
+            .map_err(|error| anyhow!("the request failed: {}", describe(error)))?;
         let status = response.status();
         let location = response
             .headers()
             .get(header::LOCATION)
             .filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
-        let Some(next) = location.and_then(|to| url.join(str::from_utf8(to.as_bytes()).ok()?).ok()) else {
+        let Some(next) = location.and_then(|to| url.join(str::from_utf8(to.as_bytes()).ok()?).ok())
+        else {
             return Ok(response);
         };
         // Any header may be a credential, and it was meant for the first origin.
         if next.origin() != url.origin() {
-            let harmless = [header::ACCEPT, header::CONTENT_TYPE, header::RANGE, header::USER_AGENT];
+            let harmless = [
+                header::ACCEPT,
+                header::CONTENT_TYPE,
+                header::RANGE,
+                header::USER_AGENT,
+            ];
             headers = harmless
                 .into_iter()
                 .filter_map(|name| headers.remove(&name).map(|value| (name, value)))
@@ -140,5 +176,7 @@ async fn follow(args: &Request) -> Result<Response> {
 /// reqwest applies this only to a TLS configuration that it makes itself, with the process's provider.
 fn trust_anyone(builder: ClientBuilder) -> ClientBuilder {
     let _already_installed = Arc::unwrap_or_clone(broker_dial::crypto()).install_default();
-    builder.tls_backend_rustls().tls_danger_accept_invalid_certs(true)
+    builder
+        .tls_backend_rustls()
+        .tls_danger_accept_invalid_certs(true)
 }

@@ -74,30 +74,52 @@ impl Visitor for Lister {
 
     fn visit(&self, entry: &Entry, items: &mut Vec<Item>) -> rustix::io::Result<bool> {
         let (name, top) = (entry.name.to_string_lossy(), entry.depth == 0);
-        let listed = if top { entry.kind != FileType::Directory } else { self.all || !name.starts_with('.') };
+        let listed = if top {
+            entry.kind != FileType::Directory
+        } else {
+            self.all || !name.starts_with('.')
+        };
         if listed {
-            let link =
-                (entry.kind == FileType::Symlink).then(|| readlinkat(entry.parent, entry.name, Vec::new()));
-            let target = link.and_then(Result::ok).map(|target| target.to_string_lossy().into());
-            items.push(Item { name: name.into(), stat: entry.stat()?, target });
+            let link = (entry.kind == FileType::Symlink)
+                .then(|| readlinkat(entry.parent, entry.name, Vec::new()));
+            let target = link
+                .and_then(Result::ok)
+                .map(|target| target.to_string_lossy().into());
+            items.push(Item {
+                name: name.into(),
+                stat: entry.stat()?,
+                target,
+            });
         }
         Ok(top)
     }
 
     fn gather(&self, _: &Path, _: usize, items: Vec<Item>) {
-        self.items.lock().expect("extending doesn't panic").extend(items);
+        self.items
+            .lock()
+            .expect("extending doesn't panic")
+            .extend(items);
     }
 }
 
 fn list(call: &Call, args: List) -> Result<Output> {
-    let lister = Lister { all: args.all, items: Mutex::default() };
-    let left_out = walk(call, &call.host.reach.target(&args.path, Access::Read)?, &lister)?;
+    let lister = Lister {
+        all: args.all,
+        items: Mutex::default(),
+    };
+    let left_out = walk(
+        call,
+        &call.host.reach.target(&args.path, Access::Read)?,
+        &lister,
+    )?;
     let mut items = lister.items.into_inner().expect("extending doesn't panic");
     items.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     match args.sort.unwrap_or(Sort::Name) {
         Sort::Name => {}
         Sort::Size => items.sort_by_key(|item| Reverse(item.stat.st_size)),
-        Sort::Time => items.sort_by_key(|item| Reverse((item.stat.st_mtime, item.stat.st_mtime_nsec))),
+        Sort::Time => {
+            items.sort_by_key(|item| Reverse((item.stat.st_mtime, item.stat.st_mtime_nsec)))
+        }
     }
     if args.reverse {
         items.reverse();
@@ -106,10 +128,15 @@ fn list(call: &Call, args: List) -> Result<Output> {
         items.sort_by_key(|item| !is_dir(&item.stat));
     }
     let (style, mut names) = (&call.style, Names::default());
-    let rows = items.iter().skip(style.offset).map(|item| row(item, &mut names, args.numeric_ids));
+    let rows = items
+        .iter()
+        .skip(style.offset)
+        .map(|item| row(item, &mut names, args.numeric_ids));
     let columns: &[&str] = match args.long {
         Some(false) => &["name"],
-        _ => &["mode", "links", "owner", "group", "size", "modified", "name", "target"],
+        _ => &[
+            "mode", "links", "owner", "group", "size", "modified", "name", "target",
+        ],
     };
     Ok(style.rows_from(items.len(), rows, columns).note(left_out))
 }
@@ -139,13 +166,19 @@ pub fn is_dir(stat: &Stat) -> bool {
 
 /// RFC 3339, in UTC.
 pub fn modified(stat: &Stat) -> Option<String> {
-    Timestamp::from_second(stat.st_mtime).ok().map(|time| time.to_string())
+    Timestamp::from_second(stat.st_mtime)
+        .ok()
+        .map(|time| time.to_string())
 }
 
 /// Like `drwxr-xr-x`.
 pub fn mode_text(stat: &Stat) -> String {
     let letter = Kind::of(FileType::from_raw_mode(stat.st_mode)).letter;
-    format!("{}{}", if letter == 'f' { '-' } else { letter }, mode::letters(mode::of(stat)))
+    format!(
+        "{}{}",
+        if letter == 'f' { '-' } else { letter },
+        mode::letters(mode::of(stat))
+    )
 }
 
 /// A type of file, as find(1) and MIME spell it.

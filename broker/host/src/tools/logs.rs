@@ -59,14 +59,24 @@ struct Journal {
 fn journal(call: &Call, args: Journal) -> Result<Output> {
     Program::new("journalctl", "systemd")
         .flags(&["--no-pager"])
-        .option("--lines", args.lines.filter(|&lines| lines > 0).or(Some(100)))
+        .option(
+            "--lines",
+            args.lines.filter(|&lines| lines > 0).or(Some(100)),
+        )
         .option("--unit", args.unit)
         .option("--since", args.since)
         .option("--until", args.until)
-        .option("--boot", (args.boot || args.boot_offset != 0).then_some(args.boot_offset))
+        .option(
+            "--boot",
+            (args.boot || args.boot_offset != 0).then_some(args.boot_offset),
+        )
         .flag_if(args.reverse, "--reverse")
         .flag_if(call.style.output_format != Format::Text, "--output=json")
-        .keep(if args.reverse { Keep::First(MAX_BYTES) } else { Keep::Last(MAX_BYTES) })
+        .keep(if args.reverse {
+            Keep::First(MAX_BYTES)
+        } else {
+            Keep::Last(MAX_BYTES)
+        })
         .output(call, "Use since and until to read older entries.")
 }
 
@@ -83,7 +93,10 @@ fn dmesg(call: &Call, args: Dmesg) -> Result<Output> {
         .flags(&["--human", "--nopager", "--color=never"])
         .option("--level", args.level)
         .keep(Keep::Last(30 << 10))
-        .output(call, "Name a level to see older messages, or use logs/journal-control.")
+        .output(
+            call,
+            "Name a level to see older messages, or use logs/journal-control.",
+        )
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -105,7 +118,11 @@ enum Outcome {
 }
 
 fn logins(call: &Call, args: Logins) -> Result<Output> {
-    let name = if args.r#type == Some(Outcome::Failed) { "lastb" } else { "last" };
+    let name = if args.r#type == Some(Outcome::Failed) {
+        "lastb"
+    } else {
+        "last"
+    };
     let limit = args.limit.filter(|&limit| limit > 0).unwrap_or(1000);
     ensure!(limit < i32::MAX as u32, "`limit` is too large");
     // One more than asked for shows whether there are more.
@@ -123,5 +140,9 @@ fn logins(call: &Call, args: Logins) -> Result<Output> {
         lines.truncate(limit as usize);
     }
     let cut = more.then(|| format!("Cut to the newest {limit}. Raise limit for more."));
-    Ok(Output { notes, ..Output::text(lines.concat()) }.note(cut))
+    Ok(Output {
+        notes,
+        ..Output::text(lines.concat())
+    }
+    .note(cut))
 }

@@ -58,6 +58,10 @@ fn passes(filter: &Option<String>, value: &str) -> bool {
 fn pattern(text: &str) -> anyhow::Result<glob::Pattern> {
     let mut characters: Vec<_> = text.replace("[^", "[!").chars().collect();
     characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-    glob::Pattern::new(&String::from_iter(characters))
-        .map_err(|error| anyhow::anyhow!("{text:?} is not a glob: {}. Write [[] for a plain [", error.msg))
+    glob::Pattern::new(&String::from_iter(characters)).map_err(|error| {
+        anyhow::anyhow!(
+            "{text:?} is not a glob: {}. Write [[] for a plain [",
+            error.msg
+        )
+    })
 }

@@ -10,7 +10,13 @@ pub fn of(stat: &Stat) -> u32 {
 /// Like `rwxr-sr-x`.
 pub fn letters(mode: u32) -> String {
     let triple = |(shift, special, letter): (u32, u32, char)| {
-        let bit = |bit: u32, letter| if mode >> shift & bit != 0 { letter } else { '-' };
+        let bit = |bit: u32, letter| {
+            if mode >> shift & bit != 0 {
+                letter
+            } else {
+                '-'
+            }
+        };
         let last = match (mode & special != 0, bit(1, 'x')) {
             (false, plain) => plain,
             (true, 'x') => letter,
@@ -18,7 +24,10 @@ pub fn letters(mode: u32) -> String {
         };
         [bit(4, 'r'), bit(2, 'w'), last]
     };
-    [(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')].into_iter().flat_map(triple).collect()
+    [(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')]
+        .into_iter()
+        .flat_map(triple)
+        .collect()
 }
 
 /// What `change` makes of `mode`; None if it is neither octal nor symbolic.
@@ -26,7 +35,9 @@ pub fn letters(mode: u32) -> String {
 /// A clause that names nobody, like `+w`, acts as chmod does under a umask of 022.
 pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
     if change.starts_with(|first: char| first.is_ascii_digit()) {
-        return u32::from_str_radix(change, 8).ok().filter(|&mode| mode <= 0o7777);
+        return u32::from_str_radix(change, 8)
+            .ok()
+            .filter(|&mode| mode <= 0o7777);
     }
     const OPERATORS: [char; 3] = ['+', '-', '='];
     for clause in change.split(',') {
@@ -38,7 +49,11 @@ pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
             'a' => Some(0o7777),
             _ => None,
         })?;
-        let (cleared, affected) = if who == 0 { (0o7777, 0o7755) } else { (who, who) };
+        let (cleared, affected) = if who == 0 {
+            (0o7777, 0o7755)
+        } else {
+            (who, who)
+        };
         clause.find(OPERATORS)?;
         for (operator, letters) in clause.matches(OPERATORS).zip(parts) {
             let bits = affected & union(letters, |letter| bits(letter, mode, is_dir))?;
@@ -53,7 +68,9 @@ pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
 }
 
 fn union(letters: &str, bits: impl Fn(char) -> Option<u32>) -> Option<u32> {
-    letters.chars().try_fold(0, |all, letter| Some(all | bits(letter)?))
+    letters
+        .chars()
+        .try_fold(0, |all, letter| Some(all | bits(letter)?))
 }
 
 fn bits(letter: char, mode: u32, is_dir: bool) -> Option<u32> {

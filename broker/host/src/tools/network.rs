@@ -20,7 +20,13 @@ use crate::program::Program;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
-    tool!("network/arp", arp, Effect::Reads, [Paged], "List the IPv4 neighbours in the ARP table."),
+    tool!(
+        "network/arp",
+        arp,
+        Effect::Reads,
+        [Paged],
+        "List the IPv4 neighbours in the ARP table."
+    ),
     tool!(
         "network/ping",
         ping,
@@ -45,14 +51,25 @@ struct Arp {
 }
 
 fn arp(call: &Call, args: Arp) -> Result<Output> {
-    const KEYS: [&str; 6] = ["ip_address", "hw_type", "flags", "hw_address", "mask", "device"];
+    const KEYS: [&str; 6] = [
+        "ip_address",
+        "hw_type",
+        "flags",
+        "hw_address",
+        "mask",
+        "device",
+    ];
     let table = kernel::text("/proc/net/arp")?;
-    let rows =
-        table.lines().skip(1).map(|line| Value::from_iter(KEYS.into_iter().zip(line.split_whitespace())));
+    let rows = table
+        .lines()
+        .skip(1)
+        .map(|line| Value::from_iter(KEYS.into_iter().zip(line.split_whitespace())));
     let rows = Vec::from_iter(
         rows.filter(|row| passes(&args.interface, row["device"].as_str().unwrap_or_default())),
     );
-    let (page, cut) = call.style.page(rows.len(), rows.into_iter().skip(call.style.offset));
+    let (page, cut) = call
+        .style
+        .page(rows.len(), rows.into_iter().skip(call.style.offset));
     Ok(Output::json(page).note(cut))
 }
 
@@ -70,9 +87,12 @@ struct Ping {
 fn ping(call: &Call, args: Ping) -> Result<Output> {
     let (port, patience) = (args.port.unwrap_or(80), seconds(args.timeout, 5.0)?);
     let connect = async {
-        let addresses = Vec::from_iter(lookup_host((args.host.trim_matches(['[', ']']), port)).await?);
+        let addresses =
+            Vec::from_iter(lookup_host((args.host.trim_matches(['[', ']']), port)).await?);
         let started = Instant::now();
-        TcpStream::connect(&addresses[..]).await.map(|_| started.elapsed().as_micros() as f64 / 1000.0)
+        TcpStream::connect(&addresses[..])
+            .await
+            .map(|_| started.elapsed().as_micros() as f64 / 1000.0)
     };
     let outcome = call.wait(async { Ok(tokio::time::timeout(patience, connect).await) })?;
     let outcome = outcome.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()));
@@ -100,19 +120,34 @@ struct Trace {
 
 fn trace(call: &Call, args: Trace) -> Result<Output> {
     let hops = args.max_hops.filter(|&hops| hops > 0).unwrap_or(30);
-    let traceroute =
-        Program::new("traceroute", "traceroute").flags(&["-m"]).operand("max_hops", &hops.to_string())?;
-    let traceroute = traceroute.flag_if(args.port.is_some(), "-U").option("--port", args.port);
-    traceroute.operand("host", &args.host)?.output(call, "Lower max_hops.")
+    let traceroute = Program::new("traceroute", "traceroute")
+        .flags(&["-m"])
+        .operand("max_hops", &hops.to_string())?;
+    let traceroute = traceroute
+        .flag_if(args.port.is_some(), "-U")
+        .option("--port", args.port);
+    traceroute
+        .operand("host", &args.host)?
+        .output(call, "Lower max_hops.")
 }
 
 pub fn interfaces() -> Result<Vec<Value>> {
     let mut found = BTreeMap::new();
     for entry in nix::ifaddrs::getifaddrs().context("can't list the network interfaces")? {
         // An address with a label, like eth0:1, belongs to the interface before the colon.
-        let name = entry.interface_name.split(':').next().unwrap_or_default().to_owned();
+        let name = entry
+            .interface_name
+            .split(':')
+            .next()
+            .unwrap_or_default()
+            .to_owned();
         let (_, addresses) = found.entry(name).or_insert((entry.flags, Vec::new()));
-        addresses.extend(entry.address.zip(entry.netmask).and_then(|(address, mask)| cidr(&address, &mask)));
+        addresses.extend(
+            entry
+                .address
+                .zip(entry.netmask)
+                .and_then(|(address, mask)| cidr(&address, &mask)),
+        );
     }
     kernel::require_linux()?;
     let described = found.into_iter().map(|(name, (flags, addresses))| {
@@ -131,7 +166,11 @@ pub fn interfaces() -> Result<Vec<Value>> {
 
 fn cidr(address: &SockaddrStorage, mask: &SockaddrStorage) -> Option<String> {
     if let Some((address, mask)) = address.as_sockaddr_in().zip(mask.as_sockaddr_in()) {
-        return Some(format!("{}/{}", address.ip(), mask.ip().to_bits().count_ones()));
+        return Some(format!(
+            "{}/{}",
+            address.ip(),
+            mask.ip().to_bits().count_ones()
+        ));
     }
     Some(format!(
         "{}/{}",

@@ -50,14 +50,26 @@ struct Chmod {
 }
 
 fn chmod(call: &Call, args: Chmod) -> Result<Output> {
-    mode::apply(&args.mode, 0, false).context("`mode` is octal, like 644, or symbolic, like u+x,go-w")?;
+    mode::apply(&args.mode, 0, false)
+        .context("`mode` is octal, like 644, or symbolic, like u+x,go-w")?;
     let set = |entry: &Entry| {
-        let new = mode::apply(&args.mode, mode::of(&entry.stat()?), entry.kind == FileType::Directory);
+        let new = mode::apply(
+            &args.mode,
+            mode::of(&entry.stat()?),
+            entry.kind == FileType::Directory,
+        );
         let new = Mode::from_bits_truncate(new.ok_or(Errno::INVAL)? as _);
-        fchmodat(entry.parent, entry.name, new, FchmodatFlags::NoFollowSymlink)
-            .map_err(|error| Errno::from_raw_os_error(error as i32))
+        fchmodat(
+            entry.parent,
+            entry.name,
+            new,
+            FchmodatFlags::NoFollowSymlink,
+        )
+        .map_err(|error| Errno::from_raw_os_error(error as i32))
     };
-    change(call, &args.path, args.recursive, set, |stat| format!("{:04o}", mode::of(stat)))
+    change(call, &args.path, args.recursive, set, |stat| {
+        format!("{:04o}", mode::of(stat))
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,11 +88,22 @@ fn chown(call: &Call, args: Chown) -> Result<Output> {
     let (uid, gid) = match args.owner.split_once(':') {
         None => (Some(accounts::uid(&args.owner)?), None),
         Some(("", group)) => (None, Some(accounts::gid(group)?)),
-        Some((user, "")) => (Some(accounts::uid(user)?), Some(accounts::login_group(user)?)),
+        Some((user, "")) => (
+            Some(accounts::uid(user)?),
+            Some(accounts::login_group(user)?),
+        ),
         Some((user, group)) => (Some(accounts::uid(user)?), Some(accounts::gid(group)?)),
     };
     let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
-    let set = |entry: &Entry| chownat(entry.parent, entry.name, uid, gid, AtFlags::SYMLINK_NOFOLLOW);
+    let set = |entry: &Entry| {
+        chownat(
+            entry.parent,
+            entry.name,
+            uid,
+            gid,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )
+    };
     change(call, &args.path, args.recursive, set, |stat| {
         let mut names = Names::default();
         format!("{}:{}", names.user(stat.st_uid), names.group(stat.st_gid))
@@ -118,12 +141,27 @@ fn change(
 ) -> Result<Output> {
     let target = changeable(call, path)?;
     let old = show(&target.stat()?);
-    let change = Change { set, recursive, count: Mutex::new(0) };
+    let change = Change {
+        set,
+        recursive,
+        count: Mutex::new(0),
+    };
     let left_out = walk(call, &target, &change)?;
-    let (new, count) = (show(&target.stat()?), change.count.into_inner().expect("adding doesn't panic"));
+    let (new, count) = (
+        show(&target.stat()?),
+        change.count.into_inner().expect("adding doesn't panic"),
+    );
     let text = format!("{path}: {old} -> {new}")
-        + &if recursive { format!(" ({count} entries)") } else { String::new() };
-    Ok(Output::new(text, json!({"path": path, "old": old, "new": new, "entries": count})).note(left_out))
+        + &if recursive {
+            format!(" ({count} entries)")
+        } else {
+            String::new()
+        };
+    Ok(Output::new(
+        text,
+        json!({"path": path, "old": old, "new": new, "entries": count}),
+    )
+    .note(left_out))
 }
 
 fn changeable(call: &Call, path: &str) -> Result<Target> {

@@ -43,10 +43,15 @@ struct Systemd(Connection);
 impl Systemd {
     async fn connect() -> Result<Self> {
         // An empty variable counts as unset, but zbus would take it for an address.
-        let named = std::env::var("DBUS_SYSTEM_BUS_ADDRESS").ok().filter(|address| !address.is_empty());
-        let bus = Builder::address(named.as_deref().unwrap_or(SYSTEM_BUS)).build().await;
-        bus.map(Self)
-            .map_err(|error| anyhow!("this host has no systemd to ask: can't reach the system bus: {error}"))
+        let named = std::env::var("DBUS_SYSTEM_BUS_ADDRESS")
+            .ok()
+            .filter(|address| !address.is_empty());
+        let bus = Builder::address(named.as_deref().unwrap_or(SYSTEM_BUS))
+            .build()
+            .await;
+        bus.map(Self).map_err(|error| {
+            anyhow!("this host has no systemd to ask: can't reach the system bus: {error}")
+        })
     }
 
     async fn ask(&self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message> {
@@ -60,7 +65,10 @@ impl Systemd {
         method: &str,
         body: &(impl Serialize + DynamicType),
     ) -> Result<Message> {
-        let answer = self.0.call_method(Some(SYSTEMD), path, Some(interface), method, body).await;
+        let answer = self
+            .0
+            .call_method(Some(SYSTEMD), path, Some(interface), method, body)
+            .await;
         answer.map_err(|error| match fdo::Error::from(error) {
             fdo::Error::ServiceUnknown(_) => anyhow!("this host has no systemd on its system bus"),
             error => anyhow!("systemd refused: {error}"),
@@ -70,12 +78,21 @@ impl Systemd {
     /// Queues a job, and returns its id and result.
     async fn job(&self, method: &str, unit: &str) -> Result<(u32, String)> {
         // Listening starts first, since a job can end before its path arrives.
-        let rule = format!("type='signal',sender='{SYSTEMD}',interface='{MANAGER}',member='JobRemoved'");
-        let mut ended = MessageStream::for_match_rule(rule.as_str(), &self.0, 4096.try_into().ok()).await?;
+        let rule =
+            format!("type='signal',sender='{SYSTEMD}',interface='{MANAGER}',member='JobRemoved'");
+        let mut ended =
+            MessageStream::for_match_rule(rule.as_str(), &self.0, 4096.try_into().ok()).await?;
         self.ask("Subscribe", &()).await?;
-        let job: OwnedObjectPath = self.ask(method, &(unit, "replace")).await?.body().deserialize()?;
+        let job: OwnedObjectPath = self
+            .ask(method, &(unit, "replace"))
+            .await?
+            .body()
+            .deserialize()?;
         loop {
-            let signal = ended.try_next().await?.context("the system bus closed before the job ended")?;
+            let signal = ended
+                .try_next()
+                .await?
+                .context("the system bus closed before the job ended")?;
             let (id, path, _unit, result): (u32, OwnedObjectPath, String, String) =
                 signal.body().deserialize()?;
             if path == job {
@@ -88,8 +105,14 @@ impl Systemd {
 /// A service's full name. A path is refused, since enabling one would link that file in as a unit.
 fn unit_name(service: &str) -> Result<String> {
     let plain = |letter: char| letter.is_ascii_alphanumeric() || ":_.@-\\".contains(letter);
-    ensure!(!service.is_empty() && service.chars().all(plain), "{service:?} is not a service's name");
-    Ok(format!("{}.service", service.strip_suffix(".service").unwrap_or(service)))
+    ensure!(
+        !service.is_empty() && service.chars().all(plain),
+        "{service:?} is not a service's name"
+    );
+    Ok(format!(
+        "{}.service",
+        service.strip_suffix(".service").unwrap_or(service)
+    ))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -106,11 +129,27 @@ struct List {
 }
 
 fn list(call: &Call, args: List) -> Result<Output> {
-    type Unit =
-        (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
+    type Unit = (
+        String,
+        String,
+        String,
+        String,
+        String,
+        String,
+        OwnedObjectPath,
+        u32,
+        String,
+        OwnedObjectPath,
+    );
     let glob = pattern(args.pattern.as_deref().unwrap_or("*"))?;
-    let mut units: Vec<Unit> = call
-        .wait(async { Ok(Systemd::connect().await?.ask("ListUnits", &()).await?.body().deserialize()?) })?;
+    let mut units: Vec<Unit> = call.wait(async {
+        Ok(Systemd::connect()
+            .await?
+            .ask("ListUnits", &())
+            .await?
+            .body()
+            .deserialize()?)
+    })?;
     units.sort_by(|a, b| a.0.cmp(&b.0));
     let rows = units.iter().filter_map(|(name, description, load, active, sub, ..)| {
         let named = glob.matches(name.strip_suffix(".service")?) || glob.matches(name);
@@ -118,7 +157,16 @@ fn list(call: &Call, args: List) -> Result<Output> {
             json!({"name": name, "description": description, "load_state": load, "active_state": active, "sub_state": sub})
         })
     });
-    Ok(call.style.rows(rows.collect(), &["name", "load_state", "active_state", "sub_state", "description"]))
+    Ok(call.style.rows(
+        rows.collect(),
+        &[
+            "name",
+            "load_state",
+            "active_state",
+            "sub_state",
+            "description",
+        ],
+    ))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -156,14 +204,19 @@ fn manage(call: &Call, Manage { service, action }: Manage) -> Result<Output> {
         let (job, result) = systemd.job(method, &unit).await?;
         let text = format!("{unit}: job {job} ended with the result {result:?}");
         ensure!(result == "done", "{text}. logs/journal-control may say why");
-        Ok(Output::new(text, json!({"service": unit, "job": job, "result": result})))
+        Ok(Output::new(
+            text,
+            json!({"service": unit, "job": job, "result": result}),
+        ))
     })
 }
 
 async fn set_enabled(systemd: &Systemd, unit: &str, enable: bool) -> Result<Output> {
     type Changes = Vec<(String, String, String)>;
     let changes: Changes = if enable {
-        let reply = systemd.ask("EnableUnitFiles", &(vec![unit], false, false)).await?;
+        let reply = systemd
+            .ask("EnableUnitFiles", &(vec![unit], false, false))
+            .await?;
         let (installable, changes): (bool, Changes) = reply.body().deserialize()?;
         ensure!(
             installable || !changes.is_empty(),
@@ -171,15 +224,27 @@ async fn set_enabled(systemd: &Systemd, unit: &str, enable: bool) -> Result<Outp
         );
         changes
     } else {
-        systemd.ask("DisableUnitFiles", &(vec![unit], false)).await?.body().deserialize()?
+        systemd
+            .ask("DisableUnitFiles", &(vec![unit], false))
+            .await?
+            .body()
+            .deserialize()?
     };
     let stale = systemd
         .ask("Reload", &())
         .await
         .err()
         .map(|error| format!("systemd hasn't reloaded its units: {error}."));
-    let changes = Vec::from_iter(changes.iter().map(|(what, link, _)| format!("{what} {link}")));
-    let text = format!("{unit} is {}\n{}", if enable { "enabled" } else { "disabled" }, changes.join("\n"));
+    let changes = Vec::from_iter(
+        changes
+            .iter()
+            .map(|(what, link, _)| format!("{what} {link}")),
+    );
+    let text = format!(
+        "{unit} is {}\n{}",
+        if enable { "enabled" } else { "disabled" },
+        changes.join("\n")
+    );
     Ok(Output::new(text, json!({"service": unit, "changes": changes})).note(stale))
 }
 
@@ -187,7 +252,11 @@ pub fn status(call: &Call, service: &str) -> Result<Value> {
     let unit = unit_name(service)?;
     let mut properties: HashMap<String, OwnedVariant> = call.wait(async {
         let systemd = Systemd::connect().await?;
-        let path: OwnedObjectPath = systemd.ask("LoadUnit", &(&unit,)).await?.body().deserialize()?;
+        let path: OwnedObjectPath = systemd
+            .ask("LoadUnit", &(&unit,))
+            .await?
+            .body()
+            .deserialize()?;
         let reply = systemd.ask_at(
             &path,
             "org.freedesktop.DBus.Properties",
@@ -204,7 +273,12 @@ pub fn status(call: &Call, service: &str) -> Result<Value> {
         ("sub_state", "SubState"),
         ("fragment_path", "FragmentPath"),
     ];
-    Ok(Value::from_iter(
-        keys.map(|(key, name)| (key, properties.remove(name).and_then(|value| String::try_from(value).ok()))),
-    ))
+    Ok(Value::from_iter(keys.map(|(key, name)| {
+        (
+            key,
+            properties
+                .remove(name)
+                .and_then(|value| String::try_from(value).ok()),
+        )
+    })))
 }

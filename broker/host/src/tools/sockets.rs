@@ -57,7 +57,12 @@ fn connections(call: &Call, args: Connections) -> Result<Output> {
     );
     let port = args.port.filter(|&port| port != 0);
     let mut sockets = Vec::new();
-    for (netid, table) in [("tcp", "tcp"), ("tcp", "tcp6"), ("udp", "udp"), ("udp", "udp6")] {
+    for (netid, table) in [
+        ("tcp", "tcp"),
+        ("tcp", "tcp6"),
+        ("udp", "udp"),
+        ("udp", "udp6"),
+    ] {
         let path = format!("/proc/net/{table}");
         if table.ends_with('6') && !Path::new(&path).exists() {
             continue;
@@ -66,7 +71,11 @@ fn connections(call: &Call, args: Connections) -> Result<Output> {
         let TcpNetEntries(entries) = kernel::parsed_natively(&path)?;
         for entry in entries {
             let idle = netid == "udp" && entry.state == TcpState::Close;
-            let state = if idle { "LISTEN" } else { STATES[usize::from(entry.state.to_u8()) - 1] };
+            let state = if idle {
+                "LISTEN"
+            } else {
+                STATES[usize::from(entry.state.to_u8()) - 1]
+            };
             let ports = [entry.local_address.port(), entry.remote_address.port()];
             if selects(wanted, state) && port.is_none_or(|port| ports.contains(&port)) {
                 sockets.push((netid, state, entry));
@@ -118,12 +127,17 @@ fn holders(call: &Call) -> Result<HashMap<u64, Vec<Value>>> {
         call.go_on()?;
         let mut name = None;
         for (fd, target) in processes::open_files(pid).unwrap_or_default() {
-            if let Some(inode) =
-                target.strip_prefix("socket:[").and_then(|rest| rest.trim_end_matches(']').parse().ok())
+            if let Some(inode) = target
+                .strip_prefix("socket:[")
+                .and_then(|rest| rest.trim_end_matches(']').parse().ok())
             {
-                let name =
-                    name.get_or_insert_with(|| kernel::attribute(format!("/proc/{pid}").as_ref(), "comm"));
-                holders.entry(inode).or_default().push(json!({"name": name, "pid": pid, "fd": fd}));
+                let name = name.get_or_insert_with(|| {
+                    kernel::attribute(format!("/proc/{pid}").as_ref(), "comm")
+                });
+                holders
+                    .entry(inode)
+                    .or_default()
+                    .push(json!({"name": name, "pid": pid, "fd": fd}));
             }
         }
     }

@@ -49,7 +49,9 @@ struct Free {
 /// A path that the kernel lists in an escaped form is not found.
 fn is_mount_point(path: &str) -> bool {
     let table = kernel::text("/proc/self/mounts").unwrap_or_default();
-    table.lines().any(|line| line.split(' ').nth(1) == Some(path))
+    table
+        .lines()
+        .any(|line| line.split(' ').nth(1) == Some(path))
 }
 
 fn free(call: &Call, Free { path, inodes }: Free) -> Result<Output> {
@@ -65,16 +67,30 @@ fn free(call: &Call, Free { path, inodes }: Free) -> Result<Output> {
     let mut data = json!({"path": path, "total_bytes": total, "used_bytes": used, "free_bytes": free, "use_percent": use_percent});
     let style = &call.style;
     if style.human_readable {
-        for (key, bytes) in [("total_human", total), ("used_human", used), ("free_human", free)] {
+        for (key, bytes) in [
+            ("total_human", total),
+            ("used_human", used),
+            ("free_human", free),
+        ] {
             data[key] = human(bytes).into();
         }
     }
     Ok(style.output(data, |data| {
         if !inodes {
-            return style.table(data, &["total_bytes", "used_bytes", "free_bytes", "use_percent", "path"]);
+            return style.table(
+                data,
+                &[
+                    "total_bytes",
+                    "used_bytes",
+                    "free_bytes",
+                    "use_percent",
+                    "path",
+                ],
+            );
         }
         let used = stat.f_files.saturating_sub(stat.f_ffree);
-        let row = json!({"inodes": stat.f_files, "iused": used, "ifree": stat.f_ffree, "path": path});
+        let row =
+            json!({"inodes": stat.f_files, "iused": used, "ifree": stat.f_ffree, "path": path});
         style.table(&row, &["inodes", "iused", "ifree", "path"])
     }))
 }
@@ -132,25 +148,43 @@ struct Tally {
 impl Visitor for Counter<'_> {
     type Tally = Tally;
 
-    #[allow(clippy::unnecessary_cast, reason = "these types differ between platforms")]
+    #[allow(
+        clippy::unnecessary_cast,
+        reason = "these types differ between platforms"
+    )]
     fn visit(&self, entry: &Entry, tally: &mut Tally) -> rustix::io::Result<bool> {
         let excluded = |glob: &Pattern| {
             let path = entry.path().to_string_lossy().into_owned();
-            glob.matches(&path) || path.match_indices('/').any(|(slash, _)| glob.matches(&path[slash + 1..]))
+            glob.matches(&path)
+                || path
+                    .match_indices('/')
+                    .any(|(slash, _)| glob.matches(&path[slash + 1..]))
         };
         if self.exclude.iter().any(excluded) {
             return Ok(false);
         }
         let (stat, is_dir) = (entry.stat()?, entry.kind == FileType::Directory);
-        let first_link =
-            || self.linked.lock().expect("no holder panics").insert((stat.st_dev as u64, stat.st_ino as u64));
+        let first_link = || {
+            self.linked
+                .lock()
+                .expect("no holder panics")
+                .insert((stat.st_dev as u64, stat.st_ino as u64))
+        };
         if self.args.one_file_system && stat.st_dev != self.top.st_dev
             || !is_dir && stat.st_nlink > 1 && !first_link()
         {
             return Ok(false);
         }
-        let size = if self.args.apparent_size { stat.st_size as u64 } else { stat.st_blocks as u64 * 512 };
-        *(if is_dir { &mut tally.folders } else { &mut tally.files }) += size;
+        let size = if self.args.apparent_size {
+            stat.st_size as u64
+        } else {
+            stat.st_blocks as u64 * 512
+        };
+        *(if is_dir {
+            &mut tally.folders
+        } else {
+            &mut tally.files
+        }) += size;
         if entry.depth <= self.args.max_depth && (is_dir || self.args.all || entry.depth == 0) {
             tally.listed.push((entry.path(), size));
         }
@@ -177,7 +211,11 @@ impl Visitor for Counter<'_> {
 
 fn usage(call: &Call, args: Usage) -> Result<Output> {
     let target = call.host.reach.target(&args.path, Access::Read)?;
-    let exclude = args.exclude.iter().map(|glob| pattern(glob)).collect::<Result<_>>()?;
+    let exclude = args
+        .exclude
+        .iter()
+        .map(|glob| pattern(glob))
+        .collect::<Result<_>>()?;
     let counter = Counter {
         args: &args,
         exclude,
@@ -188,8 +226,17 @@ fn usage(call: &Call, args: Usage) -> Result<Output> {
     let left_out = walk(call, &target, &counter)?;
     let Sums { total, listed } = counter.sums.into_inner().expect("no holder panics");
     let bound = args.threshold.unsigned_abs();
-    let shown = |size: u64| if args.threshold < 0 { size <= bound } else { size >= bound };
-    let mut listed: Vec<_> = listed.into_iter().filter(|&(_, size)| shown(size)).collect();
+    let shown = |size: u64| {
+        if args.threshold < 0 {
+            size <= bound
+        } else {
+            size >= bound
+        }
+    };
+    let mut listed: Vec<_> = listed
+        .into_iter()
+        .filter(|&(_, size)| shown(size))
+        .collect();
     listed.sort_by_key(|&(_, size)| std::cmp::Reverse(size));
     let style = &call.style;
     let rows = listed
@@ -198,10 +245,21 @@ fn usage(call: &Call, args: Usage) -> Result<Output> {
         .map(|(path, size)| json!({"path": path.to_string_lossy(), "size": size}));
     let (page, cut) = style.page(listed.len(), rows);
     let sizes = page.as_array().into_iter().flatten();
-    let sizes: Map<_, _> =
-        sizes.map(|row| (row["path"].as_str().unwrap_or_default().into(), row["size"].clone())).collect();
-    let data =
-        json!({"path": args.path, "total_size": total, "human_size": human(total), "directory_sizes": sizes});
-    let text = |_: &_| format!("{}Total: {}\n", style.table(&page, &["size", "path"]), style.size(total));
+    let sizes: Map<_, _> = sizes
+        .map(|row| {
+            (
+                row["path"].as_str().unwrap_or_default().into(),
+                row["size"].clone(),
+            )
+        })
+        .collect();
+    let data = json!({"path": args.path, "total_size": total, "human_size": human(total), "directory_sizes": sizes});
+    let text = |_: &_| {
+        format!(
+            "{}Total: {}\n",
+            style.table(&page, &["size", "path"]),
+            style.size(total)
+        )
+    };
     Ok(style.output(data, text).note(cut).note(left_out))
 }

@@ -54,14 +54,19 @@ fn sysctl(call: &Call, args: Sysctl) -> Result<Output> {
     };
     ensure!(path.exists(), "the kernel has no setting {}", key_of(&path));
     if let Some(value) = args.value.as_deref() {
-        fs::write(&path, value).with_context(|| format!("the kernel refused to set {}", key_of(&path)))?;
+        fs::write(&path, value)
+            .with_context(|| format!("the kernel refused to set {}", key_of(&path)))?;
     }
     let mut rows = Vec::new();
     read_settings(call, &path, &mut rows)?;
-    let (page, cut) = call.style.page(rows.len(), rows.into_iter().skip(call.style.offset));
+    let (page, cut) = call
+        .style
+        .page(rows.len(), rows.into_iter().skip(call.style.offset));
     let lines = page.as_array().into_iter().flatten().flat_map(|row| {
         let [key, value] = ["key", "value"].map(|name| row[name].as_str().unwrap_or_default());
-        value.split('\n').map(move |line| format!("{key} = {line}\n"))
+        value
+            .split('\n')
+            .map(move |line| format!("{key} = {line}\n"))
     });
     Ok(Output::new(lines.collect(), page).note(cut))
 }
@@ -69,16 +74,27 @@ fn sysctl(call: &Call, args: Sysctl) -> Result<Output> {
 /// As in sysctl(8), the first separator decides: after a dot, a slash stands for a dot in a name.
 fn setting_path(key: &str) -> Result<PathBuf> {
     let dotted = key.matches(['.', '/']).next() == Some(".");
-    let relative = if dotted { swap_separators(key) } else { key.trim_matches('/').into() };
+    let relative = if dotted {
+        swap_separators(key)
+    } else {
+        key.trim_matches('/').into()
+    };
     ensure!(
-        relative.split('/').all(|name| !["", ".", ".."].contains(&name)),
+        relative
+            .split('/')
+            .all(|name| !["", ".", ".."].contains(&name)),
         "{key:?} is not a setting's name"
     );
     Ok(Path::new(SETTINGS).join(relative))
 }
 
 fn key_of(path: &Path) -> String {
-    swap_separators(&path.strip_prefix(SETTINGS).unwrap_or(path).to_string_lossy())
+    swap_separators(
+        &path
+            .strip_prefix(SETTINGS)
+            .unwrap_or(path)
+            .to_string_lossy(),
+    )
 }
 
 fn swap_separators(text: &str) -> String {
@@ -87,7 +103,9 @@ fn swap_separators(text: &str) -> String {
 
 fn read_settings(call: &Call, path: &Path, rows: &mut Vec<Value>) -> Result<()> {
     if !path.is_dir() {
-        rows.push(json!({"key": key_of(path), "value": kernel::text(path)?.trim_end_matches('\n')}));
+        rows.push(
+            json!({"key": key_of(path), "value": kernel::text(path)?.trim_end_matches('\n')}),
+        );
         return Ok(());
     }
     for name in kernel::names(path)? {
@@ -107,27 +125,44 @@ struct Packages {
 
 /// Each database is paragraphs of `Key:value` lines. These are its keys for name, version and architecture.
 const DATABASES: [(&str, [&str; 3]); 2] = [
-    ("/var/lib/dpkg/status", ["Package:", "Version:", "Architecture:"]),
+    (
+        "/var/lib/dpkg/status",
+        ["Package:", "Version:", "Architecture:"],
+    ),
     ("/lib/apk/db/installed", ["P:", "V:", "A:"]),
 ];
 
 fn packages(call: &Call, args: Packages) -> Result<Output> {
     let glob = pattern(args.name.as_deref().unwrap_or("*"))?;
-    let database = DATABASES.into_iter().find(|(path, _)| Path::new(path).exists());
-    let (path, keys) = database
-        .context("this host has neither dpkg nor apk, and other package managers are not supported")?;
+    let database = DATABASES
+        .into_iter()
+        .find(|(path, _)| Path::new(path).exists());
+    let (path, keys) = database.context(
+        "this host has neither dpkg nor apk, and other package managers are not supported",
+    )?;
     let text = kernel::text(path)?;
-    let matching = installed(&text, keys).into_iter().filter(|[name, ..]| glob.matches(name));
+    let matching = installed(&text, keys)
+        .into_iter()
+        .filter(|[name, ..]| glob.matches(name));
     const COLUMNS: [&str; 3] = ["name", "version", "architecture"];
-    Ok(call
-        .style
-        .rows(matching.map(|package| COLUMNS.into_iter().zip(package).collect()).collect(), &COLUMNS))
+    Ok(call.style.rows(
+        matching
+            .map(|package| COLUMNS.into_iter().zip(package).collect())
+            .collect(),
+        &COLUMNS,
+    ))
 }
 
 fn installed<'a>(database: &'a str, keys: [&str; 3]) -> Vec<[&'a str; 3]> {
     let package = |paragraph: &'a str| {
-        let field = |key: &str| paragraph.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
-        let gone = |status: &str| status.ends_with("not-installed") || status.ends_with("config-files");
+        let field = |key: &str| {
+            paragraph
+                .lines()
+                .find_map(|line| line.strip_prefix(key))
+                .map(str::trim)
+        };
+        let gone =
+            |status: &str| status.ends_with("not-installed") || status.ends_with("config-files");
         field(keys[0]).filter(|_| !field("Status:").is_some_and(gone))?;
         Some(keys.map(|key| field(key).unwrap_or_default()))
     };
@@ -142,10 +177,22 @@ mod tests {
 
     #[test]
     fn a_key_stays_inside_the_settings() {
-        for key in ["net.ipv4.conf.eth0/1.rp_filter", "net/ipv4/conf/eth0.1/rp_filter"] {
-            assert_eq!(setting_path(key).unwrap(), Path::new("/proc/sys/net/ipv4/conf/eth0.1/rp_filter"));
+        for key in [
+            "net.ipv4.conf.eth0/1.rp_filter",
+            "net/ipv4/conf/eth0.1/rp_filter",
+        ] {
+            assert_eq!(
+                setting_path(key).unwrap(),
+                Path::new("/proc/sys/net/ipv4/conf/eth0.1/rp_filter")
+            );
         }
-        for key in ["../self/environ", "vm/../../self/environ", "vm.//.//.self.environ", "/../1", "/"] {
+        for key in [
+            "../self/environ",
+            "vm/../../self/environ",
+            "vm.//.//.self.environ",
+            "/../1",
+            "/",
+        ] {
             assert!(setting_path(key).is_err(), "{key}");
         }
     }
@@ -155,6 +202,9 @@ mod tests {
         let dpkg = "Package: b\nStatus: install ok installed\nVersion: 1:2\nArchitecture: all\n\nPackage: a\nStatus: deinstall ok config-files\n";
         assert_eq!(installed(dpkg, DATABASES[0].1), [["b", "1:2", "all"]]);
         let apk = "C:Q1x\nP:musl\nV:1.2.5-r0\nA:x86_64\np:so:libc\n\n";
-        assert_eq!(installed(apk, DATABASES[1].1), [["musl", "1.2.5-r0", "x86_64"]]);
+        assert_eq!(
+            installed(apk, DATABASES[1].1),
+            [["musl", "1.2.5-r0", "x86_64"]]
+        );
     }
 }

@@ -49,7 +49,10 @@ enum Sort {
 }
 
 fn top(call: &Call, args: Top) -> Result<Output> {
-    let interval = args.interval_ms.filter(|&interval| interval > 0).unwrap_or(1000);
+    let interval = args
+        .interval_ms
+        .filter(|&interval| interval > 0)
+        .unwrap_or(1000);
     ensure!(interval <= 10_000, "`interval_ms` may be 10000 at most");
     let uid = args.user.as_deref().map(accounts::uid).transpose()?;
     let before = cpu_ticks()?;
@@ -64,16 +67,33 @@ fn top(call: &Call, args: Top) -> Result<Output> {
     }
     let (style, mut names) = (&call.style, Names::default());
     let memory = summary["mem_bytes"]["total"].as_f64().unwrap_or_default();
-    let rows = processes.iter().skip(style.offset).map(|process| row(process, &mut names, memory));
+    let rows = processes
+        .iter()
+        .skip(style.offset)
+        .map(|process| row(process, &mut names, memory));
     let (page, cut) = style.page(processes.len(), rows);
     let data = json!({"summary": summary, "processes": page});
     let as_json = matches!(style.output_format, Format::Json | Format::Yaml);
-    Ok(if as_json { Output::json(data) } else { Output::new(text(style, &data), data) }.note(cut))
+    Ok(if as_json {
+        Output::json(data)
+    } else {
+        Output::new(text(style, &data), data)
+    }
+    .note(cut))
 }
 
 fn cpu_ticks() -> Result<[(&'static str, u64); 8]> {
-    let CpuTime { user, nice, system, idle, iowait, irq, softirq, steal, .. } =
-        kernel::parsed_natively::<KernelStats>("/proc/stat")?.total;
+    let CpuTime {
+        user,
+        nice,
+        system,
+        idle,
+        iowait,
+        irq,
+        softirq,
+        steal,
+        ..
+    } = kernel::parsed_natively::<KernelStats>("/proc/stat")?.total;
     let [wa, hi, si, st] = [iowait, irq, softirq, steal].map(Option::unwrap_or_default);
     Ok([
         ("us", user),
@@ -93,7 +113,12 @@ fn summary(call: &Call, processes: &[Process], before: [(&str, u64); 8]) -> Resu
         .zip(before)
         .map(|((key, now), (_, then))| (key, now.saturating_sub(then) as f64));
     let all: f64 = spent.clone().map(|(_, ticks)| ticks).sum();
-    let count = |states: &str| processes.iter().filter(|process| states.contains(process.stat.state)).count();
+    let count = |states: &str| {
+        processes
+            .iter()
+            .filter(|process| states.contains(process.stat.state))
+            .count()
+    };
     let up = kernel::parsed::<Uptime>("/proc/uptime")?.uptime as u64;
     let memory = machine::memory()?;
     Ok(json!({
@@ -110,7 +135,10 @@ fn summary(call: &Call, processes: &[Process], before: [(&str, u64); 8]) -> Resu
 }
 
 fn row(process: &Process, names: &mut Names, memory: f64) -> Value {
-    let (stat, hundredths) = (&process.stat, process.ticks() * 100 / clock_ticks_per_second());
+    let (stat, hundredths) = (
+        &process.stat,
+        process.ticks() * 100 / clock_ticks_per_second(),
+    );
     json!({
         "pid": stat.pid, "ppid": stat.ppid, "user": names.user(process.uid),
         "pr": stat.priority, "ni": stat.nice, "s": stat.state, "threads": stat.num_threads,
@@ -124,13 +152,23 @@ fn row(process: &Process, names: &mut Names, memory: f64) -> Value {
 fn text(style: &Style, data: &Value) -> String {
     let summary = &data["summary"];
     let mut text = style.table(summary, &["time", "uptime", "users", "load_average"]);
-    for (title, key) in
-        [("Tasks", "tasks"), ("CPU %", "cpu_percent"), ("Memory", "mem_bytes"), ("Swap", "swap_bytes")]
-    {
-        let parts = summary[key].as_object().into_iter().flatten().map(|(name, value)| {
-            let bytes = value.as_u64().filter(|_| key.ends_with("_bytes"));
-            format!("{} {name}", bytes.map_or_else(|| value.to_string(), |bytes| style.size(bytes)))
-        });
+    for (title, key) in [
+        ("Tasks", "tasks"),
+        ("CPU %", "cpu_percent"),
+        ("Memory", "mem_bytes"),
+        ("Swap", "swap_bytes"),
+    ] {
+        let parts = summary[key]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| {
+                let bytes = value.as_u64().filter(|_| key.ends_with("_bytes"));
+                format!(
+                    "{} {name}",
+                    bytes.map_or_else(|| value.to_string(), |bytes| style.size(bytes))
+                )
+            });
         text += &format!("{title}: {}\n", Vec::from_iter(parts).join(", "));
     }
     let mut columns = vec![

@@ -36,7 +36,11 @@ impl Json {
     }
 
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
-        Self(Form::Raw(serde_json::to_string(value).expect("keys are strings").into()))
+        Self(Form::Raw(
+            serde_json::to_string(value)
+                .expect("keys are strings")
+                .into(),
+        ))
     }
 
     pub(crate) fn within(source: &ByteString, value: &RawValue) -> Self {
@@ -55,17 +59,22 @@ impl Json {
     }
 
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
-        let Form::Raw(text) = &self.0 else { return None };
+        let Form::Raw(text) = &self.0 else {
+            return None;
+        };
         serde_json::from_str::<Str>(text).ok().map(|text| text.0)
     }
 
     pub fn is_object(&self) -> bool {
-        matches!(&self.0, Form::Object(_)) || matches!(&self.0, Form::Raw(text) if text.starts_with('{'))
+        matches!(&self.0, Form::Object(_))
+            || matches!(&self.0, Form::Raw(text) if text.starts_with('{'))
     }
 
     pub fn object(&self) -> Option<Object> {
         match &self.0 {
-            Form::Raw(text) => serde_json::from_str::<Members>(text).ok().map(|members| members.within(text)),
+            Form::Raw(text) => serde_json::from_str::<Members>(text)
+                .ok()
+                .map(|members| members.within(text)),
             Form::Object(object) => Some(object.clone()),
             Form::Array(_) => None,
         }
@@ -74,8 +83,15 @@ impl Json {
     pub fn items(&self) -> Option<Vec<Json>> {
         match &self.0 {
             Form::Raw(text) => {
-                let items = serde_json::Deserializer::from_str(text).deserialize_seq(Items).ok()?;
-                Some(items.into_iter().map(|item| Self::within(text, item)).collect())
+                let items = serde_json::Deserializer::from_str(text)
+                    .deserialize_seq(Items)
+                    .ok()?;
+                Some(
+                    items
+                        .into_iter()
+                        .map(|item| Self::within(text, item))
+                        .collect(),
+                )
             }
             Form::Array(items) => Some(items.clone()),
             Form::Object(_) => None,
@@ -84,7 +100,8 @@ impl Json {
 
     /// The value found by following member names.
     pub fn at(&self, path: &[&str]) -> Option<Json> {
-        path.iter().try_fold(self.clone(), |value, key| value.object()?.remove(key))
+        path.iter()
+            .try_fold(self.clone(), |value, key| value.object()?.remove(key))
     }
 
     /// A copy to keep, which doesn't hold on to the larger text that this is a slice of.
@@ -98,7 +115,9 @@ pub fn one_line(text: ByteString) -> Option<ByteString> {
     if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none() {
         return Some(text);
     }
-    serde_json::from_str::<&RawValue>(&text).ok().map(|value| value.get().replace(['\n', '\r'], " ").into())
+    serde_json::from_str::<&RawValue>(&text)
+        .ok()
+        .map(|value| value.get().replace(['\n', '\r'], " ").into())
 }
 
 impl Object {
@@ -108,7 +127,10 @@ impl Object {
 
     /// Of members with one name, the last counts, as in JavaScript and Python.
     pub fn get(&self, key: &str) -> Option<&Json> {
-        self.0.iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
+        self.0
+            .iter()
+            .rfind(|(name, _)| name == key)
+            .map(|(_, value)| value)
     }
 
     pub fn str(&self, key: &str) -> Option<Cow<'_, str>> {
@@ -140,7 +162,10 @@ impl Object {
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Json> {
-        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+        self.0
+            .extract_if(.., |(name, _)| name == key)
+            .last()
+            .map(|(_, value)| value)
     }
 
     /// Edits `_meta`, which is made if it is absent and dropped if it ends up empty.
@@ -166,7 +191,11 @@ impl Object {
 
     /// Whether parsers could disagree on `key`: some take the first of two, and some ignore case.
     pub fn is_ambiguous(&self, key: &str) -> bool {
-        self.0.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key)).count() > 1
+        self.0
+            .iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(key))
+            .count()
+            > 1
     }
 }
 
@@ -190,18 +219,25 @@ impl From<&str> for Json {
 
 impl From<bool> for Json {
     fn from(flag: bool) -> Self {
-        Self(Form::Raw(ByteString::from_static(if flag { "true" } else { "false" })))
+        Self(Form::Raw(ByteString::from_static(if flag {
+            "true"
+        } else {
+            "false"
+        })))
     }
 }
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(&self.text()).map_err(serde::ser::Error::custom)?.serialize(to)
+        serde_json::from_str::<&RawValue>(&self.text())
+            .map_err(serde::ser::Error::custom)?
+            .serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::parse(Box::<RawValue>::deserialize(from)?.get()).ok_or_else(|| de::Error::custom("not JSON"))
+        Self::parse(Box::<RawValue>::deserialize(from)?.get())
+            .ok_or_else(|| de::Error::custom("not JSON"))
     }
 }

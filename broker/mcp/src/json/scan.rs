@@ -81,5 +81,9 @@ impl<'de> Visitor<'de> for Items {
 
 fn push_within_limit<T, E: de::Error>(list: &mut Vec<T>, item: T) -> Result<(), E> {
     list.push(item);
-    if list.len() > MAX_MEMBERS { Err(E::custom("too many members")) } else { Ok(()) }
+    if list.len() > MAX_MEMBERS {
+        Err(E::custom("too many members"))
+    } else {
+        Ok(())
+    }
 }

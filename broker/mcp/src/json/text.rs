@@ -16,7 +16,10 @@ pub struct Text {
 
 impl Text {
     pub fn new(start: &str) -> Self {
-        let mut text = Self { pieces: Vec::new(), tail: Vec::with_capacity(256) };
+        let mut text = Self {
+            pieces: Vec::new(),
+            tail: Vec::with_capacity(256),
+        };
         text.push(start);
         text
     }
@@ -38,9 +41,10 @@ impl Text {
     pub fn push_json(&mut self, value: &Json) {
         match &value.0 {
             Form::Raw(text) if text.len() < SHARED => self.push(text),
-            Form::Raw(text) => {
-                self.pieces.extend([std::mem::take(&mut self.tail).into(), text.as_bytes().clone()])
-            }
+            Form::Raw(text) => self.pieces.extend([
+                std::mem::take(&mut self.tail).into(),
+                text.as_bytes().clone(),
+            ]),
             Form::Object(object) => self.push_object(object),
             Form::Array(items) => {
                 self.push("[");
@@ -75,7 +79,11 @@ impl Text {
     }
 
     pub fn into_string(self) -> String {
-        let bytes = if self.pieces.is_empty() { self.tail } else { self.into_pieces().concat() };
+        let bytes = if self.pieces.is_empty() {
+            self.tail
+        } else {
+            self.into_pieces().concat()
+        };
         String::from_utf8(bytes).expect("only text is pushed")
     }
 }

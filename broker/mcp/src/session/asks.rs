@@ -17,12 +17,17 @@ pub struct Asks(Mutex<HashMap<String, oneshot::Sender<Outcome>>>);
 
 impl Asks {
     pub fn through(self: &Arc<Self>, outlet: Arc<dyn Outlet>) -> Stream {
-        Stream { asks: self.clone(), outlet }
+        Stream {
+            asks: self.clone(),
+            outlet,
+        }
     }
 
     /// Returns whether anything waited for this answer.
     pub fn answer(&self, id: &Json, outcome: Outcome) -> bool {
-        id.as_str().and_then(|id| self.0.lock().remove(&*id)).is_some_and(|ask| ask.send(outcome).is_ok())
+        id.as_str()
+            .and_then(|id| self.0.lock().remove(&*id))
+            .is_some_and(|ask| ask.send(outcome).is_ok())
     }
 
     /// The [`crate::instance`] that sent the request with this id.
@@ -45,12 +50,21 @@ impl Peer for Stream {
 
     fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
         let (reply, answer) = oneshot::channel();
-        let asking = Asking { stream: self.clone(), id: format!("{}-{}", crate::instance(), crate::nonce()) };
+        let asking = Asking {
+            stream: self.clone(),
+            id: format!("{}-{}", crate::instance(), crate::nonce()),
+        };
         self.asks.0.lock().insert(asking.id.clone(), reply);
-        self.outlet.send(Message::Request { id: asking.id.as_str().into(), method, params });
+        self.outlet.send(Message::Request {
+            id: asking.id.as_str().into(),
+            method,
+            params,
+        });
         Box::pin(async move {
             let _asking = asking;
-            answer.await.unwrap_or_else(|_| Err(Error::unavailable("The client has gone")))
+            answer
+                .await
+                .unwrap_or_else(|_| Err(Error::unavailable("The client has gone")))
         })
     }
 }
@@ -64,7 +78,9 @@ struct Asking {
 impl Drop for Asking {
     fn drop(&mut self) {
         if self.stream.asks.0.lock().remove(&self.id).is_some() {
-            self.stream.outlet.send(Message::cancellation(self.id.as_str().into()));
+            self.stream
+                .outlet
+                .send(Message::cancellation(self.id.as_str().into()));
         }
     }
 }

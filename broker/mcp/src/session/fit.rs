@@ -6,14 +6,21 @@ pub(super) fn to_legacy(method: &str, mut result: Object, version: &str) -> Obje
     match method {
         "tools/list" => edit_items(&mut result, "tools", |mut tool| {
             let kind = tool.remove("outputSchema")?.at(&["type"]);
-            (kind.and_then(|kind| kind.read::<String>()).as_deref() != Some("object")).then_some(tool)
+            (kind.and_then(|kind| kind.read::<String>()).as_deref() != Some("object"))
+                .then_some(tool)
         }),
         "tools/call" => {
-            if let Some(value) = result.get("structuredContent").filter(|value| !value.is_object()).cloned() {
+            if let Some(value) = result
+                .get("structuredContent")
+                .filter(|value| !value.is_object())
+                .cloned()
+            {
                 result.set("structuredContent", Object::new().with("result", value));
             }
             if version < "2025-06-18" {
-                edit_items(&mut result, "content", |block| older_content(&block, version));
+                edit_items(&mut result, "content", |block| {
+                    older_content(&block, version)
+                });
             }
         }
         "prompts/get" if version < "2025-06-18" => edit_items(&mut result, "messages", |message| {
@@ -27,8 +34,12 @@ pub(super) fn to_legacy(method: &str, mut result: Object, version: &str) -> Obje
 
 /// Replaces each item of the array `member` for which `edit` gives a new one.
 fn edit_items(result: &mut Object, member: &'static str, edit: impl Fn(Object) -> Option<Object>) {
-    let Some(mut items) = result.get(member).and_then(Json::items) else { return };
-    let edits = items.iter_mut().filter_map(|item| edit(item.object()?).map(|new| *item = new.into()));
+    let Some(mut items) = result.get(member).and_then(Json::items) else {
+        return;
+    };
+    let edits = items
+        .iter_mut()
+        .filter_map(|item| edit(item.object()?).map(|new| *item = new.into()));
     if edits.count() > 0 {
         result.set(member, items);
     }
@@ -36,10 +47,15 @@ fn edit_items(result: &mut Object, member: &'static str, edit: impl Fn(Object) -
 
 fn older_content(block: &Object, version: &str) -> Option<Object> {
     match &*block.str("type")? {
-        "resource_link" => Some(Object::new().with("type", "text").with("text", block.get("uri")?.clone())),
+        "resource_link" => Some(
+            Object::new()
+                .with("type", "text")
+                .with("text", block.get("uri")?.clone()),
+        ),
         "audio" if version < "2025-03-26" => {
-            let audio =
-                Object::new().with("uri", "audio:clip").with("mimeType", block.get("mimeType")?.clone());
+            let audio = Object::new()
+                .with("uri", "audio:clip")
+                .with("mimeType", block.get("mimeType")?.clone());
             Some(
                 Object::new()
                     .with("type", "resource")

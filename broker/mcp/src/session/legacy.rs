@@ -14,7 +14,8 @@ use super::{Outlet, Session, Stream, fit};
 use crate::Task;
 use crate::revision::{self, key};
 use crate::{
-    ACKNOWLEDGED, Client, Error, Filter, Json, LISTEN, Nobody, Object, Outcome, Peer, Request, Service, code,
+    ACKNOWLEDGED, Client, Error, Filter, Json, LISTEN, Nobody, Object, Outcome, Peer, Request,
+    Service, code,
 };
 
 /// What a session makes us keep is bounded by these.
@@ -44,8 +45,13 @@ impl Session {
         let mut state = self.state.lock();
         let level = settings.client.log_level;
         let before = state.client.replace(Arc::new(settings.client));
-        state.subscriptions.retain(|uri, _| settings.subscriptions.contains(uri));
-        settings.subscriptions.into_iter().for_each(|uri| _ = state.subscriptions.entry(uri).or_default());
+        state
+            .subscriptions
+            .retain(|uri, _| settings.subscriptions.contains(uri));
+        settings
+            .subscriptions
+            .into_iter()
+            .for_each(|uri| _ = state.subscriptions.entry(uri).or_default());
         before.is_none_or(|client| client.log_level != level)
             || state.subscriptions.values().any(Option::is_none)
     }
@@ -56,13 +62,28 @@ impl Session {
     /// A listen that is running is left alone, since two would each announce a change.
     pub fn listen(self: &Arc<Self>, service: &Arc<dyn Service>) {
         let mut state = self.state.lock();
-        let Some(client) = state.client.clone() else { return };
-        let all = Filter { tools: true, prompts: true, resources: true, rest: true, ..Filter::default() };
+        let Some(client) = state.client.clone() else {
+            return;
+        };
+        let all = Filter {
+            tools: true,
+            prompts: true,
+            resources: true,
+            rest: true,
+            ..Filter::default()
+        };
         if !is_running(&state.feed) || state.feed_level != client.log_level {
-            state.feed = Some(self.start_listen(all, service, &client, state.feed.take()).0);
+            state.feed = Some(
+                self.start_listen(all, service, &client, state.feed.take())
+                    .0,
+            );
             state.feed_level = client.log_level;
         }
-        for (uri, listen) in state.subscriptions.iter_mut().filter(|(_, listen)| !is_running(listen)) {
+        for (uri, listen) in state
+            .subscriptions
+            .iter_mut()
+            .filter(|(_, listen)| !is_running(listen))
+        {
             *listen = Some(self.start_listen(watching(uri), service, &client, None).0);
         }
     }
@@ -77,8 +98,14 @@ impl Session {
     ) -> (Task, oneshot::Receiver<Result<(), Error>>) {
         let (verdict, receiver) = oneshot::channel();
         let stream = self.asks.through(self.background.clone());
-        let peer = Arc::new(Listening { stream, waiting: Mutex::new(Some((verdict, replaced))) });
-        let (service, request) = (service.clone(), Request::new(LISTEN, filter.params(), client.clone()));
+        let peer = Arc::new(Listening {
+            stream,
+            waiting: Mutex::new(Some((verdict, replaced))),
+        });
+        let (service, request) = (
+            service.clone(),
+            Request::new(LISTEN, filter.params(), client.clone()),
+        );
         let task = Task::spawn(async move {
             if let Err(error) = service.call(request, peer.clone()).await {
                 peer.decide(Err(error));
@@ -107,7 +134,9 @@ impl Session {
         };
         match &*method {
             "server/discover" | LISTEN => return Err(Error::method_not_found(&method)),
-            "resources/subscribe" => Box::pin(self.subscribe(uri(&params)?, service, &client)).await?,
+            "resources/subscribe" => {
+                Box::pin(self.subscribe(uri(&params)?, service, &client)).await?
+            }
             "resources/unsubscribe" => drop(self.state.lock().subscriptions.remove(&uri(&params)?)),
             "logging/setLevel" => {
                 let level = params
@@ -115,7 +144,10 @@ impl Session {
                     .and_then(Json::read)
                     .ok_or_else(|| Error::invalid_params("Unknown level"))?;
                 let mut state = self.state.lock();
-                state.client = Some(Arc::new(Client { log_level: Some(level), ..(*client).clone() }));
+                state.client = Some(Arc::new(Client {
+                    log_level: Some(level),
+                    ..(*client).clone()
+                }));
                 if state.feed.is_some() {
                     drop(state);
                     self.listen(service);
@@ -123,12 +155,21 @@ impl Session {
             }
             _ => {
                 params.meta(|meta| {
-                    [key::CAPABILITIES, key::CLIENT_INFO, key::LOG_LEVEL].map(|key| meta.remove(key))
+                    [key::CAPABILITIES, key::CLIENT_INFO, key::LOG_LEVEL]
+                        .map(|key| meta.remove(key))
                 });
                 let peer = Arc::new(self.asks.through(outlet.clone()));
-                let request =
-                    Request { method: method.clone(), params, client: client.clone(), one_way: false };
-                return Ok(fit::to_legacy(&method, service.call(request, peer).await?, &client.version));
+                let request = Request {
+                    method: method.clone(),
+                    params,
+                    client: client.clone(),
+                    one_way: false,
+                };
+                return Ok(fit::to_legacy(
+                    &method,
+                    service.call(request, peer).await?,
+                    &client.version,
+                ));
             }
         }
         Ok(Object::new())
@@ -138,10 +179,15 @@ impl Session {
         let asked = params
             .str("protocolVersion")
             .ok_or_else(|| Error::invalid_params("protocolVersion is missing"))?;
-        let version =
-            revision::ALL[1..].iter().find(|known| **known == asked).unwrap_or(&revision::LATEST_LEGACY);
+        let version = revision::ALL[1..]
+            .iter()
+            .find(|known| **known == asked)
+            .unwrap_or(&revision::LATEST_LEGACY);
         if Json::from(params.clone()).text().len() > MAX_GREETING {
-            return Err(Error::new(code::OVER_LIMIT, "The params of initialize are over 64 KiB"));
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                "The params of initialize are over 64 KiB",
+            ));
         }
         let client = Arc::new(Client {
             id: self.id.clone(),
@@ -153,9 +199,13 @@ impl Session {
         });
         let discover = Request::new("server/discover", Object::new(), client.clone());
         let mut result = service.call(discover, Arc::new(Nobody)).await?;
-        let info = result.meta(|meta| meta.remove(key::SERVER_INFO)).or_else(|| Client::own(version).info);
+        let info = result
+            .meta(|meta| meta.remove(key::SERVER_INFO))
+            .or_else(|| Client::own(version).info);
         self.state.lock().client = Some(client);
-        Ok(result.with("protocolVersion", *version).with("serverInfo", info.unwrap_or(Json::NULL)))
+        Ok(result
+            .with("protocolVersion", *version)
+            .with("serverInfo", info.unwrap_or(Json::NULL)))
     }
 
     async fn subscribe(
@@ -172,15 +222,30 @@ impl Session {
         }
         // A listen outlasts a server's absence, but this client should hear of that now.
         service
-            .call(Request::new("server/discover", Object::new(), client.clone()), Arc::new(Nobody))
+            .call(
+                Request::new("server/discover", Object::new(), client.clone()),
+                Arc::new(Nobody),
+            )
             .await?;
-        if self.state.lock().subscriptions.get(&uri).is_some_and(is_running) {
+        if self
+            .state
+            .lock()
+            .subscriptions
+            .get(&uri)
+            .is_some_and(is_running)
+        {
             return Ok(());
         }
         let (listen, verdict) = self.start_listen(watching(&uri), service, client, None);
-        let verdict = tokio::time::timeout(SUBSCRIBE_LIMIT, verdict).await.ok().and_then(Result::ok);
+        let verdict = tokio::time::timeout(SUBSCRIBE_LIMIT, verdict)
+            .await
+            .ok()
+            .and_then(Result::ok);
         verdict.unwrap_or_else(|| {
-            Err(Error::new(code::TIMED_OUT, "The server did not confirm the subscription"))
+            Err(Error::new(
+                code::TIMED_OUT,
+                "The server did not confirm the subscription",
+            ))
         })?;
         self.state.lock().subscriptions.insert(uri, Some(listen));
         Ok(())
@@ -189,7 +254,8 @@ impl Session {
 
 fn uri(params: &Object) -> Result<String, Error> {
     let uri = params.str("uri").filter(|uri| uri.len() <= MAX_URI);
-    uri.map(String::from).ok_or_else(|| Error::invalid_params("uri must be a string of at most 4 KiB"))
+    uri.map(String::from)
+        .ok_or_else(|| Error::invalid_params("uri must be a string of at most 4 KiB"))
 }
 
 fn is_running(listen: &Option<Task>) -> bool {
@@ -197,7 +263,10 @@ fn is_running(listen: &Option<Task>) -> bool {
 }
 
 fn watching(uri: &str) -> Filter {
-    Filter { uris: [uri.to_owned()].into(), ..Filter::default() }
+    Filter {
+        uris: [uri.to_owned()].into(),
+        ..Filter::default()
+    }
 }
 
 type Verdict = oneshot::Sender<Result<(), Error>>;
@@ -210,13 +279,21 @@ struct Listening {
 
 impl Listening {
     fn decide(&self, outcome: Result<(), Error>) {
-        let _ = self.waiting.lock().take().map(|(verdict, _replaced)| verdict.send(outcome));
+        let _ = self
+            .waiting
+            .lock()
+            .take()
+            .map(|(verdict, _replaced)| verdict.send(outcome));
     }
 }
 
 impl Peer for Listening {
     fn notify(&self, method: ByteString, params: Object) {
-        if method == ACKNOWLEDGED { self.decide(Ok(())) } else { self.stream.notify(method, params) }
+        if method == ACKNOWLEDGED {
+            self.decide(Ok(()))
+        } else {
+            self.stream.notify(method, params)
+        }
     }
 
     fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {

@@ -53,7 +53,13 @@ struct State {
 impl Session {
     /// `id` and `holder` are as in [`Client`].
     pub fn new(id: String, holder: String, background: Arc<dyn Outlet>) -> Arc<Self> {
-        Arc::new(Self { id, holder, background, asks: Arc::default(), state: Mutex::default() })
+        Arc::new(Self {
+            id,
+            holder,
+            background,
+            asks: Arc::default(),
+            state: Mutex::default(),
+        })
     }
 
     /// Takes one message from the client. The future does the work and sends what belongs to a request,
@@ -84,8 +90,16 @@ impl Session {
             let answer = async {
                 let session = &flight.0;
                 match revision::claimed(&params) {
-                    Some(_) => session.answer_modern(&id, method, params, &*service, &outlet).await,
-                    None => session.answer_legacy(method, params, &service, &outlet).await,
+                    Some(_) => {
+                        session
+                            .answer_modern(&id, method, params, &*service, &outlet)
+                            .await
+                    }
+                    None => {
+                        session
+                            .answer_legacy(method, params, &service, &outlet)
+                            .await
+                    }
                 }
             };
             if let Ok(outcome) = Abortable::new(answer, aborted).await {
@@ -101,7 +115,10 @@ impl Session {
             Message::Response { id, outcome } => self.asks.answer(id, outcome.clone()),
             Message::Notification { params, .. } => {
                 let key = params.get("requestId").map(id_key);
-                let named = state.in_flight.values().filter(|(id, _)| Some(id_key(id)) == key);
+                let named = state
+                    .in_flight
+                    .values()
+                    .filter(|(id, _)| Some(id_key(id)) == key);
                 named.inspect(|(_, request)| request.abort()).count() > 0
             }
             Message::Request { .. } => false,
@@ -115,14 +132,33 @@ impl Session {
         service: Arc<dyn Service>,
     ) -> BoxFuture<'static, ()> {
         // The server has had its own handshake, and a lax one would run a request that has lost its id.
-        let ours = matches!(&*method, "initialize" | "notifications/initialized" | "notifications/progress");
-        let request = ["tools/", "prompts/", "resources/", "logging/", "subscriptions/"];
+        let ours = matches!(
+            &*method,
+            "initialize" | "notifications/initialized" | "notifications/progress"
+        );
+        let request = [
+            "tools/",
+            "prompts/",
+            "resources/",
+            "logging/",
+            "subscriptions/",
+        ];
         let passes = !ours && !request.iter().any(|prefix| method.starts_with(prefix));
-        let client = self.client().unwrap_or_else(|| Arc::new(Client::own(revision::MODERN)));
+        let client = self
+            .client()
+            .unwrap_or_else(|| Arc::new(Client::own(revision::MODERN)));
         Box::pin(async move {
             if passes {
                 let _ = service
-                    .call(Request { method, params, client, one_way: true }, Arc::new(crate::Nobody))
+                    .call(
+                        Request {
+                            method,
+                            params,
+                            client,
+                            one_way: true,
+                        },
+                        Arc::new(crate::Nobody),
+                    )
                     .await;
             }
         })
@@ -140,7 +176,10 @@ impl Session {
     /// Cancels every request and subscription.
     pub fn close(&self) {
         let state = std::mem::take(&mut *self.state.lock());
-        state.in_flight.values().for_each(|(_, request)| request.abort());
+        state
+            .in_flight
+            .values()
+            .for_each(|(_, request)| request.abort());
     }
 }
 

@@ -7,10 +7,17 @@ use futures_util::future::BoxFuture;
 
 use super::{Outlet, Session};
 use crate::revision::{self, key};
-use crate::{Client, Error, Json, LISTEN, List, Message, Nobody, Object, Outcome, Peer, Request, Service};
+use crate::{
+    Client, Error, Json, LISTEN, List, Message, Nobody, Object, Outcome, Peer, Request, Service,
+};
 
-const REMOVED: [&str; 5] =
-    ["initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"];
+const REMOVED: [&str; 5] = [
+    "initialize",
+    "ping",
+    "logging/setLevel",
+    "resources/subscribe",
+    "resources/unsubscribe",
+];
 
 impl Session {
     pub(super) async fn answer_modern(
@@ -26,9 +33,21 @@ impl Session {
             return Err(Error::method_not_found(&method));
         }
         let subscription = (method == LISTEN).then(|| id.clone());
-        let peer = Arc::new(Reply { outlet: outlet.clone(), subscription: subscription.clone() });
-        let mut result =
-            service.call(Request { method: method.clone(), params, client, one_way: false }, peer).await?;
+        let peer = Arc::new(Reply {
+            outlet: outlet.clone(),
+            subscription: subscription.clone(),
+        });
+        let mut result = service
+            .call(
+                Request {
+                    method: method.clone(),
+                    params,
+                    client,
+                    one_way: false,
+                },
+                peer,
+            )
+            .await?;
         result.fill("resultType", "complete");
         let cacheable =
             matches!(&*method, "server/discover" | "resources/read") || List::of(&method).is_some();
@@ -40,26 +59,33 @@ impl Session {
         if method == "server/discover" {
             result.set("supportedVersions", Json::of(&revision::ALL));
         }
-        subscription.into_iter().for_each(|id| result.meta(|meta| meta.set(key::SUBSCRIPTION, id)));
+        subscription
+            .into_iter()
+            .for_each(|id| result.meta(|meta| meta.set(key::SUBSCRIPTION, id)));
         Ok(result)
     }
 
     fn take_client(&self, meta: &mut Object) -> Result<Client, Error> {
-        let version =
-            meta.remove(key::VERSION).and_then(|version| version.read::<String>()).unwrap_or_default();
+        let version = meta
+            .remove(key::VERSION)
+            .and_then(|version| version.read::<String>())
+            .unwrap_or_default();
         if version != revision::MODERN {
             return Err(revision::unsupported(&version));
         }
         let capabilities = meta.remove(key::CAPABILITIES).filter(Json::is_object);
-        let level = meta
-            .remove(key::LOG_LEVEL)
-            .map(|level| level.read().ok_or_else(|| Error::invalid_params("Unknown log level")));
+        let level = meta.remove(key::LOG_LEVEL).map(|level| {
+            level
+                .read()
+                .ok_or_else(|| Error::invalid_params("Unknown log level"))
+        });
         Ok(Client {
             id: self.id.clone(),
             holder: self.holder.clone(),
             version,
-            capabilities: capabilities
-                .ok_or_else(|| Error::invalid_params(format!("_meta lacks {}", key::CAPABILITIES)))?,
+            capabilities: capabilities.ok_or_else(|| {
+                Error::invalid_params(format!("_meta lacks {}", key::CAPABILITIES))
+            })?,
             info: meta.remove(key::CLIENT_INFO),
             log_level: level.transpose()?,
         })
@@ -73,7 +99,9 @@ struct Reply {
 
 impl Peer for Reply {
     fn notify(&self, method: ByteString, mut params: Object) {
-        self.subscription.iter().for_each(|id| params.meta(|meta| meta.set(key::SUBSCRIPTION, id.clone())));
+        self.subscription
+            .iter()
+            .for_each(|id| params.meta(|meta| meta.set(key::SUBSCRIPTION, id.clone())));
         self.outlet.send(Message::Notification { method, params });
     }
 

@@ -8,7 +8,9 @@ use tokio::time::Instant;
 
 use super::{Phase, State, Upstream};
 use crate::revision::key;
-use crate::{Client, Era, Error, Json, List, Message, Object, Outcome, Peer, Request, code, revision};
+use crate::{
+    Client, Era, Error, Json, List, Message, Object, Outcome, Peer, Request, code, revision,
+};
 
 /// Far above any honest load, and a bound on what a silent server makes us keep.
 pub(super) const MAX_IN_FLIGHT: usize = 16_384;
@@ -49,7 +51,9 @@ pub(super) struct Sent<'a> {
 
 impl Sent<'_> {
     pub async fn answer(&mut self) -> Outcome {
-        (&mut self.reply).await.unwrap_or_else(|_| Err(Error::unavailable("The server is gone")))
+        (&mut self.reply)
+            .await
+            .unwrap_or_else(|_| Err(Error::unavailable("The server is gone")))
     }
 
     /// Gives up when the call has shown no life for the configured time.
@@ -60,8 +64,12 @@ impl Sent<'_> {
             if let Ok(outcome) = tokio::time::timeout(wait, self.answer()).await {
                 return outcome;
             }
-            let alive =
-                upstream.state.lock().pending.get(&serial).map_or_else(Instant::now, |call| call.alive);
+            let alive = upstream
+                .state
+                .lock()
+                .pending
+                .get(&serial)
+                .map_or_else(Instant::now, |call| call.alive);
             wait = limit.saturating_sub(alive.elapsed());
             if wait.is_zero() {
                 let seconds = limit.as_secs();
@@ -77,13 +85,20 @@ impl Sent<'_> {
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
         let mut state = self.upstream.state.lock();
-        let Some(pending) = state.pending.remove(&self.serial) else { return };
+        let Some(pending) = state.pending.remove(&self.serial) else {
+            return;
+        };
         if let Some(caller) = pending.caller.as_ref().filter(|caller| !caller.listing) {
             state.abandoned.retain(|_, at| at.elapsed() < AFTERMATH);
-            state.abandoned.insert(caller.client.holder.clone(), Instant::now());
+            state
+                .abandoned
+                .insert(caller.client.holder.clone(), Instant::now());
         }
         if self.cancellable {
-            let _ = self.upstream.wire.send(Message::cancellation(state.id(self.serial)));
+            let _ = self
+                .upstream
+                .wire
+                .send(Message::cancellation(state.id(self.serial)));
         }
     }
 }
@@ -101,21 +116,37 @@ impl State {
 impl Upstream {
     /// Sends a client's request to a server that is ready.
     pub(super) async fn exchange(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
-        let Request { method, mut params, client, .. } = request;
+        let Request {
+            method,
+            mut params,
+            client,
+            ..
+        } = request;
         let sent = loop {
             {
                 let mut state = self.state.lock();
                 if let Phase::Ready(handshake) = &*self.phase.borrow() {
                     if handshake.era() == Era::Modern {
                         self.introduce(&mut params, &client);
-                    } else if client.log_level.is_some() && !state.verbose && handshake.has(&["logging"]) {
+                    } else if client.log_level.is_some()
+                        && !state.verbose
+                        && handshake.has(&["logging"])
+                    {
                         // The level is one for the process, so it sends all and each client's are filtered.
                         state.verbose = true;
                         let (id, params) = (state.id(0), Object::new().with("level", "debug"));
-                        self.wire.send(Message::Request { id, method: "logging/setLevel".into(), params })?;
+                        self.wire.send(Message::Request {
+                            id,
+                            method: "logging/setLevel".into(),
+                            params,
+                        })?;
                     }
-                    let caller =
-                        Caller { client, peer, progress: None, listing: List::of(&method).is_some() };
+                    let caller = Caller {
+                        client,
+                        peer,
+                        progress: None,
+                        listing: List::of(&method).is_some(),
+                    };
                     break self.send(&mut state, method, params, Some(caller))?;
                 }
             }
@@ -135,7 +166,11 @@ impl Upstream {
         if let (Era::Modern, Some(greeter)) = (era, &state.greeter) {
             self.introduce(
                 &mut params,
-                &Client { version: revision::MODERN.into(), log_level: None, ..(**greeter).clone() },
+                &Client {
+                    version: revision::MODERN.into(),
+                    log_level: None,
+                    ..(**greeter).clone()
+                },
             );
         }
         self.send(&mut state, ByteString::from_static(method), params, None)
@@ -167,8 +202,20 @@ impl Upstream {
         let cancellable = !matches!(&*method, "initialize" | "server/discover");
         self.wire.send(Message::Request { id, method, params })?;
         let (reply, receiver) = oneshot::channel();
-        state.pending.insert(serial, Pending { reply, caller, alive: Instant::now() });
-        Ok(Sent { upstream: self, serial, reply: receiver, cancellable })
+        state.pending.insert(
+            serial,
+            Pending {
+                reply,
+                caller,
+                alive: Instant::now(),
+            },
+        );
+        Ok(Sent {
+            upstream: self,
+            serial,
+            reply: receiver,
+            cancellable,
+        })
     }
 
     /// Says who is calling, as a modern server expects in every request.
@@ -183,14 +230,22 @@ impl Upstream {
         params.meta(|meta| {
             meta.set(key::VERSION, revision::MODERN);
             meta.set(key::CAPABILITIES, capabilities);
-            client.info.iter().for_each(|info| meta.set(key::CLIENT_INFO, info.clone()));
-            client.least_level().iter().for_each(|level| meta.set(key::LOG_LEVEL, Json::of(level)));
+            client
+                .info
+                .iter()
+                .for_each(|info| meta.set(key::CLIENT_INFO, info.clone()));
+            client
+                .least_level()
+                .iter()
+                .for_each(|level| meta.set(key::LOG_LEVEL, Json::of(level)));
         });
     }
 
     /// Sends a client's notification, unless it is about something that the server never heard of.
     pub(super) fn pass_on(&self, Request { method, params, .. }: Request) -> Result<(), Error> {
-        let modern = self.handshake().is_some_and(|handshake| handshake.era() == Era::Modern);
+        let modern = self
+            .handshake()
+            .is_some_and(|handshake| handshake.era() == Era::Modern);
         if method == "notifications/roots/list_changed" && (self.options.shared || modern) {
             return Ok(());
         }
@@ -204,7 +259,9 @@ impl Upstream {
 
     pub(super) fn finish(&self, id: &Json, outcome: Outcome) -> bool {
         let mut state = self.state.lock();
-        let pending = state.serial_of(id).and_then(|serial| state.pending.remove(&serial));
+        let pending = state
+            .serial_of(id)
+            .and_then(|serial| state.pending.remove(&serial));
         drop(state);
         pending.map(|pending| pending.finish(outcome)).is_some()
     }

@@ -50,7 +50,11 @@ impl Handshake {
 
     /// Stands in for one that was lost, should the server refuse another.
     pub(super) fn assumed() -> Self {
-        Self::new("", &Object::new().with("capabilities", Object::new().with("tools", Object::new())), None)
+        Self::new(
+            "",
+            &Object::new().with("capabilities", Object::new().with("tools", Object::new())),
+            None,
+        )
     }
 
     pub fn era(&self) -> Era {
@@ -58,7 +62,9 @@ impl Handshake {
     }
 
     pub fn has(&self, capability: &[&str]) -> bool {
-        self.capabilities.at(capability).is_some_and(|value| !matches!(&*value.text(), "false" | "null"))
+        self.capabilities
+            .at(capability)
+            .is_some_and(|value| !matches!(&*value.text(), "false" | "null"))
     }
 
     /// The answer to `server/discover`.
@@ -68,17 +74,24 @@ impl Handshake {
             remove_tasks(&mut capabilities);
         }
         // Any list may change when the server is restarted.
-        for list in ["tools", "prompts", "resources"].into_iter().filter(|list| self.has(&[list])) {
+        for list in ["tools", "prompts", "resources"]
+            .into_iter()
+            .filter(|list| self.has(&[list]))
+        {
             capabilities.set(list, capabilities.child(list).with("listChanged", true));
         }
         let mut result = Object::new().with("capabilities", capabilities);
-        self.instructions.iter().for_each(|text| result.set("instructions", text.clone()));
+        self.instructions
+            .iter()
+            .for_each(|text| result.set("instructions", text.clone()));
         self.sign(&mut result);
         result
     }
 
     pub(super) fn sign(&self, result: &mut Object) {
-        self.info.iter().for_each(|info| result.meta(|meta| meta.fill(key::SERVER_INFO, info.clone())));
+        self.info
+            .iter()
+            .for_each(|info| result.meta(|meta| meta.fill(key::SERVER_INFO, info.clone())));
     }
 }
 
@@ -109,7 +122,11 @@ impl Upstream {
     pub(super) fn living(&self) -> Result<MutexGuard<'_, State>, Error> {
         let state = self.state.lock();
         let current = state.life.as_ref().is_some_and(Task::is_current);
-        if current { Ok(state) } else { Err(Error::unavailable("The server was restarted")) }
+        if current {
+            Ok(state)
+        } else {
+            Err(Error::unavailable("The server was restarted"))
+        }
     }
 
     pub(super) fn settle(&self, phase: Phase) {
@@ -124,16 +141,27 @@ impl Upstream {
         };
         // A legacy server may refuse a second `initialize`, and refuses to list if it has had none.
         let answers = async || {
-            let method = if earlier.has(&["tools"]) { "tools/list" } else { "ping" };
-            self.send_own(Era::Legacy, method, Object::new())?.answer().await
+            let method = if earlier.has(&["tools"]) {
+                "tools/list"
+            } else {
+                "ping"
+            };
+            self.send_own(Era::Legacy, method, Object::new())?
+                .answer()
+                .await
         };
         if !earlier.version.is_empty() {
-            return if answers().await.is_ok() { Ok(earlier) } else { self.probe().await.or(Ok(earlier)) };
+            return if answers().await.is_ok() {
+                Ok(earlier)
+            } else {
+                self.probe().await.or(Ok(earlier))
+            };
         }
         match self.probe().await {
-            Err(_) if answers().await.is_ok() => {
-                Ok(Handshake { version: revision::LATEST_LEGACY.into(), ..earlier })
-            }
+            Err(_) if answers().await.is_ok() => Ok(Handshake {
+                version: revision::LATEST_LEGACY.into(),
+                ..earlier
+            }),
             outcome => outcome,
         }
     }
@@ -152,7 +180,9 @@ impl Upstream {
         let (one, two) = match timeout(patience, &mut one).await {
             Ok(Ok(handshake)) => (Some(Ok(handshake)), None),
             // The wire failed, not the era. A second try could start a second login.
-            Ok(Err(error)) if !self.options.shared && error.code() == code::UNAVAILABLE => return Err(error),
+            Ok(Err(error)) if !self.options.shared && error.code() == code::UNAVAILABLE => {
+                return Err(error);
+            }
             Ok(failed) => (Some(failed), Some(two.await)),
             // Both are on their way, and a server that accepts the later one has locked to it.
             Err(_) => tokio::select! {
@@ -164,11 +194,17 @@ impl Upstream {
                 two = &mut two => (timeout(if two.is_ok() { Duration::ZERO } else { PATIENCE }, one).await.ok(), Some(two)),
             },
         };
-        let next = if matches!(one, Some(Ok(_))) { first } else { first.other() };
+        let next = if matches!(one, Some(Ok(_))) {
+            first
+        } else {
+            first.other()
+        };
         let handshake = match (one, two) {
             (_, Some(Ok(handshake))) | (Some(Ok(handshake)), _) => handshake,
             // The era that the server doesn't speak has the less telling error.
-            (Some(Err(error)), Some(Err(other))) if is_wrong_era(&other) && !is_wrong_era(&error) => {
+            (Some(Err(error)), Some(Err(other)))
+                if is_wrong_era(&other) && !is_wrong_era(&error) =>
+            {
                 return Err(error);
             }
             (_, Some(Err(error))) | (Some(Err(error)), None) => return Err(error),
@@ -177,16 +213,24 @@ impl Upstream {
         let mut state = self.living()?;
         state.first = Some(next);
         if handshake.era() == Era::Legacy {
-            self.wire.send(Message::notification("notifications/initialized", Object::new()))?;
+            self.wire.send(Message::notification(
+                "notifications/initialized",
+                Object::new(),
+            ))?;
         }
         Ok(handshake)
     }
 
     async fn attempt(&self, era: Era) -> Result<Handshake, Error> {
         if era == Era::Modern {
-            let result = self.send_own(era, "server/discover", Object::new())?.answer().await?;
-            let versions: Vec<String> =
-                result.get("supportedVersions").and_then(Json::read).unwrap_or_default();
+            let result = self
+                .send_own(era, "server/discover", Object::new())?
+                .answer()
+                .await?;
+            let versions: Vec<String> = result
+                .get("supportedVersions")
+                .and_then(Json::read)
+                .unwrap_or_default();
             if !versions.iter().any(|version| version == revision::MODERN) {
                 return Err(revision::unsupported(revision::MODERN));
             }
@@ -196,19 +240,43 @@ impl Upstream {
                 result.child("_meta").get(key::SERVER_INFO),
             ));
         }
-        let greeter =
-            self.state.lock().greeter.clone().ok_or_else(|| Error::unavailable("No client has called"))?;
-        let asked = if greeter.era() == era { &greeter.version } else { revision::LATEST_LEGACY };
-        let info = greeter.info.clone().or(crate::Client::own(asked).info).unwrap_or(Json::NULL);
-        let params =
-            Object::new().with("protocolVersion", asked).with("capabilities", greeter.capabilities.clone());
-        let result = self.send_own(era, "initialize", params.with("clientInfo", info))?.answer().await?;
-        let version =
-            result.str("protocolVersion").filter(|version| !version.is_empty() && Era::of(version) == era);
-        Ok(Handshake::new(version.as_deref().unwrap_or(asked), &result, result.get("serverInfo")))
+        let greeter = self
+            .state
+            .lock()
+            .greeter
+            .clone()
+            .ok_or_else(|| Error::unavailable("No client has called"))?;
+        let asked = if greeter.era() == era {
+            &greeter.version
+        } else {
+            revision::LATEST_LEGACY
+        };
+        let info = greeter
+            .info
+            .clone()
+            .or(crate::Client::own(asked).info)
+            .unwrap_or(Json::NULL);
+        let params = Object::new()
+            .with("protocolVersion", asked)
+            .with("capabilities", greeter.capabilities.clone());
+        let result = self
+            .send_own(era, "initialize", params.with("clientInfo", info))?
+            .answer()
+            .await?;
+        let version = result
+            .str("protocolVersion")
+            .filter(|version| !version.is_empty() && Era::of(version) == era);
+        Ok(Handshake::new(
+            version.as_deref().unwrap_or(asked),
+            &result,
+            result.get("serverInfo"),
+        ))
     }
 }
 
 fn is_wrong_era(error: &Error) -> bool {
-    matches!(error.code(), code::METHOD_NOT_FOUND | code::VERSION_UNSUPPORTED)
+    matches!(
+        error.code(),
+        code::METHOD_NOT_FOUND | code::VERSION_UNSUPPORTED
+    )
 }

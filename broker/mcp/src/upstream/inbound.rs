@@ -25,7 +25,10 @@ impl State {
         if let Some(serial) = related.and_then(|id| self.serial_of(id)) {
             return Some((serial, self.pending.get(&serial)?.caller.clone()?));
         }
-        let callers = self.pending.iter().filter_map(|(serial, call)| Some((*serial, call.caller.as_ref()?)));
+        let callers = self
+            .pending
+            .iter()
+            .filter_map(|(serial, call)| Some((*serial, call.caller.as_ref()?)));
         let mut callers = callers.filter(|(_, caller)| !caller.listing);
         let newest = callers.clone().max_by_key(|(serial, _)| *serial)?;
         let stranger = self
@@ -38,7 +41,10 @@ impl State {
 }
 
 pub(super) fn wants_log(client: &Client, params: &Object) -> bool {
-    let level = params.get("level").and_then(Json::read).unwrap_or(Level::Info);
+    let level = params
+        .get("level")
+        .and_then(Json::read)
+        .unwrap_or(Level::Info);
     client.least_level().is_some_and(|least| level >= least)
 }
 
@@ -67,8 +73,12 @@ impl Upstream {
     pub fn take(&self, message: Message, related: Option<&Json>) {
         match message {
             Message::Response { id, outcome } => drop(self.finish(&id, outcome)),
-            Message::Request { id, method, .. } if method == "ping" => self.reply(id, Ok(Object::new())),
-            Message::Request { id, method, params } => self.asked(id.detached(), method, params, related),
+            Message::Request { id, method, .. } if method == "ping" => {
+                self.reply(id, Ok(Object::new()))
+            }
+            Message::Request { id, method, params } => {
+                self.asked(id.detached(), method, params, related)
+            }
             Message::Notification { method, params } => match &*method {
                 "notifications/progress" => self.progressed(method, params),
                 "notifications/cancelled" => self.withdrawn(&params),
@@ -78,17 +88,32 @@ impl Upstream {
     }
 
     fn reply(&self, id: Json, outcome: Outcome) {
-        if let Err(error) = self.wire.send(Message::Response { id: id.clone(), outcome }) {
-            let _ = self.wire.send(Message::Response { id, outcome: Err(error) });
+        if let Err(error) = self.wire.send(Message::Response {
+            id: id.clone(),
+            outcome,
+        }) {
+            let _ = self.wire.send(Message::Response {
+                id,
+                outcome: Err(error),
+            });
         }
     }
 
     fn progressed(&self, method: ByteString, params: Object) {
         let mut state = self.state.lock();
-        let serial = params.get(key::PROGRESS).and_then(|token| state.serial_of(token));
-        let Some(call) = serial.and_then(|serial| state.pending.get_mut(&serial)) else { return };
+        let serial = params
+            .get(key::PROGRESS)
+            .and_then(|token| state.serial_of(token));
+        let Some(call) = serial.and_then(|serial| state.pending.get_mut(&serial)) else {
+            return;
+        };
         call.alive = call.alive.max(Instant::now());
-        if let Some(Caller { peer, progress: Some(token), .. }) = call.caller.clone() {
+        if let Some(Caller {
+            peer,
+            progress: Some(token),
+            ..
+        }) = call.caller.clone()
+        {
             drop(state);
             peer.notify(method, params.with(key::PROGRESS, token));
         }
@@ -96,7 +121,9 @@ impl Upstream {
 
     /// A legacy server cancels its own request; a modern one ends our listen.
     fn withdrawn(&self, params: &Object) {
-        let Some(id) = params.get("requestId") else { return };
+        let Some(id) = params.get("requestId") else {
+            return;
+        };
         if self.state.lock().asks.remove(&id_key(id)).is_none() {
             self.fail(id, Error::unavailable("The server cancelled the call"));
         }
@@ -112,7 +139,9 @@ impl Upstream {
         }
         let caller = self.state.lock().working_for(related);
         match caller {
-            Some((_, caller)) if method != "notifications/message" || wants_log(&caller.client, &params) => {
+            Some((_, caller))
+                if method != "notifications/message" || wants_log(&caller.client, &params) =>
+            {
                 caller.peer.notify(method, params);
             }
             Some(_) => {}
@@ -123,20 +152,30 @@ impl Upstream {
     fn asked(&self, id: Json, method: ByteString, params: Object, related: Option<&Json>) {
         let mut state = self.state.lock();
         if state.asks.len() >= MAX_ASKS {
-            return self
-                .reply(id, Err(Error::new(code::OVER_LIMIT, "Too many requests are waiting for clients")));
+            return self.reply(
+                id,
+                Err(Error::new(
+                    code::OVER_LIMIT,
+                    "Too many requests are waiting for clients",
+                )),
+            );
         }
         let caller = state.working_for(related);
 
         let (this, key) = (self.arc(), id_key(&id));
         let task = Task::spawn(async move {
             let _hold = caller.as_ref().map(|(serial, _)| Hold::new(&this, *serial));
-            let outcome =
-                timeout(ASK_LIMIT, this.ask(caller.map(|(_, caller)| caller), method, params)).await;
+            let outcome = timeout(
+                ASK_LIMIT,
+                this.ask(caller.map(|(_, caller)| caller), method, params),
+            )
+            .await;
             let _this_task = this.state.lock().asks.remove(&id_key(&id));
             this.reply(
                 id,
-                outcome.unwrap_or_else(|_| Err(Error::new(code::TIMED_OUT, "The client did not answer"))),
+                outcome.unwrap_or_else(|_| {
+                    Err(Error::new(code::TIMED_OUT, "The client did not answer"))
+                }),
             );
         });
         state.asks.insert(key, task);
@@ -149,12 +188,17 @@ impl Upstream {
         let target = match caller {
             Some(caller) => Some((caller.client, caller.peer)),
             None if self.options.shared => None,
-            None => timeout(LISTENER_LIMIT, self.listener_for_the_rest()).await.ok(),
+            None => timeout(LISTENER_LIMIT, self.listener_for_the_rest())
+                .await
+                .ok(),
         };
         let unclear = "No single client has a call in flight, so it is not clear whom to ask";
         let (client, peer) = target.ok_or_else(|| Error::new(code::INTERNAL, unclear))?;
         if client.lacks(&method, &params).is_some() {
-            return Err(Error::new(code::METHOD_NOT_FOUND, format!("The client does not support {method}")));
+            return Err(Error::new(
+                code::METHOD_NOT_FOUND,
+                format!("The client does not support {method}"),
+            ));
         }
         peer.ask(method, params).await
     }
@@ -177,6 +221,11 @@ impl<'a> Hold<'a> {
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().pending.entry(self.1).and_modify(|call| call.alive = Instant::now());
+        self.0
+            .state
+            .lock()
+            .pending
+            .entry(self.1)
+            .and_modify(|call| call.alive = Instant::now());
     }
 }

@@ -8,7 +8,9 @@ use tokio::sync::oneshot;
 
 use super::Upstream;
 use super::inbound::wants_log;
-use crate::{ACKNOWLEDGED, Client, Era, Error, Filter, Json, Message, Object, Outcome, Peer, Request};
+use crate::{
+    ACKNOWLEDGED, Client, Era, Error, Filter, Json, Message, Object, Outcome, Peer, Request,
+};
 
 #[derive(Default)]
 pub(super) struct Listening {
@@ -43,13 +45,17 @@ impl Listener {
                 let covers = |watched: &String| {
                     let rest = uri.strip_prefix(watched.as_str());
                     rest.is_some_and(|rest| {
-                        rest.is_empty() || watched.ends_with('/') || rest.starts_with(['/', '?', '#'])
+                        rest.is_empty()
+                            || watched.ends_with('/')
+                            || rest.starts_with(['/', '?', '#'])
                     })
                 };
                 self.filter.uris.iter().any(covers)
             }),
             "notifications/message" => self.filter.rest && wants_log(&self.client, params),
-            _ if method.ends_with("/list_changed") => self.filter.changes().any(|change| change == method),
+            _ if method.ends_with("/list_changed") => {
+                self.filter.changes().any(|change| change == method)
+            }
             _ => self.filter.rest,
         }
     }
@@ -67,8 +73,11 @@ impl<'a> Registration<'a> {
     fn new(upstream: &'a Upstream, listener: Listener) -> Self {
         let mut state = upstream.state.lock();
         state.serial += 1;
-        let this =
-            Self { upstream, serial: state.serial, watches_resources: !listener.filter.uris.is_empty() };
+        let this = Self {
+            upstream,
+            serial: state.serial,
+            watches_resources: !listener.filter.uris.is_empty(),
+        };
         this.announce(&state.listening);
         state.listening.listeners.insert(this.serial, listener);
         this
@@ -99,7 +108,12 @@ impl Upstream {
         let mut filter = Filter::of(&request.params)?;
         filter.rest &= request.client.era() == Era::Legacy;
         let (mut interest, client) = (self.interest.subscribe(), request.client);
-        let listener = Listener { filter, client: client.clone(), peer, acknowledged: false };
+        let listener = Listener {
+            filter,
+            client: client.clone(),
+            peer,
+            acknowledged: false,
+        };
         let registration = Registration::new(self, listener);
         if !self.options.shared {
             self.ready_for(&client).await?;
@@ -120,26 +134,51 @@ impl Upstream {
     fn acknowledge(&self, serial: u64) -> Result<bool, Error> {
         self.is_open()?;
         let mut state = self.state.lock();
-        let Listening { listeners, verdicts, lists, .. } = &mut state.listening;
-        let listener = listeners.get_mut(&serial).expect("only its registration removes it");
-        if !*lists || !listener.filter.uris.iter().all(|uri| verdicts.contains_key(uri)) {
+        let Listening {
+            listeners,
+            verdicts,
+            lists,
+            ..
+        } = &mut state.listening;
+        let listener = listeners
+            .get_mut(&serial)
+            .expect("only its registration removes it");
+        if !*lists
+            || !listener
+                .filter
+                .uris
+                .iter()
+                .all(|uri| verdicts.contains_key(uri))
+        {
             return Ok(false);
         }
         if listener.client.era() == Era::Legacy {
-            listener.filter.uris.iter().try_for_each(|uri| verdicts[uri].clone())?;
+            listener
+                .filter
+                .uris
+                .iter()
+                .try_for_each(|uri| verdicts[uri].clone())?;
         }
         listener.filter.uris.retain(|uri| verdicts[uri].is_ok());
         listener.acknowledged = true;
         // With the lock held, so that no change overtakes it.
-        listener.peer.notify(ByteString::from_static(ACKNOWLEDGED), listener.filter.params());
+        listener.peer.notify(
+            ByteString::from_static(ACKNOWLEDGED),
+            listener.filter.params(),
+        );
         Ok(true)
     }
 
     pub(super) async fn listener_for_the_rest(&self) -> (Arc<Client>, Arc<dyn Peer>) {
         let mut interest = self.interest.subscribe();
         loop {
-            if let Some(found) =
-                self.state.lock().listening.listeners.values().find(|listener| listener.filter.rest)
+            if let Some(found) = self
+                .state
+                .lock()
+                .listening
+                .listeners
+                .values()
+                .find(|listener| listener.filter.rest)
             {
                 return (found.client.clone(), found.peer.clone());
             }
@@ -157,16 +196,27 @@ impl Upstream {
             }
             if method == ACKNOWLEDGED {
                 state.listening.current = serial;
-                return drop(state.listening.acknowledgement.take().map(|waiter| waiter.send(params)));
+                return drop(
+                    state
+                        .listening
+                        .acknowledgement
+                        .take()
+                        .map(|waiter| waiter.send(params)),
+                );
             }
             if serial != state.listening.current {
                 return;
             }
         }
-        let listeners =
-            state.listening.listeners.values().filter(|listener| listener.wants(&method, &params));
+        let listeners = state
+            .listening
+            .listeners
+            .values()
+            .filter(|listener| listener.wants(&method, &params));
         let peers: Vec<_> = listeners.map(|listener| listener.peer.clone()).collect();
         drop(state);
-        peers.iter().for_each(|peer| peer.notify(method.clone(), params.clone()));
+        peers
+            .iter()
+            .for_each(|peer| peer.notify(method.clone(), params.clone()));
     }
 }

@@ -19,7 +19,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Client, Era, Error, Json, LISTEN, Message, Object, Outcome, Peer, Request, Service, Task, code, revision,
+    Client, Era, Error, Json, LISTEN, Message, Object, Outcome, Peer, Request, Service, Task, code,
+    revision,
 };
 
 /// How long a call waits for a server that is starting, which may mean downloading it.
@@ -90,14 +91,23 @@ impl Upstream {
     /// `first` is the era to try first, if there is a reason to prefer one.
     pub fn new(wire: impl Wire + 'static, options: Options, first: Option<Era>) -> Arc<Self> {
         let greeter = options.shared.then(|| {
-            let elicitation = Object::new().with("form", Object::new()).with("url", Object::new());
-            let capabilities = Object::new().with("sampling", Object::new()).with("elicitation", elicitation);
+            let elicitation = Object::new()
+                .with("form", Object::new())
+                .with("url", Object::new());
+            let capabilities = Object::new()
+                .with("sampling", Object::new())
+                .with("elicitation", elicitation);
             Arc::new(Client {
                 capabilities: Json::from(capabilities).detached(),
                 ..Client::own(revision::LATEST_LEGACY)
             })
         });
-        let state = State { prefix: format!("{:.12}-", crate::nonce()), greeter, first, ..State::default() };
+        let state = State {
+            prefix: format!("{:.12}-", crate::nonce()),
+            greeter,
+            first,
+            ..State::default()
+        };
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             wire: Box::new(wire),
@@ -120,12 +130,22 @@ impl Upstream {
     /// What to give [`Self::resume`] if this process is met again.
     pub fn memory(&self) -> Memory {
         let state = self.state.lock();
-        let handshake = self.handshake().map(|known| (*known).clone()).or_else(|| state.earlier.clone());
-        Memory { first: state.first, handshake }
+        let handshake = self
+            .handshake()
+            .map(|known| (*known).clone())
+            .or_else(|| state.earlier.clone());
+        Memory {
+            first: state.first,
+            handshake,
+        }
     }
 
     pub fn handshake(&self) -> Option<Arc<Handshake>> {
-        if let Phase::Ready(handshake) = &*self.phase.borrow() { Some(handshake.clone()) } else { None }
+        if let Phase::Ready(handshake) = &*self.phase.borrow() {
+            Some(handshake.clone())
+        } else {
+            None
+        }
     }
 
     /// There is a new process. Calls to the old one fail; listeners stay.
@@ -139,7 +159,10 @@ impl Upstream {
 
     /// The process was running already, and may have been opened before, with this `handshake`.
     pub fn resume(&self, handshake: Option<Handshake>) {
-        self.open(&mut self.state.lock(), Some(handshake.unwrap_or_else(Handshake::assumed)));
+        self.open(
+            &mut self.state.lock(),
+            Some(handshake.unwrap_or_else(Handshake::assumed)),
+        );
     }
 
     /// The server has forgotten its handshake and subscriptions. Calls in flight are left to the wire.
@@ -151,8 +174,9 @@ impl Upstream {
     /// on waiting, and the next process isn't probed.
     pub fn exited(&self, error: Error) -> bool {
         let mut state = self.state.lock();
-        let probing =
-            state.first.is_none() && state.life.is_some() && matches!(*self.phase.borrow(), Phase::Opening);
+        let probing = state.first.is_none()
+            && state.life.is_some()
+            && matches!(*self.phase.borrow(), Phase::Opening);
         state.end_life(&error);
         if probing {
             state.first = Some(Era::Legacy);
@@ -180,14 +204,25 @@ impl Upstream {
     /// Waits until calls can be sent.
     pub async fn ready(&self) -> Result<Arc<Handshake>, Error> {
         if self.phase.receiver_count() >= MAX_IN_FLIGHT {
-            return Err(Error::new(code::OVER_LIMIT, "Too many calls are waiting for the server to start"));
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                "Too many calls are waiting for the server to start",
+            ));
         }
         let mut phase = self.phase();
         let settled = phase.wait_for(|phase| !matches!(phase, Phase::Opening));
-        match tokio::time::timeout(START_LIMIT, settled).await.ok().and_then(Result::ok).as_deref() {
+        match tokio::time::timeout(START_LIMIT, settled)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .as_deref()
+        {
             Some(Phase::Ready(handshake)) => Ok(handshake.clone()),
             Some(Phase::Refused(error) | Phase::Down(error)) => Err(error.clone()),
-            _ => Err(Error::new(code::TIMED_OUT, "The server is still starting: try again later")),
+            _ => Err(Error::new(
+                code::TIMED_OUT,
+                "The server is still starting: try again later",
+            )),
         }
     }
 
@@ -218,7 +253,9 @@ impl State {
         (self.life, self.earlier) = (None, None);
         self.asks.clear();
         self.abandoned.clear();
-        self.pending.drain().for_each(|(_, pending)| pending.finish(Err(error.clone())));
+        self.pending
+            .drain()
+            .for_each(|(_, pending)| pending.finish(Err(error.clone())));
     }
 }
 
@@ -242,9 +279,12 @@ impl Service for Upstream {
                 (_, Era::Legacy, Era::Legacy) | (_, Era::Modern, Era::Modern) => {
                     self.exchange(request, peer).await
                 }
-                (_, Era::Legacy, Era::Modern) => Box::pin(self.answer_for_legacy_client(request, peer)).await,
+                (_, Era::Legacy, Era::Modern) => {
+                    Box::pin(self.answer_for_legacy_client(request, peer)).await
+                }
                 (_, Era::Modern, Era::Legacy) => {
-                    self.answer_for_modern_client(request, peer, &handshake).await
+                    self.answer_for_modern_client(request, peer, &handshake)
+                        .await
                 }
             }
         })

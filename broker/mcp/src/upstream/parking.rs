@@ -45,12 +45,22 @@ impl Peer for Stand {
     }
 
     fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
-        if !matches!(&*method, "sampling/createMessage" | "elicitation/create" | "roots/list") {
+        if !matches!(
+            &*method,
+            "sampling/createMessage" | "elicitation/create" | "roots/list"
+        ) {
             return crate::Nobody.ask(method, params);
         }
         let (reply, answer) = oneshot::channel();
-        let _ = self.asks.send(Ask { request: input_request(&method, params), reply });
-        Box::pin(async { answer.await.unwrap_or_else(|_| Err(Error::unavailable("The client has gone"))) })
+        let _ = self.asks.send(Ask {
+            request: input_request(&method, params),
+            reply,
+        });
+        Box::pin(async {
+            answer
+                .await
+                .unwrap_or_else(|_| Err(Error::unavailable("The client has gone")))
+        })
     }
 }
 
@@ -77,7 +87,11 @@ pub(super) struct Parked {
 
 fn claim(request: &Request) -> Claim {
     let name = headers::name(&request.method, &request.params).unwrap_or_default();
-    Claim { holder: request.client.holder.clone(), method: request.method.to_string(), name: name.into() }
+    Claim {
+        holder: request.client.holder.clone(),
+        method: request.method.to_string(),
+        name: name.into(),
+    }
 }
 
 impl Stand {
@@ -89,7 +103,12 @@ impl Stand {
 impl Upstream {
     /// Whose calls are parked. No request of theirs is open, so nothing else ends those early.
     pub fn parked_holders(&self) -> BTreeSet<String> {
-        self.state.lock().parked.values().map(|parked| parked.running.claim.holder.clone()).collect()
+        self.state
+            .lock()
+            .parked
+            .values()
+            .map(|parked| parked.running.claim.holder.clone())
+            .collect()
     }
 
     pub fn cancel_parked(&self, holder: &str) {
@@ -99,11 +118,20 @@ impl Upstream {
 
     pub(super) async fn call_and_park(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let (sender, asks) = mpsc::unbounded_channel();
-        let stand = Arc::new(Stand { current: Mutex::default(), asks: sender });
+        let stand = Arc::new(Stand {
+            current: Mutex::default(),
+            asks: sender,
+        });
         stand.serve(&request, peer);
         let (this, claim, peer) = (self.arc(), claim(&request), stand.clone());
         let call = Box::pin(async move { this.exchange(request, peer).await });
-        self.run(Running { call, stand, asks, claim }).await
+        self.run(Running {
+            call,
+            stand,
+            asks,
+            claim,
+        })
+        .await
     }
 
     pub(super) async fn continue_parked(
@@ -116,11 +144,15 @@ impl Upstream {
         let key = state.as_str().unwrap_or_default();
         let parked = {
             let parked = &mut self.state.lock().parked;
-            let claimed = parked.get(&*key).is_some_and(|parked| parked.running.claim == claim(&request));
+            let claimed = parked
+                .get(&*key)
+                .is_some_and(|parked| parked.running.claim == claim(&request));
             claimed.then(|| parked.remove(&*key)).flatten()
         };
         let Parked { running, ask, .. } = parked.ok_or_else(|| {
-            Error::invalid_params("The requestState is unknown, used or expired: start the call again")
+            Error::invalid_params(
+                "The requestState is unknown, used or expired: start the call again",
+            )
         })?;
         let Some(answer) = responses.get(INPUT).and_then(Json::object) else {
             return self.park(running, ask);
@@ -141,17 +173,27 @@ impl Upstream {
     fn park(&self, running: Running, ask: Ask) -> Outcome {
         *running.stand.current.lock() = None;
         let key = crate::nonce();
-        let result =
-            input_required(Object::new().with(INPUT, ask.request.clone())).with("requestState", &*key);
+        let result = input_required(Object::new().with(INPUT, ask.request.clone()))
+            .with("requestState", &*key);
         let (this, expired) = (self.arc(), key.clone());
         let expiry = Task::spawn(async move {
             tokio::time::sleep(ASK_LIMIT).await;
             let _dropped_unlocked = this.state.lock().parked.remove(&expired);
         });
         if self.state.lock().parked.len() >= MAX_PARKED {
-            return Err(Error::new(code::OVER_LIMIT, "Too many calls to this server are waiting for input"));
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                "Too many calls to this server are waiting for input",
+            ));
         }
-        self.state.lock().parked.insert(key, Parked { running, ask, _expiry: expiry });
+        self.state.lock().parked.insert(
+            key,
+            Parked {
+                running,
+                ask,
+                _expiry: expiry,
+            },
+        );
         Ok(result)
     }
 }

@@ -28,14 +28,17 @@ impl Upstream {
                 let listeners = state.listening.listeners.values();
                 (
                     listeners.len() > 0,
-                    listeners.flat_map(|listener| listener.filter.uris.clone()).collect::<BTreeSet<_>>(),
+                    listeners
+                        .flat_map(|listener| listener.filter.uris.clone())
+                        .collect::<BTreeSet<_>>(),
                 )
             };
             if applied.as_ref() != Some(&wanted) {
                 let verdicts = match handshake.era() {
                     Era::Legacy => Box::pin(self.subscribe_each(&wanted.1)).await,
                     Era::Modern => {
-                        Box::pin(self.listen_anew(&handshake, wanted.0, &wanted.1, &mut listen)).await
+                        Box::pin(self.listen_anew(&handshake, wanted.0, &wanted.1, &mut listen))
+                            .await
                     }
                 };
                 let Ok(mut state) = self.living() else { return };
@@ -47,8 +50,14 @@ impl Upstream {
                 self.settle(Phase::Ready(handshake.clone()));
                 let [tools, prompts, resources] =
                     ["tools", "prompts", "resources"].map(|list| handshake.has(&[list]));
-                let all = Filter { tools, prompts, resources, ..Filter::default() };
-                all.changes().for_each(|change| self.broadcast(change, Object::new(), None));
+                let all = Filter {
+                    tools,
+                    prompts,
+                    resources,
+                    ..Filter::default()
+                };
+                all.changes()
+                    .for_each(|change| self.broadcast(change, Object::new(), None));
             }
             tokio::select! {
                 _ = interest.changed() => {}
@@ -61,7 +70,10 @@ impl Upstream {
         }
     }
 
-    async fn subscribe_each(&self, wanted: &BTreeSet<String>) -> BTreeMap<String, Result<(), Error>> {
+    async fn subscribe_each(
+        &self,
+        wanted: &BTreeSet<String>,
+    ) -> BTreeMap<String, Result<(), Error>> {
         let mut verdicts = {
             let verdicts = &mut self.state.lock().listening.verdicts;
             let before = verdicts.clone();
@@ -70,13 +82,24 @@ impl Upstream {
         };
         let tell = async |method, uri: &str| {
             let mut sent = self.send_own(Era::Legacy, method, Object::new().with("uri", uri))?;
-            timeout(ANSWER_LIMIT, sent.answer()).await.unwrap_or_else(|_| Err(unanswered())).map(drop)
+            timeout(ANSWER_LIMIT, sent.answer())
+                .await
+                .unwrap_or_else(|_| Err(unanswered()))
+                .map(drop)
         };
-        let dropped: Vec<_> = verdicts.extract_if(.., |uri, _| !wanted.contains(uri)).collect();
-        let dropped: Vec<_> =
-            dropped.into_iter().filter_map(|(uri, verdict)| verdict.ok().map(|()| uri)).collect();
+        let dropped: Vec<_> = verdicts
+            .extract_if(.., |uri, _| !wanted.contains(uri))
+            .collect();
+        let dropped: Vec<_> = dropped
+            .into_iter()
+            .filter_map(|(uri, verdict)| verdict.ok().map(|()| uri))
+            .collect();
         join_all(dropped.iter().map(|uri| tell("resources/unsubscribe", uri))).await;
-        let new: Vec<_> = wanted.iter().filter(|uri| !verdicts.contains_key(*uri)).cloned().collect();
+        let new: Vec<_> = wanted
+            .iter()
+            .filter(|uri| !verdicts.contains_key(*uri))
+            .cloned()
+            .collect();
         let answers = join_all(new.iter().map(|uri| tell("resources/subscribe", uri))).await;
         verdicts.extend(new.into_iter().zip(answers));
         verdicts
@@ -91,8 +114,15 @@ impl Upstream {
         listen: &mut Option<Sent<'a>>,
     ) -> BTreeMap<String, Result<(), Error>> {
         let changes = |list| lists && handshake.has(&[list, "listChanged"]);
-        let (tools, prompts, resources) = (changes("tools"), changes("prompts"), changes("resources"));
-        let filter = Filter { tools, prompts, resources, uris: uris.clone(), rest: false };
+        let (tools, prompts, resources) =
+            (changes("tools"), changes("prompts"), changes("resources"));
+        let filter = Filter {
+            tools,
+            prompts,
+            resources,
+            uris: uris.clone(),
+            rest: false,
+        };
         let _old = listen.take();
         if filter == Filter::default() {
             return BTreeMap::new();
@@ -113,7 +143,9 @@ impl Upstream {
         let accepted = accepted.await;
         let verdict = |uri| match &accepted {
             Ok(filter) if filter.uris.contains(uri) => Ok(()),
-            Ok(_) => Err(Error::invalid_params("The server does not report changes to this resource")),
+            Ok(_) => Err(Error::invalid_params(
+                "The server does not report changes to this resource",
+            )),
             Err(error) => Err(error.clone()),
         };
         uris.iter().map(|uri| (uri.clone(), verdict(uri))).collect()
@@ -121,5 +153,8 @@ impl Upstream {
 }
 
 fn unanswered() -> Error {
-    Error::new(code::TIMED_OUT, "The server did not confirm the subscription")
+    Error::new(
+        code::TIMED_OUT,
+        "The server did not confirm the subscription",
+    )
 }

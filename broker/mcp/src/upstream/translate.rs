@@ -14,7 +14,9 @@ const MAX_ROUNDS: usize = 64;
 const ROUND_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) fn input_required(requests: Object) -> Object {
-    Object::new().with("resultType", "input_required").with("inputRequests", requests)
+    Object::new()
+        .with("resultType", "input_required")
+        .with("inputRequests", requests)
 }
 
 /// A legacy server's request, as a modern client is shown it.
@@ -42,7 +44,9 @@ impl Upstream {
                 return Ok(result);
             }
             let inputs = result.child("inputRequests");
-            let answers = inputs.iter().map(|(_, input)| ask(&request.client, &*peer, input));
+            let answers = inputs
+                .iter()
+                .map(|(_, input)| ask(&request.client, &*peer, input));
             let answers = try_join_all(answers.collect::<Vec<_>>()).await?;
             request.params.remove("inputResponses");
             request.params.remove("requestState");
@@ -50,8 +54,9 @@ impl Upstream {
                 tokio::time::sleep(ROUND_PAUSE).await;
             } else {
                 let keyed = inputs.iter().zip(answers);
-                let responses =
-                    keyed.fold(Object::new(), |all, ((key, _), answer)| all.with(key.clone(), answer));
+                let responses = keyed.fold(Object::new(), |all, ((key, _), answer)| {
+                    all.with(key.clone(), answer)
+                });
                 request.params.set("inputResponses", responses);
             }
             result
@@ -59,7 +64,10 @@ impl Upstream {
                 .into_iter()
                 .for_each(|state| request.params.set("requestState", state));
         }
-        Err(Error::new(code::OVER_LIMIT, format!("The server still wanted input after {MAX_ROUNDS} rounds")))
+        Err(Error::new(
+            code::OVER_LIMIT,
+            format!("The server still wanted input after {MAX_ROUNDS} rounds"),
+        ))
     }
 
     pub(super) async fn answer_for_modern_client(
@@ -69,8 +77,11 @@ impl Upstream {
         handshake: &Handshake,
     ) -> Outcome {
         let (client, takes_input) = (request.client.clone(), takes_input(&request.method));
-        let responses =
-            request.params.remove("inputResponses").and_then(|all| all.object()).unwrap_or_default();
+        let responses = request
+            .params
+            .remove("inputResponses")
+            .and_then(|all| all.object())
+            .unwrap_or_default();
         let outcome = match request.params.remove("requestState") {
             Some(state) => self.continue_parked(&state, responses, request, peer).await,
             None if responses.iter().any(|(_, answer)| is_refusal(answer)) => Err(Error::new(
@@ -83,7 +94,9 @@ impl Upstream {
             None => self.exchange(request, peer).await,
         };
         let mut result = outcome.or_else(|error| match error.code() {
-            code::RESOURCE_NOT_FOUND => Err(Error(error.0.with("code", Json::of(&code::INVALID_PARAMS)))),
+            code::RESOURCE_NOT_FOUND => {
+                Err(Error(error.0.with("code", Json::of(&code::INVALID_PARAMS))))
+            }
             code::URL_ELICITATION_REQUIRED => visits_first(error, &client, takes_input),
             _ => Err(error),
         })?;
@@ -93,12 +106,17 @@ impl Upstream {
 }
 
 fn is_refusal(answer: &Json) -> bool {
-    answer.at(&["action"]).is_some_and(|action| action.as_str().as_deref() != Some("accept"))
+    answer
+        .at(&["action"])
+        .is_some_and(|action| action.as_str().as_deref() != Some("accept"))
 }
 
 async fn ask(client: &Client, peer: &dyn Peer, input: &Json) -> Outcome {
     let input = input.object().unwrap_or_default();
-    let (method, mut params) = (input.str("method").unwrap_or_default(), input.child("params"));
+    let (method, mut params) = (
+        input.str("method").unwrap_or_default(),
+        input.child("params"),
+    );
     if client.lacks(&method, &params).is_some() {
         return Err(Error::new(
             code::INTERNAL,
@@ -113,14 +131,27 @@ async fn ask(client: &Client, peer: &dyn Peer, input: &Json) -> Outcome {
 
 /// A legacy server's error that lists pages for the user to visit, as a request for that input.
 fn visits_first(error: Error, client: &Client, takes_input: bool) -> Outcome {
-    let visits = error.0.child("data").get("elicitations").and_then(Json::items).unwrap_or_default();
+    let visits = error
+        .0
+        .child("data")
+        .get("elicitations")
+        .and_then(Json::items)
+        .unwrap_or_default();
     let mut requests = Object::new();
-    for (index, params) in visits.iter().filter_map(Json::object).take(MAX_ROUNDS).enumerate() {
+    for (index, params) in visits
+        .iter()
+        .filter_map(Json::object)
+        .take(MAX_ROUNDS)
+        .enumerate()
+    {
         if let Some(needed) = client.lacks("elicitation/create", &params) {
             let data = Object::new().with("requiredCapabilities", needed);
             return Err(Error::new(code::CAPABILITY_MISSING, error.to_string()).with_data(data));
         }
-        requests.set(format!("visit-{index}"), input_request("elicitation/create", params));
+        requests.set(
+            format!("visit-{index}"),
+            input_request("elicitation/create", params),
+        );
     }
     if requests.is_empty() || !takes_input {
         return Err(Error(error.0.with("code", Json::of(&code::INTERNAL))));

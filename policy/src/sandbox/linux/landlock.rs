@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
@@ -34,7 +34,10 @@ impl Rules {
             }
             ruleset.handle_access(AccessFs::from_all(abi))?.create()
         };
-        Ok(Self { abi, ruleset: create().map_err(io::Error::other)? })
+        Ok(Self {
+            abi,
+            ruleset: create().map_err(io::Error::other)?,
+        })
     }
 
     pub fn read(self, areas: &[Area]) -> io::Result<Self> {
@@ -44,7 +47,8 @@ impl Rules {
 
     /// A writable folder gives no use of the devices or sockets in it.
     pub fn write(self, areas: &[Area]) -> io::Result<Self> {
-        let withheld = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix;
+        let withheld =
+            AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix;
         let rights = AccessFs::from_all(self.abi) & !withheld;
         self.paths(areas.iter().flat_map(Area::entries), rights)
     }
@@ -61,24 +65,46 @@ impl Rules {
     pub fn connect(mut self, port: u16) -> io::Result<Self> {
         let (tcp, udp) = (AccessNet::ConnectTcp, AccessNet::ConnectSendUdp);
         // Port 0 is the query's own source, and what the resolver probes to rank addresses.
-        for (port, right) in [(port, tcp), (DNS, tcp), (DNS, udp), (0, udp), (0, AccessNet::BindUdp)] {
+        for (port, right) in [
+            (port, tcp),
+            (DNS, tcp),
+            (DNS, udp),
+            (0, udp),
+            (0, AccessNet::BindUdp),
+        ] {
             if AccessNet::from_all(self.abi).contains(right) {
-                self.ruleset = self.ruleset.add_rule(NetPort::new(port, right)).map_err(io::Error::other)?;
+                self.ruleset = self
+                    .ruleset
+                    .add_rule(NetPort::new(port, right))
+                    .map_err(io::Error::other)?;
             }
         }
         Ok(self)
     }
 
     pub fn enforce(self) -> io::Result<()> {
-        self.ruleset.restrict_self().map(drop).map_err(io::Error::other)
+        self.ruleset
+            .restrict_self()
+            .map(drop)
+            .map_err(io::Error::other)
     }
 
-    fn paths(mut self, paths: impl Iterator<Item = PathBuf>, rights: BitFlags<AccessFs>) -> io::Result<Self> {
+    fn paths(
+        mut self,
+        paths: impl Iterator<Item = PathBuf>,
+        rights: BitFlags<AccessFs>,
+    ) -> io::Result<Self> {
         for path in paths {
             let Some(file) = open(&path)? else { continue };
-            let rights =
-                if file.metadata()?.is_dir() { rights } else { rights & AccessFs::from_file(self.abi) };
-            self.ruleset = self.ruleset.add_rule(PathBeneath::new(file, rights)).map_err(io::Error::other)?;
+            let rights = if file.metadata()?.is_dir() {
+                rights
+            } else {
+                rights & AccessFs::from_file(self.abi)
+            };
+            self.ruleset = self
+                .ruleset
+                .add_rule(PathBeneath::new(file, rights))
+                .map_err(io::Error::other)?;
         }
         Ok(self)
     }
@@ -86,13 +112,15 @@ impl Rules {
 
 /// The path was free of links when it was checked, so one that has turned up since is not followed.
 fn open(path: &Path) -> io::Result<Option<File>> {
-    let how =
-        OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     match openat2(AT_FDCWD, path, how) {
         Ok(descriptor) => Ok(Some(descriptor.into())),
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP) => Ok(None),
-        Err(errno) => {
-            Err(io::Error::other(format!("the sandbox can't open {} with openat2: {errno}", path.display())))
-        }
+        Err(errno) => Err(io::Error::other(format!(
+            "the sandbox can't open {} with openat2: {errno}",
+            path.display()
+        ))),
     }
 }

@@ -23,7 +23,9 @@ pub const SPLIT_FOLDER: &str = " So the server can use the files and subfolders 
 
 /// The kernel's Landlock ABI. `BROKER_LANDLOCK_ABI` lowers it, to try what older kernels get.
 fn abi() -> i32 {
-    let cap = std::env::var("BROKER_LANDLOCK_ABI").ok().and_then(|cap| cap.parse().ok());
+    let cap = std::env::var("BROKER_LANDLOCK_ABI")
+        .ok()
+        .and_then(|cap| cap.parse().ok());
     sys::landlock_abi().min(cap.unwrap_or(i32::MAX))
 }
 
@@ -35,16 +37,31 @@ pub fn mechanism() -> String {
 /// What this kernel leaves open that a newer one would close.
 pub fn gaps() -> Vec<&'static str> {
     let gaps = [
-        (BASELINE, "there is no sandbox: it needs Linux 5.19 or later with Landlock enabled"),
-        (4, "tunneld may connect to any TCP port (closed by Linux 6.7)"),
+        (
+            BASELINE,
+            "there is no sandbox: it needs Linux 5.19 or later with Landlock enabled",
+        ),
+        (
+            4,
+            "tunneld may connect to any TCP port (closed by Linux 6.7)",
+        ),
         (
             6,
             "a server may signal its account's other processes, except its keeper and the spawner (closed by Linux 6.12)",
         ),
-        (9, "rules with `sockets` are refused (they need Landlock ABI 9)"),
-        (10, "tunneld may send UDP to any port (closed by Landlock ABI 10)"),
+        (
+            9,
+            "rules with `sockets` are refused (they need Landlock ABI 9)",
+        ),
+        (
+            10,
+            "tunneld may send UDP to any port (closed by Landlock ABI 10)",
+        ),
     ];
-    gaps.into_iter().filter(|&(closed_by, _)| abi() < closed_by).map(|(_, gap)| gap).collect()
+    gaps.into_iter()
+        .filter(|&(closed_by, _)| abi() < closed_by)
+        .map(|(_, gap)| gap)
+        .collect()
 }
 
 pub fn can_enforce(grant: &Grant) -> Result<(), String> {
@@ -63,7 +80,17 @@ pub fn can_enforce(grant: &Grant) -> Result<(), String> {
 
 /// What every server may read. Without `processes`, only the parts of /proc that describe the machine.
 pub fn system_folders(processes: bool) -> Vec<&'static str> {
-    let programs = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt", "/nix/store", "/snap"];
+    let programs = [
+        "/usr",
+        "/bin",
+        "/sbin",
+        "/lib",
+        "/lib32",
+        "/lib64",
+        "/opt",
+        "/nix/store",
+        "/snap",
+    ];
     let settings = [
         "/etc",
         "/sys",
@@ -81,7 +108,12 @@ pub fn system_folders(processes: bool) -> Vec<&'static str> {
         "/proc/version",
         "/proc/sys",
     ];
-    [&programs[..], &settings, if processes { &["/proc"] } else { &machine }].concat()
+    [
+        &programs[..],
+        &settings,
+        if processes { &["/proc"] } else { &machine },
+    ]
+    .concat()
 }
 
 /// Confines a server, as `account`. It may never signal `guards`, the processes that must be able to end it.
@@ -100,8 +132,19 @@ pub fn restrict_files(grant: &Grant) -> io::Result<()> {
 
 fn rules(grant: &Grant) -> io::Result<Rules> {
     can_enforce(grant).map_err(io::Error::other)?;
-    let devices = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"].map(Area::whole);
-    Rules::new(abi(), false)?.read(&grant.read)?.write(&grant.write)?.write(&devices)?.sockets(&grant.sockets)
+    let devices = [
+        "/dev/null",
+        "/dev/zero",
+        "/dev/full",
+        "/dev/random",
+        "/dev/urandom",
+    ]
+    .map(Area::whole);
+    Rules::new(abi(), false)?
+        .read(&grant.read)?
+        .write(&grant.write)?
+        .write(&devices)?
+        .sockets(&grant.sockets)
 }
 
 /// Confines one of our own processes.
@@ -112,12 +155,20 @@ pub fn confine(role: &Role) -> io::Result<()> {
     hide_memory()?;
     let rules = Rules::new(abi(), true)?;
     // The C library loads resolver modules on demand.
-    let resolver =
-        || ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].into_iter().chain(RESOLVER_FILES).map(Area::whole);
+    let resolver = || {
+        ["/lib", "/lib64", "/usr/lib", "/usr/lib64"]
+            .into_iter()
+            .chain(RESOLVER_FILES)
+            .map(Area::whole)
+    };
     let rules = match role {
         Role::Filter => rules,
-        Role::Tunnel { port } => rules.read(&resolver().collect::<Vec<_>>())?.connect(*port)?,
-        Role::Gateway { data } => rules.read(&[Area::whole("/dev/urandom")])?.write(&[Area::whole(data)])?,
+        Role::Tunnel { port } => rules
+            .read(&resolver().collect::<Vec<_>>())?
+            .connect(*port)?,
+        Role::Gateway { data } => rules
+            .read(&[Area::whole("/dev/urandom")])?
+            .write(&[Area::whole(data)])?,
     };
     rules.enforce()?;
     seccomp::allow(syscalls::open_to(role))
@@ -139,7 +190,9 @@ pub fn keep_spawner_capabilities() -> io::Result<()> {
         CAP_SETUID,       // likewise
         CAP_SETPCAP,      // emptying a server's bounding set
     ];
-    limit_bounding_set(&needed).and_then(|()| limit(&needed)).map_err(io::Error::other)
+    limit_bounding_set(&needed)
+        .and_then(|()| limit(&needed))
+        .map_err(io::Error::other)
 }
 
 pub(crate) fn shed_bounding_set() -> io::Result<()> {
@@ -161,8 +214,10 @@ fn limit_bounding_set(kept: &[Capability]) -> Result<(), caps::errors::CapsError
 }
 
 fn limit(kept: &[Capability]) -> Result<(), caps::errors::CapsError> {
-    let held: CapsHashSet =
-        caps::read(None, CapSet::Permitted)?.into_iter().filter(|cap| kept.contains(cap)).collect();
+    let held: CapsHashSet = caps::read(None, CapSet::Permitted)?
+        .into_iter()
+        .filter(|cap| kept.contains(cap))
+        .collect();
     // Clearing the inheritable set clears the ambient one too.
     caps::clear(None, CapSet::Inheritable)?;
     caps::set(None, CapSet::Effective, &held)?;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
 };
 
 /// A test of the low 32 bits of the argument with this index. The kernel ignores the rest of an `int`.
@@ -24,16 +24,30 @@ pub struct Call {
 }
 
 pub fn calls(numbers: &[i64], when: &[Arg], _why: &str) -> Vec<Call> {
-    numbers.iter().map(|&number| Call { number, when: when.to_vec() }).collect()
+    numbers
+        .iter()
+        .map(|&number| Call {
+            number,
+            when: when.to_vec(),
+        })
+        .collect()
 }
 
 /// Anything else fails as unknown, which makes libraries fall back, as from `clone3` to `clone`.
 pub fn allow(calls: Vec<Call>) -> io::Result<()> {
-    install(calls, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
+    install(
+        calls,
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::ENOSYS as u32),
+    )
 }
 
 pub fn deny(calls: Vec<Call>) -> io::Result<()> {
-    install(calls, SeccompAction::Errno(libc::EPERM as u32), SeccompAction::Allow)
+    install(
+        calls,
+        SeccompAction::Errno(libc::EPERM as u32),
+        SeccompAction::Allow,
+    )
 }
 
 fn install(calls: Vec<Call>, listed: SeccompAction, others: SeccompAction) -> io::Result<()> {
@@ -49,10 +63,18 @@ fn compile(
     let mut rules = BTreeMap::<i64, Vec<SeccompRule>>::new();
     for call in calls.iter().filter(|call| !call.when.is_empty()) {
         let conditions = call.when.iter().map(condition).collect::<Result<_, _>>()?;
-        rules.entry(call.number).or_default().push(SeccompRule::new(conditions)?);
+        rules
+            .entry(call.number)
+            .or_default()
+            .push(SeccompRule::new(conditions)?);
     }
     // To seccompiler, no rule means "always".
-    rules.extend(calls.iter().filter(|call| call.when.is_empty()).map(|call| (call.number, Vec::new())));
+    rules.extend(
+        calls
+            .iter()
+            .filter(|call| call.when.is_empty())
+            .map(|call| (call.number, Vec::new())),
+    );
     let filter = SeccompFilter::new(rules, others, listed, std::env::consts::ARCH.try_into()?)?;
     Ok([REFUSE_X32.to_vec(), filter.try_into()?].concat())
 }
@@ -70,8 +92,18 @@ fn condition(arg: &Arg) -> Result<SeccompCondition, seccompiler::BackendError> {
 /// x32 calls pass seccompiler's check of the architecture under other numbers, so a list of what is
 /// denied would miss them.
 const REFUSE_X32: [sock_filter; 3] = [
-    sock_filter { code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16, jt: 0, jf: 0, k: 0 },
-    sock_filter { code: (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16, jt: 0, jf: 1, k: 0x4000_0000 },
+    sock_filter {
+        code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16,
+        jt: 0,
+        jf: 0,
+        k: 0,
+    },
+    sock_filter {
+        code: (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16,
+        jt: 0,
+        jf: 1,
+        k: 0x4000_0000,
+    },
     sock_filter {
         code: libc::BPF_RET as u16,
         jt: 0,

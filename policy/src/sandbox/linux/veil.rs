@@ -18,8 +18,12 @@ use crate::{Grant, sys};
 
 /// Covers the holes, and returns the folders that may now be listed. Call it as the server's account.
 pub fn draw(grant: &Grant) -> io::Result<Vec<PathBuf>> {
-    let split: Vec<_> =
-        grant.read.iter().filter(|area| area.is_split_at(&area.root)).map(|area| area.root.clone()).collect();
+    let split: Vec<_> = grant
+        .read
+        .iter()
+        .filter(|area| area.is_split_at(&area.root))
+        .map(|area| area.root.clone())
+        .collect();
     // Some hosts grant the namespace and then refuse its use, from where there is no way back.
     if split.is_empty()
         || !sys::succeeds_in_a_fork(|| enter().and_then(|()| Ok(lay_over(Path::new("/dev"))?)))
@@ -53,8 +57,12 @@ fn cover(folder: &Path, grant: &Grant) -> io::Result<()> {
         .chain(&grant.links)
         .any(|granted| granted.starts_with(folder));
     if leads_on || areas().any(|area| area.covers(folder)) {
-        let folders = children(folder).into_iter().filter(|child| child.is_dir() && !child.is_symlink());
-        return folders.into_iter().try_for_each(|child| cover(&child, grant));
+        let folders = children(folder)
+            .into_iter()
+            .filter(|child| child.is_dir() && !child.is_symlink());
+        return folders
+            .into_iter()
+            .try_for_each(|child| cover(&child, grant));
     }
     match lay_over(folder) {
         Ok(()) | Err(Errno::ENOENT | Errno::EACCES) => Ok(()),
@@ -63,5 +71,11 @@ fn cover(folder: &Path, grant: &Grant) -> io::Result<()> {
 }
 
 fn lay_over(folder: &Path) -> nix::Result<()> {
-    mount(Some("none"), folder, Some("tmpfs"), MsFlags::MS_RDONLY, Some("mode=0"))
+    mount(
+        Some("none"),
+        folder,
+        Some("tmpfs"),
+        MsFlags::MS_RDONLY,
+        Some("mode=0"),
+    )
 }

@@ -23,8 +23,10 @@ pub async fn run(
     sink: &mut (impl Sink<Message, Error = Error> + Unpin),
     stream: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
 ) -> Result<Value> {
-    let frames: Vec<Utf8Bytes> =
-        jobs.iter().map(|(server, message, _)| mcp_frame(server, message).into()).collect();
+    let frames: Vec<Utf8Bytes> = jobs
+        .iter()
+        .map(|(server, message, _)| mcp_frame(server, message).into())
+        .collect();
     let in_flight = RefCell::new(vec![VecDeque::new(); jobs.len()]);
     let (due, mut queue) = unbounded_channel::<usize>();
     let mut open = 0;
@@ -55,12 +57,18 @@ pub async fn run(
                 ensure!(aside, "unexpected: {reply:.300}");
                 continue;
             };
-            let sent = in_flight.borrow_mut()[index].pop_front().context("a reply to no call")?;
+            let sent = in_flight.borrow_mut()[index]
+                .pop_front()
+                .context("a reply to no call")?;
             if index == 0 {
                 times.push(sent.elapsed());
                 sample = Some(reply);
             }
-            if began.elapsed() < SPAN { due.send(index)? } else { open -= 1 }
+            if began.elapsed() < SPAN {
+                due.send(index)?
+            } else {
+                open -= 1
+            }
         }
         Ok(())
     };
@@ -70,7 +78,10 @@ pub async fn run(
     }
     let seconds = began.elapsed().as_secs_f64();
     let tree = serde_json::from_str::<Value>;
-    ensure!(tree(&sample.context("no reply")?)? == tree(&frames[0])?, "a reply differs from its call");
+    ensure!(
+        tree(&sample.context("no reply")?)? == tree(&frames[0])?,
+        "a reply differs from its call"
+    );
     times.sort();
     Ok(
         json!({"calls": times.len(), "seconds": seconds, "median": times[times.len() / 2].as_secs_f64() * 1e6}),

@@ -31,12 +31,22 @@ async fn main() -> Result<()> {
     println!("{}", listener.local_addr()?.port());
 
     let config = WebSocketConfig::default().max_frame_size(None);
-    let mut socket =
-        tokio_tungstenite::accept_async_with_config(accept(listener, argument).await?, Some(config)).await?;
+    let mut socket = tokio_tungstenite::accept_async_with_config(
+        accept(listener, argument).await?,
+        Some(config),
+    )
+    .await?;
     socket.next().await.context("no hello")??;
     let mut starting = servers.len();
     socket
-        .send(Control::ServerHello { protocol_version: PROTOCOL_VERSION, servers }.to_json().into())
+        .send(
+            Control::ServerHello {
+                protocol_version: PROTOCOL_VERSION,
+                servers,
+            }
+            .to_json()
+            .into(),
+        )
         .await?;
     while starting > 0 {
         if let Control::ServerSpawnResult { ok, error, .. } =
@@ -50,7 +60,15 @@ async fn main() -> Result<()> {
 
     let (mut sink, mut stream) = socket.split();
     for order in orders {
-        println!("{}", load::run(&serde_json::from_str::<Vec<_>>(&order?)?, &mut sink, &mut stream).await?);
+        println!(
+            "{}",
+            load::run(
+                &serde_json::from_str::<Vec<_>>(&order?)?,
+                &mut sink,
+                &mut stream
+            )
+            .await?
+        );
     }
     Ok(())
 }
@@ -58,18 +76,30 @@ async fn main() -> Result<()> {
 async fn accept(listener: TcpListener, pem: Option<String>) -> Result<Box<dyn Stream>> {
     let (socket, _) = listener.accept().await?;
     socket.set_nodelay(true)?;
-    let Some(pem) = pem else { return Ok(Box::new(socket)) };
+    let Some(pem) = pem else {
+        return Ok(Box::new(socket));
+    };
     let config = rustls::ServerConfig::builder_with_provider(broker_dial::crypto())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![CertificateDer::from_pem_file(&pem)?], PrivateKeyDer::from_pem_file(&pem)?)?;
-    Ok(Box::new(tokio_rustls::TlsAcceptor::from(Arc::new(config)).accept(socket).await?))
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(&pem)?],
+            PrivateKeyDer::from_pem_file(&pem)?,
+        )?;
+    Ok(Box::new(
+        tokio_rustls::TlsAcceptor::from(Arc::new(config))
+            .accept(socket)
+            .await?,
+    ))
 }
 
 fn serve() -> Result<()> {
     let mut output = std::io::stdout().lock();
     for line in std::io::stdin().lock().lines() {
-        writeln!(output, r#"{{"jsonrpc":"2.0","method":"notifications/progress"}}"#)?;
+        writeln!(
+            output,
+            r#"{{"jsonrpc":"2.0","method":"notifications/progress"}}"#
+        )?;
         std::thread::sleep(Duration::from_micros(500));
         writeln!(output, "{}", line?)?;
     }

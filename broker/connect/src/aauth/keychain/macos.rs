@@ -19,9 +19,17 @@ pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
 
 pub async fn first_account() -> Result<Option<String>> {
     let mut query = ItemSearchOptions::new();
-    let items =
-        found(query.class(ItemClass::generic_password()).service(SERVICE).load_attributes(true).search())?;
-    Ok(items.iter().flatten().find_map(|item| item.simplify_dict()?.remove("acct")))
+    let items = found(
+        query
+            .class(ItemClass::generic_password())
+            .service(SERVICE)
+            .load_attributes(true)
+            .search(),
+    )?;
+    Ok(items
+        .iter()
+        .flatten()
+        .find_map(|item| item.simplify_dict()?.remove("acct")))
 }
 
 fn found<T>(outcome: Result<T>) -> Result<Option<T>> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    ACKNOWLEDGED, ByteString, Client, Era, Error, Filter, LISTEN, List, Nobody, Object, Outcome, Peer,
-    Request, Service, Task,
+    ACKNOWLEDGED, ByteString, Client, Era, Error, Filter, LISTEN, List, Nobody, Object, Outcome,
+    Peer, Request, Service, Task,
 };
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
@@ -30,7 +30,11 @@ struct Part {
 
 impl Part {
     fn decide(&self, verdict: Result<Filter, Error>) {
-        let _ = self.verdict.lock().take().map(|waiter| waiter.send(verdict));
+        let _ = self
+            .verdict
+            .lock()
+            .take()
+            .map(|waiter| waiter.send(verdict));
     }
 }
 
@@ -40,8 +44,9 @@ impl Peer for Part {
             return self.decide(Filter::of(&params));
         }
         if let Some((own, merged)) = &self.uris
-            && let Some(uri) =
-                params.str("uri").and_then(|uri| Some(format!("{merged}{}", uri.strip_prefix(own)?)))
+            && let Some(uri) = params
+                .str("uri")
+                .and_then(|uri| Some(format!("{merged}{}", uri.strip_prefix(own)?)))
         {
             params.set("uri", &*uri);
         }
@@ -76,8 +81,10 @@ impl Listen<'_> {
             verdict: Some(verdict).into(),
             open: self.open.clone(),
         });
-        let (route, request) =
-            (self.merged.route(slug), Request::new(LISTEN, filter.params(), self.client.clone()));
+        let (route, request) = (
+            self.merged.route(slug),
+            Request::new(LISTEN, filter.params(), self.client.clone()),
+        );
         let task = Task::spawn(async move {
             if let Err(error) = route.call(request, part.clone()).await {
                 part.decide(Err(error));
@@ -88,7 +95,10 @@ impl Listen<'_> {
 
     async fn watch(&self, uri: &str) -> Result<Task, Error> {
         let (slug, own) = self.merged.find_resource(uri).await?;
-        let filter = Filter { uris: BTreeSet::from([own.clone()]), ..Filter::default() };
+        let filter = Filter {
+            uris: BTreeSet::from([own.clone()]),
+            ..Filter::default()
+        };
         let (task, verdict) = self.part(&slug, &filter, Some((own, uri.into())));
         let accepted = verdict.await.unwrap_or_else(|_| Ok(Filter::default()))?;
         (accepted == filter)
@@ -99,14 +109,21 @@ impl Listen<'_> {
     /// The servers that are ready and may be seen.
     async fn members(&self) -> Result<BTreeMap<String, ServerStatus>, Error> {
         let catalog = self.merged.catalog().await?;
-        let visible =
-            catalog.members.iter().filter(|member| self.merged.principal.limits.allows_server(&member.slug));
-        Ok(visible.filter_map(|member| Some((member.slug.clone(), member.ready()?.clone()))).collect())
+        let visible = catalog
+            .members
+            .iter()
+            .filter(|member| self.merged.principal.limits.allows_server(&member.slug));
+        Ok(visible
+            .filter_map(|member| Some((member.slug.clone(), member.ready()?.clone())))
+            .collect())
     }
 }
 
 /// The lists that differ between two sets of servers.
-fn difference(old: &BTreeMap<String, ServerStatus>, new: &BTreeMap<String, ServerStatus>) -> Filter {
+fn difference(
+    old: &BTreeMap<String, ServerStatus>,
+    new: &BTreeMap<String, ServerStatus>,
+) -> Filter {
     let having = |has: fn(&ServerStatus) -> bool| {
         [old, new].map(|servers| servers.iter().filter(move |(_, status)| has(status)))
     };
@@ -116,8 +133,16 @@ fn difference(old: &BTreeMap<String, ServerStatus>, new: &BTreeMap<String, Serve
     };
     let [old_tools, new_tools] = having(|status| !status.tools.is_empty())
         .map(|servers| servers.map(|(slug, status)| (slug, &status.tools)));
-    let (prompts, resources) = (differ(|status| status.has_prompts), differ(|status| status.has_resources));
-    Filter { tools: old_tools.ne(new_tools), prompts, resources, ..Filter::default() }
+    let (prompts, resources) = (
+        differ(|status| status.has_prompts),
+        differ(|status| status.has_resources),
+    );
+    Filter {
+        tools: old_tools.ne(new_tools),
+        prompts,
+        resources,
+        ..Filter::default()
+    }
 }
 
 impl Merged {
@@ -126,13 +151,19 @@ impl Merged {
         filter.rest &= request.client.era() == Era::Legacy;
         let (space, mut changes) = (self.space(), self.app.bus.watch(&self.principal.user));
         let mut late = space.lists.late.subscribe();
-        let listen = Listen { merged: self, client: request.client, peer, open: Arc::default() };
+        let listen = Listen {
+            merged: self,
+            client: request.client,
+            peer,
+            open: Arc::default(),
+        };
         let mut members = listen.members().await?;
 
         let uris = std::mem::take(&mut filter.uris);
         let mut watches = Vec::new();
-        for (uri, watch) in
-            uris.iter().zip(join_all(uris.iter().map(|uri| listen.watch(uri)).collect::<Vec<_>>()).await)
+        for (uri, watch) in uris
+            .iter()
+            .zip(join_all(uris.iter().map(|uri| listen.watch(uri)).collect::<Vec<_>>()).await)
         {
             match watch {
                 Ok(task) => watches.push((uri.clone(), task)),
@@ -140,9 +171,13 @@ impl Merged {
                 Err(_) => {}
             }
         }
-        let accepted =
-            Filter { uris: watches.iter().map(|(uri, _)| uri.clone()).collect(), ..filter.clone() };
-        listen.peer.notify(ByteString::from_static(ACKNOWLEDGED), accepted.params());
+        let accepted = Filter {
+            uris: watches.iter().map(|(uri, _)| uri.clone()).collect(),
+            ..filter.clone()
+        };
+        listen
+            .peer
+            .notify(ByteString::from_static(ACKNOWLEDGED), accepted.params());
         let _ = listen.open.set(());
 
         let announce = |change: ByteString| {
@@ -151,12 +186,17 @@ impl Merged {
             }
         };
         // Tools are announced from the catalog instead, once it has them.
-        let each = Filter { tools: false, ..filter.clone() };
+        let each = Filter {
+            tools: false,
+            ..filter.clone()
+        };
         let mut parts = BTreeMap::new();
         loop {
             parts.retain(|slug, _| members.contains_key(slug));
             for slug in members.keys().filter(|_| each != Filter::default()) {
-                parts.entry(slug.clone()).or_insert_with(|| listen.part(slug, &each, None).0);
+                parts
+                    .entry(slug.clone())
+                    .or_insert_with(|| listen.part(slug, &each, None).0);
             }
             tokio::select! {
                 Ok((slug, list)) = late.recv() => {

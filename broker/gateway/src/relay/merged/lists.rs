@@ -26,7 +26,10 @@ pub struct Lists {
 
 impl Default for Lists {
     fn default() -> Self {
-        Self { slots: Mutex::default(), late: broadcast::Sender::new(16) }
+        Self {
+            slots: Mutex::default(),
+            late: broadcast::Sender::new(16),
+        }
     }
 }
 
@@ -40,18 +43,30 @@ struct Slot {
 
 impl Merged {
     /// The items of every server that has this list and may be seen.
-    pub(super) async fn gather(&self, list: List, fresh: bool) -> Result<Vec<(String, Items)>, Error> {
+    pub(super) async fn gather(
+        &self,
+        list: List,
+        fresh: bool,
+    ) -> Result<Vec<(String, Items)>, Error> {
         let catalog = self.catalog().await?;
         let members = catalog.members.iter().filter(|member| {
             let has = member.ready().is_some_and(|status| {
-                if list == List::Prompts { status.has_prompts } else { status.has_resources }
+                if list == List::Prompts {
+                    status.has_prompts
+                } else {
+                    status.has_resources
+                }
             });
             has && self.principal.limits.allows_all_of(&member.slug)
         });
         let slugs: Vec<_> = members.map(|member| member.slug.clone()).collect();
-        let items =
-            join_all(slugs.iter().map(|slug| self.items(slug, list, fresh, PATIENCE)).collect::<Vec<_>>())
-                .await;
+        let items = join_all(
+            slugs
+                .iter()
+                .map(|slug| self.items(slug, list, fresh, PATIENCE))
+                .collect::<Vec<_>>(),
+        )
+        .await;
         Ok(slugs.into_iter().zip(items).collect())
     }
 
@@ -64,7 +79,9 @@ impl Merged {
         let (catalog, space) = (self.catalog().await?, self.space());
         let slots = space.lists.slots.lock();
         let had = |slug: &String| {
-            let items = slots.get(&(slug.clone(), list)).and_then(|slot| slot.borrow().items.clone());
+            let items = slots
+                .get(&(slug.clone(), list))
+                .and_then(|slot| slot.borrow().items.clone());
             self.principal.limits.allows_all_of(slug)
                 && items.is_some_and(|items| items.iter().any(|(key, _)| claims(key)))
         };
@@ -76,8 +93,21 @@ impl Merged {
             .find(had))
     }
 
-    pub(super) async fn items(&self, slug: &str, list: List, fresh: bool, patience: Duration) -> Items {
-        let slot = self.space().lists.slots.lock().entry((slug.into(), list)).or_default().clone();
+    pub(super) async fn items(
+        &self,
+        slug: &str,
+        list: List,
+        fresh: bool,
+        patience: Duration,
+    ) -> Items {
+        let slot = self
+            .space()
+            .lists
+            .slots
+            .lock()
+            .entry((slug.into(), list))
+            .or_default()
+            .clone();
         let mut deadline = None;
         slot.send_if_modified(|state| {
             if fresh || state.items.is_none() {
@@ -90,8 +120,12 @@ impl Merged {
             false
         });
         if let Some(deadline) = deadline {
-            let _ =
-                timeout_at(deadline, slot.subscribe().wait_for(|state| state.fetching_since.is_none())).await;
+            let _ = timeout_at(
+                deadline,
+                slot.subscribe()
+                    .wait_for(|state| state.fetching_since.is_none()),
+            )
+            .await;
         }
         slot.borrow().items.clone().unwrap_or_default()
     }
@@ -99,12 +133,18 @@ impl Merged {
     async fn fetch(self, slug: String, list: List, slot: watch::Sender<Slot>) {
         let fetched = list.fetch(&self.route(&slug)).await;
         slot.send_modify(|state| {
-            let slow = state.fetching_since.take().is_some_and(|since| since.elapsed() >= PATIENCE);
+            let slow = state
+                .fetching_since
+                .take()
+                .is_some_and(|since| since.elapsed() >= PATIENCE);
             let unawaited = std::mem::replace(&mut state.slow, slow) || slow;
             let Ok(new) = fetched else { return };
             let old = state.items.clone().unwrap_or_default();
             if unawaited
-                && !old.iter().map(|(_, item)| item.text()).eq(new.iter().map(|(_, item)| item.text()))
+                && !old
+                    .iter()
+                    .map(|(_, item)| item.text())
+                    .eq(new.iter().map(|(_, item)| item.text()))
             {
                 let _ = self.space().lists.late.send((slug, list));
             }

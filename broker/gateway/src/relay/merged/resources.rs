@@ -14,13 +14,20 @@ use super::lists::Items;
 const SCHEME: &str = "broker://";
 
 pub fn merge(list: List, servers: &[(String, Items)]) -> Vec<Json> {
-    let items =
-        || servers.iter().flat_map(|(slug, items)| items.iter().map(move |(uri, item)| (slug, uri, item)));
+    let items = || {
+        servers
+            .iter()
+            .flat_map(|(slug, items)| items.iter().map(move |(uri, item)| (slug, uri, item)))
+    };
     let mut owners = HashMap::<_, usize>::new();
     items().for_each(|(_, uri, _)| *owners.entry(uri).or_default() += 1);
     let listed = items().filter_map(|(slug, uri, item)| match owners[uri] {
         1 if !uri.starts_with(SCHEME) => Some(item.clone()),
-        _ => Some(item.object()?.with(list.key(), &*format!("{SCHEME}{slug}/{uri}")).into()),
+        _ => Some(
+            item.object()?
+                .with(list.key(), &*format!("{SCHEME}{slug}/{uri}"))
+                .into(),
+        ),
     });
     listed.collect()
 }
@@ -28,12 +35,20 @@ pub fn merge(list: List, servers: &[(String, Items)]) -> Vec<Json> {
 /// Whether `uri` has the template's literal parts, in order.
 fn fits(template: &str, uri: &str) -> bool {
     let mut literals = template.split(['{', '}']).step_by(2);
-    let Some(rest) = literals.next().and_then(|start| uri.strip_prefix(start)) else { return false };
+    let Some(rest) = literals.next().and_then(|start| uri.strip_prefix(start)) else {
+        return false;
+    };
     let mut literals: Vec<_> = literals.collect();
-    let Some(end) = literals.pop() else { return rest.is_empty() };
+    let Some(end) = literals.pop() else {
+        return rest.is_empty();
+    };
     let middle = rest.strip_suffix(end);
     middle
-        .and_then(|middle| literals.iter().try_fold(middle, |rest, part| Some(rest.split_once(part)?.1)))
+        .and_then(|middle| {
+            literals
+                .iter()
+                .try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))
+        })
         .is_some()
 }
 
@@ -45,16 +60,22 @@ impl Merged {
     /// The one server that lists the URI or a template for it, else every server that has resources. With
     /// them, the URI as they know it.
     async fn candidates(&self, uri: &str) -> Result<(Vec<String>, String), Error> {
-        if let Some((slug, own)) = uri.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/')) {
+        if let Some((slug, own)) = uri
+            .strip_prefix(SCHEME)
+            .and_then(|rest| rest.split_once('/'))
+        {
             return Ok((vec![slug.into()], own.into()));
         }
         let mut all = Vec::new();
-        for (fresh, list) in
-            [false, true].into_iter().flat_map(|fresh| [(fresh, List::Resources), (fresh, List::Templates)])
+        for (fresh, list) in [false, true]
+            .into_iter()
+            .flat_map(|fresh| [(fresh, List::Resources), (fresh, List::Templates)])
         {
             let servers = self.gather(list, fresh).await?;
             let claims = |key: &str| key == uri || list == List::Templates && fits(key, uri);
-            let owners = servers.iter().filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
+            let owners = servers
+                .iter()
+                .filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
             let owners: Vec<_> = owners.map(|(slug, _)| slug.clone()).collect();
             // Its owner's error is the answer, and not another server's resource of the same name.
             if owners.is_empty()
@@ -83,7 +104,12 @@ impl Merged {
         }
     }
 
-    pub(super) async fn read(&self, uri: &str, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
+    pub(super) async fn read(
+        &self,
+        uri: &str,
+        mut request: Request,
+        peer: Arc<dyn Peer>,
+    ) -> Outcome {
         let (slugs, own) = self.candidates(uri).await?;
         request.params.set("uri", &*own);
         // A tool's result may link to a resource that no list has, and reading changes nothing.
@@ -99,7 +125,14 @@ impl Merged {
         }
         let legacy = request.client.era() == Era::Legacy;
         Err(silent.unwrap_or_else(|| {
-            not_found(if legacy { code::RESOURCE_NOT_FOUND } else { code::INVALID_PARAMS }, uri)
+            not_found(
+                if legacy {
+                    code::RESOURCE_NOT_FOUND
+                } else {
+                    code::INVALID_PARAMS
+                },
+                uri,
+            )
         }))
     }
 }

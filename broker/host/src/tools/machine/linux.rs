@@ -37,7 +37,9 @@ pub fn cpus() -> Result<Vec<Value>> {
 }
 
 pub fn load() -> Result<[f64; 3]> {
-    let LoadAverage { one, five, fifteen, .. } = kernel::parsed("/proc/loadavg")?;
+    let LoadAverage {
+        one, five, fifteen, ..
+    } = kernel::parsed("/proc/loadavg")?;
     Ok([one, five, fifteen].map(|load| (f64::from(load) * 100.0).round() / 100.0))
 }
 

@@ -9,7 +9,11 @@ use super::Memory;
 pub fn memory() -> Result<Memory> {
     let mut system = System::new()?;
     system.refresh_memory();
-    let (total, used, free) = (system.total_memory(), system.used_memory(), system.free_memory());
+    let (total, used, free) = (
+        system.total_memory(),
+        system.used_memory(),
+        system.free_memory(),
+    );
     Ok(Memory {
         total,
         used,
@@ -43,5 +47,7 @@ pub fn load() -> Result<[f64; 3]> {
 
 pub fn os_release() -> Result<String> {
     let version = System::os_version().context("macOS doesn't give its version")?;
-    Ok(format!("NAME=macOS\nID=macos\nVERSION_ID={version}\nPRETTY_NAME=\"macOS {version}\"\n"))
+    Ok(format!(
+        "NAME=macOS\nID=macos\nVERSION_ID={version}\nPRETTY_NAME=\"macOS {version}\"\n"
+    ))
 }

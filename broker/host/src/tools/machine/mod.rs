@@ -23,7 +23,13 @@ pub const TOOLS: &[Tool] = &[
         [Format, Human],
         "Show memory and swap use in bytes, like free."
     ),
-    tool!("cpu/list", cpus, Effect::Reads, [Format, Paged], "Describe each logical CPU."),
+    tool!(
+        "cpu/list",
+        cpus,
+        Effect::Reads,
+        [Format, Paged],
+        "Describe each logical CPU."
+    ),
     tool!(
         "cpu/load-average",
         load_average,
@@ -31,7 +37,13 @@ pub const TOOLS: &[Tool] = &[
         [Format],
         "Give the load averages over 1, 5 and 15 minutes."
     ),
-    tool!("system/os-release", os, Effect::Reads, [Format], "Name the operating system and its kernel."),
+    tool!(
+        "system/os-release",
+        os,
+        Effect::Reads,
+        [Format],
+        "Name the operating system and its kernel."
+    ),
 ];
 
 /// In bytes.
@@ -93,20 +105,28 @@ fn cpus(call: &Call, _: Cpus) -> Result<Output> {
         "CPU part",
         "model name",
     ];
-    columns.retain(|&key| cpus.first().is_some_and(|cpu: &Value| cpu.get(key).is_some()));
+    columns.retain(|&key| {
+        cpus.first()
+            .is_some_and(|cpu: &Value| cpu.get(key).is_some())
+    });
     Ok(call.style.rows(cpus, &columns))
 }
 
 fn load_average(call: &Call, _: NoArguments) -> Result<Output> {
     let [one, five, fifteen] = load()?;
     let data = json!({"1_min": one, "5_min": five, "15_min": fifteen});
-    Ok(call.style.output(data, |_| format!("load average: {one:.2}, {five:.2}, {fifteen:.2}\n")))
+    Ok(call.style.output(data, |_| {
+        format!("load average: {one:.2}, {five:.2}, {fifteen:.2}\n")
+    }))
 }
 
 fn os(call: &Call, _: NoArguments) -> Result<Output> {
     let (release, names) = (os_release()?, nix::sys::utsname::uname()?);
-    let kernel =
-        [names.sysname(), names.release(), names.machine()].map(|name| name.to_string_lossy()).join(" ");
+    let kernel = [names.sysname(), names.release(), names.machine()]
+        .map(|name| name.to_string_lossy())
+        .join(" ");
     let data = json!({"os_release": release, "kernel": kernel});
-    Ok(call.style.output(data, |_| format!("{}\nKernel: {kernel}\n", release.trim_end())))
+    Ok(call.style.output(data, |_| {
+        format!("{}\nKernel: {kernel}\n", release.trim_end())
+    }))
 }
