@@ -54,3 +54,5 @@ once rattler "$tests/needs/rattler.txt" &&
     once node "$tests/node/package.json" &&
     { [ "$(uname)" = Darwin ] || once debian "$tests/needs/debian.txt"; } &&
     ln -sfn "$tools/node/node_modules" "$tests/node/node_modules"
+# Not `ln` last: sourced in a subshell, bash 5.2 would replace the shell with it.
+return

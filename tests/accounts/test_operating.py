@@ -1,22 +1,17 @@
-"""TLS, proxies, probes, stopping, backups, stored formats and replicas."""
+"""TLS, proxies, probes, stopping, backups and replicas."""
 
-import json
 import shutil
-import sqlite3
 import ssl
-from contextlib import closing
 
 import pytest
 
 from accounts.people import PASSWORD, Login, OAuthClient, Visitor, accepts, audit, hidden_fields
-from harness import REPO, wait_for
+from harness import wait_for
 from harness.client import Legacy, Modern, value
 from harness.cluster import PUBLIC_URL, Postgres, listening
 from harness.stack import Gateway, bearer, web
 from harness.tls import Authority
 from harness.world import World
-
-FORMAT_1 = REPO / "tests/formats/1/gateway.sql"
 
 
 @pytest.mark.parametrize(
@@ -102,39 +97,6 @@ def test_a_backup_of_a_running_gateway_restores_whole(broker):
     copy.rename(gateway.data / "gateway.db")
     gateway.start()
     assert accepts(f"{gateway.url}/mcp", token)
-
-
-def restore_format_1(broker, changes=""):
-    (broker.top / "gateway").mkdir()
-    with closing(sqlite3.connect(broker.top / "gateway/gateway.db")) as database:
-        database.executescript(FORMAT_1.read_text() + changes)
-
-
-def test_a_database_of_the_first_format_opens_whole(broker):
-    restore_format_1(broker)
-    known = json.loads(FORMAT_1.read_text().splitlines()[1].removeprefix("-- "))
-    gateway = Gateway(broker, "--audit-days", "0")
-    assert list(gateway.servers(known["token"])) == ["files"]
-    assert web.get(f"{gateway.url}/api/v1/servers", headers=bearer(known["key"])).json()["total"] == 2
-    client = OAuthClient(gateway.url)
-    client.id = known["client_id"]
-    assert accepts(f"{gateway.url}/mcp", client.refresh(known["refresh_token"])["access_token"])
-    alice = Visitor(gateway.url)
-    alice.submit("/login", name="alice", password=PASSWORD)
-    assert "files (echo)" in alice.get("/clients").text
-    assert [(entry["server"], entry["name"]) for entry in audit(gateway, "tools/call")] == [("files", "echo")]
-
-
-def test_a_database_of_a_newer_format_is_refused_untouched(broker):
-    newer = "INSERT INTO _sqlx_migrations VALUES (999, 'later', '2030-01-01', 1, x'00', 0);"
-    restore_format_1(broker, newer + "PRAGMA journal_mode = WAL;")
-    file = broker.top / "gateway/gateway.db"
-    before = file.read_bytes()
-    for command in ["serve --listen 127.0.0.1:0", "user add bob"]:
-        refused = broker.run("gateway", "--data", file.parent, *command.split(), check=False)
-        assert refused.returncode == 1 and "newer broker" in refused.stderr
-    assert file.read_bytes() == before
-    assert all(log.stat().st_size == 0 for log in file.parent.glob("*-wal"))
 
 
 def test_replicas_on_postgresql_take_turns_at_every_step(broker):

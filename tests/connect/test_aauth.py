@@ -4,14 +4,14 @@ import base64
 import contextlib
 import json
 import re
-import subprocess
 import types
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from connect.keychain import start_keychain
 from connect.peers import Legacy, start_node, web
-from harness import TOOLS, Broker, debian_env, free_port, wait_for
+from harness import TOOLS, Broker, free_port, wait_for
 
 MOCKIN = TOOLS / "node/node_modules/@hellocoop/mockin/src/server.js"
 
@@ -287,27 +287,7 @@ def test_bad_settings_are_refused_at_once(broker, args, advice):
 
 @pytest.fixture
 def keychain(broker, node_dir):
-    """GNOME Keyring on a bus of its own. Returns a function that runs the reference's keychain library."""
-    bus, config = broker.top / "bus", broker.top / "bus.conf"
-    rules = "".join(f'<allow {what}="*"/>' for what in ["send_destination", "receive_sender", "own"])
-    policy = f'<policy context="default">{rules}</policy>'
-    config.write_text(f"<busconfig><listen>unix:path={bus}</listen>{policy}</busconfig>")
-    broker.env |= {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={bus}", "XDG_RUNTIME_DIR": str(broker.top)}
-    debian = {"PATH": f"{broker.env['PATH']}:{TOOLS}/debian/usr/bin", **debian_env()}
-    broker.launch(["dbus-daemon", "--nofork", f"--config-file={config}"], env=debian)
-    wait_for(bus.exists)
-    daemon = ["gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets"]
-    with broker.launch(daemon, env=debian, stdin=subprocess.PIPE).stdin as password:
-        password.write(b"password")
-
-    def entry(account, call):
-        store = "{linux: {store: 'secret-service'}}"
-        script = f"console.log(new (require('@napi-rs/keyring').Entry)('aauth', '{account}', {store}).{call})"
-        node = broker.launch(["node", "-e", script], cwd=node_dir, stdout=subprocess.PIPE, text=True)
-        return node.communicate(timeout=60)[0]
-
-    wait_for(lambda: entry("probe", "setPassword('x')") and entry("probe", "deletePassword()"), 60)
-    return entry
+    return start_keychain(broker, node_dir)
 
 
 def test_keychain_entries_are_shared_with_the_reference_tools(broker, connect, world, keychain):

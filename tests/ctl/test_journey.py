@@ -66,18 +66,6 @@ def test_login_add_approve_call_logout(ctl):
     journey(ctl, Gateway(ctl.broker))
 
 
-class PrivateGateway(Gateway):
-    """Serves https with a certificate from a CA of its own, which is in ca.pem."""
-
-    def __init__(self, broker):
-        pem = Authority(broker.top).issue()
-        super().__init__(broker, "--tls-cert", pem, "--tls-key", pem)
-
-    def answers(self):
-        self.url = f"https://127.0.0.1:{self.port}"
-        return super().answers()
-
-
 def start_tinyproxy(broker):
     port, settings = free_port(), broker.top / "tinyproxy.conf"
     settings.write_text(
@@ -95,7 +83,8 @@ def start_tinyproxy(broker):
 
 
 def test_the_same_through_a_proxy_with_a_password_and_a_private_ca(ctl):
-    gateway, (proxy, port) = PrivateGateway(ctl.broker), start_tinyproxy(ctl.broker)
+    gateway = Gateway(ctl.broker, pem=Authority(ctl.top).issue())
+    proxy, port = start_tinyproxy(ctl.broker)
     login = ["login", "--backend", gateway.url, "--no-open"]
     assert "BROKER_CA_FILE" in ctl.fails(*login)
     wrong = {"BROKER_CA_FILE": "ca.pem", "HTTPS_PROXY": f"http://me:wrong-pw@127.0.0.1:{port}"}

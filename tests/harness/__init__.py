@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ import pytest
 
 REPO = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ["BROKER_TEST_TOOLS"])
+TARGET = REPO / os.environ.get("CARGO_TARGET_DIR", "target")
 IS_ROOT = os.geteuid() == 0
 # The account that servers run as.
 ACCOUNT = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.geteuid())
@@ -61,13 +63,36 @@ def open_folder(parent="/tmp"):
         yield Path(name).resolve()
 
 
+@contextlib.contextmanager
+def staged_programs(profile="debug"):
+    """A copy of broker's three programs that any account can run.
+
+    They come from BROKER_TEST_PROGRAMS if that is set, and otherwise from cargo's build of `profile`.
+    """
+    built = Path(os.environ.get("BROKER_TEST_PROGRAMS") or TARGET / profile)
+    with open_folder() as folder:
+        for name in ["broker", "broker-spawner", "broker-tunneld"]:
+            shutil.copy(built / name, folder)
+        yield folder
+
+
+@contextlib.contextmanager
+def staged_node_scripts():
+    """A copy of tests/node, with its packages, that any account can read."""
+    with open_folder(TOOLS / "node") as folder:
+        skip = shutil.ignore_patterns("node_modules", "package*.json")
+        shutil.copytree(REPO / "tests" / "node", folder, ignore=skip, dirs_exist_ok=True)
+        folder.chmod(0o755)
+        yield folder
+
+
 class Broker(contextlib.ExitStack):
     """One installation: `home` is its BROKER_HOME, and `top` is a scratch folder around that."""
 
-    def __init__(self, binaries):
+    def __init__(self, binaries, top=None):
         super().__init__()
         self.program = binaries / "broker"
-        self.top = self.enter_context(open_folder())
+        self.top = top or self.enter_context(open_folder())
         self.home = self.top / "broker"
         self.home.mkdir(mode=0o755)
         self.env = {

@@ -23,12 +23,16 @@ def bearer(token):
 
 
 class Gateway:
-    """`broker gateway serve` on loopback. `options` go to `serve`; replicas share a `database`."""
+    """`broker gateway serve` on loopback. `options` go to `serve`; replicas share a `database`.
 
-    def __init__(self, broker, *options, database=None, wait=True):
-        self.broker, self.options = broker, options
+    With `pem`, a file of a certificate and its key, it serves https.
+    """
+
+    def __init__(self, broker, *options, database=None, pem=None, wait=True):
+        self.broker = broker
+        self.options = [*options, *(["--tls-cert", pem, "--tls-key", pem] if pem else [])]
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if pem else 'http'}://127.0.0.1:{self.port}"
         self.data = broker.top / "gateway"
         self.storage = ["--data", self.data, *(["--database", database] if database else [])]
         self.log = broker.top / f"gateway-{self.port}.log"

@@ -76,10 +76,7 @@ def test_the_readmes_command_serves_both_official_clients_and_ctrl_c_ends_it_all
 
 def test_the_same_over_wss(broker, node_dir):
     authority = Authority(broker.top)
-    pem = authority.issue()
-    gateway = Gateway(broker, "--auto-approve", "--tls-cert", pem, "--tls-key", pem, wait=False)
-    gateway.url = gateway.url.replace("http", "https")
-    wait_for(gateway.answers, 60)
+    gateway = Gateway(broker, "--auto-approve", pem=authority.issue())
     token, device = gateway.add_user("ada"), Device(broker, gateway, "ada")
     wait_for(lambda: "BROKER_CA_FILE" in device.log.read_text())
     (broker.home / "network.toml").write_text(f'BROKER_CA_FILE = "{authority.file}"')

@@ -1,0 +1,131 @@
+"""A gateway that is upgraded honours all that it handed out, on SQLite and on PostgreSQL."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+from accounts.people import PASSWORD, OAuthClient, Visitor, accepts, audit
+from formats.samples import KNOWN, SAMPLES, Sqlite
+from harness.client import Client, Legacy, value
+from harness.cluster import Postgres
+from harness.stack import Gateway, bearer, web
+
+TOKEN = KNOWN["token"]
+
+
+def test_the_sample_has_rows_in_every_table(database):
+    tables = database.tables()
+    assert len(tables) == 17
+    assert [table for table in tables if database.column(f"SELECT count(*) FROM {table}") == ["0"]] == []
+
+
+def test_tokens_grants_and_sessions_reach_the_devices_servers(device, database):
+    gateway = device.start_gateway(database.url)
+    device.start_daemon()
+    gateway.ready(TOKEN, "notes", "remote")
+    merged = f"{gateway.url}/mcp"
+    assert value(Legacy(merged, TOKEN).call("remote_report"))["env"]["REGION"] == "north"
+
+    session = Client(f"{merged}/notes", TOKEN)
+    session.headers = KNOWN["mcp_session"]
+    assert value(session.call("report"))["env"]["MODE"] == "plain"
+
+    grant, client = KNOWN["oauth"], OAuthClient(gateway.url)
+    client.id = grant["client_id"]
+    assert client.refresh(grant["refresh_token"], client_secret="wrong")["error"] == "invalid_client"
+    for token in [KNOWN["limited_token"], grant["access_token"]]:
+        assert Legacy(merged, token).names() == ["notes_report"]
+    renewed = client.refresh(grant["refresh_token"], client_secret=grant["client_secret"])
+    limited = Legacy(merged, renewed["access_token"])
+    assert "result" in limited.call("notes_report") and "error" in limited.call("remote_report")
+
+
+def test_a_running_server_is_taken_up_by_its_stored_handshake(device, database):
+    gateway = device.start_gateway(database.url)
+    device.start_daemon()
+    gateway.ready(TOKEN, "notes")
+    gateway.kill()
+    database.restore()
+    gateway.start()
+    methods = value(device.client(TOKEN, "notes").call("report"))["methods"]
+    # The sample also says which era the server is of, which saves probing for that.
+    assert methods.count("initialize") == 1 and "server/discover" not in methods
+
+
+def test_passwords_cookies_and_links_sign_in(machine, database):
+    gateway = machine.start_gateway(database.url)
+    admin = Visitor(gateway.url)
+    assert admin.submit("/login", name="admin", password="wrong password").status_code == 403
+    admin.submit("/login", name="admin", password=PASSWORD)
+    assert admin.get("/people").status_code == 200
+    assert "notes (report)" in machine.visitor(KNOWN["cookie"]).get("/clients").text
+
+    member = Visitor(gateway.url).follow(KNOWN["member_link"])
+    invited = Visitor(gateway.url).follow(KNOWN["invitation"], name="invited", password=PASSWORD)
+    for visitor in [member, invited]:
+        assert visitor.is_signed_in() and visitor.get("/people").status_code == 403
+
+
+def test_a_login_and_a_request_that_were_waiting_can_be_approved(machine, database):
+    gateway = machine.start_gateway(database.url)
+    gateway.admin("device", "approve", KNOWN["user_code"], "--user", "member")
+    granted = web.post(f"{gateway.url}/api/v1/auth/device/token", json=KNOWN["device_proof"]).json()
+    assert granted["device_id"] == "tablet"
+
+    def states():
+        return {row["name"]: row["state"] for row in json.loads(gateway.admin("server", "list", "--json"))}
+
+    approved = dict.fromkeys(["notes", "unconfined", "agent", "pinned", "remote", "waiting"], "approved")
+    assert states() == {**approved, "disabled": "disabled", "unapproved": "pending"}
+    gateway.admin("server", "approve", "unapproved")
+    servers = web.get(f"{gateway.url}/api/v1/servers", headers=bearer(KNOWN["member_key"])).json()["items"]
+    assert [server["name"] for server in servers] == ["unapproved"]
+
+
+def test_the_audit_trail_is_searched_and_added_to(machine, database):
+    gateway = machine.start_gateway(database.url)
+    [call] = audit(gateway, "tools/call", "remote")
+    assert (call["user"], call["token"], call["name"], call["outcome"]) == ("admin", "editor", "report", "ok")
+    assert machine.visitor(KNOWN["cookie"]).get("/audit", q="tools/call remote").text.count("<time") == 1
+    before = audit(gateway)
+    gateway.admin("user", "add", "another")
+    added = [(entry["action"], entry["owner"]) for entry in audit(gateway) if entry not in before]
+    assert added == [("user.add", "another")]
+
+
+def test_the_sqlite_sample_moves_to_postgresql(device):
+    Sqlite(device.broker)
+    url = Postgres(device.broker).url
+    device.broker.run("gateway", "--data", "gateway", "--database", url, "migrate")
+    device.start_gateway(url)
+    device.start_daemon()
+    assert value(device.client(TOKEN, "notes").call("report"))["env"]["MODE"] == "plain"
+
+
+def test_a_database_from_before_the_last_migration_is_upgraded(broker):
+    dump = (SAMPLES / "gateway.sql").read_text()
+    known = json.loads(dump.splitlines()[1].removeprefix("-- "))
+    (broker.top / "gateway").mkdir()
+    with closing(sqlite3.connect(broker.top / "gateway/gateway.db")) as database:
+        database.executescript(dump)
+    gateway = Gateway(broker, "--audit-days", "0")
+    assert list(gateway.servers(known["token"])) == ["files"]
+    assert web.get(f"{gateway.url}/api/v1/servers", headers=bearer(known["key"])).json()["total"] == 2
+    client = OAuthClient(gateway.url)
+    client.id = known["client_id"]
+    assert accepts(f"{gateway.url}/mcp", client.refresh(known["refresh_token"])["access_token"])
+    alice = Visitor(gateway.url)
+    alice.submit("/login", name="alice", password=PASSWORD)
+    assert "files (echo)" in alice.get("/clients").text
+    assert [(entry["server"], entry["name"]) for entry in audit(gateway, "tools/call")] == [("files", "echo")]
+
+
+def test_a_database_of_a_newer_format_is_refused_untouched(broker):
+    database = Sqlite(broker)
+    database.execute("INSERT INTO _sqlx_migrations VALUES (999, 'later', '2030-01-01', 1, x'00', 0)")
+    before = database.file.read_bytes()
+    for command in ["serve --listen 127.0.0.1:0", "user add another"]:
+        refused = broker.run("gateway", "--data", database.file.parent, *command.split(), check=False)
+        assert refused.returncode == 1 and "newer broker" in refused.stderr
+    assert database.file.read_bytes() == before
+    assert all(log.stat().st_size == 0 for log in database.file.parent.glob("*-wal"))
