@@ -8,7 +8,7 @@ mod up;
 
 use std::process::ExitCode;
 
-use broker_policy::text::printable;
+use broker_text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Use the MCP servers on your machine from any AI client, with no open port and nothing started

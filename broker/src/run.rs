@@ -6,8 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
-use broker_policy::{Places, sibling};
-use broker_tunneld::config::{Config, ConfigError};
+use broker_dial::login::{self, ConfigError, Login};
+use broker_disk::{Config, Places, sibling};
+use broker_text::Secret;
 
 /// The spellings of a variable, ours first.
 const PREFIXES: [&str; 3] = ["BROKER", "SEALGATE", "EDISON"];
@@ -41,13 +42,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let flags = Config {
         backend_url: args.backend.or(variable("BACKEND_URL")),
-        api_key: args.api_key.or(variable("API_KEY")),
-        sealgate_secret_key: variable("SECRET_KEY"),
+        api_key: args.api_key.or(variable("API_KEY")).map(Secret::new),
+        sealgate_secret_key: variable("SECRET_KEY").map(Secret::new),
         device_id: args.device_id.or(variable("DEVICE_ID")),
         device_label: args.label.or(variable("DEVICE_LABEL")),
         ..Config::default()
     };
-    match Config::load(&Places::from_env()?.credential())?.login(flags.clone()) {
+    match Login::new(
+        login::load(&Places::from_env()?.credential())?,
+        flags.clone(),
+    ) {
         // tunneld says so, and waits for a login.
         Ok(_) | Err(ConfigError::NoCredential(_)) => {}
         Err(ConfigError::NoBackend) if flags.api_key.is_none() => {}

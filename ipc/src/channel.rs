@@ -1,16 +1,15 @@
 //! One end of a Unix stream socket, typed so that the two ends can't be swapped.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice};
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
-use crate::{Decoder, Error, Message, encode};
+use crate::{Decoder, Error, Message, encode, sys};
 
 /// Sends `Out` and receives `In`. Calls block only if the socket does.
 pub struct Channel<Out, In> {
@@ -23,12 +22,11 @@ pub struct Channel<Out, In> {
 
 impl<Out: Message, In: Message> Channel<Out, In> {
     pub fn new(socket: UnixStream) -> Self {
-        let (unsent, decoder, descriptors) = Default::default();
         Self {
             socket,
-            unsent,
-            decoder,
-            descriptors,
+            unsent: VecDeque::new(),
+            decoder: Decoder::default(),
+            descriptors: VecDeque::new(),
             types: PhantomData,
         }
     }
@@ -54,6 +52,7 @@ impl<Out: Message, In: Message> Channel<Out, In> {
         self.unsent.len()
     }
 
+    /// Writes as much of the queue as the socket takes.
     pub fn flush(&mut self) -> Result<(), Error> {
         while let Some((bytes, descriptors)) = self.unsent.front_mut() {
             let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
@@ -68,6 +67,7 @@ impl<Out: Message, In: Message> Channel<Out, In> {
             ) {
                 Ok(written) if written == bytes.len() => drop(self.unsent.pop_front()),
                 Ok(written) => {
+                    // The descriptors went with the first byte.
                     bytes.drain(..written);
                     descriptors.clear();
                 }
@@ -87,7 +87,8 @@ impl<Out: Message, In: Message> Channel<Out, In> {
             }
             match self.read() {
                 Ok(0) => return Err(Error::Closed),
-                // One read can end one message and begin the descriptors of the next.
+                // Two messages' descriptors can be waiting, since one read can end one message and
+                // begin the next. Any more are a peer's attempt to use ours up.
                 Ok(_) if self.descriptors.len() > 2 * In::MAX_DESCRIPTORS => {
                     return Err(Error::Malformed);
                 }
@@ -120,33 +121,11 @@ impl<Out: Message, In: Message> Channel<Out, In> {
 
     fn read(&mut self) -> nix::Result<usize> {
         let mut bytes = [0; 4096];
-        // Room for all that any kernel lets one message carry, so that none is installed unseen.
-        let mut space = nix::cmsg_space!([RawFd; 512]);
-        let mut buffers = [IoSliceMut::new(&mut bytes)];
-        let received = recvmsg::<()>(
-            self.socket.as_raw_fd(),
-            &mut buffers,
-            Some(&mut space),
-            MsgFlags::empty(),
-        )?;
-        for control in received.cmsgs()? {
-            if let ControlMessageOwned::ScmRights(raw) = control {
-                self.descriptors.extend(raw.into_iter().map(adopt));
-            }
-        }
-        let count = received.bytes;
+        let (count, descriptors) = sys::receive(&self.socket, &mut bytes)?;
         self.decoder.push(&bytes[..count]);
-        for descriptor in &self.descriptors {
-            fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        }
+        self.descriptors.extend(descriptors);
         Ok(count)
     }
-}
-
-#[expect(unsafe_code)]
-fn adopt(raw: RawFd) -> OwnedFd {
-    // SAFETY: the kernel has just made this descriptor for us, and nothing else knows its number.
-    unsafe { OwnedFd::from_raw_fd(raw) }
 }
 
 fn failure(errno: Errno) -> Error {

@@ -92,13 +92,13 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::Request;
 
-    fn noise(line: &str) -> Request {
-        Request::Noise {
+    fn stray_line(line: &str) -> Request {
+        Request::StrayLine {
+            is_cut: false,
             server: "files".into(),
             line: line.into(),
         }
@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn messages_survive_every_split_point() {
-        let sent = [noise("one"), noise(""), noise("naïve")];
+        let sent = [stray_line("one"), stray_line(""), stray_line("naïve")];
         let bytes: Vec<u8> = sent
             .iter()
             .flat_map(|message| encode(message, 0).unwrap())
@@ -126,7 +126,7 @@ mod tests {
     #[test]
     fn an_oversized_message_is_refused_by_both_ends_from_its_header() {
         assert!(matches!(
-            encode(&noise(&"x".repeat(Request::MAX_BYTES)), 0),
+            encode(&stray_line(&"x".repeat(Request::MAX_BYTES)), 0),
             Err(Error::TooLarge { .. })
         ));
         let mut decoder = Decoder::default();
@@ -140,12 +140,12 @@ mod tests {
     #[test]
     fn a_request_may_not_claim_a_descriptor() {
         let mut decoder = Decoder::default();
-        decoder.push(&encode(&noise("x"), 1).unwrap());
+        decoder.push(&encode(&stray_line("x"), 1).unwrap());
         assert!(matches!(decoder.pop::<Request>(), Err(Error::Malformed)));
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
         #[test]
         fn any_whole_body_is_a_message_or_an_error(kind in 0u8..12, body: Vec<u8>) {
             let mut decoder = Decoder::default();

@@ -1,4 +1,5 @@
-//! Typed, bounded messages between broker's processes, with descriptors attached.
+//! Typed, bounded messages between broker's processes, with descriptors attached, and waiting for
+//! them together with signals.
 //!
 //! The reader of a channel may be more trusted than its writer: no input makes this crate panic or
 //! allocate past a message's limit.
@@ -7,8 +8,10 @@ mod channel;
 mod codec;
 mod messages;
 mod peer;
+pub mod signals;
+mod sys;
 
 pub use channel::Channel;
 pub use codec::{Decoder, Error, Message, encode};
-pub use messages::{ConnectionState, Event, Identity, Request, VERSION};
-pub use peer::{expected_uid, peer_uid};
+pub use messages::{DesiredServer, Event, Failure, FailureKind, Request, VERSION};
+pub use peer::peer_uid;

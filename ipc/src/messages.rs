@@ -2,79 +2,83 @@
 
 use std::collections::BTreeSet;
 
-use broker_policy::{Desired, Values};
+use broker_disk::state::{ConnectionState, Identity};
+use broker_disk::{SecretVariables, Values};
 use serde::{Deserialize, Serialize};
 
 use crate::Message;
 
-/// Both processes must be of one release: the encoding has no field names.
+/// Both processes must be of one release, because the encoding has no field names.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// From tunneld, and so from whoever controls the network. None of these names a path to open, widens
-/// the policy or asks for a stored value.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// From tunneld, and so from whoever controls the network. None of these names a path to open,
+/// widens the policy or asks for a stored value. No name in them has been checked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Request {
-    /// Sent once, first. `None` means that there is no credential.
+    /// Sent first, and once. `None` means that there is no credential.
     Hello(Option<Identity>),
+    /// How the connection to the backend is doing, for `state.json`.
     Connection {
         state: ConnectionState,
         error: Option<String>,
     },
-    /// The backend greeted us: stop every server but these.
+    /// The backend has greeted us: stop every server but these.
     KeepOnly(BTreeSet<String>),
     /// Run this server if the policy allows it. Answered by one [`Event::Settled`].
-    Want(Desired),
+    Want(DesiredServer),
     /// Stop a server, and with `forget` delete the values that the backend sent for it.
     Drop { server: String, forget: bool },
-    /// Merge values into the store, and restart the server. Answered by one [`Event::Settled`].
+    /// Add to a server's stored values, and restart it. Answered by one [`Event::Settled`].
     Store { server: String, values: Values },
     /// The server has stopped reading its input.
     Unresponsive { server: String },
-    /// A line of its output that is no message, for its log.
-    Noise { server: String, line: String },
-    /// Whether a line of its input may be half written, should we die now.
-    Writing { server: String, torn: bool },
+    /// A line of the server's stdout that is no message, for its log.
+    StrayLine {
+        server: String,
+        line: String,
+        /// This is only the start of the line, so it may end in the first part of a secret.
+        is_cut: bool,
+    },
+    /// Whether tunneld is part way through writing a line to the server. If it dies then, the next
+    /// tunneld must end that line before it writes another.
+    Writing { server: String, mid_line: bool },
 }
 
 impl Message for Request {
     const MAX_BYTES: usize = 256 << 10;
 }
 
+/// A server as the backend describes it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct DesiredServer {
+    pub id: String,
+    pub name: String,
+    pub command: String,
+    pub args: Vec<String>,
+    pub env: SecretVariables,
+    pub working_dir: Option<String>,
+}
+
 /// From the spawner.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// Sent first. Carries the log pipe and, if the token came by flag or variable, its sealed file.
-    Welcome {
-        version: String,
-    },
-    /// A server that outlived the last tunneld. Carries its stdin and stdout.
-    Resumed {
-        server: String,
-        torn: bool,
-    },
-    /// Every running server has been named.
+    Welcome { version: String },
+    /// A server that outlived the last tunneld. Carries its stdin and stdout. `mid_line` is the
+    /// last that [`Request::Writing`] said of it.
+    Resumed { server: String, mid_line: bool },
+    /// Every running server has been named in a `Resumed`.
     Ready,
     /// A new process. Carries its stdin and stdout.
-    Started {
-        server: String,
-    },
-    Failed {
-        server: String,
-        error: String,
-    },
+    Started { server: String },
+    /// No process was started.
+    Failed { server: String, failure: Failure },
     /// Close the server's stdin: it is being stopped.
-    Stopping {
-        server: String,
-    },
+    Stopping { server: String },
     /// The process tree is gone. `why` is absent if the backend asked for that.
-    Ended {
-        server: String,
-        why: Option<String>,
-    },
+    Ended { server: String, why: Option<String> },
     /// One request about this server has had its whole effect.
-    Settled {
-        server: String,
-    },
+    Settled { server: String },
 }
 
 impl Message for Event {
@@ -82,22 +86,34 @@ impl Message for Event {
     const MAX_DESCRIPTORS: usize = 2;
 }
 
-/// Whom this device is to which backend. Stored values belong to one backend, installation and device.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
-    pub backend_url: String,
-    pub installation: String,
-    pub device_id: String,
-    pub device_label: String,
+/// Why a server was not started. Programs act on `kind`, and `message` is only for people.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ConnectionState {
-    #[default]
-    Starting,
-    Connected,
-    Reconnecting,
-    NeedsReauth,
-    NeedsUpgrade,
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl ToString) -> Self {
+        Self {
+            kind,
+            message: message.to_string(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// No rule matches. The server waits for its owner's approval.
+    Unapproved,
+    /// The id is no valid name, or differs from the name.
+    BadName,
+    /// A placeholder's value is not one that the rule admits.
+    BadValue,
+    /// A placeholder has no value.
+    MissingValue,
+    /// The description, the values or the number of servers is past the device's limit.
+    OverLimit,
+    /// The policy allows it, but it could not be started. The spawner tries again.
+    NotStarted,
 }

@@ -1,69 +1,30 @@
 //! Whether a server that the backend wants may run. A pure function of its arguments.
-#![forbid(unsafe_code)]
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use broker_disk::{SecretVariables, Values};
+use broker_ipc::{DesiredServer, FailureKind};
+use broker_text::name::ServerName;
+use broker_text::{Secret, head, printable};
 
-use crate::text::{head, printable};
-use crate::{Placeholder, Policy, Rule, is_server_name};
-
-pub type Variables = BTreeMap<String, String>;
-
-/// A server as the backend describes it. It may hold secrets, so it has no `Debug`.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Desired {
-    pub id: String,
-    pub name: String,
-    pub command: String,
-    pub args: Vec<String>,
-    pub env: Variables,
-    pub working_dir: Option<String>,
-}
-
-impl Desired {
-    /// What a backend would have to ask for to get this rule.
-    pub fn of(name: &str, rule: &Rule) -> Self {
-        let (command, args) = (rule.command.clone(), rule.args.clone());
-        Self {
-            id: name.into(),
-            name: name.into(),
-            command,
-            args,
-            ..Self::default()
-        }
-    }
-
-    /// Stored variables are used whole if there are any.
-    pub fn env<'a>(&'a self, stored: &'a Values) -> &'a Variables {
-        if stored.env.is_empty() {
-            &self.env
-        } else {
-            &stored.env
-        }
-    }
-}
-
-/// What the backend has sent for one server. `args` is keyed `{NAME}`.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Values {
-    pub env: Variables,
-    pub args: Variables,
-}
+use crate::placeholders::{self, PlaceholderError};
+use crate::{Placeholder, Policy, Rule};
 
 /// Proof that the policy admits a server: only [`decide`] makes one.
 pub struct Allowed<'a> {
-    pub(crate) name: &'a str,
+    pub(crate) name: ServerName,
     pub(crate) rule: &'a Rule,
-    pub(crate) args: Vec<String>,
-    pub(crate) remote_env: Variables,
-    pub(crate) secret_env: Variables,
-    /// Values to keep out of logs and errors.
-    pub(crate) secrets: Vec<String>,
+    /// The rule's arguments, with their placeholders filled in.
+    pub(crate) args: Secret<Vec<String>>,
+    /// The variables that the backend set.
+    pub(crate) remote_env: SecretVariables,
+    /// The variables that the owner set as secrets.
+    pub(crate) secret_env: SecretVariables,
+    /// The values to keep out of logs and errors.
+    pub(crate) secrets: Vec<Secret>,
 }
 
-/// No message quotes a value: these go to the backend and to logs.
+/// No message quotes a value, because these go to the backend and to logs.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("a server's id must equal its name, of 1 to 64 letters, digits and `-`")]
@@ -71,86 +32,107 @@ pub enum Refusal {
     #[error(
         "the device's policy doesn't allow {name}: {difference}. Its owner can run: broker ctl server approve {name}"
     )]
-    Unapproved { name: String, difference: String },
-    #[error("the value for {{{key}}} {fault}")]
-    BadValue { key: String, fault: String },
+    Unapproved {
+        name: ServerName,
+        difference: String,
+    },
+    #[error(transparent)]
+    BadValue(#[from] PlaceholderError),
     #[error(
         "{{{key}}} has no value. Send one from the backend, or run: broker ctl server secret set {name} {key}"
     )]
-    NoValue { name: String, key: String },
+    NoValue { name: ServerName, key: String },
 }
 
-/// `resolve` expands `~` and follows links and `..`. It gives `None` for a relative path.
+impl Refusal {
+    pub fn kind(&self) -> FailureKind {
+        match self {
+            Self::BadName => FailureKind::BadName,
+            Self::Unapproved { .. } => FailureKind::Unapproved,
+            Self::BadValue(_) => FailureKind::BadValue,
+            Self::NoValue { .. } => FailureKind::MissingValue,
+        }
+    }
+}
+
+/// The variables that the backend wants a server to have. Those that it has stored for the server
+/// replace those in its description as a whole, as the tunnel protocol prescribes.
+pub fn remote_env<'a>(desired: &'a DesiredServer, stored: &'a Values) -> &'a SecretVariables {
+    if stored.env.is_empty() {
+        &desired.env
+    } else {
+        &stored.env
+    }
+}
+
+/// `stored` is what the backend has sent for this server, and `secrets` what its owner has set.
+/// `resolve` expands `~` and follows links and `..`, and gives `None` for a relative path.
 pub fn decide<'a>(
     policy: &'a Policy,
-    desired: &Desired,
+    desired: &DesiredServer,
     stored: &Values,
-    secrets: &Variables,
+    secrets: &SecretVariables,
     resolve: impl Fn(&str) -> Option<PathBuf>,
 ) -> Result<Allowed<'a>, Refusal> {
-    if desired.id != desired.name || !is_server_name(&desired.id) {
-        return Err(Refusal::BadName);
-    }
-    let unapproved = |difference| Refusal::Unapproved {
-        name: desired.id.clone(),
-        difference,
+    let name = match desired.id.parse::<ServerName>() {
+        Ok(name) if desired.id == desired.name => name,
+        _ => return Err(Refusal::BadName),
     };
-    let (name, rule) = policy
-        .servers
-        .get_key_value(&desired.id)
-        .ok_or(unapproved("it has no rule".into()))?;
+    let Some(rule) = policy.servers.get(&*name) else {
+        let difference = "it has no rule".into();
+        return Err(Refusal::Unapproved { name, difference });
+    };
     if let Some(difference) = difference(rule, desired, stored, &resolve) {
-        return Err(unapproved(difference));
+        return Err(Refusal::Unapproved { name, difference });
     }
 
-    let mut values = BTreeMap::new();
-    let mut hidden: Vec<String> = desired
-        .env(stored)
+    let remote_env = remote_env(desired, stored).clone();
+    let mut to_mask: Vec<Secret> = remote_env
         .values()
         .chain(secrets.values())
         .cloned()
         .collect();
+    let mut values = placeholders::Values::new();
     for (key, kind) in &rule.placeholders {
-        let remote = stored
-            .args
-            .get(&format!("{{{key}}}"))
-            .filter(|_| !matches!(kind, Placeholder::Secret(_)));
-        let value = secrets.get(key).or(remote).ok_or(Refusal::NoValue {
-            name: name.clone(),
-            key: key.clone(),
-        })?;
-        match kind {
-            Placeholder::OneOf(choices) if !choices.contains(value) => {
-                return Err(bad(key, format!("must be one of {choices:?}")));
-            }
-            Placeholder::Any(_) => hidden.push(value.clone()),
-            _ => {}
+        let from_backend = match kind {
+            Placeholder::Secret(_) => None,
+            _ => stored.args.get(&format!("{{{key}}}")),
+        };
+        let Some(value) = secrets.get(key).or(from_backend) else {
+            return Err(Refusal::NoValue {
+                name,
+                key: key.clone(),
+            });
+        };
+        // A folder or one of a list of choices is no secret, and masking it would garble the log.
+        if matches!(kind, Placeholder::Any(_)) {
+            to_mask.push(value.clone());
         }
-        values.insert(key.as_str(), (kind, value.as_str()));
+        values.insert(key, (kind, value.expose()));
     }
-    let args = rule
-        .args
-        .iter()
-        .map(|template| fill(template, &values, &resolve))
-        .collect::<Result<_, _>>()?;
+    let fill = |template: &String| placeholders::fill(template, &values, &resolve);
+    let args = rule.args.iter().map(fill).collect::<Result<Vec<_>, _>>()?;
+
     let mut secret_env = secrets.clone();
     secret_env.retain(|key, _| !rule.placeholders.contains_key(key));
     Ok(Allowed {
         name,
         rule,
-        args,
-        remote_env: desired.env(stored).clone(),
+        args: args.into(),
+        remote_env,
         secret_env,
-        secrets: hidden,
+        secrets: to_mask,
     })
 }
 
+/// The first way in which the backend asks for something that `rule` doesn't allow.
 fn difference(
     rule: &Rule,
-    desired: &Desired,
+    desired: &DesiredServer,
     stored: &Values,
     resolve: impl Fn(&str) -> Option<PathBuf>,
 ) -> Option<String> {
+    let quoted = |text| printable(head(text, 128));
     if desired.command != rule.command {
         return Some("its command is not the rule's".into());
     }
@@ -165,80 +147,30 @@ fn difference(
     {
         return Some("its working directory is not the rule's".into());
     }
-    if let Some(name) = desired
-        .env(stored)
-        .keys()
-        .find(|name| !rule.remote_env.contains(name))
-    {
+    let mut variables = remote_env(desired, stored).keys();
+    if let Some(name) = variables.find(|name| !rule.remote_env.contains(name)) {
         return Some(format!(
             "the variable {} is not in remote_env",
-            printable(head(name, 128))
+            quoted(name)
         ));
     }
-    let declared = |key: &String| {
+    // The backend expects each of its keys to be replaced wherever it stands in an argument. We do
+    // that only for the rule's placeholders, so with any other key it would get another command
+    // than it asked for.
+    let is_declared = |key: &String| {
         rule.placeholders
             .keys()
             .any(|name| *key == format!("{{{name}}}"))
     };
-    let stray = stored
+    let is_used = |key: &String| rule.args.iter().any(|arg| arg.contains(key));
+    let undeclared = stored
         .args
         .keys()
-        .find(|key| !declared(key) && rule.args.iter().any(|arg| arg.contains(*key)))?;
+        .find(|key| !is_declared(key) && is_used(key))?;
     Some(format!(
         "{} is not one of its placeholders",
-        printable(head(stray, 128))
+        quoted(undeclared)
     ))
-}
-
-/// Substitutes in one pass, so that a value is never searched for placeholders itself.
-fn fill(
-    template: &str,
-    values: &BTreeMap<&str, (&Placeholder, &str)>,
-    resolve: impl Fn(&str) -> Option<PathBuf>,
-) -> Result<String, Refusal> {
-    let mut pieces = template.split('{');
-    let mut arg = pieces.next().unwrap_or_default().to_owned();
-    // In `--root={DIR}` the path begins after the `=`.
-    let path_start = arg.find('=').map_or(0, |sign| sign + 1);
-    let mut used = Vec::new();
-    for piece in pieces {
-        match piece
-            .split_once('}')
-            .and_then(|(key, rest)| Some((key, values.get(key)?, rest)))
-        {
-            Some((key, &(kind, value), rest)) => {
-                arg.extend([value, rest]);
-                used.push((key, kind));
-            }
-            None => arg.extend(["{", piece]),
-        }
-    }
-    for (key, kind) in used {
-        if arg.starts_with('-') && !template.starts_with('-') {
-            return Err(bad(
-                key,
-                "may not begin with `-`, which would make it an option".into(),
-            ));
-        }
-        if let Placeholder::Under(folder) = kind {
-            let inside =
-                |path: &PathBuf| resolve(folder).is_some_and(|folder| path.starts_with(folder));
-            let path = resolve(&arg[path_start..]).filter(inside);
-            let path = path
-                .as_deref()
-                .and_then(Path::to_str)
-                .ok_or(bad(key, format!("must be a path under {folder}")))?;
-            arg.replace_range(path_start.., path);
-        }
-    }
-    Ok(arg)
-}
-
-fn bad(key: &str, fault: String) -> Refusal {
-    Refusal::BadValue {
-        key: key.into(),
-        fault,
-    }
 }
 
 #[cfg(test)]

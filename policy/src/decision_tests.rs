@@ -1,8 +1,9 @@
+use std::path::Path;
+
+use broker_disk::paths::resolve;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::route::resolve;
 
 const POLICY: &str = r#"
 [servers.files]
@@ -15,7 +16,7 @@ placeholders.URL = { secret = true }
 remote_env = ["TOKEN"]
 "#;
 
-fn pairs(pairs: &[(&str, &str)]) -> Variables {
+fn pairs(pairs: &[(&str, &str)]) -> SecretVariables {
     pairs
         .iter()
         .map(|&(name, value)| (name.into(), value.into()))
@@ -23,9 +24,9 @@ fn pairs(pairs: &[(&str, &str)]) -> Variables {
 }
 
 /// The arguments that would run, after `change` has had its way with a request that is allowed.
-fn outcome(change: impl FnOnce(&mut Desired, &mut Values)) -> Result<Vec<String>, Refusal> {
+fn outcome(change: impl FnOnce(&mut DesiredServer, &mut Values)) -> Result<Vec<String>, Refusal> {
     let policy = Policy::parse(Path::new("policy.toml"), POLICY).unwrap();
-    let mut desired = Desired::of("files", &policy.servers["files"]);
+    let mut desired = policy.servers["files"].as_desired("files");
     let args = pairs(&[
         ("{DIR}", "/granted/a"),
         ("{MODE}", "fast"),
@@ -45,7 +46,7 @@ fn outcome(change: impl FnOnce(&mut Desired, &mut Values)) -> Result<Vec<String>
         &pairs(&[("URL", "ours")]),
         resolve,
     )
-    .map(|allowed| allowed.args)
+    .map(|allowed| allowed.args.into_exposed())
 }
 
 fn with_value(key: &str, value: &str) -> Result<Vec<String>, Refusal> {
@@ -68,22 +69,21 @@ fn values_are_filled_in_once_and_the_owners_secret_wins() {
 
 #[test]
 fn any_departure_from_the_rule_asks_for_approval() {
-    let changes: [fn(&mut Desired, &mut Values); 7] = [
+    let changes: [fn(&mut DesiredServer, &mut Values); 7] = [
         |desired, _| (desired.id, desired.name) = ("other".into(), "other".into()),
         |desired, _| desired.command = "/bin/serve".into(),
         |desired, _| desired.args.push("-c".into()),
         |desired, _| desired.working_dir = Some("/tmp".into()),
         |_, stored| stored.env = pairs(&[("NODE_OPTIONS", "")]),
-        |desired, stored| (desired.env, stored.env) = (pairs(&[("PATH", "/x")]), Variables::new()),
+        |desired, stored| {
+            (desired.env, stored.env) = (pairs(&[("PATH", "/x")]), SecretVariables::new())
+        },
         |_, stored| drop(stored.args.insert("--root".into(), "--eval".into())),
     ];
     for change in changes {
-        assert!(
-            outcome(change)
-                .unwrap_err()
-                .to_string()
-                .contains("broker ctl server approve")
-        );
+        let refusal = outcome(change).unwrap_err();
+        assert_eq!(refusal.kind(), FailureKind::Unapproved);
+        assert!(refusal.to_string().contains("broker ctl server approve"));
     }
     assert_eq!(
         outcome(|desired, _| desired.id = "../files".into()),
@@ -112,7 +112,7 @@ fn a_value_outside_its_bounds_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
     #[test]
     fn no_value_leaves_its_folder_or_becomes_an_option(
         dir in r"(/granted|~|/)(/|\.\.|/\.\.|/\.|/a|\{NOTE\}|=){0,6}",

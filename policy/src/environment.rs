@@ -1,14 +1,15 @@
-//! The variables that a server starts with. Nothing else of ours reaches it.
-#![forbid(unsafe_code)]
+//! The variables that a server starts with. Nothing else of our own environment reaches it.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::network::{PROXY, TRUST};
-use crate::program::SYSTEM_PATH;
-use crate::{Allowed, Program, Site, Variables};
+use broker_disk::network::{PROXY, TRUST};
+use broker_disk::{SecretVariables, Variables};
 
-/// Keys of `~/.npmrc` that say where packages come from. Its tokens stay behind.
+use crate::program::SYSTEM_PATH;
+use crate::{Allowed, Machine, Program};
+
+/// Keys of `~/.npmrc` that say where packages come from. Its tokens are not passed on.
 const NPM_KEYS: [&str; 6] = [
     "registry",
     "cafile",
@@ -23,50 +24,58 @@ const LAUNCHER_FILES: [(&str, &str); 2] = [
     ("PIP_CONFIG_FILE", ".config/pip/pip.conf"),
 ];
 
-/// Later sources win: the machine, the backend, our own, the rule, the owner's secrets.
-pub fn build(
-    allowed: &Allowed,
-    program: &Program,
-    home: &Path,
-    local: Variables,
-    site: &Site,
-) -> Variables {
-    let text = |path: &Path| path.to_string_lossy().into_owned();
-    let mut path: Vec<_> = program.path.iter().map(|folder| text(folder)).collect();
-    path.extend(
-        SYSTEM_PATH
-            .map(String::from)
-            .into_iter()
-            .filter(|folder| !program.path.contains(&folder.into())),
-    );
-    let ours = [
-        ("PATH", path.join(":")),
-        ("HOME", text(home)),
-        ("TMPDIR", text(&home.join("tmp"))),
-        ("XDG_CACHE_HOME", text(&home.join(".cache"))),
-        ("USER", site.account.name.clone()),
-        ("LOGNAME", site.account.name.clone()),
-    ];
-    let mut variables = local;
-    variables.extend(allowed.remote_env.clone());
-    variables.extend(ours.map(|(name, value)| (name.into(), value)));
-    variables.extend(allowed.rule.env.clone());
-    variables.extend(allowed.secret_env.clone());
-    variables
+/// The machine's language, proxy, CA and registry settings.
+#[derive(Clone)]
+pub struct MachineSettings {
+    pub variables: Variables,
+    /// The files that the variables name, which a server must be able to read.
+    pub files: Vec<PathBuf>,
 }
 
-/// The machine's language, proxy, CA and registry settings, and the files that they name.
-pub fn local(is_launcher: bool, site: &Site) -> (Variables, Vec<PathBuf>) {
-    let mut variables = Variables::from([("LANG".into(), "C.UTF-8".into())]);
-    variables.extend(
-        ["LANG", "LC_ALL", "TZ"]
-            .iter()
-            .filter_map(|&name| Some((name.into(), env::var(name).ok()?))),
-    );
+impl MachineSettings {
+    pub fn read(is_launcher: bool, machine: &Machine) -> Self {
+        let mut variables = Variables::from([("LANG".into(), "C.UTF-8".into())]);
+        for name in ["LANG", "LC_ALL", "TZ"] {
+            if let Ok(value) = env::var(name) {
+                variables.insert(name.into(), value);
+            }
+        }
+        variables.extend(npm_settings(&machine.account.home));
+        for (name, value) in &machine.network {
+            variables.insert(name.clone(), value.clone());
+            // curl and others read only the lower-case spelling.
+            if PROXY.contains(&name.as_str()) {
+                variables.insert(name.to_lowercase(), value.clone());
+            }
+        }
+        if let Some(extra) = machine.network.get("BROKER_CA_FILE") {
+            variables
+                .entry("NODE_EXTRA_CA_CERTS".into())
+                .or_insert(extra.clone());
+        }
 
-    let npmrc = fs::read_to_string(site.account.home.join(".npmrc")).unwrap_or_default();
+        let trusted = TRUST.iter().filter_map(|&name| variables.get(name));
+        let mut files: Vec<PathBuf> = trusted.flat_map(env::split_paths).collect();
+        for (name, file) in LAUNCHER_FILES {
+            let file = machine.account.home.join(file);
+            if is_launcher && file.is_file() {
+                variables.insert(name.into(), text(&file));
+                files.push(file);
+            }
+        }
+        files.retain(|file| file.is_absolute());
+        Self { variables, files }
+    }
+}
+
+/// A server has a home of its own, so npm won't find the user's `~/.npmrc`. It takes the same
+/// settings from variables.
+fn npm_settings(home: &Path) -> Variables {
+    let npmrc = fs::read_to_string(home.join(".npmrc")).unwrap_or_default();
+    let mut variables = Variables::new();
     for (key, value) in npmrc.lines().filter_map(|line| line.split_once('=')) {
-        let (key, value) = (key.trim(), value.trim().trim_matches('"').to_owned());
+        let key = key.trim();
+        let value = value.trim().trim_matches('"').to_owned();
         if NPM_KEYS.contains(&key) {
             variables.insert(
                 format!("NPM_CONFIG_{}", key.replace('-', "_").to_uppercase()),
@@ -76,32 +85,44 @@ pub fn local(is_launcher: bool, site: &Site) -> (Variables, Vec<PathBuf>) {
             variables.insert(format!("npm_config_{key}"), value);
         }
     }
-    variables.extend(site.network.clone());
-    for name in PROXY {
-        // curl and others read only the lower-case spelling.
-        variables.extend(
-            site.network
-                .get(name)
-                .map(|value| (name.to_lowercase(), value.clone())),
-        );
-    }
-    if let Some(extra) = site.network.get("BROKER_CA_FILE") {
-        variables
-            .entry("NODE_EXTRA_CA_CERTS".into())
-            .or_insert(extra.clone());
-    }
+    variables
+}
 
-    let mut files: Vec<PathBuf> = TRUST
+/// Later sources win: the machine, the backend, broker itself, the rule, the owner's secrets.
+pub fn build(
+    allowed: &Allowed,
+    program: &Program,
+    home: &Path,
+    settings: MachineSettings,
+    machine: &Machine,
+) -> SecretVariables {
+    let system = SYSTEM_PATH.map(PathBuf::from);
+    let missing = system
         .iter()
-        .filter_map(|&name| variables.get(name))
-        .flat_map(env::split_paths)
+        .filter(|folder| !program.path.contains(folder));
+    let path: Vec<_> = program
+        .path
+        .iter()
+        .chain(missing)
+        .map(|folder| text(folder))
         .collect();
-    for (name, file) in LAUNCHER_FILES.map(|(name, file)| (name, site.account.home.join(file))) {
-        if is_launcher && file.is_file() {
-            variables.insert(name.into(), file.to_string_lossy().into_owned());
-            files.push(file);
-        }
-    }
-    files.retain(|file| file.is_absolute());
-    (variables, files)
+    let ours = [
+        ("PATH", path.join(":")),
+        ("HOME", text(home)),
+        ("TMPDIR", text(&home.join("tmp"))),
+        ("XDG_CACHE_HOME", text(&home.join(".cache"))),
+        ("USER", machine.account.name.clone()),
+        ("LOGNAME", machine.account.name.clone()),
+    ];
+    let hide = |(name, value): (String, String)| (name, value.into());
+    let mut variables: SecretVariables = settings.variables.into_iter().map(hide).collect();
+    variables.extend(allowed.remote_env.clone());
+    variables.extend(ours.map(|(name, value)| (name.into(), value.into())));
+    variables.extend(allowed.rule.env.clone().into_iter().map(hide));
+    variables.extend(allowed.secret_env.clone());
+    variables
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
 }

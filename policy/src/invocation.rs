@@ -1,5 +1,4 @@
 //! What the command lines of interpreters and package launchers say about where their code is.
-#![forbid(unsafe_code)]
 
 use std::path::PathBuf;
 

@@ -1,36 +1,35 @@
-//! What the owner allowed, and how that is enforced.
+//! What the owner allowed.
 //!
-//! [`Policy`] is `policy.toml`. [`decide`] holds a backend's wish against it, and only its [`Allowed`]
-//! can become a [`Launch`], which [`sandbox`] turns into Landlock and seccomp, or Seatbelt. Nothing here
-//! starts a process or touches the network, and `unsafe` is confined to `sys`.
+//! [`Policy`] is `policy.toml`. [`decide`] holds a server that the backend wants against it, and
+//! gives an [`Allowed`] or a [`Refusal`]. A [`Planner`] turns an `Allowed` into a [`Launch`]: the
+//! program, its environment, and the grant that `broker-sandbox` will enforce. Neither `Allowed`
+//! nor `Launch` can be made in any other way.
+//!
+//! Nothing here starts a process, changes a file or touches the network.
+#![forbid(unsafe_code)]
 
-mod account;
+mod cache;
 mod decision;
 mod environment;
-pub mod files;
+mod exclusions;
 mod invocation;
 mod launch;
-mod memo;
-pub mod network;
-mod places;
+mod machine;
+mod placeholders;
 mod planner;
 mod policy;
 mod program;
-pub mod reach;
-pub mod route;
 mod rule;
-pub mod sandbox;
-mod site;
-pub mod sys;
-pub mod text;
-mod writes;
+mod temporary;
+mod write_grants;
 
-pub use account::{Account, AccountError};
-pub use decision::{Allowed, Desired, Refusal, Values, Variables, decide};
-pub use launch::{Grant, Launch};
-pub use places::{Places, SYSTEM_HOME, sibling};
+pub use decision::{Allowed, Refusal, decide, remote_env};
+pub use exclusions::{Excluded, Exclusions};
+pub use launch::{Launch, LaunchDetails};
+pub use machine::Machine;
+pub use placeholders::PlaceholderError;
 pub use planner::{LaunchError, Planner};
 pub use policy::Policy;
 pub use program::Program;
-pub use rule::{Placeholder, Rule, Tools, is_server_name, is_variable_name};
-pub use site::Site;
+pub use rule::{Placeholder, Rule, RuleError, Tools};
+pub use temporary::TemporaryRule;

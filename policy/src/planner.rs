@@ -1,16 +1,19 @@
-//! From an allowed server to its launch.
-#![forbid(unsafe_code)]
+//! From an allowed server to its launch: finding its program, and working out its grant.
 
 use std::path::{Path, PathBuf};
 
-use crate::memo::Memo;
-use crate::program::Programs;
-use crate::reach::{Area, Fence, OutOfReach};
-use crate::route::Route;
-use crate::text::url_password;
-use crate::writes::Writes;
-use crate::{Allowed, Grant, Launch, Policy, Program, Rule, Site, Variables, environment, sandbox};
+use broker_disk::paths::{self, ResolvedPath};
+use broker_sandbox::{Area, Grant, Unenforceable};
+use broker_text::Secret;
+use broker_text::secrets::url_password;
 
+use crate::cache::Cache;
+use crate::environment::{self, MachineSettings};
+use crate::program::Programs;
+use crate::write_grants::WriteGrants;
+use crate::{Allowed, Excluded, Exclusions, Launch, LaunchDetails, Machine, Policy, Program, Rule};
+
+/// Why a rule can't be launched on this machine as it is now.
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
     #[error(
@@ -20,96 +23,97 @@ pub enum LaunchError {
     #[error("{} doesn't exist. Create it, or take it out of the rule", .0.display())]
     Missing(PathBuf),
     #[error(
-        "servers run as {1}, who can't get to {0}. Move it, or start broker with --user naming its owner"
+        "servers run as {account}, who can't get to {path}. Move it, or start broker with --user naming its owner"
     )]
-    Closed(PathBuf, String),
+    Unreachable { path: PathBuf, account: String },
     #[error("{} is a link that a server could redirect. Name the real folder in the rule", .0.display())]
     Redirectable(PathBuf),
     #[error("a package launcher, like `python -m`, loads code from its working directory, and a server can write {}. Remove `working_dir`", .0.display())]
-    LauncherFolder(PathBuf),
+    WritableWorkingDir(PathBuf),
     #[error(transparent)]
-    OutOfReach(#[from] OutOfReach),
-    #[error("{0}")]
-    Unenforceable(String),
+    Excluded(#[from] Excluded),
+    #[error(transparent)]
+    Unenforceable(#[from] Unenforceable),
 }
 
-/// One look at the disk on behalf of a whole policy. It remembers what it saw, so use it at once and drop it.
+/// Plans any number of a policy's rules. It remembers what it has seen on the disk, so make one for
+/// each batch of launches and then drop it.
 pub struct Planner<'a> {
-    site: &'a Site,
+    machine: &'a Machine,
     homes: PathBuf,
-    /// For reading only: it knows no rule's program.
-    fence: Fence,
-    writes: Writes<'a>,
-    /// The rules that put a secret on a command line.
-    secretive: Vec<&'a String>,
+    /// For read grants. It knows no rule's program: `write_grants` has its own, which does.
+    exclusions: Exclusions,
+    write_grants: WriteGrants<'a>,
+    /// The names of the rules that may put a secret on a command line.
+    with_secret_arguments: Vec<&'a String>,
     programs: Programs<'a>,
-    system: Memo<bool, Vec<Area>>,
-    settings: Memo<bool, (Variables, Vec<PathBuf>)>,
-    needs: Memo<PathBuf, Result<Need, OutOfReach>>,
+    /// By whether all of /proc is among them.
+    system_areas: Cache<bool, Vec<Area>>,
+    /// By whether they are for a package launcher.
+    settings: Cache<bool, MachineSettings>,
+    implied_grants: Cache<PathBuf, Result<ImpliedGrant, Excluded>>,
 }
 
-/// A path that a program needs and its rule doesn't name.
+/// The right to read a path that the rule doesn't name, but that its program needs.
 #[derive(Clone)]
-struct Need {
-    /// Absent if a server could redirect the path.
+struct ImpliedGrant {
+    /// Absent if a server could redirect the path. The program then has to do without it.
     area: Option<Area>,
     links: Vec<PathBuf>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(site: &'a Site, policy: &'a Policy) -> Self {
-        let secretive = policy
+    pub fn new(machine: &'a Machine, policy: &'a Policy) -> Self {
+        let with_secret_arguments = policy
             .servers
             .iter()
             .filter(|(_, rule)| rule.has_secret_argument());
         Self {
-            site,
-            homes: site.homes(),
-            fence: Fence::new(site, []),
-            writes: Writes::new(site, policy),
-            secretive: secretive.map(|(name, _)| name).collect(),
-            programs: Programs::new(site),
-            system: Memo::new(),
-            settings: Memo::new(),
-            needs: Memo::new(),
+            machine,
+            homes: machine.homes(),
+            exclusions: Exclusions::new(machine, []),
+            write_grants: WriteGrants::new(machine, policy),
+            with_secret_arguments: with_secret_arguments.map(|(name, _)| name).collect(),
+            programs: Programs::new(machine),
+            system_areas: Cache::new(),
+            settings: Cache::new(),
+            implied_grants: Cache::new(),
         }
     }
 
     pub fn launch(&self, allowed: Allowed) -> Result<Launch, LaunchError> {
-        let (name, rule) = (allowed.name, allowed.rule);
+        let rule = allowed.rule;
         let program = self.program(rule)?;
-        let (home, grant) = (self.homes.join(name), self.grant_for(name, rule, &program)?);
-        let working_dir = rule
-            .working_dir
-            .as_ref()
-            .map_or(Ok(home.clone()), |folder| self.named(folder))?;
-        if program.trusts_working_dir(rule)
-            && rule.working_dir.is_some()
-            && self.writes.cover(&Route::to(&working_dir).real)
-        {
-            return Err(LaunchError::LauncherFolder(working_dir));
-        }
-        let (local, _) = self.settings(&program);
-        let passwords = local
+        let grant = self.grant_for(&allowed.name, rule, &program)?;
+        let home = self.homes.join(&*allowed.name);
+        let working_dir = match &rule.working_dir {
+            Some(folder) => self.working_dir(folder, rule, &program)?,
+            None => home.clone(),
+        };
+
+        // A program often prints a URL's password without the rest of the URL, a proxy's included.
+        let settings = self.settings(&program);
+        let values = settings
+            .variables
             .values()
-            .chain(&allowed.secrets)
-            .filter_map(|value| url_password(value));
-        let secrets = passwords
-            .map(str::to_owned)
-            .chain(allowed.secrets.iter().cloned())
-            .collect();
-        Ok(Launch {
-            name: name.into(),
-            env: environment::build(&allowed, &program, &home, local, self.site),
+            .chain(allowed.secrets.iter().map(Secret::expose));
+        let passwords = values
+            .filter_map(|value| url_password(value))
+            .map(Secret::from);
+        let secrets = passwords.chain(allowed.secrets.iter().cloned()).collect();
+
+        Ok(Launch(LaunchDetails {
+            env: environment::build(&allowed, &program, &home, settings, self.machine),
+            name: allowed.name,
             program: program.file,
             args: allowed.args,
             home,
             working_dir,
-            account: self.site.account.clone(),
+            account: self.machine.account.clone(),
             grant,
             tools: rule.tools.clone(),
             secrets,
-        })
+        }))
     }
 
     /// What the rule's sandbox lets through, if it has one. Fails if its program could not start.
@@ -122,13 +126,25 @@ impl<'a> Planner<'a> {
         if !program.exists {
             return Err(LaunchError::NoProgram(rule.command.clone()));
         }
-        if program.is_closed {
-            return Err(LaunchError::Closed(
-                program.file,
-                self.site.account.name.clone(),
-            ));
+        if program.is_unreachable_script {
+            return Err(self.unreachable(program.file));
         }
         Ok(program)
+    }
+
+    fn working_dir(
+        &self,
+        folder: &str,
+        rule: &Rule,
+        program: &Program,
+    ) -> Result<PathBuf, LaunchError> {
+        let folder = self.checked_path(folder)?;
+        if program.loads_code_from_working_dir(rule)
+            && self.write_grants.cover(&paths::real(&folder))
+        {
+            return Err(LaunchError::WritableWorkingDir(folder));
+        }
+        Ok(folder)
     }
 
     fn grant_for(
@@ -140,99 +156,121 @@ impl<'a> Planner<'a> {
         if !rule.sandbox {
             return Ok(None);
         }
-        let home = Area::whole(self.homes.join(name));
         let mut grant = Grant {
-            read: self.system(name),
-            write: vec![home],
+            read: self.system_areas(name),
+            write: vec![Area::whole(self.homes.join(name))],
             network: rule.network,
             ..Grant::default()
         };
 
-        let (_, settings) = self.settings(program);
+        let settings = self.settings(program);
         for path in program
             .code
             .iter()
             .chain(&program.projects)
-            .chain(&settings)
+            .chain(&settings.files)
         {
-            let Need { area, links } = self.needs.get(path.clone(), || self.need(path))?;
-            let area = area.filter(|area| !grant.read.iter().any(|known| known.covers(&area.root)));
-            grant.read.extend(area);
-            grant.links.extend(links);
+            let implied = self
+                .implied_grants
+                .get(path.clone(), || self.implied_grant(path))?;
+            if let Some(area) = implied.area
+                && !grant.read.iter().any(|granted| granted.covers(&area.root))
+            {
+                grant.read.push(area);
+            }
+            grant.links.extend(implied.links);
         }
+
         for path in rule.read.iter().chain(&rule.write).chain(&rule.working_dir) {
-            grant.links.extend(Route::to(&self.site.expand(path)).links);
+            grant
+                .links
+                .extend(ResolvedPath::of(&self.machine.expand(path)).links);
         }
+        // A hole in a write grant, such as another rule's program, can still be read.
         for path in rule.read.iter().chain(&rule.write) {
-            grant.read.push(self.fence.readable(&self.named(path)?)?);
+            grant
+                .read
+                .push(self.exclusions.readable(&self.checked_path(path)?)?);
         }
         for path in &rule.write {
             grant
                 .write
-                .push(self.writes.area(rule, &self.named(path)?)?);
+                .push(self.write_grants.area(rule, &self.checked_path(path)?)?);
         }
         for path in &rule.sockets {
             grant
                 .sockets
-                .push(self.fence.readable(&self.named(path)?)?.root);
+                .push(self.exclusions.readable(&self.checked_path(path)?)?.root);
         }
-        sandbox::can_enforce(&grant).map_err(LaunchError::Unenforceable)?;
+        broker_sandbox::can_enforce(&grant)?;
         Ok(Some(grant))
     }
 
-    fn system(&self, name: &str) -> Vec<Area> {
-        // Anyone who can read /proc sees every process's arguments.
-        let processes =
-            !self.site.secret_in_arguments && self.secretive.iter().all(|other| *other == name);
-        self.system.get(processes, || {
-            sandbox::system_folders(processes)
-                .into_iter()
-                .map(|path| self.fence.system(Path::new(path)))
+    fn system_areas(&self, name: &str) -> Vec<Area> {
+        // Whoever can read /proc sees every process's arguments. So a server gets all of it only
+        // while no process but its own can have a secret there.
+        let with_processes = !self.machine.secret_in_arguments
+            && self
+                .with_secret_arguments
+                .iter()
+                .all(|other| *other == name);
+        self.system_areas.get(with_processes, || {
+            let folders = broker_sandbox::system_folders(with_processes).into_iter();
+            folders
+                .map(|path| self.exclusions.system(Path::new(path)))
                 .collect()
         })
     }
 
-    fn settings(&self, program: &Program) -> (Variables, Vec<PathBuf>) {
+    fn settings(&self, program: &Program) -> MachineSettings {
         let is_launcher = program.is_launcher();
-        self.settings
-            .get(is_launcher, || environment::local(is_launcher, self.site))
+        self.settings.get(is_launcher, || {
+            MachineSettings::read(is_launcher, self.machine)
+        })
     }
 
-    fn need(&self, path: &Path) -> Result<Need, OutOfReach> {
-        let area = match self.fence.readable(path) {
-            // A CA file that is kept beside our settings is not one of them.
-            Err(_)
-                if path.is_file()
-                    && path
-                        .extension()
-                        .is_some_and(|ending| ending == "pem" || ending == "crt") =>
-            {
-                Area::whole(path)
-            }
+    fn implied_grant(&self, path: &Path) -> Result<ImpliedGrant, Excluded> {
+        let area = match self.exclusions.readable(path) {
+            // People keep a CA's certificate in broker's settings folder, and it is no secret.
+            Err(_) if is_certificate(path) => Area::whole(path),
             area => area?,
         };
-        let links = Route::to(path).links;
-        let is_firm = !links.iter().any(|link| self.writes.can_redirect(link));
-        Ok(Need {
-            area: is_firm.then_some(area),
+        let links = ResolvedPath::of(path).links;
+        let is_redirectable = links
+            .iter()
+            .any(|link| self.write_grants.can_redirect(link));
+        Ok(ImpliedGrant {
+            area: (!is_redirectable).then_some(area),
             links,
         })
     }
 
-    /// A path that the rule spells out, if it is fit for use.
-    fn named(&self, path: &str) -> Result<PathBuf, LaunchError> {
-        let path = self.site.expand(path);
-        match Route::to(&path)
-            .links
-            .into_iter()
-            .find(|link| self.writes.can_redirect(link))
-        {
-            Some(link) => Err(LaunchError::Redirectable(link)),
-            None if !path.exists() => Err(LaunchError::Missing(path)),
-            None if !self.site.account.can_reach(&path) => {
-                Err(LaunchError::Closed(path, self.site.account.name.clone()))
-            }
-            None => Ok(path),
+    /// Expands a path that the rule names, and checks that it exists and that no server controls
+    /// where it leads.
+    fn checked_path(&self, path: &str) -> Result<PathBuf, LaunchError> {
+        let path = self.machine.expand(path);
+        let mut links = ResolvedPath::of(&path).links.into_iter();
+        if let Some(link) = links.find(|link| self.write_grants.can_redirect(link)) {
+            return Err(LaunchError::Redirectable(link));
         }
+        if !path.exists() {
+            return Err(LaunchError::Missing(path));
+        }
+        if !self.machine.account.can_reach(&path) {
+            return Err(self.unreachable(path));
+        }
+        Ok(path)
     }
+
+    fn unreachable(&self, path: PathBuf) -> LaunchError {
+        let account = self.machine.account.name.clone();
+        LaunchError::Unreachable { path, account }
+    }
+}
+
+fn is_certificate(path: &Path) -> bool {
+    path.is_file()
+        && path
+            .extension()
+            .is_some_and(|ending| ending == "pem" || ending == "crt")
 }

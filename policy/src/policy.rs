@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
+use broker_disk::files::{self, FileError};
+use nix::unistd::{Group, User, geteuid};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::Rule;
-use crate::files::{self, FileError};
 
 /// No rule, no process: the default policy allows nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -21,11 +22,12 @@ impl Policy {
     /// A missing file is an empty policy. One that another account could have written is refused.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         if let Ok(real) = fs::canonicalize(path) {
+            // Whoever can write a folder can replace the file, or the link to it, that is in there.
             for place in [Some(real.as_path()), real.parent(), path.parent()]
                 .into_iter()
                 .flatten()
             {
-                only_ours(place).map_err(FileError::io(place))?;
+                check_only_we_can_write(place).map_err(FileError::io(place))?;
             }
         }
         Self::parse(path, &files::read_text(path)?)
@@ -38,43 +40,63 @@ impl Policy {
             #[serde(default)]
             servers: BTreeMap<Spanned<String>, Rule>,
         }
-        let (mut servers, mut folded) = (BTreeMap::new(), BTreeSet::new());
+        let mut servers = BTreeMap::new();
+        let mut lower_case_names = BTreeSet::new();
         for (name, rule) in files::parse_toml::<Document>(path, text)?.servers {
-            let (offset, name) = (name.span().start, name.into_inner());
-            let at = |fault| FileError::at(path, text, offset, format!("server {name:?}: {fault}"));
+            let offset = name.span().start;
+            let name = name.into_inner();
+            let at = |fault: &str| {
+                FileError::at(path, text, offset, format!("server {name:?}: {fault}"))
+            };
             // Two such names would share one home on a disk that ignores case.
-            if !folded.insert(name.to_ascii_lowercase()) {
-                return Err(at("another name differs only in case; rename one".into()));
+            if !lower_case_names.insert(name.to_ascii_lowercase()) {
+                return Err(at("another name differs only in case; rename one"));
             }
-            rule.check(&name).map_err(at)?;
+            rule.check(&name).map_err(|fault| at(&fault.to_string()))?;
             servers.insert(name, rule);
         }
         Ok(Self { servers })
     }
 }
 
-fn only_ours(place: &Path) -> io::Result<()> {
-    let about = fs::metadata(place)?;
-    let me = nix::unistd::geteuid().as_raw();
-    let caller = std::env::var("SUDO_UID")
-        .ok()
-        .filter(|_| me == 0)
-        .and_then(|uid| uid.parse().ok());
-    if ![Some(0), Some(me), caller].contains(&Some(about.uid())) {
+fn check_only_we_can_write(place: &Path) -> io::Result<()> {
+    let metadata = fs::metadata(place)?;
+    if !is_trusted_owner(metadata.uid()) {
         return Err(io::Error::other(
             "another account owns it, and could change the policy. Fix: chown it",
         ));
     }
-    // Many systems give each user a group of their own, and a umask that lets it write.
-    let group =
-        about.mode() & 0o020 != 0 && !crate::account::has_own_group(about.uid(), about.gid());
-    let sticky = about.is_dir() && about.mode() & 0o1000 != 0;
-    if (group || about.mode() & 0o002 != 0) && !sticky {
+    let [group_writes, others_write, is_sticky] =
+        [0o020, 0o002, 0o1000].map(|bit| metadata.mode() & bit != 0);
+    // In a sticky folder, such as /tmp, nobody can replace a file that is another's.
+    if is_sticky && metadata.is_dir() {
+        return Ok(());
+    }
+    if others_write || (group_writes && !is_private_group(metadata.uid(), metadata.gid())) {
         return Err(io::Error::other(
             "other accounts can write it, and so change the policy. Fix: chmod go-w it",
         ));
     }
     Ok(())
+}
+
+/// Root, ourselves, or the user who ran us with sudo.
+fn is_trusted_owner(uid: u32) -> bool {
+    let is_sudo_caller = || std::env::var("SUDO_UID").is_ok_and(|caller| caller.parse() == Ok(uid));
+    uid == 0 || uid == geteuid().as_raw() || (geteuid().is_root() && is_sudo_caller())
+}
+
+/// Whether the group `gid` exists for the user `uid` alone. Many systems give each user such a
+/// group, and a umask that lets it write their files.
+fn is_private_group(uid: u32, gid: u32) -> bool {
+    let (Ok(Some(user)), Ok(Some(group))) =
+        (User::from_uid(uid.into()), Group::from_gid(gid.into()))
+    else {
+        return false;
+    };
+    user.gid == group.gid
+        && user.name == group.name
+        && group.mem.iter().all(|member| *member == user.name)
 }
 
 #[cfg(test)]

@@ -1,14 +1,15 @@
 //! Finding a rule's program, and the runtime that it needs in order to start.
-#![forbid(unsafe_code)]
 
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::memo::Memo;
-use crate::route::{Route, children};
-use crate::{Rule, Site, invocation, sibling};
+use broker_disk::paths::{self, children};
+use broker_disk::sibling;
+
+use crate::cache::Cache;
+use crate::{Machine, Rule, invocation};
 
 pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 const PROJECT_MARKS: [&str; 4] = ["package.json", "pyproject.toml", "deno.json", "Gemfile"];
@@ -24,18 +25,18 @@ pub struct Program {
     /// The projects that its code is part of. It may read these, and no other server may write them.
     pub projects: Vec<PathBuf>,
     /// Where a new file would be run in its place, or by it. No server may write these either.
-    pub exposed: Vec<PathBuf>,
+    pub shadowing: Vec<PathBuf>,
     /// The folder of a script that is in no project, whose other files it may import.
-    pub beside: Option<PathBuf>,
+    pub script_folder: Option<PathBuf>,
     pub(crate) exists: bool,
     /// It is a script that the servers' account can't get to. A binary can be started by descriptor.
-    pub(crate) is_closed: bool,
+    pub(crate) is_unreachable_script: bool,
 }
 
 /// Looks at each installation once: most rules share a few, such as `npx`.
 pub(crate) struct Programs<'a> {
-    site: &'a Site,
-    installed: Memo<Command, Program>,
+    machine: &'a Machine,
+    installed: Cache<Command, Program>,
 }
 
 /// All of a rule that decides which file runs.
@@ -48,19 +49,19 @@ struct Command {
 }
 
 impl<'a> Programs<'a> {
-    pub fn new(site: &'a Site) -> Self {
+    pub fn new(machine: &'a Machine) -> Self {
         Self {
-            site,
-            installed: Memo::new(),
+            machine,
+            installed: Cache::new(),
         }
     }
 
     /// Even a program that is missing has places that must be kept from servers, or one could supply it.
     pub fn of(&self, rule: &Rule) -> Program {
-        let site = self.site;
+        let machine = self.machine;
         let in_working_dir = |path: &str| match &rule.working_dir {
-            Some(folder) => site.expand(folder).join(site.expand(path)),
-            None => site.expand(path),
+            Some(folder) => machine.expand(folder).join(machine.expand(path)),
+            None => machine.expand(path),
         };
         let command = Command {
             word: rule.command.clone(),
@@ -68,15 +69,19 @@ impl<'a> Programs<'a> {
                 .command
                 .contains('/')
                 .then(|| in_working_dir(&rule.command)),
-            path: rule.path.iter().map(|folder| site.expand(folder)).collect(),
+            path: rule
+                .path
+                .iter()
+                .map(|folder| machine.expand(folder))
+                .collect(),
         };
         let mut program = self
             .installed
-            .get(command.clone(), || Program::installed(command, site));
+            .get(command.clone(), || Program::installed(command, machine));
 
         let name = stem(Path::new(&rule.command));
         if let Some(script) = invocation::script(name, &rule.args, in_working_dir) {
-            program.add_script(script, site);
+            program.add_script(script, machine);
         }
         program
             .projects
@@ -84,7 +89,7 @@ impl<'a> Programs<'a> {
         // Never a whole home, nor what is above one.
         program
             .projects
-            .retain(|folder| folder.is_absolute() && !site.account.home.starts_with(folder));
+            .retain(|folder| folder.is_absolute() && !machine.account.home.starts_with(folder));
         program.code.sort();
         program.code.dedup();
         program
@@ -92,13 +97,13 @@ impl<'a> Programs<'a> {
 }
 
 impl Program {
-    pub fn find(rule: &Rule, site: &Site) -> Option<Self> {
-        Some(Programs::new(site).of(rule)).filter(|program| program.exists)
+    pub fn find(rule: &Rule, machine: &Machine) -> Option<Self> {
+        Some(Programs::new(machine).of(rule)).filter(|program| program.exists)
     }
 
-    fn installed(command: Command, site: &Site) -> Self {
+    fn installed(command: Command, machine: &Machine) -> Self {
         let search = if command.path.is_empty() {
-            &site.path
+            &machine.path
         } else {
             &command.path
         };
@@ -112,7 +117,7 @@ impl Program {
             Some(file) => file,
             None if command.word == "broker" => sibling("broker").unwrap_or_default(),
             None => program
-                .look_up(&command.word, &search, site)
+                .look_up(&command.word, &search, machine)
                 .unwrap_or_default(),
         };
         command
@@ -120,19 +125,20 @@ impl Program {
             .iter()
             .for_each(|folder| program.add_bin(folder));
         if file.is_absolute() {
-            program.add(&file, &search, site, 0);
+            program.add(&file, &search, machine, 0);
         }
-        program.exposed.extend(
+        program.shadowing.extend(
             program
                 .path
                 .iter()
-                .filter(|folder| !site.account.home.starts_with(folder))
+                .filter(|folder| !machine.account.home.starts_with(folder))
                 .cloned(),
         );
-        let is_closed = !site.account.can_reach(&file) && interpreter(&file).is_some();
+        let is_unreachable_script =
+            !machine.account.can_reach(&file) && interpreter(&file).is_some();
         Self {
             exists: is_program(&file),
-            is_closed,
+            is_unreachable_script,
             file,
             ..program
         }
@@ -143,33 +149,33 @@ impl Program {
     }
 
     /// Whether it loads settings or modules, and so code, from its working directory.
-    pub(crate) fn trusts_working_dir(&self, rule: &Rule) -> bool {
+    pub(crate) fn loads_code_from_working_dir(&self, rule: &Rule) -> bool {
         self.is_launcher()
             || stem(&self.file) == "python" && rule.args.iter().any(|arg| arg == "-m")
     }
 
-    fn add_script(&mut self, script: PathBuf, site: &Site) {
+    fn add_script(&mut self, script: PathBuf, machine: &Machine) {
         let mut folders = script
             .ancestors()
             .skip(1)
             .take(4)
-            .take_while(|folder| !site.account.home.starts_with(folder));
+            .take_while(|folder| !machine.account.home.starts_with(folder));
         match folders.clone().find(|folder| is_project(folder)) {
             Some(project) => self.projects.push(project.into()),
-            None => self.beside = folders.next().map(Path::to_owned),
+            None => self.script_folder = folders.next().map(Path::to_owned),
         }
-        self.add_packages(&Route::to(&script).real);
+        self.add_packages(&paths::real(&script));
         self.code.push(script);
     }
 
     /// Prefers a copy that the servers' account can get to, which under root is often not the first.
-    fn look_up(&mut self, name: &str, search: &[PathBuf], site: &Site) -> Option<PathBuf> {
+    fn look_up(&mut self, name: &str, search: &[PathBuf], machine: &Machine) -> Option<PathBuf> {
         let found = |folder: &PathBuf| is_program(&folder.join(name));
         let usable = search
             .iter()
-            .position(|folder| found(folder) && site.account.can_reach(&folder.join(name)));
+            .position(|folder| found(folder) && machine.account.can_reach(&folder.join(name)));
         let index = usable.or_else(|| search.iter().position(found));
-        self.exposed.extend(
+        self.shadowing.extend(
             search[..index.unwrap_or(search.len())]
                 .iter()
                 .map(|folder| folder.join(name)),
@@ -179,20 +185,20 @@ impl Program {
         Some(search[index].join(name))
     }
 
-    fn add(&mut self, file: &Path, search: &[PathBuf], site: &Site, depth: u8) {
+    fn add(&mut self, file: &Path, search: &[PathBuf], machine: &Machine, depth: u8) {
         self.code.push(file.into());
-        let real = Route::to(file).real;
+        let real = paths::real(file);
         self.add_packages(&real);
         for folder in [file.parent(), real.parent()].into_iter().flatten() {
-            self.add_installation(folder, site);
+            self.add_installation(folder, machine);
         }
         let interpreter = interpreter(&real).and_then(|name| match name.starts_with('/') {
             true => Some(PathBuf::from(name)),
             // nvm's `npx` needs the `node` beside it, which a service's PATH doesn't hold.
-            false => self.look_up(&name, &[&self.path, search].concat(), site),
+            false => self.look_up(&name, &[&self.path, search].concat(), machine),
         });
         if let Some(interpreter) = interpreter.filter(|_| depth < 4) {
-            self.add(&interpreter, search, site, depth + 1);
+            self.add(&interpreter, search, machine, depth + 1);
         }
     }
 
@@ -230,7 +236,7 @@ impl Program {
         }
     }
 
-    fn add_installation(&mut self, folder: &Path, site: &Site) {
+    fn add_installation(&mut self, folder: &Path, machine: &Machine) {
         let Some(prefix) = folder.parent() else {
             return;
         };
@@ -249,7 +255,7 @@ impl Program {
         {
             self.add_bin(folder);
             // `~/.local/share` and `~/.cargo/credentials.toml` are no part of a runtime.
-            if prefix != site.account.home {
+            if prefix != machine.account.home {
                 self.add_existing(
                     prefix,
                     &[
@@ -263,7 +269,7 @@ impl Program {
                     ],
                 );
             }
-            if prefix != site.account.home && !prefix.ends_with(".local") {
+            if prefix != machine.account.home && !prefix.ends_with(".local") {
                 self.add_existing(prefix, &["share"]);
             }
             if let Ok(settings) = fs::read_to_string(prefix.join("pyvenv.cfg")) {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use broker_ipc::DesiredServer;
+use broker_text::name::{InvalidServerName, ServerName, is_variable_name};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -49,13 +51,16 @@ impl Default for Rule {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Placeholder {
+    /// A path in this folder, once links and `..` are resolved.
     Under(String),
     OneOf(Vec<String>),
+    /// Anything. TOML has no bare variants, so this and the next are written `= true`.
     Any(bool),
     /// Only the owner's secret of that name, never a value from the backend.
     Secret(bool),
 }
 
+/// The settings of a server's tool filter. `allow` and `deny` hold globs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tools {
@@ -87,49 +92,53 @@ impl Tools {
     }
 }
 
-pub fn is_server_name(name: &str) -> bool {
-    (1..=64).contains(&name.len())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-}
-
-pub fn is_variable_name(name: &str) -> bool {
-    (1..=128).contains(&name.len())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+/// What is wrong with a rule, and how to mend it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum RuleError {
+    #[error(transparent)]
+    Name(#[from] InvalidServerName),
+    #[error("add `command`, the program to run")]
+    NoCommand,
+    #[error("the path {0:?} must begin with / or ~/")]
+    RelativePath(String),
+    #[error("{0:?} is no name for a variable or placeholder: use letters, digits and `_`")]
+    VariableName(String),
+    #[error("placeholder {0} admits nothing: write `true`, or remove it")]
+    EmptyPlaceholder(String),
+    #[error("placeholder {0} is in no argument: write {{{0}}} in `args`, or remove it")]
+    UnusedPlaceholder(String),
+    #[error("`network = false` needs the sandbox: remove `sandbox = false`")]
+    NetworkWithoutSandbox,
 }
 
 impl Rule {
+    /// What a backend has to ask for to get this rule.
+    pub fn as_desired(&self, name: &str) -> DesiredServer {
+        DesiredServer {
+            id: name.into(),
+            name: name.into(),
+            command: self.command.clone(),
+            args: self.args.clone(),
+            ..DesiredServer::default()
+        }
+    }
+
     pub(crate) fn has_secret_argument(&self) -> bool {
         self.placeholders
             .values()
             .any(|kind| matches!(kind, Placeholder::Any(_) | Placeholder::Secret(_)))
     }
 
-    /// The first thing wrong with this rule, with its fix.
-    pub fn check(&self, name: &str) -> Result<(), String> {
-        if !is_server_name(name) {
-            return Err("a name is 1 to 64 letters, digits and `-`".into());
-        }
+    /// Fails with the first thing that is wrong with this rule, or with its name.
+    pub fn check(&self, name: &str) -> Result<(), RuleError> {
+        name.parse::<ServerName>()?;
         if self.command.is_empty() {
-            return Err("add `command`, the program to run".into());
+            return Err(RuleError::NoCommand);
         }
-        let under = self.placeholders.values().filter_map(|kind| match kind {
-            Placeholder::Under(folder) => Some(folder),
-            _ => None,
-        });
-        let lists = [&self.path, &self.read, &self.write, &self.sockets];
-        let mut paths = lists
-            .into_iter()
-            .flatten()
-            .chain(&self.working_dir)
-            .chain(under);
-        if let Some(path) =
-            paths.find(|path| !(path.starts_with('/') || *path == "~" || path.starts_with("~/")))
-        {
-            return Err(format!("the path {path:?} must begin with / or ~/"));
+        let is_anchored =
+            |path: &str| path.starts_with('/') || path == "~" || path.starts_with("~/");
+        if let Some(path) = self.paths().find(|path| !is_anchored(path)) {
+            return Err(RuleError::RelativePath(path.clone()));
         }
         let mut names = self
             .env
@@ -137,30 +146,38 @@ impl Rule {
             .chain(&self.remote_env)
             .chain(self.placeholders.keys());
         if let Some(name) = names.find(|name| !is_variable_name(name)) {
-            return Err(format!(
-                "{name:?} is no name for a variable or placeholder: use letters, digits and `_`"
-            ));
+            return Err(RuleError::VariableName(name.clone()));
         }
         for (key, kind) in &self.placeholders {
             if matches!(kind, Placeholder::Any(false) | Placeholder::Secret(false)) {
-                return Err(format!(
-                    "placeholder {key} admits nothing: write `true`, or remove it"
-                ));
+                return Err(RuleError::EmptyPlaceholder(key.clone()));
             }
             if !self
                 .args
                 .iter()
                 .any(|arg| arg.contains(&format!("{{{key}}}")))
             {
-                return Err(format!(
-                    "placeholder {key} is in no argument: write {{{key}}} in `args`, or remove it"
-                ));
+                return Err(RuleError::UnusedPlaceholder(key.clone()));
             }
         }
         if !self.sandbox && !self.network {
-            return Err("`network = false` needs the sandbox: remove `sandbox = false`".into());
+            return Err(RuleError::NetworkWithoutSandbox);
         }
         Ok(())
+    }
+
+    /// Every value of the rule that must be a path.
+    fn paths(&self) -> impl Iterator<Item = &String> {
+        let folders = self.placeholders.values().filter_map(|kind| match kind {
+            Placeholder::Under(folder) => Some(folder),
+            _ => None,
+        });
+        let lists = [&self.path, &self.read, &self.write, &self.sockets];
+        lists
+            .into_iter()
+            .flatten()
+            .chain(&self.working_dir)
+            .chain(folders)
     }
 }
 

@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Instant;
 
+use broker_disk::state::ServerState;
+use broker_disk::stored::Pending;
 use broker_ipc::Event;
-use broker_policy::sandbox;
 use nix::unistd::Pid;
 
 use crate::helper::end_orphans;
 use crate::inputs::Inputs;
-use crate::log::Journal;
+use crate::journal::Journal;
 use crate::process::{News, Process};
 use crate::reconcile::Step;
 use crate::server::Server;
-use crate::state::ServerState;
-use crate::stored::Pending;
 
 pub struct Fleet {
     /// Keyed by names that have been checked, since they end up in file names.
@@ -117,7 +116,7 @@ impl Fleet {
                         };
                         Event::Failed {
                             server: name.clone(),
-                            error,
+                            failure: error,
                         }
                     }
                     Step::Stop => {
@@ -146,7 +145,7 @@ impl Fleet {
     }
 
     pub fn states(&self) -> Vec<ServerState> {
-        let mechanism = sandbox::mechanism();
+        let mechanism = broker_sandbox::mechanism();
         let wanted = self
             .servers
             .iter()

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use broker_policy::Grant;
-use broker_policy::reach::Area;
-use broker_policy::route::Route;
-use broker_policy::text::shell_word;
+use broker_disk::paths::ResolvedPath;
+use broker_sandbox::{Area, Grant};
+use broker_text::shell_word;
 
 const DENIALS: [&str; 4] = [
     "permission denied",
@@ -22,7 +21,7 @@ pub fn denied_path(server: &str, grant: &Grant, tail: &[String]) -> Option<Strin
             .any(|denial| line.to_lowercase().contains(denial))
     });
     denials.flat_map(|line| paths(line).map(move |path| (line, path))).find_map(|(line, path)| {
-        let real = Route::to(Path::new(path)).real;
+        let real = ResolvedPath::of(Path::new(path)).real;
         let within = |areas: &[Area]| areas.iter().any(|area| area.covers(&real));
         let writing = ["create", "write", "mkdir", "touch", "rename", "remove", "unlink"].iter().any(|verb| line.contains(verb));
         // A message often begins with the program's own path.

@@ -2,12 +2,13 @@
 
 use std::cell::OnceCell;
 
-use broker_policy::files::FileError;
+use broker_disk::files::FileError;
+use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_disk::{BackendValues, network};
+use broker_ipc::DesiredServer;
 use broker_policy::{
-    Desired, Launch, LaunchError, Planner, Policy, Refusal, Site, decide, network,
+    Launch, LaunchError, Machine, Planner, Policy, Refusal, TemporaryRule, decide,
 };
-
-use crate::stored::{Guest, Secrets, Store, Stored};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denied {
@@ -18,27 +19,27 @@ pub enum Denied {
 }
 
 pub struct Inputs {
-    pub site: Site,
-    pub store: Store,
+    pub machine: Machine,
+    pub store: BackendValues,
     pub policy: Policy,
-    secrets: Secrets,
-    guest: Option<Guest>,
+    secrets: OwnerSecrets,
+    guest: Option<TemporaryRule>,
 }
 
 impl Inputs {
-    pub fn load(mut site: Site, with_guest: bool) -> Result<Self, FileError> {
+    pub fn load(mut machine: Machine, with_guest: bool) -> Result<Self, FileError> {
         let guest = with_guest
-            .then(|| Guest::load(&site.places.guest()))
+            .then(|| TemporaryRule::load(&machine.places.temporary_rule()))
             .transpose()?;
-        site.secret_in_arguments = guest
+        machine.secret_in_arguments = guest
             .as_ref()
             .is_some_and(|guest| !guest.secrets.is_empty());
-        let store = Store::load(&site.places.values())?;
+        let store = BackendValues::load(&machine.places.values())?;
         let mut inputs = Self {
-            site,
+            machine,
             store,
             policy: Policy::default(),
-            secrets: Secrets::default(),
+            secrets: OwnerSecrets::default(),
             guest,
         };
         inputs.reload().map(|()| inputs)
@@ -46,10 +47,11 @@ impl Inputs {
 
     /// A file that doesn't parse leaves its last good content in force.
     pub fn reload(&mut self) -> Result<(), FileError> {
-        let secrets =
-            Secrets::load(&self.site.places.secrets()).map(|secrets| self.secrets = secrets);
-        let network = network::load(&self.site.places).map(|network| self.site.network = network);
-        let mut policy = Policy::load(&self.site.places.policy())?;
+        let secrets = OwnerSecrets::load(&self.machine.places.secrets())
+            .map(|secrets| self.secrets = secrets);
+        let network =
+            network::load(&self.machine.places).map(|network| self.machine.network = network);
+        let mut policy = Policy::load(&self.machine.places.policy())?;
         policy
             .servers
             .extend(self.guest.clone().map(|guest| (guest.name, guest.rule)));
@@ -73,9 +75,9 @@ pub struct Plans<'a> {
 
 impl Plans<'_> {
     /// The only way to a launch.
-    pub fn launch(&self, desired: &Desired) -> Result<Launch, Denied> {
+    pub fn launch(&self, desired: &DesiredServer) -> Result<Launch, Denied> {
         let Inputs {
-            site,
+            machine,
             store,
             policy,
             secrets,
@@ -89,11 +91,11 @@ impl Plans<'_> {
         let guest = guest.iter().filter(|guest| guest.name == desired.id);
         secrets.extend(guest.flat_map(|guest| guest.secrets.clone()));
         let allowed = decide(policy, desired, &store.get(&desired.id), &secrets, |path| {
-            site.resolve(path)
+            machine.resolve(path)
         })?;
         Ok(self
             .planner
-            .get_or_init(|| Planner::new(site, policy))
+            .get_or_init(|| Planner::new(machine, policy))
             .launch(allowed)?)
     }
 }

@@ -15,25 +15,23 @@ mod fleet;
 mod helper;
 mod hint;
 mod inputs;
+mod journal;
 mod keeper;
 mod link;
-pub mod log;
 mod platform;
 mod process;
 mod reconcile;
 mod serve;
 mod server;
-pub mod signals;
-pub mod state;
 mod stderr;
-pub mod stored;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use broker_policy::{Account, Places, Site, network, sandbox, sys};
+use broker_disk::{Places, log, network};
+use broker_policy::Machine;
+use broker_sandbox::Account;
 use lexopt::prelude::*;
-pub use platform::Watcher;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -67,7 +65,6 @@ struct Options {
 }
 
 pub fn main() -> ExitCode {
-    sys::close_inherited();
     dispatch().unwrap_or_else(|error| {
         eprintln!("broker: {error}");
         ExitCode::FAILURE
@@ -76,17 +73,17 @@ pub fn main() -> ExitCode {
 
 fn dispatch() -> Result<ExitCode> {
     let options = Options::parse().map_err(|error| format!("{error}; {USAGE}"))?;
-    sandbox::hide_memory()?;
+    broker_sandbox::hide_memory()?;
     match options.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["run"] => options
-            .site()
-            .and_then(|site| daemon::run(site, &options))
+            .machine()
+            .and_then(|machine| daemon::run(machine, &options))
             .inspect_err(|error| {
                 // Under launchd nobody sees our stderr.
                 let _ = Places::from_env()
                     .map(|places| log::append(&places.daemon_log(), [error.to_string()]));
             }),
-        ["serve", name] => serve::run(options.site()?, name),
+        ["serve", name] => serve::run(options.machine()?, name),
         ["keep", _name] => keeper::run(),
         ["filter", _name] => filter::run(),
         _ => Err(USAGE.into()),
@@ -112,13 +109,13 @@ impl Options {
     }
 
     /// Also readies this process to be the ancestor of servers.
-    fn site(&self) -> Result<Site> {
-        sandbox::keep_spawner_capabilities()?;
+    fn machine(&self) -> Result<Machine> {
+        broker_sandbox::keep_spawner_capabilities()?;
         platform::adopt_orphans()?;
         let places = Places::from_env()?;
         let network = network::load(&places)?;
-        let mut site = Site::new(places, Account::choose(self.user.as_deref())?, network);
-        site.private.extend(self.socket.clone());
-        Ok(site)
+        let mut machine = Machine::new(places, Account::choose(self.user.as_deref())?, network);
+        machine.private.extend(self.socket.clone());
+        Ok(machine)
     }
 }

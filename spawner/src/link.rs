@@ -8,14 +8,16 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-use broker_ipc::{Channel, Event, Request, VERSION, expected_uid, peer_uid};
-use broker_policy::{Site, network, sibling};
+use broker_disk::{network, sibling};
+use broker_ipc::signals::readable;
+use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
+use broker_policy::Machine;
+use broker_sandbox::Account;
 use nix::poll::{PollFd, PollFlags};
 use nix::unistd::{Pid, geteuid};
 
-use crate::log::Journal;
+use crate::journal::Journal;
 use crate::reconcile::backoff;
-use crate::signals::readable;
 use crate::stderr::Stderr;
 use crate::{Options, Result};
 
@@ -57,9 +59,9 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(site: &Site, options: &Options, journal: Journal) -> Result<Self> {
+    pub fn new(machine: &Machine, options: &Options, journal: Journal) -> Result<Self> {
         let source = if let Some(path) = &options.socket {
-            let peer = expected_uid(options.peer.as_deref())?;
+            let peer = Account::uid_of_peer(options.peer.as_deref())?;
             let _ = fs::remove_file(path);
             let listener = UnixListener::bind(path)
                 .map_err(|error| format!("can't listen on {}: {error}", path.display()))?;
@@ -77,7 +79,7 @@ impl Link {
             command.args(
                 geteuid()
                     .is_root()
-                    .then_some(["--user", &site.account.name])
+                    .then_some(["--user", &machine.account.name])
                     .into_iter()
                     .flatten(),
             );

@@ -5,7 +5,8 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use broker_policy::{Launch, Places};
+use broker_disk::Places;
+use broker_policy::Launch;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -14,7 +15,8 @@ use crate::filter::Filter;
 use crate::helper::Helper;
 use crate::keeper::{Fate, Order, Report};
 use crate::stderr::Stderr;
-use crate::{Result, hint, log};
+use crate::{Result, hint};
+use broker_disk::log;
 
 /// A keeper needs 3 s at most. One that takes longer has been stopped, and its work falls to us.
 const STOP_LIMIT: Duration = Duration::from_secs(4);
@@ -48,7 +50,9 @@ pub struct Process {
 impl Process {
     pub fn start(launch: Launch, places: &Places) -> Result<Self> {
         let ((stdin, to_server), (from_server, stdout)) = (io::pipe()?, io::pipe()?);
-        let (stderr, log_pipe) = Stderr::new(&launch.secrets)?;
+        let (stderr, log_pipe) = Stderr::new(&Vec::from_iter(
+            launch.secrets.iter().map(|secret| secret.expose().clone()),
+        ))?;
         let mut pipes = vec![to_server.into(), from_server.into()];
         let filter = launch
             .tools
@@ -168,10 +172,8 @@ impl Process {
     }
 
     /// A line of its stdout that was no message.
-    pub fn noise(&mut self, line: &str) {
-        let line = self
-            .stderr
-            .accept(line.trim_end_matches('…'), line.ends_with('…'));
+    pub fn noise(&mut self, line: &str, is_cut: bool) {
+        let line = self.stderr.accept(line, is_cut);
         self.record(
             line.map(|line| format!("stdout: {line}"))
                 .into_iter()

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use broker_policy::Desired;
+use broker_ipc::DesiredServer;
 
 /// A process that lasted this long was not crashing at start.
 const STEADY: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ pub enum Step {
 
 #[derive(Default)]
 pub struct Slot {
-    pub wanted: Option<Desired>,
+    pub wanted: Option<DesiredServer>,
     pub phase: Phase,
     pub restarts: u32,
     /// Start now, or replace the process there is.
@@ -46,7 +46,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn want(&mut self, desired: Desired) {
+    pub fn want(&mut self, desired: DesiredServer) {
         self.stale |= self.wanted.as_ref() != Some(&desired)
             || matches!(self.phase, Phase::Down | Phase::Stopping);
         self.wanted = Some(desired);
@@ -128,10 +128,10 @@ mod tests {
 
     use super::*;
 
-    fn desired(version: u8) -> Desired {
-        Desired {
+    fn desired(version: u8) -> DesiredServer {
+        DesiredServer {
             command: version.to_string(),
-            ..Desired::default()
+            ..DesiredServer::default()
         }
     }
 

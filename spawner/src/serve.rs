@@ -7,20 +7,20 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Instant;
 
-use broker_policy::text::printable;
-use broker_policy::{Desired, Site};
+use broker_ipc::signals::{self, Signals, readable, wait};
+use broker_policy::Machine;
+use broker_text::printable;
 use nix::poll::{PollFd, PollFlags};
 
 use crate::Result;
 use crate::helper::end_orphans;
 use crate::inputs::Inputs;
 use crate::process::{News, Process};
-use crate::signals::{self, Signals, readable, wait};
 
-pub fn run(site: Site, name: &str) -> Result<ExitCode> {
+pub fn run(machine: Machine, name: &str) -> Result<ExitCode> {
     let stop = Signals::catch(&signals::STOP)?;
-    let inputs = Inputs::load(site, false)?;
-    let places = &inputs.site.places;
+    let inputs = Inputs::load(machine, false)?;
+    let places = &inputs.machine.places;
     let rule = inputs.policy.servers.get(name).ok_or_else(|| {
         format!(
             "{} has no rule named {}. Add one with: broker ctl server add NAME -- COMMAND...",
@@ -28,7 +28,7 @@ pub fn run(site: Site, name: &str) -> Result<ExitCode> {
             printable(name)
         )
     })?;
-    let mut process = Process::start(inputs.plans().launch(&Desired::of(name, rule))?, places)?;
+    let mut process = Process::start(inputs.plans().launch(&rule.as_desired(name))?, places)?;
     process.echo = true;
 
     // The server gets pipes and not our own descriptors, which may be a terminal.

@@ -2,24 +2,26 @@
 
 use std::time::Instant;
 
-use broker_ipc::Event;
-use broker_policy::{Desired, Refusal, Values};
+use crate::journal::Journal;
+use broker_disk::Values;
+use broker_disk::log;
+use broker_disk::state::{Activity, ServerState};
+use broker_disk::stored::PendingServer;
+use broker_ipc::{DesiredServer, Event, Failure, FailureKind};
+use broker_policy::Refusal;
 use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::inputs::{Denied, Plans};
-use crate::log::{self, Journal};
 use crate::process::Process;
 use crate::reconcile::{Phase, Slot};
-use crate::state::{Activity, ServerState};
-use crate::stored::Wish;
 
 #[derive(Default)]
 pub struct Server {
     pub slot: Slot,
     pub process: Option<Process>,
     /// What the owner would have to approve.
-    pub wish: Option<Wish>,
+    pub wish: Option<PendingServer>,
     /// Why we, and not the backend, are stopping it.
     cause: Option<String>,
     started_at: Option<String>,
@@ -50,17 +52,19 @@ impl Server {
     }
 
     /// A refusal waits for the owner. Any other failure is retried.
-    pub fn start(&mut self, plans: &Plans, now: Instant, journal: &Journal) -> Result<(), String> {
+    pub fn start(&mut self, plans: &Plans, now: Instant, journal: &Journal) -> Result<(), Failure> {
         let desired = self
             .slot
             .wanted
             .clone()
             .expect("only a wanted server is told to start");
-        let places = &plans.inputs.site.places;
+        let places = &plans.inputs.machine.places;
         self.wish = None;
+        let mut kind = FailureKind::NotStarted;
         let error = match plans.launch(&desired) {
             Err(Denied::Refused(refusal)) => {
                 self.slot.refused();
+                kind = refusal.kind();
                 self.wish = wish(&desired, &plans.inputs.store.get(&desired.id), &refusal);
                 refusal.to_string()
             }
@@ -82,7 +86,7 @@ impl Server {
             journal.say(format!("{} was not started: {error}", desired.id));
             log::audit(places, "refusal", &desired.id, json!({"reason": error}));
         }
-        Err(error)
+        Err(Failure::new(kind, error))
     }
 
     pub fn started(&mut self, name: &str, now: Instant, journal: &Journal) -> Event {
@@ -118,7 +122,10 @@ impl Server {
                     }
                 } else {
                     self.trouble = Some(Trouble::NoStart(why.clone()));
-                    Event::Failed { server, error: why }
+                    Event::Failed {
+                        server,
+                        failure: Failure::new(FailureKind::NotStarted, why),
+                    }
                 }
             }
         };
@@ -177,15 +184,18 @@ impl Server {
     }
 }
 
-fn wish(desired: &Desired, values: &Values, refusal: &Refusal) -> Option<Wish> {
+fn wish(desired: &DesiredServer, values: &Values, refusal: &Refusal) -> Option<PendingServer> {
     let Refusal::Unapproved { difference, .. } = refusal else {
         return None;
     };
-    Some(Wish {
+    Some(PendingServer {
         command: desired.command.clone(),
         args: desired.args.clone(),
         working_dir: desired.working_dir.clone(),
-        variables: desired.env(values).keys().cloned().collect(),
+        variables: broker_policy::remote_env(desired, values)
+            .keys()
+            .cloned()
+            .collect(),
         placeholders: values.args.keys().cloned().collect(),
         reason: difference.clone(),
     })

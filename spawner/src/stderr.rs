@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use broker_policy::text::{head, printable, url_password};
+use broker_text::secrets::url_password;
+use broker_text::{head, printable};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 /// The rest of a longer line is dropped.

@@ -13,7 +13,7 @@ import pytest
 
 from harness import running, wait_for
 
-HELLO, CONNECTION, KEEP_ONLY, WANT, DROP, STORE, UNRESPONSIVE, NOISE = (bytes([n]) for n in range(8))
+HELLO, CONNECTION, KEEP_ONLY, WANT, DROP, STORE, UNRESPONSIVE, STRAY = (bytes([n]) for n in range(8))
 WELCOME, RESUMED, READY, STARTED, FAILED, STOPPING, ENDED, SETTLED = range(8)
 SECRET = "owner-planted-5c1e"
 
@@ -123,7 +123,7 @@ def test_well_formed_requests_start_nothing_unlisted_and_get_no_secret(daemon, l
         assert link.events_up_to(SETTLED) == [FAILED]
     link.send(STORE + text("echo") + pairs({}) + pairs({"-": "/etc/passwd"}), want("echo", "/bin/cat", ["-"]))
     assert STARTED not in link.events_up_to(FAILED)
-    link.send(NOISE + text("../../policy.toml") + text("x"), DROP + text("leaky") + b"\1")
+    link.send(STRAY + text("../../policy.toml") + text("x") + b"\0", DROP + text("leaky") + b"\1")
     link.send(STORE + text("leaky") + pairs({"TOKEN": "theirs"}) + pairs({}))
     link.send(want("leaky", "/bin/sh", daemon.rules["leaky"]["args"]))
     link.events_up_to(ENDED)

@@ -4,8 +4,8 @@
 use std::fs;
 use std::path::Path;
 
-use broker_policy::{Policy, network};
-use broker_tunneld::config::Config;
+use broker_disk::{Config, network};
+use broker_policy::Policy;
 use clap::{CommandFactory, Parser};
 use serde_json::Value;
 

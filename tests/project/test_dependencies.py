@@ -15,11 +15,14 @@ NETWORK = re.compile(
 )
 # Our crates that may stand under each of the separated ones.
 BELOW = {
-    "policy": set(),
-    "schema": set(),
-    "ipc": {"policy"},
-    "spawner": {"ipc", "policy"},
-    "tunneld": {"dial", "ipc", "policy", "schema"},
+    "text": set(),
+    "schema": {"text"},
+    "disk": {"text"},
+    "ipc": {"text", "disk"},
+    "sandbox": {"text", "disk"},
+    "policy": {"text", "disk", "ipc", "sandbox"},
+    "spawner": {"text", "disk", "ipc", "sandbox", "policy"},
+    "tunneld": {"text", "disk", "ipc", "sandbox", "schema", "dial", "liveness"},
 }
 
 

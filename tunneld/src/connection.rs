@@ -5,13 +5,14 @@ use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use broker_dial::Route;
-use broker_ipc::{Channel, ConnectionState, Error, Event, Request};
-use broker_policy::sandbox::RESOLVER_FILES;
-use broker_policy::text::printable;
+use broker_dial::login::Login;
+use broker_disk::state::ConnectionState;
+use broker_ipc::{Channel, Error, Event, Request};
+use broker_sandbox::RESOLVER_FILES;
+use broker_text::printable;
 use tracing::{info, warn};
 
 use crate::backoff::Backoff;
-use crate::config::Login;
 use crate::hub::Hub;
 use crate::session::{self, End};
 use crate::spawner::Spawner;

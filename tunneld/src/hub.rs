@@ -7,10 +7,10 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use broker_ipc::{Event, Request};
-use broker_policy::text::head;
-use broker_policy::{Desired, Values};
+use broker_disk::Values;
+use broker_ipc::{DesiredServer, Event, Request};
 use broker_schema::{Server, code, id_of_call, limit};
+use broker_text::head;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -46,6 +46,14 @@ pub struct Hub {
     pub uplink: Uplink,
     pub spawner: Spawner,
     entries: RefCell<BTreeMap<String, Entry>>,
+}
+
+/// Marks the values that came off the wire as secret.
+pub fn secret(variables: broker_disk::Variables) -> broker_disk::SecretVariables {
+    variables
+        .into_iter()
+        .map(|(name, value)| (name, value.into()))
+        .collect()
 }
 
 impl Hub {
@@ -142,16 +150,18 @@ impl Hub {
         if !enabled {
             return self.dismiss(id, false);
         }
-        let request = Request::Want(Desired {
+        let request = Request::Want(DesiredServer {
             id: id.clone(),
             name,
             command,
             args,
-            env,
+            env: secret(env),
             working_dir,
         });
         let refusal = match () {
-            () if id.len() > MAX_NAME => Some(broker_policy::Refusal::BadName.to_string()),
+            () if id.len() > MAX_NAME => {
+                Some("a server's id must equal its name, of 1 to 64 letters, digits and `-`".into())
+            }
             () if !self.entries.borrow().contains_key(&id)
                 && self.entries.borrow().len() >= MAX_ENTRIES =>
             {
@@ -208,7 +218,10 @@ impl Hub {
     pub fn hear(self: &Rc<Self>, event: Event, pipes: Vec<OwnedFd>) {
         match event {
             Event::Welcome { .. } | Event::Ready => {}
-            Event::Resumed { server, torn } => self.with(server.clone(), |entry| {
+            Event::Resumed {
+                server,
+                mid_line: torn,
+            } => self.with(server.clone(), |entry| {
                 (entry.wanted, entry.handshake) = (true, Handshake::past());
                 self.attach(&server, entry, pipes);
                 if let Some(input) = entry.input.as_ref().filter(|_| torn) {
@@ -219,8 +232,8 @@ impl Hub {
                 entry.tell(News::Started);
                 self.attach(&server, entry, pipes);
             }),
-            Event::Failed { server, error } => {
-                self.with(server, |entry| entry.tell(News::Failed(error)))
+            Event::Failed { server, failure } => {
+                self.with(server, |entry| entry.tell(News::Failed(failure.message)))
             }
             Event::Stopping { server } => self.with(server, |entry| entry.input = None),
             Event::Ended { server, why } => self.with(server, |entry| {

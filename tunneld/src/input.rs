@@ -58,7 +58,7 @@ impl Input {
             ours.write(pipe, |torn| {
                 hub.spawner.ask(&Request::Writing {
                     server: server.clone(),
-                    torn,
+                    mid_line: torn,
                 });
             })
             .await;

@@ -8,7 +8,6 @@
 
 mod backoff;
 mod budget;
-pub mod config;
 mod connection;
 mod handshake;
 mod heartbeat;

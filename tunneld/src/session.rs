@@ -7,13 +7,15 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use broker_dial::Route;
-use broker_ipc::{ConnectionState, Request, VERSION};
-use broker_policy::Values;
-use broker_policy::text::{head, printable};
+use broker_dial::login::{Login, hostname};
+use broker_disk::Values;
+use broker_disk::state::ConnectionState;
+use broker_ipc::{Request, VERSION};
 use broker_schema::{
     Control, DEVICE_ID_HEADERS, Frame, PROTOCOL_VERSION, SECRET_KEY_HEADERS, TUNNEL_PATH, close,
     limit,
 };
+use broker_text::{head, printable};
 use futures_util::StreamExt;
 use futures_util::stream::SplitStream;
 use http::{HeaderValue, StatusCode};
@@ -24,9 +26,8 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tracing::{info, warn};
 
-use crate::config::{Login, hostname};
 use crate::heartbeat::{Beat, Heartbeat, Life, Metered};
-use crate::hub::Hub;
+use crate::hub::{Hub, secret};
 use crate::uplink::Socket;
 
 const DIAL: Duration = Duration::from_secs(20);
@@ -118,10 +119,10 @@ impl Session<'_> {
         let mut request = format!("{}{TUNNEL_PATH}", url.replacen("http", "ws", 1))
             .into_client_request()
             .map_err(retry)?;
-        let bearer = format!("Bearer {token}");
+        let bearer = format!("Bearer {}", token.expose());
         let secret = secret_key
             .iter()
-            .flat_map(|key| SECRET_KEY_HEADERS.map(|name| (name, key)));
+            .flat_map(|key| SECRET_KEY_HEADERS.map(|name| (name, key.expose())));
         for (name, value) in DEVICE_ID_HEADERS
             .map(|name| (name, &identity.device_id))
             .into_iter()
@@ -251,7 +252,7 @@ impl Session<'_> {
             Control::ServerEnvUpdate { server_id, env } => hub.store(
                 server_id,
                 Values {
-                    env,
+                    env: secret(env),
                     ..Values::default()
                 },
             ),
@@ -262,8 +263,8 @@ impl Session<'_> {
             } => hub.store(
                 server_id,
                 Values {
-                    env,
-                    args: templated_args,
+                    env: secret(env),
+                    args: secret(templated_args),
                 },
             ),
             Control::TunnelError(error) => {

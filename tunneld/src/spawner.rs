@@ -55,12 +55,10 @@ impl Spawner {
             .unwrap_or((Instant::now(), 0));
         self.noise.set((since, count + 1));
         if count < NOISE_PER_SECOND && self.channel.borrow().backlog() == 0 {
-            // The mark tells the spawner that a secret may have been cut in two.
-            let line = String::from_utf8_lossy(&line[..line.len().min(SHOWN)])
-                + if line.len() > SHOWN { "…" } else { "" };
-            self.ask(&Request::Noise {
+            self.ask(&Request::StrayLine {
                 server: server.into(),
-                line: line.into(),
+                line: String::from_utf8_lossy(&line[..line.len().min(SHOWN)]).into(),
+                is_cut: line.len() > SHOWN,
             });
         }
     }

@@ -11,14 +11,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use broker_dial::Route;
-use broker_ipc::{Channel, Event, Request, VERSION, expected_uid, peer_uid};
-use broker_policy::sandbox::{self, Role};
-use broker_policy::{Account, Places, network, sys};
+use broker_dial::login::{self, Login};
+use broker_disk::{Config, Places, network};
+use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
+use broker_sandbox::{Account, Role};
 use lexopt::prelude::*;
 use nix::unistd::{dup2_stderr, setsid};
 use tracing::{Level, warn};
 
-use crate::config::{Config, Login};
 use crate::connection::{self, Resolver};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -34,7 +34,6 @@ struct Options {
 
 /// Exits with 0 when it needs a fresh start, which whoever started it provides.
 pub fn main() -> ExitCode {
-    sys::close_inherited();
     run().map_or_else(
         |error| {
             eprintln!("{error}");
@@ -46,7 +45,7 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let options = Options::parse().map_err(|error| format!("{error}; {USAGE}"))?;
-    sandbox::hide_memory()?;
+    broker_sandbox::hide_memory()?;
     // Gives up the terminal. A service is already a session's leader, and has none.
     let _ = setsid();
     let mut spawner = match &options.socket {
@@ -69,7 +68,7 @@ fn run() -> Result<()> {
     let resolver = Resolver::now();
     Account::choose(options.user.as_deref())?.assume_alone()?;
 
-    sandbox::confine(&Role::Tunnel {
+    broker_sandbox::confine(&Role::Tunnel {
         port: target.as_ref().map_or(0, |(_, route)| route.port()),
     })?;
 
@@ -101,7 +100,7 @@ impl Options {
 
 /// Waits for the spawner's service, which may start after ours.
 fn meet(path: &Path, peer: Option<&str>) -> Result<UnixStream> {
-    let expected = expected_uid(peer)?;
+    let expected = Account::uid_of_peer(peer)?;
     let mut pause = Duration::from_millis(20);
     let socket = loop {
         match UnixStream::connect(path) {
@@ -152,7 +151,7 @@ fn target(sealed: Option<OwnedFd>) -> Result<(Login, Route)> {
         flags = serde_json::from_slice(&text)?;
     }
     let places = Places::from_env()?;
-    let login = Config::load(&places.credential())?.login(flags)?;
+    let login = Login::new(login::load(&places.credential())?, flags)?;
     let settings = network::load(&places)?;
     broker_dial::ignored_proxies(&settings).for_each(|fault| warn!("{fault}"));
     let route = Route::new(login.origin.clone(), &settings)?;

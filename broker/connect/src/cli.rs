@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use broker_policy::{Places, network};
+use broker_disk::{Places, network};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use http::{HeaderMap, HeaderName};
 use tokio::signal::unix::{SignalKind, signal};

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use broker_policy::text::{head, printable};
+use broker_text::{head, printable};
 
 /// A failure. It never holds a secret, and is cloned to every call that waited on the same flow.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -34,8 +34,8 @@ impl Error {
     }
 }
 
-impl From<broker_policy::files::FileError> for Error {
-    fn from(error: broker_policy::files::FileError) -> Self {
+impl From<broker_disk::files::FileError> for Error {
+    fn from(error: broker_disk::files::FileError) -> Self {
         Self::Invalid(error.to_string())
     }
 }

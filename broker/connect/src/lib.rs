@@ -13,7 +13,7 @@
 //! use broker_connect::{Client, Credentials, HttpTransport, Web, bridge};
 //!
 //! # async fn example(credentials: Credentials) -> anyhow::Result<()> {
-//! let web = Web::new(broker_policy::network::from_env(), true);
+//! let web = Web::new(broker_disk::network::from_env(), true);
 //! let client = Client::new("https://example.com/mcp".parse()?, credentials, web)?;
 //! let never = std::future::pending();
 //! bridge(tokio::io::stdin(), tokio::io::stdout(), HttpTransport::new(client), never).await?;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use broker_policy::network::Settings;
+use broker_disk::network::Settings;
 use broker_web::{Clients, browser, describe, is_secure};
 use bytes::Bytes;
 use http::header::{ACCEPT, AsHeaderName, CONTENT_TYPE, IntoHeaderName, LOCATION};

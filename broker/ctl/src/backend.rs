@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use broker_policy::Rule;
-use broker_policy::text::{head, printable};
+use broker_text::{head, printable};
 use broker_web::{Clients, describe};
 use reqwest::{Method, StatusCode, header};
 use serde::de::DeserializeOwned;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use broker_policy::{Places, files};
-use broker_tunneld::config::{Config, ConfigError, origin};
+use broker_dial::login::{self, ConfigError, Login, origin};
+use broker_disk::{Config, Places, files};
 use url::Url;
 
 use crate::settings;
@@ -27,22 +27,25 @@ pub struct Credential {
 
 impl Credential {
     pub fn of(config: &Config) -> Result<Option<Self>> {
-        let login = match config.clone().login(Config::default()) {
+        let login = match Login::new(config.clone(), Config::default()) {
             Err(ConfigError::NoBackend | ConfigError::NoCredential(_)) => return Ok(None),
             login => login?,
         };
-        let is_login = config.client_access_token.as_deref().map(str::trim) == Some(&login.token);
+        let is_login = config
+            .client_access_token
+            .as_ref()
+            .is_some_and(|token| token.expose().trim() == login.token.expose());
         Ok(Some(Self {
             origin: login.identity.backend_url.parse()?,
             kind: if is_login { Kind::Login } else { Kind::ApiKey },
-            token: login.token,
-            secret_key: login.secret_key,
+            token: login.token.into_exposed(),
+            secret_key: login.secret_key.map(broker_text::Secret::into_exposed),
             device_id: login.identity.device_id,
         }))
     }
 
     pub fn saved(places: &Places) -> Result<Option<Self>> {
-        Self::of(&Config::load(&places.credential())?)
+        Self::of(&login::load(&places.credential())?)
     }
 
     pub fn backend(&self) -> String {

@@ -4,9 +4,11 @@ use std::env;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::network::{self, Settings};
-use broker_policy::{Account, Places, Policy, Site, files, sibling, sys};
-use nix::unistd::{getegid, geteuid, setegid, seteuid, setgid, setuid};
+use broker_disk::network::{self, Settings};
+use broker_disk::{Places, files, sibling};
+use broker_policy::{Machine, Policy};
+use broker_sandbox::{Account, sys};
+use nix::unistd::{getegid, geteuid, setegid, seteuid};
 
 use crate::service::{Accounts, Manager};
 
@@ -23,7 +25,7 @@ impl Device {
         let is_system = !names_home()
             && Accounts::file(&Places::system()).exists()
             && !Manager::NATIVE.is_installed(false)
-            && !broker_spawner::state::is_running(&own);
+            && !broker_disk::state::is_running(&own);
         let places = if is_system { Places::system() } else { own };
         Ok(Self {
             hardened: Accounts::load(&places)?,
@@ -49,13 +51,13 @@ impl Device {
     }
 
     /// The machine as the spawner sees it, but with our PATH.
-    pub fn site(&self) -> Result<Site> {
+    pub fn machine(&self) -> Result<Machine> {
         let account = Account::choose(
             self.hardened
                 .as_ref()
                 .map(|accounts| accounts.spawner.as_str()),
         )?;
-        Ok(Site::new(self.places.clone(), account, self.network()?))
+        Ok(Machine::new(self.places.clone(), account, self.network()?))
     }
 
     /// Whether the daemon accepts the file's owner and mode is for `doctor` to say.
@@ -96,10 +98,8 @@ impl Device {
             .env("HOME", &spawner.home)
             .env("BROKER_HOME", &self.places.config)
             .current_dir("/");
-        sys::before_exec(&mut command, move || {
-            sys::init_groups(&spawner.name, tunneld.gid)?;
-            Ok(setgid(spawner.gid.into()).and_then(|()| setuid(spawner.uid.into()))?)
-        });
+        let groups = sys::group_list(&spawner.name, tunneld.gid)?;
+        sys::run_as(&mut command, spawner.uid, spawner.gid, groups);
         Ok(command)
     }
 }

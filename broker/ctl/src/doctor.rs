@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use broker_dial::{Proxies, Route};
-use broker_ipc::ConnectionState;
-use broker_policy::text::{printable, shell_word};
-use broker_policy::{Desired, Grant, Planner, Policy, decide, files, network, sandbox, sibling};
-use broker_spawner::state::{self, Activity, State};
-use broker_spawner::stored::{Secrets, Store, Stored};
+use broker_disk::state::{self, Activity, ConnectionState, DaemonState};
+use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_disk::{BackendValues, files, network, sibling};
+use broker_policy::{Planner, Policy, decide};
+use broker_sandbox::Grant;
+use broker_text::{printable, shell_word};
 
 use crate::backend::Session;
 use crate::credential::Credential;
@@ -63,11 +64,11 @@ pub fn run(device: &Device) -> ExitCode {
     modes(device, &mut report);
     report.check(
         "sandbox",
-        sandbox::can_enforce(&Grant::default())
-            .map(|()| sandbox::mechanism())
+        broker_sandbox::can_enforce(&Grant::default())
+            .map(|()| broker_sandbox::mechanism())
             .map_err(anyhow::Error::msg),
     );
-    sandbox::gaps()
+    broker_sandbox::gaps()
         .into_iter()
         .for_each(|gap| note("sandbox", gap));
     if let Err(fault) = servers(device, &mut report) {
@@ -140,7 +141,7 @@ fn modes(device: &Device, report: &mut Report) {
 
 /// Plans each rule's launch as the spawner would, and starts nothing.
 fn servers(device: &Device, report: &mut Report) -> Result<()> {
-    let (places, site) = (&device.places, device.site()?);
+    let (places, machine) = (&device.places, device.machine()?);
     let policy = Policy::load(&places.policy())?;
     report.check(
         "policy",
@@ -152,20 +153,20 @@ fn servers(device: &Device, report: &mut Report) -> Result<()> {
     );
     let (secrets, store) = device.as_spawner(|| {
         Ok((
-            Secrets::load(&places.secrets())?,
-            Store::load(&places.values())?,
+            OwnerSecrets::load(&places.secrets())?,
+            BackendValues::load(&places.values())?,
         ))
     })?;
-    let planner = Planner::new(&site, &policy);
+    let planner = Planner::new(&machine, &policy);
     for (name, rule) in &policy.servers {
         let plan = || {
             let secrets = secrets.servers.get(name).cloned().unwrap_or_default();
             let allowed = decide(
                 &policy,
-                &Desired::of(name, rule),
+                &rule.as_desired(name),
                 &store.get(name),
                 &secrets,
-                |it| site.resolve(it),
+                |it| machine.resolve(it),
             )?;
             Ok(format!(
                 "{name} runs {}",
@@ -176,7 +177,7 @@ fn servers(device: &Device, report: &mut Report) -> Result<()> {
             "server",
             plan().map_err(|fault: anyhow::Error| anyhow::anyhow!("{name}: {fault}")),
         );
-        crate::vet::unreached(name, rule, &planner, &site)
+        crate::vet::unreached(name, rule, &planner, &machine)
             .iter()
             .for_each(|text| note("server", text));
         if !rule.sandbox {
@@ -188,9 +189,10 @@ fn servers(device: &Device, report: &mut Report) -> Result<()> {
 
 fn backend(device: &Device, report: &mut Report) -> Result<()> {
     let Some(credential) = Credential::saved(&device.places)? else {
-        let is_connected = |state: State| state.connection_state == ConnectionState::Connected;
+        let is_connected =
+            |state: DaemonState| state.connection_state == ConnectionState::Connected;
         let has_its_own = state::is_running(&device.places)
-            && State::load(&device.places).is_some_and(is_connected);
+            && DaemonState::load(&device.places).is_some_and(is_connected);
         ensure!(has_its_own, "not logged in. {}", crate::login::advice());
         note(
             "login",
@@ -266,7 +268,7 @@ fn daemon(device: &Device) -> Result<String> {
         );
         bail!("none is running. Start it with `broker ctl install{hardened}` or `broker run`");
     }
-    let state = State::load(&device.places).unwrap_or_default();
+    let state = DaemonState::load(&device.places).unwrap_or_default();
     let why = state.last_error.as_deref().unwrap_or("it is starting");
     ensure!(
         state.connection_state == ConnectionState::Connected,

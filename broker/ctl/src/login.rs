@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use broker_policy::text::printable;
-use broker_tunneld::config::{Config, hostname, origin};
+use broker_dial::login::{hostname, origin};
+use broker_disk::Config;
+use broker_text::printable;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -89,7 +90,7 @@ impl Login {
             paint(GOOD, "Logged in"),
             printable(&device_id)
         ));
-        if !broker_spawner::state::is_running(&device.places) {
+        if !broker_disk::state::is_running(&device.places) {
             say(
                 "Start the daemon with `broker ctl install`, or with `broker run` in this terminal.",
             );
@@ -178,7 +179,7 @@ impl Login {
             .collect();
         (new.authenticated_user_id, new.authenticated_org_id) =
             (text(&token.user_id), text(&token.org_id));
-        new.client_access_token = Some(token.access_token);
+        new.client_access_token = Some(token.access_token.into());
         new.client_installation_id = Some(token.client_installation_id);
         new.device_id = Some(token.device_id);
         Ok(())

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::text::printable;
+use broker_text::printable;
 
 use crate::device::Device;
 
@@ -33,7 +33,7 @@ pub struct Logs {
 impl Logs {
     pub fn run(self, device: &Device) -> Result<()> {
         let path = match &self.server {
-            Some(server) => device.places.server_log(server),
+            Some(server) => device.places.server_log(&server.parse()?),
             None if self.audit => device.places.audit_log(),
             None => device.places.daemon_log(),
         };

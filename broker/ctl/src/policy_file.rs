@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use broker_policy::{Policy, Rule, files};
+use broker_disk::files;
+use broker_policy::{Policy, Rule};
 use serde::Serialize;
 use toml_edit::ser::ValueSerializer;
 use toml_edit::{DocumentMut, InlineTable, Item, RawString, Table, Value};

@@ -3,7 +3,7 @@
 //! A wrong yes only moves a value into the secret store, and a wrong no sends it to the backend, so
 //! doubt counts as yes.
 
-use broker_policy::text::url_password;
+use broker_text::secrets::url_password;
 
 /// Found anywhere in a name.
 const TELLING: [&str; 9] = [

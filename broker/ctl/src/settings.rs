@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use broker_policy::files;
+use broker_disk::files;
 use toml_edit::{DocumentMut, Item, Value};
 
 /// Reads, changes and replaces the file under its lock. One that would stay the same is left alone.

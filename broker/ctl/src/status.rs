@@ -4,9 +4,8 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use broker_ipc::ConnectionState;
-use broker_policy::text::printable;
-use broker_spawner::state::{self, Activity, ServerState, State};
+use broker_disk::state::{self, Activity, ConnectionState, DaemonState, ServerState};
+use broker_text::printable;
 use serde::Serialize;
 use serde_json::json;
 
@@ -37,7 +36,7 @@ enum Service {
 #[derive(Serialize)]
 struct Report {
     #[serde(flatten)]
-    state: State,
+    state: DaemonState,
     service: Service,
     running: bool,
     healthy: bool,
@@ -69,7 +68,7 @@ impl Report {
     fn of(device: &Device) -> Self {
         // In this order: a new daemon clears its predecessor's state before it shows that it is alive.
         let running = state::is_running(&device.places);
-        let mut state = State::load(&device.places).unwrap_or_default();
+        let mut state = DaemonState::load(&device.places).unwrap_or_default();
         if !running {
             state.servers.clear();
         }

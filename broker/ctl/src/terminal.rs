@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Read, Write};
 
 use anstyle::{AnsiColor, Style};
-use broker_policy::text::{printable, shell_word};
+use broker_text::{printable, shell_word};
 
 /// Linux starts no program with an argument or variable of twice this size.
 const MAX_SECRET: u64 = 64 << 10;

@@ -4,7 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use broker_policy::{Account, route};
+use broker_disk::paths;
+use broker_sandbox::Account;
 use nix::unistd::geteuid;
 
 /// The account that typed `sudo`, if that is how we come to be root.
@@ -20,7 +21,7 @@ pub fn home() -> Option<PathBuf> {
 
 /// `~` is the home of whoever typed it, which need not be that of the servers' account.
 pub fn expand(path: &str) -> PathBuf {
-    home().map_or_else(|| path.into(), |home| route::expand(path, &home))
+    home().map_or_else(|| path.into(), |home| paths::expand(path, &home))
 }
 
 /// A typed path as a rule holds it. Links are kept unless `..` would have to pass through one.
@@ -31,7 +32,7 @@ pub fn absolute(path: &Path) -> Result<String> {
     ensure!(!typed.is_empty(), "a path is empty");
     let mut path: PathBuf = std::path::absolute(expand(typed))?.components().collect();
     if path.iter().any(|part| part == "..") {
-        path = route::Route::to(&path).real;
+        path = paths::ResolvedPath::of(&path).real;
     }
     path.into_os_string()
         .into_string()

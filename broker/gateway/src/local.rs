@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use broker_policy::files;
+use broker_disk::files;
 use broker_schema::Server;
 
 use crate::secret;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use broker_policy::files;
+use broker_disk::files;
 use serde::Deserialize;
 
 use crate::log::Logging;

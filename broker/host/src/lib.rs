@@ -26,7 +26,7 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use broker_policy::Account;
+use broker_sandbox::Account;
 use glob::Pattern;
 
 use crate::config::Config;
@@ -142,7 +142,7 @@ fn require_matches(
 
 /// Returns only if that failed.
 fn become_spawner(server: &str, user: Option<&str>) -> anyhow::Error {
-    let spawner = match broker_policy::sibling("broker-spawner") {
+    let spawner = match broker_disk::sibling("broker-spawner") {
         Ok(spawner) => spawner,
         Err(error) => return error.into(),
     };

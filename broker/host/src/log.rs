@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use broker_policy::text::printable;
+use broker_text::printable;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

@@ -1,7 +1,7 @@
 //! A tool's result: data for programs, text for people and models, and a note wherever it was cut.
 
 use broker_mcp::{Json, Object};
-use broker_policy::text::printable;
+use broker_text::printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use broker_policy::Places;
-use broker_policy::text::printable;
+use broker_disk::Places;
+use broker_text::printable;
 use serde::Deserialize;
 use serde_json::json;
 

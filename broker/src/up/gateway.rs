@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
+use broker_disk::{Places, sibling};
 use broker_gateway::serve::{Options, Storage, serve};
-use broker_policy::sandbox::{self, Role};
-use broker_policy::{Places, sibling, sys};
-use broker_spawner::signals::wait;
+use broker_ipc::signals::wait;
+use broker_sandbox::{Role, sys};
 use nix::poll::{PollFd, PollFlags};
 
 use super::part::Part;
@@ -41,14 +41,18 @@ pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Part, Socket
 }
 
 pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
-    sys::close_inherited();
+    #[expect(unsafe_code)]
+    // SAFETY: only the command line has been parsed so far, which opens nothing.
+    unsafe {
+        sys::close_inherited()
+    };
     nix::unistd::setsid()?;
     let storage = Storage {
         data: Some(data.clone()),
         database: None,
     };
     serve(&storage, Options::on(listen), |address| {
-        sandbox::confine(&Role::Gateway { data })?;
+        broker_sandbox::confine(&Role::Gateway { data })?;
         println!("{address}");
         std::thread::spawn(|| {
             let stdout = io::stdout();

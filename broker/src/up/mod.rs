@@ -11,12 +11,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use broker_disk::stored::VersionedFile;
+use broker_disk::{Config, Places, Watcher, files, network, state};
 use broker_gateway::local::{self, Enrolment};
-use broker_policy::{Account, Places, Policy, Site, files, network};
-use broker_spawner::signals::{self, Signals, readable, wait};
-use broker_spawner::stored::{Guest, Stored};
-use broker_spawner::{Watcher, state};
-use broker_tunneld::config::Config;
+use broker_ipc::signals::{self, Signals, readable, wait};
+use broker_policy::{Machine, Policy, TemporaryRule};
+use broker_sandbox::Account;
 use nix::sys::signal::Signal;
 
 use self::announce::Progress;
@@ -56,8 +56,8 @@ pub struct Args {
 }
 
 struct Up {
-    site: Site,
-    guest: Option<Guest>,
+    machine: Machine,
+    guest: Option<TemporaryRule>,
     /// What the gateway has been told to want.
     policy: Policy,
     stop: Signals,
@@ -79,13 +79,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
     // tunneld reads this file too, and would wait for it to be mended.
-    Config::load(&places.credential())?;
-    let site = Site::new(
+    broker_dial::login::load(&places.credential())?;
+    let machine = Machine::new(
         places.clone(),
         Account::choose(args.user.as_deref())?,
         network::load(&places)?,
     );
-    let (policy, guest) = rules::gather(&args, &site)?;
+    let (policy, guest) = rules::gather(&args, &machine)?;
     let enrolment = enrol(&places, &policy, guest.as_ref())?;
 
     let (stop, deaths) = (
@@ -96,20 +96,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let origin = format!("http://{address}");
     let flags = Config {
         backend_url: Some(origin.clone()),
-        api_key: Some(enrolment.device_key),
+        api_key: Some(enrolment.device_key.into()),
         device_id: Some(DEVICE.into()),
         ..Config::default()
     };
     let mut command = crate::run::spawner(&flags, args.user.as_deref())?;
     command.arg("--supervised");
     if let Some(guest) = &guest {
-        files::replace(&places.guest(), &guest.to_bytes(), 0o600)?;
+        files::replace(&places.temporary_rule(), &guest.to_bytes(), 0o600)?;
         command.arg("--guest");
     }
     let daemon = Part::start("the daemon", command, None)?;
 
     let mut up = Up {
-        site,
+        machine,
         guest,
         policy,
         stop,
@@ -119,11 +119,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let outcome = up.serve(&args, &origin, &enrolment.client_token, address);
     drop(up);
-    let _ = std::fs::remove_file(places.guest());
+    let _ = std::fs::remove_file(places.temporary_rule());
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-fn enrol(places: &Places, policy: &Policy, guest: Option<&Guest>) -> Result<Enrolment> {
+fn enrol(places: &Places, policy: &Policy, guest: Option<&TemporaryRule>) -> Result<Enrolment> {
     let rules = policy
         .servers
         .iter()
@@ -146,7 +146,7 @@ fn enrol(places: &Places, policy: &Policy, guest: Option<&Guest>) -> Result<Enro
 
 impl Up {
     fn serve(&mut self, args: &Args, origin: &str, token: &str, address: SocketAddr) -> Result<()> {
-        let places = self.site.places.clone();
+        let places = self.machine.places.clone();
         let mut progress = Progress::new(
             origin,
             token,
@@ -199,10 +199,10 @@ impl Up {
 
     /// The spawner follows the file by itself, and reports one that doesn't parse.
     fn follow_policy(&mut self) {
-        if let Ok(policy) = Policy::load(&self.site.places.policy())
+        if let Ok(policy) = Policy::load(&self.machine.places.policy())
             && policy != self.policy
         {
-            match enrol(&self.site.places, &policy, self.guest.as_ref()) {
+            match enrol(&self.machine.places, &policy, self.guest.as_ref()) {
                 Ok(_) => self.policy = policy,
                 Err(error) => eprintln!("the gateway doesn't have the new policy: {error:#}"),
             }

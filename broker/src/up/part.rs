@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, bail};
-use broker_policy::text::printable;
+use broker_text::printable;
 
 pub struct Part {
     name: &'static str,
@@ -82,7 +82,7 @@ fn spawn(
                     .trim_end()
                     .into();
                 log.iter()
-                    .for_each(|log| drop(broker_spawner::log::append(log, [&last])));
+                    .for_each(|log| drop(broker_disk::log::append(log, [&last])));
             }
             last
         })

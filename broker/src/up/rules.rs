@@ -5,9 +5,8 @@ use broker_ctl::draft::{Draft, Wish, name_for};
 use broker_ctl::policy_file::PolicyFile;
 use broker_ctl::typed::absolute;
 use broker_ctl::vet::vet;
-use broker_policy::text::{printable, shell_word};
-use broker_policy::{Policy, Rule, Site};
-use broker_spawner::stored::Guest;
+use broker_policy::{Machine, Policy, Rule, TemporaryRule};
+use broker_text::{printable, shell_word};
 
 use super::Args;
 
@@ -15,11 +14,11 @@ use super::Args;
 const HOST_TOOLS: [&str; 4] = ["memory/usage", "cpu/*", "disks/free", "system/os-release"];
 
 /// The policy, and the rule for the command if one was given.
-pub fn gather(args: &Args, site: &Site) -> Result<(Policy, Option<Guest>)> {
-    let path = site.places.policy();
+pub fn gather(args: &Args, machine: &Machine) -> Result<(Policy, Option<TemporaryRule>)> {
+    let path = machine.places.policy();
     let policy = Policy::load(&path)?;
     if !args.command.is_empty() {
-        let guest = guest(args, &policy, site)?;
+        let guest = guest(args, &policy, machine)?;
         return Ok((policy, guest));
     }
     if !policy.servers.is_empty() {
@@ -46,14 +45,14 @@ pub fn gather(args: &Args, site: &Site) -> Result<(Policy, Option<Guest>)> {
     Ok((file.policy().clone(), None))
 }
 
-fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
+fn guest(args: &Args, policy: &Policy, machine: &Machine) -> Result<Option<TemporaryRule>> {
     let mut wish = Wish {
         command: args.command.clone(),
         ..Wish::default()
     };
     wish.set_variables(&args.env)?;
     let name = args.name.clone().unwrap_or_else(|| name_for(&args.command));
-    let mut draft = Draft::new(&wish, site)?;
+    let mut draft = Draft::new(&wish, machine)?;
     if let Some((taken, rule)) = policy
         .servers
         .iter()
@@ -82,7 +81,7 @@ fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
         (paths(&args.read)?, paths(&args.write)?, !args.no_network);
     draft.accept_proposals();
 
-    let caveats = vet(&name, &draft.rule, policy, site)?;
+    let caveats = vet(&name, &draft.rule, policy, machine)?;
     for (paths, right) in [
         (&draft.rule.read, "read"),
         (&draft.rule.write, "read and write"),
@@ -96,9 +95,13 @@ fn guest(args: &Args, policy: &Policy, site: &Site) -> Result<Option<Guest>> {
         .iter()
         .chain(&caveats)
         .for_each(|note| eprintln!("{}", printable(note)));
-    Ok(Some(Guest {
+    Ok(Some(TemporaryRule {
         name,
         rule: draft.rule,
-        secrets: draft.secrets,
+        secrets: draft
+            .secrets
+            .into_iter()
+            .map(|(key, value)| (key, value.into()))
+            .collect(),
     }))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use broker_dial::{Proxies, TrustError, crypto, tls_config};
-use broker_policy::network::Settings;
+use broker_disk::network::Settings;
 use reqwest::{Client, ClientBuilder, Proxy, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use url::Url;

@@ -10,8 +10,11 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use broker_ipc::ConnectionState;
-use broker_policy::{Site, files, sandbox};
+use broker_disk::files;
+use broker_disk::state::{ConnectionState, DaemonState, Publisher};
+use broker_disk::stored::Pending;
+use broker_ipc::signals::{self, Signals, readable, wait};
+use broker_policy::Machine;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -19,11 +22,8 @@ use self::outputs::Pace;
 use self::watch::{Changes, Watch};
 use crate::fleet::Fleet;
 use crate::inputs::Inputs;
+use crate::journal::Journal;
 use crate::link::{HEAVY, Link};
-use crate::log::Journal;
-use crate::signals::{self, Signals, readable, wait};
-use crate::state::{Publisher, State};
-use crate::stored::Pending;
 use crate::{Options, Result};
 
 struct Daemon {
@@ -32,7 +32,7 @@ struct Daemon {
     link: Link,
     journal: Journal,
     watch: Watch,
-    state: State,
+    state: DaemonState,
     publisher: Publisher,
     /// As last written.
     pending: Option<Pending>,
@@ -40,9 +40,9 @@ struct Daemon {
     pace: Pace,
 }
 
-pub fn run(site: Site, options: &Options) -> Result<ExitCode> {
+pub fn run(machine: Machine, options: &Options) -> Result<ExitCode> {
     let stop = Signals::catch(&signals::STOP)?;
-    let mut daemon = Daemon::new(site, options)?;
+    let mut daemon = Daemon::new(machine, options)?;
     let (stdout, mut ready) = (io::stdout(), BTreeSet::new());
     while !(stop.arrived() || options.supervised && ready.contains(&stdout.as_raw_fd())) {
         daemon.turn(&ready);
@@ -78,28 +78,28 @@ pub fn run(site: Site, options: &Options) -> Result<ExitCode> {
 }
 
 impl Daemon {
-    fn new(site: Site, options: &Options) -> Result<Self> {
+    fn new(machine: Machine, options: &Options) -> Result<Self> {
         // Each server costs up to five descriptors, and the usual soft limit is 1,024 or less.
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(10_240)), hard)?;
-        let places = site.places.clone();
+        let places = machine.places.clone();
         let publisher = Publisher::claim(&places)?;
         for folder in [places.pins(), places.restarts()] {
             files::private_dir(&folder).map_err(files::FileError::io(&folder))?;
         }
         let watch = Watch::new(&places)
             .map_err(|error| format!("can't watch the policy for changes: {error}"))?;
-        let inputs = Inputs::load(site, options.guest)?;
+        let inputs = Inputs::load(machine, options.guest)?;
 
         let journal = Journal {
             path: places.daemon_log(),
             quiet: options.supervised,
         };
-        let (rules, account) = (inputs.policy.servers.len(), &inputs.site.account);
+        let (rules, account) = (inputs.policy.servers.len(), &inputs.machine.account);
         journal.say(format!(
             "{} has {rules} rule(s); the sandbox is {}",
             places.policy().display(),
-            sandbox::mechanism()
+            broker_sandbox::mechanism()
         ));
         if nix::unistd::geteuid().is_root() {
             journal.say(format!(
@@ -108,14 +108,17 @@ impl Daemon {
                 account.home.display()
             ));
         }
-        let sandbox_gaps = sandbox::gaps().into_iter().map(String::from).collect();
+        let sandbox_gaps = broker_sandbox::gaps()
+            .into_iter()
+            .map(String::from)
+            .collect();
         Ok(Self {
-            link: Link::new(&inputs.site, options, journal.clone())?,
+            link: Link::new(&inputs.machine, options, journal.clone())?,
             fleet: Fleet::new(journal.clone()),
-            state: State {
+            state: DaemonState {
                 pid: std::process::id(),
                 sandbox_gaps,
-                ..State::default()
+                ..DaemonState::default()
             },
             pending: None,
             store_unsaved: false,

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use broker_policy::files;
+use broker_disk::files;
+use broker_disk::state::DaemonState;
+use broker_disk::stored::VersionedFile;
 
 use super::Daemon;
 use crate::Result;
 use crate::link::HEAVY;
-use crate::state::State;
-use crate::stored::Stored;
 
 /// A write takes longer the more servers there are, so the rest after it grows with them. Their share of our
 /// time then stays the same.
@@ -72,7 +72,7 @@ impl Daemon {
     }
 
     pub(super) fn write(&mut self) -> Result<()> {
-        let places = &self.inputs.site.places;
+        let places = &self.inputs.machine.places;
         if self.store_unsaved {
             self.link.charge(HEAVY);
             files::replace(&places.values(), &self.inputs.store.to_bytes(), 0o600)?;
@@ -80,7 +80,7 @@ impl Daemon {
         }
         let pending = self.fleet.pending();
         if self.pending.as_ref() != Some(&pending) {
-            files::publish(&places.pending(), &pending.to_bytes(), 0o600)?;
+            files::replace_unsynced(&places.pending(), &pending.to_bytes(), 0o600)?;
             self.pending = Some(pending);
         }
         let last_error = self
@@ -88,7 +88,7 @@ impl Daemon {
             .last_error
             .clone()
             .or(self.state.policy_error.clone());
-        Ok(self.publisher.publish(State {
+        Ok(self.publisher.publish(DaemonState {
             servers: self.fleet.states(),
             last_error,
             ..self.state.clone()

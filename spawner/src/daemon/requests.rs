@@ -1,14 +1,17 @@
 //! All that tunneld can ask, in one `match`. Every name and size is checked again here.
 
-use broker_ipc::{ConnectionState, Event, Identity, Request};
-use broker_policy::text::{head, printable};
-use broker_policy::{Desired, Refusal, is_server_name};
+use broker_disk::state::{ConnectionState, Identity};
+use broker_ipc::{DesiredServer, Event, Failure, FailureKind, Request};
+use broker_policy::Refusal;
+use broker_text::name::is_server_name;
+use broker_text::{head, printable};
 
 use super::Daemon;
 use crate::link::HEAVY;
 use crate::reconcile::Phase;
 use crate::server::Server;
-use crate::{MAX_SERVERS, Result, log};
+use crate::{MAX_SERVERS, Result};
+use broker_disk::log;
 
 /// With [`MAX_SERVERS`], this bounds our memory and the list of pending ones.
 const MAX_DESCRIPTION: usize = 64 << 10;
@@ -70,7 +73,12 @@ impl Daemon {
                         known.slot.restart();
                         known.slot.owe();
                     }
-                    (stored, _) => self.settle(server, stored.err().map(String::from)),
+                    (stored, _) => self.settle(
+                        server,
+                        stored
+                            .err()
+                            .map(|error| Failure::new(FailureKind::OverLimit, error)),
+                    ),
                 }
             }
             Request::Unresponsive { server } => {
@@ -83,14 +91,21 @@ impl Daemon {
                     server.restart("it no longer read its input");
                 }
             }
-            Request::Writing { server, torn } => {
+            Request::Writing {
+                server,
+                mid_line: torn,
+            } => {
                 if let Some(process) = self.fleet.process(&server) {
                     process.torn = torn;
                 }
             }
-            Request::Noise { server, line } => {
+            Request::StrayLine {
+                server,
+                line,
+                is_cut,
+            } => {
                 if let Some(process) = self.fleet.process(&server) {
-                    process.noise(head(&line, 8 << 10));
+                    process.noise(head(&line, 8 << 10), is_cut);
                 }
             }
         }
@@ -121,7 +136,7 @@ impl Daemon {
                 self.fleet.outbox.push((
                     Event::Resumed {
                         server: name.clone(),
-                        torn: process.torn,
+                        mid_line: process.torn,
                     },
                     process.pipes()?,
                 ));
@@ -131,11 +146,13 @@ impl Daemon {
         Ok(())
     }
 
-    fn admit(&self, desired: &Desired) -> std::result::Result<(), String> {
-        let texts = desired
-            .args
-            .iter()
-            .chain(desired.env.iter().flat_map(|(name, value)| [name, value]));
+    fn admit(&self, desired: &DesiredServer) -> std::result::Result<(), Failure> {
+        let texts = desired.args.iter().chain(
+            desired
+                .env
+                .iter()
+                .flat_map(|(name, value)| [name, value.expose()]),
+        );
         let size: usize = texts
             .chain([&desired.name, &desired.command])
             .chain(&desired.working_dir)
@@ -147,12 +164,16 @@ impl Daemon {
             .iter()
             .filter(|(name, server)| **name != desired.id && server.slot.wanted.is_some());
         if !is_server_name(&desired.id) {
-            Err(Refusal::BadName.to_string())
+            Err(Failure::new(FailureKind::BadName, Refusal::BadName))
         } else if size > MAX_DESCRIPTION {
-            Err("its command, arguments and variables are over the limit of 64 KiB".into())
+            Err(Failure::new(
+                FailureKind::OverLimit,
+                "its command, arguments and variables are over the limit of 64 KiB",
+            ))
         } else if others.count() >= MAX_SERVERS {
-            Err(format!(
-                "this device already has {MAX_SERVERS} servers, which is the limit"
+            Err(Failure::new(
+                FailureKind::OverLimit,
+                format!("this device already has {MAX_SERVERS} servers, which is the limit"),
             ))
         } else {
             Ok(())
@@ -160,13 +181,13 @@ impl Daemon {
     }
 
     /// Answers a request that has no effect on any process.
-    fn settle(&mut self, server: String, error: Option<String>) {
+    fn settle(&mut self, server: String, error: Option<Failure>) {
         let server = head(&server, 256).to_owned();
         self.fleet.outbox.extend(error.map(|error| {
             (
                 Event::Failed {
                     server: server.clone(),
-                    error,
+                    failure: error,
                 },
                 vec![],
             )

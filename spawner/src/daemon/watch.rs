@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use broker_policy::{Places, route};
+use broker_disk::{Places, paths};
 
 use crate::MAX_SERVERS;
-use crate::platform::Watcher;
+use broker_disk::Watcher;
 
 /// An editor may empty or move a file before it writes it, and no rule must be lost in between.
 const QUIET: Duration = Duration::from_millis(100);
@@ -71,7 +71,7 @@ impl Watch {
         ];
         self.watcher
             .watch(&[&folders[..], &self.ours.paths, &self.tunnelds.paths].concat());
-        let requests = route::children(&self.places.restarts()).into_iter();
+        let requests = paths::children(&self.places.restarts()).into_iter();
         let taken = requests.filter(|request| fs::remove_file(request).is_ok());
         let restarts = taken
             .filter_map(|request| Some(request.file_name()?.to_str()?.into()))

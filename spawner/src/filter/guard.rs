@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use broker_disk::stored::Pins;
 use broker_policy::Tools;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::strict::Object;
 use super::{Finding, MAX_PINNED, Outcome};
-use crate::stored::Pins;
 
 /// Calls beyond this many in flight are logged at once, without an outcome.
 const MAX_IN_FLIGHT: usize = 4096;

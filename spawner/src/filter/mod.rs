@@ -11,18 +11,21 @@ use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
+use broker_disk::Places;
+use broker_disk::stored::{Pins, VersionedFile};
 use broker_ipc::Message;
-use broker_policy::text::head;
-use broker_policy::{Account, Launch, Places, Tools};
+use broker_policy::{Launch, Tools};
+use broker_sandbox::Account;
+use broker_text::head;
 pub use guard::{Guard, Verdict};
 use nix::unistd::Pid;
 pub(crate) use relay::run;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::Result;
 use crate::helper::Helper;
-use crate::stored::{Pins, Stored};
-use crate::{Result, log};
+use broker_disk::log;
 
 /// The most that one server's pinned definitions may take.
 const MAX_PINNED: usize = 8 << 20;
@@ -72,7 +75,7 @@ impl Message for Findings {
 
 pub(crate) struct Filter {
     helper: Option<Helper<Brief, Findings>>,
-    server: String,
+    server: broker_text::name::ServerName,
     places: Places,
     pins: Pins,
     /// It ended before its server's output did.
@@ -102,7 +105,7 @@ impl Filter {
         let mut ends = std::mem::replace(pipes, vec![stdin.into(), stdout.into()]);
         ends.extend([requests.into(), replies.into(), log.try_clone()?.into()]);
         let brief = Brief {
-            server: launch.name.clone(),
+            server: launch.name.to_string(),
             tools: tools.clone(),
             pins: filter.pins.clone(),
             account: launch.account.clone(),

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use broker_ipc::Channel;
-use broker_policy::sandbox::{self, Role};
+use broker_sandbox::Role;
 
 use super::{Brief, Findings, Guard, Verdict};
 use crate::{MAX_FRAME, Result, platform};
@@ -33,7 +33,7 @@ pub fn run() -> Result<ExitCode> {
     let pipes = <[OwnedFd; 5]>::try_from(pipes).map_err(|_| "the filter's pipes are missing")?;
     let [to_server, from_server, requests, replies, log] = pipes.map(File::from);
     brief.account.assume_alone()?;
-    sandbox::confine(&Role::Filter)
+    broker_sandbox::confine(&Role::Filter)
         .inspect_err(|error| drop(writeln!(&log, "the tool filter can't be confined: {error}")))?;
 
     let (guard, client) = (

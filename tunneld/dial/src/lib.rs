@@ -1,10 +1,11 @@
 //! One proxy and CA configuration for the tunnel, the REST calls and `broker connect`.
 //!
-//! It is built from the variables of `broker_policy::network`, and reads every file it needs while it
+//! It is built from the variables of `broker_disk::network`, and reads every file it needs while it
 //! is built, so that a process can confine itself afterwards.
 #![forbid(unsafe_code)]
 
 mod connect;
+pub mod login;
 mod trust;
 
 use std::collections::BTreeMap;

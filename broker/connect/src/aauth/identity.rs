@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use broker_policy::files;
+use broker_disk::files;
 use ordermap::OrderMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use broker_policy::files;
+use broker_disk::files;
 use ordermap::OrderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use broker_policy::files::{self, FileError};
+use broker_disk::files::{self, FileError};
 use oauth2::{AccessToken, RefreshToken};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};

@@ -6,9 +6,10 @@ mod wish;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::reach::Fence;
-use broker_policy::text::{printable, shell_word};
-use broker_policy::{Placeholder, Rule, Site, Variables, is_variable_name, sandbox};
+use broker_disk::Variables;
+use broker_policy::{Exclusions, Machine, Placeholder, Rule};
+use broker_text::name::is_variable_name;
+use broker_text::{printable, shell_word};
 pub use name::name_for;
 pub use wish::Wish;
 
@@ -37,7 +38,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(wish: &Wish, site: &Site) -> Result<Self> {
+    pub fn new(wish: &Wish, machine: &Machine) -> Result<Self> {
         let (command, args) = wish.command.split_first().context("no command was given")?;
         let has_nul = wish
             .command
@@ -75,10 +76,10 @@ impl Draft {
                 .iter()
                 .map(|key| (key.clone(), Placeholder::Secret(true))),
         );
-        let mut site = site.clone();
+        let mut machine = machine.clone();
         for (name, value) in &wish.env {
             if name == "PATH" {
-                site.path.splice(
+                machine.path.splice(
                     ..0,
                     std::env::split_paths(value).filter(|folder| folder.is_absolute()),
                 );
@@ -93,20 +94,20 @@ impl Draft {
             draft.rule.args.push(arg);
         }
 
-        let program = find(&mut draft.rule, &site)?;
+        let program = find(&mut draft.rule, &machine)?;
         let is_covered = |path: &str| {
             program
                 .code
                 .iter()
                 .any(|code| Path::new(path).starts_with(code))
-                || sandbox::system_folders(true)
+                || broker_sandbox::system_folders(true)
                     .iter()
                     .any(|system| Path::new(system) == Path::new(path))
         };
         draft
             .proposals
             .retain(|proposal| !is_covered(&proposal.path));
-        draft.fit_proposals(&Fence::new(&site, program.code));
+        draft.fit_proposals(&Exclusions::new(&machine, program.code));
         Ok(draft)
     }
 
@@ -249,7 +250,7 @@ impl Draft {
     }
 
     /// Narrows each proposal to what the sandbox would agree to.
-    fn fit_proposals(&mut self, fence: &Fence) {
+    fn fit_proposals(&mut self, fence: &Exclusions) {
         for Proposal { path, write } in std::mem::take(&mut self.proposals) {
             match fence.readable(Path::new(&path)) {
                 Ok(_) => {

@@ -56,5 +56,5 @@ pub fn name_for(command: &[String]) -> String {
             .collect();
         (!words.is_empty()).then(|| words.join("-").to_lowercase())
     });
-    broker_policy::text::head(name.as_deref().unwrap_or("server"), 64).into()
+    broker_text::head(name.as_deref().unwrap_or("server"), 64).into()
 }

@@ -1,6 +1,8 @@
 use std::fs;
 
-use broker_policy::{Account, Desired, Places, Policy, Values, decide};
+use broker_disk::{Places, Values};
+use broker_policy::{Policy, decide};
+use broker_sandbox::Account;
 
 use super::*;
 
@@ -8,14 +10,14 @@ fn words(line: &str) -> Vec<String> {
     shlex::split(line).unwrap()
 }
 
-fn site(top: &Path) -> Site {
+fn machine(top: &Path) -> Machine {
     let account = Account {
         name: "a".into(),
         uid: 1,
         gid: 1,
         home: top.join("home"),
     };
-    Site::new(
+    Machine::new(
         Places::under(&top.join("broker")),
         account,
         Default::default(),
@@ -28,7 +30,7 @@ fn draft_in(top: &Path, line: &str) -> Draft {
         working_dir: Some(top.into()),
         ..Wish::default()
     };
-    Draft::new(&wish, &site(top)).unwrap()
+    Draft::new(&wish, &machine(top)).unwrap()
 }
 
 #[test]
@@ -38,7 +40,7 @@ fn a_known_secret_that_looks_like_a_setting_is_hidden_whole() {
         secrets: words("ab=cd"),
         ..Wish::default()
     };
-    let Draft { rule, secrets, .. } = Draft::new(&wish, &site(Path::new("/absent"))).unwrap();
+    let Draft { rule, secrets, .. } = Draft::new(&wish, &machine(Path::new("/absent"))).unwrap();
     assert_eq!(rule.args, ["{SECRET}", "--x={SECRET_2}"]);
     assert!(secrets.values().eq(["ab=cd"; 2]));
 }
@@ -58,11 +60,15 @@ fn secrets_leave_the_arguments_and_the_rule_still_admits_the_server() {
     );
 
     let (desired, policy) = (
-        Desired::of("a", &rule),
+        rule.as_desired("a"),
         Policy {
             servers: [("a".into(), rule)].into(),
         },
     );
+    let secrets = secrets
+        .into_iter()
+        .map(|(key, value)| (key, value.into()))
+        .collect();
     assert!(decide(&policy, &desired, &Values::default(), &secrets, |_| None).is_ok());
 }
 

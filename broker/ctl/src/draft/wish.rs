@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::{Variables, is_variable_name};
+use broker_disk::Variables;
+use broker_text::name::is_variable_name;
 
 /// A server as its owner describes it.
 #[derive(Default)]

@@ -4,8 +4,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use broker_policy::files::{self, FileError};
-use broker_policy::{Tools, Variables, route};
+use broker_disk::files::{self, FileError};
+use broker_disk::{Variables, paths};
+use broker_policy::Tools;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -55,7 +56,7 @@ pub fn discover(home: &Path) -> Vec<PathBuf> {
 /// Its folder carries its maker's name, which has changed.
 pub fn stdiod_settings(home: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_stdiods = |folder: &PathBuf| folder.to_string_lossy().ends_with("stdiod");
-    let folders = route::children(&home.join(".config"))
+    let folders = paths::children(&home.join(".config"))
         .into_iter()
         .filter(is_stdiods);
     folders

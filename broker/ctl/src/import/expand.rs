@@ -59,7 +59,8 @@ impl Expander<'_> {
             }
             _ => name.strip_prefix("env:").unwrap_or(name),
         };
-        if !broker_policy::is_variable_name(name) || default.is_some_and(|text| text.contains("${"))
+        if !broker_text::name::is_variable_name(name)
+            || default.is_some_and(|text| text.contains("${"))
         {
             bail!("it has a `${{...}}` that is not a plain variable");
         }

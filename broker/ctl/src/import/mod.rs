@@ -6,9 +6,9 @@ mod expand;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use broker_policy::text::{head, printable, shell_word};
-use broker_policy::{Policy, Site};
-use broker_tunneld::config::Config;
+use broker_disk::Config;
+use broker_policy::{Machine, Policy};
+use broker_text::{head, printable, shell_word};
 use clients::Entry;
 pub use clients::stdiod_settings;
 
@@ -34,7 +34,7 @@ pub struct Import {
 }
 
 struct Plan {
-    site: Site,
+    machine: Machine,
     home: PathBuf,
     /// With the drafts' rules in it.
     policy: Policy,
@@ -54,7 +54,7 @@ impl Import {
             "no client's settings were found. Name the file: broker ctl import FILE"
         );
         let mut plan = Plan {
-            site: device.site()?,
+            machine: device.machine()?,
             home,
             policy: device.policy()?,
             drafts: Vec::new(),
@@ -92,7 +92,7 @@ impl Plan {
         let settings = clients::read(file)?;
         say(printable(&file.to_string_lossy()));
         if settings.get("backend_url").is_some() {
-            return self.take_login(Config::load(file)?);
+            return self.take_login(broker_dial::login::load(file)?);
         }
         let entries = clients::entries(file, &settings);
         if entries.is_empty() {
@@ -112,7 +112,8 @@ impl Plan {
     }
 
     fn take_login(&mut self, theirs: Config) -> Result<()> {
-        let is_logged_in = self.login.is_some() || Credential::saved(&self.site.places)?.is_some();
+        let is_logged_in =
+            self.login.is_some() || Credential::saved(&self.machine.places)?.is_some();
         match Credential::of(&theirs)? {
             Some(credential) if !is_logged_in => {
                 let origin = credential.backend();
@@ -140,7 +141,7 @@ impl Plan {
     }
 
     fn take_server(&mut self, entry: &Entry) -> Result<()> {
-        let mut draft = Draft::new(&entry.wish(&self.home)?, &self.site)?;
+        let mut draft = Draft::new(&entry.wish(&self.home)?, &self.machine)?;
         draft.accept_proposals();
         draft.rule.tools = entry.tools()?;
         let words: Vec<_> = entry
@@ -172,7 +173,7 @@ impl Plan {
             }
             None => {}
         }
-        let mut notes = vet(&name, &draft.rule, &self.policy, &self.site)?;
+        let mut notes = vet(&name, &draft.rule, &self.policy, &self.machine)?;
         notes.extend(draft.advice(&name));
         for (key, _) in draft
             .secrets

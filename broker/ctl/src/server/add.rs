@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use broker_policy::text::shell_word;
 use broker_policy::{Placeholder, Rule};
+use broker_text::shell_word;
 use serde_json::json;
 
 use super::grant::{Grants, describe};
@@ -63,8 +63,8 @@ pub struct Add {
 
 impl Add {
     pub fn run(self, device: &Device) -> Result<()> {
-        let (name, site) = (&self.name, device.site()?);
-        let mut draft = Draft::new(&self.wish()?, &site)?;
+        let (name, machine) = (&self.name, device.machine()?);
+        let mut draft = Draft::new(&self.wish()?, &machine)?;
         self.grants.apply(&mut draft.rule)?;
         for key in &self.secret {
             draft.notes.push(format!(
@@ -87,7 +87,7 @@ impl Add {
             is_free,
             "{name} has a different rule already. Choose another name, or add --replace"
         );
-        let caveats = vet(name, &draft.rule, file.policy(), &site)?;
+        let caveats = vet(name, &draft.rule, file.policy(), &machine)?;
         save(&mut file, name, &draft, device)?;
         drop(file);
         say(format_args!(
@@ -146,7 +146,15 @@ impl Add {
 pub fn save(file: &mut PolicyFile, name: &str, draft: &Draft, device: &Device) -> Result<()> {
     let old = file.policy().servers.get(name).cloned().unwrap_or_default();
     file.set(name, &draft.rule)?;
-    secret::edit(name, device, |kept| kept.extend(draft.secrets.clone()))?;
+    secret::edit(name, device, |kept| {
+        kept.extend(
+            draft
+                .secrets
+                .clone()
+                .into_iter()
+                .map(|(key, value)| (key, value.into())),
+        )
+    })?;
     file.save()?;
     // Without its placeholder, the secret of an old argument would become a variable.
     let is_stale = |key: &String| {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use broker_policy::text::printable;
-use broker_policy::{Policy, is_server_name};
-use broker_spawner::stored::{Pending, Pins, Stored};
+use broker_disk::stored::{Pending, Pins, VersionedFile};
+use broker_policy::Policy;
+use broker_text::name::is_server_name;
+use broker_text::printable;
 use serde_json::json;
 
 use super::grant::Grants;
@@ -137,7 +138,7 @@ fn pending(device: &Device) -> Result<Pending> {
 fn review(name: &str, grants: &Grants, policy: &Policy, device: &Device) -> Result<Option<Review>> {
     if let Some(wish) = pending(device)?.servers.get(name) {
         let secrets = super::secret::keys(name, device)?;
-        match Review::of_server(name, wish, grants, &secrets, policy, &device.site()?) {
+        match Review::of_server(name, wish, grants, &secrets, policy, &device.machine()?) {
             // The daemon has yet to notice an approval, or is not running.
             Ok(Review {
                 change: Change::Rule(rule),

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use broker_policy::text::{printable, shell_word};
 use broker_policy::{Placeholder, Rule};
+use broker_text::{printable, shell_word};
 use serde_json::json;
 
 use crate::device::Device;
@@ -96,13 +96,13 @@ pub struct Grant {
 
 impl Grant {
     pub fn run(self, device: &Device) -> Result<()> {
-        let (name, site) = (&self.name, device.site()?);
+        let (name, machine) = (&self.name, device.machine()?);
         let mut file = PolicyFile::open(&device.places.policy())?;
         let mut rule = super::rule(file.policy(), name)?.clone();
         let old = rule.clone();
         for path in &self.revoke {
             let path = absolute(path)?;
-            let is_it = |granted: &String| site.resolve(granted) == site.resolve(&path);
+            let is_it = |granted: &String| machine.resolve(granted) == machine.resolve(&path);
             let mut lists = [&mut rule.read, &mut rule.write, &mut rule.sockets];
             let taken: usize = lists
                 .iter_mut()
@@ -123,7 +123,7 @@ impl Grant {
         self.grants.apply(&mut rule)?;
 
         // Taking something away must work even on a rule that can't start.
-        match vet(name, &rule, file.policy(), &site) {
+        match vet(name, &rule, file.policy(), &machine) {
             Ok(caveats) => caveats.iter().for_each(warn),
             Err(error) if rule == narrowed => warn(error),
             Err(error) => return Err(error),

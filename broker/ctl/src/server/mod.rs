@@ -13,8 +13,10 @@ use std::path::PathBuf;
 
 pub use add::{save, submit};
 use anyhow::{Context, Result, ensure};
-use broker_policy::{Places, Policy, Rule, files, is_server_name};
-use broker_spawner::state::{self, State};
+use broker_disk::state::{self, DaemonState};
+use broker_disk::{Places, files};
+use broker_policy::{Policy, Rule};
+use broker_text::name::is_server_name;
 pub use grant::describe;
 use serde_json::json;
 
@@ -102,7 +104,7 @@ fn pins_file(places: &Places, name: &str) -> PathBuf {
 
 fn audit(device: &Device, event: &str, name: &str, details: serde_json::Value) -> Result<()> {
     device.as_spawner(|| {
-        broker_spawner::log::audit(&device.places, event, name, details);
+        broker_disk::log::audit(&device.places, event, name, details);
         Ok(())
     })
 }
@@ -144,7 +146,7 @@ fn restart(name: &str, device: &Device) -> Result<()> {
         state::is_running(places),
         "no daemon is running. See: broker ctl status"
     );
-    let is_wanted = State::load(places)
+    let is_wanted = DaemonState::load(places)
         .is_some_and(|state| state.servers.iter().any(|server| server.name == name));
     ensure!(
         is_wanted,

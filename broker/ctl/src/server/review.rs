@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use broker_policy::text::{printable, shell_word};
-use broker_policy::{Placeholder, Planner, Policy, Rule, Site, is_variable_name};
-use broker_spawner::stored::{Pins, Wish};
+use broker_disk::stored::{PendingServer, Pins};
+use broker_policy::{Machine, Placeholder, Planner, Policy, Rule};
+use broker_text::name::is_variable_name;
+use broker_text::{printable, shell_word};
 use ring::digest::{SHA256, digest};
 use similar::{ChangeTag, TextDiff};
 
@@ -70,17 +71,17 @@ impl Review {
     /// An existing rule keeps its grants and limits. The backend's wish adds no grant: only `grants` do.
     pub fn of_server(
         name: &str,
-        wish: &Wish,
+        wish: &PendingServer,
         grants: &Grants,
         secrets: &[String],
         policy: &Policy,
-        site: &Site,
+        machine: &Machine,
     ) -> Result<Self> {
         let old = policy.servers.get(name);
         let mut rule = wished(wish, old.cloned().unwrap_or_default())?;
         grants.apply(&mut rule)?;
-        let program = find(&mut rule, site)?;
-        let mut notes = vet(name, &rule, policy, site)?;
+        let program = find(&mut rule, machine)?;
+        let mut notes = vet(name, &rule, policy, machine)?;
         let mut after = policy.clone();
         after.servers.insert(name.into(), rule.clone());
 
@@ -97,14 +98,14 @@ impl Review {
             ),
         ];
         // A script among the arguments opens the project around it for reading.
-        let system = broker_policy::sandbox::system_folders(true);
-        let areas = Planner::new(site, &after)
+        let system = broker_sandbox::system_folders(true);
+        let areas = Planner::new(machine, &after)
             .grant(name, &rule)?
             .map(|grant| grant.read)
             .unwrap_or_default();
         let own = areas.iter().map(|area| &area.root).filter(|root| {
             !system.iter().any(|folder| {
-                root.starts_with(broker_policy::route::Route::to(Path::new(folder)).real)
+                root.starts_with(broker_disk::paths::ResolvedPath::of(Path::new(folder)).real)
             })
         });
         let own: Vec<_> = own
@@ -121,7 +122,12 @@ impl Review {
                 "It takes the place of {was}, and inherits its grants and secrets."
             ));
         }
-        notes.extend(unreached(name, &rule, &Planner::new(site, &after), site));
+        notes.extend(unreached(
+            name,
+            &rule,
+            &Planner::new(machine, &after),
+            machine,
+        ));
         notes.extend(hazards(&rule));
         lines.extend(
             notes
@@ -177,7 +183,7 @@ impl Review {
     }
 }
 
-fn wished(wish: &Wish, mut rule: Rule) -> Result<Rule> {
+fn wished(wish: &PendingServer, mut rule: Rule) -> Result<Rule> {
     if rule.command != wish.command {
         rule.path.clear();
     }

@@ -1,8 +1,9 @@
 //! `server secret`: values that go from this device's disk to a server, and never through tunneld.
 
 use anyhow::{Result, ensure};
-use broker_policy::{Variables, is_variable_name};
-use broker_spawner::stored::{Secrets, Stored};
+use broker_disk::SecretVariables;
+use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_text::name::is_variable_name;
 use serde_json::json;
 
 use crate::device::Device;
@@ -38,7 +39,7 @@ impl Command {
             .then(|| read_secret(key))
             .transpose()?;
         let old = edit(name, device, |kept| match &value {
-            Some(value) => kept.insert(key.clone(), value.clone()),
+            Some(value) => kept.insert(key.clone(), value.clone().into()),
             None => kept.remove(key),
         })?;
         ensure!(
@@ -67,9 +68,13 @@ impl Command {
 }
 
 /// Changes a server's secrets under the store's lock.
-pub fn edit<T>(name: &str, device: &Device, change: impl FnOnce(&mut Variables) -> T) -> Result<T> {
+pub fn edit<T>(
+    name: &str,
+    device: &Device,
+    change: impl FnOnce(&mut SecretVariables) -> T,
+) -> Result<T> {
     device.as_spawner(|| {
-        Ok(Secrets::edit(&device.places.secrets(), |secrets| {
+        Ok(OwnerSecrets::edit(&device.places.secrets(), |secrets| {
             let outcome = change(secrets.servers.entry(name.into()).or_default());
             secrets.servers.retain(|_, kept| !kept.is_empty());
             outcome
@@ -79,7 +84,7 @@ pub fn edit<T>(name: &str, device: &Device, change: impl FnOnce(&mut Variables) 
 
 /// The names of a server's secrets.
 pub fn keys(name: &str, device: &Device) -> Result<Vec<String>> {
-    let mut secrets = device.as_spawner(|| Ok(Secrets::load(&device.places.secrets())?))?;
+    let mut secrets = device.as_spawner(|| Ok(OwnerSecrets::load(&device.places.secrets())?))?;
     Ok(secrets
         .servers
         .remove(name)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use broker_mcp::{Era, Error, Json, List, Message, Options, Upstream, Wire};
 use broker_policy::Planner;
-use broker_policy::text::{head, printable};
+use broker_text::{head, printable};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -39,12 +39,12 @@ impl Wire for Lines {
 impl Trial {
     pub fn run(self, device: &Device) -> Result<()> {
         let name = &self.name;
-        let (policy, site) = (device.policy()?, device.site()?);
+        let (policy, machine) = (device.policy()?, device.machine()?);
         unreached(
             name,
             super::rule(&policy, name)?,
-            &Planner::new(&site, &policy),
-            &site,
+            &Planner::new(&machine, &policy),
+            &machine,
         )
         .iter()
         .for_each(warn);

@@ -5,9 +5,10 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::network::{Settings, TRUST};
-use broker_policy::route::Route;
-use broker_policy::{Account, Places, files};
+use broker_disk::network::{Settings, TRUST};
+use broker_disk::paths::ResolvedPath;
+use broker_disk::{Places, files};
+use broker_sandbox::Account;
 use nix::fcntl::OFlag;
 use nix::unistd::Group;
 use serde::{Deserialize, Serialize};
@@ -69,8 +70,9 @@ impl Accounts {
 
     pub(super) fn check(&self) -> Result<()> {
         for name in [&self.spawner, &self.tunneld] {
-            let is_plain =
-                broker_policy::is_variable_name(name) && !name.starts_with('-') && name != "root";
+            let is_plain = broker_text::name::is_variable_name(name)
+                && !name.starts_with('-')
+                && name != "root";
             ensure!(
                 is_plain,
                 "{name:?} can't be a service's account: name an ordinary one"
@@ -196,8 +198,8 @@ pub(super) fn is_roots(path: &Path) -> bool {
         let is_open = |about: fs::Metadata| about.uid() == 0 && about.mode() & 0o026 == 0o004;
         !place.ends_with("home") && fs::metadata(place).is_ok_and(is_open)
     };
-    Route::to(path)
-        .stops()
+    ResolvedPath::of(path)
+        .links_and_target()
         .all(|stop| stop.ancestors().all(is_safe))
 }
 

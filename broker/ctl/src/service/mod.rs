@@ -11,9 +11,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::network::{self, Settings};
-use broker_policy::{Places, Policy, files, sibling};
-use broker_spawner::state;
+use broker_disk::network::{self, Settings};
+use broker_disk::{Places, files, sibling, state};
+use broker_policy::Policy;
 pub use hardened::{Accounts, layout};
 pub use manager::Manager;
 use nix::unistd::geteuid;

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::Places;
+use broker_disk::Places;
 
 use super::{Accounts, hardened};
 

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::Places;
+use broker_disk::Places;
 
 use super::{Accounts, Manager, hardened};
 use crate::device::Device;
@@ -45,7 +45,7 @@ impl Uninstall {
 fn purge(device: &Device) -> Result<()> {
     let places = &device.places;
     ensure!(
-        !broker_spawner::state::is_running(places),
+        !broker_disk::state::is_running(places),
         "a daemon is still using these files: stop it first"
     );
     if let Err(error) = crate::login::logout(device) {
@@ -70,7 +70,7 @@ fn purge(device: &Device) -> Result<()> {
         drafts.iter().any(|draft| name.starts_with(draft))
     };
     doomed.extend(
-        broker_policy::route::children(&places.config)
+        broker_disk::paths::children(&places.config)
             .into_iter()
             .filter(is_draft),
     );
@@ -81,7 +81,7 @@ fn purge(device: &Device) -> Result<()> {
     ]);
     // A gateway's database is about other people's devices too.
     doomed.extend(
-        broker_policy::route::children(&places.state)
+        broker_disk::paths::children(&places.state)
             .into_iter()
             .filter(|path| *path != places.gateway()),
     );
@@ -99,9 +99,9 @@ fn purge(device: &Device) -> Result<()> {
     // Under root, the servers' homes may be outside the state folder.
     doomed.extend(
         device
-            .site()
+            .machine()
             .ok()
-            .map(|site| site.homes())
+            .map(|machine| machine.homes())
             .filter(|homes| !homes.starts_with(&places.state)),
     );
     for path in doomed {

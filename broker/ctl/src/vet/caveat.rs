@@ -1,14 +1,14 @@
 //! What the owner would not expect of a rule's grants, to be said when they are made.
 
-use broker_policy::reach::Area;
-use broker_policy::{Grant, Rule, Site, sandbox};
+use broker_policy::{Machine, Rule};
+use broker_sandbox::{Area, Grant};
 
-pub fn caveats(rule: &Rule, grant: &Grant, site: &Site) -> Vec<String> {
+pub fn caveats(rule: &Rule, grant: &Grant, machine: &Machine) -> Vec<String> {
     let named = [(&rule.read, &grant.read), (&rule.write, &grant.write)]
         .into_iter()
         .flat_map(|(paths, areas)| {
             // What a rule names comes after the system's folders and the runtime.
-            let roots = paths.iter().filter_map(|path| site.resolve(path));
+            let roots = paths.iter().filter_map(|path| machine.resolve(path));
             roots.filter_map(|root| areas.iter().rfind(|area| area.root == root))
         });
     named
@@ -37,6 +37,6 @@ fn caveat(area: &Area) -> String {
         "The grant of {} leaves out {}{more}.{}",
         area.root.display(),
         holes.join(", "),
-        sandbox::SPLIT_FOLDER
+        broker_sandbox::SPLIT_FOLDER
     )
 }

@@ -1,7 +1,7 @@
 //! `broker gateway device`.
 
 use anyhow::Context;
-use broker_policy::text::printable;
+use broker_text::printable;
 use serde_json::json;
 
 use super::{Listing, Owner, change, only, user_named};

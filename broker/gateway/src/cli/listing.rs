@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
-use broker_policy::text::printable;
+use broker_text::printable;
 use serde_json::Value;
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
-use broker_policy::text::printable;
+use broker_text::printable;
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 

@@ -1,7 +1,7 @@
 //! One server's page, and approving, disabling and removing it.
 
 use axum::extract::Path;
-use broker_policy::text::head;
+use broker_text::head;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 

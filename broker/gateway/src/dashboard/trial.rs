@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use axum::extract::Path;
 use broker_mcp::{Client, Json, Nobody, Object, Request, Service, revision};
-use broker_policy::text::head;
+use broker_text::head;
 use maud::{Markup, html};
 use serde_json::Value;
 

@@ -7,7 +7,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use broker_policy::network;
+use broker_disk::network;
 use broker_web::Clients;
 use http::{StatusCode, header};
 use ipnet::IpNet;

@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use axum::middleware::from_fn;
-use broker_policy::Places;
+use broker_disk::Places;
 use connections::Connections;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -27,7 +27,7 @@ use std::time::{Duration, SystemTime};
 
 pub use audit::{Entry, Subject, Timing};
 pub use audit_search::{Filter, Hour, Show};
-use broker_policy::files::{self, FileError};
+use broker_disk::files::{self, FileError};
 pub use connections::Hello;
 pub use devices::Device;
 pub use grants::{Exchange, Grant, NewGrant};

@@ -1,7 +1,7 @@
 //! The servers that are wanted on each device.
 
-use broker_policy::text::shell_word;
 use broker_schema::{Server, limit};
+use broker_text::shell_word;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 

@@ -8,16 +8,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use broker_policy::reach::{Area, Fence, OutOfReach};
-use broker_policy::text::shell_word;
-use broker_policy::{Account, Places, Site, route};
+use broker_disk::{Places, paths};
+use broker_policy::{Excluded, Exclusions, Machine};
+use broker_sandbox::{Account, Area};
+use broker_text::shell_word;
 use rustix::fs::{StatFs, statfs};
 pub use target::Target;
 
 use crate::program;
 
 pub struct Reach {
-    site: Site,
+    machine: Machine,
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
 }
@@ -37,16 +38,16 @@ const SECOND_NAMES: &[&str] = if cfg!(target_os = "macos") {
     &[]
 };
 
-type Grant = fn(&Fence, &Path) -> Result<Area, OutOfReach>;
+type Grant = fn(&Exclusions, &Path) -> Result<Area, Excluded>;
 
 impl Reach {
     pub fn new(account: Account, read: &[PathBuf], write: &[PathBuf]) -> Result<Self> {
         let places = Places::from_env().unwrap_or_else(|_| Places::in_home(&account.home));
-        let site = Site::new(places, account, Default::default());
+        let machine = Machine::new(places, account, Default::default());
         let checked = |flag: &str, paths: &[PathBuf], grant: Grant| {
             let real = |path: &PathBuf| -> Result<_> {
-                let path = expand(path, &site.account.home);
-                Ok(grant(&fence(&site), &fs::canonicalize(path)?)?.root)
+                let path = expand(path, &machine.account.home);
+                Ok(grant(&fence(&machine), &fs::canonicalize(path)?)?.root)
             };
             let each = paths
                 .iter()
@@ -54,10 +55,14 @@ impl Reach {
             each.collect::<Result<Vec<_>>>()
         };
         let (read, write) = (
-            checked("--read", read, Fence::readable)?,
-            checked("--write", write, Fence::writable)?,
+            checked("--read", read, Exclusions::readable)?,
+            checked("--write", write, Exclusions::writable)?,
         );
-        Ok(Self { site, read, write })
+        Ok(Self {
+            machine,
+            read,
+            write,
+        })
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -67,10 +72,10 @@ impl Reach {
     pub fn target(&self, path: &str, access: Access) -> Result<Target> {
         let real = as_spelled_on_disk(self.resolve(path, access)?);
         // Made for each call, since dot-entries and their links come and go.
-        let fence = fence(&self.site);
+        let fence = fence(&self.machine);
         let (flag, grant): (_, Grant) = match access {
-            Access::Write => ("--write", Fence::writable),
-            _ => ("--read", Fence::readable),
+            Access::Write => ("--write", Exclusions::writable),
+            _ => ("--read", Exclusions::readable),
         };
         let bounds = self.bounds(&fence, access);
         if bounds.hides(&real) {
@@ -108,11 +113,14 @@ impl Reach {
         Ok(Target::new(real, bounds, access))
     }
 
-    fn bounds(&self, fence: &Fence, access: Access) -> Bounds {
+    fn bounds(&self, fence: &Exclusions, access: Access) -> Bounds {
         let everything = [PathBuf::from("/")];
         let (grant, roots): (Grant, &[&[PathBuf]]) = match access {
-            Access::Write => (Fence::writable, &[&self.write]),
-            _ => (Fence::readable, &[&everything, &self.read, &self.write]),
+            Access::Write => (Exclusions::writable, &[&self.write]),
+            _ => (
+                Exclusions::readable,
+                &[&everything, &self.read, &self.write],
+            ),
         };
         // A root that has become a link since it was granted is no longer what was meant.
         let area = |root: &PathBuf| {
@@ -129,14 +137,14 @@ impl Reach {
     }
 
     fn resolve(&self, path: &str, access: Access) -> Result<PathBuf> {
-        let home = &self.site.account.home;
+        let home = &self.machine.account.home;
         ensure!(
             path.starts_with('/'),
             "{path:?} is not an absolute path. The home folder is {}",
             home.display()
         );
         ensure!(path.len() <= 4096, "a path may be 4096 bytes at most");
-        let real = |path| route::resolve(path, home).context("the path has a loop of links in it");
+        let real = |path| paths::resolve(path, home).context("the path has a loop of links in it");
         match path
             .rsplit_once('/')
             .filter(|(_, name)| access == Access::Inspect && !["", ".", ".."].contains(name))
@@ -150,12 +158,12 @@ impl Reach {
 /// For a path in a flag: a client's settings file has no shell to expand a tilde.
 pub fn expand(path: &Path, home: &Path) -> PathBuf {
     path.to_str()
-        .map_or_else(|| path.into(), |path| route::expand(path, home))
+        .map_or_else(|| path.into(), |path| paths::expand(path, home))
 }
 
 /// Tools run programs, so a file written where they look for one would be a way to run anything.
-fn fence(site: &Site) -> Fence {
-    Fence::new(site, program::folders())
+fn fence(machine: &Machine) -> Exclusions {
+    Exclusions::new(machine, program::folders())
 }
 
 /// `path`, or else the closest folder above it that exists.

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, bail};
-use broker_policy::{Grant, sandbox};
+use broker_sandbox::Grant;
 use rustix::fs::{
     AtFlags, FileType, Mode, OFlags, Stat, StatVfs, fstatvfs, mkdirat, openat, statat,
 };
@@ -110,12 +110,12 @@ impl Target {
                 ..Grant::default()
             },
         };
-        if !cfg!(target_os = "linux") || sandbox::can_enforce(&grant).is_err() {
+        if !cfg!(target_os = "linux") || broker_sandbox::can_enforce(&grant).is_err() {
             return open();
         }
         let work = || {
             #[cfg(target_os = "linux")]
-            sandbox::restrict_files(&grant).context("can't set up Landlock")?;
+            broker_sandbox::restrict_files(&grant).context("can't set up Landlock")?;
             open()
         };
         thread::scope(|scope| scope.spawn(work).join())

@@ -99,7 +99,7 @@ fn request(call: &Call, args: Request) -> Result<Output> {
 }
 
 async fn follow(args: &Request) -> Result<Response> {
-    let settings = broker_policy::network::from_env();
+    let settings = broker_disk::network::from_env();
     let clients = if args.insecure {
         Clients::adjusted(settings, trust_anyone)
     } else {

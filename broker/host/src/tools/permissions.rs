@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use broker_policy::route::Route;
+use broker_disk::paths::ResolvedPath;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use rustix::fs::{AtFlags, FileType, Gid, Stat, Uid, chownat};
 use rustix::io::Errno;
@@ -167,7 +167,7 @@ fn change(
 fn changeable(call: &Call, path: &str) -> Result<Target> {
     let target = call.host.reach.target(path, Access::Write)?;
     ensure!(
-        Route::to(path.as_ref()).links.is_empty(),
+        ResolvedPath::of(path.as_ref()).links.is_empty(),
         "{path} has a symbolic link in it: name the real path, {target}"
     );
     ensure!(

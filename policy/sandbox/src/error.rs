@@ -1,0 +1,38 @@
+//! Why a process could not be confined.
+
+use std::io;
+
+/// The step that failed. The process must not go on to its work after any of these.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Unenforceable(#[from] Unenforceable),
+    #[error("can't switch to the account {name}: {cause}")]
+    Account { name: String, cause: io::Error },
+    #[error("can't give up capabilities: {0}")]
+    Capabilities(io::Error),
+    #[error("can't close the process to debuggers: {0}")]
+    HideMemory(io::Error),
+    #[error("can't cover the folders that the grant leaves out: {0}")]
+    Mounts(io::Error),
+    #[error("can't set up Landlock: {0}")]
+    Landlock(io::Error),
+    #[error("can't install the seccomp filter: {0}")]
+    Seccomp(io::Error),
+    #[error("can't apply the Seatbelt profile: {0}")]
+    Seatbelt(io::Error),
+}
+
+/// What this kernel lacks for a grant. It can be known before anything is started.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Unenforceable {
+    #[error(
+        "this kernel can't enforce the sandbox, which needs Linux 5.19 or later with Landlock enabled \
+         (see lsm= on the kernel's command line)"
+    )]
+    NoLandlock,
+    #[error(
+        "`sockets` needs Landlock ABI 9 and this kernel has {abi}. Upgrade it, or give the rule `sandbox = false`"
+    )]
+    Sockets { abi: i32 },
+}

@@ -1,0 +1,109 @@
+//! What a confined server can reach.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use broker_disk::paths;
+use serde::{Deserialize, Serialize};
+
+/// Besides its dot-entries, a home folder has these two that hold credentials or programs.
+pub(crate) const HIDDEN_IN_HOME: [&str; 2] = ["Library", "bin"];
+
+/// All that a confined server can reach. The default reaches nothing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// May be read and run.
+    pub read: Vec<Area>,
+    pub write: Vec<Area>,
+    pub network: bool,
+    /// The Unix sockets that it may connect to.
+    pub sockets: Vec<PathBuf>,
+    /// The symbolic links that lead to the granted paths. They need no right of their own, but a
+    /// folder that holds one must not be covered by a mount.
+    pub links: Vec<PathBuf>,
+}
+
+/// A file, or a folder with holes in it. Every path here is free of links.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Area {
+    pub root: PathBuf,
+    /// The holes: each is left out, with all below it.
+    pub except: Vec<PathBuf>,
+    /// Home folders at or below `root`. Their hidden entries are holes too, whenever they appear.
+    pub homes: Vec<PathBuf>,
+}
+
+impl Area {
+    /// Wherever `path` leads, with no holes.
+    pub fn whole(path: impl AsRef<Path>) -> Self {
+        Self {
+            root: paths::real(path.as_ref()),
+            except: Vec::new(),
+            homes: Vec::new(),
+        }
+    }
+
+    pub fn covers(&self, path: &Path) -> bool {
+        path.starts_with(&self.root)
+            && !self.except.iter().any(|hole| path.starts_with(hole))
+            && !self.homes.iter().any(|home| is_hidden_in_home(home, path))
+    }
+
+    /// Whether `folder` has a hole somewhere below it.
+    ///
+    /// A Landlock right on a folder holds for all below it, and can't be taken back further down.
+    /// Such a folder therefore gets no right itself, and is granted entry by entry. Nothing can be
+    /// made, removed or renamed directly in it.
+    pub fn is_split_at(&self, folder: &Path) -> bool {
+        let mut holes = self.except.iter().chain(&self.homes);
+        holes.any(|hole| hole.starts_with(folder))
+    }
+
+    /// Makes holes of those of `holes` that lie inside the area.
+    pub fn leave_out<'a>(&mut self, holes: impl IntoIterator<Item = &'a PathBuf>) {
+        for hole in holes {
+            if *hole != self.root && self.covers(hole) {
+                self.except.push(hole.clone());
+            }
+        }
+    }
+
+    /// The files, and the folders without holes, that make up the area now.
+    pub fn entries(&self) -> Vec<PathBuf> {
+        let mut entries = Vec::new();
+        let mut unvisited = vec![self.root.clone()];
+        while let Some(path) = unvisited.pop() {
+            if self.is_split_at(&path) {
+                let children = paths::children(&path).into_iter();
+                unvisited.extend(children.filter(|child| self.covers(child) && is_no_link(child)));
+            } else {
+                entries.push(path);
+            }
+        }
+        entries
+    }
+}
+
+/// A right on a link, hard or symbolic, would be a right on the file behind it, which may lie in a
+/// hole.
+fn is_no_link(path: &Path) -> bool {
+    fs::symlink_metadata(path)
+        .is_ok_and(|metadata| metadata.is_dir() || (metadata.is_file() && metadata.nlink() == 1))
+}
+
+/// Whether `path` is, or lies in, one of the entries that a grant of `home` leaves out.
+pub fn is_hidden_in_home(home: &Path, path: &Path) -> bool {
+    let Some(entry) = path
+        .strip_prefix(home)
+        .ok()
+        .and_then(|rest| rest.iter().next())
+    else {
+        return false;
+    };
+    // Case is ignored because macOS's disks ignore it.
+    entry.as_encoded_bytes().starts_with(b".")
+        || HIDDEN_IN_HOME
+            .iter()
+            .any(|&name| entry.eq_ignore_ascii_case(name))
+}

@@ -1,0 +1,141 @@
+//! A Landlock ruleset that handles every right its ABI knows, and fails rather than weaken.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+
+use crate::Area;
+
+const DNS: u16 = 53;
+
+/// Whether Landlock is to restrict the network too.
+#[derive(PartialEq)]
+pub enum Network {
+    /// No port is open unless a rule opens it, as far as this ABI can see to that.
+    Closed,
+    /// A server has all of the network or none, which seccomp can decide on any kernel.
+    LeftToSeccomp,
+}
+
+/// A ruleset that is being built. It denies all that no method has allowed.
+pub struct Rules {
+    abi: ABI,
+    ruleset: RulesetCreated,
+}
+
+impl Rules {
+    pub fn new(abi: i32, network: Network) -> io::Result<Self> {
+        let abi = ABI::from(abi);
+        let create = || -> Result<_, RulesetError> {
+            let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+            if network == Network::Closed && abi >= ABI::V4 {
+                ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
+            }
+            // Signals and abstract Unix sockets then reach only processes in the same sandbox.
+            if abi >= ABI::V6 {
+                ruleset = ruleset.scope(Scope::from_all(abi))?;
+            }
+            ruleset.handle_access(AccessFs::from_all(abi))?.create()
+        };
+        Ok(Self {
+            abi,
+            ruleset: create().map_err(io::Error::other)?,
+        })
+    }
+
+    pub fn read(self, areas: &[Area]) -> io::Result<Self> {
+        let rights = AccessFs::from_read(self.abi);
+        self.paths(areas.iter().flat_map(Area::entries), rights)
+    }
+
+    /// A writable folder gives no use of the devices or sockets in it.
+    pub fn write(self, areas: &[Area]) -> io::Result<Self> {
+        let withheld =
+            AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix;
+        let rights = AccessFs::from_all(self.abi) & !withheld;
+        self.paths(areas.iter().flat_map(Area::entries), rights)
+    }
+
+    pub fn list(self, folders: Vec<PathBuf>) -> io::Result<Self> {
+        self.paths(folders.into_iter(), AccessFs::ReadDir.into())
+    }
+
+    pub fn sockets(self, paths: &[PathBuf]) -> io::Result<Self> {
+        self.paths(paths.iter().cloned(), AccessFs::ResolveUnix.into())
+    }
+
+    /// Opens one TCP port, and DNS.
+    pub fn connect(mut self, port: u16) -> io::Result<Self> {
+        let (tcp, udp) = (AccessNet::ConnectTcp, AccessNet::ConnectSendUdp);
+        // Port 0 stands for a port of the kernel's choice, which a DNS query is sent from. The C
+        // library also connects a UDP socket to port 0 of each address, to rank the addresses.
+        for (port, right) in [
+            (port, tcp),
+            (DNS, tcp),
+            (DNS, udp),
+            (0, udp),
+            (0, AccessNet::BindUdp),
+        ] {
+            if AccessNet::from_all(self.abi).contains(right) {
+                self.ruleset = self
+                    .ruleset
+                    .add_rule(NetPort::new(port, right))
+                    .map_err(io::Error::other)?;
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn enforce(self) -> io::Result<()> {
+        self.ruleset
+            .restrict_self()
+            .map(drop)
+            .map_err(io::Error::other)
+    }
+
+    fn paths(
+        mut self,
+        paths: impl Iterator<Item = PathBuf>,
+        rights: BitFlags<AccessFs>,
+    ) -> io::Result<Self> {
+        for path in paths {
+            let Some(file) = open(&path)? else { continue };
+            // The kernel refuses a rule that gives a file a right which only folders have.
+            let rights = if file.metadata()?.is_dir() {
+                rights
+            } else {
+                rights & AccessFs::from_file(self.abi)
+            };
+            self.ruleset = self
+                .ruleset
+                .add_rule(PathBeneath::new(file, rights))
+                .map_err(io::Error::other)?;
+        }
+        Ok(self)
+    }
+}
+
+/// `None` if the path can't be opened, which leaves it without rights.
+///
+/// The path was free of links when the grant was planned. A link that has turned up since could be
+/// a server's attempt to have another folder granted, so it is not followed.
+fn open(path: &Path) -> io::Result<Option<File>> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    match openat2(AT_FDCWD, path, how) {
+        Ok(descriptor) => Ok(Some(descriptor.into())),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP) => Ok(None),
+        Err(errno) => Err(io::Error::other(format!(
+            "the sandbox can't open {} with openat2: {errno}",
+            path.display()
+        ))),
+    }
+}

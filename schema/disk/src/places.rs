@@ -1,0 +1,145 @@
+//! Where broker keeps its files.
+
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use broker_text::name::ServerName;
+use serde::{Deserialize, Serialize};
+
+/// Where `install --hardened` puts everything: the `BROKER_HOME` of the system services.
+pub const SYSTEM_HOME: &str = "/var/lib/broker";
+
+/// The three folders that hold all of one installation's files.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Places {
+    /// `config.toml`, `policy.toml`, `network.toml` and `state.json`.
+    pub config: PathBuf,
+    /// Stored values, servers' homes and the gateway's data.
+    pub state: PathBuf,
+    pub logs: PathBuf,
+}
+
+impl Places {
+    /// Under `BROKER_HOME` if that is set, else in the platform's folders for this user.
+    pub fn from_env() -> io::Result<Self> {
+        if let Some(top) = env::var_os("BROKER_HOME").filter(|top| !top.is_empty()) {
+            return Ok(Self::under(&std::path::absolute(top)?));
+        }
+        let home = env::home_dir().filter(|home| home.is_absolute());
+        let home = home
+            .ok_or_else(|| io::Error::other("no home folder is known: set HOME or BROKER_HOME"))?;
+        Ok(Self::in_home(&home))
+    }
+
+    /// The layout that `BROKER_HOME` gives.
+    pub fn under(top: &Path) -> Self {
+        Self {
+            config: top.into(),
+            state: top.join("state"),
+            logs: top.join("logs"),
+        }
+    }
+
+    /// `XDG_*` variables are not consulted: a service and a shell must agree, and only the shell has them.
+    pub fn in_home(home: &Path) -> Self {
+        let (state, logs) = if cfg!(target_os = "macos") {
+            ("Library/Application Support/broker", "Library/Logs/broker")
+        } else {
+            (".local/state/broker", ".local/state/broker/logs")
+        };
+        Self {
+            config: home.join(".config/broker"),
+            state: home.join(state),
+            logs: home.join(logs),
+        }
+    }
+
+    pub fn system() -> Self {
+        Self::under(Path::new(SYSTEM_HOME))
+    }
+
+    pub fn credential(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    pub fn policy(&self) -> PathBuf {
+        self.config.join("policy.toml")
+    }
+
+    pub fn network(&self) -> PathBuf {
+        self.config.join("network.toml")
+    }
+
+    /// What the daemon is doing now: see [`crate::state`].
+    pub fn live_state(&self) -> PathBuf {
+        self.config.join("state.json")
+    }
+
+    pub fn gateway(&self) -> PathBuf {
+        self.state.join("gateway")
+    }
+
+    /// What the backend sent: variables and placeholder values.
+    pub fn values(&self) -> PathBuf {
+        self.state.join("values.json")
+    }
+
+    /// What the owner set, which the backend can neither read nor change.
+    pub fn secrets(&self) -> PathBuf {
+        self.state.join("secrets.json")
+    }
+
+    /// The rule for the command given to `broker up`, for as long as that runs.
+    pub fn temporary_rule(&self) -> PathBuf {
+        self.state.join("guest.json")
+    }
+
+    /// Refused servers that wait for approval.
+    pub fn pending(&self) -> PathBuf {
+        self.state.join("pending.json")
+    }
+
+    /// Holds `NAME.json`, the pinned tool definitions of each server.
+    pub fn pins(&self) -> PathBuf {
+        self.state.join("pins")
+    }
+
+    pub fn server_pins(&self, server: &ServerName) -> PathBuf {
+        self.pins().join(format!("{server}.json"))
+    }
+
+    /// An empty file here, named for a server, asks the spawner to restart that server.
+    pub fn restarts(&self) -> PathBuf {
+        self.state.join("restart")
+    }
+
+    pub fn daemon_log(&self) -> PathBuf {
+        self.logs.join("daemon.log")
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.logs.join("audit.log")
+    }
+
+    pub fn server_log(&self, server: &ServerName) -> PathBuf {
+        self.logs.join(format!("child-{server}.log"))
+    }
+
+    /// The folders that no server and no host tool may reach.
+    pub fn private(&self) -> [&Path; 3] {
+        [&self.config, &self.state, &self.logs]
+    }
+}
+
+/// Another of broker's three programs. They are installed side by side, and never looked up on PATH.
+pub fn sibling(name: &str) -> io::Result<PathBuf> {
+    let path = env::current_exe()?.canonicalize()?.with_file_name(name);
+    if path.exists() {
+        return Ok(path);
+    }
+    let fix = "broker, broker-spawner and broker-tunneld must be in one folder";
+    Err(io::Error::new(
+        io::ErrorKind::NotFound,
+        format!("{} is missing: {fix}", path.display()),
+    ))
+}

@@ -1,0 +1,14 @@
+//! Handling text that others wrote: a backend, a server, a client, or the user's other programs.
+//!
+//! Every part of broker uses this crate, the privileged part included, so it has few dependencies
+//! and opens no file or socket.
+#![forbid(unsafe_code)]
+
+mod escape;
+pub mod lines;
+pub mod name;
+mod secret;
+pub mod secrets;
+
+pub use escape::{head, printable, shell_word};
+pub use secret::Secret;

@@ -1,0 +1,102 @@
+//! Which names a server and a variable may have.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+/// A server's name ends up in file names, URLs and suggested commands, so it has no character
+/// that means something in any of them.
+pub fn is_server_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+    (1..=64).contains(&name.len()) && name.bytes().all(is_allowed)
+}
+
+/// The name of an environment variable or of a placeholder. Some runtimes read variables with `.`
+/// or `-` in their names, so this allows more than a shell does.
+pub fn is_variable_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    (1..=128).contains(&name.len()) && name.bytes().all(is_allowed)
+}
+
+/// A name that has passed [`is_server_name`], and so is safe to use as part of a file's name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ServerName(String);
+
+/// It doesn't quote the name, which could hold anything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct InvalidServerName;
+
+impl fmt::Display for InvalidServerName {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a name is 1 to 64 letters, digits and `-`")
+    }
+}
+
+impl std::error::Error for InvalidServerName {}
+
+impl TryFrom<String> for ServerName {
+    type Error = InvalidServerName;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        if is_server_name(&name) {
+            Ok(Self(name))
+        } else {
+            Err(InvalidServerName)
+        }
+    }
+}
+
+impl std::str::FromStr for ServerName {
+    type Err = InvalidServerName;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        name.to_owned().try_into()
+    }
+}
+
+impl Deref for ServerName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for ServerName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ServerName {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_name_cannot_be_a_path_however_it_is_made() {
+        for name in ["", "..", "a/b", "a b", "a_b", "é", &"a".repeat(65)] {
+            assert_eq!(name.parse::<ServerName>(), Err(InvalidServerName));
+            assert!(serde_json::from_value::<ServerName>(name.into()).is_err());
+        }
+        for name in ["files-2", &"A".repeat(64)] {
+            assert_eq!(&*name.parse::<ServerName>().unwrap(), name);
+        }
+    }
+
+    #[test]
+    fn a_variable_name_cannot_hold_a_value() {
+        assert!(is_variable_name("spring.profiles-active_1"));
+        for name in ["", "A=b", "A\0", "A B", &"A".repeat(129)] {
+            assert!(!is_variable_name(name), "{name:?}");
+        }
+    }
+}
