@@ -2,127 +2,116 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use broker_text::Secret;
+use serde::{Deserialize, Serialize};
 
-/// Some variants hold secrets, so this type has no `Debug`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+use crate::lenient::{null_as_default, unknown_as_absent};
+use crate::{FailureKind, ServerId, TunnelError};
+
+/// Values by name. Any of them may be a credential.
+type Variables = BTreeMap<String, Secret>;
+/// What [`Variables`] are on the wire.
+#[cfg(feature = "json-schema")]
+type Strings = BTreeMap<String, String>;
+
+/// A frame about the tunnel or its servers, as opposed to one that carries an MCP message.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Control {
     /// The device's first frame.
     ClientHello {
         protocol_version: u32,
+        /// The same as in the upgrade request's header.
         device_id: String,
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "null_as_default")]
         hostname: String,
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "null_as_default")]
         label: String,
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "null_as_default")]
         os: String,
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "null_as_default")]
         client_version: String,
-        #[serde(default, deserialize_with = "or_default")]
-        currently_running: Vec<String>,
+        /// Servers whose process has kept running since an earlier connection.
+        #[serde(default, deserialize_with = "null_as_default")]
+        currently_running: Vec<ServerId>,
     },
-    /// The backend's answer: the whole desired set.
+    /// The backend's answer, with the whole set of servers that it wants on the device.
     ServerHello {
         protocol_version: u32,
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "null_as_default")]
         servers: Vec<Server>,
     },
-    /// A change to the desired set. `added` and `updated` mean the same.
+    /// From the backend: a change to that set. `added` and `updated` mean the same.
     DesiredStateUpdate {
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "null_as_default")]
         added: Vec<Server>,
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "null_as_default")]
         updated: Vec<Server>,
-        #[serde(default, deserialize_with = "or_default")]
-        removed: Vec<String>,
+        /// The device also deletes the values that it has stored for these.
+        #[serde(default, deserialize_with = "null_as_default")]
+        removed: Vec<ServerId>,
     },
-    /// Variables to merge into the device's store.
+    /// From the backend: environment variables to merge into the device's store.
     ServerEnvUpdate {
-        server_id: String,
-        #[serde(default, deserialize_with = "or_default")]
-        env: BTreeMap<String, String>,
+        server_id: ServerId,
+        #[serde(default, deserialize_with = "null_as_default")]
+        #[cfg_attr(feature = "json-schema", schemars(with = "Strings"))]
+        env: Variables,
     },
-    /// Variables and placeholder values, keyed `{NAME}`, to merge into the device's store.
+    /// From the backend: environment variables and placeholder values to merge into the device's store.
     ServerSpecUpdate {
-        server_id: String,
-        #[serde(default, deserialize_with = "or_default")]
-        env: BTreeMap<String, String>,
-        #[serde(default, deserialize_with = "or_default")]
-        templated_args: BTreeMap<String, String>,
+        server_id: ServerId,
+        #[serde(default, deserialize_with = "null_as_default")]
+        #[cfg_attr(feature = "json-schema", schemars(with = "Strings"))]
+        env: Variables,
+        /// Keyed by the placeholder with its braces: `{NAME}`.
+        #[serde(default, deserialize_with = "null_as_default")]
+        #[cfg_attr(feature = "json-schema", schemars(with = "Strings"))]
+        templated_args: Variables,
     },
-    /// The outcome of one attempt to start a server. With `ok`, the process is a new one.
+    /// From the device: the outcome of one attempt to start a server. With `ok`, the process is a new one.
     ServerSpawnResult {
-        server_id: String,
+        server_id: ServerId,
         ok: bool,
+        /// Without `ok`: why, for people to read.
         error: Option<String>,
+        /// Without `ok`: why, for programs to read.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_absent",
+            skip_serializing_if = "Option::is_none"
+        )]
+        failure_kind: Option<FailureKind>,
     },
     TunnelError(TunnelError),
+    /// From either end, and answered with `pong`.
     Ping,
     Pong,
 }
 
 impl Control {
+    /// The text of the WebSocket message.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("a frame has only string keys")
     }
 }
 
 /// A server that the backend wants on the device.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
 pub struct Server {
     /// The routing key.
-    pub server_id: String,
+    pub server_id: ServerId,
     pub name: String,
     pub command: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub args: Vec<String>,
-    #[serde(default, deserialize_with = "or_default")]
-    pub env: BTreeMap<String, String>,
+    /// Used only if the device has no variables stored for this server.
+    #[serde(default, deserialize_with = "null_as_default")]
+    #[cfg_attr(feature = "json-schema", schemars(with = "Strings"))]
+    pub env: Variables,
     pub working_dir: Option<String>,
+    /// A disabled server is stopped, and keeps its stored values.
     pub enabled: bool,
-}
-
-/// A failure of one call, of one server or, without `server_id`, of the connection.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
-pub struct TunnelError {
-    pub server_id: Option<String>,
-    pub related_jsonrpc_id: Option<RequestId>,
-    pub code: String,
-    #[serde(default, deserialize_with = "or_default")]
-    pub message: String,
-}
-
-/// The `code`s of [`TunnelError`] that broker sends.
-pub mod code {
-    /// Follows a failed `server_spawn_result`.
-    pub const SPAWN_FAILED: &str = "spawn_failed";
-    /// The process has ended, and every call in flight with it.
-    pub const SERVER_OFFLINE: &str = "server_offline";
-    /// The named call was not delivered: the server is down, or its queue is full.
-    pub const SERVER_UNAVAILABLE: &str = "server_unavailable";
-    /// The server stopped reading, and is being restarted.
-    pub const SERVER_UNRESPONSIVE: &str = "server_unresponsive";
-    /// A message was dropped for its size. The call is named if its id could be read.
-    pub const FRAME_TOO_LARGE: &str = "frame_too_large";
-}
-
-/// A JSON-RPC id.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
-#[serde(untagged)]
-pub enum RequestId {
-    Integer(i64),
-    Text(String),
-}
-
-/// The protocol gives `null` the meaning of an absent member.
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    from: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(from)?.unwrap_or_default())
 }

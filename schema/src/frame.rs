@@ -7,6 +7,7 @@ use sonic_rs::LazyValue;
 
 use crate::Control;
 
+/// One text message of the tunnel. It borrows from that text, so that an MCP message is not copied.
 pub enum Frame<'a> {
     /// `frame` is one well-formed JSON object, exactly as it was sent.
     Mcp {
@@ -27,50 +28,55 @@ pub enum FrameError {
     TooManyValues,
 }
 
-/// serde builds a tree of a control frame, at up to 256 bytes for each value however short its text.
+/// The most JSON values in one control frame. serde builds a tree of the frame while it looks for
+/// `type`, at up to 256 bytes for each value however short its text, so a limit on the frame's size
+/// is no useful limit on memory.
 const MAX_VALUES: usize = 1 << 18;
 
-/// serde borrows a `Cow` only when it is a field of its own.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
+/// The members that say what a frame is and where it goes. All others are checked and skipped.
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow, rename = "type")]
     kind: Cow<'a, str>,
     #[serde(borrow)]
-    server_id: Option<Text<'a>>,
+    server_id: Option<BorrowedText<'a>>,
     #[serde(borrow)]
     frame: Option<LazyValue<'a>>,
 }
+
+/// serde borrows a `Cow` only when it is a field of its own. Directly in an `Option` it would copy.
+#[derive(Deserialize)]
+struct BorrowedText<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Frame<'a> {
     pub fn parse(text: &'a str) -> Result<Self, FrameError> {
         let envelope: Envelope =
             sonic_rs::from_str(text).map_err(|error| FrameError::Malformed(error.column()))?;
         if envelope.kind != "mcp_frame" {
-            if text
-                .bytes()
-                .filter(|byte| matches!(byte, b',' | b'[' | b'{'))
-                .count()
-                > MAX_VALUES
-            {
-                return Err(FrameError::TooManyValues);
-            }
-            return serde_json::from_str(text)
-                .map(Self::Control)
-                .map_err(|error| FrameError::Malformed(error.column()));
+            return parse_control(text).map(Self::Control);
         }
-        match (
-            envelope.server_id,
-            envelope.frame.map(|frame| frame.as_raw_cow()),
-        ) {
-            (Some(Text(server_id)), Some(Cow::Borrowed(frame))) if frame.starts_with('{') => {
+        let message = envelope.frame.map(|frame| frame.as_raw_cow());
+        match (envelope.server_id, message) {
+            (Some(BorrowedText(server_id)), Some(Cow::Borrowed(frame)))
+                if frame.starts_with('{') =>
+            {
                 Ok(Self::Mcp { server_id, frame })
             }
             _ => Err(FrameError::NotAMessage),
         }
     }
+}
+
+fn parse_control(text: &str) -> Result<Control, FrameError> {
+    // Each value inside the frame follows one of these bytes of its own, so this is an upper bound.
+    let values = text
+        .bytes()
+        .filter(|byte| matches!(byte, b',' | b'[' | b'{'))
+        .count();
+    if values > MAX_VALUES {
+        return Err(FrameError::TooManyValues);
+    }
+    serde_json::from_str(text).map_err(|error| FrameError::Malformed(error.column()))
 }
 
 /// Whether `text` is exactly one JSON object, and so can't break out of an envelope.
@@ -87,6 +93,7 @@ pub fn mcp_prefix(server_id: &str) -> String {
     )
 }
 
+/// Closes the envelope that [`mcp_prefix`] opens.
 pub const MCP_SUFFIX: &str = "}";
 
 /// Wraps `message`, which must be one JSON object.
@@ -97,24 +104,28 @@ pub fn mcp_frame(server_id: &str, message: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::value::RawValue;
 
     use super::*;
 
-    /// Text that is often JSON and often nearly so. The long run reaches the vectorised paths.
+    /// Text that is often JSON and often nearly so. The run of 40 bytes reaches the vectorised paths.
     const NEARLY_JSON: &str = r#"\{"a":(\{\}|\[|\]|,|"b":|\{|\}|-?[01]|\.5|e1|null|tru|"(x{40}|\\"|\\u00e|\\|é|\t){0,3}"| |\x00|\x0c){0,4}\}[ \}\x00]?"#;
 
     #[test]
     fn members_come_in_any_order_and_null_is_absent() {
         let text = r#"{"frame": {"a" : 1.0}, "new":[], "server_id":"\u0061", "type":"mcp_frame"}"#;
-        assert!(
-            matches!(Frame::parse(text), Ok(Frame::Mcp { server_id, frame: r#"{"a" : 1.0}"# }) if server_id == "a")
-        );
+        let Ok(Frame::Mcp { server_id, frame }) = Frame::parse(text) else {
+            panic!("not read as an mcp_frame");
+        };
+        assert_eq!(server_id, "a");
+        assert_eq!(frame, r#"{"a" : 1.0}"#);
+
         let text = r#"{"removed":null,"type":"desired_state_update"}"#;
-        assert!(
-            matches!(Frame::parse(text), Ok(Frame::Control(Control::DesiredStateUpdate { removed, .. })) if removed.is_empty())
-        );
+        let Ok(Frame::Control(Control::DesiredStateUpdate { removed, .. })) = Frame::parse(text)
+        else {
+            panic!("not read as an update");
+        };
+        assert_eq!(removed, []);
     }
 
     #[test]
@@ -130,8 +141,16 @@ mod tests {
         ));
     }
 
+    #[test]
+    fn values_are_sent_but_never_printed() {
+        let text = r#"{"type":"server_spec_update","server_id":"s","env":{"A":"hunter2"},"templated_args":{"{B}":"hunter2"}}"#;
+        let control = parse_control(text).unwrap();
+        assert_eq!(control.to_json(), text);
+        assert!(!format!("{control:?}").contains("hunter2"));
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4000, ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 4000, failure_persistence: None, ..Default::default() })]
         #[test]
         fn what_passes_for_an_object_is_one_and_stays_in_its_envelope(text in NEARLY_JSON) {
             prop_assert_eq!(is_object(&text), serde_json::from_str::<&RawValue>(&text).is_ok());

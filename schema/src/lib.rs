@@ -1,27 +1,56 @@
 //! The tunnel protocol, version 2: what a device and its backend say to each other.
 //!
+//! Each WebSocket text message is one JSON object, called a *frame*. An `mcp_frame` is an envelope
+//! around one MCP *message*. Every other frame is a [`Control`] frame. `tunnel.schema.json` is
+//! generated from these types.
+//!
 //! This crate does no I/O, and never turns an MCP message into a tree: one is checked to be a JSON
 //! object and then carried as the text it came as.
+//!
+//! # Why there are two JSON parsers
+//!
+//! Every byte of every message has to be checked, since text that is not exactly one JSON value
+//! could close its envelope and forge another server's id. Apart from copying, that check is most of
+//! the work done on a large message, which is mostly strings. `sonic-rs` scans a string 32 bytes at
+//! a time with vector instructions, where `serde_json` takes 8.
+//!
+//! `sonic-rs` has much `unsafe` code and sees bytes from the network, so it gets only two small jobs:
+//! [`Frame::parse`] reads the three members of the envelope with it, and [`is_object`] validates a
+//! line. `serde_json` decodes and encodes all else. A property test and the fuzz target `frame`
+//! check that the two agree on what is an object. The spawner doesn't link this crate.
 #![forbid(unsafe_code)]
 
 mod control;
+mod failure;
 mod frame;
-mod id;
+#[cfg(feature = "json-schema")]
+mod json_schema;
+mod jsonrpc;
+mod lenient;
+mod server_id;
 
-pub use control::{Control, RequestId, Server, TunnelError, code};
+pub use control::{Control, Server};
+pub use failure::{ErrorCode, FailureKind, TunnelError};
 pub use frame::{Frame, FrameError, MCP_SUFFIX, is_object, mcp_frame, mcp_prefix};
+#[cfg(feature = "json-schema")]
+pub use json_schema::json_schema;
+pub use jsonrpc::{RequestId, id_of_call, id_of_cut_reply, method_of};
+pub use server_id::ServerId;
 
-pub use id::{id_of_call, id_of_cut_reply, method_of};
-
+/// Both hellos carry it, and the two must be equal.
 pub const PROTOCOL_VERSION: u32 = 2;
+/// Where on the backend's origin a device opens its WebSocket.
 pub const TUNNEL_PATH: &str = "/api/v1/stdio-tunnel/ws";
 
-/// Both spellings are sent, and either is accepted.
+/// The header that names the device. The hosted backend has had two product names, so a device
+/// sends both spellings and a gateway accepts either.
 pub const DEVICE_ID_HEADERS: [&str; 2] = ["x-edison-device-id", "x-sealgate-device-id"];
+/// The header for the optional secret key, in the same two spellings.
 pub const SECRET_KEY_HEADERS: [&str; 2] = ["x-edison-secret-key", "x-sealgate-secret-key"];
 
 /// Reasons that a backend gives with WebSocket close code 1008.
 pub mod close {
+    /// Another connection has come with the same device id.
     pub const REPLACED: &str = "connection replaced";
     pub const CREDENTIAL_REVOKED: &str = "client credential revoked";
     pub const INSTALLATION_REVOKED: &str = "client installation revoked";
@@ -29,53 +58,13 @@ pub mod close {
     pub const VERSION_MISMATCH: &str = "protocol_version mismatch";
 }
 
-/// Sizes, in bytes, that hold on every hop.
+/// Limits that hold on every hop. Sizes are in bytes.
 pub mod limit {
     /// One tunnel frame, envelope included. Its sender checks it.
     pub const FRAME: usize = 64 << 20;
+    /// Messages that wait for one server to read them.
     pub const BUFFERED_PER_SERVER: usize = 128 << 20;
+    /// All that waits on one device, to and from all of its servers.
     pub const BUFFERED_PER_DEVICE: usize = 512 << 20;
     pub const SERVERS_PER_DEVICE: usize = 256;
-}
-
-/// The JSON Schema of every frame, as published in `tunnel.schema.json`.
-#[cfg(feature = "json-schema")]
-pub fn json_schema() -> schemars::Schema {
-    #[derive(schemars::JsonSchema)]
-    #[schemars(tag = "type", rename_all = "snake_case")]
-    #[expect(dead_code, reason = "only its shape is used")]
-    enum Mcp {
-        /// One JSON-RPC message, to or from a server.
-        McpFrame {
-            server_id: String,
-            frame: serde_json::Map<String, serde_json::Value>,
-        },
-    }
-
-    /// One WebSocket text message of the tunnel protocol, version 2.
-    #[derive(schemars::JsonSchema)]
-    #[schemars(untagged)]
-    #[expect(dead_code, reason = "only its shape is used")]
-    enum TunnelFrame {
-        Mcp(Mcp),
-        Control(Control),
-    }
-
-    schemars::schema_for!(TunnelFrame)
-}
-
-#[cfg(test)]
-mod tests {
-    /// `UPDATE_SCHEMA=1 cargo test -p broker-schema` rewrites the file.
-    #[test]
-    fn the_published_schema_is_the_one_that_the_types_give() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tunnel.schema.json");
-        let generated = serde_json::to_value(super::json_schema()).unwrap();
-        if std::env::var_os("UPDATE_SCHEMA").is_some() {
-            std::fs::write(path, format!("{generated:#}\n")).unwrap();
-        }
-        let published: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-        assert_eq!(published, generated);
-    }
 }

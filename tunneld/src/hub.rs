@@ -8,8 +8,8 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use broker_disk::Values;
-use broker_ipc::{DesiredServer, Event, Request};
-use broker_schema::{Server, code, id_of_call, limit};
+use broker_ipc::{DesiredServer, Event, Failure, FailureKind, Request};
+use broker_schema::{ErrorCode, Server, ServerId, id_of_call, limit};
 use broker_text::head;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::mpsc::UnboundedSender;
@@ -48,14 +48,6 @@ pub struct Hub {
     entries: RefCell<BTreeMap<String, Entry>>,
 }
 
-/// Marks the values that came off the wire as secret.
-pub fn secret(variables: broker_disk::Variables) -> broker_disk::SecretVariables {
-    variables
-        .into_iter()
-        .map(|(name, value)| (name, value.into()))
-        .collect()
-}
-
 impl Hub {
     pub fn new(spawner: Spawner) -> Rc<Self> {
         Rc::new(Self {
@@ -66,12 +58,12 @@ impl Hub {
     }
 
     /// The processes that the backend may take to be the ones it knew.
-    pub fn running(&self) -> Vec<String> {
+    pub fn running(&self) -> Vec<ServerId> {
         let entries = self.entries.borrow();
         entries
             .iter()
             .filter(|(_, entry)| entry.input.is_some() && !entry.unannounced.get())
-            .map(|(id, _)| id.clone())
+            .map(|(id, _)| id.as_str().into())
             .collect()
     }
 
@@ -89,28 +81,33 @@ impl Hub {
             _ if frame.len() > limit::FRAME => self.refuse(
                 server,
                 frame,
-                code::FRAME_TOO_LARGE,
+                ErrorCode::FrameTooLarge,
                 "can't be sent a message over 64 MiB",
             ),
             _ if !room => self.refuse(
                 server,
                 frame,
-                code::SERVER_UNAVAILABLE,
+                ErrorCode::ServerUnavailable,
                 "has too much input waiting (128 MiB for a server, 512 MiB for the device)",
             ),
             _ if !admitted => self.refuse(
                 server,
                 frame,
-                code::SERVER_UNAVAILABLE,
+                ErrorCode::ServerUnavailable,
                 "has stopped, and needs a new handshake",
             ),
             _ if entry.unsettled > 0 => push_line(&mut entry.held, frame),
             Some(input) => input.append(|queue| push_line(queue, frame)),
-            None => self.refuse(server, frame, code::SERVER_UNAVAILABLE, "is not running"),
+            None => self.refuse(
+                server,
+                frame,
+                ErrorCode::ServerUnavailable,
+                "is not running",
+            ),
         }
     }
 
-    fn refuse(&self, server: &str, frame: &str, code: &str, why: &str) {
+    fn refuse(&self, server: &str, frame: &str, code: ErrorCode, why: &str) {
         if let Some(call) = id_of_call(frame) {
             self.uplink.post(&error(
                 server,
@@ -147,6 +144,7 @@ impl Hub {
             working_dir,
             enabled,
         } = server;
+        let id = String::from(id);
         if !enabled {
             return self.dismiss(id, false);
         }
@@ -155,7 +153,7 @@ impl Hub {
             name,
             command,
             args,
-            env: secret(env),
+            env,
             working_dir,
         });
         let refusal = match () {
@@ -173,7 +171,12 @@ impl Hub {
         };
         match refusal {
             Some(why) => {
-                self.fail(&id, why);
+                let kind = if id.len() > MAX_NAME {
+                    FailureKind::BadName
+                } else {
+                    FailureKind::OverLimit
+                };
+                self.fail(&id, Failure { kind, message: why });
                 self.dismiss(id, false);
             }
             None => self.with(id, |entry| {
@@ -204,12 +207,15 @@ impl Hub {
         } else {
             self.fail(
                 &server,
-                "its values would pass 128 KiB, so the new ones were not stored".into(),
+                Failure::new(
+                    FailureKind::OverLimit,
+                    broker_disk::ValuesTooLarge::ForServer,
+                ),
             );
         }
     }
 
-    fn fail(&self, server: &str, why: String) {
+    fn fail(&self, server: &str, why: Failure) {
         failure(head(server, 256).into(), why)
             .iter()
             .for_each(|frame| self.uplink.post(frame));
@@ -233,7 +239,7 @@ impl Hub {
                 self.attach(&server, entry, pipes);
             }),
             Event::Failed { server, failure } => {
-                self.with(server, |entry| entry.tell(News::Failed(failure.message)))
+                self.with(server, |entry| entry.tell(News::Failed(failure)))
             }
             Event::Stopping { server } => self.with(server, |entry| entry.input = None),
             Event::Ended { server, why } => self.with(server, |entry| {
@@ -278,7 +284,7 @@ impl Hub {
                 self.refuse(
                     server,
                     frame,
-                    code::SERVER_UNAVAILABLE,
+                    ErrorCode::ServerUnavailable,
                     "could not be started",
                 )
             }),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use broker_ipc::Request;
-use broker_schema::{code, limit};
+use broker_schema::{ErrorCode, limit};
 use tokio::io::AsyncWrite;
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::Notify;
@@ -67,7 +67,7 @@ impl Input {
                 "{server} has stopped reading, with {waiting} bytes waiting; it is being restarted"
             );
             hub.uplink
-                .post(&error(&server, None, code::SERVER_UNRESPONSIVE, why));
+                .post(&error(&server, None, ErrorCode::ServerUnresponsive, why));
             hub.spawner.ask(&Request::Unresponsive { server });
         });
         Self {

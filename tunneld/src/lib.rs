@@ -10,7 +10,6 @@ mod backoff;
 mod budget;
 mod connection;
 mod handshake;
-mod heartbeat;
 mod hub;
 mod input;
 pub mod lines;

@@ -6,7 +6,11 @@ use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::rc::Rc;
 
-use broker_schema::{Control, MCP_SUFFIX, code, is_object, limit, mcp_prefix};
+use broker_ipc::Failure;
+use broker_schema::{
+    Control, ErrorCode, FailureKind, MCP_SUFFIX, ServerId, TunnelError, is_object, limit,
+    mcp_prefix,
+};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -23,7 +27,7 @@ pub enum News {
     Pipe(Receiver),
     /// Tell the backend of a new process.
     Started,
-    Failed(String),
+    Failed(Failure),
     /// The writers are gone: pass on what is left, and then the reason if there is one.
     Ended(Option<String>),
 }
@@ -74,7 +78,7 @@ impl Output {
     }
 
     async fn hear(&mut self, news: News) {
-        let server_id = self.server.clone();
+        let server_id = ServerId::from(self.server.clone());
         match news {
             News::Pipe(pipe) => self.pipe = Some((pipe, Growth::default())),
             News::Started => {
@@ -83,6 +87,7 @@ impl Output {
                         server_id,
                         ok: true,
                         error: None,
+                        failure_kind: None,
                     }])
                     .await;
                 self.unannounced.set(!heard);
@@ -98,7 +103,7 @@ impl Output {
                 self.close();
                 self.pass_on().await;
                 self.tell(
-                    why.map(|why| error(&server_id, None, code::SERVER_OFFLINE, why))
+                    why.map(|why| error(&server_id, None, ErrorCode::ServerOffline, why))
                         .as_slice(),
                 )
                 .await;
@@ -144,7 +149,7 @@ impl Output {
                 let why = format!(
                     "{server} wrote a message that was dropped: it is over 64 MiB, or the device has 512 MiB waiting"
                 );
-                error(server, call, code::FRAME_TOO_LARGE, why).to_json()
+                error(server, call, ErrorCode::FrameTooLarge, why).to_json()
             };
             let report;
             let parts: &[&[u8]] = match line {
@@ -178,14 +183,30 @@ impl Output {
     }
 }
 
-pub fn failure(server_id: String, why: String) -> [Control; 2] {
-    let second = error(&server_id, None, code::SPAWN_FAILED, why.clone());
+pub fn failure(server_id: ServerId, failure: Failure) -> [Control; 2] {
+    use broker_ipc::FailureKind as Ipc;
+
+    let failure_kind = Some(match failure.kind {
+        Ipc::Unapproved => FailureKind::Unapproved,
+        Ipc::BadName => FailureKind::BadName,
+        Ipc::BadValue => FailureKind::BadValue,
+        Ipc::MissingValue => FailureKind::MissingValue,
+        Ipc::OverLimit => FailureKind::OverLimit,
+        Ipc::NotStarted => FailureKind::NotStarted,
+    });
     [
         Control::ServerSpawnResult {
-            server_id,
+            server_id: server_id.clone(),
             ok: false,
-            error: Some(why),
+            error: Some(failure.message.clone()),
+            failure_kind,
         },
-        second,
+        Control::TunnelError(TunnelError {
+            server_id: Some(server_id),
+            related_jsonrpc_id: None,
+            code: ErrorCode::SpawnFailed,
+            message: failure.message,
+            failure_kind,
+        }),
     ]
 }

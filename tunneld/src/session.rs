@@ -11,6 +11,7 @@ use broker_dial::login::{Login, hostname};
 use broker_disk::Values;
 use broker_disk::state::ConnectionState;
 use broker_ipc::{Request, VERSION};
+use broker_liveness::{Beat, Heartbeat, Traffic};
 use broker_schema::{
     Control, DEVICE_ID_HEADERS, Frame, PROTOCOL_VERSION, SECRET_KEY_HEADERS, TUNNEL_PATH, close,
     limit,
@@ -26,8 +27,7 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tracing::{info, warn};
 
-use crate::heartbeat::{Beat, Heartbeat, Life, Metered};
-use crate::hub::{Hub, secret};
+use crate::hub::Hub;
 use crate::uplink::Socket;
 
 const DIAL: Duration = Duration::from_secs(20);
@@ -61,7 +61,7 @@ pub async fn run(hub: &Rc<Hub>, login: &Login, route: &Route) -> End {
             login,
             greeted: None.into(),
         },
-        Life::new(),
+        Traffic::default(),
         None,
     );
     let dial = async {
@@ -71,7 +71,7 @@ pub async fn run(hub: &Rc<Hub>, login: &Login, route: &Route) -> End {
                 .try_clone_to_owned()
                 .ok()
                 .map(std::net::TcpStream::from);
-            Metered::new(socket, life.clone())
+            life.watch(socket)
         };
         session
             .upgrade(route.open(meter).await.map_err(retry)?)
@@ -178,13 +178,13 @@ impl Session<'_> {
         }
     }
 
-    async fn keep_alive(&self, life: &Life) -> End {
+    async fn keep_alive(&self, life: &Traffic) -> End {
         let mut heartbeat = Heartbeat::new(Instant::now(), SystemTime::now());
         loop {
-            match heartbeat.beat(Instant::now(), SystemTime::now(), life.last()) {
+            match heartbeat.beat(Instant::now(), SystemTime::now(), life.last_life()) {
                 Beat::Ping => self.hub.uplink.post(&Control::Ping),
                 Beat::SleepUntil(at) => sleep_until(at.into()).await,
-                Beat::Dead(why) => return retry(why),
+                Beat::GiveUp(why) => return retry(why),
             }
         }
     }
@@ -244,15 +244,15 @@ impl Session<'_> {
                 removed,
             } => {
                 for server in removed {
-                    hub.dismiss(server, true);
+                    hub.dismiss(server.into(), true);
                     hub.spawner.room().await;
                 }
                 wanted.extend(added.into_iter().chain(updated));
             }
             Control::ServerEnvUpdate { server_id, env } => hub.store(
-                server_id,
+                server_id.into(),
                 Values {
-                    env: secret(env),
+                    env,
                     ..Values::default()
                 },
             ),
@@ -261,17 +261,17 @@ impl Session<'_> {
                 env,
                 templated_args,
             } => hub.store(
-                server_id,
+                server_id.into(),
                 Values {
-                    env: secret(env),
-                    args: secret(templated_args),
+                    env,
+                    args: templated_args,
                 },
             ),
             Control::TunnelError(error) => {
                 let said = format!(
                     "the backend says: {} ({})",
                     head(&error.message, 500),
-                    head(&error.code, 100)
+                    head(&error.code.to_string(), 100)
                 );
                 match error.server_id {
                     Some(server) => warn!(

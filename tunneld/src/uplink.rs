@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
 use broker_dial::Stream;
-use broker_schema::{Control, RequestId, TunnelError};
+use broker_schema::{Control, ErrorCode, RequestId, TunnelError};
 use bytes::BytesMut;
 use futures_util::SinkExt;
 use futures_util::stream::SplitSink;
@@ -129,11 +129,12 @@ impl Writer {
     }
 }
 
-pub fn error(server: &str, call: Option<RequestId>, code: &str, message: String) -> Control {
+pub fn error(server: &str, call: Option<RequestId>, code: ErrorCode, message: String) -> Control {
     Control::TunnelError(TunnelError {
         server_id: Some(server.into()),
         related_jsonrpc_id: call,
-        code: code.into(),
+        code,
         message,
+        failure_kind: None,
     })
 }

@@ -66,7 +66,7 @@ async fn enrol_in(
     let device_key = kept_token(store, &data.join("device-key"), &user, Some(device)).await?;
     let client_token = kept_token(store, &data.join("client-token"), &user, None).await?;
     let mut stale = store.servers(&user, Some(device)).await?;
-    stale.retain(|old| servers.iter().all(|server| server.server_id != old.name));
+    stale.retain(|old| servers.iter().all(|server| *server.server_id != old.name));
     for old in stale {
         store.remove_server(&user, old.id).await?;
     }

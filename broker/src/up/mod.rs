@@ -129,7 +129,7 @@ fn enrol(places: &Places, policy: &Policy, guest: Option<&TemporaryRule>) -> Res
         .iter()
         .chain(guest.map(|guest| (&guest.name, &guest.rule)));
     let server = |(name, rule): (&String, &broker_policy::Rule)| broker_schema::Server {
-        server_id: name.clone(),
+        server_id: name.clone().into(),
         name: name.clone(),
         command: rule.command.clone(),
         args: rule.args.clone(),

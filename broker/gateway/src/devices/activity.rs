@@ -1,102 +1,34 @@
-//! Telling a slow connection from a dead one: bytes moving either way count as life.
+//! Noticing that a device has gone silent. The rules are in `broker_liveness`, and this is their timer.
 
-use std::io;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll};
-use std::time::Duration;
+use broker_liveness::{Traffic, Verdict, Watchdog, Watched};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-/// Devices ping every 15 s. One is taken for gone after this many looks, this far apart, find no life.
-const LOOKS: u32 = 6;
-const BETWEEN_LOOKS: Duration = Duration::from_secs(8);
-
-#[derive(Clone, Default)]
-pub struct Activity(Arc<Signs>);
-
-/// What has happened since the last look.
+/// The traffic on one device's socket.
 #[derive(Default)]
-struct Signs {
-    life: AtomicBool,
-    written: AtomicBool,
-}
+pub struct Activity(Traffic);
 
 impl Activity {
     pub fn watch<S>(&self, stream: S) -> Watched<S> {
-        Watched {
-            stream,
-            activity: self.clone(),
-            was_full: false,
-        }
+        self.0.watch(stream)
     }
 
-    /// Completes when the device is taken for gone.
-    ///
-    /// While a large frame trickles in, the device's pings wait behind it and only we know that the
-    /// connection is alive. `reassure` is then called, and must send something.
-    pub async fn silence(&self, reassure: impl Fn()) {
-        let mut silent = 0;
-        while silent < LOOKS {
-            tokio::time::sleep(BETWEEN_LOOKS).await;
-            let [life, written] =
-                [&self.0.life, &self.0.written].map(|sign| sign.swap(false, Ordering::Relaxed));
-            if life && !written {
-                reassure();
+    /// Completes when the device is taken for gone. `ping` must send it something.
+    pub async fn silence(&self, ping: impl Fn()) {
+        let mut watchdog = Watchdog::default();
+        loop {
+            tokio::time::sleep(Watchdog::INTERVAL).await;
+            match watchdog.check(self.0.last_life(), self.0.take_wrote()) {
+                Verdict::Wait => {}
+                Verdict::Ping => ping(),
+                Verdict::GiveUp => return,
             }
-            silent = if life { 0 } else { silent + 1 };
         }
-    }
-}
-
-pub struct Watched<S> {
-    stream: S,
-    activity: Activity,
-    was_full: bool,
-}
-
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let poll = Pin::new(&mut self.stream).poll_read(context, buffer);
-        if poll.is_ready() {
-            self.activity.0.life.store(true, Ordering::Relaxed);
-        }
-        poll
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let poll = Pin::new(&mut self.stream).poll_write(context, bytes);
-        self.activity.0.written.store(true, Ordering::Relaxed);
-        // The kernel takes writes for a dead peer too. Only room in a buffer that was full shows a reader.
-        if std::mem::replace(&mut self.was_full, poll.is_pending()) && poll.is_ready() {
-            self.activity.0.life.store(true, Ordering::Relaxed);
-        }
-        poll
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::time::Duration;
 
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::time::{Instant, sleep};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use broker_mcp::{Error, Handshake, Json, Memory, Options, Task, Upstream, code};
-use broker_schema::{Control, Server, TunnelError, code as tunnel};
+use broker_schema::{Control, ErrorCode, Server, TunnelError};
 use parking_lot::Mutex;
 
 use super::follower::Follower;
@@ -80,8 +80,8 @@ impl Hosted {
 
     pub fn failed(&self, failure: &TunnelError, queue: &Queue) {
         let (name, message) = (&self.server.name, &failure.message);
-        match (&*failure.code, &failure.related_jsonrpc_id) {
-            (tunnel::SERVER_OFFLINE | tunnel::SERVER_UNRESPONSIVE, _) => {
+        match (&failure.code, &failure.related_jsonrpc_id) {
+            (ErrorCode::ServerOffline | ErrorCode::ServerUnresponsive, _) => {
                 if self.upstream.exited(Trouble::Stopped.error(name, message)) {
                     // Not every daemon restarts a server unasked.
                     let updated = vec![self.server.clone()];
@@ -92,7 +92,7 @@ impl Hosted {
                     });
                 }
             }
-            (tunnel::FRAME_TOO_LARGE, Some(id)) => {
+            (ErrorCode::FrameTooLarge, Some(id)) => {
                 self.upstream.fail(
                     &Json::of(id),
                     Error::new(code::OVER_LIMIT, format!("{message:.2000}")),

@@ -164,6 +164,7 @@ impl Link {
                 server_id,
                 ok,
                 error,
+                ..
             })) => {
                 hosted(&server_id).inspect(|hosted| hosted.spawned(ok, &error.unwrap_or_default()));
             }
@@ -273,7 +274,7 @@ impl Open {
             let _ = link.queue.control(&Control::DesiredStateUpdate {
                 added: Vec::new(),
                 updated,
-                removed,
+                removed: removed.into_iter().map(Into::into).collect(),
             });
             announce(app, &link.key, link.connection);
         }

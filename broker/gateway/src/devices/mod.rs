@@ -143,10 +143,11 @@ pub async fn send_values(
         user: user.into(),
         device: device.into(),
     };
+    let secret = |(name, value): (String, String)| (name, value.into());
     let frame = Control::ServerSpecUpdate {
         server_id: server.into(),
-        env,
-        templated_args,
+        env: env.into_iter().map(secret).collect(),
+        templated_args: templated_args.into_iter().map(secret).collect(),
     };
     let sent = match (app.devices.link(&key), &app.relay.cluster) {
         (Some(link), _) => link.queue.control(&frame),

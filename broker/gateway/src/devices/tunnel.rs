@@ -188,7 +188,7 @@ fn hello(text: &str, key: &DeviceKey) -> Result<(Hello, Vec<String>), String> {
             os,
             client_version,
         },
-        currently_running,
+        currently_running.into_iter().map(Into::into).collect(),
     ))
 }
 

@@ -66,7 +66,7 @@ impl StoredServer {
     /// As the device is told of it. Values travel apart, and are never stored.
     pub fn desired(&self) -> Server {
         Server {
-            server_id: self.name.clone(),
+            server_id: self.name.clone().into(),
             name: self.name.clone(),
             command: self.command.clone(),
             args: self.args.clone(),
