@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    Client, Error, Invalid, LineOutlet, Message, Outlet, Service, Session, Settings, Text, code,
-    receive_line, revision,
+    Client, Error, Invalid, LineOutlet, Message, Outlet, Revision, Service, Session, Settings,
+    Text, code, receive_line,
 };
 use broker_schema::limit;
 use futures_util::FutureExt;
@@ -37,7 +37,7 @@ pub fn serve(service: Arc<dyn Service>) -> io::Result<()> {
         room: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
     };
     // A script may pipe in one call, with no handshake.
-    let client = Client::own(revision::LATEST_LEGACY);
+    let client = Client::own(Revision::LATEST_LEGACY);
     transport.session.restore(Settings {
         client,
         subscriptions: Default::default(),

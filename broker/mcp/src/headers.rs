@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
-use crate::{Error, Json, Object, code};
+use crate::{Error, Json, Method, Object, code};
 
 pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
@@ -103,11 +103,11 @@ impl Mirror {
 }
 
 /// What `Mcp-Name` repeats.
-pub fn name<'a>(method: &str, params: &'a Object) -> Option<Cow<'a, str>> {
+pub fn name<'a>(method: &Method, params: &'a Object) -> Option<Cow<'a, str>> {
     params.str(match method {
-        "tools/call" | "prompts/get" => "name",
-        "resources/read" => "uri",
-        "tasks/get" | "tasks/update" | "tasks/cancel" => "taskId",
+        Method::CallTool | Method::GetPrompt => "name",
+        Method::ReadResource => "uri",
+        Method::GetTask | Method::UpdateTask | Method::CancelTask => "taskId",
         _ => return None,
     })
 }
@@ -139,7 +139,12 @@ pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
 }
 
 /// The headers of a modern request. `mirrors` are those of the tool that it calls.
-pub fn for_request(version: &str, method: &str, params: &Object, mirrors: &[Mirror]) -> HeaderMap {
+pub fn for_request(
+    version: &str,
+    method: &Method,
+    params: &Object,
+    mirrors: &[Mirror],
+) -> HeaderMap {
     let mut headers = HeaderMap::from_iter([(VERSION, encode(version)), (METHOD, encode(method))]);
     headers.extend(name(method, params).map(|name| (NAME, encode(&name))));
     headers.extend(
@@ -154,11 +159,11 @@ pub fn for_request(version: &str, method: &str, params: &Object, mirrors: &[Mirr
 pub fn check(
     headers: &HeaderMap,
     version: &str,
-    method: &str,
+    method: &Method,
     params: &Object,
 ) -> Result<(), Error> {
     expect(headers, &VERSION, |value| value == Some(version))?;
-    expect(headers, &METHOD, |value| value == Some(method))?;
+    expect(headers, &METHOD, |value| value == Some(method.as_str()))?;
     name(method, params).map_or(Ok(()), |name| {
         expect(headers, &NAME, |value| value == Some(&name))
     })

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::{Client, Error, Json, Nobody, Object, Request, Service, code, revision};
+use crate::{Client, Error, Json, Method, Nobody, Object, Request, Revision, Service, code};
 
 const MAX_PAGES: usize = 10_000;
 const MAX_LIST_BYTES: usize = 32 << 20;
@@ -23,13 +23,14 @@ impl List {
             .find(|list| list.method() == method)
     }
 
-    pub fn method(self) -> &'static str {
+    pub fn method(self) -> Method {
         [
-            "tools/list",
-            "prompts/list",
-            "resources/list",
-            "resources/templates/list",
+            Method::ListTools,
+            Method::ListPrompts,
+            Method::ListResources,
+            Method::ListResourceTemplates,
         ][self as usize]
+            .clone()
     }
 
     /// The member of the result that holds the items.
@@ -42,17 +43,17 @@ impl List {
         ["name", "name", "uri", "uriTemplate"][self as usize]
     }
 
-    pub fn changed(self) -> &'static str {
+    pub fn changed(self) -> Method {
         match self {
-            Self::Tools => "notifications/tools/list_changed",
-            Self::Prompts => "notifications/prompts/list_changed",
-            Self::Resources | Self::Templates => "notifications/resources/list_changed",
+            Self::Tools => Method::ToolsChanged,
+            Self::Prompts => Method::PromptsChanged,
+            Self::Resources | Self::Templates => Method::ResourcesChanged,
         }
     }
 
     /// The items of every page, each once and with its key. A server without this list has none.
     pub async fn fetch(self, service: &dyn Service) -> Result<Vec<(String, Json)>, Error> {
-        let client = Arc::new(Client::own(revision::MODERN));
+        let client = Arc::new(Client::own(Revision::MODERN));
         let (mut items, mut keys, mut cursors, mut bytes) =
             (Vec::new(), HashSet::new(), HashSet::new(), 0);
         let mut params = Object::new();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::json::{Members, Str, one_line};
-use crate::{Error, Json, Object, Text, code};
+use crate::{Error, Json, Method, Object, Text, code};
 
 pub type Outcome = Result<Object, Error>;
 
@@ -13,11 +13,11 @@ pub type Outcome = Result<Object, Error>;
 pub enum Message {
     Request {
         id: Json,
-        method: ByteString,
+        method: Method,
         params: Object,
     },
     Notification {
-        method: ByteString,
+        method: Method,
         params: Object,
     },
     Response {
@@ -66,6 +66,11 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Op
     T::deserialize(from).map(Some)
 }
 
+/// A known method keeps no reference to the text that it came in.
+fn read_method(name: Str, text: &ByteString) -> Method {
+    Method::known(&name.0).unwrap_or_else(|| name.within(text).into())
+}
+
 fn is_id(text: &str) -> bool {
     text.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
 }
@@ -102,7 +107,7 @@ impl Message {
         if envelope.jsonrpc.0 != "2.0" {
             return None;
         }
-        let Some(method) = envelope.method.map(|method| method.within(text)) else {
+        let Some(method) = envelope.method.map(|method| read_method(method, text)) else {
             let outcome = match envelope.error {
                 Some(error) => Err(Error(error.within(text))),
                 None => Ok(envelope.result?.unwrap_or_default().within(text)),
@@ -123,18 +128,15 @@ impl Message {
         }
     }
 
-    pub fn notification(method: &'static str, params: Object) -> Self {
+    pub fn notification(method: impl Into<Method>, params: Object) -> Self {
         Self::Notification {
-            method: ByteString::from_static(method),
+            method: method.into(),
             params,
         }
     }
 
     pub fn cancellation(id: Json) -> Self {
-        Self::notification(
-            "notifications/cancelled",
-            Object::new().with("requestId", id),
-        )
+        Self::notification(Method::Cancelled, Object::new().with("requestId", id))
     }
 
     /// Appends the message, as one line without its end.

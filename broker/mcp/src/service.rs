@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bytestring::ByteString;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::{Era, Error, Json, List, Object, Outcome, code};
+use crate::{Era, Error, Json, List, Method, Object, Outcome, Revision, code};
 
 pub const LISTEN: &str = "subscriptions/listen";
 pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
@@ -23,25 +22,25 @@ pub trait Service: Send + Sync {
 /// The caller, while its call runs.
 pub trait Peer: Send + Sync {
     /// Must not wait.
-    fn notify(&self, method: ByteString, params: Object);
+    fn notify(&self, method: Method, params: Object);
     /// Puts a server's request to the client. Dropping the future withdraws it.
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome>;
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome>;
 }
 
 /// The peer of a call that no client made.
 pub struct Nobody;
 
 impl Peer for Nobody {
-    fn notify(&self, _: ByteString, _: Object) {}
+    fn notify(&self, _: Method, _: Object) {}
 
-    fn ask(&self, method: ByteString, _: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, _: Object) -> BoxFuture<'static, Outcome> {
         Box::pin(async move { Err(Error::method_not_found(&method)) })
     }
 }
 
 #[derive(Clone)]
 pub struct Request {
-    pub method: ByteString,
+    pub method: Method,
     /// Without the keys of `_meta` that describe the client.
     pub params: Object,
     pub client: Arc<Client>,
@@ -50,9 +49,9 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(method: &'static str, params: Object, client: Arc<Client>) -> Self {
+    pub fn new(method: impl Into<Method>, params: Object, client: Arc<Client>) -> Self {
         Self {
-            method: ByteString::from_static(method),
+            method: method.into(),
             params,
             client,
             one_way: false,
@@ -66,7 +65,7 @@ pub struct Client {
     pub id: String,
     /// Whose credential it has. Only the same holder can continue a call that waits for input.
     pub holder: String,
-    pub version: String,
+    pub version: Revision,
     pub capabilities: Json,
     pub info: Option<Json>,
     pub log_level: Option<Level>,
@@ -74,7 +73,7 @@ pub struct Client {
 
 impl Client {
     /// This program, for calls of its own.
-    pub fn own(version: &str) -> Self {
+    pub fn own(version: Revision) -> Self {
         let info = Object::new()
             .with("name", "broker")
             .with("version", env!("CARGO_PKG_VERSION"));
@@ -82,7 +81,7 @@ impl Client {
         Self {
             id: String::new(),
             holder: String::new(),
-            version: version.into(),
+            version,
             capabilities,
             info,
             log_level: None,
@@ -90,7 +89,7 @@ impl Client {
     }
 
     pub fn era(&self) -> Era {
-        Era::of(&self.version)
+        self.version.era()
     }
 
     /// A legacy client that has set no level leaves the choice to us. A modern one wants no logs.
@@ -100,14 +99,14 @@ impl Client {
     }
 
     /// The capability that this client lacks for a server's request, if any.
-    pub(crate) fn lacks(&self, method: &str, params: &Object) -> Option<Object> {
+    pub(crate) fn lacks(&self, method: &Method, params: &Object) -> Option<Object> {
         let path: &[&str] = match method {
-            "sampling/createMessage" => &["sampling"],
-            "elicitation/create" if params.str("mode").as_deref() == Some("url") => {
+            Method::CreateMessage => &["sampling"],
+            Method::Elicit if params.str("mode").as_deref() == Some("url") => {
                 &["elicitation", "url"]
             }
-            "elicitation/create" => &["elicitation"],
-            "roots/list" => &["roots"],
+            Method::Elicit => &["elicitation"],
+            Method::ListRoots => &["roots"],
             _ => return None,
         };
         let needed = || {
@@ -179,7 +178,7 @@ impl Filter {
     }
 
     /// The notifications of changed lists that this selects.
-    pub fn changes(&self) -> impl Iterator<Item = ByteString> {
+    pub fn changes(&self) -> impl Iterator<Item = Method> {
         let lists = [
             (self.tools, List::Tools),
             (self.prompts, List::Prompts),
@@ -188,6 +187,6 @@ impl Filter {
         lists
             .into_iter()
             .filter(|(wanted, _)| *wanted)
-            .map(|(_, list)| ByteString::from_static(list.changed()))
+            .map(|(_, list)| list.changed())
     }
 }

@@ -74,14 +74,14 @@ impl Server {
     }
 
     fn discovered(&self, probe: &Value) {
-        self.says(json!({"id": probe["id"], "result": {"supportedVersions": [revision::MODERN], "capabilities": {}}}));
+        self.says(json!({"id": probe["id"], "result": {"supportedVersions": [Revision::MODERN], "capabilities": {}}}));
     }
 
     fn client(&self, name: &str) -> (impl Fn(Value) + use<>, Tape) {
         let (tape, service) = (Tape::default(), self.0.clone());
         let outlet = Arc::new(tape.clone());
         let session = Session::new(name.into(), "holder".into(), outlet.clone());
-        let client = Client::own(revision::LATEST_LEGACY);
+        let client = Client::own(Revision::LATEST_LEGACY);
         session.restore(Settings {
             client,
             subscriptions: Default::default(),
@@ -262,7 +262,7 @@ async fn a_slow_starter_that_locks_to_the_probe_is_taken_as_modern_and_its_call_
     server.says(json!({"id": initialize["id"], "error": {"code": code::VERSION_UNSUPPORTED}}));
     assert_eq!(
         server.1.only("m").await["params"]["_meta"][revision::key::VERSION],
-        revision::MODERN
+        Revision::MODERN.as_str()
     );
 }
 
@@ -306,9 +306,9 @@ async fn a_listener_is_not_woken_by_others_and_ends_with_its_server() {
             ..Filter::default()
         };
         let request = Request::new(
-            LISTEN,
+            Method::Listen,
             filter.params(),
-            Client::own(revision::MODERN).into(),
+            Client::own(Revision::MODERN).into(),
         );
         let (upstream, polls) = (server.0.clone(), polls.clone());
         tokio::spawn(async move {
@@ -342,7 +342,7 @@ fn a_header_may_mirror_only_a_plain_scalar_property_once() {
         .object()
         .unwrap();
     assert_eq!(
-        headers::for_request("v", "m", &params, &nested)["mcp-param-n"],
+        headers::for_request("v", &"m".into(), &params, &nested)["mcp-param-n"],
         "42"
     );
     for broken in [

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use broker_mcp::{
-    Era, Error, LISTEN, LineOutlet, Message, Options, Outlet, Service, Session, Upstream, Wire,
+    Era, Error, LineOutlet, Message, Method, Options, Outlet, Service, Session, Upstream, Wire,
     receive_line, revision,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -146,15 +146,15 @@ impl<T: Transport> Relay<T> {
         let service: Arc<dyn Service> = self.upstream(era);
         let work = self.session.handle(message, service.clone(), outlet);
         let (session, opening) = (self.session.clone(), self.opening.clone());
-        let opener = (method == "initialize")
+        let opener = (method == Method::Initialize)
             .then(|| opening.clone().try_write_owned().ok())
             .flatten();
-        let is_endless = method == LISTEN;
+        let is_endless = method == Method::Listen;
         let call = async move {
-            if opener.is_none() && method != "ping" {
+            if opener.is_none() && method != Method::Ping {
                 drop(opening.read().await);
             }
-            if method == "notifications/initialized" {
+            if method == Method::Initialized {
                 session.listen(&service);
             }
             work.await;

@@ -1,6 +1,6 @@
 //! One request, and the HTTP answer to it, in either era.
 
-use broker_mcp::{ByteString, Error, Json, Message, Object, code};
+use broker_mcp::{ByteString, Error, Json, Message, Method, Object, code};
 use broker_schema::limit;
 use bytes::Bytes;
 use http::header::ACCEPT;
@@ -15,7 +15,7 @@ pub const EVENTS: &str = "text/event-stream";
 
 pub struct Call {
     pub id: Json,
-    pub method: ByteString,
+    pub method: Method,
     pub params: Object,
     pub body: Bytes,
 }
@@ -37,7 +37,7 @@ impl Remote {
         }
         match version {
             Some(version) => self.call_modern(call, &version).await,
-            None if call.method == "initialize" => Box::pin(self.initialize(call)).await,
+            None if call.method == Method::Initialize => Box::pin(self.initialize(call)).await,
             None => self.call_legacy(call).await,
         }
     }

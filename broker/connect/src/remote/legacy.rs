@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{Era, Error, code, headers};
+use broker_mcp::{Era, Error, Method, code, headers};
 use bytes::Bytes;
 
 use super::Remote;
@@ -67,18 +67,18 @@ impl Remote {
     pub(super) async fn tell_legacy(
         &self,
         link: Arc<Link>,
-        method: &str,
+        method: &Method,
         body: Bytes,
     ) -> Result<(), Error> {
         let request = self.post_on(&link, &body);
         let outcome = match method {
             // Not worth a login.
-            "notifications/cancelled" => {
+            Method::Cancelled => {
                 return Ok(self.shared.client.send_as_is(request).await.map(drop)?);
             }
             _ => self.send(request).await,
         };
-        if method == "notifications/initialized" {
+        if *method == Method::Initialized {
             // Servers drop what they have for the session's stream until it is open, so calls wait for it.
             if link.endpoint.is_none() {
                 tokio::spawn(self.clone().listen(link.clone()));

@@ -14,8 +14,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use broker_mcp::{ByteString, Era, Error, Json, Message, Object, code, revision};
-use http::Method;
+use broker_mcp::{Era, Error, Json, Message, Method, Object, code, revision};
 use tokio::sync::{Notify, RwLock, oneshot};
 
 use self::call::Call;
@@ -46,7 +45,7 @@ struct Shared {
 struct Flight {
     /// Dropping it ends the request's task at once.
     answered: oneshot::Sender<()>,
-    method: ByteString,
+    method: Method,
     is_modern: bool,
 }
 
@@ -88,14 +87,14 @@ impl Transport for HttpTransport {
                 // To a modern server, closing the request's stream is the cancellation.
                 let cancelled = params
                     .get("requestId")
-                    .filter(|_| method == "notifications/cancelled");
+                    .filter(|_| method == Method::Cancelled);
                 if cancelled
                     .is_none_or(|id| remote.land(id).is_some_and(|flight| !flight.is_modern))
                 {
                     remote.tell(method, params, body);
                 }
             }
-            Message::Response { .. } => remote.tell(ByteString::new(), Object::new(), body),
+            Message::Response { .. } => remote.tell("".into(), Object::new(), body),
         }
     }
 
@@ -107,7 +106,10 @@ impl Transport for HttpTransport {
             let _ = self
                 .0
                 .client
-                .send_as_is(link.mark(Request::new(Method::DELETE, self.0.client.url().clone())))
+                .send_as_is(link.mark(Request::new(
+                    http::Method::DELETE,
+                    self.0.client.url().clone(),
+                )))
                 .await;
         }
     }
@@ -143,7 +145,7 @@ impl Remote {
     }
 
     /// Sends what has no answer: a notification, or with no `method` a response.
-    fn tell(self, method: ByteString, params: Object, body: bytes::Bytes) {
+    fn tell(self, method: Method, params: Object, body: bytes::Bytes) {
         let on_its_way = self.shared.one_way.clone().try_read_owned();
         let link = self.link();
         tokio::spawn(async move {
@@ -237,11 +239,11 @@ impl Remote {
         if let Message::Response { id, outcome } = &mut message
             && let Some(flight) = self.land(id)
         {
-            match (&*flight.method, outcome) {
-                ("initialize", Ok(result)) => {
+            match (&flight.method, outcome) {
+                (Method::Initialize, Ok(result)) => {
                     self.link().iter().for_each(|link| link.agree(result))
                 }
-                ("server/discover", Ok(_)) => {
+                (Method::Discover, Ok(_)) => {
                     self.shared
                         .link
                         .lock()
@@ -249,7 +251,9 @@ impl Remote {
                         .take()
                         .inspect(|link| _ = link.end());
                 }
-                ("tools/list", Ok(result)) if flight.is_modern => self.shared.tools.screen(result),
+                (Method::ListTools, Ok(result)) if flight.is_modern => {
+                    self.shared.tools.screen(result)
+                }
                 _ => {}
             }
             let _ = flight.answered.send(());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use broker_mcp::headers::{self, Mirror};
-use broker_mcp::{Error, Json, LISTEN, List, Object, code, revision};
+use broker_mcp::{Error, Json, List, Method, Object, Revision, code};
 use bytes::Bytes;
 
 use super::Remote;
@@ -56,7 +56,7 @@ impl Remote {
         {
             outcome = self.send(request()).await;
         }
-        if call.method == LISTEN && is_unauthorized(&outcome) {
+        if call.method == Method::Listen && is_unauthorized(&outcome) {
             // A listen is renewed when it ends, and each renewal could open a browser tab.
             self.shared.accepted.notified().await;
         }
@@ -66,19 +66,19 @@ impl Remote {
 
     pub(super) async fn tell_modern(
         &self,
-        method: &str,
+        method: &Method,
         params: &Object,
         body: Bytes,
     ) -> Result<(), Error> {
         let outcome = self
-            .send(self.describe(revision::MODERN, method, params, &body))
+            .send(self.describe(Revision::MODERN.as_str(), method, params, &body))
             .await?;
         outcome.map(drop).map_err(|refusal| refusal.error)
     }
 
-    fn describe(&self, version: &str, method: &str, params: &Object, body: &Bytes) -> Request {
+    fn describe(&self, version: &str, method: &Method, params: &Object, body: &Bytes) -> Request {
         let tools = self.shared.tools.0.lock().unwrap();
-        let tool = params.str("name").filter(|_| method == "tools/call");
+        let tool = params.str("name").filter(|_| *method == Method::CallTool);
         let mirrors = tool
             .and_then(|name| tools.get(&*name))
             .map_or(&[][..], Vec::as_slice);
@@ -93,7 +93,7 @@ impl Remote {
     async fn can_mend(&self, call: &Call, version: &str, error: &Error) -> bool {
         match (error.code(), self.inbox.upstream()) {
             // The tool's definition has changed, or the client called it without listing.
-            (code::HEADER_MISMATCH, Some(upstream)) if call.method == "tools/call" => {
+            (code::HEADER_MISMATCH, Some(upstream)) if call.method == Method::CallTool => {
                 List::Tools.fetch(&*upstream).await.is_ok()
             }
             // Replicas may disagree during an upgrade.

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use broker_mcp::{
-    Asks, ByteString, Error, Json, Message, Object, Outcome, Outlet, Peer, Text, instance,
+    Asks, ByteString, Error, Json, Message, Method, Object, Outcome, Outlet, Peer, Text, instance,
 };
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
@@ -31,7 +31,7 @@ impl Cluster {
         question: &Question,
         peer: &dyn Peer,
     ) -> Option<Outcome> {
-        self.call(replica, question, ByteString::new(), Object::new(), peer)
+        self.call(replica, question, "".into(), Object::new(), peer)
             .await
     }
 
@@ -41,7 +41,7 @@ impl Cluster {
         &self,
         replica: &str,
         question: &Question,
-        method: ByteString,
+        method: Method,
         params: Object,
         peer: &dyn Peer,
     ) -> Option<Outcome> {
@@ -102,7 +102,7 @@ async fn converse(
     }
 }
 
-fn read_opening(text: ByteString) -> Option<(Question, ByteString, Object)> {
+fn read_opening(text: ByteString) -> Option<(Question, Method, Object)> {
     let (question, rest) = text.split_once('\n')?;
     let Message::Notification { method, params } = Message::parse(text.slice_ref(rest)).ok()?
     else {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{ByteString, Client, Json, Message, Object, Outcome, Peer, Request};
+use broker_mcp::{Client, Json, Message, Method, Object, Outcome, Peer, Request};
 use broker_schema::Control;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,7 @@ impl Question {
     pub async fn answer(
         self,
         app: &App,
-        method: ByteString,
+        method: Method,
         params: Object,
         peer: Arc<dyn Peer>,
     ) -> Option<Outcome> {

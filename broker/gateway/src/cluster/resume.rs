@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{ByteString, Error, Object, Outcome, Peer, Task};
+use broker_mcp::{Error, Method, Object, Outcome, Peer, Task};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -45,9 +45,9 @@ pub async fn resume(
 struct Pieces(mpsc::Sender<Bytes>);
 
 impl Peer for Pieces {
-    fn notify(&self, _: ByteString, _: Object) {}
+    fn notify(&self, _: Method, _: Object) {}
 
-    fn ask(&self, _: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, _: Method, params: Object) -> BoxFuture<'static, Outcome> {
         let (sender, text) = (
             self.0.clone(),
             params.str("text").unwrap_or_default().into_owned(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::Path;
-use broker_mcp::{Client, Json, Nobody, Object, Request, Service, revision};
+use broker_mcp::{Client, Json, Nobody, Object, Request, Revision, Service};
 use broker_text::head;
 use maud::{Markup, html};
 use serde_json::Value;
@@ -111,7 +111,7 @@ async fn call(member: &Member, server: &StoredServer) -> Result<String, String> 
     });
     let client = Client {
         id: broker_mcp::nonce(),
-        ..Client::own(revision::LATEST_LEGACY)
+        ..Client::own(Revision::LATEST_LEGACY)
     };
     let route = Route {
         app: member.app.clone(),

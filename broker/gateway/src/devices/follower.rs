@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{
-    ByteString, Client, Filter, Handshake, Json, LISTEN, List, Nobody, Object, Outcome,
-};
-use broker_mcp::{Peer, Phase, Request, Service, Upstream, revision};
+use broker_mcp::{Client, Filter, Handshake, Json, LISTEN, List, Method, Nobody, Object, Outcome};
+use broker_mcp::{Peer, Phase, Request, Revision, Service, Upstream};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -32,13 +30,13 @@ pub struct Follower {
 pub struct ToolsChanged(Notify);
 
 impl Peer for ToolsChanged {
-    fn notify(&self, method: ByteString, _: Object) {
+    fn notify(&self, method: Method, _: Object) {
         if method == List::Tools.changed() {
             self.0.notify_one();
         }
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         Nobody.ask(method, params)
     }
 }
@@ -52,7 +50,7 @@ impl Follower {
         let listen = Request::new(
             LISTEN,
             filter.params(),
-            Arc::new(Client::own(revision::MODERN)),
+            Arc::new(Client::own(Revision::MODERN)),
         );
         let follow = async {
             let (mut phases, mut first) = (self.upstream.phase(), true);

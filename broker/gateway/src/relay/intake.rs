@@ -3,7 +3,7 @@
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::response::Response;
-use broker_mcp::{ByteString, Error, Json, Message, code, headers, one_line, revision};
+use broker_mcp::{ByteString, Error, Json, Message, Revision, code, headers, one_line, revision};
 use broker_schema::limit;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
@@ -145,5 +145,5 @@ pub async fn misdirected(Visit { origin, .. }: Visit) -> Refusal {
 pub fn is_modern(headers: &HeaderMap) -> bool {
     headers
         .get(headers::VERSION)
-        .is_some_and(|version| version == revision::MODERN)
+        .is_some_and(|version| version == Revision::MODERN.as_str())
 }

@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use broker_mcp::{
-    ACKNOWLEDGED, ByteString, Era, Error, Filter, Object, Outcome, Peer, Request, code,
-};
+use broker_mcp::{ACKNOWLEDGED, Era, Error, Filter, Method, Object, Outcome, Peer, Request, code};
 use futures_util::future::BoxFuture;
 
 use super::route::Route;
@@ -64,7 +62,7 @@ struct Lasting {
 }
 
 impl Peer for Lasting {
-    fn notify(&self, method: ByteString, params: Object) {
+    fn notify(&self, method: Method, params: Object) {
         if method != ACKNOWLEDGED || !self.acknowledged.swap(true, Ordering::Relaxed) {
             self.peer.notify(method, params);
         }
@@ -75,7 +73,7 @@ impl Peer for Lasting {
         }
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         self.peer.ask(method, params)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{Asks, Error, Json, Message, Outlet, headers, revision};
+use broker_mcp::{Asks, Error, Json, Message, Outlet, Revision, headers, revision};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use http::{HeaderMap, StatusCode, header};
@@ -22,10 +22,12 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_BATCH: usize = 1000;
 
 async fn session(endpoint: &Endpoint, headers: &HeaderMap) -> Result<Arc<Held>, Refusal> {
-    if let Some(version) = headers
-        .get(headers::VERSION)
-        .filter(|sent| revision::ALL[1..].iter().all(|known| sent != known))
-    {
+    if let Some(version) = headers.get(headers::VERSION).filter(|sent| {
+        sent.to_str()
+            .ok()
+            .and_then(Revision::parse_legacy)
+            .is_none()
+    }) {
         return Err(Refusal::bad(revision::unsupported(
             version.to_str().unwrap_or_default(),
         )));
@@ -66,7 +68,7 @@ pub async fn post(
     let modern = |message: &Message| matches!(message, Message::Request { params, .. } if revision::claimed(params).is_some());
     let unfit = |message: &Message| opens(message) || modern(message);
     if batch
-        && (held.version() != "2025-03-26"
+        && (held.version() != Some(Revision::V2025_03_26)
             || messages.len() > MAX_BATCH
             || messages.iter().any(unfit))
     {

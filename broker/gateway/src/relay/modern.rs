@@ -79,7 +79,7 @@ impl Endpoint {
     async fn check(
         &self,
         headers: &HeaderMap,
-        method: &str,
+        method: &broker_mcp::Method,
         params: &Object,
         claim: Option<String>,
     ) -> Result<(), Error> {

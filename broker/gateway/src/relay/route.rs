@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{ByteString, Error, LISTEN, Object, Outcome, Peer, Request, Service};
+use broker_mcp::{Error, LISTEN, Method, Object, Outcome, Peer, Request, Service};
 use futures_util::future::BoxFuture;
 
 use super::catalog::Entry;
@@ -137,13 +137,13 @@ impl Service for Route {
 struct WithoutLogs(Arc<dyn Peer>);
 
 impl Peer for WithoutLogs {
-    fn notify(&self, method: ByteString, params: Object) {
+    fn notify(&self, method: Method, params: Object) {
         if method == "notifications/progress" {
             self.0.notify(method, params);
         }
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         self.0.ask(method, params)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use broker_mcp::{Json, Level, Object, Service, Session, Settings};
+use broker_mcp::{Json, Level, Object, Revision, Service, Session, Settings};
 use parking_lot::Mutex;
 
 use super::outbox::Outbox;
@@ -92,11 +92,10 @@ impl Held {
     }
 
     /// The revision that the client speaks.
-    pub fn version(&self) -> String {
+    pub fn version(&self) -> Option<Revision> {
         self.session
             .settings()
             .map(|settings| settings.client.version)
-            .unwrap_or_default()
     }
 
     fn adopt(&self, version: i64, settings: Settings) {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use broker_mcp::{Error, Filter, Json, Message, Object, Outlet, instance, revision};
+use broker_mcp::{Error, Filter, Json, Message, Object, Outlet, Revision, instance};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -27,7 +27,7 @@ const MAX_ID: usize = 256;
 
 /// The start of a stream, which from 2025-11-25 is an event that gives the client a place to resume at.
 fn opening(held: &Held, place: &str) -> impl Stream<Item = Bytes> + use<> {
-    let primed = held.version().as_str() >= revision::LATEST_LEGACY;
+    let primed = held.version() >= Some(Revision::V2025_11_25);
     stream::iter([if primed {
         format!("id: {place}\nretry: 1000\ndata: \n\n").into()
     } else {

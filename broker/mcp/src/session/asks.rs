@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytestring::ByteString;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::Outlet;
-use crate::{Error, Json, Message, Object, Outcome, Peer};
+use crate::{Error, Json, Message, Method, Object, Outcome, Peer};
 
 /// Those that one client has yet to answer.
 #[derive(Default)]
@@ -44,11 +43,11 @@ pub struct Stream {
 }
 
 impl Peer for Stream {
-    fn notify(&self, method: ByteString, params: Object) {
+    fn notify(&self, method: Method, params: Object) {
         self.outlet.send(Message::Notification { method, params });
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         let (reply, answer) = oneshot::channel();
         let asking = Asking {
             stream: self.clone(),

@@ -1,15 +1,15 @@
 //! Fitting results to an older client, which would reject a whole result for one newer shape in it.
 
-use crate::{Json, Object};
+use crate::{Json, Method, Object, Revision};
 
-pub(super) fn to_legacy(method: &str, mut result: Object, version: &str) -> Object {
+pub(super) fn to_legacy(method: &Method, mut result: Object, version: Revision) -> Object {
     match method {
-        "tools/list" => edit_items(&mut result, "tools", |mut tool| {
+        Method::ListTools => edit_items(&mut result, "tools", |mut tool| {
             let kind = tool.remove("outputSchema")?.at(&["type"]);
             (kind.and_then(|kind| kind.read::<String>()).as_deref() != Some("object"))
                 .then_some(tool)
         }),
-        "tools/call" => {
+        Method::CallTool => {
             if let Some(value) = result
                 .get("structuredContent")
                 .filter(|value| !value.is_object())
@@ -17,16 +17,18 @@ pub(super) fn to_legacy(method: &str, mut result: Object, version: &str) -> Obje
             {
                 result.set("structuredContent", Object::new().with("result", value));
             }
-            if version < "2025-06-18" {
+            if version < Revision::V2025_06_18 {
                 edit_items(&mut result, "content", |block| {
                     older_content(&block, version)
                 });
             }
         }
-        "prompts/get" if version < "2025-06-18" => edit_items(&mut result, "messages", |message| {
-            let content = older_content(&message.child("content"), version)?;
-            Some(message.with("content", content))
-        }),
+        Method::GetPrompt if version < Revision::V2025_06_18 => {
+            edit_items(&mut result, "messages", |message| {
+                let content = older_content(&message.child("content"), version)?;
+                Some(message.with("content", content))
+            })
+        }
         _ => {}
     }
     result
@@ -45,14 +47,14 @@ fn edit_items(result: &mut Object, member: &'static str, edit: impl Fn(Object) -
     }
 }
 
-fn older_content(block: &Object, version: &str) -> Option<Object> {
+fn older_content(block: &Object, version: Revision) -> Option<Object> {
     match &*block.str("type")? {
         "resource_link" => Some(
             Object::new()
                 .with("type", "text")
                 .with("text", block.get("uri")?.clone()),
         ),
-        "audio" if version < "2025-03-26" => {
+        "audio" if version < Revision::V2025_03_26 => {
             let audio = Object::new()
                 .with("uri", "audio:clip")
                 .with("mimeType", block.get("mimeType")?.clone());

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytestring::ByteString;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -12,10 +11,10 @@ use tokio::sync::oneshot;
 
 use super::{Outlet, Session, Stream, fit};
 use crate::Task;
-use crate::revision::{self, key};
+use crate::revision::key;
 use crate::{
-    ACKNOWLEDGED, Client, Error, Filter, Json, LISTEN, Nobody, Object, Outcome, Peer, Request,
-    Service, code,
+    Client, Error, Filter, Json, Method, Nobody, Object, Outcome, Peer, Request, Revision, Service,
+    code,
 };
 
 /// What a session makes us keep is bounded by these.
@@ -104,7 +103,7 @@ impl Session {
         });
         let (service, request) = (
             service.clone(),
-            Request::new(LISTEN, filter.params(), client.clone()),
+            Request::new(Method::Listen, filter.params(), client.clone()),
         );
         let task = Task::spawn(async move {
             if let Err(error) = service.call(request, peer.clone()).await {
@@ -116,14 +115,14 @@ impl Session {
 
     pub(super) async fn answer_legacy(
         self: &Arc<Self>,
-        method: ByteString,
+        method: Method,
         mut params: Object,
         service: &Arc<dyn Service>,
         outlet: &Arc<dyn Outlet>,
     ) -> Outcome {
-        let client = match (&*method, self.client()) {
-            ("initialize", _) => return Box::pin(self.initialize(params, &**service)).await,
-            ("ping", _) => return Ok(Object::new()),
+        let client = match (&method, self.client()) {
+            (Method::Initialize, _) => return Box::pin(self.initialize(params, &**service)).await,
+            (Method::Ping, _) => return Ok(Object::new()),
             (_, Some(client)) => client,
             (_, None) => {
                 return Err(Error::invalid_params(format!(
@@ -132,13 +131,11 @@ impl Session {
                 )));
             }
         };
-        match &*method {
-            "server/discover" | LISTEN => return Err(Error::method_not_found(&method)),
-            "resources/subscribe" => {
-                Box::pin(self.subscribe(uri(&params)?, service, &client)).await?
-            }
-            "resources/unsubscribe" => drop(self.state.lock().subscriptions.remove(&uri(&params)?)),
-            "logging/setLevel" => {
+        match &method {
+            Method::Discover | Method::Listen => return Err(Error::method_not_found(&method)),
+            Method::Subscribe => Box::pin(self.subscribe(uri(&params)?, service, &client)).await?,
+            Method::Unsubscribe => drop(self.state.lock().subscriptions.remove(&uri(&params)?)),
+            Method::SetLogLevel => {
                 let level = params
                     .get("level")
                     .and_then(Json::read)
@@ -168,7 +165,7 @@ impl Session {
                 return Ok(fit::to_legacy(
                     &method,
                     service.call(request, peer).await?,
-                    &client.version,
+                    client.version,
                 ));
             }
         }
@@ -179,10 +176,7 @@ impl Session {
         let asked = params
             .str("protocolVersion")
             .ok_or_else(|| Error::invalid_params("protocolVersion is missing"))?;
-        let version = revision::ALL[1..]
-            .iter()
-            .find(|known| **known == asked)
-            .unwrap_or(&revision::LATEST_LEGACY);
+        let version = Revision::parse_legacy(&asked).unwrap_or(Revision::LATEST_LEGACY);
         if Json::from(params.clone()).text().len() > MAX_GREETING {
             return Err(Error::new(
                 code::OVER_LIMIT,
@@ -192,19 +186,19 @@ impl Session {
         let client = Arc::new(Client {
             id: self.id.clone(),
             holder: self.holder.clone(),
-            version: (*version).into(),
+            version,
             capabilities: Json::from(params.child("capabilities")).detached(),
             info: params.get("clientInfo").map(Json::detached),
             log_level: None,
         });
-        let discover = Request::new("server/discover", Object::new(), client.clone());
+        let discover = Request::new(Method::Discover, Object::new(), client.clone());
         let mut result = service.call(discover, Arc::new(Nobody)).await?;
         let info = result
             .meta(|meta| meta.remove(key::SERVER_INFO))
             .or_else(|| Client::own(version).info);
         self.state.lock().client = Some(client);
         Ok(result
-            .with("protocolVersion", *version)
+            .with("protocolVersion", version)
             .with("serverInfo", info.unwrap_or(Json::NULL)))
     }
 
@@ -223,7 +217,7 @@ impl Session {
         // A listen outlasts a server's absence, but this client should hear of that now.
         service
             .call(
-                Request::new("server/discover", Object::new(), client.clone()),
+                Request::new(Method::Discover, Object::new(), client.clone()),
                 Arc::new(Nobody),
             )
             .await?;
@@ -288,15 +282,15 @@ impl Listening {
 }
 
 impl Peer for Listening {
-    fn notify(&self, method: ByteString, params: Object) {
-        if method == ACKNOWLEDGED {
+    fn notify(&self, method: Method, params: Object) {
+        if method == Method::Acknowledged {
             self.decide(Ok(()))
         } else {
             self.stream.notify(method, params)
         }
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         self.stream.ask(method, params)
     }
 }

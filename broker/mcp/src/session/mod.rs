@@ -10,14 +10,13 @@ use std::sync::Arc;
 
 pub use asks::{Asks, Stream};
 
-use bytestring::ByteString;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 pub use legacy::Settings;
 use parking_lot::Mutex;
 
 use crate::Task;
 use crate::message::id_key;
-use crate::{Client, Json, Level, Message, Object, Request, Service, revision};
+use crate::{Client, Json, Level, Message, Method, Object, Request, Revision, Service, revision};
 
 /// A way to the client.
 pub trait Outlet: Send + Sync {
@@ -73,7 +72,7 @@ impl Session {
     ) -> BoxFuture<'static, ()> {
         let (id, method, params) = match message {
             Message::Request { id, method, params } => (id, method, params),
-            Message::Notification { method, params } if method != "notifications/cancelled" => {
+            Message::Notification { method, params } if method != Method::Cancelled => {
                 return self.notified(method, params, service);
             }
             other => {
@@ -127,26 +126,19 @@ impl Session {
 
     fn notified(
         self: &Arc<Self>,
-        method: ByteString,
+        method: Method,
         params: Object,
         service: Arc<dyn Service>,
     ) -> BoxFuture<'static, ()> {
         // The server has had its own handshake, and a lax one would run a request that has lost its id.
         let ours = matches!(
-            &*method,
-            "initialize" | "notifications/initialized" | "notifications/progress"
+            &method,
+            Method::Initialize | Method::Initialized | Method::Progress
         );
-        let request = [
-            "tools/",
-            "prompts/",
-            "resources/",
-            "logging/",
-            "subscriptions/",
-        ];
-        let passes = !ours && !request.iter().any(|prefix| method.starts_with(prefix));
+        let passes = !ours && !method.is_in_request_namespace();
         let client = self
             .client()
-            .unwrap_or_else(|| Arc::new(Client::own(revision::MODERN)));
+            .unwrap_or_else(|| Arc::new(Client::own(Revision::MODERN)));
         Box::pin(async move {
             if passes {
                 let _ = service

@@ -2,37 +2,37 @@
 
 use std::sync::Arc;
 
-use bytestring::ByteString;
 use futures_util::future::BoxFuture;
 
 use super::{Outlet, Session};
 use crate::revision::{self, key};
 use crate::{
-    Client, Error, Json, LISTEN, List, Message, Nobody, Object, Outcome, Peer, Request, Service,
+    Client, Error, Json, List, Message, Method, Nobody, Object, Outcome, Peer, Request, Revision,
+    Service,
 };
 
-const REMOVED: [&str; 5] = [
-    "initialize",
-    "ping",
-    "logging/setLevel",
-    "resources/subscribe",
-    "resources/unsubscribe",
+const REMOVED: [Method; 5] = [
+    Method::Initialize,
+    Method::Ping,
+    Method::SetLogLevel,
+    Method::Subscribe,
+    Method::Unsubscribe,
 ];
 
 impl Session {
     pub(super) async fn answer_modern(
         &self,
         id: &Json,
-        method: ByteString,
+        method: Method,
         mut params: Object,
         service: &dyn Service,
         outlet: &Arc<dyn Outlet>,
     ) -> Outcome {
         let client = Arc::new(params.meta(|meta| self.take_client(meta))?);
-        if REMOVED.contains(&&*method) {
+        if REMOVED.contains(&method) {
             return Err(Error::method_not_found(&method));
         }
-        let subscription = (method == LISTEN).then(|| id.clone());
+        let subscription = (method == Method::Listen).then(|| id.clone());
         let peer = Arc::new(Reply {
             outlet: outlet.clone(),
             subscription: subscription.clone(),
@@ -49,15 +49,15 @@ impl Session {
             )
             .await?;
         result.fill("resultType", "complete");
-        let cacheable =
-            matches!(&*method, "server/discover" | "resources/read") || List::of(&method).is_some();
+        let cacheable = matches!(&method, Method::Discover | Method::ReadResource)
+            || List::of(&method).is_some();
         if cacheable && result.str("resultType").as_deref() == Some("complete") {
             result.fill("ttlMs", Json::of(&0));
             // The server took its one caller for everybody, but others' credentials reach other servers.
             result.set("cacheScope", "private");
         }
-        if method == "server/discover" {
-            result.set("supportedVersions", Json::of(&revision::ALL));
+        if method == Method::Discover {
+            result.set("supportedVersions", Json::of(&Revision::ALL));
         }
         subscription
             .into_iter()
@@ -70,7 +70,7 @@ impl Session {
             .remove(key::VERSION)
             .and_then(|version| version.read::<String>())
             .unwrap_or_default();
-        if version != revision::MODERN {
+        if Revision::parse(&version) != Some(Revision::MODERN) {
             return Err(revision::unsupported(&version));
         }
         let capabilities = meta.remove(key::CAPABILITIES).filter(Json::is_object);
@@ -82,7 +82,7 @@ impl Session {
         Ok(Client {
             id: self.id.clone(),
             holder: self.holder.clone(),
-            version,
+            version: Revision::MODERN,
             capabilities: capabilities.ok_or_else(|| {
                 Error::invalid_params(format!("_meta lacks {}", key::CAPABILITIES))
             })?,
@@ -98,14 +98,14 @@ struct Reply {
 }
 
 impl Peer for Reply {
-    fn notify(&self, method: ByteString, mut params: Object) {
+    fn notify(&self, method: Method, mut params: Object) {
         self.subscription
             .iter()
             .for_each(|id| params.meta(|meta| meta.set(key::SUBSCRIPTION, id.clone())));
         self.outlet.send(Message::Notification { method, params });
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         Nobody.ask(method, params)
     }
 }

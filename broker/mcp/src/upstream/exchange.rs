@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use bytestring::ByteString;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Phase, State, Upstream};
 use crate::revision::key;
 use crate::{
-    Client, Era, Error, Json, List, Message, Object, Outcome, Peer, Request, code, revision,
+    Client, Era, Error, Json, List, Message, Method, Object, Outcome, Peer, Request, Revision, code,
 };
 
 /// Far above any honest load, and a bound on what a silent server makes us keep.
@@ -137,7 +136,7 @@ impl Upstream {
                         let (id, params) = (state.id(0), Object::new().with("level", "debug"));
                         self.wire.send(Message::Request {
                             id,
-                            method: "logging/setLevel".into(),
+                            method: Method::SetLogLevel,
                             params,
                         })?;
                     }
@@ -159,7 +158,7 @@ impl Upstream {
     pub(super) fn send_own(
         &self,
         era: Era,
-        method: &'static str,
+        method: Method,
         mut params: Object,
     ) -> Result<Sent<'_>, Error> {
         let mut state = self.living()?;
@@ -167,19 +166,19 @@ impl Upstream {
             self.introduce(
                 &mut params,
                 &Client {
-                    version: revision::MODERN.into(),
+                    version: Revision::MODERN,
                     log_level: None,
                     ..(**greeter).clone()
                 },
             );
         }
-        self.send(&mut state, ByteString::from_static(method), params, None)
+        self.send(&mut state, method, params, None)
     }
 
     fn send(
         &self,
         state: &mut State,
-        method: ByteString,
+        method: Method,
         mut params: Object,
         mut caller: Option<Caller>,
     ) -> Result<Sent<'_>, Error> {
@@ -199,7 +198,7 @@ impl Upstream {
                 }
             });
         }
-        let cancellable = !matches!(&*method, "initialize" | "server/discover");
+        let cancellable = !matches!(&method, Method::Initialize | Method::Discover);
         self.wire.send(Message::Request { id, method, params })?;
         let (reply, receiver) = oneshot::channel();
         state.pending.insert(
@@ -228,7 +227,7 @@ impl Upstream {
             capabilities.remove("roots");
         }
         params.meta(|meta| {
-            meta.set(key::VERSION, revision::MODERN);
+            meta.set(key::VERSION, Revision::MODERN);
             meta.set(key::CAPABILITIES, capabilities);
             client
                 .info
@@ -246,7 +245,7 @@ impl Upstream {
         let modern = self
             .handshake()
             .is_some_and(|handshake| handshake.era() == Era::Modern);
-        if method == "notifications/roots/list_changed" && (self.options.shared || modern) {
+        if method == Method::RootsChanged && (self.options.shared || modern) {
             return Ok(());
         }
         self.wire.send(Message::Notification { method, params })

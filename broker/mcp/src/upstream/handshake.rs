@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Phase, State, Task, Upstream};
 use crate::revision::{self, key};
-use crate::{Era, Error, Json, Message, Object, code};
+use crate::{Era, Error, Json, Message, Method, Object, Revision, code};
 
 /// Some servers ignore `server/discover`, so after this long `initialize` is sent behind it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -142,9 +142,9 @@ impl Upstream {
         // A legacy server may refuse a second `initialize`, and refuses to list if it has had none.
         let answers = async || {
             let method = if earlier.has(&["tools"]) {
-                "tools/list"
+                Method::ListTools
             } else {
-                "ping"
+                Method::Ping
             };
             self.send_own(Era::Legacy, method, Object::new())?
                 .answer()
@@ -159,7 +159,7 @@ impl Upstream {
         }
         match self.probe().await {
             Err(_) if answers().await.is_ok() => Ok(Handshake {
-                version: revision::LATEST_LEGACY.into(),
+                version: Revision::LATEST_LEGACY.to_string(),
                 ..earlier
             }),
             outcome => outcome,
@@ -213,10 +213,8 @@ impl Upstream {
         let mut state = self.living()?;
         state.first = Some(next);
         if handshake.era() == Era::Legacy {
-            self.wire.send(Message::notification(
-                "notifications/initialized",
-                Object::new(),
-            ))?;
+            self.wire
+                .send(Message::notification(Method::Initialized, Object::new()))?;
         }
         Ok(handshake)
     }
@@ -224,18 +222,21 @@ impl Upstream {
     async fn attempt(&self, era: Era) -> Result<Handshake, Error> {
         if era == Era::Modern {
             let result = self
-                .send_own(era, "server/discover", Object::new())?
+                .send_own(era, Method::Discover, Object::new())?
                 .answer()
                 .await?;
             let versions: Vec<String> = result
                 .get("supportedVersions")
                 .and_then(Json::read)
                 .unwrap_or_default();
-            if !versions.iter().any(|version| version == revision::MODERN) {
-                return Err(revision::unsupported(revision::MODERN));
+            if !versions
+                .iter()
+                .any(|version| version == Revision::MODERN.as_str())
+            {
+                return Err(revision::unsupported(Revision::MODERN.as_str()));
             }
             return Ok(Handshake::new(
-                revision::MODERN,
+                Revision::MODERN.as_str(),
                 &result,
                 result.child("_meta").get(key::SERVER_INFO),
             ));
@@ -247,9 +248,9 @@ impl Upstream {
             .clone()
             .ok_or_else(|| Error::unavailable("No client has called"))?;
         let asked = if greeter.era() == era {
-            &greeter.version
+            greeter.version
         } else {
-            revision::LATEST_LEGACY
+            Revision::LATEST_LEGACY
         };
         let info = greeter
             .info
@@ -260,14 +261,14 @@ impl Upstream {
             .with("protocolVersion", asked)
             .with("capabilities", greeter.capabilities.clone());
         let result = self
-            .send_own(era, "initialize", params.with("clientInfo", info))?
+            .send_own(era, Method::Initialize, params.with("clientInfo", info))?
             .answer()
             .await?;
         let version = result
             .str("protocolVersion")
             .filter(|version| !version.is_empty() && Era::of(version) == era);
         Ok(Handshake::new(
-            version.as_deref().unwrap_or(asked),
+            version.as_deref().unwrap_or(asked.as_str()),
             &result,
             result.get("serverInfo"),
         ))

@@ -9,7 +9,7 @@ use super::exchange::{AFTERMATH, Caller};
 use super::{State, Task, Upstream};
 use crate::message::id_key;
 use crate::revision::key;
-use crate::{Client, Error, Json, Level, Message, Object, Outcome, code};
+use crate::{Client, Error, Json, Level, Message, Method, Object, Outcome, code};
 
 /// How long a person has to answer a server's request.
 pub(super) const ASK_LIMIT: Duration = Duration::from_secs(900);
@@ -73,15 +73,17 @@ impl Upstream {
     pub fn take(&self, message: Message, related: Option<&Json>) {
         match message {
             Message::Response { id, outcome } => drop(self.finish(&id, outcome)),
-            Message::Request { id, method, .. } if method == "ping" => {
-                self.reply(id, Ok(Object::new()))
-            }
+            Message::Request {
+                id,
+                method: Method::Ping,
+                ..
+            } => self.reply(id, Ok(Object::new())),
             Message::Request { id, method, params } => {
                 self.asked(id.detached(), method, params, related)
             }
-            Message::Notification { method, params } => match &*method {
-                "notifications/progress" => self.progressed(method, params),
-                "notifications/cancelled" => self.withdrawn(&params),
+            Message::Notification { method, params } => match &method {
+                Method::Progress => self.progressed(method, params),
+                Method::Cancelled => self.withdrawn(&params),
                 _ => self.notified(method, params, related),
             },
         }
@@ -99,7 +101,7 @@ impl Upstream {
         }
     }
 
-    fn progressed(&self, method: ByteString, params: Object) {
+    fn progressed(&self, method: Method, params: Object) {
         let mut state = self.state.lock();
         let serial = params
             .get(key::PROGRESS)
@@ -129,19 +131,14 @@ impl Upstream {
         }
     }
 
-    fn notified(&self, method: ByteString, mut params: Object, related: Option<&Json>) {
+    fn notified(&self, method: Method, mut params: Object, related: Option<&Json>) {
         let subscription = params.meta(|meta| meta.remove(key::SUBSCRIPTION));
-        if subscription.is_some()
-            || method.ends_with("/list_changed")
-            || method == "notifications/resources/updated"
-        {
+        if subscription.is_some() || method.is_list_change() || method == Method::ResourceUpdated {
             return self.broadcast(method, params, subscription);
         }
         let caller = self.state.lock().working_for(related);
         match caller {
-            Some((_, caller))
-                if method != "notifications/message" || wants_log(&caller.client, &params) =>
-            {
+            Some((_, caller)) if method != Method::Log || wants_log(&caller.client, &params) => {
                 caller.peer.notify(method, params);
             }
             Some(_) => {}
@@ -149,7 +146,7 @@ impl Upstream {
         }
     }
 
-    fn asked(&self, id: Json, method: ByteString, params: Object, related: Option<&Json>) {
+    fn asked(&self, id: Json, method: Method, params: Object, related: Option<&Json>) {
         let mut state = self.state.lock();
         if state.asks.len() >= MAX_ASKS {
             return self.reply(
@@ -181,8 +178,8 @@ impl Upstream {
         state.asks.insert(key, task);
     }
 
-    async fn ask(&self, caller: Option<Caller>, method: ByteString, params: Object) -> Outcome {
-        if self.options.shared && method == "roots/list" {
+    async fn ask(&self, caller: Option<Caller>, method: Method, params: Object) -> Outcome {
+        if self.options.shared && method == Method::ListRoots {
             return Err(Error::method_not_found(&method));
         }
         let target = match caller {

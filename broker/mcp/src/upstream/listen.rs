@@ -3,14 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use bytestring::ByteString;
 use tokio::sync::oneshot;
 
 use super::Upstream;
 use super::inbound::wants_log;
-use crate::{
-    ACKNOWLEDGED, Client, Era, Error, Filter, Json, Message, Object, Outcome, Peer, Request,
-};
+use crate::{Client, Era, Error, Filter, Json, Message, Method, Object, Outcome, Peer, Request};
 
 #[derive(Default)]
 pub(super) struct Listening {
@@ -38,10 +35,10 @@ impl Listening {
 }
 
 impl Listener {
-    fn wants(&self, method: &str, params: &Object) -> bool {
+    fn wants(&self, method: &Method, params: &Object) -> bool {
         match method {
             _ if !self.acknowledged => false,
-            "notifications/resources/updated" => params.str("uri").is_some_and(|uri| {
+            Method::ResourceUpdated => params.str("uri").is_some_and(|uri| {
                 let covers = |watched: &String| {
                     let rest = uri.strip_prefix(watched.as_str());
                     rest.is_some_and(|rest| {
@@ -52,10 +49,8 @@ impl Listener {
                 };
                 self.filter.uris.iter().any(covers)
             }),
-            "notifications/message" => self.filter.rest && wants_log(&self.client, params),
-            _ if method.ends_with("/list_changed") => {
-                self.filter.changes().any(|change| change == method)
-            }
+            Method::Log => self.filter.rest && wants_log(&self.client, params),
+            _ if method.is_list_change() => self.filter.changes().any(|change| change == *method),
             _ => self.filter.rest,
         }
     }
@@ -162,10 +157,9 @@ impl Upstream {
         listener.filter.uris.retain(|uri| verdicts[uri].is_ok());
         listener.acknowledged = true;
         // With the lock held, so that no change overtakes it.
-        listener.peer.notify(
-            ByteString::from_static(ACKNOWLEDGED),
-            listener.filter.params(),
-        );
+        listener
+            .peer
+            .notify(Method::Acknowledged, listener.filter.params());
         Ok(true)
     }
 
@@ -186,7 +180,7 @@ impl Upstream {
         }
     }
 
-    pub(super) fn broadcast(&self, method: ByteString, params: Object, subscription: Option<Json>) {
+    pub(super) fn broadcast(&self, method: Method, params: Object, subscription: Option<Json>) {
         let mut state = self.state.lock();
         if let Some(id) = subscription {
             let serial = state.serial_of(&id);
@@ -194,7 +188,7 @@ impl Upstream {
                 // Left by an earlier connection to the same process.
                 return drop(self.wire.send(Message::cancellation(id)));
             }
-            if method == ACKNOWLEDGED {
+            if method == Method::Acknowledged {
                 state.listening.current = serial;
                 return drop(
                     state

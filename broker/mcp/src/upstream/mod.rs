@@ -19,8 +19,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Client, Era, Error, Json, LISTEN, Message, Object, Outcome, Peer, Request, Service, Task, code,
-    revision,
+    Client, Era, Error, Json, Message, Method, Object, Outcome, Peer, Request, Revision, Service,
+    Task, code,
 };
 
 /// How long a call waits for a server that is starting, which may mean downloading it.
@@ -99,7 +99,7 @@ impl Upstream {
                 .with("elicitation", elicitation);
             Arc::new(Client {
                 capabilities: Json::from(capabilities).detached(),
-                ..Client::own(revision::LATEST_LEGACY)
+                ..Client::own(Revision::LATEST_LEGACY)
             })
         });
         let state = State {
@@ -261,7 +261,7 @@ impl State {
 
 impl Service for Upstream {
     fn call(&self, mut request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
-        if request.method == LISTEN {
+        if request.method == Method::Listen {
             return Box::pin(self.listen(request, peer));
         }
         Box::pin(async move {
@@ -270,9 +270,9 @@ impl Service for Upstream {
             if !tasks {
                 request.params.remove("task");
             }
-            match (&*request.method, request.client.era(), handshake.era()) {
-                ("server/discover", ..) => Ok(handshake.describe(tasks)),
-                (method, ..) if !tasks && method.starts_with("tasks/") => {
+            match (&request.method, request.client.era(), handshake.era()) {
+                (Method::Discover, ..) => Ok(handshake.describe(tasks)),
+                (method, ..) if !tasks && method.is_about_tasks() => {
                     Err(Error::method_not_found(method))
                 }
                 _ if request.one_way => self.pass_on(request).map(|()| Object::new()),

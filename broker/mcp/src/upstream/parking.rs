@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bytestring::ByteString;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -13,7 +12,7 @@ use super::inbound::ASK_LIMIT;
 use super::translate::{input_request, input_required};
 use super::{Task, Upstream};
 use crate::revision::key;
-use crate::{Error, Json, Object, Outcome, Peer, Request, code, headers};
+use crate::{Error, Json, Method, Object, Outcome, Peer, Request, code, headers};
 
 const INPUT: &str = "input";
 const MAX_PARKED: usize = 1024;
@@ -33,21 +32,21 @@ struct Stand {
 }
 
 impl Peer for Stand {
-    fn notify(&self, method: ByteString, params: Object) {
+    fn notify(&self, method: Method, params: Object) {
         let current = self.current.lock().clone();
-        match (current, &*method) {
-            (Some((peer, Some(token))), "notifications/progress") => {
+        match (current, &method) {
+            (Some((peer, Some(token))), Method::Progress) => {
                 peer.notify(method, params.with(key::PROGRESS, token))
             }
-            (None, _) | (_, "notifications/progress") => {}
+            (None, _) | (_, Method::Progress) => {}
             (Some((peer, _)), _) => peer.notify(method, params),
         }
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         if !matches!(
-            &*method,
-            "sampling/createMessage" | "elicitation/create" | "roots/list"
+            &method,
+            Method::CreateMessage | Method::Elicit | Method::ListRoots
         ) {
             return crate::Nobody.ask(method, params);
         }
@@ -75,7 +74,7 @@ struct Running {
 #[derive(PartialEq)]
 struct Claim {
     holder: String,
-    method: String,
+    method: Method,
     name: String,
 }
 
@@ -89,7 +88,7 @@ fn claim(request: &Request) -> Claim {
     let name = headers::name(&request.method, &request.params).unwrap_or_default();
     Claim {
         holder: request.client.holder.clone(),
-        method: request.method.to_string(),
+        method: request.method.as_str().into(),
         name: name.into(),
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::exchange::Sent;
 use super::{Handshake, Phase, Upstream};
-use crate::{Era, Error, Filter, LISTEN, Object, code};
+use crate::{Era, Error, Filter, Method, Object, code};
 
 /// A server that doesn't answer for a subscription must not keep calls waiting for long.
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
@@ -94,13 +94,13 @@ impl Upstream {
             .into_iter()
             .filter_map(|(uri, verdict)| verdict.ok().map(|()| uri))
             .collect();
-        join_all(dropped.iter().map(|uri| tell("resources/unsubscribe", uri))).await;
+        join_all(dropped.iter().map(|uri| tell(Method::Unsubscribe, uri))).await;
         let new: Vec<_> = wanted
             .iter()
             .filter(|uri| !verdicts.contains_key(*uri))
             .cloned()
             .collect();
-        let answers = join_all(new.iter().map(|uri| tell("resources/subscribe", uri))).await;
+        let answers = join_all(new.iter().map(|uri| tell(Method::Subscribe, uri))).await;
         verdicts.extend(new.into_iter().zip(answers));
         verdicts
     }
@@ -130,7 +130,7 @@ impl Upstream {
         let (waiter, acknowledged) = oneshot::channel();
         self.state.lock().listening.acknowledgement = Some(waiter);
         let accepted = async {
-            let mut sent = self.send_own(Era::Modern, LISTEN, filter.params())?;
+            let mut sent = self.send_own(Era::Modern, Method::Listen, filter.params())?;
             let params = tokio::select! {
                 biased;
                 Ok(params) = acknowledged => params,

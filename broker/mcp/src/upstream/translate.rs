@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::{Handshake, Upstream};
-use crate::revision::{key, takes_input};
-use crate::{Client, Error, Json, Object, Outcome, Peer, Request, code};
+use crate::revision::key;
+use crate::{Client, Error, Json, Method, Object, Outcome, Peer, Request, code};
 
 const MAX_ROUNDS: usize = 64;
 /// The pause before repeating a call that needs no input, only more time.
@@ -20,9 +20,11 @@ pub(super) fn input_required(requests: Object) -> Object {
 }
 
 /// A legacy server's request, as a modern client is shown it.
-pub(super) fn input_request(method: &str, mut params: Object) -> Object {
+pub(super) fn input_request(method: &Method, mut params: Object) -> Object {
     params.remove("elicitationId");
-    Object::new().with("method", method).with("params", params)
+    Object::new()
+        .with("method", method.as_str())
+        .with("params", params)
 }
 
 impl Upstream {
@@ -76,7 +78,7 @@ impl Upstream {
         peer: Arc<dyn Peer>,
         handshake: &Handshake,
     ) -> Outcome {
-        let (client, takes_input) = (request.client.clone(), takes_input(&request.method));
+        let (client, takes_input) = (request.client.clone(), request.method.takes_input());
         let responses = request
             .params
             .remove("inputResponses")
@@ -114,7 +116,7 @@ fn is_refusal(answer: &Json) -> bool {
 async fn ask(client: &Client, peer: &dyn Peer, input: &Json) -> Outcome {
     let input = input.object().unwrap_or_default();
     let (method, mut params) = (
-        input.str("method").unwrap_or_default(),
+        Method::from(&*input.str("method").unwrap_or_default()),
         input.child("params"),
     );
     if client.lacks(&method, &params).is_some() {
@@ -126,7 +128,7 @@ async fn ask(client: &Client, peer: &dyn Peer, input: &Json) -> Outcome {
     if params.str("mode").as_deref() == Some("url") {
         params.fill("elicitationId", crate::nonce().as_str());
     }
-    peer.ask((*method).into(), params).await
+    peer.ask(method, params).await
 }
 
 /// A legacy server's error that lists pages for the user to visit, as a request for that input.
@@ -144,13 +146,13 @@ fn visits_first(error: Error, client: &Client, takes_input: bool) -> Outcome {
         .take(MAX_ROUNDS)
         .enumerate()
     {
-        if let Some(needed) = client.lacks("elicitation/create", &params) {
+        if let Some(needed) = client.lacks(&Method::Elicit, &params) {
             let data = Object::new().with("requiredCapabilities", needed);
             return Err(Error::new(code::CAPABILITY_MISSING, error.to_string()).with_data(data));
         }
         requests.set(
             format!("visit-{index}"),
-            input_request("elicitation/create", params),
+            input_request(&Method::Elicit, params),
         );
     }
     if requests.is_empty() || !takes_input {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    ACKNOWLEDGED, ByteString, Client, Era, Error, Filter, LISTEN, List, Nobody, Object, Outcome,
-    Peer, Request, Service, Task,
+    ACKNOWLEDGED, Client, Era, Error, Filter, LISTEN, List, Method, Nobody, Object, Outcome, Peer,
+    Request, Service, Task,
 };
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
@@ -39,7 +39,7 @@ impl Part {
 }
 
 impl Peer for Part {
-    fn notify(&self, method: ByteString, mut params: Object) {
+    fn notify(&self, method: Method, mut params: Object) {
         if method == ACKNOWLEDGED {
             return self.decide(Filter::of(&params));
         }
@@ -55,7 +55,7 @@ impl Peer for Part {
         }
     }
 
-    fn ask(&self, method: ByteString, params: Object) -> BoxFuture<'static, Outcome> {
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         Nobody.ask(method, params)
     }
 }
@@ -175,12 +175,10 @@ impl Merged {
             uris: watches.iter().map(|(uri, _)| uri.clone()).collect(),
             ..filter.clone()
         };
-        listen
-            .peer
-            .notify(ByteString::from_static(ACKNOWLEDGED), accepted.params());
+        listen.peer.notify(Method::Acknowledged, accepted.params());
         let _ = listen.open.set(());
 
-        let announce = |change: ByteString| {
+        let announce = |change: Method| {
             if filter.changes().any(|wanted| wanted == change) {
                 listen.peer.notify(change, Object::new());
             }
@@ -201,7 +199,7 @@ impl Merged {
             tokio::select! {
                 Ok((slug, list)) = late.recv() => {
                     if self.principal.limits.allows_all_of(&slug) {
-                        announce(ByteString::from_static(List::changed(list)));
+                        announce(List::changed(list));
                     }
                 }
                 _ = changes.changed() => {
