@@ -1,14 +1,17 @@
-"""Fixtures for every end-to-end test. Those for one area are in that area's folder."""
+"""Fixtures and hooks for every end-to-end test. The fixtures for one area are in that area's folder."""
 
 import pytest
 
-from harness import Broker, staged_node_scripts, staged_programs
-from harness.backend import Daemon
+# So that an assertion in these shows its values, as one in a test does.
+pytest.register_assert_rewrite("harness", "accounts", "connect", "ctl", "faults", "formats")
+
+from harness import Broker, staged_node_scripts, staged_programs, transcript  # noqa: E402
+from harness.backend import Daemon  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def binaries():
-    with staged_programs() as folder:
+def binaries(pytestconfig):
+    with staged_programs("release" if pytestconfig.getoption("long") else "debug") as folder:
         yield folder
 
 
@@ -28,3 +31,41 @@ def broker(binaries):
 def daemon(broker):
     """`broker run`, not yet launched, and a scripted backend for it."""
     return Daemon(broker)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    transcript.clear()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Adds to a failure what the clients last saw, and the logs, before the fixtures delete those."""
+    report = yield
+    if report.failed:
+        report.sections.append(("last sent and received", transcript.text() or "(nothing)"))
+        for broker in Broker.in_use:
+            report.sections.extend(broker.logs())
+    return report
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--long", action="store_true", help="run the tests that are too slow for CI, and no others"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    long = [item for item in items if item.get_closest_marker("long")]
+    if config.getoption("long"):
+        config.hook.pytest_deselected(items=[item for item in items if item not in long])
+        items[:] = long
+        return
+    for item in long:
+        item.add_marker(pytest.mark.skip(reason="too slow for CI"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    left = [report for report in terminalreporter.stats.get("skipped", []) if "long" in report.keywords]
+    if left and not terminalreporter.config.getoption("long"):
+        terminalreporter.write_line(f"Tests left to `tests/run --long`: {len(left)}")

@@ -1,58 +1,67 @@
 # shellcheck shell=bash
 # Source this to install what the tests need, once, and put it on PATH.
 #
-# Everything is unpacked under one folder, without root: no package script runs and no service is
-# registered. The folder is outside the checkout because tests run servers under other accounts.
+# Everything is unpacked under BROKER_TEST_TOOLS, without root: no package script runs and no service is
+# registered. That folder is outside the checkout because tests run servers under other accounts.
 
 tests=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-export BROKER_TEST_TOOLS=${BROKER_TEST_TOOLS:-/var/tmp/broker-test-tools-$(id -u)}
-tools=$BROKER_TEST_TOOLS
-export PATH=$tools/conda/bin:$PATH:/usr/sbin:/sbin:$tools/debian/usr/bin:$tools/debian/usr/sbin:$tools/debian/bin
+needs=$tests/needs
+shelf=${BROKER_TEST_TOOLS:-/var/tmp/broker-test-tools-$(id -u)}
 
-# once STEP FILE: runs install_STEP unless it has already run with FILE as it is now.
+# digest FILE...: a number that changes with their content.
+digest() { cat "$@" | cksum | cut -d' ' -f1; }
+
+# What is installed is never changed, so checkouts of different commits can run their tests at the same
+# time. Other versions go in another folder, which is named after the files that choose them.
+tools=$shelf/$(digest "$needs"/{conda.lock,python.lock,debian.txt,debian.sh} "$tests/node/package-lock.json")
+export BROKER_TEST_INSTALLED=$tools
+export PATH=$tools/conda/bin:$PATH:/usr/sbin:/sbin
+
+# once FOLDER INSTALLER [ARGUMENT...]: has `INSTALLER FOLDER ARGUMENT...` fill a folder, unless it has before.
 once() {
-    local stamp
-    stamp=$tools/stamps/$1-$(cksum <"$2" | cut -d' ' -f1)
-    [ -e "$stamp" ] && return
-    echo "Installing the tests' $1 packages in $tools" >&2
-    (umask 022 && flock 9 && "install_$1" "$2" && touch "$stamp") 9>"$tools/lock" >&2
+    local folder=$1 installer=$2
+    shift 2
+    [ -e "$folder.done" ] || (
+        umask 022
+        flock 9 || exit
+        # Whoever held the lock may have been installing the same.
+        [ -e "$folder.done" ] && exit
+        echo "Installing $folder"
+        rm -rf "$folder" && mkdir -p "$folder" && "$installer" "$folder" "$@" && touch "$folder.done"
+    ) 9>"$shelf/lock" >&2
 }
 
+# pip_install PYTHON LOCK [OPTION...]
+pip_install() {
+    PIP_ROOT_USER_ACTION=ignore "$1" -m pip install --quiet --no-deps --require-hashes -r "$2" "${@:3}"
+}
+
+# The library that installs conda packages. It runs on the system's Python.
+rattler=$shelf/rattler-$(digest "$needs/rattler.lock")
 install_rattler() {
-    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --upgrade --target "$tools/rattler" -r "$1" ||
-        { echo "The tests need python3, 3.10 or later, with pip." >&2 && return 1; }
+    pip_install python3 "$needs/rattler.lock" --target "$1" ||
+        { echo "The tests need python3, 3.10 or later, with pip." && return 1; }
 }
 
-# conda_env [--no-deps] FOLDER FILE
-conda_env() {
-    PYTHONPATH=$tools/rattler python3 "$tests/needs/conda.py" --cache "$tools/conda-cache" "$@"
+conda_py() { PYTHONPATH=$rattler python3 "$needs/conda.py" --cache "$shelf/conda-cache" "$@"; }
+
+# install_conda FOLDER LOCK
+install_conda() { conda_py install "$2" "$1"; }
+
+install_python_and_node() {
+    install_conda "$1" "$needs/conda.lock" && pip_install "$1/bin/python" "$needs/python.lock"
 }
 
-install_conda() { conda_env "$tools/conda" "$1"; }
-
-install_python() { "$tools/conda/bin/python" -m pip install --quiet --root-user-action=ignore -r "$1"; }
-
-install_node() {
-    mkdir -p "$tools/node" && cp "$1" "$tools/node/" &&
-        npm install --prefix "$tools/node" --no-audit --no-fund --no-package-lock --loglevel=error
+install_npm_packages() {
+    cp "$tests"/node/package{,-lock}.json "$1" &&
+        npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel=error
 }
 
-# Downloads only what the system lacks.
-install_debian() {
-    local apt=(apt-get -qq -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)"
-        -o "Dir::State::Lists=$tools/apt/lists" -o "Dir::Cache=$tools/apt")
-    mkdir -p "$tools"/apt/{lists,archives}/partial "$tools/debian" && "${apt[@]}" update &&
-        xargs "${apt[@]}" install --download-only --no-install-recommends --no-upgrade <"$1" &&
-        find "$tools/apt/archives" -name '*.deb' -exec dpkg-deb --extract {} "$tools/debian" \; -delete
-}
-
-(umask 022 && mkdir -p "$tools/stamps")
-[ -O "$tools" ] || { echo "$tools is someone else's: set BROKER_TEST_TOOLS to a new folder." >&2; return 1; }
-once rattler "$tests/needs/rattler.txt" &&
-    once conda "$tests/needs/conda.txt" &&
-    once python "$tests/needs/python.txt" &&
-    once node "$tests/node/package.json" &&
-    { [ "$(uname)" = Darwin ] || once debian "$tests/needs/debian.txt"; } &&
-    ln -sfn "$tools/node/node_modules" "$tests/node/node_modules"
-# Not `ln` last: sourced in a subshell, bash 5.2 would replace the shell with it.
-return
+(umask 022 && mkdir -p "$shelf")
+[ -O "$shelf" ] || { echo "$shelf is someone else's: set BROKER_TEST_TOOLS to a new folder." >&2; return 1; }
+once "$rattler" install_rattler || return
+once "$tools/conda" install_python_and_node || return
+once "$tools/node" install_npm_packages || return
+[ "$(uname)" = Darwin ] || once "$tools/debian" "$needs/debian.sh" "$needs/debian.txt" || return
+# For eslint, and for the scripts that the benchmarks run in place.
+ln -sfn "$tools/node/node_modules" "$tests/node/node_modules" || return

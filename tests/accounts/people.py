@@ -7,13 +7,13 @@ import itertools
 import json
 import re
 import secrets
-import shutil
 import subprocess
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
-from harness import TOOLS, debian_env
+from harness import program, transcript
+from harness.environment import DEBIAN_ROOT
 from harness.stack import bearer, web
 
 PASSWORD = "correct horse battery"
@@ -59,6 +59,7 @@ class Visitor:
             method, next(self.urls) + path, headers={**self.headers, **(headers or {})}, **options
         )
         reply = web.send(request)
+        transcript.record(f"the visitor's {method} {request.url.path} got", reply.status_code)
         if cookie := reply.headers.get("set-cookie"):
             self.headers["Cookie"] = cookie.split(";")[0]
         self.csrf = hidden_fields(reply).get("csrf", self.csrf)
@@ -145,22 +146,12 @@ class Chromium:
     """A real browser. Its methods are the verbs of node/accounts/chromium.js."""
 
     def __init__(self, broker, node_dir):
-        folders = f"{TOOLS}/debian/usr/lib/chromium:/usr/lib/chromium"
-        libraries = [*debian_env().values(), *map(str, TOOLS.glob("debian/usr/lib/*/pulseaudio"))]
         fonts = broker.top / "fonts.conf"
-        places = "".join(f"<dir>{root}/usr/share/fonts</dir>" for root in ["", TOOLS / "debian"])
-        fonts.write_text(f"<fontconfig>{places}<cachedir>{broker.top}/fonts</cachedir></fontconfig>")
+        places = f"<dir>{DEBIAN_ROOT}/usr/share/fonts</dir><cachedir>{broker.top}/fonts</cachedir>"
+        fonts.write_text(f"<fontconfig>{places}</fontconfig>")
         self.process = broker.launch(
-            [
-                "node",
-                node_dir / "accounts/chromium.js",
-                shutil.which("chromium-headless-shell", path=folders),
-            ],
-            env={
-                "LD_LIBRARY_PATH": ":".join(libraries),
-                "FONTCONFIG_FILE": str(fonts),
-                "TMPDIR": str(broker.top),
-            },
+            ["node", node_dir / "accounts/chromium.js", program("chromium-headless-shell")],
+            env={"FONTCONFIG_FILE": str(fonts), "TMPDIR": str(broker.top)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -170,6 +161,7 @@ class Chromium:
         def do(*arguments):
             print(json.dumps([verb, *arguments], default=str), file=self.process.stdin, flush=True)
             answer = json.loads(self.process.stdout.readline())
+            transcript.record(f"the browser did {verb}{arguments}", answer)
             assert "value" in answer, answer["error"]
             return answer["value"]
 

@@ -88,15 +88,14 @@ def test_from_first_start_to_a_call_its_audit_row_and_revocation(broker, page):
     assert page.open(first_link) == 404
 
     said = broker.top / "login.log"
-    with said.open("w") as log:
-        command = ["ctl", "login", "--backend", gateway.url, "--no-open", "--device-label", "laptop"]
-        login = broker.start(*command, stdout=log, stderr=log)
+    command = ["ctl", "login", "--backend", gateway.url, "--no-open", "--device-label", "laptop"]
+    login = broker.start(*command, log=said)
     confirmation = wait_for(lambda: re.search(r"http\S+/device\?code=([A-Z-]{9})", said.read_text()), 60)
     page.open(confirmation[0])
     assert page.read(".user-code") == confirmation[1]
     page.press("Confirm")
     assert login.wait(60) == 0, said.read_text()
-    broker.start("run", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    broker.start("run")
     page.see("Online")
 
     # The request, and then the server's state, appear on the open page.

@@ -1,6 +1,6 @@
 """Measures gateway replicas on PostgreSQL and NATS, and prints Markdown.
 
-Usage: . tests/tools.sh && python tests/bench/cluster.py target/release [--devices 5000]
+Usage: . tests/tools.sh && python tests/bench/cluster.py [--devices 5000]
 
 Calls go to a real daemon and a trivial server, at the replica that holds the device and at another, straight
 and through nginx. Each latency is the median of 15 interleaved rounds of a second.
@@ -29,10 +29,15 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-from harness import Broker, debian_env, wait_for  # noqa: E402
+from harness import (  # noqa: E402
+    Broker,
+    program,  # noqa: E402
+    staged_programs,  # noqa: E402
+    wait_for,
+)
 from harness.client import Legacy, Modern  # noqa: E402
-from harness.cluster import Cluster, Nginx, program  # noqa: E402
-from harness.load import drive, staged  # noqa: E402
+from harness.cluster import Cluster, Nginx  # noqa: E402
+from harness.load import drive, staged_echo_server  # noqa: E402
 from harness.stack import Device, bearer  # noqa: E402
 from harness.world import World  # noqa: E402
 
@@ -151,7 +156,7 @@ def enrol(postgres, count):
             f" VALUES ({n}, 'u{n}', 'd', 's', 's', 'program', '[]', 1, 1, 0)",
         ]
     psql = [program("psql"), "-q1", "-vON_ERROR_STOP=1", "-f-", postgres.url]
-    subprocess.run(psql, input=";\n".join([*statements, "ANALYZE;"]), text=True, check=True, env=debian_env())
+    subprocess.run(psql, input=";\n".join([*statements, "ANALYZE;"]), text=True, check=True)
 
 
 async def device(port, number, served, patience):
@@ -243,12 +248,11 @@ async def crowd(cluster, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries")
     parser.add_argument("--devices", type=int, default=5000)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     print("| Replicas | |\n|---|--:|")
-    with staged(options.binaries) as (binaries, echo):
+    with staged_programs("release") as binaries, staged_echo_server() as echo:
         with Broker(binaries) as broker:
             cluster = Cluster(broker, 2)
             calls(broker, cluster, echo)

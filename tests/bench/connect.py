@@ -1,6 +1,6 @@
 """Times `broker connect` against mcp-remote, and prints Markdown.
 
-Usage: . tests/tools.sh && python tests/bench/connect.py target/release [--rounds 5]
+Usage: . tests/tools.sh && python tests/bench/connect.py [--rounds 5]
 
 mcp-remote is installed in a temporary folder, and started by `node` directly, without npx. Each figure is
 a median, with the two bridges' rounds interleaved. The server is on loopback and does next to nothing.
@@ -21,6 +21,8 @@ import psutil
 
 TESTS = Path(__file__).resolve().parents[1]
 sys.path[0] = str(TESTS)
+from harness.environment import built_programs  # noqa: E402
+from harness.published import CUTOFF  # noqa: E402
 from harness.tls import Authority  # noqa: E402
 
 PEER_VERSION = "0.18.3"
@@ -71,9 +73,11 @@ def memory(bridge, when):
 
 def measure(command, env):
     started = time.perf_counter()
-    with running(command, env=env, stderr=subprocess.DEVNULL) as bridge:
+    with tempfile.TemporaryFile("w+") as log, running(command, env=env, stderr=log) as bridge:
         os.write(bridge.stdin.fileno(), line(id="hello", method="initialize", params=GREETING))
-        assert "result" in json.loads(bridge.stdout.readline())
+        if b'"result"' not in (answer := bridge.stdout.readline()):
+            log.seek(0)
+            sys.exit(f"{command} answered {answer} and logged:\n{log.read()}")
         os.write(bridge.stdin.fileno(), line(method="notifications/initialized"))
         rate(bridge, 1, 1, 16)
         figures = {"Start to first result, ms": (time.perf_counter() - started) * 1000}
@@ -86,16 +90,17 @@ def measure(command, env):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         install = ["npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
-        subprocess.run([*install, f"mcp-remote@{PEER_VERSION}"], check=True, stdout=sys.stderr)
+        subprocess.run(
+            [*install, f"--before={CUTOFF}", f"mcp-remote@{PEER_VERSION}"], check=True, stdout=sys.stderr
+        )
         authority = Authority(Path(folder))
         env = {"PATH": os.environ["PATH"], "HOME": folder}
         bridges = [
-            [options.binaries.resolve() / "broker", "connect"],
+            [built_programs("release") / "broker", "connect"],
             ["node", Path(folder, "node_modules/.bin/mcp-remote")],
         ]
         print(f"| Server | Measure | broker | mcp-remote {PEER_VERSION} | broker is better by |")

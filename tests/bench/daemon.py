@@ -1,6 +1,6 @@
 """Times the daemon pair, and any other tunnel daemon beside it, and prints Markdown.
 
-Usage: . tests/tools.sh && python tests/bench/daemon.py target/release [--peer NAME=PROGRAM]
+Usage: . tests/tools.sh && python tests/bench/daemon.py [--peer NAME=PROGRAM]
 
 A peer is started as `PROGRAM run --backend URL --api-key K --device-id D`. The servers echo: `cat`, and one
 that first sends a progress notification. Each figure is the median of interleaved rounds of one second.
@@ -18,8 +18,13 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from harness import Broker, open_folder  # noqa: E402
+from harness import (  # noqa: E402
+    Broker,
+    staged_programs,  # noqa: E402
+)
 from harness.backend import write_policy  # noqa: E402
+from harness.environment import TARGET, built_programs  # noqa: E402
+from harness.processes import cpu_seconds  # noqa: E402
 from harness.tls import Authority  # noqa: E402
 
 
@@ -64,9 +69,8 @@ class Bench:
         port = self.ask([{"server_id": name, "name": name, "enabled": True, **rules[name]} for name in rules])
         url = f"https://localhost:{port}" if tls else f"http://127.0.0.1:{port}"
         command = [program, "run", "--backend", url, "--api-key", "k", "--device-id", "d"]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         began = time.perf_counter()
-        daemon = broker.launch(command, env={"SSL_CERT_FILE": str(authority.file)}, **quiet)
+        daemon = broker.launch(command, env={"SSL_CERT_FILE": str(authority.file)})
         assert self.driver.stdout.readline(), f"{program} didn't start its servers"
         self.launch = (time.perf_counter() - began) * 1e3
         family = [daemon, *daemon.children(recursive=True)]
@@ -80,8 +84,8 @@ class Bench:
         return sum(process.memory_full_info().pss for process in self.own) / 2**20
 
     def cpu(self):
-        tasks = (task for process in self.own for task in Path(f"/proc/{process.pid}/task").iterdir())
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e3
+        """In microseconds."""
+        return sum(map(cpu_seconds, self.own)) * 1e6
 
     def median(self, *jobs):
         return self.ask(jobs)["median"]
@@ -136,14 +140,14 @@ SETUPS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path)
     parser.add_argument("--peer", metavar="NAME=PROGRAM")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     figures = collections.defaultdict(lambda: collections.defaultdict(list))
-    with open_folder() as binaries:
-        for name in ["broker", "broker-spawner", "broker-tunneld", "broker-bench"]:
-            shutil.copy(args.binaries / name, binaries)
+    with staged_programs("release") as binaries:
+        # An installed release has no driver, so then it is this checkout's.
+        drivers = [folder / "broker-bench" for folder in [built_programs("release"), TARGET / "release"]]
+        shutil.copy(drivers[0] if drivers[0].exists() else drivers[1], binaries)
         daemons = dict([("broker", binaries / "broker"), *([args.peer.split("=")] if args.peer else [])])
         for measure, setup in [*SETUPS.items()] * args.rounds:
             # A peer has no filter, and may take neither a private CA nor frames of 20 MiB.

@@ -1,6 +1,6 @@
 """Times the dashboard's pages over a large audit trail, and prints Markdown.
 
-Usage: . tests/tools.sh && python tests/bench/dashboard.py target/release [--rows 1000000] [--subjects 5000]
+Usage: . tests/tools.sh && python tests/bench/dashboard.py [--rows 1000000] [--subjects 5000]
 
 The trail is written straight into SQLite. A subject is one combination of user, client, server, tool and
 outcome; a few are common and most are rare. Half of the entries are from the last day, which the chart
@@ -21,6 +21,7 @@ from pathlib import Path
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 from accounts.people import new_user  # noqa: E402
 from harness import Broker  # noqa: E402
+from harness.environment import built_programs  # noqa: E402
 from harness.stack import Gateway  # noqa: E402
 
 HOUR = 3_600_000_000
@@ -63,11 +64,10 @@ def fill(path, rows, subjects):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--subjects", type=int, default=5000)
     args = parser.parse_args()
-    with Broker(args.binaries.resolve()) as broker:
+    with Broker(built_programs("release")) as broker:
         gateway = Gateway(broker)
         _, admin = new_user(gateway, "--admin")
         now = fill(gateway.data / "gateway.db", args.rows, args.subjects)

@@ -1,22 +1,25 @@
 """Measures broker at a usual size and at ten times that, and prints Markdown. Linear growth is at most 10x.
 
-Usage: . tests/tools.sh && python tests/bench/growth.py target/release [--only servers]
+Usage: . tests/tools.sh && python tests/bench/growth.py [--only servers]
 
 Each size gets a new gateway and device. Time is the processor time of broker's own processes, which other
 load disturbs less than the clock. Memory is the sum of their peaks, over what it was before.
 """
 
 import argparse
-import contextlib
 import sys
 from collections import Counter
 from pathlib import Path
 from time import sleep
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-from harness import Broker, wait_for  # noqa: E402
+from harness import (  # noqa: E402
+    Broker,
+    staged_programs,  # noqa: E402
+    wait_for,
+)
 from harness.client import Legacy  # noqa: E402
-from harness.load import staged  # noqa: E402
+from harness.processes import cpu_seconds, peak_memory  # noqa: E402
 from harness.stack import Gateway  # noqa: E402
 from harness.world import World  # noqa: E402
 
@@ -33,11 +36,8 @@ def used(world):
     spawner, seconds, memory = world.device.process, Counter(), 0
     for process in [world.gateway.process, spawner, *spawner.children()]:
         kind = "gateway" if process is world.gateway.process else process.name().removeprefix("broker-")
-        for thread in Path(f"/proc/{process.pid}/task").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                seconds[kind] += int((thread / "schedstat").read_text().split()[0]) / 1e9
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        memory += int(status.split("VmHWM:")[1].split()[0]) << 10
+        seconds[kind] += cpu_seconds(process)
+        memory += peak_memory(process)
     return seconds, memory
 
 
@@ -93,9 +93,9 @@ def compared(time, time10):
     return f"{time * 1e3:.0f}, {time10 * 1e3:.0f} | {time10 / time:.1f}"
 
 
-def main(binaries, only, size):
+def main(only, size):
     print("| Case | Sizes | Time, ms | Ratio | Memory, MiB | Ratio |\n|---|--:|--:|--:|--:|--:|")
-    with staged(binaries) as (programs, _):
+    with staged_programs("release") as programs:
         for name, (case, usual) in CASES.items():
             if only not in (None, case.__name__):
                 continue
@@ -113,7 +113,6 @@ def main(binaries, only, size):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries")
     parser.add_argument("--only", choices=[case.__name__ for case, _ in CASES.values()])
     parser.add_argument("--size", type=int, help="in place of the usual one")
     main(**vars(parser.parse_args()))

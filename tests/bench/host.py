@@ -1,6 +1,6 @@
 """Times `broker stdio` against the programs that its tools replace, and prints Markdown.
 
-Usage: python tests/bench/host.py target/release [--files 500000]
+Usage: . tests/tools.sh && python tests/bench/host.py [--files 500000]
 
 Each figure is a median, with broker's rounds and the peer's interleaved. A peer is started by
 posix_spawn with no shell and read to its end; broker's answer is read but not parsed while timed.
@@ -15,12 +15,16 @@ import shutil
 import socketserver
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+
+sys.path[0] = str(Path(__file__).resolve().parents[1])
+from harness.environment import DEBIAN_PROGRAMS, built_programs  # noqa: E402
 
 INITIALIZE = b'{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}\n'
 IDLE_PROCESSES = 200
@@ -47,8 +51,10 @@ def spawn(command, line=b""):
 
 class Server:
     def __init__(self, command):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen(command, bufsize=1 << 20, **pipes)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        # It logs each call.
+        self.log = tempfile.TemporaryFile("w+")
+        self.process = subprocess.Popen(command, bufsize=1 << 20, stderr=self.log, **pipes)
 
     def ask(self, method, params):
         line = (
@@ -58,6 +64,9 @@ class Server:
         started = time.perf_counter()
         os.write(self.process.stdin.fileno(), line)
         answer = self.process.stdout.readline()
+        if not answer:
+            self.log.seek(0)
+            sys.exit(f"broker stdio has ended: {self.log.read()[-2000:]}")
         return time.perf_counter() - started, json.loads(answer)["result"]
 
     def call(self, tool, arguments):
@@ -175,10 +184,9 @@ def time_each(server, top):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path)
     parser.add_argument("--files", type=int, default=500_000)
     options = parser.parse_args()
-    binary = (options.binaries / "broker").read_bytes()
+    binary = (built_programs("release") / "broker").read_bytes()
     if os.geteuid() == 0:
         account = pwd.getpwnam("nobody")
         os.setgroups([])
@@ -191,10 +199,11 @@ def main():
         os.chdir(top)
         os.environ.update(HOME=name, DBUS_SYSTEM_BUS_ADDRESS=f"unix:path={top}/no-bus")
         (top / "work").mkdir()
-        if unpacked := shutil.which("traceroute.db"):
-            (top / "bin").mkdir()
-            (top / "bin/traceroute").symlink_to(unpacked)
-            os.environ["PATH"] += f":{top}/bin"
+        (top / "bin").mkdir()
+        for tool, unpacked in [("traceroute", "traceroute.db"), ("smartctl", "smartctl")]:
+            (top / "bin" / tool).symlink_to(DEBIAN_PROGRAMS / unpacked)
+        # The peers are the system's programs: a launcher in front of them would add to their time.
+        os.environ["PATH"] = os.environ["PATH"].replace(f"{DEBIAN_PROGRAMS}:", "") + f":{top}/bin"
         make_tree(top / "tree", options.files)
         os.sync()
         server = Server([program, "stdio", "--allow", "*", "--write", top / "work"])

@@ -1,6 +1,6 @@
 """Times the whole path of `broker up` against supergateway and mcp-proxy, and prints Markdown.
 
-Usage: . tests/tools.sh && python tests/bench/path.py target/release [--rounds 3]
+Usage: . tests/tools.sh && python tests/bench/path.py [--rounds 3]
 
 The peers are installed in a temporary folder and held to loopback. All three serve the same trivial
 server to a 2025-11-25 session, and only replies that are its result count. Each figure is a median, with
@@ -9,6 +9,7 @@ the rounds interleaved. Memory is the proportional set size of every process but
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -18,10 +19,17 @@ from pathlib import Path
 import psutil
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-from harness import REPO, Broker, free_port, open_folder, wait_for  # noqa: E402
+from harness import (  # noqa: E402
+    REPO,
+    Broker,
+    open_folder,
+    staged_programs,  # noqa: E402
+    wait_for,
+)
 from harness.client import Legacy, Modern  # noqa: E402
 from harness.cluster import listening  # noqa: E402
-from harness.load import drive, staged  # noqa: E402
+from harness.load import drive, staged_echo_server  # noqa: E402
+from harness.published import PINNING  # noqa: E402
 from harness.stack import web  # noqa: E402
 
 PEERS = {"supergateway": "4.0.0", "mcp-proxy": "0.13.0"}
@@ -47,18 +55,18 @@ def timed(client, method, size):
 
 def start_broker(broker, echo, *args):
     command = ["up", "--json", "--listen", "127.0.0.1:0", "--name", "echo", "--", "node", echo, *args]
-    process = broker.start(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    process = broker.start(*command, stdout=subprocess.PIPE)
     ready = json.loads(process.stdout.readline())
     return process, ready["url"], ready["token"]
 
 
 def start_peers(broker, folder, echo):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    pinned = {"env": os.environ | PINNING, "check": True}
     npm = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", folder]
-    subprocess.run([*npm, f"supergateway@{PEERS['supergateway']}"], check=True)
+    subprocess.run([*npm, f"supergateway@{PEERS['supergateway']}"], **pinned)
     subprocess.run(["uv", "venv", "-q", folder / "venv"], check=True)
     subprocess.run(
-        ["uv", "pip", "install", "-q", "-p", folder / "venv", f"mcp-proxy=={PEERS['mcp-proxy']}"], check=True
+        ["uv", "pip", "install", "-q", "-p", folder / "venv", f"mcp-proxy=={PEERS['mcp-proxy']}"], **pinned
     )
     node = [
         "node",
@@ -72,8 +80,8 @@ def start_peers(broker, folder, echo):
     }
     servers = {"supergateway": ["--stdio", f"exec node {echo}"], "mcp-proxy": ["node", echo]}
     for name, command in commands.items():
-        port = free_port()
-        process = broker.launch([*command, "--port", port, *servers[name]], **quiet)
+        port = broker.reserve_port()
+        process = broker.launch([*command, "--port", port, *servers[name]])
         wait_for(lambda: listening(port), 60)  # noqa: B023
         yield name, (process, Legacy(f"http://127.0.0.1:{port}/mcp", "none"))
 
@@ -96,14 +104,13 @@ def row(name, more_is_better, ours, *peers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
     def alone(name, measure):
         print(f"| {name} | {shown(statistics.median(measure() for _ in range(options.rounds)))} |")
 
-    with staged(options.binaries) as (binaries, echo), open_folder() as folder:
+    with staged_programs("release") as binaries, staged_echo_server() as echo, open_folder() as folder:
         with Broker(binaries) as broker:
             process, url, token = start_broker(broker, echo)
             bridges = {

@@ -4,9 +4,9 @@ import contextlib
 import sqlite3
 import subprocess
 
-from harness import debian_env
+from harness import program
 from harness.client import Legacy, value
-from harness.cluster import Nats, Postgres, program
+from harness.cluster import Nats, Postgres
 from harness.stack import Gateway
 from harness.world import World
 
@@ -25,7 +25,7 @@ def test_a_gateway_moves_with_its_tokens_sessions_and_running_servers(broker):
     with contextlib.closing(sqlite3.connect(gateway.data / "gateway.db")) as old:
         for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             count = f"SELECT count(*) FROM {table}"
-            new = subprocess.check_output([program("psql"), "-Atc", count, postgres.url], env=debian_env())
+            new = subprocess.check_output([program("psql"), "-Atc", count, postgres.url])
             assert (int(new),) == old.execute(count).fetchone(), table
     again = broker.run("gateway", *gateway.storage, "migrate", check=False)
     assert again.returncode == 1 and "already has users" in again.stderr

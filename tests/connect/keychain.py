@@ -2,7 +2,7 @@
 
 import subprocess
 
-from harness import TOOLS, debian_env, wait_for
+from harness import TOOLS, program, wait_for
 
 
 def start_keychain(broker, node_dir):
@@ -15,11 +15,10 @@ def start_keychain(broker, node_dir):
     policy = f'<policy context="default">{rules}</policy>'
     config.write_text(f"<busconfig><listen>unix:path={bus}</listen>{policy}</busconfig>")
     broker.env |= {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={bus}", "XDG_RUNTIME_DIR": str(broker.top)}
-    debian = {"PATH": f"{broker.env['PATH']}:{TOOLS}/debian/usr/bin", **debian_env()}
-    broker.launch(["dbus-daemon", "--nofork", f"--config-file={config}"], env=debian)
+    broker.launch([program("dbus-daemon"), "--nofork", f"--config-file={config}"])
     wait_for(bus.exists)
-    daemon = ["gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets"]
-    with broker.launch(daemon, env=debian, stdin=subprocess.PIPE).stdin as password:
+    daemon = [program("gnome-keyring-daemon"), "--foreground", "--unlock", "--components=secrets"]
+    with broker.launch(daemon, stdin=subprocess.PIPE).stdin as password:
         password.write(b"password")
 
     def entry(account, call):

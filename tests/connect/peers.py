@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
-from harness import wait_for
+from harness import transcript, wait_for
 
 GREETING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
 MODERN = {
@@ -36,14 +36,17 @@ class Bridge:
 
     def _read(self):
         for line in self.process.stdout:
+            transcript.record("read from the bridge", line[:1000])
             self.lines.append(line.decode())
             self.messages.append(json.loads(line))
 
     def _read_log(self):
         for line in self.process.stderr:
+            transcript.record("the bridge logged", line[:1000])
             self.log += line.decode()
 
     def write(self, data):
+        transcript.record("sent to the bridge", data[:1000])
         self.process.stdin.write(data)
         self.process.stdin.flush()
 
@@ -182,9 +185,8 @@ class Legacy:
 def start_node(broker, node_dir, script, *args, env=None):
     """Starts a Node server that is held to loopback, and returns its origin."""
     log = broker.top / f"node-{len(broker.launched)}.log"
-    with log.open("w") as output:
-        command = ["node", "--import", node_dir / "connect/loopback.js", script, *args]
-        process = broker.launch(command, env={"PORT": "0", **(env or {})}, stdout=output, stderr=output)
+    command = ["node", "--import", node_dir / "connect/loopback.js", script, *args]
+    process = broker.launch(command, env={"PORT": "0", **(env or {})}, log=log)
 
     def bound():
         assert process.poll() is None, log.read_text()

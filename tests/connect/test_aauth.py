@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from connect.keychain import start_keychain
 from connect.peers import Legacy, start_node, web
-from harness import TOOLS, Broker, free_port, wait_for
+from harness import TOOLS, Broker, wait_for
 
 MOCKIN = TOOLS / "node/node_modules/@hellocoop/mockin/src/server.js"
 
@@ -19,7 +19,7 @@ MOCKIN = TOOLS / "node/node_modules/@hellocoop/mockin/src/server.js"
 @pytest.fixture(scope="module")
 def servers(binaries, node_dir):
     with Broker(binaries) as host:
-        person = start_node(host, node_dir, MOCKIN, env={"PORT": str(free_port())})
+        person = start_node(host, node_dir, MOCKIN, env={"PORT": str(host.reserve_port())})
         yield person, start_node(host, node_dir, node_dir / "connect/resource.js")
 
 

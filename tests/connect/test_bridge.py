@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from connect.peers import GREETING, MODERN, Legacy, event, result
-from harness import free_port, wait_for
+from harness import wait_for
 
 CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 
@@ -304,8 +304,10 @@ def test_a_flood_waits_for_a_client_that_does_not_read(broker, serve):
     assert psutil.Process(bridge.pid).memory_info().rss < 100 << 20
 
 
-def test_a_server_that_is_down_fails_calls_until_it_is_up(connect, serve):
-    assert "can't reach http://127.0.0.1" in connect(f"http://127.0.0.1:{free_port()}/mcp").failure()
+def test_a_server_that_is_down_fails_calls_until_it_is_up(broker, connect, serve):
+    assert (
+        "can't reach http://127.0.0.1" in connect(f"http://127.0.0.1:{broker.reserve_port()}/mcp").failure()
+    )
     mcp, down = Legacy(), True
     bridge = connect(serve(lambda request: (503, b"") if down else mcp(request)).url)
     assert "503" in bridge.failure()

@@ -5,7 +5,8 @@ import socket
 import pytest
 
 from connect.peers import GREETING, Legacy
-from harness import TOOLS, debian_env, free_port, wait_for
+from harness import program, wait_for
+from harness.cluster import listening
 from harness.tls import Authority
 
 
@@ -98,16 +99,10 @@ def test_the_daemons_proxy_and_ca_settings_are_used(broker, connect, serve):
     server = serve(Legacy(), tls=authority.server())
     assert "BROKER_CA_FILE" in connect(server.url).failure()
 
-    port, config, log = free_port(), broker.top / "proxy.conf", broker.top / "proxy.log"
+    port, config, log = broker.reserve_port(), broker.top / "proxy.conf", broker.top / "proxy.log"
     config.write_text(f'Listen 127.0.0.1\nPort {port}\nBasicAuth me s3cret\nLogFile "{log}"\n')
-    path = f"{broker.env['PATH']}:{TOOLS}/debian/usr/bin"
-    broker.launch(["tinyproxy", "-d", "-c", config], env={"PATH": path, **debian_env()})
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    wait_for(listening)
+    broker.launch([program("tinyproxy"), "-d", "-c", config])
+    wait_for(lambda: listening(port))
     settings = f'BROKER_CA_FILE = "{authority.file}"\nHTTPS_PROXY = "http://me:s3cret@127.0.0.1:{port}"\n'
     (broker.home / "network.toml").write_text(settings)
     assert "result" in connect(server.url).open().call("echo")

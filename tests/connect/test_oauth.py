@@ -8,7 +8,7 @@ import pytest
 
 from connect.peers import GREETING, Legacy, web
 from connect.provider import Provider
-from harness import free_port, wait_for
+from harness import wait_for
 
 
 @pytest.fixture
@@ -201,7 +201,7 @@ def test_the_callback_admits_only_the_login_it_waits_for(connect, provider, tabs
 
 
 def test_the_users_own_client_is_used_and_its_secret_is_not_stored(broker, provider, log_in):
-    uri = f"http://localhost:{free_port()}/oauth/callback"
+    uri = f"http://localhost:{broker.reserve_port()}/oauth/callback"
     log_in(
         "--client-id", "mine", "--redirect-uri", uri, "--scope", "more", env={"BROKER_CLIENT_SECRET": "hush"}
     )

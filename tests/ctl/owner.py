@@ -67,8 +67,7 @@ class Owner:
         assert login.returncode == 0
 
     def start_daemon(self):
-        with (self.top / "daemon.out").open("a") as log:
-            return self.broker.start("ctl", "run", stdout=log, stderr=log)
+        return self.broker.start("ctl", "run", log=self.top / "daemon.out")
 
     @contextlib.contextmanager
     def at_terminal(self, *args):

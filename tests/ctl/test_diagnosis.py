@@ -2,7 +2,7 @@
 
 import subprocess
 
-from harness import free_port, wait_for
+from harness import wait_for
 from harness.stack import Gateway
 from harness.tls import Authority
 
@@ -35,7 +35,7 @@ def test_doctor_names_each_fault_with_its_fix(ctl):
 
     assert "broker ctl login" in faults()["login"]
     config, policy = ctl.home / "config.toml", ctl.home / "policy.toml"
-    config.write_text(f'backend_url = "https://127.0.0.1:{free_port()}"\napi_key = "pl4nted"\n')
+    config.write_text(f'backend_url = "https://127.0.0.1:{ctl.broker.reserve_port()}"\napi_key = "pl4nted"\n')
     config.chmod(0o644)
     policy.write_text('[servers.gone]\ncommand = "no-such-program"\n')
     found = faults(env={"BROKER_LANDLOCK_ABI": "1"})

@@ -1,13 +1,12 @@
 """From login to logout, against the real gateway and daemon."""
 
 import json
-import shutil
-import socket
 
 import psutil
 
 from ctl.owner import call
-from harness import ACCOUNT, debian_env, free_port, running, wait_for
+from harness import ACCOUNT, program, running, wait_for
+from harness.cluster import listening
 from harness.stack import Gateway
 from harness.tls import Authority
 
@@ -67,18 +66,12 @@ def test_login_add_approve_call_logout(ctl):
 
 
 def start_tinyproxy(broker):
-    port, settings = free_port(), broker.top / "tinyproxy.conf"
+    port, settings = broker.reserve_port(), broker.top / "tinyproxy.conf"
     settings.write_text(
         f"Listen 127.0.0.1\nPort {port}\nBasicAuth me pr0xy-pw\nLogLevel Connect\nTimeout 60\n"
     )
-    with (broker.top / "tinyproxy.log").open("w") as log:
-        proxy = broker.launch([shutil.which("tinyproxy"), "-d", "-c", settings], env=debian_env(), stdout=log)
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    wait_for(listens)
+    proxy = broker.launch([program("tinyproxy"), "-d", "-c", settings], log=broker.top / "tinyproxy.log")
+    wait_for(lambda: listening(port))
     return proxy, port
 
 

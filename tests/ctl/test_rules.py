@@ -3,7 +3,6 @@
 import random
 import resource
 import signal
-import subprocess
 import termios
 import time
 
@@ -95,7 +94,7 @@ def test_a_terminal_gets_questions_colour_and_no_echo_of_a_secret(ctl):
 
 def start_adding(ctl, name, **options):
     command = ["ctl", "server", "add", name, "--", "cat", "--token", f"for-{name}"]
-    return ctl.broker.start(*command, stdout=subprocess.DEVNULL, **options)
+    return ctl.broker.start(*command, **options)
 
 
 def test_commands_at_once_lose_nothing(ctl):

@@ -12,7 +12,8 @@ import subprocess
 import pytest
 
 from ctl.owner import call
-from harness import ACCOUNT, IS_ROOT, TOOLS, debian_env, needs_root, wait_for
+from harness import ACCOUNT, IS_ROOT, needs_root, program, wait_for
+from harness.environment import DEBIAN_ROOT
 from harness.stack import Gateway
 
 ROLES = ["spawner", "tunneld"]
@@ -40,26 +41,23 @@ def start_service(ctl, role):
     """With nothing but what its unit gives it."""
     unit = read_unit(ctl.top / f"units/broker-{role}.service")
     account = acting_as(unit["User"][0], unit.get("SupplementaryGroups", [])) if "User" in unit else {}
-    with (ctl.top / f"{role}.out").open("a") as log:
-        command = ["/usr/bin/env", "-i", *unit["Environment"], *unit["ExecStart"]]
-        return ctl.broker.launch(command, cwd="/", stdout=log, stderr=log, **account)
+    command = ["/usr/bin/env", "-i", *unit["Environment"], *unit["ExecStart"]]
+    return ctl.broker.launch(command, cwd="/", log=ctl.top / f"{role}.out", **account)
 
 
 def analyze(*args):
     scope = "user" if "--user" in args else "system"
-    folders = f"{TOOLS}/debian/lib/systemd/{scope}:{TOOLS}/debian/usr/lib/systemd/{scope}"
-    libraries = (TOOLS / "debian").glob("**/*-linux-gnu/systemd")
+    folders = f"{DEBIAN_ROOT}/lib/systemd/{scope}:{DEBIAN_ROOT}/usr/lib/systemd/{scope}"
     env = {**os.environ, "SYSTEMD_UNIT_PATH": f"{folders}:", "XDG_RUNTIME_DIR": str(args[-1].parent)}
-    env["LD_LIBRARY_PATH"] = ":".join([debian_env()["LD_LIBRARY_PATH"], *map(str, libraries)])
-    return subprocess.run(["systemd-analyze", *args], env=env, capture_output=True, text=True)
+    return subprocess.run([program("systemd-analyze"), *args], env=env, capture_output=True, text=True)
 
 
 @pytest.fixture
 def odd(ctl, binaries):
     """ctl, with its programs and its files in a folder that needs quoting everywhere."""
     folder = ctl.folder("a b%h&<$x")
-    for program in binaries.iterdir():
-        os.link(program, folder / program.name)
+    for file in binaries.iterdir():
+        os.link(file, folder / file.name)
     ctl.broker.program, ctl.home = folder / "broker", folder / "home"
     ctl.broker.env["BROKER_HOME"] = str(ctl.home)
     return ctl
@@ -194,7 +192,7 @@ def test_a_user_install_is_loaded_works_and_is_purged(ctl):
     me = {"env": {"PATH": str(systemctl.parent)}, **account}
 
     assert "with sudo" in ctl.fails("install", "--hardened", **me)
-    daemon = ctl.broker.start("run", stderr=subprocess.DEVNULL, **me)
+    daemon = ctl.broker.start("run", **me)
     wait_for(lambda: ctl.status(**me)["running"])
     assert "stop it first" in ctl.fails("install", **me)
     daemon.terminate()
@@ -204,7 +202,7 @@ def test_a_user_install_is_loaded_works_and_is_purged(ctl):
     ctl("server", "add", "p", "--", *ctl.probe, **account)
     units = [read_unit(home / f".config/systemd/user/broker-{role}.service") for role in ROLES]
     commands = [["/usr/bin/env", "-i", *unit["Environment"], *unit["ExecStart"]] for unit in units]
-    services = [ctl.broker.launch(command, stderr=subprocess.DEVNULL, **account) for command in commands]
+    services = [ctl.broker.launch(command, **account) for command in commands]
     wait_for(lambda: call(gateway, token, "p"), 60)
     assert ctl.status(**me)["service"] == "user"
 

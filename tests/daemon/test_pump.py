@@ -1,9 +1,9 @@
 """Bytes between the socket and servers' pipes: unchanged, in order, and within bounds."""
 
 import json
-from pathlib import Path
 
 from harness import wait_for
+from harness.processes import peak_memory
 
 MIB = 1 << 20
 
@@ -15,8 +15,7 @@ def padded(size, number=1):
 
 
 def peak_mib(daemon):
-    status = Path(f"/proc/{daemon.one('broker-tunneld').pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+    return peak_memory(daemon.one("broker-tunneld")) / MIB
 
 
 def test_messages_pass_byte_for_byte(daemon):

@@ -1,6 +1,6 @@
 """Injects seeded faults under load, checks every call and process, and prints Markdown.
 
-Usage: . tests/tools.sh && python tests/faults/chaos.py target/release [--faults 1000] [--seed 1]
+Usage: . tests/tools.sh && python tests/faults/chaos.py [--faults 1000] [--seed 1]
 
 Each round has every kind of fault once, in an order that the seed gives. A fault's time runs until
 every client has had a new call answered. We restart the spawner and the gateway, as a service manager would.
@@ -21,9 +21,14 @@ import psutil
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 from faults.rig import CENSUS, SERVERS, Load, Rig  # noqa: E402
-from harness import IS_ROOT, Broker, running, wait_for  # noqa: E402
+from harness import (  # noqa: E402
+    IS_ROOT,
+    Broker,
+    running,
+    staged_programs,  # noqa: E402
+    wait_for,
+)
 from harness.backend import all_end  # noqa: E402
-from harness.load import staged  # noqa: E402
 
 # Each of these takes half a minute, so it comes only in every tenth round.
 RARE = ["lose_link"]
@@ -196,7 +201,7 @@ class Chaos:
 
 
 def main(options):
-    with staged(options.binaries) as (programs, _), Broker(programs) as broker:
+    with staged_programs("release") as programs, Broker(programs) as broker:
         chaos = Chaos(rig := Rig(broker), options.seed)
         try:
             times = chaos.run(options.faults)
@@ -205,8 +210,7 @@ def main(options):
             rig.gateway.kill()
             assert not rig.processes()
         except BaseException:
-            logs = [log.read_text()[-3000:] for log in [rig.gateway.log, rig.device.log]]
-            print("", rig.census(), *logs, rig.gateway.servers(rig.token), sep="\n", file=sys.stderr)
+            print("", rig.census(), rig.gateway.servers(rig.token), sep="\n", file=sys.stderr)
             raise
         finally:
             for process in rig.processes():
@@ -225,7 +229,6 @@ def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries")
     parser.add_argument("--faults", type=int, default=len(FAULTS))
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--unshared", action="store_true", help=argparse.SUPPRESS)

@@ -1,10 +1,6 @@
-"""Telling slow from dead. Each case outlasts tunneld's 25 s limit on silence, so all run at once.
-
-SLOW_LINK_MIB=20 sets the size of the frames that cross at 2 Mbit/s.
-"""
+"""Telling slow from dead. Each case outlasts tunneld's 25 s limit on silence, so all run at once."""
 
 import contextlib
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +13,6 @@ from harness.stack import web
 from harness.world import PYTHON
 
 MIB = 1 << 20
-SIZE = int(float(os.environ.get("SLOW_LINK_MIB", 7)) * MIB)
 
 
 def crossing(size, rate, up):
@@ -67,8 +62,8 @@ def a_server_that_takes_half_a_minute_to_start_is_waited_for(broker):
 
 
 CASES = {
-    "a_big_frame_goes_up": crossing(SIZE, 250_000, up=True),
-    "a_big_frame_comes_down": crossing(SIZE, 250_000, up=False),
+    "a_big_frame_goes_up": crossing(7 * MIB, 250_000, up=True),
+    "a_big_frame_comes_down": crossing(7 * MIB, 250_000, up=False),
     # Buffers on the way take all of this at once, so that its sender sees no progress.
     "a_buffered_frame_goes_up": crossing(MIB, 36_000, up=True),
     "a_buffered_frame_comes_down": crossing(MIB, 36_000, up=False),
@@ -91,3 +86,9 @@ def outcomes(binaries):
 @pytest.mark.parametrize("case", CASES)
 def test_slow_is_told_from_dead(outcomes, case):
     outcomes[case].result()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("up", [True, False], ids=["up", "down"])
+def test_20_mib_cross_at_2_mbit_on_one_connection(broker, up):
+    crossing(20 * MIB, 250_000, up)(broker)

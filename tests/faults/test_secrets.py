@@ -20,8 +20,8 @@ def test_no_secret_is_in_a_log_state_file_report_or_process_list(daemon):
     )
     broker.run("ctl", "server", "secret", "set", "talker", "OWNERS", input="planted-by-owner\n")
     env = {"BROKER_LOG": "trace", "HTTPS_PROXY": "http://me:planted-password@127.0.0.1:1"}
-    with (output := broker.top / "output").open("w") as file:
-        daemon.process = broker.start("run", env=env, stdout=file, stderr=file)
+    output = broker.top / "output"
+    daemon.process = broker.start("run", env=env, log=output)
 
     tunnel = daemon.accept(quiet)
     tunnel.started()
@@ -71,7 +71,7 @@ def test_no_secret_is_in_a_log_state_file_report_or_process_list(daemon):
 )
 def test_a_mistake_in_a_file_gets_its_line_and_its_value_is_not_quoted(broker, name, line):
     (broker.home / name).write_text(f"# mine\n{line}\n")
-    with (output := broker.top / "output").open("w") as file:
-        broker.start("run", stdout=file, stderr=file)
+    output = broker.top / "output"
+    broker.start("run", log=output)
     wait_for(lambda: f"{name}:2: " in output.read_text())
     assert "73910257" not in output.read_text()

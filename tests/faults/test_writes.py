@@ -9,9 +9,8 @@ import subprocess
 
 import pytest
 
-from harness import debian_env, wait_for
+from harness import program, wait_for
 from harness.backend import KEY
-from harness.cluster import program
 
 # Every call that changes a file, under any of its names.
 CHANGES = ["write", "pwrite64", "ftruncate", "/^f(data)?sync$", "/^rename", "/^unlink"]
@@ -32,8 +31,9 @@ def at_every_step(broker, args, folder, input="", stride=1):
             shutil.copytree(saved, folder)
             # Runtimes write to wake their own threads, so `write` is followed in the main one alone.
             command = [*killed_at(call, count, *["-f"] * (call != "write")), broker.program, *args]
-            env = {**broker.env, **debian_env()}
-            done = subprocess.run(command, env=env, input=input, capture_output=True, text=True, timeout=60)
+            done = subprocess.run(
+                command, env=broker.env, input=input, capture_output=True, text=True, timeout=60
+            )
             if done.returncode == 0:
                 break
             assert done.returncode == -signal.SIGKILL, done.stderr
@@ -61,7 +61,7 @@ def test_a_file_that_ctl_edits_is_old_or_new(broker, name):
 def test_a_killed_writers_draft_does_not_keep_a_deleted_secret(broker):
     (broker.home / "policy.toml").write_text('[servers.s]\ncommand = "/bin/cat"\n')
     command = [*killed_at("/^rename", 1), broker.program, "ctl", "server", "secret", "set", "s", "TOKEN"]
-    killed = subprocess.run(command, env={**broker.env, **debian_env()}, input=b"planted\n")
+    killed = subprocess.run(command, env=broker.env, input=b"planted\n")
     assert killed.returncode == -signal.SIGKILL
     broker.run("ctl", "server", "secret", "set", "s", "TOKEN", input="planted\n")
     broker.run("ctl", "server", "secret", "unset", "s", "TOKEN")
@@ -82,7 +82,7 @@ def test_the_value_store_is_old_or_new(daemon, step, expected):
     killer = ["prlimit", "--core=0", "--fsize=50000"]
     killer = {"written": killed_at("fsync", 1), "renamed": killed_at("fsync", 2)}.get(step, killer)
     run = [daemon.broker.program, "run", "--backend", daemon.url, "--device-id", "laptop", "--api-key", KEY]
-    doomed = daemon.broker.launch([*killer, *run], env=debian_env())
+    doomed = daemon.broker.launch([*killer, *run])
     daemon.accept(server).send("server_env_update", server_id="s", env={"A": "new", "PAD": "x" * 100_000})
     assert doomed.wait(60) in (-signal.SIGKILL, -signal.SIGXFSZ)
     assert daemon.serve(server).ask("s", {}) == {"value": expected}

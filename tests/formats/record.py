@@ -25,9 +25,9 @@ from formats.machine import (
     UP_ENV,
     Machine,
 )
-from harness import Broker, debian_env, staged_node_scripts, staged_programs, wait_for
+from harness import Broker, program, staged_node_scripts, staged_programs, wait_for
 from harness.client import Legacy
-from harness.cluster import Postgres, program
+from harness.cluster import Postgres
 from harness.stdio import AS_ACCOUNT, sh
 from harness.world import PYTHON
 
@@ -180,7 +180,7 @@ def record_gateway_and_device(machine, out):
     assert "result" in Legacy(f"{gateway.url}/mcp", token).call("notes_report")
     stop(gateway.process, daemon)
     (out / "postgresql").mkdir()
-    sh(program("pg_dump"), "--file", out / "postgresql/gateway.sql", database, env=debian_env())
+    sh(program("pg_dump"), "--file", out / "postgresql/gateway.sql", database)
     (out / "known.json").write_text(json.dumps({"recorded_at": int(time.time()), **known}, indent=2) + "\n")
 
 
@@ -239,7 +239,7 @@ def enter_namespaces():
     sh("mount", "--make-rprivate", "/")
     sh("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/srv")
     sh("mount", "--bind", "--mkdir", PYTHON.parents[1], RECORDED_PYTHON.parents[1])
-    sh("ip", "link", "set", "lo", "up", env={**os.environ, **debian_env()})
+    sh("ip", "link", "set", "lo", "up")
     socket.sethostname("laptop")
 
 

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 from formats.machine import RECORDED_PROXY_PORT, RECORDED_PYTHON, RECORDED_TOP
-from harness import debian_env
-from harness.cluster import Postgres, program
+from harness import program
+from harness.cluster import Postgres
 from harness.stdio import hand_over, sh
 from harness.world import PYTHON
 
@@ -97,7 +97,7 @@ class PostgreSql:
 
     def _psql(self, *args):
         options = ["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"]
-        return sh(program("psql"), *options, *args, self.url, env=debian_env())
+        return sh(program("psql"), *options, *args, self.url)
 
     def execute(self, script):
         self._psql("--command", script)

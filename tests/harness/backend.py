@@ -3,14 +3,12 @@
 import contextlib
 import json
 import queue
-import subprocess
 import threading
 
 import psutil
-from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from harness import running, wait_for
+from harness import running, transcript, wait_for
 
 KEY = "key-planted-7f3a91"
 
@@ -35,22 +33,31 @@ def write_policy(broker, rules):
 class Tunnel:
     """One connection, as the backend sees it."""
 
-    def __init__(self, socket):
-        self.socket = socket
-        self.hello = json.loads(socket.recv(30))
+    def __init__(self, connection):
+        self.socket = connection
+        self.hello = json.loads(self._receive(30))
+
+    def _receive(self, seconds):
+        text = self.socket.recv(seconds)
+        transcript.record("the backend received", text)
+        return text
+
+    def _send(self, text):
+        transcript.record("the backend sent", text)
+        self.socket.send(text)
 
     def send(self, kind, **members):
-        self.socket.send(json.dumps({"type": kind, **members}))
+        self._send(json.dumps({"type": kind, **members}))
 
     def want(self, *servers):
         self.send("desired_state_update", updated=servers)
 
     def call(self, server, message):
         text = message if isinstance(message, str) else json.dumps(message)
-        self.socket.send(f'{{"frame":{text},"server_id":"{server}","type":"mcp_frame"}}')
+        self._send(f'{{"frame":{text},"server_id":"{server}","type":"mcp_frame"}}')
 
     def next_text(self, seconds=60):
-        while (text := self.socket.recv(seconds)) == '{"type":"ping"}':
+        while (text := self._receive(seconds)) == '{"type":"ping"}':
             self.send("pong")
         return text
 
@@ -84,18 +91,19 @@ class Daemon:
         limits = {"max_size": None, "max_queue": None, "compression": None, "ping_interval": None}
         server = serve(self._keep, "127.0.0.1", 0, ssl=tls, process_request=self._admit, **limits)
         threading.Thread(target=server.serve_forever, daemon=True).start()
+        # `shutdown` would wait for closing handshakes, which a daemon that a test has stopped never answers.
         broker.callback(server.socket.close)
         self.port = server.socket.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
 
-    def _admit(self, socket, _request):
+    def _admit(self, connection, _request):
         self.attempts += 1
-        return socket.respond(self.status, "") if self.status else None
+        return connection.respond(self.status, "") if self.status else None
 
-    def _keep(self, socket):
-        self.sockets.put(socket)
-        with contextlib.suppress(ConnectionClosed):
-            socket.recv_events_thread.join()
+    def _keep(self, connection):
+        """Hands a connection to the test. The library closes it when this returns."""
+        self.sockets.put(connection)
+        connection.wait_closed()
 
     def allow(self, name, *command, **rule):
         """Adds a rule, and returns the server that matches it. A lone string is a shell script."""
@@ -106,7 +114,7 @@ class Daemon:
 
     def launch(self, *args, env=None, **options):
         args = args or ["--backend", self.url, "--device-id", "laptop", "--api-key", KEY]
-        self.process = self.broker.start("run", *args, env=env, stderr=subprocess.DEVNULL, **options)
+        self.process = self.broker.start("run", *args, env=env, **options)
 
     def accept(self, *servers):
         tunnel = Tunnel(self.sockets.get(timeout=60))

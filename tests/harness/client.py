@@ -9,6 +9,7 @@ import threading
 
 import httpx
 
+from harness import transcript
 from harness.stack import bearer, web
 
 MODERN = "2026-07-28"
@@ -38,6 +39,7 @@ class Stream:
     def next(self):
         """The next message, or None at the end."""
         id, message = self.events.get(timeout=60)
+        transcript.record(f"received from {self.reply.url.path}, status {self.status}", message)
         self.last_id = id or self.last_id
         return message
 
@@ -66,6 +68,7 @@ class Client:
 
     def http(self, verb, headers=None, **body):
         request = web.build_request(verb, self.url, headers={**self.headers, **(headers or {})}, **body)
+        transcript.record(f"{verb} {request.url.path}", body.get("json", body))
         return Stream(web.send(request, stream=True))
 
     def post(self, headers=None, **message):

@@ -9,17 +9,11 @@ import socket
 import subprocess
 from pathlib import Path
 
-from harness import ACCOUNT, REPO, TOOLS, debian_env, free_port, open_folder, wait_for
+from harness import ACCOUNT, REPO, open_folder, program, wait_for
 from harness.stack import Gateway, web
 from harness.stdio import AS_ACCOUNT
 
 PUBLIC_URL = "https://mcp.example.com"
-
-
-def program(name):
-    folders = [*TOOLS.glob("debian/usr/lib/postgresql/*/bin"), *Path("/usr/lib/postgresql").glob("*/bin")]
-    folders += [TOOLS / "debian/usr/sbin", TOOLS / "debian/usr/bin", "/usr/sbin", os.environ["PATH"]]
-    return shutil.which(name, path=":".join(map(str, folders)))
 
 
 def listening(port):
@@ -34,9 +28,13 @@ class Service:
     """
 
     def __init__(self, broker, authority):
-        self.broker, self.port, self.folder = broker, free_port(), broker.enter_context(open_folder())
+        self.broker, self.port, self.folder = (
+            broker,
+            broker.reserve_port(),
+            broker.enter_context(open_folder()),
+        )
         os.chown(self.folder, ACCOUNT.pw_uid, -1)
-        self.options = {"env": debian_env(), "cwd": self.folder, **AS_ACCOUNT}
+        self.options = {"cwd": self.folder, **AS_ACCOUNT}
         if authority:
             self.pem = Path(shutil.copy(authority.issue(), self.folder))
             os.chown(self.pem, ACCOUNT.pw_uid, -1)
@@ -44,8 +42,7 @@ class Service:
         broker.callback(self.stop)
 
     def start(self):
-        with (self.folder / "log").open("a") as log:
-            self.process = self.broker.launch(self.command, stdout=log, stderr=log, **self.options)
+        self.process = self.broker.launch(self.command, log=self.folder / "log", **self.options)
 
         def started():
             assert self.process.poll() is None, (self.folder / "log").read_text()
@@ -88,7 +85,7 @@ class Postgres(Service):
 
     def is_up(self):
         ask = [program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "broker"]
-        return subprocess.run(ask, env=debian_env()).returncode == 0
+        return subprocess.run(ask).returncode == 0
 
 
 class Nats(Service):

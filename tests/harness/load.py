@@ -1,4 +1,4 @@
-"""Timing calls to tests/node/echo-server.js with wrk, for the benchmarks."""
+"""Timing calls to tests/node/echo-server.js with wrk, for the benchmarks and the soak test."""
 
 import contextlib
 import itertools
@@ -7,20 +7,17 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness import REPO, debian_env, open_folder
+from harness import REPO, open_folder, program
 from harness.client import META, MODERN, Modern
-from harness.cluster import program
 
 FIRST_IDS = itertools.count(1_000_000_000, 10_000_000)
 
 
 @contextlib.contextmanager
-def staged(binaries):
-    """A folder that any account can read, with the binaries, and the echo server in another."""
-    with open_folder() as programs, open_folder() as scripts:
-        for name in ["broker", "broker-spawner", "broker-tunneld"]:
-            shutil.copy(Path(binaries) / name, programs)
-        yield programs, Path(shutil.copy(REPO / "tests/node/echo-server.js", scripts))
+def staged_echo_server():
+    """A copy of the server's script that any account can read."""
+    with open_folder() as folder:
+        yield Path(shutil.copy(REPO / "tests/node/echo-server.js", folder))
 
 
 def drive(client, connections, seconds, fill=0, tool="echo"):
@@ -41,6 +38,6 @@ def drive(client, connections, seconds, fill=0, tool="echo"):
         str(fill),
         *meta,
     ]
-    report = json.loads(subprocess.check_output(command, env=debian_env()).splitlines()[-1])
+    report = json.loads(subprocess.check_output(command).splitlines()[-1])
     assert report["good"] and not report["bad"], f"{client.url} did not answer with results: {report}"
     return report["good"] / report["seconds"], report["median"]

@@ -11,7 +11,7 @@ import json
 
 import httpx
 
-from harness import free_port, wait_for
+from harness import wait_for
 
 web = httpx.Client(
     trust_env=False, timeout=60, verify=False, limits=httpx.Limits(max_keepalive_connections=0)
@@ -31,7 +31,7 @@ class Gateway:
     def __init__(self, broker, *options, database=None, pem=None, wait=True):
         self.broker = broker
         self.options = [*options, *(["--tls-cert", pem, "--tls-key", pem] if pem else [])]
-        self.port = free_port()
+        self.port = broker.reserve_port()
         self.url = f"{'https' if pem else 'http'}://127.0.0.1:{self.port}"
         self.data = broker.top / "gateway"
         self.storage = ["--data", self.data, *(["--database", database] if database else [])]
@@ -39,9 +39,8 @@ class Gateway:
         self.start(wait)
 
     def start(self, wait=True):
-        with self.log.open("a") as log:
-            serve = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options]
-            self.process = self.broker.start("gateway", *self.storage, *serve, stdout=log, stderr=log)
+        serve = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options]
+        self.process = self.broker.start("gateway", *self.storage, *serve, log=self.log)
         if wait:
             wait_for(self.answers, 60)
 
@@ -80,12 +79,7 @@ class Gateway:
 
     def reaches(self, token, name, state):
         """Waits for a server to be in this state, and returns its status."""
-        try:
-            return wait_for(
-                lambda: (now := self.servers(token).get(name, {})).get("state") == state and now, 60
-            )
-        except AssertionError:
-            raise AssertionError(f"{name} is not {state}: {self.servers(token)}") from None
+        return wait_for(lambda: (now := self.servers(token).get(name, {})).get("state") == state and now, 60)
 
     def ready(self, token, *names):
         for name in names:
@@ -103,11 +97,8 @@ class Device:
         self.start()
 
     def start(self):
-        with self.log.open("a") as log:
-            command = ["run", "--backend", self.url, "--device-id", self.name]
-            self.process = self.broker.start(
-                *command, env={"BROKER_API_KEY": self.key}, stdout=log, stderr=log
-            )
+        command = ["run", "--backend", self.url, "--device-id", self.name]
+        self.process = self.broker.start(*command, env={"BROKER_API_KEY": self.key}, log=self.log)
 
     def stop(self):
         self.process.terminate()

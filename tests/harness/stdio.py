@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 
-from harness import ACCOUNT, IS_ROOT
+from harness import ACCOUNT, IS_ROOT, transcript
 
 # `broker stdio` refuses root, so a test that is root names an account.
 USER = ["--user", ACCOUNT.pw_name] if IS_ROOT else []
@@ -30,6 +30,7 @@ class Client:
         self.process, self.log, self.ids = process, log, itertools.count(1)
 
     def write(self, data):
+        transcript.record("sent to stdin", data[:1000])
         self.process.stdin.write(data)
         self.process.stdin.flush()
 
@@ -39,6 +40,7 @@ class Client:
 
     def receive(self):
         line = self.process.stdout.readline()
+        transcript.record("read from stdout", line[:1000])
         assert line, self.log.read_text() if self.log else "the server ended"
         return json.loads(line)
 

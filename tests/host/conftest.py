@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import debian_env, open_folder
+from harness import open_folder
 from harness.stdio import AS_ACCOUNT, USER, Client, hand_over
 
 
@@ -39,10 +39,9 @@ def serve(broker):
                 [*private, "sh", "-ec", script, "sh", broker.program, "stdio", *flags],
                 AS_ACCOUNT,
             )
-            env = {**debian_env(), "PATH": os.environ["PATH"], **env}
-        with log.open("w") as stderr:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
-            return Client(broker.launch(command, env=env, **pipes, **options), log)
+            env = {"PATH": os.environ["PATH"], **env}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return Client(broker.launch(command, env=env, log=log, **pipes, **options), log)
 
     return serve
 
@@ -63,6 +62,6 @@ def programs(broker):
         for name, script in scripts.items():
             (folder / name).write_text(f"#!/bin/sh\n{script}\n")
             (folder / name).chmod(0o755)
-        return {**debian_env(), "PATH": f"{folder}:{os.environ['PATH']}"}
+        return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
     return programs

@@ -4,14 +4,14 @@ import asyncio
 import json
 import platform
 import shutil
-import subprocess
 from pathlib import Path
 
 import mcp
 import psutil
 import pytest
 
-from harness import ACCOUNT, TOOLS, debian_env, free_port
+from harness import ACCOUNT, TOOLS, program, wait_for
+from harness.environment import DEBIAN_ROOT
 from harness.stdio import AS_ACCOUNT, USER, hand_over, sh
 
 
@@ -20,13 +20,11 @@ def inspector(broker):
     def inspector(server, method, *flags):
         config = broker.top / "inspector.json"
         command, *args = map(str, server)
-        config.write_text(
-            json.dumps({"mcpServers": {"host": {"command": command, "args": args, "env": debian_env()}}})
-        )
-        program = TOOLS / "node/node_modules/.bin/mcp-inspector"
+        config.write_text(json.dumps({"mcpServers": {"host": {"command": command, "args": args}}}))
+        cli = TOOLS / "node/node_modules/.bin/mcp-inspector"
         return json.loads(
             sh(
-                program,
+                cli,
                 "--cli",
                 "--config",
                 config,
@@ -47,7 +45,7 @@ def ssh(broker, work):
     """The ssh command for an sshd on loopback whose one key may only run `broker stdio`."""
     for name in ["host", "client"]:
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", work / name, env=None)
-    port = free_port()
+    port = broker.reserve_port()
     (work / "keys").write_text(f'restrict,command="broker stdio" {(work / "client.pub").read_text()}')
     (work / "known").write_text(f"[127.0.0.1]:{port} {(work / 'host.pub').read_text()}")
     # sshd runs unprivileged, and sees an account with a shell in place of the real one.
@@ -60,17 +58,15 @@ def ssh(broker, work):
     identity = Path(shutil.copy(work / "client", broker.top))
     hand_over(work)
     accounts = {
-        "LD_PRELOAD": "libnss_wrapper.so",
+        "LD_PRELOAD": str(next(DEBIAN_ROOT.glob("usr/lib/*/libnss_wrapper.so"))),
         "NSS_WRAPPER_PASSWD": f"{work}/passwd",
         "NSS_WRAPPER_GROUP": f"{work}/group",
     }
-    command = [shutil.which("sshd"), "-D", "-e", "-f", work / "config"]
-    sshd = broker.launch(
-        command, env=debian_env() | accounts, stderr=subprocess.PIPE, text=True, **AS_ACCOUNT
-    )
-    assert "listening" in (said := sshd.stderr.readline()), said
+    log = broker.top / "sshd.log"
+    broker.launch([program("sshd"), "-D", "-e", "-f", work / "config"], env=accounts, log=log, **AS_ACCOUNT)
+    wait_for(lambda: "listening" in log.read_text())
     options = ["-F", "none", "-oBatchMode=yes", "-oIdentityAgent=none", f"-oUserKnownHostsFile={work}/known"]
-    return [shutil.which("ssh"), "-T", *options, "-i", identity, "-p", port, "app@127.0.0.1"]
+    return [program("ssh"), "-T", *options, "-i", identity, "-p", port, "app@127.0.0.1"]
 
 
 def test_the_inspector_lists_and_calls_the_tools(broker, inspector, work):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import ACCOUNT, TOOLS
+from harness import ACCOUNT
 from harness.stdio import AS_ACCOUNT, hand_over, sh
 
 
@@ -109,7 +109,7 @@ def test_read_refuses_what_is_not_text(host, tree):
         assert reason in host.refusal("files/read", path=path, **arguments)
 
 
-def test_filetype_agrees_with_file(host, tree, programs):
+def test_filetype_agrees_with_file(host, tree):
     (tree / "packed").write_bytes(gzip.compress(b"text"))
     (tree / "paper").write_text("%PDF-1.4\n")
     expected = {
@@ -119,10 +119,9 @@ def test_filetype_agrees_with_file(host, tree, programs):
         "empty": "inode/x-empty",
     }
     expected |= {"link": "inode/symlink", "sub": "inode/directory", "pipe": "inode/fifo"}
-    magic = next((TOOLS / "debian").glob("usr/lib/file/magic.mgc"), "/usr/lib/file/magic.mgc")
     for name, mime in expected.items():
         assert host.text("files/filetype", path=tree / name) == mime
-        assert sh("file", "-m", magic, "-b", "--mime-type", tree / name, env=programs()).strip() == mime
+        assert sh("file", "-b", "--mime-type", tree / name).strip() == mime
 
 
 def test_the_file_resource_has_three_views(host, tree):

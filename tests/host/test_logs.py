@@ -3,10 +3,8 @@
 import json
 import shutil
 import struct
-import subprocess
-from pathlib import Path
 
-from harness import TOOLS
+from harness import program
 from harness.stdio import hand_over, sh
 
 
@@ -17,11 +15,8 @@ def test_the_journal_is_read_as_journalctl_reads_it(serve, programs, work):
         f"_SYSTEMD_UNIT={['web', 'db'][number % 2]}.service\nMESSAGE=entry {number}\n\n"
         for number in range(150)
     )
-    env = programs(journalctl=f'exec {shutil.which("journalctl")} --directory={work} "$@"')
-    folders = [top / lib / "systemd" for top in [TOOLS / "debian", Path("/")] for lib in ["lib", "usr/lib"]]
-    importer = shutil.which("systemd-journal-remote", path=":".join(map(str, folders)))
-    env["LD_LIBRARY_PATH"] += "".join(f":{folder}" for folder in TOOLS.glob("debian/usr/lib/*/systemd"))
-    sh(importer, "-o", work / "test.journal", "-", input=entries, env=env, stderr=subprocess.DEVNULL)
+    env = programs(journalctl=f'exec {program("journalctl")} --directory={work} "$@"')
+    sh(program("systemd-journal-remote"), "-o", work / "test.journal", "-", input=entries)
     hand_over(work)
     host = serve(env=env | {"TZ": "UTC"})
 

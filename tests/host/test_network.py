@@ -1,6 +1,7 @@
 """The network tools, against servers on loopback."""
 
 import contextlib
+import errno
 import json
 import socket
 import socketserver
@@ -12,7 +13,7 @@ import pytest
 from dnslib import QTYPE, RCODE, RR
 from dnslib.server import DNSLogger, DNSServer
 
-from harness import free_port, wait_for
+from harness import wait_for
 from harness.stdio import AS_ACCOUNT, sh
 from harness.tls import Authority
 
@@ -43,12 +44,23 @@ class Zone:
 
 @pytest.fixture
 def name_server(broker):
-    port = free_port()
-    for tcp in [False, True]:
-        server = DNSServer(Zone(), "127.0.0.1", port, tcp, DNSLogger(logf=lambda _: None))
-        server.server.RequestHandlerClass.udplen = 512
-        run(broker, server.server)
-    return f"127.0.0.1:{port}"
+    """The address of a DNS server, which has one port for both UDP and TCP."""
+
+    def listen(port, tcp):
+        server = DNSServer(Zone(), "127.0.0.1", port, tcp, DNSLogger(logf=lambda _: None)).server
+        server.RequestHandlerClass.udplen = 512
+        run(broker, server)
+        return server.server_address[1]
+
+    while True:
+        port = listen(0, tcp=False)
+        try:
+            listen(port, tcp=True)
+            return f"127.0.0.1:{port}"
+        except OSError as error:
+            # The kernel chose a port that is free for UDP, which says nothing of TCP.
+            if error.errno != errno.EADDRINUSE:
+                raise
 
 
 def run(broker, server):

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from harness import REPO
+from harness.environment import TARGET
 from harness.stdio import AS_ACCOUNT, hand_over
 
 PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/*.md")])
@@ -32,7 +33,7 @@ def anchors(page):
 
 @pytest.fixture(scope="module")
 def source():
-    tops = [top for top in REPO.iterdir() if top.is_dir() and top.name != "target"]
+    tops = [top for top in REPO.iterdir() if top.is_dir() and top not in (REPO / "target", TARGET)]
     files = [file for top in tops for kind in ["*.rs", "*.py"] for file in top.rglob(kind)]
     return "".join(file.read_text() for file in files)
 

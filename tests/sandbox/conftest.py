@@ -1,19 +1,25 @@
-import os
+import ctypes
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from harness import ACCOUNT, open_folder
-from harness.stdio import AS_ACCOUNT
+from harness import open_folder
+from harness.stdio import AS_ACCOUNT, hand_over
+
+
+def kernel_abi():
+    """The version of Landlock that this kernel has, asked of it as landlock_create_ruleset(2) describes."""
+    landlock_create_ruleset, version_flag = 444, 1
+    return ctypes.CDLL(None).syscall(landlock_create_ruleset, None, ctypes.c_size_t(0), version_flag)
 
 
 @pytest.fixture(params=["", "4", "2"], ids=["newest", "abi4", "abi2"])
 def abi(request, broker):
-    """Runs the test as this kernel is, and as older ones are."""
+    """Runs the test as this kernel is, and as older ones are. Returns the Landlock version in force."""
     broker.env["BROKER_LANDLOCK_ABI"] = request.param
-    return int(request.param or 99)
+    return min(int(request.param), kernel_abi()) if request.param else kernel_abi()
 
 
 class Owner:
@@ -32,16 +38,12 @@ class Owner:
         path.write_text(text)
         return path
 
-    def own_everything(self):
-        for top in [self.home, self.elsewhere]:
-            for path in [top, *top.rglob("*")]:
-                os.lchown(path, ACCOUNT.pw_uid, -1)
-
     def allow_probe(self, name="probe", *args, **rule):
         return self.daemon.allow(name, sys.executable, self.script, *args, **rule)
 
     def serve(self, *servers):
-        self.own_everything()
+        hand_over(self.home)
+        hand_over(self.elsewhere)
         self.daemon.launch(**AS_ACCOUNT)
         self.tunnel = self.daemon.accept(*servers)
         for _ in servers:

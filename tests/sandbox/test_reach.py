@@ -84,7 +84,15 @@ def test_other_processes_and_the_terminal_are_out_of_reach(owner, abi):
     owner.denied(f"os.kill({bystander}, 0)" if abi >= 6 else "fcntl.fcntl(0, fcntl.F_SETOWN, keeper)")
     assert "MY_TOKEN" not in owner.value("dict(os.environ)")
     assert owner.value("sorted(os.listdir('/proc/self/fd'))") == ["0", "1", "2", "3"]
-    assert bool(owner.daemon.state()["sandbox_gaps"]) or abi == 99
+
+
+def test_the_daemon_reports_just_the_gaps_that_its_landlock_leaves(owner, abi):
+    closed_by = {"any TCP port": 4, "may signal": 6, "`sockets`": 9, "UDP to any port": 10}
+    owner.probe()
+    gaps = owner.daemon.state(lambda state: state["servers"])["sandbox_gaps"]
+    expected = [words for words, version in closed_by.items() if abi < version]
+    assert len(gaps) == len(expected), gaps
+    assert all(words in gap for words, gap in zip(expected, gaps, strict=True)), gaps
 
 
 def test_the_network_is_open_for_connecting_only_and_can_be_closed(owner, abi):
@@ -113,7 +121,7 @@ def test_unix_sockets_are_closed_unless_named(owner, abi):
     owner.denied(connect(named), connect(abstract), "socket.socketpair(type=socket.SOCK_DGRAM)")
     owner.value("socket.socketpair()")
     owner.tunnel.want(with_socket)
-    if any("`sockets`" in gap for gap in owner.daemon.state()["sandbox_gaps"]):
+    if abi < 9:
         assert "needs Landlock ABI 9" in owner.tunnel.failed()
     else:
         owner.tunnel.started()

@@ -9,6 +9,8 @@ import subprocess
 import pytest
 
 from harness import TOOLS
+from harness.environment import DEBIAN_PROGRAMS, DEBIAN_ROOT
+from harness.published import FILESYSTEM, GIT, MEMORY, PINNING, TIME
 from harness.stdio import AS_ACCOUNT
 
 NPM = "@modelcontextprotocol/server-"
@@ -39,8 +41,8 @@ class Client:
         return result["content"][0]["text"]
 
 
-def start(owner, *command, **rule):
-    server = owner.daemon.allow("real", *command, **rule)
+def start(owner, *command, env=None, **rule):
+    server = owner.daemon.allow("real", *command, env={**PINNING, **(env or {})}, **rule)
     owner.serve(server)
     return Client(owner, server)
 
@@ -55,28 +57,28 @@ def test_memory_by_npx_from_a_node_under_the_home_folder(owner):
         shutil.copy(library, node / "lib", follow_symlinks=False)
     (node / "bin/npx").symlink_to("../lib/node_modules/npm/bin/npx-cli.js")
     owner.daemon.broker.env["PATH"] = "/nonexistent"
-    client = start(owner, "npx", "-y", f"{NPM}memory", path=[node / "bin"], env={"OPENSSL_CONF": "/dev/null"})
+    client = start(owner, "npx", "-y", MEMORY, path=[node / "bin"], env={"OPENSSL_CONF": "/dev/null"})
     client.works("create_entities", entities=[{"name": "kept", "entityType": "t", "observations": []}])
     assert "kept" in client.works("read_graph")
 
 
 def test_filesystem_by_npx(owner):
-    client = start(owner, "npx", "-y", f"{NPM}filesystem", owner.elsewhere, write=[owner.elsewhere])
+    client = start(owner, "npx", "-y", FILESYSTEM, owner.elsewhere, write=[owner.elsewhere])
     client.works("write_file", path=f"{owner.elsewhere}/note", content="hello")
     assert "note" in client.works("list_directory", path=str(owner.elsewhere))
 
 
 def test_time_by_uvx(owner):
     owner.daemon.broker.env["BROKER_LANDLOCK_ABI"] = "2"
-    client = start(owner, "uvx", "mcp-server-time")
+    client = start(owner, "uvx", TIME)
     assert json.loads(client.works("get_current_time", timezone="Asia/Tokyo"))["datetime"].endswith("+09:00")
 
 
 def test_git_by_uvx(owner):
     repository = owner.write("project/file").parent
     subprocess.run(["git", "init", "-q", repository], check=True)
-    path = [os.path.dirname(shutil.which(program)) for program in ["uvx", "git"]]
-    client = start(owner, "uvx", "mcp-server-git", "--repository", repository, write=[repository], path=path)
+    git = {"path": [TOOLS / "conda/bin", DEBIAN_PROGRAMS], "read": [DEBIAN_ROOT]}
+    client = start(owner, "uvx", GIT, "--repository", repository, write=[repository], **git)
     client.works("git_add", repo_path=str(repository), files=["file"])
     assert "new file" in client.works("git_status", repo_path=str(repository))
 

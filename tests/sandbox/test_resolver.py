@@ -3,7 +3,6 @@
 import os
 import shutil
 import socket
-import subprocess
 import threading
 
 from harness import needs_root, wait_for
@@ -41,7 +40,7 @@ def test_a_replaced_resolv_conf_is_followed(broker):
     run = [broker.program, "run", "--backend", f"https://gateway.test:{daemon.port}", "--api-key", KEY]
     broker.env = {key: broker.env[key] for key in ["PATH", "BROKER_HOME"]}
     own_etc = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc]
-    broker.launch([*own_etc, *run], env={"BROKER_CA_FILE": str(authority.file)}, stderr=subprocess.DEVNULL)
+    broker.launch([*own_etc, *run], env={"BROKER_CA_FILE": str(authority.file)})
     wait_for(lambda: "can't resolve gateway.test" in daemon.log())
 
     (etc / "new").write_text(name_server(broker, 2, True))

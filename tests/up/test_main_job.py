@@ -17,6 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from harness import TOOLS, running, wait_for
 from harness.backend import all_end, write_policy
+from harness.published import CUTOFF, EVERYTHING
 from harness.stack import Device, Gateway, bearer, web
 from harness.stdio import AS_ACCOUNT, hand_over
 from harness.tls import Authority
@@ -65,7 +66,7 @@ def both_clients_work(broker, node_dir, url, token, authority=None):
 
 
 def test_the_readmes_command_serves_both_official_clients_and_ctrl_c_ends_it_all(broker, node_dir):
-    process, served = up(broker, "--", "npx", "-y", f"{NPM}everything")
+    process, served = up(broker, "--env", f"NPM_CONFIG_BEFORE={CUTOFF}", "--", "npx", "-y", EVERYTHING)
     both_clients_work(broker, node_dir, served["url"], served["token"])
     assert web.post(served["url"], json={}).status_code == 401
     family = process.children(recursive=True)
