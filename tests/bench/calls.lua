@@ -1,9 +1,13 @@
 -- For wrk: calls the echo tool, and counts only replies that are its result for a call in flight.
 -- Arguments: the first id, the tool's name, the size to fill, and a `_meta` member or nothing.
-local threads, waiting, id, format, fill = {}, {}
+local threads, waiting = {}, {}
+local id, format, fill
+-- Global, because that is the only way for `done` to read them from a thread.
 good, bad = 0, 0
 
-function setup(thread) table.insert(threads, thread) end
+function setup(thread)
+  table.insert(threads, thread)
+end
 
 function init(args)
   id, fill = tonumber(args[1]), tonumber(args[3])
