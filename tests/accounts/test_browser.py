@@ -122,8 +122,7 @@ def test_from_first_start_to_a_call_its_audit_row_and_revocation(broker, page):
 
     page.press("Clients")
     page.press("Revoke")
-    stream.rest()
-    assert not accepts(client.url, token)
+    assert stream.rest() == [] and not accepts(client.url, token)
     page.press("Devices")
     page.press("Remove")
     page.see("Connect your first device")

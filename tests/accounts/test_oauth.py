@@ -58,7 +58,7 @@ def test_refresh_tokens_rotate_and_a_replayed_one_ends_the_grant(world, client):
     stream = session.listen()
 
     assert client.refresh(first["refresh_token"])["error"] == "invalid_grant"
-    stream.rest()
+    assert stream.rest() == []
     assert not accepts(world.endpoint(), third["access_token"])
     assert client.refresh(third["refresh_token"])["error"] == "invalid_grant"
     assert audit(world.gateway, "client.replay")[-1]["token"] == "Test client"
