@@ -53,6 +53,22 @@ impl Error {
         )
     }
 
+    /// For a server's request that the client can't answer any more.
+    pub(crate) fn client_gone() -> Self {
+        Self::unavailable("The client has gone")
+    }
+
+    pub(crate) fn unconfirmed_subscription() -> Self {
+        Self::new(
+            code::TIMED_OUT,
+            "The server did not confirm the subscription",
+        )
+    }
+
+    pub(crate) fn with_code(self, code: i64) -> Self {
+        Self(self.0.with("code", Json::of(&code)))
+    }
+
     pub fn with_data(self, data: impl Into<Json>) -> Self {
         Self(self.0.with("data", data))
     }

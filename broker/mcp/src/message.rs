@@ -98,6 +98,13 @@ impl Message {
         })
     }
 
+    /// The messages of a batch, or else the text as one message.
+    pub fn parse_all(text: ByteString) -> impl Iterator<Item = Result<Self, Invalid>> {
+        let batch = Self::parse_batch(&text);
+        let single = batch.is_none().then(|| Self::parse(text));
+        batch.into_iter().flatten().chain(single)
+    }
+
     fn read(text: &ByteString) -> Option<Self> {
         // serde would also take an array for the envelope.
         let envelope: Envelope = text
@@ -198,8 +205,20 @@ fn diagnose(text: ByteString) -> Invalid {
     }
 }
 
-/// Equal for two ids just when they have one type and value, however a string was escaped.
-pub(crate) fn id_key(id: &Json) -> String {
-    id.as_str()
-        .map_or_else(|| id.text().into_owned(), |text| format!("\"{text}"))
+/// An id in a form that can be compared: two are equal just when the ids have the same type and value,
+/// however a string was escaped.
+#[derive(PartialEq)]
+pub(crate) enum IdKey {
+    String(String),
+    /// The JSON text of a number, or of whatever else a peer quoted as an id.
+    Other(String),
+}
+
+impl IdKey {
+    pub fn of(id: &Json) -> Self {
+        match id.as_str() {
+            Some(text) => Self::String(text.into_owned()),
+            None => Self::Other(id.text().into_owned()),
+        }
+    }
 }

@@ -74,18 +74,22 @@ pub struct Client {
 impl Client {
     /// This program, for calls of its own.
     pub fn own(version: Revision) -> Self {
-        let info = Object::new()
-            .with("name", "broker")
-            .with("version", env!("CARGO_PKG_VERSION"));
-        let (capabilities, info) = (Object::new().into(), Some(Json::from(info).detached()));
         Self {
             id: String::new(),
             holder: String::new(),
             version,
-            capabilities,
-            info,
+            capabilities: Object::new().into(),
+            info: Some(Self::own_info()),
             log_level: None,
         }
+    }
+
+    /// This program's name and version, in the form of `clientInfo` and `serverInfo`.
+    pub(crate) fn own_info() -> Json {
+        let info = Object::new()
+            .with("name", "broker")
+            .with("version", env!("CARGO_PKG_VERSION"));
+        Json::from(info).detached()
     }
 
     pub fn era(&self) -> Era {
@@ -98,8 +102,15 @@ impl Client {
             .or((self.era() == Era::Legacy).then_some(Level::Info))
     }
 
+    /// Whether the log message with these `params` is at a level that this client wants.
+    pub(crate) fn wants_log(&self, params: &Object) -> bool {
+        let level = params.get("level").and_then(Json::read);
+        let level = level.unwrap_or(Level::Info);
+        self.least_level().is_some_and(|least| level >= least)
+    }
+
     /// The capability that this client lacks for a server's request, if any.
-    pub(crate) fn lacks(&self, method: &Method, params: &Object) -> Option<Object> {
+    pub(crate) fn missing_capability(&self, method: &Method, params: &Object) -> Option<Object> {
         let path: &[&str] = match method {
             Method::CreateMessage => &["sampling"],
             Method::Elicit if params.str("mode").as_deref() == Some("url") => {

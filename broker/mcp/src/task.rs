@@ -12,11 +12,6 @@ impl Task {
     pub(crate) fn is_running(&self) -> bool {
         !self.0.is_finished()
     }
-
-    /// Whether the caller is running in this task.
-    pub(crate) fn is_current(&self) -> bool {
-        self.0.id() == tokio::task::id()
-    }
 }
 
 impl Drop for Task {

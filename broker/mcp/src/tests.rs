@@ -9,6 +9,14 @@ use serde_json::{Value, json};
 
 use crate::*;
 
+/// Each run tries new cases. A failure prints its case, and writes no file.
+pub fn fresh_cases() -> ProptestConfig {
+    ProptestConfig {
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
 #[derive(Clone, Default)]
 struct Tape(Arc<Mutex<Vec<Value>>>);
 
@@ -227,7 +235,7 @@ async fn play(steps: Vec<Step>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(fresh_cases())]
 
     #[test]
     fn ids_tokens_and_cancellations_never_cross(steps in prop::collection::vec(step(), 0..60)) {

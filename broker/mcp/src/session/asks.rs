@@ -61,9 +61,7 @@ impl Peer for Stream {
         });
         Box::pin(async move {
             let _asking = asking;
-            answer
-                .await
-                .unwrap_or_else(|_| Err(Error::unavailable("The client has gone")))
+            answer.await.unwrap_or_else(|_| Err(Error::client_gone()))
         })
     }
 }

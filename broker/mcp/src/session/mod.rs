@@ -15,7 +15,7 @@ pub use legacy::Settings;
 use parking_lot::Mutex;
 
 use crate::Task;
-use crate::message::id_key;
+use crate::message::IdKey;
 use crate::{Client, Json, Level, Message, Method, Object, Request, Revision, Service, revision};
 
 /// A way to the client.
@@ -113,11 +113,11 @@ impl Session {
         match message {
             Message::Response { id, outcome } => self.asks.answer(id, outcome.clone()),
             Message::Notification { params, .. } => {
-                let key = params.get("requestId").map(id_key);
+                let key = params.get("requestId").map(IdKey::of);
                 let named = state
                     .in_flight
                     .values()
-                    .filter(|(id, _)| Some(id_key(id)) == key);
+                    .filter(|(id, _)| Some(IdKey::of(id)) == key);
                 named.inspect(|(_, request)| request.abort()).count() > 0
             }
             Message::Request { .. } => false,

@@ -1,51 +1,18 @@
-//! One request and its response, under an id that the server has never seen.
+//! What is sent to the server: a call, as a future that cancels it when dropped, or a notification.
 
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
-use tokio::time::Instant;
 
-use super::{Phase, State, Upstream};
-use crate::revision::key;
-use crate::{
-    Client, Era, Error, Json, List, Message, Method, Object, Outcome, Peer, Request, Revision, code,
-};
+use super::calls::{CallId, Caller};
+use super::{Handshake, Phase, State, Upstream, now};
+use crate::{Client, Era, Error, Json, Message, Method, Object, Outcome, Peer, Request, code};
 
-/// Far above any honest load, and a bound on what a silent server makes us keep.
-pub(super) const MAX_IN_FLIGHT: usize = 16_384;
-
-/// How long a server is taken to go on with a call that was cancelled or timed out.
-pub(super) const AFTERMATH: std::time::Duration = std::time::Duration::from_secs(30);
-
-pub(super) struct Pending {
-    reply: oneshot::Sender<Outcome>,
-    pub caller: Option<Caller>,
-    /// When the call last showed life, or later while its client is being asked something.
-    pub alive: Instant,
-}
-
-#[derive(Clone)]
-pub(super) struct Caller {
-    pub client: Arc<Client>,
-    pub peer: Arc<dyn Peer>,
-    /// The client's own progress token. The server knows the call's id as that.
-    pub progress: Option<Json>,
-    /// Listings don't log or ask, so they needn't make it unclear whose call did.
-    pub listing: bool,
-}
-
-impl Pending {
-    pub fn finish(self, outcome: Outcome) {
-        let _ = self.reply.send(outcome);
-    }
-}
-
-/// A request that has been sent. Dropping it before its answer cancels it.
-pub(super) struct Sent<'a> {
+/// A call that has been sent. Dropping it before its answer cancels it.
+pub struct Sent<'a> {
     upstream: &'a Upstream,
-    pub serial: u64,
+    call: CallId,
     reply: oneshot::Receiver<Outcome>,
-    cancellable: bool,
 }
 
 impl Sent<'_> {
@@ -55,65 +22,43 @@ impl Sent<'_> {
             .unwrap_or_else(|_| Err(Error::unavailable("The server is gone")))
     }
 
-    /// Gives up when the call has shown no life for the configured time.
-    pub async fn answer_in_time(mut self) -> Outcome {
-        let (upstream, serial, limit) = (self.upstream, self.serial, self.upstream.options.timeout);
-        let mut wait = limit;
+    /// Gives up when the call table says that the call has timed out.
+    async fn answer_in_time(mut self) -> Outcome {
+        let mut wait = self.upstream.timeout;
         loop {
             if let Ok(outcome) = tokio::time::timeout(wait, self.answer()).await {
                 return outcome;
             }
-            let alive = upstream
-                .state
-                .lock()
-                .pending
-                .get(&serial)
-                .map_or_else(Instant::now, |call| call.alive);
-            wait = limit.saturating_sub(alive.elapsed());
+            wait = self.upstream.state.lock().calls.time_left(self.call, now());
             if wait.is_zero() {
-                let seconds = limit.as_secs();
-                let why = format!(
-                    "The server gave no answer or progress for {seconds} s, so the call was cancelled"
-                );
-                return Err(Error::new(code::TIMED_OUT, why));
+                break;
             }
         }
+        let seconds = self.upstream.timeout.as_secs();
+        Err(Error::new(
+            code::TIMED_OUT,
+            format!(
+                "The server gave no answer or progress for {seconds} s, so the call was cancelled"
+            ),
+        ))
     }
 }
 
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
-        let mut state = self.upstream.state.lock();
-        let Some(pending) = state.pending.remove(&self.serial) else {
+        // The receiver has ended only if the call has left the table with its outcome.
+        if self.reply.is_terminated() {
             return;
-        };
-        if let Some(caller) = pending.caller.as_ref().filter(|caller| !caller.listing) {
-            state.abandoned.retain(|_, at| at.elapsed() < AFTERMATH);
-            state
-                .abandoned
-                .insert(caller.client.holder.clone(), Instant::now());
         }
-        if self.cancellable {
-            let _ = self
-                .upstream
-                .wire
-                .send(Message::cancellation(state.id(self.serial)));
+        let mut state = self.upstream.state.lock();
+        if let Some(cancellation) = state.calls.abandon(self.call, now()) {
+            let _ = self.upstream.wire.send(cancellation);
         }
-    }
-}
-
-impl State {
-    pub(super) fn id(&self, serial: u64) -> Json {
-        format!("{}{serial}", self.prefix).as_str().into()
-    }
-
-    pub(super) fn serial_of(&self, id: &Json) -> Option<u64> {
-        id.as_str()?.strip_prefix(&self.prefix)?.parse().ok()
     }
 }
 
 impl Upstream {
-    /// Sends a client's request to a server that is ready.
+    /// Sends a client's request as it is, and waits for the answer.
     pub(super) async fn exchange(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let Request {
             method,
@@ -121,32 +66,17 @@ impl Upstream {
             client,
             ..
         } = request;
+        // The server may have been restarted since the caller saw it ready. The phase is read with the
+        // state locked, so that no call reaches a process before its handshake.
         let sent = loop {
             {
                 let mut state = self.state.lock();
                 if let Phase::Ready(handshake) = &*self.phase.borrow() {
-                    if handshake.era() == Era::Modern {
-                        self.introduce(&mut params, &client);
-                    } else if client.log_level.is_some()
-                        && !state.verbose
-                        && handshake.has(&["logging"])
-                    {
-                        // The level is one for the process, so it sends all and each client's are filtered.
-                        state.verbose = true;
-                        let (id, params) = (state.id(0), Object::new().with("level", "debug"));
-                        self.wire.send(Message::Request {
-                            id,
-                            method: Method::SetLogLevel,
-                            params,
-                        })?;
+                    match handshake.era() {
+                        Era::Modern => self.sharing.introduce(&client, &mut params),
+                        Era::Legacy => self.turn_on_logs(&mut state, handshake, &client)?,
                     }
-                    let caller = Caller {
-                        client,
-                        peer,
-                        progress: None,
-                        listing: List::of(&method).is_some(),
-                    };
-                    break self.send(&mut state, method, params, Some(caller))?;
+                    break self.send(&mut state, method, params, Some(Caller { client, peer }))?;
                 }
             }
             self.ready().await?;
@@ -154,114 +84,77 @@ impl Upstream {
         sent.answer_in_time().await
     }
 
-    /// Sends a request for the task that opens the process, whatever the phase.
-    pub(super) fn send_own(
-        &self,
-        era: Era,
-        method: Method,
-        mut params: Object,
-    ) -> Result<Sent<'_>, Error> {
-        let mut state = self.living()?;
-        if let (Era::Modern, Some(greeter)) = (era, &state.greeter) {
-            self.introduce(
-                &mut params,
-                &Client {
-                    version: Revision::MODERN,
-                    log_level: None,
-                    ..(**greeter).clone()
-                },
-            );
-        }
-        self.send(&mut state, method, params, None)
-    }
-
-    fn send(
+    /// A legacy server has one log level for all clients. So once any client has chosen a level, the
+    /// server is told to send everything, and each client's logs are filtered on their way to it.
+    fn turn_on_logs(
         &self,
         state: &mut State,
-        method: Method,
-        mut params: Object,
-        mut caller: Option<Caller>,
-    ) -> Result<Sent<'_>, Error> {
-        if state.pending.len() >= MAX_IN_FLIGHT {
-            return Err(Error::new(
-                code::OVER_LIMIT,
-                format!("The server has {MAX_IN_FLIGHT} calls unanswered"),
-            ));
+        handshake: &Handshake,
+        client: &Client,
+    ) -> Result<(), Error> {
+        if client.log_level.is_none()
+            || state.opening.sends_all_logs
+            || !handshake.has(&["logging"])
+        {
+            return Ok(());
         }
-        state.serial += 1;
-        let (serial, id) = (state.serial, state.id(state.serial));
-        if let Some(caller) = &mut caller {
-            params.meta(|meta| {
-                caller.progress = meta.remove(key::PROGRESS).map(|token| token.detached());
-                if caller.progress.is_some() {
-                    meta.fill(key::PROGRESS, id.clone());
-                }
-            });
-        }
-        let cancellable = !matches!(&method, Method::Initialize | Method::Discover);
-        self.wire.send(Message::Request { id, method, params })?;
-        let (reply, receiver) = oneshot::channel();
-        state.pending.insert(
-            serial,
-            Pending {
-                reply,
-                caller,
-                alive: Instant::now(),
-            },
-        );
-        Ok(Sent {
-            upstream: self,
-            serial,
-            reply: receiver,
-            cancellable,
+        state.opening.sends_all_logs = true;
+        // Nothing depends on the answer, so the request isn't entered in the table.
+        let (_, id) = state.calls.new_id();
+        self.wire.send(Message::Request {
+            id,
+            method: Method::SetLogLevel,
+            params: Object::new().with("level", "debug"),
         })
     }
 
-    /// Says who is calling, as a modern server expects in every request.
-    fn introduce(&self, params: &mut Object, client: &Client) {
-        let mut capabilities = client.capabilities.object().unwrap_or_default();
-        if self.options.shared || client.era() == Era::Legacy {
-            super::handshake::remove_tasks(&mut capabilities);
+    /// Enters a call in the table and sends it. `caller` is `None` for a request of our own.
+    pub(super) fn send(
+        &self,
+        state: &mut State,
+        method: Method,
+        params: Object,
+        caller: Option<Caller>,
+    ) -> Result<Sent<'_>, Error> {
+        let (sender, reply) = oneshot::channel();
+        let (call, request) = state.calls.begin(method, params, caller, sender, now())?;
+        if let Err(error) = self.wire.send(request) {
+            state.calls.finish(call);
+            return Err(error);
         }
-        if self.options.shared && client.era() == Era::Legacy {
-            capabilities.remove("roots");
-        }
-        params.meta(|meta| {
-            meta.set(key::VERSION, Revision::MODERN);
-            meta.set(key::CAPABILITIES, capabilities);
-            client
-                .info
-                .iter()
-                .for_each(|info| meta.set(key::CLIENT_INFO, info.clone()));
-            client
-                .least_level()
-                .iter()
-                .for_each(|level| meta.set(key::LOG_LEVEL, Json::of(level)));
-        });
+        Ok(Sent {
+            upstream: self,
+            call,
+            reply,
+        })
     }
 
-    /// Sends a client's notification, unless it is about something that the server never heard of.
-    pub(super) fn pass_on(&self, Request { method, params, .. }: Request) -> Result<(), Error> {
-        let modern = self
-            .handshake()
-            .is_some_and(|handshake| handshake.era() == Era::Modern);
-        if method == Method::RootsChanged && (self.options.shared || modern) {
+    /// Sends a client's notification, unless it is about roots that the server doesn't keep.
+    pub(super) fn forward(&self, request: Request, server: Era) -> Result<(), Error> {
+        let Request { method, params, .. } = request;
+        let keeps_roots = server == Era::Legacy && self.sharing.offers_roots();
+        if method == Method::RootsChanged && !keeps_roots {
             return Ok(());
         }
         self.wire.send(Message::Notification { method, params })
     }
 
-    /// Ends the call that has this id, for a failure on the way. Returns whether there was one.
+    /// Ends the request that has this id, for a failure on the way. Returns whether there was one.
     pub fn fail(&self, id: &Json, error: Error) -> bool {
         self.finish(id, Err(error))
     }
 
+    /// Gives `outcome` to whoever waits for the request `id`. Returns whether anyone does.
     pub(super) fn finish(&self, id: &Json, outcome: Outcome) -> bool {
         let mut state = self.state.lock();
-        let pending = state
-            .serial_of(id)
-            .and_then(|serial| state.pending.remove(&serial));
+        let Some(call) = state.calls.parse_id(id) else {
+            return false;
+        };
+        let Some(reply) = state.calls.finish(call) else {
+            return self.probe_answered(&mut state, call, outcome);
+        };
         drop(state);
-        pending.map(|pending| pending.finish(outcome)).is_some()
+        let _ = reply.send(outcome);
+        true
     }
 }

@@ -1,216 +1,126 @@
-//! Clients' listens, and fanning the server's notifications out to them.
+//! Serving a client's listen, and fanning the server's notifications out to the listeners.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
-
 use super::Upstream;
-use super::inbound::wants_log;
-use crate::{Client, Era, Error, Filter, Json, Message, Method, Object, Outcome, Peer, Request};
+use super::calls::Caller;
+use super::listeners::{ListenerId, Listeners};
+use crate::{Era, Error, Filter, Json, Message, Method, Object, Outcome, Peer, Request};
 
-#[derive(Default)]
-pub(super) struct Listening {
-    pub listeners: HashMap<u64, Listener>,
-    /// The process's answer for each resource that it has been asked to watch.
-    pub verdicts: BTreeMap<String, Result<(), Error>>,
-    /// Whether the process has been asked for changes to its lists.
-    pub lists: bool,
-    /// Our listen on a modern server. What comes under any other id is stale.
-    current: Option<u64>,
-    pub acknowledgement: Option<oneshot::Sender<Object>>,
-}
-
-pub(super) struct Listener {
-    pub filter: Filter,
-    client: Arc<Client>,
-    peer: Arc<dyn Peer>,
-    acknowledged: bool,
-}
-
-impl Listening {
-    pub fn forget(&mut self) {
-        (self.verdicts, self.lists, self.current) = Default::default();
-    }
-}
-
-impl Listener {
-    fn wants(&self, method: &Method, params: &Object) -> bool {
-        match method {
-            _ if !self.acknowledged => false,
-            Method::ResourceUpdated => params.str("uri").is_some_and(|uri| {
-                let covers = |watched: &String| {
-                    let rest = uri.strip_prefix(watched.as_str());
-                    rest.is_some_and(|rest| {
-                        rest.is_empty()
-                            || watched.ends_with('/')
-                            || rest.starts_with(['/', '?', '#'])
-                    })
-                };
-                self.filter.uris.iter().any(covers)
-            }),
-            Method::Log => self.filter.rest && wants_log(&self.client, params),
-            _ if method.is_list_change() => self.filter.changes().any(|change| change == *method),
-            _ => self.filter.rest,
-        }
-    }
-}
-
-/// A listener's entry. Its coming and going is announced only if that can change what the server is asked
-/// for, so that one more client costs the same however many there are.
+/// Keeps a listener among the [`Listeners`] until it is dropped.
 struct Registration<'a> {
     upstream: &'a Upstream,
-    serial: u64,
+    id: ListenerId,
     watches_resources: bool,
 }
 
 impl<'a> Registration<'a> {
-    fn new(upstream: &'a Upstream, listener: Listener) -> Self {
-        let mut state = upstream.state.lock();
-        state.serial += 1;
-        let this = Self {
+    fn new(upstream: &'a Upstream, caller: Caller, filter: Filter) -> Self {
+        let listeners = &mut upstream.state.lock().listeners;
+        let watches_resources = !filter.uris.is_empty();
+        upstream.listener_changed(watches_resources, listeners);
+        Self {
             upstream,
-            serial: state.serial,
-            watches_resources: !listener.filter.uris.is_empty(),
-        };
-        this.announce(&state.listening);
-        state.listening.listeners.insert(this.serial, listener);
-        this
-    }
-
-    fn announce(&self, others: &Listening) {
-        // A server that isn't shared may be waiting for a listener to put a request to.
-        if self.watches_resources || others.listeners.is_empty() || !self.upstream.options.shared {
-            self.upstream.interest.send_replace(());
+            id: listeners.add(caller, filter),
+            watches_resources,
         }
     }
 }
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        let _dropped_unlocked = {
-            let listening = &mut self.upstream.state.lock().listening;
-            let listener = listening.listeners.remove(&self.serial);
-            self.announce(listening);
-            listener
-        };
+        let upstream = self.upstream;
+        let listeners = &mut upstream.state.lock().listeners;
+        listeners.remove(self.id);
+        upstream.listener_changed(self.watches_resources, listeners);
     }
 }
 
 impl Upstream {
-    /// Lasts through restarts of the server, which announce that every list has changed.
+    /// Lasts through restarts of the server, and ends only when the [`Upstream`] is closed.
     pub(super) async fn listen(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
+        let client = request.client;
         let mut filter = Filter::of(&request.params)?;
-        filter.rest &= request.client.era() == Era::Legacy;
-        let (mut interest, client) = (self.interest.subscribe(), request.client);
-        let listener = Listener {
-            filter,
+        filter.rest &= client.era() == Era::Legacy;
+        let mut changes = self.subscriptions_changed.subscribe();
+        let caller = Caller {
             client: client.clone(),
-            peer,
-            acknowledged: false,
+            peer: peer.clone(),
         };
-        let registration = Registration::new(self, listener);
-        if !self.options.shared {
+        let registration = Registration::new(self, caller, filter);
+        if self.sharing.is_opened_by_its_client() {
             self.ready_for(&client).await?;
         }
-        let mut closed = self.closed.subscribe();
-        while !self.acknowledge(registration.serial)? {
-            let _ = interest.changed().await;
+        while !self.acknowledge(registration.id, &*peer)? {
+            let _ = changes.changed().await;
         }
-        let _ = closed.wait_for(Option::is_some).await;
-        self.is_open().map(|()| Object::new())
+        let _ = self.closed.subscribe().wait_for(Option::is_some).await;
+        self.require_open().map(|()| Object::new())
     }
 
-    fn is_open(&self) -> Result<(), Error> {
+    /// A listener has come or gone beside the `others`. That is signalled only if it can matter to
+    /// anyone, so that one more client costs the same however many there are.
+    fn listener_changed(&self, watches_resources: bool, others: &Listeners) {
+        let changes_what_is_wanted = watches_resources || others.is_empty();
+        if changes_what_is_wanted || self.sharing.asks_the_listener() {
+            self.subscriptions_changed.send_replace(());
+        }
+    }
+
+    fn require_open(&self) -> Result<(), Error> {
         self.closed.borrow().clone().map_or(Ok(()), Err)
     }
 
-    /// Tells a new listener what was accepted. False until the server has answered for all that it asked.
-    fn acknowledge(&self, serial: u64) -> Result<bool, Error> {
-        self.is_open()?;
-        let mut state = self.state.lock();
-        let Listening {
-            listeners,
-            verdicts,
-            lists,
-            ..
-        } = &mut state.listening;
-        let listener = listeners
-            .get_mut(&serial)
-            .expect("only its registration removes it");
-        if !*lists
-            || !listener
-                .filter
-                .uris
-                .iter()
-                .all(|uri| verdicts.contains_key(uri))
-        {
+    /// Tells a new listener what was accepted. False until the server has answered for all of it.
+    fn acknowledge(&self, id: ListenerId, peer: &dyn Peer) -> Result<bool, Error> {
+        self.require_open()?;
+        let state = &mut *self.state.lock();
+        let subscriptions = &state.opening.subscriptions;
+        let Some(accepted) = state.listeners.acknowledge(id, subscriptions)? else {
             return Ok(false);
-        }
-        if listener.client.era() == Era::Legacy {
-            listener
-                .filter
-                .uris
-                .iter()
-                .try_for_each(|uri| verdicts[uri].clone())?;
-        }
-        listener.filter.uris.retain(|uri| verdicts[uri].is_ok());
-        listener.acknowledged = true;
-        // With the lock held, so that no change overtakes it.
-        listener
-            .peer
-            .notify(Method::Acknowledged, listener.filter.params());
+        };
+        // Sent with the state locked, so that no change can overtake it.
+        peer.notify(Method::Acknowledged, accepted.params());
         Ok(true)
     }
 
-    pub(super) async fn listener_for_the_rest(&self) -> (Arc<Client>, Arc<dyn Peer>) {
-        let mut interest = self.interest.subscribe();
+    /// Waits for a listener that takes whatever belongs to no call.
+    pub(super) async fn catch_all_listener(&self) -> Caller {
+        let mut changes = self.subscriptions_changed.subscribe();
         loop {
-            if let Some(found) = self
-                .state
-                .lock()
-                .listening
-                .listeners
-                .values()
-                .find(|listener| listener.filter.rest)
-            {
-                return (found.client.clone(), found.peer.clone());
+            if let Some(caller) = self.state.lock().listeners.catch_all() {
+                return caller;
             }
-            let _ = interest.changed().await;
+            let _ = changes.changed().await;
         }
     }
 
-    pub(super) fn broadcast(&self, method: Method, params: Object, subscription: Option<Json>) {
+    /// Takes a notification that a modern server sent for our listen with the id `listen`.
+    pub(super) fn notified_under(&self, listen: Json, method: Method, params: Object) {
         let mut state = self.state.lock();
-        if let Some(id) = subscription {
-            let serial = state.serial_of(&id);
-            if !serial.is_some_and(|serial| state.pending.contains_key(&serial)) {
-                // Left by an earlier connection to the same process.
-                return drop(self.wire.send(Message::cancellation(id)));
-            }
-            if method == Method::Acknowledged {
-                state.listening.current = serial;
-                return drop(
-                    state
-                        .listening
-                        .acknowledgement
-                        .take()
-                        .map(|waiter| waiter.send(params)),
-                );
-            }
-            if serial != state.listening.current {
-                return;
-            }
+        let call = state.calls.parse_id(&listen);
+        if !call.is_some_and(|call| state.calls.is_open(call)) {
+            // It was left by an earlier connection to the same process.
+            let _ = self.wire.send(Message::cancellation(listen));
+            return;
         }
-        let listeners = state
-            .listening
-            .listeners
-            .values()
-            .filter(|listener| listener.wants(&method, &params));
-        let peers: Vec<_> = listeners.map(|listener| listener.peer.clone()).collect();
-        drop(state);
-        peers
-            .iter()
-            .for_each(|peer| peer.notify(method.clone(), params.clone()));
+        let subscriptions = &mut state.opening.subscriptions;
+        if method == Method::Acknowledged {
+            subscriptions.current_listen = call;
+            if let Some(subscriber) = subscriptions.acknowledgement.take() {
+                let _ = subscriber.send(params);
+            }
+        } else if call == subscriptions.current_listen {
+            drop(state);
+            self.broadcast(method, params);
+        }
+    }
+
+    /// Sends a notification to each listener that wants it.
+    pub(super) fn broadcast(&self, method: Method, params: Object) {
+        let recipients = self.state.lock().listeners.recipients(&method, &params);
+        for peer in recipients {
+            peer.notify(method.clone(), params.clone());
+        }
     }
 }

@@ -1,157 +1,179 @@
-//! One server, opened once in the revision that it speaks, and shared by clients of any revision.
+//! One server, opened once in the revision that it speaks, and called by clients of any revision.
+//!
+//! [`Upstream`] is a shell of locks, timers and channels. What to do is decided by parts that have
+//! no I/O and no clock of their own:
+//!
+//! | Part | Decides | Its shell |
+//! |---|---|---|
+//! | [`prober`] | How to open a process, and which era to try next time | [`opening`] |
+//! | [`calls`] | Ids, time limits, and whose call a server's message is about | [`exchange`], [`inbound`] |
+//! | [`listeners`] | Which listens a notification goes to | [`listen`], [`subscriber`] |
+//! | [`sharing`] | What differs between a server with many clients and a server with one | |
+//!
+//! [`translate`] and [`parking`] sit on top, for a client and a server of different eras.
 
+mod calls;
 mod exchange;
 mod handshake;
 mod inbound;
 mod listen;
+mod listeners;
+mod opening;
 mod parking;
-mod subscribe;
+mod prober;
+mod sharing;
+mod subscriber;
 mod translate;
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use exchange::{MAX_IN_FLIGHT, Pending};
 use futures_util::future::BoxFuture;
-pub use handshake::{Handshake, Memory};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
-use crate::{
-    Client, Era, Error, Json, Message, Method, Object, Outcome, Peer, Request, Revision, Service,
-    Task, code,
-};
+use self::calls::{CallTable, MAX_IN_FLIGHT};
+pub use self::handshake::{Handshake, Memory};
+use self::listeners::Listeners;
+use self::opening::Opening;
+use self::parking::ParkedCalls;
+use self::prober::Prober;
+use self::sharing::Sharing;
+use crate::{Client, Era, Error, Message, Method, Object, Outcome, Peer, Request, Service, code};
 
 /// How long a call waits for a server that is starting, which may mean downloading it.
 const START_LIMIT: Duration = Duration::from_secs(300);
+/// How long a person has to answer a server's request.
+const ASK_LIMIT: Duration = Duration::from_secs(900);
 
-/// The way to the server.
+/// The way to the server. What comes back is given to [`Upstream::receive`].
 pub trait Wire: Send + Sync {
-    /// Queues the message without waiting, and without calling back into the [`Upstream`].
+    /// Queues the message. It is called with the [`Upstream`] locked, so it must neither wait nor
+    /// call back.
     fn send(&self, message: Message) -> Result<(), Error>;
 }
 
+/// How an [`Upstream`] treats its server.
 #[derive(Clone)]
 pub struct Options {
-    /// A shared server is opened by [`Upstream::started`], in this program's name and without roots or
-    /// tasks. One that isn't is opened by the first call, in its client's name.
+    /// Whether the server has many clients. Then it is opened by [`Upstream::started`], in this
+    /// program's name and without roots or tasks. Otherwise the first call opens it, in the name of
+    /// that call's client.
     pub shared: bool,
     /// How long a call may go without its answer or progress.
     pub timeout: Duration,
 }
 
+/// Whether the server can be called.
 #[derive(Clone)]
 pub enum Phase {
-    /// Calls wait.
+    /// The handshake is yet to finish. Calls wait.
     Opening,
     Ready(Arc<Handshake>),
     /// It runs but refused the handshake, which the next call tries again.
     Refused(Error),
+    /// There is no process, or no way to it. Calls fail.
     Down(Error),
 }
 
+/// One server, through any number of its processes. It is called as a [`Service`].
 pub struct Upstream {
     this: Weak<Self>,
     wire: Box<dyn Wire>,
-    options: Options,
-    /// Changed only with `state` locked, so that the two agree.
-    phase: watch::Sender<Phase>,
-    /// Marked when what the listeners want may have changed, and when the server has answered for them.
-    interest: watch::Sender<()>,
-    /// Why it won't be used again.
-    closed: watch::Sender<Option<Error>>,
+    sharing: Sharing,
+    /// As in [`Options`].
+    timeout: Duration,
     state: Mutex<State>,
+    /// Reads `State::phase` without the lock.
+    phase: watch::Receiver<Phase>,
+    /// Marked when the listeners want something else, and when the server has answered for them.
+    subscriptions_changed: watch::Sender<()>,
+    /// Why it won't be used again, once it has been closed.
+    closed: watch::Sender<Option<Error>>,
+    parked: ParkedCalls,
 }
 
-#[derive(Default)]
+/// All that must change together when a process begins or ends.
 struct State {
-    /// With `serial`, makes ids that no other run of this program will use.
-    prefix: String,
-    serial: u64,
-    pending: HashMap<u64, Pending>,
-    /// When each credential last gave up on a call, which the server may still be working on.
-    abandoned: HashMap<String, tokio::time::Instant>,
-    /// Opens the process and keeps its subscriptions.
-    life: Option<Task>,
-    /// In whose name it is opened.
-    greeter: Option<Arc<Client>>,
-    first: Option<Era>,
-    /// What a resumed process is thought to have said, while that is being checked.
-    earlier: Option<Handshake>,
-    /// Whether a legacy server has been told to send every log.
-    verbose: bool,
-    /// The server's own requests, by [`crate::message::id_key`].
-    asks: HashMap<String, Task>,
-    listening: listen::Listening,
-    parked: HashMap<String, parking::Parked>,
+    phase: watch::Sender<Phase>,
+    prober: Prober,
+    calls: CallTable<oneshot::Sender<Outcome>, inbound::AskGuard>,
+    listeners: Listeners,
+    opening: Opening,
+    /// The client in whose name the server is opened.
+    opener: Arc<Client>,
+    /// True for a server with one client, until that client's first call.
+    awaits_first_call: bool,
+}
+
+/// The time as tokio has it, which a test can pause.
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
 }
 
 impl Upstream {
     /// `first` is the era to try first, if there is a reason to prefer one.
     pub fn new(wire: impl Wire + 'static, options: Options, first: Option<Era>) -> Arc<Self> {
-        let greeter = options.shared.then(|| {
-            let elicitation = Object::new()
-                .with("form", Object::new())
-                .with("url", Object::new());
-            let capabilities = Object::new()
-                .with("sampling", Object::new())
-                .with("elicitation", elicitation);
-            Arc::new(Client {
-                capabilities: Json::from(capabilities).detached(),
-                ..Client::own(Revision::LATEST_LEGACY)
-            })
-        });
+        let sharing = if options.shared {
+            Sharing::Shared
+        } else {
+            Sharing::Dedicated
+        };
+        let (phase_sender, phase) = watch::channel(Phase::Opening);
         let state = State {
-            prefix: format!("{:.12}-", crate::nonce()),
-            greeter,
-            first,
-            ..State::default()
+            phase: phase_sender,
+            prober: Prober::new(first, sharing.wire_kind()),
+            calls: CallTable::new(format!("{:.12}-", crate::nonce()), options.timeout),
+            listeners: Listeners::default(),
+            opening: Opening::default(),
+            opener: Arc::new(sharing::client_for_all()),
+            awaits_first_call: sharing.is_opened_by_its_client(),
         };
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             wire: Box::new(wire),
-            options,
-            phase: watch::Sender::new(Phase::Opening),
-            interest: watch::Sender::new(()),
-            closed: watch::Sender::new(None),
+            sharing,
+            timeout: options.timeout,
             state: Mutex::new(state),
+            phase,
+            subscriptions_changed: watch::Sender::new(()),
+            closed: watch::Sender::new(None),
+            parked: ParkedCalls::default(),
         })
     }
 
+    /// A reference for a task to own.
     fn arc(&self) -> Arc<Self> {
         self.this.upgrade().expect("it is borrowed from its Arc")
     }
 
+    /// The phase, and its changes from here on.
     pub fn phase(&self) -> watch::Receiver<Phase> {
-        self.phase.subscribe()
+        self.state.lock().phase.subscribe()
     }
 
-    /// What to give [`Self::resume`] if this process is met again.
-    pub fn memory(&self) -> Memory {
-        let state = self.state.lock();
-        let handshake = self
-            .handshake()
-            .map(|known| (*known).clone())
-            .or_else(|| state.earlier.clone());
-        Memory {
-            first: state.first,
-            handshake,
+    /// What the server said of itself, if it is ready.
+    pub fn handshake(&self) -> Option<Arc<Handshake>> {
+        match &*self.phase.borrow() {
+            Phase::Ready(handshake) => Some(handshake.clone()),
+            _ => None,
         }
     }
 
-    pub fn handshake(&self) -> Option<Arc<Handshake>> {
-        if let Phase::Ready(handshake) = &*self.phase.borrow() {
-            Some(handshake.clone())
-        } else {
-            None
+    /// What to store, for [`Self::new`] and [`Self::resume`] when this server is met again.
+    pub fn memory(&self) -> Memory {
+        let state = self.state.lock();
+        let current = self.handshake();
+        Memory {
+            first: state.prober.known_era(),
+            handshake: current.as_deref().or(state.prober.earlier()).cloned(),
         }
     }
 
     /// There is a new process. Calls to the old one fail; listeners stay.
     pub fn started(&self) {
         let mut state = self.state.lock();
-        state.end_life(&Error::unavailable(
+        state.end_process(&Error::unavailable(
             "The server was restarted during the call, whose outcome is unknown",
         ));
         self.open(&mut state, None);
@@ -159,134 +181,130 @@ impl Upstream {
 
     /// The process was running already, and may have been opened before, with this `handshake`.
     pub fn resume(&self, handshake: Option<Handshake>) {
-        self.open(
-            &mut self.state.lock(),
-            Some(handshake.unwrap_or_else(Handshake::assumed)),
-        );
+        let earlier = handshake.unwrap_or_else(Handshake::assumed);
+        self.open(&mut self.state.lock(), Some(earlier));
     }
 
-    /// The server has forgotten its handshake and subscriptions. Calls in flight are left to the wire.
+    /// The server has forgotten its handshake and subscriptions. Calls in flight are left for the
+    /// wire to answer or fail.
     pub fn reopen(&self) {
         self.open(&mut self.state.lock(), None);
     }
 
-    /// The process has ended. Returns true if the probe of its revision may have ended it: calls then go
-    /// on waiting, and the next process isn't probed.
+    /// The process has ended. Returns true if the probe of its era may have ended it. Calls then go
+    /// on waiting, so the caller must have the server started again. That process isn't probed.
     pub fn exited(&self, error: Error) -> bool {
         let mut state = self.state.lock();
-        let probing = state.first.is_none()
-            && state.life.is_some()
-            && matches!(*self.phase.borrow(), Phase::Opening);
-        state.end_life(&error);
-        if probing {
-            state.first = Some(Era::Legacy);
-        } else {
-            self.phase.send_replace(Phase::Down(error));
+        let probe_is_suspected = state.prober.exited();
+        state.end_process(&error);
+        if !probe_is_suspected {
+            state.phase.send_replace(Phase::Down(error));
         }
-        probing
+        probe_is_suspected
     }
 
     /// There is no process, or no way to it. Calls fail with `error` until it has [`Self::started`].
     pub fn down(&self, error: Error) {
         let mut state = self.state.lock();
-        state.end_life(&error);
-        self.phase.send_replace(Phase::Down(error));
+        state.end_process(&error);
+        state.phase.send_replace(Phase::Down(error));
     }
 
-    /// It won't be used again: this also ends listens and parked calls.
+    /// It won't be used again. Beyond [`Self::down`], this ends listens and parked calls.
     pub fn close(&self, error: Error) {
         self.down(error.clone());
         self.closed.send_replace(Some(error));
-        let _dropped_unlocked = std::mem::take(&mut self.state.lock().parked);
-        self.interest.send_replace(());
+        self.parked.cancel_all();
+        self.subscriptions_changed.send_replace(());
     }
 
     /// Waits until calls can be sent.
     pub async fn ready(&self) -> Result<Arc<Handshake>, Error> {
-        if self.phase.receiver_count() >= MAX_IN_FLIGHT {
-            return Err(Error::new(
-                code::OVER_LIMIT,
-                "Too many calls are waiting for the server to start",
-            ));
-        }
-        let mut phase = self.phase();
-        let settled = phase.wait_for(|phase| !matches!(phase, Phase::Opening));
-        match tokio::time::timeout(START_LIMIT, settled)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .as_deref()
-        {
+        let mut phase = self.wait_in_line()?;
+        let opened = phase.wait_for(|phase| !matches!(phase, Phase::Opening));
+        let opened = tokio::time::timeout(START_LIMIT, opened).await;
+        match opened.ok().and_then(Result::ok).as_deref() {
             Some(Phase::Ready(handshake)) => Ok(handshake.clone()),
             Some(Phase::Refused(error) | Phase::Down(error)) => Err(error.clone()),
-            _ => Err(Error::new(
+            Some(Phase::Opening) | None => Err(Error::new(
                 code::TIMED_OUT,
                 "The server is still starting: try again later",
             )),
         }
     }
 
+    /// As [`Self::phase`], with a bound on the number of calls that wait.
+    fn wait_in_line(&self) -> Result<watch::Receiver<Phase>, Error> {
+        let state = self.state.lock();
+        // One of the receivers is `self.phase`.
+        let waiting = state.phase.receiver_count() - 1;
+        if waiting >= MAX_IN_FLIGHT {
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                "Too many calls are waiting for the server to start",
+            ));
+        }
+        Ok(state.phase.subscribe())
+    }
+
+    /// As [`Self::ready`], but first begins a handshake if one is waiting for a call.
     async fn ready_for(&self, client: &Arc<Client>) -> Result<Arc<Handshake>, Error> {
         if let Some(handshake) = self.handshake() {
             return Ok(handshake);
         }
-        {
-            let mut state = self.state.lock();
-            if state.greeter.is_none() || matches!(*self.phase.borrow(), Phase::Refused(_)) {
-                if !self.options.shared {
-                    state.greeter = Some(client.clone());
-                }
-                self.open(&mut state, None);
-            }
-        }
+        self.open_on_demand(client);
         self.ready().await
     }
 
-    /// Whether clients of this era can use tasks: they belong to one client, and changed shape in 2026.
-    fn has_tasks(&self, client: &Client, handshake: &Handshake) -> bool {
-        !self.options.shared && client.era() == handshake.era()
+    async fn answer(&self, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
+        let handshake = self.ready_for(&request.client).await?;
+        let client_era = request.client.era();
+        let server_era = handshake.era();
+        let has_tasks = self.sharing.offers_tasks(client_era, server_era);
+        if request.method == Method::Discover {
+            return Ok(handshake.describe(has_tasks));
+        }
+        if !has_tasks {
+            if request.method.is_about_tasks() {
+                return Err(Error::method_not_found(&request.method));
+            }
+            request.params.remove("task");
+        }
+        if request.one_way {
+            return self.forward(request, server_era).map(|()| Object::new());
+        }
+        match (client_era, server_era) {
+            (Era::Legacy, Era::Legacy) | (Era::Modern, Era::Modern) => {
+                self.exchange(request, peer).await
+            }
+            // Boxed, since this future is large and would otherwise be part of every call's.
+            (Era::Legacy, Era::Modern) => {
+                Box::pin(self.answer_for_legacy_client(request, peer)).await
+            }
+            (Era::Modern, Era::Legacy) => {
+                self.answer_for_modern_client(request, peer, &handshake)
+                    .await
+            }
+        }
     }
 }
 
 impl State {
-    fn end_life(&mut self, error: &Error) {
-        (self.life, self.earlier) = (None, None);
-        self.asks.clear();
-        self.abandoned.clear();
-        self.pending
-            .drain()
-            .for_each(|(_, pending)| pending.finish(Err(error.clone())));
+    /// Stops all work on the process, and fails its calls with `error`.
+    fn end_process(&mut self, error: &Error) {
+        self.prober.stop();
+        self.opening.stop();
+        for reply in self.calls.process_ended() {
+            let _ = reply.send(Err(error.clone()));
+        }
     }
 }
 
 impl Service for Upstream {
-    fn call(&self, mut request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
-        if request.method == Method::Listen {
-            return Box::pin(self.listen(request, peer));
+    fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
+        match request.method {
+            Method::Listen => Box::pin(self.listen(request, peer)),
+            _ => Box::pin(self.answer(request, peer)),
         }
-        Box::pin(async move {
-            let handshake = self.ready_for(&request.client).await?;
-            let tasks = self.has_tasks(&request.client, &handshake);
-            if !tasks {
-                request.params.remove("task");
-            }
-            match (&request.method, request.client.era(), handshake.era()) {
-                (Method::Discover, ..) => Ok(handshake.describe(tasks)),
-                (method, ..) if !tasks && method.is_about_tasks() => {
-                    Err(Error::method_not_found(method))
-                }
-                _ if request.one_way => self.pass_on(request).map(|()| Object::new()),
-                (_, Era::Legacy, Era::Legacy) | (_, Era::Modern, Era::Modern) => {
-                    self.exchange(request, peer).await
-                }
-                (_, Era::Legacy, Era::Modern) => {
-                    Box::pin(self.answer_for_legacy_client(request, peer)).await
-                }
-                (_, Era::Modern, Era::Legacy) => {
-                    self.answer_for_modern_client(request, peer, &handshake)
-                        .await
-                }
-            }
-        })
     }
 }

@@ -1,138 +1,174 @@
-//! A legacy server asks in the middle of a call, but a modern client can only be told to call again. So
-//! the call is parked, still running, behind a `requestState` of ours.
+//! Calls of a modern client to a legacy server that asks for input.
+//!
+//! A legacy server asks in the middle of a call, but a modern client can only be told to call again
+//! with the input. So the call is *parked*: the client gets `input_required` with a `requestState` of
+//! ours, while the call stays open at the server. The client's next request picks it up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::inbound::ASK_LIMIT;
 use super::translate::{input_request, input_required};
-use super::{Task, Upstream};
+use super::{ASK_LIMIT, Upstream};
 use crate::revision::key;
-use crate::{Error, Json, Method, Object, Outcome, Peer, Request, code, headers};
+use crate::{Error, Json, Method, Nobody, Object, Outcome, Peer, Request, Task, code, headers};
 
+/// Our key for the one request in `inputRequests`, and for its answer in `inputResponses`.
 const INPUT: &str = "input";
 const MAX_PARKED: usize = 1024;
 
+/// The parked calls, by their `requestState`.
+///
+/// Dropping a call cancels it, which locks the `Upstream`'s state. That is why these have a lock of
+/// their own, which nothing takes while it holds the state's.
+#[derive(Default)]
+pub struct ParkedCalls(Mutex<HashMap<String, ParkedCall>>);
+
+struct ParkedCall {
+    call: OpenCall,
+    /// What the client was asked for.
+    ask: Ask,
+    _expiry: Task,
+}
+
+/// A call that is open at the server, through any number of the client's requests.
+struct OpenCall {
+    outcome: BoxFuture<'static, Outcome>,
+    peer: Arc<ParkingPeer>,
+    asks: mpsc::UnboundedReceiver<Ask>,
+    claim: Claim,
+}
+
+/// A server's request, in the form that the client is shown.
 struct Ask {
     request: Object,
     reply: oneshot::Sender<Outcome>,
 }
 
-/// The request that is waiting now, and its progress token.
-type Waiting = (Arc<dyn Peer>, Option<Json>);
-
-/// The call's peer, which outlasts each of the client's requests for it.
-struct Stand {
-    current: Mutex<Option<Waiting>>,
-    asks: mpsc::UnboundedSender<Ask>,
-}
-
-impl Peer for Stand {
-    fn notify(&self, method: Method, params: Object) {
-        let current = self.current.lock().clone();
-        match (current, &method) {
-            (Some((peer, Some(token))), Method::Progress) => {
-                peer.notify(method, params.with(key::PROGRESS, token))
-            }
-            (None, _) | (_, Method::Progress) => {}
-            (Some((peer, _)), _) => peer.notify(method, params),
-        }
-    }
-
-    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
-        if !matches!(
-            &method,
-            Method::CreateMessage | Method::Elicit | Method::ListRoots
-        ) {
-            return crate::Nobody.ask(method, params);
-        }
-        let (reply, answer) = oneshot::channel();
-        let _ = self.asks.send(Ask {
-            request: input_request(&method, params),
-            reply,
-        });
-        Box::pin(async {
-            answer
-                .await
-                .unwrap_or_else(|_| Err(Error::unavailable("The client has gone")))
-        })
-    }
-}
-
-struct Running {
-    call: BoxFuture<'static, Outcome>,
-    stand: Arc<Stand>,
-    asks: mpsc::UnboundedReceiver<Ask>,
-    claim: Claim,
-}
-
-/// Who may continue a call, and with which request.
+/// What a request must have in common with a parked call to continue it. A `requestState` alone is
+/// not enough, since it may have leaked.
 #[derive(PartialEq)]
 struct Claim {
     holder: String,
     method: Method,
+    /// The tool, prompt or resource.
     name: String,
 }
 
-pub(super) struct Parked {
-    running: Running,
-    ask: Ask,
-    _expiry: Task,
-}
-
-fn claim(request: &Request) -> Claim {
-    let name = headers::name(&request.method, &request.params).unwrap_or_default();
-    Claim {
-        holder: request.client.holder.clone(),
-        method: request.method.as_str().into(),
-        name: name.into(),
+impl Claim {
+    fn of(request: &Request) -> Self {
+        let name = headers::name(&request.method, &request.params).unwrap_or_default();
+        Self {
+            holder: request.client.holder.clone(),
+            method: request.method.clone(),
+            name: name.into(),
+        }
     }
 }
 
-impl Stand {
-    fn serve(&self, request: &Request, peer: Arc<dyn Peer>) {
-        *self.current.lock() = Some((peer, request.params.child("_meta").remove(key::PROGRESS)));
+/// The peer of an [`OpenCall`]. It passes notifications to the client's present request, and turns
+/// the server's requests into [`Ask`]s.
+struct ParkingPeer {
+    /// `None` while the call is parked.
+    attached: Mutex<Option<AttachedRequest>>,
+    asks: mpsc::UnboundedSender<Ask>,
+}
+
+#[derive(Clone)]
+struct AttachedRequest {
+    peer: Arc<dyn Peer>,
+    progress_token: Option<Json>,
+}
+
+impl ParkingPeer {
+    fn attach(&self, request: &Request, peer: Arc<dyn Peer>) {
+        *self.attached.lock() = Some(AttachedRequest {
+            peer,
+            progress_token: request.params.child("_meta").remove(key::PROGRESS),
+        });
+    }
+}
+
+impl Peer for ParkingPeer {
+    fn notify(&self, method: Method, params: Object) {
+        let Some(request) = self.attached.lock().clone() else {
+            return;
+        };
+        if method != Method::Progress {
+            request.peer.notify(method, params);
+        } else if let Some(token) = request.progress_token {
+            let params = params.with(key::PROGRESS, token);
+            request.peer.notify(method, params);
+        }
+    }
+
+    fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
+        let is_input = matches!(
+            method,
+            Method::CreateMessage | Method::Elicit | Method::ListRoots
+        );
+        if !is_input {
+            return Nobody.ask(method, params);
+        }
+        let (reply, answer) = oneshot::channel();
+        let request = input_request(&method, params);
+        let _ = self.asks.send(Ask { request, reply });
+        Box::pin(async { answer.await.unwrap_or_else(|_| Err(Error::client_gone())) })
+    }
+}
+
+impl ParkedCalls {
+    pub fn cancel_all(&self) {
+        self.0.lock().clear();
+    }
+
+    /// Takes out the call that was parked under `state`, if `claim` is right for it.
+    fn claim(&self, state: &str, claim: &Claim) -> Option<ParkedCall> {
+        let mut parked = self.0.lock();
+        if parked.get(state)?.call.claim != *claim {
+            return None;
+        }
+        parked.remove(state)
     }
 }
 
 impl Upstream {
-    /// Whose calls are parked. No request of theirs is open, so nothing else ends those early.
+    /// The holders that have calls parked. Such a call has no open request, so ending a revoked
+    /// holder's requests doesn't end it: use [`Self::cancel_parked`].
     pub fn parked_holders(&self) -> BTreeSet<String> {
-        self.state
-            .lock()
-            .parked
-            .values()
-            .map(|parked| parked.running.claim.holder.clone())
-            .collect()
+        let parked = self.parked.0.lock();
+        let claims = parked.values().map(|parked| &parked.call.claim);
+        claims.map(|claim| claim.holder.clone()).collect()
     }
 
+    /// Cancels the parked calls of `holder`.
     pub fn cancel_parked(&self, holder: &str) {
-        let theirs = |_: &String, parked: &mut Parked| parked.running.claim.holder == holder;
-        let _dropped_unlocked: Vec<_> = self.state.lock().parked.extract_if(theirs).collect();
+        let mut parked = self.parked.0.lock();
+        parked.retain(|_, parked| parked.call.claim.holder != holder);
     }
 
-    pub(super) async fn call_and_park(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
+    /// Makes a call that is parked if the server asks for input.
+    pub(super) async fn call_or_park(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let (sender, asks) = mpsc::unbounded_channel();
-        let stand = Arc::new(Stand {
-            current: Mutex::default(),
+        let parking_peer = Arc::new(ParkingPeer {
+            attached: Mutex::default(),
             asks: sender,
         });
-        stand.serve(&request, peer);
-        let (this, claim, peer) = (self.arc(), claim(&request), stand.clone());
-        let call = Box::pin(async move { this.exchange(request, peer).await });
-        self.run(Running {
-            call,
-            stand,
+        parking_peer.attach(&request, peer);
+        let this = self.arc();
+        let call = OpenCall {
+            claim: Claim::of(&request),
+            peer: parking_peer.clone(),
             asks,
-            claim,
-        })
-        .await
+            outcome: Box::pin(async move { this.exchange(request, parking_peer).await }),
+        };
+        self.finish_or_park(call).await
     }
 
+    /// Gives the server the input in `responses`, and waits again for the call parked under `state`.
     pub(super) async fn continue_parked(
         &self,
         state: &Json,
@@ -140,59 +176,52 @@ impl Upstream {
         request: Request,
         peer: Arc<dyn Peer>,
     ) -> Outcome {
-        let key = state.as_str().unwrap_or_default();
-        let parked = {
-            let parked = &mut self.state.lock().parked;
-            let claimed = parked
-                .get(&*key)
-                .is_some_and(|parked| parked.running.claim == claim(&request));
-            claimed.then(|| parked.remove(&*key)).flatten()
-        };
-        let Parked { running, ask, .. } = parked.ok_or_else(|| {
-            Error::invalid_params(
+        let state = state.as_str().unwrap_or_default();
+        let Some(ParkedCall { call, ask, .. }) = self.parked.claim(&state, &Claim::of(&request))
+        else {
+            return Err(Error::invalid_params(
                 "The requestState is unknown, used or expired: start the call again",
-            )
-        })?;
-        let Some(answer) = responses.get(INPUT).and_then(Json::object) else {
-            return self.park(running, ask);
+            ));
         };
-        running.stand.serve(&request, peer);
-        let _ = ask.reply.send(Ok(answer));
-        self.run(running).await
+        let Some(input) = responses.get(INPUT).and_then(Json::object) else {
+            return self.park(call, ask);
+        };
+        call.peer.attach(&request, peer);
+        let _ = ask.reply.send(Ok(input));
+        self.finish_or_park(call).await
     }
 
-    async fn run(&self, mut running: Running) -> Outcome {
+    async fn finish_or_park(&self, mut call: OpenCall) -> Outcome {
         tokio::select! {
             biased;
-            outcome = &mut running.call => outcome,
-            Some(ask) = running.asks.recv() => self.park(running, ask),
+            outcome = &mut call.outcome => outcome,
+            Some(ask) = call.asks.recv() => self.park(call, ask),
         }
     }
 
-    fn park(&self, running: Running, ask: Ask) -> Outcome {
-        *running.stand.current.lock() = None;
-        let key = crate::nonce();
-        let result = input_required(Object::new().with(INPUT, ask.request.clone()))
-            .with("requestState", &*key);
-        let (this, expired) = (self.arc(), key.clone());
-        let expiry = Task::spawn(async move {
-            tokio::time::sleep(ASK_LIMIT).await;
-            let _dropped_unlocked = this.state.lock().parked.remove(&expired);
-        });
-        if self.state.lock().parked.len() >= MAX_PARKED {
+    /// Returns the `input_required` for the client.
+    fn park(&self, call: OpenCall, ask: Ask) -> Outcome {
+        *call.peer.attached.lock() = None;
+        let mut parked = self.parked.0.lock();
+        if parked.len() >= MAX_PARKED {
             return Err(Error::new(
                 code::OVER_LIMIT,
                 "Too many calls to this server are waiting for input",
             ));
         }
-        self.state.lock().parked.insert(
-            key,
-            Parked {
-                running,
-                ask,
-                _expiry: expiry,
-            },
-        );
+        let state = crate::nonce();
+        let result = input_required(Object::new().with(INPUT, ask.request.clone()))
+            .with("requestState", state.as_str());
+        let _expiry = self.expire_parked(state.clone());
+        parked.insert(state, ParkedCall { call, ask, _expiry });
         Ok(result)
+    }
+
+    fn expire_parked(&self, state: String) -> Task {
+        let this = self.arc();
+        Task::spawn(async move {
+            tokio::time::sleep(ASK_LIMIT).await;
+            this.parked.0.lock().remove(&state);
+        })
     }
 }

@@ -1,4 +1,8 @@
 //! Calls whose client and server are of different eras.
+//!
+//! The eras differ most in how a server gets input from its client. A legacy server sends a request
+//! while the call is open. A modern server ends the call with `input_required`, and the client calls
+//! again with the answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,18 +13,22 @@ use super::{Handshake, Upstream};
 use crate::revision::key;
 use crate::{Client, Error, Json, Method, Object, Outcome, Peer, Request, code};
 
+/// How many times a call is made for one request of a legacy client.
 const MAX_ROUNDS: usize = 64;
 /// The pause before repeating a call that needs no input, only more time.
 const ROUND_PAUSE: Duration = Duration::from_millis(250);
+/// How many pages a client is asked to visit at once.
+const MAX_VISITS: usize = 64;
 
-pub(super) fn input_required(requests: Object) -> Object {
+/// The result that tells a modern client to call again, with the answers to `requests`.
+pub fn input_required(requests: Object) -> Object {
     Object::new()
         .with("resultType", "input_required")
         .with("inputRequests", requests)
 }
 
 /// A legacy server's request, as a modern client is shown it.
-pub(super) fn input_request(method: &Method, mut params: Object) -> Object {
+pub fn input_request(method: &Method, mut params: Object) -> Object {
     params.remove("elicitationId");
     Object::new()
         .with("method", method.as_str())
@@ -28,7 +36,8 @@ pub(super) fn input_request(method: &Method, mut params: Object) -> Object {
 }
 
 impl Upstream {
-    /// Turns `input_required` into real requests to the client, and repeats the call with their answers.
+    /// Turns a modern server's `input_required` into requests to the client, and repeats the call with
+    /// their answers.
     pub(super) async fn answer_for_legacy_client(
         &self,
         mut request: Request,
@@ -36,35 +45,22 @@ impl Upstream {
     ) -> Outcome {
         for _ in 0..MAX_ROUNDS {
             let mut result = self.exchange(request.clone(), peer.clone()).await?;
-            if result
-                .remove("resultType")
-                .is_none_or(|kind| kind.as_str().as_deref() != Some("input_required"))
-            {
-                result.remove("ttlMs");
-                result.remove("cacheScope");
-                result.meta(|meta| meta.remove(key::SERVER_INFO));
-                return Ok(result);
+            let needs_input = result.str("resultType").as_deref() == Some("input_required");
+            if !needs_input {
+                return Ok(without_modern_members(result));
             }
-            let inputs = result.child("inputRequests");
-            let answers = inputs
-                .iter()
-                .map(|(_, input)| ask(&request.client, &*peer, input));
-            let answers = try_join_all(answers.collect::<Vec<_>>()).await?;
+            let responses =
+                ask_all(&request.client, &*peer, &result.child("inputRequests")).await?;
             request.params.remove("inputResponses");
             request.params.remove("requestState");
-            if answers.is_empty() {
+            if responses.is_empty() {
                 tokio::time::sleep(ROUND_PAUSE).await;
             } else {
-                let keyed = inputs.iter().zip(answers);
-                let responses = keyed.fold(Object::new(), |all, ((key, _), answer)| {
-                    all.with(key.clone(), answer)
-                });
                 request.params.set("inputResponses", responses);
             }
-            result
-                .remove("requestState")
-                .into_iter()
-                .for_each(|state| request.params.set("requestState", state));
+            if let Some(state) = result.remove("requestState") {
+                request.params.set("requestState", state);
+            }
         }
         Err(Error::new(
             code::OVER_LIMIT,
@@ -72,13 +68,16 @@ impl Upstream {
         ))
     }
 
+    /// Turns a legacy server's requests, and the errors that only its era has, into what a modern
+    /// client expects.
     pub(super) async fn answer_for_modern_client(
         &self,
         mut request: Request,
         peer: Arc<dyn Peer>,
         handshake: &Handshake,
     ) -> Outcome {
-        let (client, takes_input) = (request.client.clone(), request.method.takes_input());
+        let client = request.client.clone();
+        let takes_input = request.method.takes_input();
         let responses = request
             .params
             .remove("inputResponses")
@@ -86,77 +85,93 @@ impl Upstream {
             .unwrap_or_default();
         let outcome = match request.params.remove("requestState") {
             Some(state) => self.continue_parked(&state, responses, request, peer).await,
+            // Responses without a state answer `require_visits`.
             None if responses.iter().any(|(_, answer)| is_refusal(answer)) => Err(Error::new(
                 code::INTERNAL,
                 "The server needs a page to be visited first, and that was declined",
             )),
+            // A client with no capabilities can't be asked anything, so its call is never parked.
             None if takes_input && client.capabilities.text() != "{}" => {
-                self.call_and_park(request, peer).await
+                self.call_or_park(request, peer).await
             }
             None => self.exchange(request, peer).await,
         };
         let mut result = outcome.or_else(|error| match error.code() {
-            code::RESOURCE_NOT_FOUND => {
-                Err(Error(error.0.with("code", Json::of(&code::INVALID_PARAMS))))
-            }
-            code::URL_ELICITATION_REQUIRED => visits_first(error, &client, takes_input),
+            code::RESOURCE_NOT_FOUND => Err(error.with_code(code::INVALID_PARAMS)),
+            code::URL_ELICITATION_REQUIRED => require_visits(error, &client, takes_input),
             _ => Err(error),
         })?;
-        handshake.sign(&mut result);
+        handshake.add_server_info(&mut result);
         Ok(result)
     }
 }
 
+fn without_modern_members(mut result: Object) -> Object {
+    for member in ["resultType", "ttlMs", "cacheScope"] {
+        result.remove(member);
+    }
+    result.meta(|meta| meta.remove(key::SERVER_INFO));
+    result
+}
+
+/// Whether the answer to an elicitation declines or cancels it.
 fn is_refusal(answer: &Json) -> bool {
     answer
         .at(&["action"])
         .is_some_and(|action| action.as_str().as_deref() != Some("accept"))
 }
 
-async fn ask(client: &Client, peer: &dyn Peer, input: &Json) -> Outcome {
-    let input = input.object().unwrap_or_default();
-    let (method, mut params) = (
-        Method::from(&*input.str("method").unwrap_or_default()),
-        input.child("params"),
-    );
-    if client.lacks(&method, &params).is_some() {
+/// Puts all of a server's `inputRequests` to a legacy client at once, and returns the `inputResponses`.
+async fn ask_all(client: &Client, peer: &dyn Peer, requests: &Object) -> Outcome {
+    let asks: Vec<_> = requests
+        .iter()
+        .map(|(_, request)| ask(client, peer, request))
+        .collect();
+    let answers = try_join_all(asks).await?;
+    let mut responses = Object::new();
+    for ((name, _), answer) in requests.iter().zip(answers) {
+        responses.set(name.clone(), answer);
+    }
+    Ok(responses)
+}
+
+async fn ask(client: &Client, peer: &dyn Peer, request: &Json) -> Outcome {
+    let request = request.object().unwrap_or_default();
+    let method = Method::from(&*request.str("method").unwrap_or_default());
+    let mut params = request.child("params");
+    if client.missing_capability(&method, &params).is_some() {
         return Err(Error::new(
             code::INTERNAL,
             format!("The server needs {method}, which this client does not support"),
         ));
     }
+    // The legacy era requires this member, which the modern one dropped.
     if params.str("mode").as_deref() == Some("url") {
         params.fill("elicitationId", crate::nonce().as_str());
     }
     peer.ask(method, params).await
 }
 
-/// A legacy server's error that lists pages for the user to visit, as a request for that input.
-fn visits_first(error: Error, client: &Client, takes_input: bool) -> Outcome {
+/// Turns a legacy server's error that lists pages for the user to visit into `input_required`.
+fn require_visits(error: Error, client: &Client, takes_input: bool) -> Outcome {
     let visits = error
         .0
         .child("data")
         .get("elicitations")
         .and_then(Json::items)
         .unwrap_or_default();
+    let visits = visits.iter().filter_map(Json::object).take(MAX_VISITS);
     let mut requests = Object::new();
-    for (index, params) in visits
-        .iter()
-        .filter_map(Json::object)
-        .take(MAX_ROUNDS)
-        .enumerate()
-    {
-        if let Some(needed) = client.lacks(&Method::Elicit, &params) {
-            let data = Object::new().with("requiredCapabilities", needed);
+    for (index, params) in visits.enumerate() {
+        if let Some(missing) = client.missing_capability(&Method::Elicit, &params) {
+            let data = Object::new().with("requiredCapabilities", missing);
             return Err(Error::new(code::CAPABILITY_MISSING, error.to_string()).with_data(data));
         }
-        requests.set(
-            format!("visit-{index}"),
-            input_request(&Method::Elicit, params),
-        );
+        let request = input_request(&Method::Elicit, params);
+        requests.set(format!("visit-{index}"), request);
     }
     if requests.is_empty() || !takes_input {
-        return Err(Error(error.0.with("code", Json::of(&code::INTERNAL))));
+        return Err(error.with_code(code::INTERNAL));
     }
     Ok(input_required(requests))
 }

@@ -1,0 +1,277 @@
+//! The requests that are open between us and one process, in both directions. No I/O: events go in
+//! with the time, and what to send or to finish comes out.
+//!
+//! A *call* is a request to the server. It is sent under an id that we make, which is also its
+//! progress token, so clients may use the same ids and tokens as one another. An *ask* is a request
+//! from the server, which is put to the client whose call caused it.
+//!
+//! | A call is | Event | Action | Then it is |
+//! |---|---|---|---|
+//! | | [`begin`](CallTable::begin) | send the request | running |
+//! | running | [`progressed`](CallTable::progressed) | tell the client | running, with its clock reset |
+//! | running | [`ask_opened`](CallTable::ask_opened) | ask the client | paused |
+//! | paused | an ask is answered or withdrawn | | running, with its clock reset |
+//! | running | no [`time_left`](CallTable::time_left) | fail it, and abandon it | |
+//! | either | [`finish`](CallTable::finish) | give the client its outcome | gone |
+//! | either | [`abandon`](CallTable::abandon) | send a cancellation | gone, but its holder is remembered |
+//! | either | [`process_ended`](CallTable::process_ended) | fail it | gone |
+//!
+//! Whatever the server says about a call that is gone is dropped.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::ASK_LIMIT;
+use crate::message::IdKey;
+use crate::revision::key;
+use crate::{Client, Error, Json, List, Message, Method, Object, Peer, code};
+
+/// Far above any honest load, and a bound on what a silent server makes us keep.
+pub const MAX_IN_FLIGHT: usize = 16_384;
+const MAX_ASKS: usize = 64;
+/// How long a server is taken to go on working for a call that was cancelled or timed out.
+const ABANDONED_FOR: Duration = Duration::from_secs(30);
+
+/// One of our requests to the server. It is never reused, and a later one compares as greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(u64);
+
+/// One of the server's requests. It is never reused, as the server's own id may be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AskId(u64);
+
+/// The client that made a call, and the way to it.
+#[derive(Clone)]
+pub struct Caller {
+    pub client: Arc<Client>,
+    pub peer: Arc<dyn Peer>,
+}
+
+struct Call<Reply> {
+    reply: Reply,
+    /// `None` for a request of our own.
+    caller: Option<Caller>,
+    /// The progress token that the client chose.
+    progress_token: Option<Json>,
+    /// A listing is taken not to log or ask, so it never makes it unclear whose call did.
+    is_listing: bool,
+    /// The call times out when this is long enough ago.
+    last_activity: Instant,
+}
+
+impl<Reply> Call<Reply> {
+    /// The caller, if this call could be the cause of a server's log or ask.
+    fn possible_cause(&self) -> Option<&Caller> {
+        self.caller.as_ref().filter(|_| !self.is_listing)
+    }
+}
+
+struct Ask<Guard> {
+    id: AskId,
+    servers_id: IdKey,
+    /// The call that it belongs to, if that is clear.
+    call: Option<CallId>,
+    _guard: Guard,
+}
+
+/// The shell chooses the two types. A `Reply` is handed back when its call has an outcome. A `Guard`
+/// is dropped when its ask ends, for whatever reason.
+pub struct CallTable<Reply, Guard> {
+    /// Begins each of our ids. A process can outlive us, and may still answer an earlier run's calls.
+    id_prefix: String,
+    last_serial: u64,
+    timeout: Duration,
+    calls: HashMap<CallId, Call<Reply>>,
+    asks: Vec<Ask<Guard>>,
+    /// When each holder last abandoned a call.
+    abandoned: HashMap<String, Instant>,
+}
+
+impl<Reply, Guard> CallTable<Reply, Guard> {
+    /// `id_prefix` must be one that the server has never seen. `timeout` is how long a call may go
+    /// without activity.
+    pub fn new(id_prefix: String, timeout: Duration) -> Self {
+        Self {
+            id_prefix,
+            last_serial: 0,
+            timeout,
+            calls: HashMap::new(),
+            asks: Vec::new(),
+            abandoned: HashMap::new(),
+        }
+    }
+
+    /// An unused id, and its form on the wire. Alone, it is for a request that the table doesn't keep.
+    pub fn new_id(&mut self) -> (CallId, Json) {
+        self.last_serial += 1;
+        let call = CallId(self.last_serial);
+        (call, self.wire_id(call))
+    }
+
+    fn wire_id(&self, CallId(serial): CallId) -> Json {
+        format!("{}{serial}", self.id_prefix).as_str().into()
+    }
+
+    /// Reads an id or a token that the server quotes. `None` if this table didn't make it.
+    pub fn parse_id(&self, id: &Json) -> Option<CallId> {
+        let serial = id.as_str()?.strip_prefix(&self.id_prefix)?.parse().ok()?;
+        Some(CallId(serial))
+    }
+
+    pub fn is_open(&self, call: CallId) -> bool {
+        self.calls.contains_key(&call)
+    }
+
+    /// Enters a call, and returns the request to send. If that fails, [`Self::finish`] the call.
+    pub fn begin(
+        &mut self,
+        method: Method,
+        mut params: Object,
+        caller: Option<Caller>,
+        reply: Reply,
+        now: Instant,
+    ) -> Result<(CallId, Message), Error> {
+        if self.calls.len() >= MAX_IN_FLIGHT {
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                format!("The server has {MAX_IN_FLIGHT} calls unanswered"),
+            ));
+        }
+        let (call, id) = self.new_id();
+        let progress_token = params.meta(|meta| {
+            let token = meta.remove(key::PROGRESS)?;
+            meta.fill(key::PROGRESS, id.clone());
+            Some(token.detached())
+        });
+        let entry = Call {
+            reply,
+            caller,
+            progress_token,
+            is_listing: List::of(&method).is_some(),
+            last_activity: now,
+        };
+        self.calls.insert(call, entry);
+        Ok((call, Message::Request { id, method, params }))
+    }
+
+    /// The call was answered, or failed on its way. Returns where its outcome goes.
+    pub fn finish(&mut self, call: CallId) -> Option<Reply> {
+        self.calls.remove(&call).map(|entry| entry.reply)
+    }
+
+    /// Nobody waits for the call any more. Returns the cancellation to send, if it was still open.
+    pub fn abandon(&mut self, call: CallId, now: Instant) -> Option<Message> {
+        let entry = self.calls.remove(&call)?;
+        if let Some(caller) = entry.possible_cause() {
+            self.abandoned.retain(|_, at| now - *at < ABANDONED_FOR);
+            self.abandoned.insert(caller.client.holder.clone(), now);
+        }
+        Some(Message::cancellation(self.wire_id(call)))
+    }
+
+    /// The server reported progress under `token`. Returns whom to tell, and that client's own token.
+    pub fn progressed(&mut self, token: &Json, now: Instant) -> Option<(Arc<dyn Peer>, Json)> {
+        let call = self.parse_id(token)?;
+        let entry = self.calls.get_mut(&call)?;
+        entry.last_activity = entry.last_activity.max(now);
+        let token = entry.progress_token.clone()?;
+        Some((entry.caller.as_ref()?.peer.clone(), token))
+    }
+
+    /// How long to wait before asking this again. Zero means that the call has timed out.
+    pub fn time_left(&self, call: CallId, now: Instant) -> Duration {
+        match self.calls.get(&call) {
+            Some(entry) => self.timeout.saturating_sub(now - entry.last_activity),
+            // Its outcome is on the way to its caller.
+            None => self.timeout,
+        }
+    }
+
+    /// The call that a server's log or ask belongs to, if that is certain.
+    ///
+    /// Over HTTP it is `related`, the call on whose response stream the message came. stdio doesn't
+    /// say, and a wrong guess would show one client another's business. So there it is the newest call,
+    /// provided that all open calls are one client's, and that no other holder has lately abandoned a
+    /// call, which the server may still be working on.
+    pub fn cause(&self, related: Option<&Json>, now: Instant) -> Option<(CallId, &Caller)> {
+        if let Some(call) = related.and_then(|id| self.parse_id(id)) {
+            return Some((call, self.calls.get(&call)?.caller.as_ref()?));
+        }
+        let candidates = || {
+            let calls = self.calls.iter();
+            calls.filter_map(|(call, entry)| Some((*call, entry.possible_cause()?)))
+        };
+        let (call, newest) = candidates().max_by_key(|(call, _)| *call)?;
+        let has_other_client = candidates().any(|(_, other)| other.client.id != newest.client.id);
+        let has_other_holder = self
+            .abandoned
+            .iter()
+            .any(|(holder, at)| *holder != newest.client.holder && now - *at < ABANDONED_FOR);
+        (!has_other_client && !has_other_holder).then_some((call, newest))
+    }
+
+    /// The server sent a request, which replaces any other that has this `id`. Returns the client to
+    /// put it to, if its [`Self::cause`] is certain.
+    pub fn ask_opened(
+        &mut self,
+        id: &Json,
+        related: Option<&Json>,
+        guard: Guard,
+        now: Instant,
+    ) -> Result<(AskId, Option<Caller>), Error> {
+        if self.asks.len() >= MAX_ASKS {
+            return Err(Error::new(
+                code::OVER_LIMIT,
+                "Too many requests are waiting for clients",
+            ));
+        }
+        self.ask_withdrawn(id, now);
+        let cause = self.cause(related, now);
+        let (call, caller) = cause.map(|(call, caller)| (call, caller.clone())).unzip();
+        if let Some(entry) = call.and_then(|call| self.calls.get_mut(&call)) {
+            entry.last_activity = now + ASK_LIMIT;
+        }
+        self.last_serial += 1;
+        let ask = AskId(self.last_serial);
+        self.asks.push(Ask {
+            id: ask,
+            servers_id: IdKey::of(id),
+            call,
+            _guard: guard,
+        });
+        Ok((ask, caller))
+    }
+
+    /// The client answered, or took too long. Returns whether the server still waits to hear that.
+    pub fn ask_answered(&mut self, ask: AskId, now: Instant) -> bool {
+        self.close_ask(|open| open.id == ask, now)
+    }
+
+    /// The server cancelled its request `id`. Returns whether it had one open.
+    pub fn ask_withdrawn(&mut self, id: &Json, now: Instant) -> bool {
+        let servers_id = IdKey::of(id);
+        self.close_ask(|open| open.servers_id == servers_id, now)
+    }
+
+    fn close_ask(&mut self, is_it: impl Fn(&Ask<Guard>) -> bool, now: Instant) -> bool {
+        let Some(index) = self.asks.iter().position(is_it) else {
+            return false;
+        };
+        let ask = self.asks.swap_remove(index);
+        if let Some(entry) = ask.call.and_then(|call| self.calls.get_mut(&call)) {
+            entry.last_activity = now;
+        }
+        true
+    }
+
+    /// Ends every ask, and returns the calls to fail.
+    pub fn process_ended(&mut self) -> impl Iterator<Item = Reply> {
+        self.asks.clear();
+        self.abandoned.clear();
+        self.calls.drain().map(|(_, entry)| entry.reply)
+    }
+}

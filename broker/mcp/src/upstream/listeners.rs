@@ -1,0 +1,198 @@
+//! The clients that listen to a server, and what the server has agreed to report. No I/O.
+//!
+//! Listeners outlast the server's processes. Each process has one set of [`Subscriptions`] for all of
+//! them together.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::calls::{CallId, Caller};
+use crate::{Era, Error, Filter, Method, Object, Peer};
+
+/// For each resource that a process was asked to watch, whether it agreed.
+pub type Verdicts = BTreeMap<String, Result<(), Error>>;
+
+/// What one process has been asked to report.
+#[derive(Default)]
+pub struct Subscriptions {
+    /// Whether it has been asked for the changes to its lists.
+    pub lists: bool,
+    pub resources: Verdicts,
+    /// The last of our listens that a modern server acknowledged. An older one is being replaced.
+    pub current_listen: Option<CallId>,
+    /// Takes the params of the acknowledgement that the subscriber is waiting for.
+    pub acknowledgement: Option<oneshot::Sender<Object>>,
+}
+
+/// What all listeners together want of the server.
+#[derive(PartialEq)]
+pub struct Wanted {
+    pub lists: bool,
+    pub resources: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ListenerId(u64);
+
+struct Listener {
+    caller: Caller,
+    filter: Filter,
+    /// Nothing may reach a listener before its acknowledgement.
+    is_acknowledged: bool,
+}
+
+#[derive(Default)]
+pub struct Listeners {
+    last_serial: u64,
+    all: HashMap<ListenerId, Listener>,
+}
+
+impl Listeners {
+    pub fn add(&mut self, caller: Caller, filter: Filter) -> ListenerId {
+        self.last_serial += 1;
+        let id = ListenerId(self.last_serial);
+        let listener = Listener {
+            caller,
+            filter,
+            is_acknowledged: false,
+        };
+        self.all.insert(id, listener);
+        id
+    }
+
+    pub fn remove(&mut self, id: ListenerId) {
+        self.all.remove(&id);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn wanted(&self) -> Wanted {
+        let filters = self.all.values().map(|listener| &listener.filter);
+        Wanted {
+            lists: !self.is_empty(),
+            resources: filters.flat_map(|filter| &filter.uris).cloned().collect(),
+        }
+    }
+
+    /// The part of a new listener's filter that the server accepted, with which the listener must be
+    /// acknowledged. `None` until the server has answered for all of the filter.
+    ///
+    /// A legacy client can't be told that a part was refused, so for it that is an error.
+    pub fn acknowledge(
+        &mut self,
+        id: ListenerId,
+        subscriptions: &Subscriptions,
+    ) -> Result<Option<&Filter>, Error> {
+        let listener = self.all.get_mut(&id).expect("it is still listening");
+        let verdicts = &subscriptions.resources;
+        let uris = &mut listener.filter.uris;
+        if !subscriptions.lists || !uris.iter().all(|uri| verdicts.contains_key(uri)) {
+            return Ok(None);
+        }
+        if listener.caller.client.era() == Era::Legacy {
+            uris.iter().try_for_each(|uri| verdicts[uri].clone())?;
+        }
+        uris.retain(|uri| verdicts[uri].is_ok());
+        listener.is_acknowledged = true;
+        Ok(Some(&listener.filter))
+    }
+
+    /// Those that want this notification.
+    pub fn recipients(&self, method: &Method, params: &Object) -> Vec<Arc<dyn Peer>> {
+        self.all
+            .values()
+            .filter(|listener| listener.is_acknowledged && listener.wants(method, params))
+            .map(|listener| listener.caller.peer.clone())
+            .collect()
+    }
+
+    /// One that takes whatever belongs to no call.
+    pub fn catch_all(&self) -> Option<Caller> {
+        let found = self.all.values().find(|listener| listener.filter.rest);
+        found.map(|listener| listener.caller.clone())
+    }
+}
+
+impl Listener {
+    fn wants(&self, method: &Method, params: &Object) -> bool {
+        let filter = &self.filter;
+        match method {
+            Method::ResourceUpdated => params
+                .str("uri")
+                .is_some_and(|uri| filter.uris.iter().any(|watched| covers(watched, &uri))),
+            Method::Log => filter.rest && self.caller.client.wants_log(params),
+            _ if method.is_list_change() => filter.changes().any(|change| change == *method),
+            _ => filter.rest,
+        }
+    }
+}
+
+/// Whether `uri` is the resource `watched` or a part of it, for which a server may report a change.
+fn covers(watched: &str, uri: &str) -> bool {
+    uri.strip_prefix(watched).is_some_and(|rest| {
+        rest.is_empty() || watched.ends_with('/') || rest.starts_with(['/', '?', '#'])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Client, Nobody, Revision};
+
+    fn watch(listeners: &mut Listeners, revision: Revision, uris: &[&str]) -> ListenerId {
+        let caller = Caller {
+            client: Arc::new(Client::own(revision)),
+            peer: Arc::new(Nobody),
+        };
+        let filter = Filter {
+            uris: uris.iter().map(|uri| uri.to_string()).collect(),
+            ..Filter::default()
+        };
+        listeners.add(caller, filter)
+    }
+
+    #[test]
+    fn a_listener_hears_nothing_until_the_server_has_answered_for_its_whole_filter() {
+        let mut listeners = Listeners::default();
+        let modern = watch(&mut listeners, Revision::MODERN, &["x:good", "x:bad"]);
+        let legacy = watch(&mut listeners, Revision::LATEST_LEGACY, &["x:bad"]);
+        let hearing = |listeners: &Listeners, uri: &str| {
+            let params = Object::new().with("uri", uri);
+            listeners
+                .recipients(&Method::ResourceUpdated, &params)
+                .len()
+        };
+        let mut subscriptions = Subscriptions {
+            lists: true,
+            resources: [("x:good".into(), Ok(()))].into(),
+            ..Subscriptions::default()
+        };
+        assert!(matches!(
+            listeners.acknowledge(modern, &subscriptions),
+            Ok(None)
+        ));
+        assert_eq!(hearing(&listeners, "x:good"), 0);
+
+        let refusal = Err(Error::new(7, "no"));
+        subscriptions.resources.insert("x:bad".into(), refusal);
+        let accepted = listeners.acknowledge(modern, &subscriptions).unwrap();
+        assert_eq!(accepted.unwrap().uris, ["x:good".into()].into());
+        let refused = listeners.acknowledge(legacy, &subscriptions).err();
+        assert_eq!(refused.unwrap().code(), 7);
+        assert_eq!(hearing(&listeners, "x:good"), 1);
+        assert_eq!(hearing(&listeners, "x:bad"), 0);
+    }
+
+    #[test]
+    fn a_resource_covers_its_parts_but_not_a_longer_name() {
+        for uri in ["x:/a", "x:/a/b", "x:/a?b", "x:/a#b"] {
+            assert!(covers("x:/a", uri), "{uri}");
+        }
+        assert!(covers("x:/a/", "x:/a/b"));
+        assert!(!covers("x:/a", "x:/ab") && !covers("x:/a/b", "x:/a"));
+    }
+}
