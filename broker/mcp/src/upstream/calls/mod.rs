@@ -9,8 +9,8 @@
 //! |---|---|---|---|
 //! | | [`begin`](CallTable::begin) | send the request | running |
 //! | running | [`progressed`](CallTable::progressed) | tell the client | running, with its clock reset |
-//! | running | [`ask_opened`](CallTable::ask_opened) | ask the client | paused |
-//! | paused | an ask is answered or withdrawn | | running, with its clock reset |
+//! | either | [`ask_opened`](CallTable::ask_opened) | ask the client | paused |
+//! | paused | its last ask is answered or withdrawn | | running, with its clock reset |
 //! | running | no [`time_left`](CallTable::time_left) | fail it, and abandon it | |
 //! | either | [`finish`](CallTable::finish) | give the client its outcome | gone |
 //! | either | [`abandon`](CallTable::abandon) | send a cancellation | gone, but its holder is remembered |
@@ -25,7 +25,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::ASK_LIMIT;
 use crate::message::IdKey;
 use crate::revision::key;
 use crate::{Client, Error, Json, List, Message, Method, Object, Peer, code};
@@ -59,7 +58,7 @@ struct Call<Reply> {
     progress_token: Option<Json>,
     /// A listing is taken not to log or ask, so it never makes it unclear whose call did.
     is_listing: bool,
-    /// The call times out when this is long enough ago.
+    /// The call times out when this is long enough ago, unless one of its asks is open.
     last_activity: Instant,
 }
 
@@ -177,14 +176,16 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
     pub fn progressed(&mut self, token: &Json, now: Instant) -> Option<(Arc<dyn Peer>, Json)> {
         let call = self.parse_id(token)?;
         let entry = self.calls.get_mut(&call)?;
-        entry.last_activity = entry.last_activity.max(now);
+        entry.last_activity = now;
         let token = entry.progress_token.clone()?;
         Some((entry.caller.as_ref()?.peer.clone(), token))
     }
 
     /// How long to wait before asking this again. Zero means that the call has timed out.
     pub fn time_left(&self, call: CallId, now: Instant) -> Duration {
+        let is_paused = self.asks.iter().any(|ask| ask.call == Some(call));
         match self.calls.get(&call) {
+            Some(_) if is_paused => self.timeout,
             Some(entry) => self.timeout.saturating_sub(now - entry.last_activity),
             // Its outcome is on the way to its caller.
             None => self.timeout,
@@ -232,9 +233,6 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
         self.ask_withdrawn(id, now);
         let cause = self.cause(related, now);
         let (call, caller) = cause.map(|(call, caller)| (call, caller.clone())).unzip();
-        if let Some(entry) = call.and_then(|call| self.calls.get_mut(&call)) {
-            entry.last_activity = now + ASK_LIMIT;
-        }
         self.last_serial += 1;
         let ask = AskId(self.last_serial);
         self.asks.push(Ask {

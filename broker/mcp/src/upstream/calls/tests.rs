@@ -122,6 +122,18 @@ fn a_calls_clock_stands_while_its_client_is_asked() {
 }
 
 #[test]
+fn a_calls_clock_stands_until_the_last_of_several_asks_is_closed() {
+    let mut rig = Rig::new();
+    let call = rig.call("a");
+    let first = rig.ask(1).unwrap();
+    rig.ask(2).unwrap();
+    assert!(rig.table.ask_answered(first, rig.now));
+    assert_eq!(rig.time_left_after(10 * TIMEOUT, call), TIMEOUT);
+    assert!(rig.table.ask_withdrawn(&Json::of(&2), rig.now));
+    assert_eq!(rig.time_left_after(TIMEOUT, call), Duration::ZERO);
+}
+
+#[test]
 fn the_cause_is_the_newest_call_if_all_are_one_clients() {
     let mut rig = Rig::new();
     assert_eq!(rig.cause(), None);
