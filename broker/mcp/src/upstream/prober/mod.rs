@@ -30,15 +30,19 @@
 //! | | check failed | refuse | `Idle` |
 //! | any | stopped | | `Idle` |
 //!
+//! [`history`] has what carries over from one process to the next.
+//!
 //! To *give up* is to refuse, unless the process was running before: a legacy server refuses a second
 //! `initialize`. Its stored handshake is then used after all, and an assumed one is checked in
 //! `CheckingAssumed`. A *check* is a request that a legacy server answers only once it is initialized.
 
+mod history;
 #[cfg(test)]
 mod tests;
 
 use std::time::{Duration, Instant};
 
+use self::history::History;
 use super::Handshake;
 use crate::{Era, Error, Method, Revision, code};
 
@@ -101,8 +105,7 @@ enum State {
 pub struct Prober {
     wire: WireKind,
     state: State,
-    /// The era to greet first.
-    known: Option<Era>,
+    history: History,
     /// What a process that was already running is thought to have said before.
     earlier: Option<Handshake>,
 }
@@ -112,14 +115,17 @@ impl Prober {
         Self {
             wire,
             state: State::Idle,
-            known,
+            history: known.map_or(History::Unknown, History::Speaks),
             earlier: None,
         }
     }
 
     /// The era to greet first at the server's next start, if that is known.
     pub fn known_era(&self) -> Option<Era> {
-        self.known
+        match self.history {
+            History::Speaks(era) => Some(era),
+            _ => None,
+        }
     }
 
     /// What was given to [`Self::open`] for the present process.
@@ -158,7 +164,7 @@ impl Prober {
         answer: Result<Handshake, Error>,
         now: Instant,
     ) -> Option<Action> {
-        if era == self.first_era() {
+        if era == self.history.first_era() {
             self.first_answered(answer, now)
         } else {
             self.second_answered(answer, now)
@@ -166,7 +172,7 @@ impl Prober {
     }
 
     fn first_answered(&mut self, answer: Result<Handshake, Error>, now: Instant) -> Option<Action> {
-        let first = self.first_era();
+        let first = self.history.first_era();
         match (self.take_state(), answer) {
             (State::AwaitingFirst { .. } | State::SecondRefused { .. }, Ok(handshake)) => {
                 Some(self.accept(handshake, first))
@@ -196,7 +202,7 @@ impl Prober {
         answer: Result<Handshake, Error>,
         now: Instant,
     ) -> Option<Action> {
-        let first = self.first_era();
+        let first = self.history.first_era();
         match (self.take_state(), answer) {
             (State::AwaitingBoth | State::FirstRefused(_), Ok(handshake)) => {
                 Some(self.accept(handshake, first.other()))
@@ -236,7 +242,7 @@ impl Prober {
         if now < self.deadline()? {
             return None;
         }
-        let first = self.first_era();
+        let first = self.history.first_era();
         match self.take_state() {
             State::AwaitingFirst { .. } => {
                 self.state = State::AwaitingBoth;
@@ -251,22 +257,18 @@ impl Prober {
     /// The process has exited. Returns whether the modern greeting is suspected of causing that, in
     /// which case the next process is greeted with `initialize`.
     pub fn exited(&mut self) -> bool {
-        let suspected = self.known.is_none() && !matches!(self.state, State::Idle);
-        if suspected {
-            self.known = Some(Era::Legacy);
+        let was_greeted = !matches!(self.state, State::Idle | State::CheckingStored(_));
+        if was_greeted {
+            self.history = self.history.after_exiting_on_a_greeting();
         }
         self.stop();
-        suspected
+        was_greeted && self.history == History::ProbeSuspected
     }
 
     /// The process is gone or out of reach, for a reason that says nothing of its era.
     pub fn stop(&mut self) {
         self.state = State::Idle;
         self.earlier = None;
-    }
-
-    fn first_era(&self) -> Era {
-        self.known.unwrap_or(Era::Modern)
     }
 
     /// A modern process needs no earlier handshake: it answers `server/discover` at any time.
@@ -290,22 +292,22 @@ impl Prober {
     }
 
     fn greet_first(&mut self, now: Instant) -> Action {
-        let patience = match (self.wire, self.known) {
+        let patience = match (self.wire, self.history) {
             (WireKind::ReportsFailures, _) => None,
-            (WireKind::MayStaySilent, None) => Some(PATIENCE),
-            (WireKind::MayStaySilent, Some(Era::Modern)) => Some(LONG_PATIENCE),
-            // It is only slow, and `server/discover` might make it exit.
-            (WireKind::MayStaySilent, Some(Era::Legacy)) => None,
+            (WireKind::MayStaySilent, History::Unknown) => Some(PATIENCE),
+            (WireKind::MayStaySilent, History::Speaks(Era::Modern)) => Some(LONG_PATIENCE),
+            // It has been sent `initialize`. It is only slow, and `server/discover` might make it exit.
+            (WireKind::MayStaySilent, _) => None,
         };
         self.state = State::AwaitingFirst {
             deadline: patience.map(|patience| now + patience),
         };
-        Action::Greet(self.first_era())
+        Action::Greet(self.history.first_era())
     }
 
-    /// A greeting was accepted. `next_time` is the era to greet first from here on.
-    fn accept(&mut self, handshake: Handshake, next_time: Era) -> Action {
-        self.known = Some(next_time);
+    /// The greeting of `era` was accepted. If both were, `era` is the first's and `handshake` the second's.
+    fn accept(&mut self, handshake: Handshake, era: Era) -> Action {
+        self.history = self.history.after_accepting(era);
         Action::Open {
             confirm: handshake.era() == Era::Legacy,
             handshake,

@@ -257,6 +257,40 @@ fn a_server_that_exits_on_the_probe_is_never_probed_again() {
 }
 
 #[test]
+fn an_exit_alone_is_not_stored_as_the_servers_era() {
+    let mut rig = Rig::stdio(None);
+    rig.start();
+    assert!(rig.prober.exited());
+    assert_eq!(rig.prober.known_era(), None);
+}
+
+#[test]
+fn a_server_that_exits_on_either_greeting_is_probed_again_once_it_works() {
+    let mut rig = Rig::stdio(None);
+    rig.start();
+    assert!(rig.prober.exited());
+    for _ in 0..3 {
+        assert_eq!(rig.start(), "greet Legacy");
+        assert!(!rig.prober.exited());
+    }
+    rig.start();
+    assert_eq!(rig.accepts(Legacy), OPEN_LEGACY);
+    assert_eq!(rig.prober.known_era(), None);
+
+    assert_eq!(rig.start(), "greet Modern");
+    assert_eq!(rig.accepts(Modern), OPEN_MODERN);
+    assert_eq!(rig.prober.known_era(), Some(Modern));
+}
+
+#[test]
+fn the_probe_is_not_blamed_for_the_exit_of_a_process_that_was_not_sent_it() {
+    let mut rig = Rig::stdio(None);
+    assert_eq!(rig.resume(handshake(Legacy)), "check ping");
+    assert!(!rig.prober.exited());
+    assert_eq!(rig.start(), "greet Modern");
+}
+
+#[test]
 fn the_probe_is_not_blamed_for_the_exit_of_a_server_that_has_answered_it() {
     let mut rig = Rig::stdio(Some(Modern));
     rig.start();
