@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::{Json, Object};
 
+/// The codes of JSON-RPC, of MCP, and of broker itself.
 pub mod code {
     pub const PARSE: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
@@ -17,11 +18,11 @@ pub mod code {
     pub const HEADER_MISMATCH: i64 = -32020;
     pub const CAPABILITY_MISSING: i64 = -32021;
     pub const VERSION_UNSUPPORTED: i64 = -32022;
-    /// Ours: the server can't be reached, or was lost during the call.
+    /// broker's own: the server can't be reached, or was lost during the call.
     pub const UNAVAILABLE: i64 = -31001;
-    /// Ours.
+    /// broker's own: the server, or the client that it asked, took too long.
     pub const TIMED_OUT: i64 = -31002;
-    /// Ours: a size or count is past its limit.
+    /// broker's own: a size or count is past its limit.
     pub const OVER_LIMIT: i64 = -31003;
 }
 
@@ -73,6 +74,7 @@ impl Error {
         Self(self.0.with("data", data))
     }
 
+    /// An error without a usable code counts as internal.
     pub fn code(&self) -> i64 {
         self.0
             .get("code")
@@ -83,12 +85,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(
-            &self
-                .0
-                .str("message")
-                .unwrap_or("an error without a message".into()),
-        )
+        let message = self.0.str("message");
+        out.write_str(message.as_deref().unwrap_or("an error without a message"))
     }
 }
 

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use crate::{Client, Error, Json, Method, Nobody, Object, Request, Revision, Service, code};
 
 const MAX_PAGES: usize = 10_000;
+/// For a list's items and cursors together.
 const MAX_LIST_BYTES: usize = 32 << 20;
 
+/// One of the four things that a server lists.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum List {
     Tools,
@@ -17,32 +19,43 @@ pub enum List {
 }
 
 impl List {
+    /// The list that `method` asks for, if any.
     pub fn of(method: &str) -> Option<Self> {
         [Self::Tools, Self::Prompts, Self::Resources, Self::Templates]
             .into_iter()
-            .find(|list| list.method() == method)
+            .find(|list| list.method().as_str() == method)
     }
 
+    /// The request for a page of it.
     pub fn method(self) -> Method {
-        [
-            Method::ListTools,
-            Method::ListPrompts,
-            Method::ListResources,
-            Method::ListResourceTemplates,
-        ][self as usize]
-            .clone()
+        match self {
+            Self::Tools => Method::ListTools,
+            Self::Prompts => Method::ListPrompts,
+            Self::Resources => Method::ListResources,
+            Self::Templates => Method::ListResourceTemplates,
+        }
     }
 
     /// The member of the result that holds the items.
     pub fn member(self) -> &'static str {
-        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
+        match self {
+            Self::Tools => "tools",
+            Self::Prompts => "prompts",
+            Self::Resources => "resources",
+            Self::Templates => "resourceTemplates",
+        }
     }
 
     /// The member of an item that identifies it.
     pub fn key(self) -> &'static str {
-        ["name", "name", "uri", "uriTemplate"][self as usize]
+        match self {
+            Self::Tools | Self::Prompts => "name",
+            Self::Resources => "uri",
+            Self::Templates => "uriTemplate",
+        }
     }
 
+    /// The notification that it has changed.
     pub fn changed(self) -> Method {
         match self {
             Self::Tools => Method::ToolsChanged,
@@ -54,39 +67,36 @@ impl List {
     /// The items of every page, each once and with its key. A server without this list has none.
     pub async fn fetch(self, service: &dyn Service) -> Result<Vec<(String, Json)>, Error> {
         let client = Arc::new(Client::own(Revision::MODERN));
-        let (mut items, mut keys, mut cursors, mut bytes) =
-            (Vec::new(), HashSet::new(), HashSet::new(), 0);
+        let mut items = Vec::new();
+        let mut keys = HashSet::new();
+        let mut cursors = HashSet::new();
+        let mut bytes = 0;
         let mut params = Object::new();
         while cursors.len() < MAX_PAGES && bytes < MAX_LIST_BYTES {
-            let page = match service
-                .call(
-                    Request::new(self.method(), params, client.clone()),
-                    Arc::new(Nobody),
-                )
-                .await
-            {
+            let request = Request::new(self.method(), params, client.clone());
+            let page = match service.call(request, Arc::new(Nobody)).await {
                 Err(error) if error.code() == code::METHOD_NOT_FOUND => return Ok(items),
                 page => page?,
             };
-            for item in page
-                .get(self.member())
-                .and_then(Json::items)
-                .unwrap_or_default()
-            {
-                let key = item.at(&[self.key()]).and_then(|key| key.read::<String>());
-                if let Some(key) = key.filter(|key| keys.insert(key.clone())) {
+            let page_items = page.get(self.member()).and_then(Json::items);
+            for item in page_items.unwrap_or_default() {
+                if let Some(key) = item.at(&[self.key()]).and_then(|key| key.read::<String>())
+                    && keys.insert(key.clone())
+                {
                     bytes += item.text().len();
                     items.push((key, item.detached()));
                 }
             }
-            match page
-                .str("nextCursor")
-                .filter(|cursor| cursors.insert(cursor.to_string()))
-            {
-                Some(cursor) => params = Object::new().with("cursor", &*cursor),
-                None => return Ok(items),
+            let Some(cursor) = page.str("nextCursor") else {
+                return Ok(items);
+            };
+            // A server that names a cursor twice would go round in circles.
+            if !cursors.insert(cursor.to_string()) {
+                return Ok(items);
             }
-            bytes += params.get("cursor").map_or(0, |cursor| cursor.text().len());
+            let cursor = Json::from(&*cursor);
+            bytes += cursor.text().len();
+            params = Object::new().with("cursor", cursor);
         }
         Err(Error::new(
             code::OVER_LIMIT,

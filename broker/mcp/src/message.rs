@@ -7,8 +7,10 @@ use serde_json::value::RawValue;
 use crate::json::{Members, Str, one_line};
 use crate::{Error, Json, Method, Object, Text, code};
 
+/// The `result` or the `error` of a response.
 pub type Outcome = Result<Object, Error>;
 
+/// Absent params are empty. Ids, and the values in params and results, stay the text that they were.
 #[derive(Clone, Debug)]
 pub enum Message {
     Request {
@@ -37,6 +39,7 @@ pub struct Invalid {
 }
 
 impl Invalid {
+    /// The response that refuses it.
     pub fn reply(self) -> Message {
         Message::Response {
             id: self.id,
@@ -45,6 +48,7 @@ impl Invalid {
     }
 }
 
+/// The members of any message, borrowed from its text.
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
@@ -61,7 +65,7 @@ struct Envelope<'a> {
     error: Option<Members<'a>>,
 }
 
-/// Tells `null` from absent.
+/// Reads `null` as a value. Left to itself, serde reads it as an absent member.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
 }
@@ -71,11 +75,13 @@ fn read_method(name: Str, text: &ByteString) -> Method {
     Method::known(&name.0).unwrap_or_else(|| name.within(text).into())
 }
 
+/// Whether this JSON text is a string or a number.
 fn is_id(text: &str) -> bool {
     text.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
 }
 
 impl Message {
+    /// Reads one message. A batch is invalid here.
     pub fn parse(text: impl Into<ByteString>) -> Result<Self, Invalid> {
         let text = text.into();
         one_line(text.clone())
@@ -85,17 +91,16 @@ impl Message {
 
     /// The messages of a batch, or `None` if the text isn't one.
     pub fn parse_batch(text: &ByteString) -> Option<Vec<Result<Self, Invalid>>> {
-        let line = text
-            .trim_start()
-            .starts_with('[')
-            .then(|| one_line(text.clone()))??;
+        if !text.trim_start().starts_with('[') {
+            return None;
+        }
+        let line = one_line(text.clone())?;
         let items = Json::parse(line.clone())?.items()?;
-        (!items.is_empty()).then(|| {
-            items
-                .iter()
-                .map(|item| Self::parse(line.slice_ref(&item.text())))
-                .collect()
-        })
+        if items.is_empty() {
+            return None;
+        }
+        let parse = |item: &Json| Self::parse(line.slice_ref(&item.text()));
+        Some(items.iter().map(parse).collect())
     }
 
     /// The messages of a batch, or else the text as one message.
@@ -107,10 +112,10 @@ impl Message {
 
     fn read(text: &ByteString) -> Option<Self> {
         // serde would also take an array for the envelope.
-        let envelope: Envelope = text
-            .trim_start()
-            .starts_with('{')
-            .then(|| serde_json::from_str(text).ok())??;
+        if !text.trim_start().starts_with('{') {
+            return None;
+        }
+        let envelope: Envelope = serde_json::from_str(text).ok()?;
         if envelope.jsonrpc.0 != "2.0" {
             return None;
         }
@@ -142,6 +147,7 @@ impl Message {
         }
     }
 
+    /// The notification that cancels the request `id`.
     pub fn cancellation(id: Json) -> Self {
         Self::notification(Method::Cancelled, Object::new().with("requestId", id))
     }
@@ -176,6 +182,7 @@ impl Message {
         out.push("}");
     }
 
+    /// The message as one line, without its end.
     pub fn to_text(&self) -> Text {
         let mut text = Text::new("");
         self.write(&mut text);
@@ -183,6 +190,7 @@ impl Message {
     }
 }
 
+/// Says why `text` is not a message. Kept apart from reading, so that a valid one is parsed only once.
 fn diagnose(text: ByteString) -> Invalid {
     let Some(json) = Json::parse(text) else {
         return Invalid {

@@ -2,6 +2,8 @@
 
 use tokio::task::AbortHandle;
 
+/// A spawned future that is aborted when this is dropped. If it is being polled at that moment, it runs
+/// on until its next `await`.
 pub struct Task(AbortHandle);
 
 impl Task {

@@ -18,6 +18,7 @@ pub struct Json(Form);
 
 #[derive(Clone, Debug)]
 enum Form {
+    /// Text that has been checked but not taken apart.
     Raw(ByteString),
     Object(Object),
     Array(Vec<Json>),
@@ -30,11 +31,13 @@ pub struct Object(Vec<(ByteString, Json)>);
 impl Json {
     pub const NULL: Self = Self(Form::Raw(ByteString::from_static("null")));
 
+    /// `None` unless `text` is one well-formed value.
     pub fn parse(text: impl Into<ByteString>) -> Option<Self> {
         let text = one_line(text.into())?;
         Some(Self::within(&text, serde_json::from_str(&text).ok()?))
     }
 
+    /// Serializes `value`, which must not be a map whose keys aren't strings.
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
         Self(Form::Raw(
             serde_json::to_string(value)
@@ -43,10 +46,12 @@ impl Json {
         ))
     }
 
+    /// `value` was parsed from `source`, whose bytes it goes on sharing.
     pub(crate) fn within(source: &ByteString, value: &RawValue) -> Self {
         Self(Form::Raw(source.slice_ref(value.get())))
     }
 
+    /// Its JSON text. For a string, that includes the quotes and escapes.
     pub fn text(&self) -> Cow<'_, str> {
         match &self.0 {
             Form::Raw(text) => Cow::Borrowed(text),
@@ -54,10 +59,12 @@ impl Json {
         }
     }
 
+    /// Deserializes it. `None` if it isn't a `T`.
     pub fn read<T: de::DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(&self.text()).ok()
     }
 
+    /// Its content, if it is a string.
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
         let Form::Raw(text) = &self.0 else {
             return None;
@@ -66,10 +73,14 @@ impl Json {
     }
 
     pub fn is_object(&self) -> bool {
-        matches!(&self.0, Form::Object(_))
-            || matches!(&self.0, Form::Raw(text) if text.starts_with('{'))
+        match &self.0 {
+            Form::Raw(text) => text.starts_with('{'),
+            Form::Object(_) => true,
+            Form::Array(_) => false,
+        }
     }
 
+    /// Its members, if it is an object. Their values are not opened.
     pub fn object(&self) -> Option<Object> {
         match &self.0 {
             Form::Raw(text) => serde_json::from_str::<Members>(text)
@@ -80,6 +91,7 @@ impl Json {
         }
     }
 
+    /// Its items, if it is an array. They are not opened.
     pub fn items(&self) -> Option<Vec<Json>> {
         match &self.0 {
             Form::Raw(text) => {
@@ -110,7 +122,10 @@ impl Json {
     }
 }
 
-/// Line breaks can stand only between tokens, and would end a line of stdio or SSE.
+/// JSON text with spaces in place of its line breaks, which would end a line of stdio or SSE.
+///
+/// In well-formed JSON they stand only between tokens, so that changes no value. Text that has one and
+/// is not well-formed gives `None`, since the spaces could make it so.
 pub fn one_line(text: ByteString) -> Option<ByteString> {
     if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none() {
         return Some(text);
@@ -133,6 +148,7 @@ impl Object {
             .map(|(_, value)| value)
     }
 
+    /// The member's content, if it is a string.
     pub fn str(&self, key: &str) -> Option<Cow<'_, str>> {
         self.get(key)?.as_str()
     }
@@ -142,6 +158,7 @@ impl Object {
         self.get(key).and_then(Json::object).unwrap_or_default()
     }
 
+    /// Replaces the member where it stands, or adds it at the end.
     pub fn set(&mut self, key: impl AsRef<str> + Into<ByteString>, value: impl Into<Json>) {
         match self.0.iter_mut().rfind(|(name, _)| name == key.as_ref()) {
             Some((_, old)) => *old = value.into(),
@@ -149,6 +166,7 @@ impl Object {
         }
     }
 
+    /// As [`Self::set`], for building an object.
     pub fn with(mut self, key: impl AsRef<str> + Into<ByteString>, value: impl Into<Json>) -> Self {
         self.set(key, value);
         self
@@ -161,6 +179,7 @@ impl Object {
         }
     }
 
+    /// Removes every member of this name, and returns the one that counted.
     pub fn remove(&mut self, key: &str) -> Option<Json> {
         self.0
             .extract_if(.., |(name, _)| name == key)
@@ -189,7 +208,7 @@ impl Object {
         self.0.iter().map(|(name, value)| (name, value))
     }
 
-    /// Whether parsers could disagree on `key`: some take the first of two, and some ignore case.
+    /// Whether `key` comes twice, so that parsers could disagree on its value: some take the first of two, and some ignore case.
     pub fn is_ambiguous(&self, key: &str) -> bool {
         self.0
             .iter()
@@ -219,11 +238,8 @@ impl From<&str> for Json {
 
 impl From<bool> for Json {
     fn from(flag: bool) -> Self {
-        Self(Form::Raw(ByteString::from_static(if flag {
-            "true"
-        } else {
-            "false"
-        })))
+        let text = if flag { "true" } else { "false" };
+        Self(Form::Raw(ByteString::from_static(text)))
     }
 }
 

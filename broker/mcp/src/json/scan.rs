@@ -18,6 +18,7 @@ const MAX_MEMBERS: usize = 1 << 18;
 pub(crate) struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl Str<'_> {
+    /// Shares the bytes of `source`, which it was parsed from, in place of borrowing them.
     pub(crate) fn within(self, source: &ByteString) -> ByteString {
         match self.0 {
             Cow::Borrowed(text) => source.slice_ref(text),
@@ -26,10 +27,12 @@ impl Str<'_> {
     }
 }
 
+/// An object's members, borrowed from its text. It is its own serde visitor.
 #[derive(Default)]
 pub(crate) struct Members<'a>(Vec<(Str<'a>, &'a RawValue)>);
 
 impl Members<'_> {
+    /// Shares the bytes of `source`, which they were parsed from, in place of borrowing them.
     pub(crate) fn within(self, source: &ByteString) -> Object {
         Object(
             self.0
@@ -61,6 +64,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Members<'a> {
     }
 }
 
+/// The serde visitor that finds an array's items.
 pub(super) struct Items;
 
 impl<'de> Visitor<'de> for Items {

@@ -4,13 +4,14 @@ use bytes::Bytes;
 
 use super::{Form, Json, Object};
 
-/// Text of this size is shared with its source rather than copied.
-const SHARED: usize = 16 << 10;
+/// A value of at least this size is shared with its source rather than copied.
+const MIN_SHARED: usize = 16 << 10;
 
 /// Text to be written out, in pieces, so that a large value is never copied into it.
 #[derive(Clone, Default)]
 pub struct Text {
     pieces: Vec<Bytes>,
+    /// Follows the pieces, and takes what is copied.
     tail: Vec<u8>,
 }
 
@@ -30,17 +31,19 @@ impl Text {
         text
     }
 
+    /// Appends `text` as it is.
     pub fn push(&mut self, text: &str) {
         self.tail.extend_from_slice(text.as_bytes());
     }
 
+    /// Appends `text` as a JSON string.
     pub fn push_string(&mut self, text: &str) {
         serde_json::to_writer(&mut self.tail, text).expect("a Vec takes any write");
     }
 
     pub fn push_json(&mut self, value: &Json) {
         match &value.0 {
-            Form::Raw(text) if text.len() < SHARED => self.push(text),
+            Form::Raw(text) if text.len() < MIN_SHARED => self.push(text),
             Form::Raw(text) => self.pieces.extend([
                 std::mem::take(&mut self.tail).into(),
                 text.as_bytes().clone(),

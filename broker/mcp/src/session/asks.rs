@@ -10,11 +10,12 @@ use tokio::sync::oneshot;
 use super::Outlet;
 use crate::{Error, Json, Message, Method, Object, Outcome, Peer};
 
-/// Those that one client has yet to answer.
+/// The requests that one client has yet to answer, by their ids.
 #[derive(Default)]
 pub struct Asks(Mutex<HashMap<String, oneshot::Sender<Outcome>>>);
 
 impl Asks {
+    /// The client as a [`Peer`] whose messages go to `outlet`. Its answers may come by any way.
     pub fn through(self: &Arc<Self>, outlet: Arc<dyn Outlet>) -> Stream {
         Stream {
             asks: self.clone(),
@@ -24,12 +25,12 @@ impl Asks {
 
     /// Returns whether anything waited for this answer.
     pub fn answer(&self, id: &Json, outcome: Outcome) -> bool {
-        id.as_str()
-            .and_then(|id| self.0.lock().remove(&*id))
-            .is_some_and(|ask| ask.send(outcome).is_ok())
+        let waiting = id.as_str().and_then(|id| self.0.lock().remove(&*id));
+        waiting.is_some_and(|reply| reply.send(outcome).is_ok())
     }
 
-    /// The [`crate::instance`] that sent the request with this id.
+    /// The [`crate::instance`] that sent the request with this id. In a cluster, the client's answer
+    /// may reach another replica, which passes it there.
     pub fn origin(id: &Json) -> Option<String> {
         Some(id.as_str()?.split_once('-')?.0.into())
     }
@@ -49,30 +50,31 @@ impl Peer for Stream {
 
     fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
         let (reply, answer) = oneshot::channel();
-        let asking = Asking {
+        let ask = OpenAsk {
             stream: self.clone(),
             id: format!("{}-{}", crate::instance(), crate::nonce()),
         };
-        self.asks.0.lock().insert(asking.id.clone(), reply);
+        self.asks.0.lock().insert(ask.id.clone(), reply);
         self.outlet.send(Message::Request {
-            id: asking.id.as_str().into(),
+            id: ask.id.as_str().into(),
             method,
             params,
         });
         Box::pin(async move {
-            let _asking = asking;
+            // Moved in, so that dropping this future withdraws the request.
+            let _ask = ask;
             answer.await.unwrap_or_else(|_| Err(Error::client_gone()))
         })
     }
 }
 
 /// Withdraws a request from the client if it is dropped unanswered.
-struct Asking {
+struct OpenAsk {
     stream: Stream,
     id: String,
 }
 
-impl Drop for Asking {
+impl Drop for OpenAsk {
     fn drop(&mut self) {
         if self.stream.asks.0.lock().remove(&self.id).is_some() {
             self.stream

@@ -1,22 +1,24 @@
 //! One client, of any revision: its messages become calls on a [`Service`].
 
 mod asks;
-mod fit;
+mod downgrade;
 mod legacy;
 mod modern;
+mod subscriptions;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use asks::{Asks, Stream};
-
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
-pub use legacy::Settings;
 use parking_lot::Mutex;
 
-use crate::Task;
+pub use self::asks::{Asks, Stream};
+pub use self::legacy::Settings;
+use self::subscriptions::Listens;
 use crate::message::IdKey;
-use crate::{Client, Json, Level, Message, Method, Object, Request, Revision, Service, revision};
+use crate::{
+    Client, Json, Message, Method, Nobody, Object, Outcome, Request, Revision, Service, revision,
+};
 
 /// A way to the client.
 pub trait Outlet: Send + Sync {
@@ -24,6 +26,9 @@ pub trait Outlet: Send + Sync {
     fn send(&self, message: Message);
 }
 
+/// One client's requests in flight, and all that a legacy client has set up.
+///
+/// Each request is taken in the era that it shows, so a session needn't know its client's in advance.
 pub struct Session {
     id: String,
     holder: String,
@@ -37,20 +42,27 @@ pub struct Session {
 struct State {
     /// A legacy client, once it has sent `initialize`.
     client: Option<Arc<Client>>,
-    serial: u64,
-    /// Keyed by a serial, since a client may use one id for two requests.
+    listens: Listens,
+    last_serial: u64,
+    /// Each request's id, and the way to cancel it. The key is a serial, since a client may use one id
+    /// for two requests.
     in_flight: HashMap<u64, (Json, AbortHandle)>,
+}
 
-    /// A legacy client's listen for changed lists and logs.
-    feed: Option<Task>,
-    /// The log level that `feed` was started with.
-    feed_level: Option<Level>,
-    /// A legacy client's resources, each with its listen if that is running.
-    subscriptions: HashMap<String, Option<Task>>,
+/// Keeps a request in `State::in_flight` until it is dropped.
+struct InFlight {
+    session: Arc<Session>,
+    serial: u64,
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.session.state.lock().in_flight.remove(&self.serial);
+    }
 }
 
 impl Session {
-    /// `id` and `holder` are as in [`Client`].
+    /// `id` and `holder` are as in [`Client`]. `background` takes what belongs to no request.
     pub fn new(id: String, holder: String, background: Arc<dyn Outlet>) -> Arc<Self> {
         Arc::new(Self {
             id,
@@ -61,98 +73,107 @@ impl Session {
         })
     }
 
-    /// Takes one message from the client. The future does the work and sends what belongs to a request,
-    /// its response last, to `outlet`. Dropping it cancels the request; it ends without a response if the
-    /// client cancels it.
+    /// Takes one message from the client. The future does the work, and sends all that belongs to a
+    /// request to `outlet`, the response last. Dropping the future cancels the request. If the client
+    /// cancels it, the future ends without a response.
     pub fn handle(
         self: &Arc<Self>,
         message: Message,
         service: Arc<dyn Service>,
         outlet: Arc<dyn Outlet>,
     ) -> BoxFuture<'static, ()> {
-        let (id, method, params) = match message {
-            Message::Request { id, method, params } => (id, method, params),
+        match message {
+            Message::Request { id, method, params } => {
+                // Entered before the future is polled, so that a cancellation right behind finds it.
+                let (abort, aborted) = AbortHandle::new_pair();
+                let request = self.enter(id.clone(), abort);
+                Box::pin(async move {
+                    let session = &request.session;
+                    let answer = session.answer(&id, method, params, &service, &outlet);
+                    if let Ok(outcome) = Abortable::new(answer, aborted).await {
+                        outlet.send(Message::Response { id, outcome });
+                    }
+                })
+            }
             Message::Notification { method, params } if method != Method::Cancelled => {
-                return self.notified(method, params, service);
+                self.notified(method, params, service)
             }
-            other => {
-                self.settle(&other);
-                return Box::pin(async {});
+            Message::Notification { .. } | Message::Response { .. } => {
+                self.settle(&message);
+                Box::pin(async {})
             }
-        };
-        let (abort, aborted) = AbortHandle::new_pair();
+        }
+    }
+
+    fn enter(self: &Arc<Self>, id: Json, abort: AbortHandle) -> InFlight {
         let mut state = self.state.lock();
-        state.serial += 1;
-        let flight = Flight(self.clone(), state.serial);
-        state.in_flight.insert(flight.1, (id.clone(), abort));
-        Box::pin(async move {
-            let answer = async {
-                let session = &flight.0;
-                match revision::claimed(&params) {
-                    Some(_) => {
-                        session
-                            .answer_modern(&id, method, params, &*service, &outlet)
-                            .await
-                    }
-                    None => {
-                        session
-                            .answer_legacy(method, params, &service, &outlet)
-                            .await
-                    }
-                }
-            };
-            if let Ok(outcome) = Abortable::new(answer, aborted).await {
-                outlet.send(Message::Response { id, outcome });
-            }
-        })
+        state.last_serial += 1;
+        let serial = state.last_serial;
+        state.in_flight.insert(serial, (id, abort));
+        InFlight {
+            session: self.clone(),
+            serial,
+        }
+    }
+
+    async fn answer(
+        &self,
+        id: &Json,
+        method: Method,
+        params: Object,
+        service: &Arc<dyn Service>,
+        outlet: &Arc<dyn Outlet>,
+    ) -> Outcome {
+        if revision::claimed(&params).is_some() {
+            self.answer_modern(id, method, params, &**service, outlet)
+                .await
+        } else {
+            self.answer_legacy(method, params, service, outlet).await
+        }
     }
 
     /// Applies a response or a cancellation. Returns whether it was for anything in this session.
     pub fn settle(&self, message: &Message) -> bool {
-        let state = self.state.lock();
         match message {
             Message::Response { id, outcome } => self.asks.answer(id, outcome.clone()),
             Message::Notification { params, .. } => {
-                let key = params.get("requestId").map(IdKey::of);
-                let named = state
-                    .in_flight
-                    .values()
-                    .filter(|(id, _)| Some(IdKey::of(id)) == key);
-                named.inspect(|(_, request)| request.abort()).count() > 0
+                params.get("requestId").is_some_and(|id| self.cancel(id))
             }
             Message::Request { .. } => false,
         }
     }
 
+    /// Cancels each request that has this id. Returns whether there was any.
+    fn cancel(&self, id: &Json) -> bool {
+        let cancelled = IdKey::of(id);
+        let mut found = false;
+        for (id, request) in self.state.lock().in_flight.values() {
+            if IdKey::of(id) == cancelled {
+                request.abort();
+                found = true;
+            }
+        }
+        found
+    }
+
     fn notified(
-        self: &Arc<Self>,
+        &self,
         method: Method,
         params: Object,
         service: Arc<dyn Service>,
     ) -> BoxFuture<'static, ()> {
-        // The server has had its own handshake, and a lax one would run a request that has lost its id.
-        let ours = matches!(
-            &method,
-            Method::Initialize | Method::Initialized | Method::Progress
-        );
-        let passes = !ours && !method.is_in_request_namespace();
-        let client = self
-            .client()
-            .unwrap_or_else(|| Arc::new(Client::own(Revision::MODERN)));
+        if !is_passed_on(&method) {
+            return Box::pin(async {});
+        }
+        let unknown = || Arc::new(Client::own(Revision::MODERN));
+        let request = Request {
+            method,
+            params,
+            client: self.client().unwrap_or_else(unknown),
+            one_way: true,
+        };
         Box::pin(async move {
-            if passes {
-                let _ = service
-                    .call(
-                        Request {
-                            method,
-                            params,
-                            client,
-                            one_way: true,
-                        },
-                        Arc::new(crate::Nobody),
-                    )
-                    .await;
-            }
+            let _ = service.call(request, Arc::new(Nobody)).await;
         })
     }
 
@@ -168,17 +189,20 @@ impl Session {
     /// Cancels every request and subscription.
     pub fn close(&self) {
         let state = std::mem::take(&mut *self.state.lock());
-        state
-            .in_flight
-            .values()
-            .for_each(|(_, request)| request.abort());
+        for (_, request) in state.in_flight.values() {
+            request.abort();
+        }
     }
 }
 
-struct Flight(Arc<Session>, u64);
-
-impl Drop for Flight {
-    fn drop(&mut self) {
-        self.0.state.lock().in_flight.remove(&self.1);
+/// Whether a client's notification goes to the server.
+fn is_passed_on(method: &Method) -> bool {
+    match method {
+        // The server has had a handshake of its own.
+        Method::Initialize | Method::Initialized => false,
+        // It is about a server's request, and its token doesn't say which server's.
+        Method::Progress => false,
+        // A lax server would run a request that has lost its id.
+        _ => !method.is_in_request_namespace(),
     }
 }

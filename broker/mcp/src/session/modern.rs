@@ -1,4 +1,4 @@
-//! A client of 2026, each of whose requests stands alone.
+//! A modern client, each of whose requests stands alone and describes the client in its `_meta`.
 
 use std::sync::Arc;
 
@@ -11,14 +11,6 @@ use crate::{
     Service,
 };
 
-const REMOVED: [Method; 5] = [
-    Method::Initialize,
-    Method::Ping,
-    Method::SetLogLevel,
-    Method::Subscribe,
-    Method::Unsubscribe,
-];
-
 impl Session {
     pub(super) async fn answer_modern(
         &self,
@@ -29,79 +21,93 @@ impl Session {
         outlet: &Arc<dyn Outlet>,
     ) -> Outcome {
         let client = Arc::new(params.meta(|meta| self.take_client(meta))?);
-        if REMOVED.contains(&method) {
-            return Err(Error::method_not_found(&method));
+        if is_legacy_only(&method) {
+            return Err(Error::method_not_found(method.as_str()));
         }
-        let subscription = (method == Method::Listen).then(|| id.clone());
-        let peer = Arc::new(Reply {
+        let peer = Arc::new(RequestPeer {
             outlet: outlet.clone(),
-            subscription: subscription.clone(),
+            listen_id: (method == Method::Listen).then(|| id.clone()),
         });
-        let mut result = service
-            .call(
-                Request {
-                    method: method.clone(),
-                    params,
-                    client,
-                    one_way: false,
-                },
-                peer,
-            )
-            .await?;
+        let request = Request::new(method.clone(), params, client);
+        let mut result = service.call(request, peer).await?;
+
         result.fill("resultType", "complete");
-        let cacheable = matches!(&method, Method::Discover | Method::ReadResource)
-            || List::of(&method).is_some();
-        if cacheable && result.str("resultType").as_deref() == Some("complete") {
+        if is_cacheable(&method) && result.str("resultType").as_deref() == Some("complete") {
             result.fill("ttlMs", Json::of(&0));
-            // The server took its one caller for everybody, but others' credentials reach other servers.
+            // Even if the server calls its result public: with another credential, the same request
+            // may reach another server, so a shared cache would mix them up.
             result.set("cacheScope", "private");
         }
-        if method == Method::Discover {
-            result.set("supportedVersions", Json::of(&Revision::ALL));
+        match method {
+            Method::Discover => result.set("supportedVersions", Json::of(&Revision::ALL)),
+            Method::Listen => name_listen(&mut result, id),
+            _ => {}
         }
-        subscription
-            .into_iter()
-            .for_each(|id| result.meta(|meta| meta.set(key::SUBSCRIPTION, id)));
         Ok(result)
     }
 
+    /// Takes the client's description out of a request's `_meta`.
     fn take_client(&self, meta: &mut Object) -> Result<Client, Error> {
-        let version = meta
+        let claimed = meta
             .remove(key::VERSION)
             .and_then(|version| version.read::<String>())
             .unwrap_or_default();
-        if Revision::parse(&version) != Some(Revision::MODERN) {
-            return Err(revision::unsupported(&version));
+        if Revision::parse(&claimed) != Some(Revision::MODERN) {
+            return Err(revision::unsupported(&claimed));
         }
-        let capabilities = meta.remove(key::CAPABILITIES).filter(Json::is_object);
-        let level = meta.remove(key::LOG_LEVEL).map(|level| {
-            level
-                .read()
-                .ok_or_else(|| Error::invalid_params("Unknown log level"))
-        });
+        let capabilities = meta
+            .remove(key::CAPABILITIES)
+            .filter(Json::is_object)
+            .ok_or_else(|| Error::invalid_params(format!("_meta lacks {}", key::CAPABILITIES)))?;
+        let unknown_level = || Error::invalid_params("Unknown log level");
+        let log_level = match meta.remove(key::LOG_LEVEL) {
+            Some(level) => Some(level.read().ok_or_else(unknown_level)?),
+            None => None,
+        };
         Ok(Client {
             id: self.id.clone(),
             holder: self.holder.clone(),
             version: Revision::MODERN,
-            capabilities: capabilities.ok_or_else(|| {
-                Error::invalid_params(format!("_meta lacks {}", key::CAPABILITIES))
-            })?,
+            capabilities,
             info: meta.remove(key::CLIENT_INFO),
-            log_level: level.transpose()?,
+            log_level,
         })
     }
 }
 
-struct Reply {
-    outlet: Arc<dyn Outlet>,
-    subscription: Option<Json>,
+fn is_legacy_only(method: &Method) -> bool {
+    matches!(
+        method,
+        Method::Initialize
+            | Method::Ping
+            | Method::SetLogLevel
+            | Method::Subscribe
+            | Method::Unsubscribe
+    )
 }
 
-impl Peer for Reply {
+/// Whether its result must say how long it may be cached, and by whom.
+fn is_cacheable(method: &Method) -> bool {
+    matches!(method, Method::Discover | Method::ReadResource) || List::of(method).is_some()
+}
+
+/// Each notification of a listen, and its result, names that listen by the id of its request.
+fn name_listen(body: &mut Object, id: &Json) {
+    body.meta(|meta| meta.set(key::SUBSCRIPTION, id.clone()));
+}
+
+/// The peer of one request. A modern client takes no requests, so it refuses every ask.
+struct RequestPeer {
+    outlet: Arc<dyn Outlet>,
+    /// The request's id, if it is a listen.
+    listen_id: Option<Json>,
+}
+
+impl Peer for RequestPeer {
     fn notify(&self, method: Method, mut params: Object) {
-        self.subscription
-            .iter()
-            .for_each(|id| params.meta(|meta| meta.set(key::SUBSCRIPTION, id.clone())));
+        if let Some(id) = &self.listen_id {
+            name_listen(&mut params, id);
+        }
         self.outlet.send(Message::Notification { method, params });
     }
 

@@ -137,7 +137,7 @@ impl Upstream {
 
     async fn ask_client(&self, caller: Option<Caller>, method: Method, params: Object) -> Outcome {
         if method == Method::ListRoots && !self.sharing.offers_roots() {
-            return Err(Error::method_not_found(&method));
+            return Err(Error::method_not_found(method.as_str()));
         }
         let caller = match caller {
             None if self.sharing.asks_the_listener() => {

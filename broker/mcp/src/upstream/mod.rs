@@ -266,7 +266,7 @@ impl Upstream {
         }
         if !has_tasks {
             if request.method.is_about_tasks() {
-                return Err(Error::method_not_found(&request.method));
+                return Err(Error::method_not_found(request.method.as_str()));
             }
             request.params.remove("task");
         }

@@ -1,4 +1,6 @@
-//! A client that writes one message or batch to a line, and is answered in the same way.
+//! A client on stdio, which writes one message or batch to a line and is answered in the same way.
+//!
+//! The caller cuts its input into lines. This turns each line into messages, and gathers a batch's answers.
 
 use std::sync::Arc;
 
@@ -45,15 +47,16 @@ pub fn receive_line(
             client: client.clone(),
             answers: Mutex::default(),
         });
-        messages
-            .into_iter()
-            .for_each(|message| take(message, batch.clone()));
+        for message in messages {
+            take(message, batch.clone());
+        }
     } else if !text.is_empty() {
         take(Message::parse(text), client.clone());
     }
 }
 
-/// The answers to one batch, which are written together once the last of its requests is done.
+/// The answers to one batch, which are written together when this is dropped: that is, once the last
+/// of its requests is done.
 struct Batch {
     client: Arc<dyn LineOutlet>,
     answers: Mutex<Vec<Message>>,
@@ -63,7 +66,7 @@ impl Outlet for Batch {
     fn send(&self, message: Message) {
         match message {
             Message::Response { .. } => self.answers.lock().push(message),
-            // An answer may be waiting for the client's reply to this.
+            // Not held back: if it is a request, one of the answers may be waiting for the reply.
             other => self.client.send_line(other.to_text()),
         }
     }
@@ -98,7 +101,8 @@ mod tests {
 
     #[test]
     fn a_batch_holds_back_only_its_answers_and_a_line_with_no_request_gets_none() {
-        let (client, mut outlets) = (Arc::new(Mutex::new(Vec::<String>::new())), Vec::new());
+        let client = Arc::new(Mutex::new(Vec::<String>::new()));
+        let mut outlets = Vec::new();
         let notice = r#"{"jsonrpc":"2.0","method":"n"}"#;
         let call = |id| format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"m"}}"#);
         for line in [

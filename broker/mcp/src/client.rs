@@ -1,0 +1,96 @@
+//! What is known of the client that makes a call.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Era, Json, Method, Object, Revision};
+
+/// A client, as it described itself in `initialize` or in a modern request's `_meta`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Client {
+    /// Equal for two calls only if they surely come from one client.
+    pub id: String,
+    /// Names the credential that it presented. Only the same holder can continue a call that waits for
+    /// input.
+    pub holder: String,
+    pub version: Revision,
+    pub capabilities: Json,
+    /// Its `clientInfo`.
+    pub info: Option<Json>,
+    /// The level that it has chosen, if any.
+    pub log_level: Option<Level>,
+}
+
+impl Client {
+    /// This program, for calls of its own.
+    pub fn own(version: Revision) -> Self {
+        Self {
+            id: String::new(),
+            holder: String::new(),
+            version,
+            capabilities: Object::new().into(),
+            info: Some(Self::own_info()),
+            log_level: None,
+        }
+    }
+
+    /// This program's name and version, in the form of `clientInfo` and `serverInfo`.
+    pub(crate) fn own_info() -> Json {
+        let info = Object::new()
+            .with("name", "broker")
+            .with("version", env!("CARGO_PKG_VERSION"));
+        Json::from(info).detached()
+    }
+
+    pub fn era(&self) -> Era {
+        self.version.era()
+    }
+
+    /// The lowest level of log that it gets, or `None` for no logs. By choosing no level, a legacy
+    /// client leaves the choice to the server, and a modern one declines logs.
+    pub(crate) fn least_level(&self) -> Option<Level> {
+        match self.era() {
+            Era::Legacy => self.log_level.or(Some(Level::Info)),
+            Era::Modern => self.log_level,
+        }
+    }
+
+    /// Whether the log message with these `params` is at a level that this client wants.
+    pub(crate) fn wants_log(&self, params: &Object) -> bool {
+        let level = params.get("level").and_then(Json::read);
+        let level = level.unwrap_or(Level::Info);
+        self.least_level().is_some_and(|least| level >= least)
+    }
+
+    /// The capability that a server's request needs and this client lacks, nested as it would be
+    /// declared: for instance `{"elicitation":{"url":{}}}`.
+    pub(crate) fn missing_capability(&self, method: &Method, params: &Object) -> Option<Object> {
+        let path: &[&str] = match method {
+            Method::CreateMessage => &["sampling"],
+            Method::Elicit if params.str("mode").as_deref() == Some("url") => {
+                &["elicitation", "url"]
+            }
+            Method::Elicit => &["elicitation"],
+            Method::ListRoots => &["roots"],
+            _ => return None,
+        };
+        if self.capabilities.at(path).is_some() {
+            return None;
+        }
+        let nest = |inner, key: &&str| Object::new().with(*key, inner);
+        Some(path.iter().rfold(Object::new(), nest))
+    }
+}
+
+/// The severity of a log message, lowest first.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Debug,
+    Info,
+    Notice,
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
