@@ -3,7 +3,7 @@
 
 use broker_policy::Tools;
 use broker_schema::is_object;
-use broker_spawner::filter::{Guard, Verdict};
+use broker_filter::{Guard, Verdict};
 use serde_json::Value;
 
 /// Every member that a parser which ignores case could take for `key`.
@@ -45,7 +45,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         deny: vec!["write*".into()],
         pin: mode & 2 == 2,
     };
-    let mut guard = Guard::new("s".into(), tools, Default::default());
+    let mut guard = Guard::new("s".parse().unwrap(), tools, Default::default());
     for line in text.split('\n') {
         match guard.request(line) {
             Verdict::Pass => {

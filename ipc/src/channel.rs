@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use crate::{Decoder, Error, Message, encode, sys};
@@ -47,6 +48,13 @@ impl<Out: Message, In: Message> Channel<Out, In> {
         self.flush()
     }
 
+    /// For `poll`: ready when there is something to receive, or room for what waits to be sent.
+    pub fn poll_fd(&self) -> PollFd<'_> {
+        let mut interest = PollFlags::POLLIN;
+        interest.set(PollFlags::POLLOUT, self.backlog() > 0);
+        PollFd::new(self.socket.as_fd(), interest)
+    }
+
     /// The number of messages that wait for room in the socket.
     pub fn backlog(&self) -> usize {
         self.unsent.len()
@@ -82,7 +90,7 @@ impl<Out: Message, In: Message> Channel<Out, In> {
     /// The next message with its descriptors, or `None` if a non-blocking socket has no more yet.
     pub fn receive(&mut self) -> Result<Option<(In, Vec<OwnedFd>)>, Error> {
         loop {
-            if let Some(message) = self.pop()? {
+            if let Some(message) = self.receive_buffered()? {
                 return Ok(Some(message));
             }
             match self.read() {
@@ -99,17 +107,27 @@ impl<Out: Message, In: Message> Channel<Out, In> {
         }
     }
 
+    /// The next message on a blocking socket, which must come with exactly `N` descriptors.
+    pub fn receive_with<const N: usize>(&mut self) -> Result<(In, [OwnedFd; N]), Error> {
+        let (message, descriptors) = self.receive()?.ok_or(Error::Closed)?;
+        Ok((
+            message,
+            descriptors.try_into().map_err(|_| Error::Malformed)?,
+        ))
+    }
+
     /// The next message and those that were read along with it, so that a writer which never pauses can't
     /// hold up the reader. Whatever else has come leaves the socket readable.
     pub fn receive_some(&mut self) -> Result<Vec<(In, Vec<OwnedFd>)>, Error> {
         let first = self.receive()?.map(Ok);
         first
             .into_iter()
-            .chain(std::iter::from_fn(|| self.pop().transpose()))
+            .chain(std::iter::from_fn(|| self.receive_buffered().transpose()))
             .collect()
     }
 
-    fn pop(&mut self) -> Result<Option<(In, Vec<OwnedFd>)>, Error> {
+    /// The next message, if an earlier read has already brought all of it.
+    pub fn receive_buffered(&mut self) -> Result<Option<(In, Vec<OwnedFd>)>, Error> {
         match self.decoder.pop()? {
             Some((_, count)) if count > self.descriptors.len() => Err(Error::Malformed),
             popped => {

@@ -8,6 +8,7 @@ const INTERPRETERS: [&str; 13] = [
 ];
 /// After one of these the code is not in a file, and any file named is data.
 const INLINE: [&str; 4] = ["-c", "-e", "-m", "--eval"];
+/// Programs that download a package and run it.
 const LAUNCHERS: [&str; 9] = [
     "npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "uvx", "uv", "pipx",
 ];
@@ -17,27 +18,36 @@ pub fn is_launcher(program: &str) -> bool {
     LAUNCHERS.contains(&program)
 }
 
-/// The file that an interpreter runs, which need not exist yet.
+/// The file that an interpreter runs, which need not exist yet. `locate` gives an argument's path.
+///
+/// It is the first argument that is no option and is either spelled as a path or is a file. That
+/// passes over the values of options, as in `node --import tsx main.ts`.
 pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) -> Option<PathBuf> {
-    let before_inline = args
+    if !INTERPRETERS.contains(&program) {
+        return None;
+    }
+    for arg in args
         .iter()
-        .take_while(|arg| INTERPRETERS.contains(&program) && !INLINE.contains(&arg.as_str()));
-    let mut plain = before_inline
-        .filter(|arg| !arg.starts_with('-'))
-        .map(|arg| (arg, locate(arg)));
-    let (_, file) =
-        plain.find(|(arg, file)| file.is_absolute() && (arg.contains('/') || file.is_file()))?;
-    Some(file)
+        .take_while(|arg| !INLINE.contains(&arg.as_str()))
+    {
+        let file = locate(arg);
+        if !arg.starts_with('-') && file.is_absolute() && (arg.contains('/') || file.is_file()) {
+            return Some(file);
+        }
+    }
+    None
 }
 
 /// The folders that a launcher is told to take a project from.
 pub fn projects<'a>(program: &str, args: &'a [String]) -> impl Iterator<Item = &'a str> {
     let args = if is_launcher(program) { args } else { &[] };
-    let apart = args
+    let as_two_words = args
         .windows(2)
         .map(|pair| (pair[0].as_str(), pair[1].as_str()));
-    let options = apart.chain(args.iter().filter_map(|arg| arg.split_once('=')));
-    options
+    let as_one_word = args.iter().filter_map(|arg| arg.split_once('='));
+    as_two_words
+        .chain(as_one_word)
+        // `--from` also takes the name of a package.
         .filter(|(option, value)| {
             PROJECT_OPTIONS.contains(option) && value.starts_with(['/', '.', '~'])
         })

@@ -20,6 +20,7 @@ mod planner;
 mod policy;
 mod program;
 mod rule;
+mod runtime;
 mod temporary;
 mod write_grants;
 

@@ -274,3 +274,7 @@ fn is_certificate(path: &Path) -> bool {
             .extension()
             .is_some_and(|ending| ending == "pem" || ending == "crt")
 }
+
+#[cfg(test)]
+#[path = "planner_tests.rs"]
+mod tests;

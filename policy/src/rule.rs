@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use broker_ipc::DesiredServer;
 use broker_text::name::{InvalidServerName, ServerName, is_variable_name};
 use serde::{Deserialize, Serialize};
-use wildmatch::WildMatch;
 
 /// Paths are absolute or begin with `~`. docs/policy.md describes each key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,29 +66,6 @@ pub struct Tools {
     pub allow: Option<Vec<String>>,
     pub deny: Vec<String>,
     pub pin: bool,
-}
-
-impl Tools {
-    /// `deny` ignores case, since some servers do.
-    pub fn permits(&self, tool: &str) -> bool {
-        self.allow
-            .as_ref()
-            .is_none_or(|allow| allow.iter().any(|glob| WildMatch::new(glob).matches(tool)))
-            && !self
-                .deny
-                .iter()
-                .any(|glob| WildMatch::new_case_insensitive(glob).matches(tool))
-    }
-
-    /// Whether a method outside `tools/` is open. A glob must spell its family out, as `prompts/*` does.
-    pub fn opens(&self, method: &str) -> bool {
-        let family = |name: &str| name.split('/').next() == method.split('/').next();
-        let names = |glob: &String| family(glob) && WildMatch::new(glob).matches(method);
-        self.allow
-            .as_ref()
-            .is_none_or(|allow| allow.iter().any(names))
-            && !self.deny.iter().any(names)
-    }
 }
 
 /// What is wrong with a rule, and how to mend it.
@@ -178,21 +154,5 @@ impl Rule {
             .flatten()
             .chain(&self.working_dir)
             .chain(folders)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn allow_closes_other_families_unless_it_spells_them_out() {
-        let tools = Tools {
-            allow: Some(vec!["*".into(), "prompts/*".into()]),
-            deny: vec!["write_*".into()],
-            pin: false,
-        };
-        assert!(tools.permits("read_file") && !tools.permits("Write_File"));
-        assert!(tools.opens("prompts/get") && !tools.opens("resources/read"));
     }
 }

@@ -1,29 +1,82 @@
-//! Keepers and filters as children of ours, and what one that was killed leaves behind.
+//! The spawner's helpers: this program run again, each time for one job.
+//!
+//! A helper is started afresh and not forked, so its memory holds only what it is sent: a keeper
+//! knows one server's secrets, and a filter knows none.
 
+use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use broker_ipc::{Channel, Message};
+use broker_keeper::platform;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, setsid};
 
-use crate::{Result, platform};
+use crate::Error;
 
-/// This program again, in another part, with a channel for its standard input.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// One for each server, with our rights.
+    Keeper,
+    /// One for each server whose rule has `tools`. It is confined.
+    Filter,
+    /// One for all servers. It is confined.
+    Scrubber,
+}
+
+impl Kind {
+    /// Its word on the command line, and the name of its process.
+    fn names(self) -> (&'static str, &'static CStr) {
+        match self {
+            Self::Keeper => ("keep", c"broker-keeper"),
+            Self::Filter => ("filter", c"broker-filter"),
+            Self::Scrubber => ("scrub", c"broker-scrubber"),
+        }
+    }
+
+    pub fn named(word: &str) -> Option<Self> {
+        [Self::Keeper, Self::Filter, Self::Scrubber]
+            .into_iter()
+            .find(|kind| kind.names().0 == word)
+    }
+
+    /// Makes this process such a helper, until its job is done.
+    pub fn run(self) -> Result<(), Error> {
+        platform::set_name(self.names().1);
+        // Ctrl-C then reaches only the spawner, which stops its helpers in the right order.
+        setsid().map_err(Error::Session)?;
+        match self {
+            Self::Keeper => broker_keeper::run()?,
+            Self::Filter => broker_filter::run()?,
+            Self::Scrubber => broker_scrubber::run()?,
+        }
+        Ok(())
+    }
+}
+
+/// A running helper, and our end of the channel on its stdin. Dropping it kills the process.
 pub struct Helper<Out, In> {
     child: Child,
+    /// It never blocks.
     pub channel: Channel<Out, In>,
 }
 
 impl<Out: Message, In: Message> Helper<Out, In> {
-    pub fn start(part: &str, server: &str, order: &Out, descriptors: Vec<OwnedFd>) -> Result<Self> {
+    /// Starts a helper, and sends it its `first` message with `descriptors`.
+    pub fn start(
+        kind: Kind,
+        server: Option<&str>,
+        first: &Out,
+        descriptors: Vec<OwnedFd>,
+    ) -> Result<Self, broker_ipc::Error> {
         let (ours, theirs) = UnixStream::pair()?;
         let child = Command::new(platform::own_program()?)
             .arg0("broker-spawner")
-            .args([part, server])
+            .arg(kind.names().0)
+            .args(server.map(|name| ["--", name]).into_iter().flatten())
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"))
             .current_dir("/")
@@ -35,7 +88,8 @@ impl<Out: Message, In: Message> Helper<Out, In> {
             child,
             channel: Channel::new(ours),
         };
-        helper.channel.send(order, descriptors)?;
+        // This one send may block. The helper has seen no stranger's bytes yet, so it will read.
+        helper.channel.send(first, descriptors)?;
         helper.channel.socket().set_nonblocking(true)?;
         Ok(helper)
     }
@@ -44,8 +98,8 @@ impl<Out: Message, In: Message> Helper<Out, In> {
         Pid::from_raw(self.child.id() as i32)
     }
 
-    /// Ends it, and says whether it had already left of its own accord.
-    pub fn had_finished(mut self) -> bool {
+    /// Ends it, and returns whether it had already finished its job and exited.
+    pub fn end(mut self) -> bool {
         let _ = self.child.kill();
         self.child.wait().is_ok_and(|status| status.success())
     }
@@ -58,21 +112,16 @@ impl<Out, In> Drop for Helper<Out, In> {
     }
 }
 
-/// Ends every child of ours but `known`: they are what a killed keeper left behind.
+/// Kills every child of ours that is not in `known`. We are a subreaper, so when a keeper is
+/// killed, what is left of its server's tree becomes our children, one generation at a time.
 pub fn end_orphans(known: &[Pid]) {
     loop {
-        let orphans: Vec<_> = platform::children()
-            .into_iter()
-            .filter(|child| !known.contains(child))
-            .collect();
-        let killed: Vec<_> = orphans
-            .into_iter()
-            .filter(|&orphan| kill(orphan, Signal::SIGKILL).is_ok())
-            .collect();
-        if killed.is_empty() {
+        let mut orphans = platform::children();
+        orphans.retain(|child| !known.contains(child) && kill(*child, Signal::SIGKILL).is_ok());
+        if orphans.is_empty() {
             return;
         }
-        for orphan in killed {
+        for orphan in orphans {
             let _ = waitpid(orphan, None);
         }
     }

@@ -1,98 +1,156 @@
 //! One launch of one server, as the spawner holds it: its keeper, its filter, its pipes and its log.
 
-use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
-use broker_disk::Places;
-use broker_policy::Launch;
+use broker_disk::files::FileError;
+use broker_disk::{Places, log};
+use broker_ipc::FailureKind;
+use broker_keeper::{Ending, Order, Report};
+use broker_policy::{Launch, LaunchError, Refusal};
+use broker_scrubber::StreamId;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::filter::Filter;
-use crate::helper::Helper;
-use crate::keeper::{Fate, Order, Report};
-use crate::stderr::Stderr;
-use crate::{Result, hint};
-use broker_disk::log;
+use crate::helper::{Helper, Kind};
+use crate::journal::Journal;
+use crate::scrubber::{self, Scrubber, Stream};
 
-/// A keeper needs 3 s at most. One that takes longer has been stopped, and its work falls to us.
+/// A keeper needs 3 s at most to end a tree. One that takes longer has itself been stopped or has
+/// hung, and we do its work.
 const STOP_LIMIT: Duration = Duration::from_secs(4);
 
-pub enum News {
+/// Why a server got no keeper.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Plan(#[from] LaunchError),
+    #[error(transparent)]
+    Pins(#[from] FileError),
+    #[error("can't make its pipes: {0}")]
+    Pipes(io::Error),
+    #[error("can't start its tool filter: {0}")]
+    Filter(broker_ipc::Error),
+    #[error("can't start its keeper: {0}")]
+    Keeper(broker_ipc::Error),
+}
+
+impl StartError {
+    pub fn kind(&self) -> FailureKind {
+        match self {
+            Self::Refused(refusal) => refusal.kind(),
+            _ => FailureKind::NotStarted,
+        }
+    }
+}
+
+/// The client's ends of a server's stdin and stdout.
+pub struct Pipes {
+    pub input: OwnedFd,
+    pub output: OwnedFd,
+}
+
+pub enum Change {
     Started,
-    /// `orphans` if the keeper didn't live to end the tree: see [`crate::helper::end_orphans`].
-    Ended {
-        orphans: bool,
-    },
+    /// Follow this with [`Process::finish`].
+    Ended,
 }
 
 pub struct Process {
     pub launch: Launch,
+    /// The server's own, once it has started.
     pub pid: Option<Pid>,
     pub filter: Option<Filter>,
+    pub stderr: StreamId,
+    /// tunneld's last word on whether it has written half a line to the server.
+    pub mid_line: bool,
     places: Places,
+    /// Absent once it has ended.
     keeper: Option<Helper<Order, Report>>,
-    /// Our copies of its stdin and stdout, which let it outlive a tunneld.
-    pipes: Vec<OwnedFd>,
-    stderr: Stderr,
-    /// Also show its stderr on ours.
-    pub echo: bool,
-    /// tunneld's word that its stdin may end in half a line.
-    pub torn: bool,
-    /// Its keeper's last word, if it lived to say it.
-    fate: Option<Fate>,
+    /// Our copies, which let the server outlive a tunneld. Closed when it is stopped.
+    pipes: Option<Pipes>,
+    /// From the keeper's last report, if it lived to send that.
+    ending: Option<Ending>,
+    /// Set once it is being stopped.
     give_up_at: Option<Instant>,
 }
 
 impl Process {
-    pub fn start(launch: Launch, places: &Places) -> Result<Self> {
-        let ((stdin, to_server), (from_server, stdout)) = (io::pipe()?, io::pipe()?);
-        let (stderr, log_pipe) = Stderr::new(&Vec::from_iter(
-            launch.secrets.iter().map(|secret| secret.expose().clone()),
-        ))?;
-        let mut pipes = vec![to_server.into(), from_server.into()];
-        let filter = launch
-            .tools
-            .as_ref()
-            .map(|tools| Filter::insert(&launch, tools, places, &mut pipes, &log_pipe))
-            .transpose()?;
-        let ends = vec![stdin.into(), stdout.into(), log_pipe.into()];
-        let keeper = Some(Helper::start(
-            "keep",
-            &launch.name,
-            &Order(launch.clone()),
-            ends,
-        )?);
-        let places = places.clone();
+    /// With `echo`, its stderr is also shown on ours.
+    pub fn start(
+        launch: Launch,
+        places: &Places,
+        scrubber: &mut Scrubber,
+        echo: bool,
+    ) -> Result<Self, StartError> {
+        let (stdin, input) = io::pipe().map_err(StartError::Pipes)?;
+        let (output, stdout) = io::pipe().map_err(StartError::Pipes)?;
+        let (log_pipe, stderr) = scrubber::pipe().map_err(StartError::Pipes)?;
+        let pipes = Pipes {
+            input: input.into(),
+            output: output.into(),
+        };
+        let (filter, pipes) = match &launch.tools {
+            Some(tools) => {
+                let log = stderr.try_clone().map_err(StartError::Pipes)?;
+                let (filter, pipes) = Filter::start(&launch, tools, places, pipes, log.into())?;
+                (Some(filter), pipes)
+            }
+            None => (None, pipes),
+        };
+        let stdio = vec![stdin.into(), stdout.into(), stderr.into()];
+        let keeper = Helper::start(
+            Kind::Keeper,
+            Some(&launch.name),
+            &Order::from(&launch),
+            stdio,
+        )
+        .map_err(StartError::Keeper)?;
+        let stderr = scrubber.open(Stream {
+            pipe: log_pipe,
+            secrets: launch.secrets.clone(),
+            journal: Journal {
+                path: places.server_log(&launch.name),
+                echo,
+            },
+            prefix: "",
+        });
         Ok(Self {
             launch,
             pid: None,
             filter,
-            places,
-            keeper,
-            pipes,
             stderr,
-            echo: false,
-            torn: false,
-            fate: None,
+            mid_line: false,
+            places: places.clone(),
+            keeper: Some(keeper),
+            pipes: Some(pipes),
+            ending: None,
             give_up_at: None,
         })
     }
 
-    /// Copies of its stdin and stdout.
-    pub fn pipes(&self) -> io::Result<Vec<OwnedFd>> {
-        self.pipes.iter().map(OwnedFd::try_clone).collect()
+    /// Copies of its stdin and stdout, for tunneld. None if it is being stopped.
+    pub fn copy_pipes(&self) -> io::Result<Vec<OwnedFd>> {
+        let ends = self
+            .pipes
+            .iter()
+            .flat_map(|pipes| [&pipes.input, &pipes.output]);
+        ends.map(OwnedFd::try_clone).collect()
     }
 
-    pub fn close_pipes(&mut self) {
-        self.pipes.clear();
+    pub fn take_pipes(&mut self) -> Option<Pipes> {
+        self.pipes.take()
     }
 
+    /// Closes our end of its input, and tells its keeper to end it.
     pub fn stop(&mut self) {
-        self.close_pipes();
+        self.pipes = None;
         self.give_up_at.get_or_insert(Instant::now() + STOP_LIMIT);
         if let Some(keeper) = &self.keeper {
             let _ = keeper.channel.socket().shutdown(Shutdown::Write);
@@ -106,118 +164,106 @@ impl Process {
             .chain(self.filter.as_ref().and_then(Filter::pid))
     }
 
+    /// Call [`advance`](Self::advance) when one of these is readable, or at the deadline.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let keeper = self.keeper.iter().map(|keeper| keeper.channel.as_fd());
-        keeper
-            .chain(self.stderr.descriptor())
-            .chain(self.filter.as_ref().and_then(Filter::descriptor))
+        keeper.chain(self.filter.as_ref().and_then(Filter::descriptor))
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         self.give_up_at
     }
 
-    /// Does what is ready. Call it until it has no more news.
-    pub fn advance(&mut self, now: Instant) -> Option<News> {
-        self.drain();
-        let late = self.give_up_at.is_some_and(|at| at <= now);
-        if let Some(filter) = &mut self.filter
-            && !filter.advance(late)
-        {
-            // It is also gone, and rightly, once the server has closed its output.
-            self.stop();
+    /// Takes in what its helpers have sent. Call it again after `Started`.
+    pub fn advance(&mut self, now: Instant) -> Option<Change> {
+        let is_overdue = self.give_up_at.is_some_and(|at| at <= now);
+        if let Some(filter) = &mut self.filter {
+            if is_overdue {
+                filter.kill();
+            }
+            filter.receive();
+            // Without its filter the server can't be reached. The filter also ends, and rightly,
+            // when the server closes its output.
+            if !filter.is_running() {
+                self.stop();
+            }
         }
         if let Some(keeper) = &mut self.keeper {
             match keeper.channel.receive() {
-                Ok(None) if !late => return None,
+                Ok(None) if !is_overdue => return None,
                 Ok(Some((Report::Started { pid }, _))) => {
-                    self.pid = Some(Pid::from_raw(pid));
-                    let (program, sandbox) = (
-                        self.launch.program.to_string_lossy(),
-                        self.launch.grant.is_some(),
-                    );
-                    log::audit(
-                        &self.places,
-                        "launch",
-                        &self.launch.name,
-                        json!({"program": program, "pid": pid, "sandbox": sandbox}),
-                    );
-                    return Some(News::Started);
+                    self.record_start(pid);
+                    return Some(Change::Started);
                 }
-                Ok(Some((Report::Ended(fate), _))) => self.fate = Some(fate),
-                _ => {
-                    let _ = self.pid.map(|group| killpg(group, Signal::SIGKILL));
+                Ok(Some((Report::Ended(ending), _))) => self.ending = Some(ending),
+                // The keeper has hung or died.
+                Ok(None) | Err(_) => {
+                    if let Some(group) = self.pid {
+                        let _ = killpg(group, Signal::SIGKILL);
+                    }
                 }
             }
             self.keeper = None;
             self.stop();
         }
-        let orphans = self.fate.is_none();
-        // The filter may still be passing on the server's last reply.
-        if !orphans
-            && self
-                .filter
-                .as_ref()
-                .is_some_and(|filter| filter.pid().is_some())
-        {
-            return None;
-        }
-        self.drain();
-        Some(News::Ended { orphans })
+        // After an orderly end, the filter may still be passing on the server's last reply.
+        let is_draining =
+            self.ending.is_some() && self.filter.as_ref().is_some_and(Filter::is_running);
+        (!is_draining).then_some(Change::Ended)
     }
 
-    fn drain(&mut self) {
-        let lines = self.stderr.read();
-        self.record(lines);
+    fn record_start(&mut self, pid: i32) {
+        self.pid = Some(Pid::from_raw(pid));
+        let program = self.launch.program.to_string_lossy();
+        let details =
+            json!({"program": program, "pid": pid, "sandbox": self.launch.grant.is_some()});
+        log::audit(&self.places, "launch", &self.launch.name, details);
     }
 
-    /// A line of its stdout that was no message.
-    pub fn noise(&mut self, line: &str, is_cut: bool) {
-        let line = self.stderr.accept(line, is_cut);
-        self.record(
-            line.map(|line| format!("stdout: {line}"))
-                .into_iter()
-                .collect(),
-        );
-    }
-
-    fn record(&self, lines: Vec<String>) {
-        let text = log::append(&self.places.server_log(&self.launch.name), lines);
-        if self.echo {
-            let _ = io::Write::write_all(&mut io::stderr(), text.as_bytes());
-        }
-    }
-
-    pub fn succeeded(&self) -> bool {
-        self.fate == Some(Fate::Exited(0))
-    }
-
-    /// How it ended and what would fix that, on one line, and then its last output.
-    pub fn obituary(&self) -> String {
-        let how = match &self.fate {
-            _ if self.filter.as_ref().is_some_and(|filter| filter.failed) => {
-                "lost its tool filter".into()
+    /// Completes the log of a process that has ended, and says how it ended.
+    pub fn finish(self, scrubber: &mut Scrubber) -> ExitReport {
+        let summary = scrubber.close(self.stderr, Some(&self.launch));
+        let name = &self.launch.name;
+        let mut headline = match &self.ending {
+            _ if self.filter.is_some_and(|filter| filter.has_failed) => {
+                format!("{name} lost its tool filter.")
             }
-            Some(fate) => fate.to_string(),
-            None => "lost its keeper".into(),
+            Some(ending @ Ending::NotStarted { .. }) => format!("{name}: {ending}."),
+            Some(ending) => format!("{name} {ending}."),
+            None => format!("{name} lost its keeper."),
         };
-        let (name, tail) = (&self.launch.name, self.stderr.tail());
-        let mut text = if self.pid.is_some() {
-            format!("{name} {how}.")
-        } else {
-            format!("{name}: {how}.")
-        };
-        if let Some(hint) = self
-            .launch
-            .grant
-            .as_ref()
-            .and_then(|grant| hint::denied_path(name, grant, &tail))
-        {
-            text = format!("{text} {hint}");
+        if let Some(hint) = summary.hint {
+            headline = format!("{headline} {hint}");
         }
-        if !tail.is_empty() {
-            text = format!("{text}\nIts last output:\n{}", tail.join("\n"));
+        ExitReport {
+            headline,
+            last_output: summary.tail,
+            had_started: self.pid.is_some(),
+            ending: self.ending,
         }
-        text
+    }
+}
+
+/// How a process ended. Its text, with the last output, is what the backend is told.
+pub struct ExitReport {
+    /// What happened and what would mend it, on one line.
+    pub headline: String,
+    last_output: Vec<String>,
+    pub had_started: bool,
+    /// `None` if its keeper didn't live to end the tree: see [`crate::helper::end_orphans`].
+    pub ending: Option<Ending>,
+}
+
+impl fmt::Display for ExitReport {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.headline)?;
+        if !self.last_output.is_empty() {
+            write!(
+                formatter,
+                "\nIts last output:\n{}",
+                self.last_output.join("\n")
+            )?;
+        }
+        Ok(())
     }
 }

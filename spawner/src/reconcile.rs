@@ -1,4 +1,14 @@
-//! One server's way from what is to what is wanted. No I/O: events go in, and steps come out.
+//! Bringing one server from what is running to what is wanted. No I/O: events go in, and steps come
+//! out.
+//!
+//! | Phase | Leaves it on | For |
+//! |---|---|---|
+//! | `Down` | [`Step::Start`], when it is wanted, a start is due and a backend is online | `Starting` |
+//! | `Starting` | [`Slot::started`] | `Running` |
+//! | | [`Slot::refused`], or [`Slot::ended`], which sets a time to retry | `Down` |
+//! | `Running` | [`Step::Stop`], when it is unwanted or to be replaced | `Stopping` |
+//! | | [`Slot::ended`], which sets a time to retry | `Down` |
+//! | `Stopping` | [`Slot::ended`] | `Down` |
 
 use std::time::{Duration, Instant};
 
@@ -7,6 +17,7 @@ use broker_ipc::DesiredServer;
 /// A process that lasted this long was not crashing at start.
 const STEADY: Duration = Duration::from_secs(5);
 
+/// How long to wait after this many failures in a row: 0.25 s, doubling to 30 s.
 pub fn backoff(failures: u32) -> Duration {
     (Duration::from_millis(250) * 2u32.pow(failures.min(7))).min(Duration::from_secs(30))
 }
@@ -28,7 +39,7 @@ pub enum Step {
     Start,
     /// Answer with [`Slot::ended`].
     Stop,
-    /// One request has had its whole effect.
+    /// Acknowledge one request, which has had its whole effect.
     Settle,
 }
 
@@ -36,37 +47,42 @@ pub enum Step {
 pub struct Slot {
     pub wanted: Option<DesiredServer>,
     pub phase: Phase,
+    /// How many of its processes have run and ended.
     pub restarts: u32,
-    /// Start now, or replace the process there is.
-    stale: bool,
+    /// A new process is due at once, in place of the running one if there is one.
+    needs_new_process: bool,
     retry_at: Option<Instant>,
+    /// Failed starts and early crashes in a row.
     failures: u32,
-    /// Requests that wait for [`Step::Settle`].
-    owed: u32,
+    /// The number of tunneld's requests that have yet to get their [`Step::Settle`].
+    pending_acks: u32,
 }
 
 impl Slot {
+    /// Asking again for what is already running restarts nothing.
     pub fn want(&mut self, desired: DesiredServer) {
-        self.stale |= self.wanted.as_ref() != Some(&desired)
+        self.needs_new_process |= self.wanted.as_ref() != Some(&desired)
             || matches!(self.phase, Phase::Down | Phase::Stopping);
         self.wanted = Some(desired);
     }
 
     pub fn unwant(&mut self) {
-        (self.wanted, self.retry_at) = (None, None);
+        self.wanted = None;
+        self.retry_at = None;
     }
 
     pub fn restart(&mut self) {
-        self.stale = true;
+        self.needs_new_process = true;
     }
 
-    pub fn owe(&mut self) {
-        self.owed = self.owed.saturating_add(1);
+    /// A request has come that must be acknowledged once the server is at rest, running or down.
+    pub fn add_pending_ack(&mut self) {
+        self.pending_acks = self.pending_acks.saturating_add(1);
     }
 
-    /// The tunneld that asked is gone.
-    pub fn forgive(&mut self) {
-        self.owed = 0;
+    /// The tunneld that made the requests is gone, and the next one expects no answers to them.
+    pub fn clear_pending_acks(&mut self) {
+        self.pending_acks = 0;
     }
 
     pub fn started(&mut self, now: Instant) {
@@ -75,11 +91,13 @@ impl Slot {
         }
     }
 
-    /// No retry: only a change of the policy or the request can help.
+    /// The policy refused it. That isn't retried, since only a change of the policy or of the request
+    /// can help.
     pub fn refused(&mut self) {
         self.phase = Phase::Down;
     }
 
+    /// The process is gone, or could not be started.
     pub fn ended(&mut self, now: Instant) {
         if matches!(self.phase, Phase::Running { since } if now - since >= STEADY) {
             self.failures = 0;
@@ -92,20 +110,23 @@ impl Slot {
         self.phase = Phase::Down;
     }
 
-    /// Nothing starts unless `online`: the backend must hear of each new process, to shake hands with it.
+    /// The next step that is due. Nothing starts unless `online`, because the backend must hear of
+    /// each new process in order to initialize it.
     pub fn step(&mut self, now: Instant, online: bool) -> Option<Step> {
-        let due = self.stale || self.retry_at.is_some_and(|at| at <= now);
+        let due = self.needs_new_process || self.retry_at.is_some_and(|at| at <= now);
         match self.phase {
-            Phase::Running { .. } if self.stale || self.wanted.is_none() => {
+            Phase::Running { .. } if self.needs_new_process || self.wanted.is_none() => {
                 self.phase = Phase::Stopping;
                 Some(Step::Stop)
             }
             Phase::Down if due && online && self.wanted.is_some() => {
-                (self.phase, self.stale, self.retry_at) = (Phase::Starting, false, None);
+                self.phase = Phase::Starting;
+                self.needs_new_process = false;
+                self.retry_at = None;
                 Some(Step::Start)
             }
-            Phase::Down | Phase::Running { .. } if self.owed > 0 => {
-                self.owed -= 1;
+            Phase::Down | Phase::Running { .. } if self.pending_acks > 0 => {
+                self.pending_acks -= 1;
                 Some(Step::Settle)
             }
             _ => None,
@@ -116,15 +137,15 @@ impl Slot {
         self.retry_at.filter(|_| online)
     }
 
+    /// Whether nothing is left to remember of this server.
     pub fn is_vacant(&self) -> bool {
-        self.wanted.is_none() && self.phase == Phase::Down && self.owed == 0
+        self.wanted.is_none() && self.phase == Phase::Down && self.pending_acks == 0
     }
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -158,7 +179,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
         #[test]
         fn any_history_ends_with_what_is_wanted_running(history in prop::collection::vec((0u8..7, 0u8..2), 0..40)) {
             let (mut slot, mut now) = (Slot::default(), Instant::now());
@@ -168,7 +189,7 @@ mod tests {
                 match (event, slot.phase) {
                     (0 | 1, _) => {
                         slot.want(desired(version));
-                        slot.owe();
+                        slot.add_pending_ack();
                         unsettled += 1;
                     }
                     (2, _) => slot.unwant(),

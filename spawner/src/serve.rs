@@ -2,86 +2,120 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
-use std::process::ExitCode;
+use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::Instant;
 
 use broker_ipc::signals::{self, Signals, readable, wait};
+use broker_keeper::Ending;
 use broker_policy::Machine;
-use broker_text::printable;
 use nix::poll::{PollFd, PollFlags};
 
-use crate::Result;
+use crate::Error;
 use crate::helper::end_orphans;
-use crate::inputs::Inputs;
-use crate::process::{News, Process};
+use crate::journal::Journal;
+use crate::process::{Change, Process};
+use crate::scrubber::Scrubber;
+use crate::settings::Settings;
 
-pub fn run(machine: Machine, name: &str) -> Result<ExitCode> {
-    let stop = Signals::catch(&signals::STOP)?;
-    let inputs = Inputs::load(machine, false)?;
-    let places = &inputs.machine.places;
-    let rule = inputs.policy.servers.get(name).ok_or_else(|| {
-        format!(
-            "{} has no rule named {}. Add one with: broker ctl server add NAME -- COMMAND...",
-            places.policy().display(),
-            printable(name)
-        )
-    })?;
-    let mut process = Process::start(inputs.plans().launch(&rule.as_desired(name))?, places)?;
-    process.echo = true;
+pub fn run(machine: Machine, name: &str) -> Result<(), Error> {
+    let stop = Signals::catch(&signals::STOP).map_err(Error::Signals)?;
+    let settings = Settings::load(machine, false)?;
+    let Machine {
+        places, account, ..
+    } = &settings.machine;
+    let Some(rule) = settings.policy.servers.get(name) else {
+        return Err(Error::NoRule {
+            policy: places.policy(),
+            name: name.into(),
+        });
+    };
+    let launch = settings.batch().plan(&rule.as_desired(name))?;
+    let journal = Journal {
+        path: places.server_log(&launch.name),
+        echo: true,
+    };
+    let mut scrubber = Scrubber::start(account.clone(), journal);
+    let mut process = Process::start(launch, places, &mut scrubber, true)?;
 
     // The server gets pipes and not our own descriptors, which may be a terminal.
-    let [to_server, from_server] = <[_; 2]>::try_from(process.pipes()?)
-        .map_err(|_| "its pipes are missing")?
-        .map(File::from);
-    process.close_pipes();
-    let (stdin, stdout) = (
-        File::from(io::stdin().as_fd().try_clone_to_owned()?),
-        File::from(io::stdout().as_fd().try_clone_to_owned()?),
-    );
-    thread::spawn(move || copy(stdin, to_server));
-    let output = thread::spawn(move || copy(from_server, stdout));
+    let pipes = process.take_pipes().expect("a new process has its pipes");
+    let stdin = io::stdin()
+        .as_fd()
+        .try_clone_to_owned()
+        .map_err(Error::Stdio)?;
+    let stdout = io::stdout()
+        .as_fd()
+        .try_clone_to_owned()
+        .map_err(Error::Stdio)?;
+    thread::spawn(move || copy(stdin, pipes.input));
+    let output = thread::spawn(move || copy(pipes.output, stdout));
 
-    let (mut stopped, mut deserted, stdout) = (false, false, io::stdout());
-    loop {
-        if stop.arrived() || deserted {
-            stopped = true;
-            process.stop();
-        }
-        match process.advance(Instant::now()) {
-            Some(News::Started) => continue,
-            Some(News::Ended { .. }) => break,
-            None => {}
-        }
-        let mut descriptors: Vec<_> = process
-            .descriptors()
-            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-            .collect();
-        descriptors.push(readable(&stop));
-        // A client that has died sends no signal, and a server may ignore the end of its input.
-        descriptors.extend((!stopped).then(|| PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)));
-        wait(&mut descriptors, process.deadline())?;
-        deserted = !stopped
-            && descriptors
-                .last()
-                .is_some_and(|client| client.any() == Some(true));
-    }
-    let (succeeded, obituary) = (process.succeeded(), process.obituary());
-    drop(process);
+    let was_stopped = wait_for_end(&mut process, &mut scrubber, &stop).map_err(Error::Wait)?;
+    let report = process.finish(&mut scrubber);
+    drop(scrubber);
     end_orphans(&[]);
-    if !stopped {
-        let _ = output.join();
+    if was_stopped {
+        return Ok(());
     }
-    if stopped || succeeded {
-        Ok(ExitCode::SUCCESS)
-    } else {
-        Err(obituary.lines().next().unwrap_or_default().into())
+    // The client is still there, and gets the server's last reply.
+    let _ = output.join();
+    match report.ending {
+        Some(Ending::Exited(0)) => Ok(()),
+        _ => Err(Error::ServerFailed(report.headline)),
     }
 }
 
-/// Not `io::copy`: its `splice` holds a pipe's lock while it waits on a socket, which blocks the reader.
-fn copy(mut from: File, mut to: File) -> io::Result<()> {
+/// Returns whether we stopped the server, on a signal or because the client has gone.
+fn wait_for_end(
+    process: &mut Process,
+    scrubber: &mut Scrubber,
+    stop: &Signals,
+) -> io::Result<bool> {
+    let stdout = io::stdout();
+    let mut was_stopped = false;
+    loop {
+        scrubber.tend(Instant::now());
+        match process.advance(Instant::now()) {
+            Some(Change::Started) => continue,
+            Some(Change::Ended) => return Ok(was_stopped),
+            None => {}
+        }
+        let mut polled: Vec<_> = process
+            .descriptors()
+            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+            .collect();
+        polled.extend(scrubber.poll_fd());
+        polled.push(readable(stop));
+        // A client that has died sends no signal, and a server may ignore the end of its input. So
+        // we watch for the client's end of our stdout to close.
+        if !was_stopped {
+            polled.push(PollFd::new(stdout.as_fd(), PollFlags::POLLHUP));
+        }
+        wait(
+            &mut polled,
+            process
+                .deadline()
+                .into_iter()
+                .chain(scrubber.deadline())
+                .min(),
+        )?;
+        let client_has_gone = !was_stopped
+            && polled
+                .last()
+                .is_some_and(|client| client.any() == Some(true));
+        if stop.arrived() || client_has_gone {
+            was_stopped = true;
+            process.stop();
+        }
+    }
+}
+
+/// `io::copy` would use `splice`, which holds a pipe's lock while it waits on a socket, and so
+/// blocks the process that reads the pipe.
+fn copy(from: OwnedFd, to: OwnedFd) -> io::Result<()> {
+    let mut from = File::from(from);
+    let mut to = File::from(to);
     let mut buffer = vec![0; 64 << 10];
     loop {
         match from.read(&mut buffer)? {

@@ -2,189 +2,199 @@
 
 use std::time::Instant;
 
-use crate::journal::Journal;
-use broker_disk::Values;
-use broker_disk::log;
 use broker_disk::state::{Activity, ServerState};
 use broker_disk::stored::PendingServer;
+use broker_disk::{Values, log};
 use broker_ipc::{DesiredServer, Event, Failure, FailureKind};
-use broker_policy::Refusal;
+use broker_policy::{Refusal, remote_env};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::inputs::{Denied, Plans};
-use crate::process::Process;
+use crate::filter::Filter;
+use crate::journal::Journal;
+use crate::process::{ExitReport, Process, StartError};
 use crate::reconcile::{Phase, Slot};
+use crate::scrubber::Scrubber;
+use crate::settings::Batch;
 
 #[derive(Default)]
 pub struct Server {
     pub slot: Slot,
     pub process: Option<Process>,
-    /// What the owner would have to approve.
-    pub wish: Option<PendingServer>,
-    /// Why we, and not the backend, are stopping it.
-    cause: Option<String>,
+    /// What the owner would have to approve, while the policy refuses it.
+    pub pending: Option<PendingServer>,
+    /// Why we are stopping the process, if that was not the backend's wish.
+    stop_reason: Option<&'static str>,
     started_at: Option<String>,
-    trouble: Option<Trouble>,
+    last_error: Option<LastError>,
 }
 
+/// One line, for `state.json`.
 #[derive(PartialEq)]
-enum Trouble {
-    /// Forgotten once it does start.
-    NoStart(String),
-    /// Still worth showing beside the process that took its place.
-    Death(String),
+enum LastError {
+    /// Forgotten once the server does start.
+    NotStarted(String),
+    /// Still shown beside the process that took its place.
+    Died(String),
 }
 
 impl Server {
-    /// A restart that begins on the device, which the backend must hear of as a death.
-    pub fn restart(&mut self, cause: &str) {
+    /// Restarts it for a reason of the device's own. The backend is told of that as of a crash.
+    pub fn restart(&mut self, reason: &'static str) {
         self.slot.restart();
-        self.cause = self
-            .process
-            .as_ref()
-            .map(|process| format!("{} was stopped: {cause}.", process.launch.name));
+        self.stop_reason = self.process.is_some().then_some(reason);
     }
 
+    /// The backend no longer wants it.
     pub fn dismiss(&mut self) {
         self.slot.unwant();
-        self.wish = None;
+        self.pending = None;
     }
 
-    /// A refusal waits for the owner. Any other failure is retried.
-    pub fn start(&mut self, plans: &Plans, now: Instant, journal: &Journal) -> Result<(), Failure> {
+    /// A refusal waits for the owner or the backend to change something. Any other failure is retried.
+    pub fn start(
+        &mut self,
+        batch: &Batch,
+        scrubber: &mut Scrubber,
+        journal: &Journal,
+        now: Instant,
+    ) -> Result<(), Failure> {
         let desired = self
             .slot
             .wanted
             .clone()
             .expect("only a wanted server is told to start");
-        let places = &plans.inputs.machine.places;
-        self.wish = None;
-        let mut kind = FailureKind::NotStarted;
-        let error = match plans.launch(&desired) {
-            Err(Denied::Refused(refusal)) => {
-                self.slot.refused();
-                kind = refusal.kind();
-                self.wish = wish(&desired, &plans.inputs.store.get(&desired.id), &refusal);
-                refusal.to_string()
+        let places = &batch.settings.machine.places;
+        self.pending = None;
+        let error = match batch
+            .plan(&desired)
+            .and_then(|launch| Process::start(launch, places, scrubber, false))
+        {
+            Ok(process) => {
+                self.process = Some(process);
+                return Ok(());
             }
-            planned => match planned
-                .map_err(Into::into)
-                .and_then(|launch| Process::start(launch, places))
-            {
-                Ok(process) => {
-                    self.process = Some(process);
-                    return Ok(());
-                }
-                Err(error) => {
-                    self.slot.ended(now);
-                    error.to_string()
-                }
-            },
+            Err(error) => error,
         };
-        if self.trouble.replace(Trouble::NoStart(error.clone())) != self.trouble {
-            journal.say(format!("{} was not started: {error}", desired.id));
-            log::audit(places, "refusal", &desired.id, json!({"reason": error}));
+        if let StartError::Refused(refusal) = &error {
+            self.slot.refused();
+            self.pending = pending(&desired, &batch.settings.values.get(&desired.id), refusal);
+        } else {
+            self.slot.ended(now);
         }
-        Err(Failure::new(kind, error))
+        // A failure that repeats at every retry is logged once.
+        if !self.has_failed_with(&error) {
+            journal.say(format!("{} was not started: {error}", desired.id));
+            log::audit(
+                places,
+                "refusal",
+                &desired.id,
+                json!({"reason": error.to_string()}),
+            );
+            self.last_error = Some(LastError::NotStarted(error.to_string()));
+        }
+        Err(Failure::new(error.kind(), error))
     }
 
-    pub fn started(&mut self, name: &str, now: Instant, journal: &Journal) -> Event {
+    fn has_failed_with(&self, error: &StartError) -> bool {
+        self.last_error == Some(LastError::NotStarted(error.to_string()))
+    }
+
+    pub fn started(&mut self, name: &str, journal: &Journal, now: Instant) -> Event {
         journal.say(format!("{name} started"));
         self.slot.started(now);
         self.started_at = Some(log::now());
-        self.trouble
-            .take_if(|trouble| matches!(trouble, Trouble::NoStart(_)));
+        self.last_error
+            .take_if(|error| matches!(error, LastError::NotStarted(_)));
         Event::Started {
             server: name.into(),
         }
     }
 
-    pub fn ended(&mut self, name: &str, now: Instant, journal: &Journal) -> Event {
-        let (process, cause, server) = (self.process.take(), self.cause.take(), name.into());
-        let event = match process.filter(|_| self.slot.phase != Phase::Stopping) {
-            None => {
-                journal.say(
-                    cause
-                        .clone()
-                        .unwrap_or_else(|| format!("{name} was stopped")),
-                );
-                Event::Ended { server, why: cause }
-            }
-            Some(process) => {
-                let why = process.obituary();
-                journal.say(first_line(&why));
-                if process.pid.is_some() {
-                    self.trouble = Some(Trouble::Death(why.clone()));
-                    Event::Ended {
-                        server,
-                        why: Some(why),
-                    }
-                } else {
-                    self.trouble = Some(Trouble::NoStart(why.clone()));
-                    Event::Failed {
-                        server,
-                        failure: Failure::new(FailureKind::NotStarted, why),
-                    }
-                }
-            }
-        };
+    pub fn ended(
+        &mut self,
+        name: &str,
+        report: ExitReport,
+        journal: &Journal,
+        now: Instant,
+    ) -> Event {
+        let was_stopped = self.slot.phase == Phase::Stopping;
         self.slot.ended(now);
-        event
+        let server = name.to_owned();
+        let stop_reason = self.stop_reason.take();
+        if was_stopped {
+            let why = stop_reason.map(|reason| format!("{name} was stopped: {reason}."));
+            journal.say(why.clone().unwrap_or_else(|| format!("{name} was stopped")));
+            return Event::Ended { server, why };
+        }
+        journal.say(&report.headline);
+        if report.had_started {
+            self.last_error = Some(LastError::Died(report.headline.clone()));
+            Event::Ended {
+                server,
+                why: Some(report.to_string()),
+            }
+        } else {
+            self.last_error = Some(LastError::NotStarted(report.headline.clone()));
+            Event::Failed {
+                server,
+                failure: Failure::new(FailureKind::NotStarted, report),
+            }
+        }
     }
 
-    /// Stops a process that no longer matches its plan, and retries a server that has none.
-    pub fn review(&mut self, plans: &Plans) {
+    /// After a change of the settings: restarts a process that no longer matches its plan, and
+    /// tries again to start a server that has none.
+    pub fn replan(&mut self, batch: &Batch) {
         let Some(desired) = &self.slot.wanted else {
             return;
         };
-        match (plans.launch(desired), &self.process) {
+        match (batch.plan(desired), &self.process) {
             (Ok(launch), Some(process)) if launch == process.launch => {
-                if process
-                    .filter
-                    .as_ref()
-                    .is_some_and(|filter| filter.is_outdated())
-                {
+                if process.filter.as_ref().is_some_and(Filter::is_outdated) {
                     self.restart("its owner approved new tool definitions");
                 }
             }
-            (Err(denied), None) if self.trouble == Some(Trouble::NoStart(denied.to_string())) => {}
             (Ok(_), _) => self.restart("its settings on the device changed"),
+            // The backend has been told of this very failure already.
+            (Err(error), None) if self.has_failed_with(&error) => {}
             (Err(_), _) => self.restart("the device's policy no longer allows it"),
         }
     }
 
+    /// `mechanism` names the sandbox that this kernel gives.
     pub fn state(&self, name: &str, mechanism: &str) -> ServerState {
         let process = self.process.as_ref();
         let filter = process.and_then(|process| process.filter.as_ref());
+        let confinement = |process: &Process| {
+            if process.launch.grant.is_some() {
+                mechanism
+            } else {
+                "none"
+            }
+        };
         ServerState {
             name: name.into(),
             state: match self.slot.phase {
                 Phase::Running { .. } => Activity::Running,
-                Phase::Down if self.trouble.is_some() => Activity::Crashed,
+                Phase::Down if self.last_error.is_some() => Activity::Crashed,
                 _ => Activity::Starting,
             },
             pid: process.and_then(|process| process.pid).map(Pid::as_raw),
-            started_at: self.started_at.clone().filter(|_| process.is_some()),
+            started_at: process.and(self.started_at.clone()),
             restarts: self.slot.restarts,
-            confinement: process.map(|process| {
-                process
-                    .launch
-                    .grant
-                    .as_ref()
-                    .map_or("none", |_| mechanism)
-                    .into()
-            }),
+            confinement: process.map(confinement).map(String::from),
             last_error: self
-                .trouble
+                .last_error
                 .as_ref()
-                .map(|(Trouble::NoStart(why) | Trouble::Death(why))| first_line(why)),
-            awaits_approval: self.wish.is_some() || filter.is_some_and(|filter| filter.withholds()),
+                .map(|(LastError::NotStarted(why) | LastError::Died(why))| why.clone()),
+            awaits_approval: self.pending.is_some() || filter.is_some_and(Filter::withholds_tools),
         }
     }
 }
 
-fn wish(desired: &DesiredServer, values: &Values, refusal: &Refusal) -> Option<PendingServer> {
+/// Only a server that lacks a matching rule is one that the owner can approve.
+fn pending(desired: &DesiredServer, values: &Values, refusal: &Refusal) -> Option<PendingServer> {
     let Refusal::Unapproved { difference, .. } = refusal else {
         return None;
     };
@@ -192,15 +202,8 @@ fn wish(desired: &DesiredServer, values: &Values, refusal: &Refusal) -> Option<P
         command: desired.command.clone(),
         args: desired.args.clone(),
         working_dir: desired.working_dir.clone(),
-        variables: broker_policy::remote_env(desired, values)
-            .keys()
-            .cloned()
-            .collect(),
+        variables: remote_env(desired, values).keys().cloned().collect(),
         placeholders: values.args.keys().cloned().collect(),
         reason: difference.clone(),
     })
-}
-
-fn first_line(text: &str) -> String {
-    text.lines().next().unwrap_or_default().into()
 }

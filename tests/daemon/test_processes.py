@@ -54,7 +54,7 @@ def test_a_server_outlives_tunneld_and_gets_past_a_half_written_line(daemon):
 
 def test_each_process_has_only_what_it_needs(daemon):
     daemon.serve(daemon.allow("echo", "exec cat", tools={"deny": ["x"]}), env={"BROKER_API_KEY": KEY})
-    for name in ["broker-tunneld", "broker-filter", "cat"]:
+    for name in ["broker-tunneld", "broker-filter", "broker-scrubber", "cat"]:
         process = daemon.one(name)
         facts = wait_for(lambda process=process: (now := status(process))["Seccomp"] == "2" and now)
         assert (facts["NoNewPrivs"], int(facts["CapPrm"], 16)) == ("1", 0), name
@@ -112,3 +112,34 @@ def test_a_server_is_stopped_when_its_tool_filter_dies(daemon):
     tunnel.started()
     daemon.one("broker-filter").kill()
     assert tunnel.next("server_offline")["message"] == "guarded lost its tool filter."
+
+
+@pytest.mark.parametrize("fault", ["kill", "suspend"])
+def test_servers_outlive_the_log_scrubber_and_their_secrets_stay_masked(daemon, fault):
+    script = 'while read x; do echo "first" >&2; echo "key $TOKEN" >&2; echo "$x"; done'
+    talker = daemon.allow("talker", script, remote_env=["TOKEN"]) | {"env": {"TOKEN": "hunter2222"}}
+    tunnel = daemon.serve(talker, daemon.allow("mortal", "read x; exit 3"))
+    scrubber = daemon.one("broker-scrubber")
+    getattr(scrubber, fault)()
+
+    # Reporting this death waits for the scrubber, which is how a stopped one is noticed.
+    tunnel.call("mortal", {"method": "ping"})
+    assert tunnel.next("server_offline")["message"] == "mortal exited with status 3."
+    tunnel.started()
+    all_end([scrubber])
+    assert tunnel.ask("talker", {"id": 1}) == {"id": 1}
+    wait_for(lambda: "key ***" in daemon.log("child-talker"))
+    assert "hunter2222" not in daemon.log("child-talker")
+    assert "the log scrubber ended" in daemon.log()
+
+
+def test_a_server_that_cannot_start_is_reported_with_the_step_that_failed(daemon):
+    folder = daemon.broker.top / "closed"
+    folder.mkdir(mode=0)
+    server = daemon.allow("stuck", "exec cat", working_dir=str(folder))
+    daemon.launch()
+    try:
+        error = daemon.accept(server).failed()
+    finally:
+        folder.chmod(0o700)
+    assert f"could not be started: can't enter its working directory {folder}: Permission denied" in error

@@ -21,7 +21,10 @@ BELOW = {
     "ipc": {"text", "disk"},
     "sandbox": {"text", "disk"},
     "policy": {"text", "disk", "ipc", "sandbox"},
-    "spawner": {"text", "disk", "ipc", "sandbox", "policy"},
+    "filter": {"text", "disk", "ipc", "sandbox", "policy"},
+    "keeper": {"text", "disk", "ipc", "sandbox", "policy"},
+    "scrubber": {"text", "disk", "ipc", "sandbox"},
+    "spawner": {"text", "disk", "ipc", "sandbox", "policy", "filter", "keeper", "scrubber"},
     "tunneld": {"text", "disk", "ipc", "sandbox", "schema", "dial", "liveness"},
 }
 
@@ -62,6 +65,19 @@ def test_a_separated_crate_depends_only_on_those_below_it(crate):
     assert ours(in_graph(f"broker-{crate}")) - BELOW[crate] == {crate}
 
 
+@pytest.mark.parametrize("crate", ["gateway", "connect", "web", "mcp"])
+def test_what_faces_the_network_depends_on_neither_rules_nor_the_sandbox(crate):
+    crates = in_graph(f"broker-{crate}")
+    assert ours(crates) & {"policy", "sandbox", "ipc", "spawner", "tunneld"} == set()
+    assert "landlock" not in crates
+
+
+@pytest.mark.parametrize("crate", ["spawner", "tunneld"])
+def test_a_daemon_is_no_library(binaries, crate):
+    assert re.findall(r"^pub .*?(\w+)[;(]", (REPO / crate / "src/lib.rs").read_text(), re.MULTILINE) == ["main"]
+    assert crate not in ours(in_program(binaries / "broker"))
+
+
 def test_the_built_spawner_holds_no_network_stack(binaries):
     crates = in_program(binaries / "broker-spawner")
     assert networking(crates) == set()
@@ -77,5 +93,6 @@ def test_the_built_tunneld_holds_no_spawner_or_gateway_and_starts_no_process(bin
 def test_these_checks_find_all_of_that_in_the_main_program(binaries):
     for crates in [in_graph("broker"), in_program(binaries / "broker")]:
         assert networking(crates) >= {"rustls", "hyper", "tungstenite", "tokio"}
-        assert ours(crates) >= {"spawner", "gateway"}
+        assert ours(crates) >= {"policy", "sandbox", "gateway"}
+    assert "spawner" in ours(in_graph("broker"))
     assert imports(binaries / "broker") >= {"getaddrinfo", "execvp"}

@@ -12,7 +12,7 @@ use broker_ipc::signals::wait;
 use broker_sandbox::{Role, sys};
 use nix::poll::{PollFd, PollFlags};
 
-use super::part::Part;
+use super::child::Child;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 /// Returns the address that it listens on.
-pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Part, SocketAddr)> {
+pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Child, SocketAddr)> {
     let mut command = Command::new(sibling("broker")?);
     command
         .arg("up-gateway")
@@ -31,13 +31,13 @@ pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Part, Socket
         .env_clear();
     command.envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"));
 
-    let mut part = Part::start(
+    let mut child = Child::start(
         "the gateway",
         command,
         Some(places.logs.join("gateway.log")),
     )?;
-    let address = part.greeting()?.trim().parse()?;
-    Ok((part, address))
+    let address = child.first_line()?.trim().parse()?;
+    Ok((child, address))
 }
 
 pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
@@ -56,8 +56,8 @@ pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
         println!("{address}");
         std::thread::spawn(|| {
             let stdout = io::stdout();
-            let mut lifeline = [PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)];
-            while wait(&mut lifeline, None).is_ok() && lifeline[0].any() == Some(false) {}
+            let mut parent = [PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)];
+            while wait(&mut parent, None).is_ok() && parent[0].any() == Some(false) {}
             // It drains and writes out its audit trail, as on any SIGTERM.
             let _ = nix::sys::signal::raise(nix::sys::signal::SIGTERM);
         });

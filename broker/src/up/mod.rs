@@ -1,8 +1,8 @@
 //! `broker up`: a gateway and the daemon pair on one machine. This process only starts and watches them.
 
 mod announce;
+mod child;
 pub mod gateway;
-mod part;
 mod rules;
 
 use std::net::SocketAddr;
@@ -20,7 +20,7 @@ use broker_sandbox::Account;
 use nix::sys::signal::Signal;
 
 use self::announce::Progress;
-use self::part::Part;
+use self::child::Child;
 
 const DEVICE: &str = "local";
 
@@ -61,10 +61,10 @@ struct Up {
     /// What the gateway has been told to want.
     policy: Policy,
     stop: Signals,
-    deaths: Signals,
+    child_ended: Signals,
     // Dropped in this order, so that servers end before their gateway.
-    daemon: Part,
-    gateway: Part,
+    daemon: Child,
+    gateway: Child,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -88,7 +88,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (policy, guest) = rules::gather(&args, &machine)?;
     let enrolment = enrol(&places, &policy, guest.as_ref())?;
 
-    let (stop, deaths) = (
+    let (stop, child_ended) = (
         Signals::catch(&signals::STOP)?,
         Signals::catch(&[Signal::SIGCHLD])?,
     );
@@ -101,19 +101,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ..Config::default()
     };
     let mut command = crate::run::spawner(&flags, args.user.as_deref())?;
-    command.arg("--supervised");
+    command.arg("--under-up");
     if let Some(guest) = &guest {
         files::replace(&places.temporary_rule(), &guest.to_bytes(), 0o600)?;
-        command.arg("--guest");
+        command.arg("--temporary-rule");
     }
-    let daemon = Part::start("the daemon", command, None)?;
+    let daemon = Child::start("the daemon", command, None)?;
 
     let mut up = Up {
         machine,
         guest,
         policy,
         stop,
-        deaths,
+        child_ended,
         daemon,
         gateway,
     };
@@ -153,8 +153,8 @@ impl Up {
             self.guest.as_ref().map(|guest| guest.name.clone()),
         )?;
         while !progress.look()? {
-            self.daemon.check()?;
-            self.gateway.check()?;
+            self.daemon.check_running()?;
+            self.gateway.check_running()?;
             wait(
                 &mut [readable(&self.stop)],
                 Some(Instant::now() + Duration::from_millis(30)),
@@ -170,24 +170,24 @@ impl Up {
         while !self.stop.arrived() {
             watcher.watch(&[places.config.clone(), places.policy()]);
             self.follow_policy();
-            self.deaths.arrived();
-            if let Err(death) = self.gateway.check() {
+            self.child_ended.arrived();
+            if let Err(death) = self.gateway.check_running() {
                 eprintln!("{death}; starting it again");
                 self.gateway = gateway::start(address, &places)?.0;
             }
-            if let Err(death) = self.daemon.check() {
+            if let Err(death) = self.daemon.check_running() {
                 eprintln!("{death}; starting it again");
                 self.daemon.restart()?;
             }
             wait(
                 &mut [
                     readable(&self.stop),
-                    readable(&self.deaths),
+                    readable(&self.child_ended),
                     readable(&watcher),
                 ],
                 None,
             )?;
-            // An editor may need several steps to save, and a part that dies at once must not spin.
+            // An editor may need several steps to save, and a child that dies at once must not spin.
             wait(
                 &mut [readable(&self.stop)],
                 Some(Instant::now() + Duration::from_millis(250)),

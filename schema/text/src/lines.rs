@@ -165,6 +165,11 @@ impl LineBuffer {
         }
     }
 
+    /// Whether a line that is too long has had its first part returned, and not yet its last.
+    pub fn is_in_long_line(&self) -> bool {
+        self.splitter.in_long_line
+    }
+
     /// The next line, or `None` until more has been read.
     pub fn next_line(&mut self) -> Option<Line<'_>> {
         self.splitter.next(&self.bytes[..self.filled])

@@ -1,227 +1,249 @@
-//! The spawner's loop. It sleeps in `poll` until a process, a file, a signal or a deadline wakes it.
+//! The spawner's loop: one thread, which sleeps in `poll` until a process, a file, a signal or a
+//! deadline wakes it.
 
 mod outputs;
 mod requests;
+mod throttle;
 mod watch;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::process::ExitCode;
 use std::time::Instant;
 
-use broker_disk::files;
-use broker_disk::state::{ConnectionState, DaemonState, Publisher};
-use broker_disk::stored::Pending;
+use broker_disk::files::{self, FileError};
+use broker_disk::state::ConnectionState;
 use broker_ipc::signals::{self, Signals, readable, wait};
 use broker_policy::Machine;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::geteuid;
 
-use self::outputs::Pace;
+use self::outputs::Outputs;
 use self::watch::{Changes, Watch};
-use crate::fleet::Fleet;
-use crate::inputs::Inputs;
+use crate::Error;
+use crate::helper::end_orphans;
 use crate::journal::Journal;
-use crate::link::{HEAVY, Link};
-use crate::{Options, Result};
+use crate::link::{Cost, Link, LinkError};
+use crate::options::Options;
+use crate::process::Process;
+use crate::scrubber::Scrubber;
+use crate::servers::Servers;
+use crate::settings::Settings;
+
+/// Each server costs us up to five descriptors, and the usual soft limit is 1,024 or less.
+const DESCRIPTORS: u64 = 10_240;
+
+/// The descriptors that `poll` found ready.
+type Ready = BTreeSet<RawFd>;
 
 struct Daemon {
-    inputs: Inputs,
-    fleet: Fleet,
+    settings: Settings,
+    servers: Servers,
     link: Link,
-    journal: Journal,
+    scrubber: Scrubber,
     watch: Watch,
-    state: DaemonState,
-    publisher: Publisher,
-    /// As last written.
-    pending: Option<Pending>,
-    store_unsaved: bool,
-    pace: Pace,
+    outputs: Outputs,
+    journal: Journal,
 }
 
-pub fn run(machine: Machine, options: &Options) -> Result<ExitCode> {
-    let stop = Signals::catch(&signals::STOP)?;
+pub fn run(machine: Machine, options: &Options) -> Result<(), Error> {
+    let stop = Signals::catch(&signals::STOP).map_err(Error::Signals)?;
     let mut daemon = Daemon::new(machine, options)?;
-    let (stdout, mut ready) = (io::stdout(), BTreeSet::new());
-    while !(stop.arrived() || options.supervised && ready.contains(&stdout.as_raw_fd())) {
-        daemon.turn(&ready);
-        let mut descriptors = daemon.link.descriptors();
-        descriptors.extend([readable(&stop), readable(&daemon.watch)]);
-        descriptors.extend(
-            options
-                .supervised
-                .then(|| PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)),
-        );
-        let deadline = [
-            daemon.link.deadline(),
-            daemon.watch.deadline(),
-            daemon.pace.deadline(),
-        ]
-        .into_iter()
-        .flatten()
-        .min();
-        ready = daemon.sleep(descriptors, deadline)?;
-    }
-
-    daemon.end_link(true, "the daemon was stopped");
-    daemon.fleet.dismiss_all();
-    while !daemon.fleet.servers.is_empty() {
-        daemon.fleet.listen(&ready, Instant::now(), None);
-        daemon.fleet.step(&daemon.inputs, Instant::now());
-        if daemon.fleet.processes().next().is_some() {
-            ready = daemon.sleep(Vec::new(), None)?;
-        }
-    }
-    let _ = daemon.write();
-    Ok(ExitCode::SUCCESS)
+    daemon.serve(&stop, options.under_up).map_err(Error::Wait)?;
+    daemon.shut_down().map_err(Error::Wait)
 }
 
 impl Daemon {
-    fn new(machine: Machine, options: &Options) -> Result<Self> {
-        // Each server costs up to five descriptors, and the usual soft limit is 1,024 or less.
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(10_240)), hard)?;
+    fn new(machine: Machine, options: &Options) -> Result<Self, Error> {
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(Error::DescriptorLimit)?;
+        setrlimit(
+            Resource::RLIMIT_NOFILE,
+            soft.max(hard.min(DESCRIPTORS)),
+            hard,
+        )
+        .map_err(Error::DescriptorLimit)?;
         let places = machine.places.clone();
-        let publisher = Publisher::claim(&places)?;
+        let outputs = Outputs::claim(&places)?;
         for folder in [places.pins(), places.restarts()] {
-            files::private_dir(&folder).map_err(files::FileError::io(&folder))?;
+            files::private_dir(&folder).map_err(FileError::io(&folder))?;
         }
-        let watch = Watch::new(&places)
-            .map_err(|error| format!("can't watch the policy for changes: {error}"))?;
-        let inputs = Inputs::load(machine, options.guest)?;
+        // The watch starts before the files are read, so that no change falls in between.
+        let watch = Watch::new(&places).map_err(Error::Watch)?;
+        let settings = Settings::load(machine, options.temporary_rule)?;
 
         let journal = Journal {
             path: places.daemon_log(),
-            quiet: options.supervised,
+            echo: !options.under_up,
         };
-        let (rules, account) = (inputs.policy.servers.len(), &inputs.machine.account);
+        let account = &settings.machine.account;
         journal.say(format!(
-            "{} has {rules} rule(s); the sandbox is {}",
+            "{} has {} rule(s); the sandbox is {}",
             places.policy().display(),
+            settings.policy.servers.len(),
             broker_sandbox::mechanism()
         ));
-        if nix::unistd::geteuid().is_root() {
+        if geteuid().is_root() {
             journal.say(format!(
                 "started as root: tunneld and servers run as {}, and ~ means {}",
                 account.name,
                 account.home.display()
             ));
         }
-        let sandbox_gaps = broker_sandbox::gaps()
-            .into_iter()
-            .map(String::from)
-            .collect();
         Ok(Self {
-            link: Link::new(&inputs.machine, options, journal.clone())?,
-            fleet: Fleet::new(journal.clone()),
-            state: DaemonState {
-                pid: std::process::id(),
-                sandbox_gaps,
-                ..DaemonState::default()
-            },
-            pending: None,
-            store_unsaved: false,
-            pace: Pace::default(),
-            inputs,
-            journal,
+            link: Link::new(account, options, journal.clone())?,
+            scrubber: Scrubber::start(account.clone(), journal.clone()),
+            servers: Servers::new(journal.clone()),
+            settings,
             watch,
-            publisher,
+            outputs,
+            journal,
         })
     }
 
-    /// Returns the descriptors that are ready.
+    /// Returns when we are told to stop. `broker up` tells us by closing our stdout, which also
+    /// happens if it is killed.
+    fn serve(&mut self, stop: &Signals, under_up: bool) -> io::Result<()> {
+        let stdout = io::stdout();
+        let mut ready = Ready::new();
+        while !stop.arrived() && !ready.contains(&stdout.as_raw_fd()) {
+            self.turn(&ready);
+            let mut polled = self.link.poll_fds();
+            polled.extend([readable(stop), readable(&self.watch)]);
+            if under_up {
+                polled.push(PollFd::new(stdout.as_fd(), PollFlags::POLLHUP));
+            }
+            let deadlines = [
+                self.link.deadline(),
+                self.watch.deadline(),
+                self.outputs.deadline(),
+            ];
+            ready = self.sleep(polled, deadlines.into_iter().flatten().min())?;
+        }
+        Ok(())
+    }
+
+    fn shut_down(&mut self) -> io::Result<()> {
+        self.end_link(true, "the daemon was stopped");
+        self.servers.dismiss_all();
+        let mut ready = Ready::new();
+        loop {
+            self.receive_from_helpers(&ready, Instant::now());
+            self.servers
+                .step(&self.settings, &mut self.scrubber, Instant::now());
+            if self.servers.processes().next().is_none() {
+                break;
+            }
+            ready = self.sleep(Vec::new(), None)?;
+        }
+        let _ = self.outputs.write(&self.settings, &self.servers);
+        Ok(())
+    }
+
+    /// Waits for our helpers, for `polled` and for `deadline`.
     fn sleep<'a>(
         &'a self,
-        mut descriptors: Vec<PollFd<'a>>,
+        mut polled: Vec<PollFd<'a>>,
         deadline: Option<Instant>,
-    ) -> io::Result<BTreeSet<RawFd>> {
-        descriptors.extend(
-            self.fleet
-                .descriptors()
-                .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)),
-        );
-        wait(
-            &mut descriptors,
-            deadline.into_iter().chain(self.fleet.deadline()).min(),
-        )?;
-        Ok(descriptors
+    ) -> io::Result<Ready> {
+        let helpers = self.servers.processes().flat_map(Process::descriptors);
+        polled.extend(helpers.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)));
+        polled.extend(self.scrubber.poll_fd());
+        let deadlines = [deadline, self.servers.deadline(), self.scrubber.deadline()];
+        wait(&mut polled, deadlines.into_iter().flatten().min())?;
+        polled.retain(|descriptor| descriptor.any() != Some(false));
+        Ok(polled
             .iter()
-            .filter(|polled| polled.any() != Some(false))
-            .map(|polled| polled.as_fd().as_raw_fd())
+            .map(|descriptor| descriptor.as_fd().as_raw_fd())
             .collect())
     }
 
-    fn turn(&mut self, ready: &BTreeSet<RawFd>) {
+    /// Does all that is due after one wake-up.
+    fn turn(&mut self, ready: &Ready) {
         let now = Instant::now();
-        self.link.refill(now);
-        let changes = self.watch.changes(now, self.fleet.servers.len());
+        self.link.budget.refill(now);
+        let changes = self.watch.changes(now, self.servers.by_name.len());
         self.follow(changes);
-        self.fleet.listen(ready, now, self.link.child());
-        // A tunneld that has gone is noticed before the one that takes its place is admitted.
-        let heard = self.flush().and_then(|()| self.hear());
-        self.check(heard);
-        let tended = self.link.tend(now);
-        self.check(tended);
-        self.link.charge(HEAVY * self.fleet.step(&self.inputs, now));
-        let flushed = self.flush();
-        self.check(flushed);
-        self.write_when_due(Instant::now());
+        self.receive_from_helpers(ready, now);
+
+        // A tunneld that has gone is noticed here, before its successor asks to be admitted.
+        self.use_link(|daemon| {
+            daemon.send_events()?;
+            daemon.receive_requests()
+        });
+        self.use_link(|daemon| daemon.link.connect(&mut daemon.scrubber, now));
+
+        let starts = self.servers.step(&self.settings, &mut self.scrubber, now);
+        self.link.budget.spend(Cost::Heavy, starts);
+        self.use_link(Self::send_events);
+
+        let saved_values = self
+            .outputs
+            .write_if_due(&self.settings, &self.servers, &self.journal);
+        self.link.budget.spend(Cost::Heavy, saved_values.into());
     }
 
-    fn hear(&mut self) -> Result<()> {
+    fn receive_from_helpers(&mut self, ready: &Ready, now: Instant) {
+        self.scrubber.tend(now);
+        self.servers.receive(ready, &mut self.scrubber, now);
+        if std::mem::take(&mut self.servers.has_orphans) {
+            let helpers = self.servers.processes().flat_map(Process::helpers);
+            let known: Vec<_> = helpers
+                .chain(self.scrubber.pid())
+                .chain(self.link.child())
+                .collect();
+            end_orphans(&known);
+        }
+    }
+
+    fn receive_requests(&mut self) -> Result<(), LinkError> {
         while let Some(request) = self.link.receive()? {
             self.handle(request)?;
         }
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
-        self.fleet
-            .outbox
-            .drain(..)
-            .try_for_each(|(event, descriptors)| self.link.send(&event, descriptors))
+    fn send_events(&mut self) -> Result<(), LinkError> {
+        for (event, descriptors) in self.servers.outbox.drain(..) {
+            self.link.send(&event, descriptors)?;
+        }
+        Ok(())
     }
 
-    fn check(&mut self, outcome: Result<()>) {
-        if let Err(error) = outcome {
+    /// Runs `step`, and ends the link if that fails.
+    fn use_link(&mut self, step: impl FnOnce(&mut Self) -> Result<(), LinkError>) {
+        if let Err(error) = step(self) {
             self.end_link(false, &format!("the link to tunneld ended: {error}"));
         }
     }
 
-    fn end_link(&mut self, planned: bool, why: &str) {
-        let last_words = self.link.end(planned);
+    fn end_link(&mut self, is_planned: bool, why: &str) {
+        let its_own_reason = self.link.end(&mut self.scrubber, is_planned);
         self.journal.say(why);
-        (self.state.connection_state, self.state.last_error) = (
-            ConnectionState::Reconnecting,
-            last_words.or(Some(why.into())),
-        );
-        self.fleet.online = false;
-        self.fleet.outbox.clear();
-        self.fleet
-            .servers
-            .values_mut()
-            .for_each(|server| server.slot.forgive());
+        self.outputs.state.connection_state = ConnectionState::Reconnecting;
+        self.outputs.state.last_error = its_own_reason.or(Some(why.into()));
+        self.servers.online = false;
+        self.servers.outbox.clear();
+        for server in self.servers.by_name.values_mut() {
+            server.slot.clear_pending_acks();
+        }
     }
 
+    /// Acts on what the owner has changed on disk.
     fn follow(&mut self, changes: Changes) {
-        if changes.ours {
-            let fault = self.inputs.reload().err();
-            self.state.policy_error =
-                fault.map(|fault| format!("{fault}. The last good settings stay in force"));
-            self.journal.say(
-                self.state
-                    .policy_error
-                    .as_deref()
-                    .unwrap_or("settings reloaded"),
-            );
-            self.fleet.review(&self.inputs);
+        if changes.settings {
+            let fault = self.settings.reload().err();
+            let fault = fault.map(|fault| format!("{fault}. The last good settings stay in force"));
+            self.journal
+                .say(fault.as_deref().unwrap_or("settings reloaded"));
+            self.outputs.state.policy_error = fault;
+            self.servers.replan(&self.settings);
         }
-        if changes.tunnelds {
+        if changes.connection {
             self.end_link(true, "the credential or the network settings changed");
         }
         for name in changes.restarts {
-            if let Some(server) = self.fleet.servers.get_mut(&name) {
+            if let Some(server) = self.servers.by_name.get_mut(name.as_str()) {
                 server.restart("its owner asked for a restart");
             }
         }

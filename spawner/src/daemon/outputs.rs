@@ -1,117 +1,95 @@
-//! Keeping the files that the spawner writes up to date: values, pending servers and `state.json`.
+//! Keeping the spawner's three files up to date: `values.json`, `pending.json` and `state.json`.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use broker_disk::files;
-use broker_disk::state::DaemonState;
-use broker_disk::stored::VersionedFile;
+use broker_disk::Places;
+use broker_disk::files::{self, FileError};
+use broker_disk::state::{ClaimError, DaemonState, Publisher};
+use broker_disk::stored::{Pending, VersionedFile};
 
-use super::Daemon;
-use crate::Result;
-use crate::link::HEAVY;
+use super::throttle::WriteThrottle;
+use crate::journal::Journal;
+use crate::servers::Servers;
+use crate::settings::Settings;
 
-/// A write takes longer the more servers there are, so the rest after it grows with them. Their share of our
-/// time then stays the same.
-const REST_PER_SERVER: Duration = Duration::from_millis(1);
-/// How soon a write that failed, as on a full disk, is tried again. Not at once: an attempt touches a folder
-/// that we watch, and so wakes us.
-const RETRY: Duration = Duration::from_secs(2);
-
-/// When the files may be written next.
-#[derive(Default)]
-pub struct Pace {
-    rest_until: Option<Instant>,
-    /// The files may lack something, so we must wake when the rest is over.
-    behind: bool,
-    failing: bool,
+pub struct Outputs {
+    /// All of `state.json` but its servers.
+    pub state: DaemonState,
+    pub has_unsaved_values: bool,
+    publisher: Publisher,
+    /// As last written.
+    pending: Option<Pending>,
+    throttle: WriteThrottle,
 }
 
-impl Pace {
+impl Outputs {
+    /// Fails if another daemon is using these files.
+    pub fn claim(places: &Places) -> Result<Self, ClaimError> {
+        Ok(Self {
+            publisher: Publisher::claim(places)?,
+            state: DaemonState {
+                pid: std::process::id(),
+                sandbox_gaps: broker_sandbox::gaps()
+                    .into_iter()
+                    .map(String::from)
+                    .collect(),
+                ..DaemonState::default()
+            },
+            has_unsaved_values: false,
+            pending: None,
+            throttle: WriteThrottle::default(),
+        })
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
-        self.rest_until.filter(|_| self.behind)
+        self.throttle.deadline()
     }
 
-    fn permits(&mut self, now: Instant, urgent: bool) -> bool {
-        self.behind = self.rest_until.is_some_and(|end| now < end) && (self.failing || !urgent);
-        !self.behind
-    }
-
-    fn wrote(&mut self, now: Instant, servers: usize) {
-        *self = Self {
-            rest_until: Some(now + REST_PER_SERVER * servers as u32),
-            behind: false,
-            failing: false,
-        };
-    }
-
-    fn failed(&mut self, now: Instant) {
-        *self = Self {
-            rest_until: Some(now + RETRY),
-            behind: true,
-            failing: true,
-        };
-    }
-}
-
-impl Daemon {
-    pub(super) fn write_when_due(&mut self, now: Instant) {
-        // Values are the one thing here that a crash would lose.
-        if !self.pace.permits(now, self.store_unsaved) {
-            return;
+    /// Returns whether it tried to save values, which is the one write that waits for the disk.
+    pub fn write_if_due(
+        &mut self,
+        settings: &Settings,
+        servers: &Servers,
+        journal: &Journal,
+    ) -> bool {
+        let now = Instant::now();
+        // Values are urgent, because they are the one thing here that a crash would lose.
+        let is_urgent = self.has_unsaved_values;
+        if !self.throttle.permits(now, is_urgent) {
+            return false;
         }
-        match self.write() {
-            Ok(()) => self.pace.wrote(now, self.fleet.servers.len()),
+        match self.write(settings, servers) {
+            Ok(()) => self.throttle.wrote(now, servers.by_name.len()),
             Err(error) => {
-                if !self.pace.failing {
-                    self.journal
-                        .say(format!("{error}; trying again until it works"));
+                if !self.throttle.is_failing {
+                    journal.say(format!("{error}; trying again until it works"));
                 }
-                self.pace.failed(now);
+                self.throttle.failed(now);
             }
         }
+        is_urgent
     }
 
-    pub(super) fn write(&mut self) -> Result<()> {
-        let places = &self.inputs.machine.places;
-        if self.store_unsaved {
-            self.link.charge(HEAVY);
-            files::replace(&places.values(), &self.inputs.store.to_bytes(), 0o600)?;
-            self.store_unsaved = false;
+    /// Writes those of the files that have changed.
+    pub fn write(&mut self, settings: &Settings, servers: &Servers) -> Result<(), FileError> {
+        let places = &settings.machine.places;
+        if self.has_unsaved_values {
+            files::replace(&places.values(), &settings.values.to_bytes(), 0o600)?;
+            self.has_unsaved_values = false;
         }
-        let pending = self.fleet.pending();
+        let pending = servers.pending();
         if self.pending.as_ref() != Some(&pending) {
             files::replace_unsynced(&places.pending(), &pending.to_bytes(), 0o600)?;
             self.pending = Some(pending);
         }
-        let last_error = self
-            .state
-            .last_error
-            .clone()
-            .or(self.state.policy_error.clone());
-        Ok(self.publisher.publish(DaemonState {
-            servers: self.fleet.states(),
-            last_error,
+        self.publisher.publish(DaemonState {
+            servers: servers.states(),
+            last_error: self
+                .state
+                .last_error
+                .clone()
+                .or(self.state.policy_error.clone()),
             ..self.state.clone()
-        })?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_change_during_a_rest_is_written_at_its_end_and_values_at_once() {
-        let (mut pace, now) = (Pace::default(), Instant::now());
-        pace.wrote(now, 200);
-        assert_eq!(pace.deadline(), None);
-        assert!(!pace.permits(now, false));
-        let end = now + Duration::from_millis(200);
-        assert_eq!(pace.deadline(), Some(end));
-        assert!(pace.permits(now, true) && pace.permits(end, false));
-
-        pace.failed(end);
-        assert!(!pace.permits(end, true));
-        assert_eq!(pace.deadline(), Some(end + RETRY));
+        })
     }
 }

@@ -1,102 +1,58 @@
 //! All that tunneld can ask, in one `match`. Every name and size is checked again here.
 
 use broker_disk::state::{ConnectionState, Identity};
+use broker_disk::{Values, log};
 use broker_ipc::{DesiredServer, Event, Failure, FailureKind, Request};
 use broker_policy::Refusal;
-use broker_text::name::is_server_name;
+use broker_text::name::{ServerName, is_server_name};
 use broker_text::{head, printable};
 
 use super::Daemon;
-use crate::link::HEAVY;
+use crate::MAX_SERVERS;
+use crate::link::{Cost, LinkError};
 use crate::reconcile::Phase;
-use crate::server::Server;
-use crate::{MAX_SERVERS, Result};
-use broker_disk::log;
 
-/// With [`MAX_SERVERS`], this bounds our memory and the list of pending ones.
+/// With [`MAX_SERVERS`], this bounds our memory and the size of `pending.json`.
 const MAX_DESCRIPTION: usize = 64 << 10;
+/// What a string costs beyond its bytes, so that a flood of empty ones counts too.
+const PER_STRING: usize = 32;
+const MAX_STRAY_LINE: usize = 8 << 10;
 
 impl Daemon {
     /// An error ends the link.
-    pub(super) fn handle(&mut self, request: Request) -> Result<()> {
+    pub(super) fn handle(&mut self, request: Request) -> Result<(), LinkError> {
         match request {
-            Request::Hello(identity) => self.greet(identity)?,
-            Request::Connection { state, error } => {
-                (self.state.connection_state, self.state.last_error) =
-                    (state, error.as_deref().map(shown));
-                self.fleet.online &= state == ConnectionState::Connected;
-                match state {
-                    ConnectionState::Connected => self.state.last_connected_at = Some(log::now()),
-                    ConnectionState::NeedsReauth => self.fleet.dismiss_all(),
-                    _ => {}
-                }
+            Request::Hello(identity) => {
+                self.use_identity(identity);
+                self.list_running().map_err(LinkError::Descriptor)?;
             }
+            Request::Connection { state, error } => self.connection_changed(state, error),
             Request::KeepOnly(names) => {
-                self.fleet.online = true;
-                let others = self
-                    .fleet
-                    .servers
-                    .iter_mut()
-                    .filter(|(name, _)| !names.contains(*name));
-                others.for_each(|(_, server)| server.dismiss());
-            }
-            Request::Want(desired) => match self.admit(&desired) {
-                Ok(()) => {
-                    let slot = &mut self
-                        .fleet
-                        .servers
-                        .entry(desired.id.clone())
-                        .or_default()
-                        .slot;
-                    slot.want(desired);
-                    slot.owe();
-                }
-                Err(error) => {
-                    self.fleet.servers.get_mut(&desired.id).map(Server::dismiss);
-                    self.settle(desired.id, Some(error));
-                }
-            },
-            Request::Drop { server, forget } => {
-                self.fleet.servers.get_mut(&server).map(Server::dismiss);
-                if forget && self.inputs.store.get(&server) != Default::default() {
-                    self.inputs.store.forget(&server);
-                    self.store_unsaved = true;
-                }
-            }
-            Request::Store { server, .. } if !is_server_name(&server) => self.settle(server, None),
-            Request::Store { server, values } => {
-                self.link.charge(HEAVY);
-                let stored = self.inputs.store.merge(&server, values);
-                self.store_unsaved |= stored.is_ok();
-                match (stored, self.fleet.servers.get_mut(&server)) {
-                    (Ok(()), Some(known)) => {
-                        known.slot.restart();
-                        known.slot.owe();
+                self.servers.online = true;
+                for (name, server) in &mut self.servers.by_name {
+                    if !names.contains(&**name) {
+                        server.dismiss();
                     }
-                    (stored, _) => self.settle(
-                        server,
-                        stored
-                            .err()
-                            .map(|error| Failure::new(FailureKind::OverLimit, error)),
-                    ),
                 }
             }
+            Request::Want(desired) => self.want(desired),
+            Request::Drop { server, forget } => {
+                self.servers.dismiss(&server);
+                if forget && self.settings.values.forget(&server) {
+                    self.outputs.has_unsaved_values = true;
+                }
+            }
+            Request::Store { server, values } => self.store(&server, values),
             Request::Unresponsive { server } => {
-                if let Some(server) = self
-                    .fleet
-                    .servers
-                    .get_mut(&server)
-                    .filter(|server| server.process.is_some())
+                if let Some(server) = self.servers.by_name.get_mut(server.as_str())
+                    && server.process.is_some()
                 {
                     server.restart("it no longer read its input");
                 }
             }
-            Request::Writing {
-                server,
-                mid_line: torn,
-            } => {
-                if let Some(process) = self.fleet.process(&server) {
-                    process.torn = torn;
+            Request::Writing { server, mid_line } => {
+                if let Some(process) = self.servers.process(&server) {
+                    process.mid_line = mid_line;
                 }
             }
             Request::StrayLine {
@@ -104,98 +60,160 @@ impl Daemon {
                 line,
                 is_cut,
             } => {
-                if let Some(process) = self.fleet.process(&server) {
-                    process.noise(head(&line, 8 << 10), is_cut);
+                if let Some(process) = self.servers.process(&server) {
+                    let start = head(&line, MAX_STRAY_LINE);
+                    self.scrubber.stray_line(
+                        process.stderr,
+                        start.into(),
+                        is_cut || start.len() < line.len(),
+                    );
                 }
             }
         }
         Ok(())
     }
 
-    fn greet(&mut self, identity: Option<Identity>) -> Result<()> {
-        let key = identity.as_ref().map(|id| {
-            [&id.backend_url, &id.installation, &id.device_id]
-                .map(|part| shown(part))
-                .join(" ")
+    /// Servers and values belong to one backend, so a change of backend stops every server.
+    fn use_identity(&mut self, identity: Option<Identity>) {
+        let values = &mut self.settings.values;
+        let key = identity.as_ref().map(|identity| {
+            let parts = [
+                &identity.backend_url,
+                &identity.installation,
+                &identity.device_id,
+            ];
+            parts.map(|part| bounded(part)).join(" ")
         });
-        if key.as_ref() != Some(&self.inputs.store.current) {
-            self.fleet.dismiss_all();
-            self.store_unsaved |= key.is_some() && !self.inputs.store.backends.is_empty();
-            self.inputs.store.current = key.unwrap_or_default();
+        if key.as_ref() != Some(&values.current) {
+            self.servers.dismiss_all();
+            self.outputs.has_unsaved_values |= key.is_some() && !values.backends.is_empty();
+            values.current = key.unwrap_or_default();
         }
-        let field =
-            |get: fn(&Identity) -> &String| identity.as_ref().map(|identity| shown(get(identity)));
-        self.state.backend_url = field(|identity| &identity.backend_url);
-        self.state.device_id = field(|identity| &identity.device_id);
-        self.state.device_label = field(|identity| &identity.device_label);
+        let state = &mut self.outputs.state;
+        state.backend_url = identity
+            .as_ref()
+            .map(|identity| bounded(&identity.backend_url));
+        state.device_id = identity
+            .as_ref()
+            .map(|identity| bounded(&identity.device_id));
+        state.device_label = identity
+            .as_ref()
+            .map(|identity| bounded(&identity.device_label));
+    }
 
-        for (name, server) in &self.fleet.servers {
-            if let (Phase::Running { .. }, Some(_), Some(process)) =
-                (server.slot.phase, &server.slot.wanted, &server.process)
+    /// Hands a new tunneld the servers that have outlived the last one.
+    fn list_running(&mut self) -> std::io::Result<()> {
+        for (name, server) in &self.servers.by_name {
+            if let Some(process) = &server.process
+                && matches!(server.slot.phase, Phase::Running { .. })
+                && server.slot.wanted.is_some()
             {
-                self.fleet.outbox.push((
-                    Event::Resumed {
-                        server: name.clone(),
-                        mid_line: process.torn,
-                    },
-                    process.pipes()?,
-                ));
+                let event = Event::Resumed {
+                    server: name.to_string(),
+                    mid_line: process.mid_line,
+                };
+                self.servers.outbox.push((event, process.copy_pipes()?));
             }
         }
-        self.fleet.outbox.push((Event::Ready, vec![]));
+        self.servers.outbox.push((Event::Ready, vec![]));
         Ok(())
     }
 
-    fn admit(&self, desired: &DesiredServer) -> std::result::Result<(), Failure> {
-        let texts = desired.args.iter().chain(
-            desired
-                .env
-                .iter()
-                .flat_map(|(name, value)| [name, value.expose()]),
-        );
-        let size: usize = texts
-            .chain([&desired.name, &desired.command])
-            .chain(&desired.working_dir)
-            .map(|text| text.len() + 32)
-            .sum();
-        let others = self
-            .fleet
-            .servers
-            .iter()
-            .filter(|(name, server)| **name != desired.id && server.slot.wanted.is_some());
-        if !is_server_name(&desired.id) {
-            Err(Failure::new(FailureKind::BadName, Refusal::BadName))
-        } else if size > MAX_DESCRIPTION {
-            Err(Failure::new(
-                FailureKind::OverLimit,
-                "its command, arguments and variables are over the limit of 64 KiB",
-            ))
-        } else if others.count() >= MAX_SERVERS {
-            Err(Failure::new(
-                FailureKind::OverLimit,
-                format!("this device already has {MAX_SERVERS} servers, which is the limit"),
-            ))
+    fn connection_changed(&mut self, state: ConnectionState, error: Option<String>) {
+        self.outputs.state.connection_state = state;
+        self.outputs.state.last_error = error.as_deref().map(bounded);
+        if state == ConnectionState::Connected {
+            self.outputs.state.last_connected_at = Some(log::now());
         } else {
-            Ok(())
+            self.servers.online = false;
+        }
+        if state == ConnectionState::NeedsReauth {
+            self.servers.dismiss_all();
         }
     }
 
-    /// Answers a request that has no effect on any process.
-    fn settle(&mut self, server: String, error: Option<Failure>) {
-        let server = head(&server, 256).to_owned();
-        self.fleet.outbox.extend(error.map(|error| {
-            (
+    /// This only records the wish. The policy is asked when the server is about to start.
+    fn want(&mut self, desired: DesiredServer) {
+        match self.check_limits(&desired) {
+            Ok(name) => {
+                let slot = &mut self.servers.by_name.entry(name).or_default().slot;
+                slot.want(desired);
+                slot.add_pending_ack();
+            }
+            Err(failure) => {
+                self.servers.dismiss(&desired.id);
+                self.settle_now(&desired.id, Some(failure));
+            }
+        }
+    }
+
+    fn check_limits(&self, desired: &DesiredServer) -> Result<ServerName, Failure> {
+        let Ok(name) = desired.id.parse() else {
+            return Err(Failure::new(FailureKind::BadName, Refusal::BadName));
+        };
+        let variables = desired
+            .env
+            .iter()
+            .flat_map(|(name, value)| [name, value.expose()]);
+        let texts = [&desired.name, &desired.command]
+            .into_iter()
+            .chain(&desired.args)
+            .chain(&desired.working_dir)
+            .chain(variables);
+        if texts.map(|text| text.len() + PER_STRING).sum::<usize>() > MAX_DESCRIPTION {
+            let why = "its command, arguments and variables are over the limit of 64 KiB";
+            return Err(Failure::new(FailureKind::OverLimit, why));
+        }
+        let others = self
+            .servers
+            .by_name
+            .iter()
+            .filter(|(other, server)| **other != name && server.slot.wanted.is_some());
+        if others.count() >= MAX_SERVERS {
+            let why = format!("this device already has {MAX_SERVERS} servers, which is the limit");
+            return Err(Failure::new(FailureKind::OverLimit, why));
+        }
+        Ok(name)
+    }
+
+    /// Values may come before their server does, so they are stored for any valid name.
+    fn store(&mut self, name: &str, values: Values) {
+        if !is_server_name(name) {
+            return self.settle_now(name, None);
+        }
+        self.link.budget.spend(Cost::Heavy, 1);
+        if let Err(error) = self.settings.values.merge(name, values) {
+            return self.settle_now(name, Some(Failure::new(FailureKind::OverLimit, error)));
+        }
+        self.outputs.has_unsaved_values = true;
+        match self.servers.by_name.get_mut(name) {
+            Some(server) => {
+                server.slot.restart();
+                server.slot.add_pending_ack();
+            }
+            None => self.settle_now(name, None),
+        }
+    }
+
+    /// Answers a request that has no effect on any process. `name` has not been checked.
+    fn settle_now(&mut self, name: &str, failure: Option<Failure>) {
+        let server = head(name, 256).to_owned();
+        if let Some(failure) = failure {
+            self.servers.outbox.push((
                 Event::Failed {
                     server: server.clone(),
-                    failure: error,
+                    failure,
                 },
                 vec![],
-            )
-        }));
-        self.fleet.outbox.push((Event::Settled { server }, vec![]));
+            ));
+        }
+        self.servers
+            .outbox
+            .push((Event::Settled { server }, vec![]));
     }
 }
 
-fn shown(text: &str) -> String {
+/// tunneld's text, made fit for `state.json`.
+fn bounded(text: &str) -> String {
     printable(head(text, 1000))
 }

@@ -6,50 +6,52 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use broker_disk::{Places, paths};
+use broker_disk::{Places, Watcher, paths};
 
 use crate::MAX_SERVERS;
-use broker_disk::Watcher;
 
-/// An editor may empty or move a file before it writes it, and no rule must be lost in between.
-const QUIET: Duration = Duration::from_millis(100);
-/// A reload goes over every server, so the more there are, the more of a run of edits is taken in at once.
-const REST_PER_SERVER: Duration = Duration::from_millis(2);
+/// How long after a change the files are read. An editor may empty or move a file before it writes
+/// it, and no rule must be lost in between.
+const SETTLE: Duration = Duration::from_millis(100);
+/// A reload plans every server again. The pause after one grows with their number, so that on a
+/// large device a run of edits takes few reloads.
+const PAUSE_PER_SERVER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Changes {
-    /// A file that the spawner acts on.
-    pub ours: bool,
-    /// A file that tunneld reads when it starts.
-    pub tunnelds: bool,
+    /// The policy, the secrets, the pins or the network settings.
+    pub settings: bool,
+    /// A file that tunneld reads when it starts, so that it needs a restart.
+    pub connection: bool,
     /// The servers that the owner wants restarted.
     pub restarts: Vec<String>,
 }
 
+/// Readable when something in broker's folders may have changed.
 pub struct Watch {
     watcher: Watcher,
     places: Places,
-    ours: Marks,
-    tunnelds: Marks,
+    settings: FileVersions,
+    connection: FileVersions,
+    /// Set while a change waits to be looked at.
     look_at: Option<Instant>,
-    rest_until: Instant,
+    pause_until: Instant,
 }
 
 impl Watch {
-    /// Call it before the files are read, so that no change falls in between.
     pub fn new(places: &Places) -> io::Result<Self> {
         Ok(Self {
             watcher: Watcher::new()?,
             places: places.clone(),
-            ours: Marks::new(vec![
+            settings: FileVersions::new(vec![
                 places.policy(),
                 places.network(),
                 places.secrets(),
                 places.pins(),
             ]),
-            tunnelds: Marks::new(vec![places.credential(), places.network()]),
+            connection: FileVersions::new(vec![places.credential(), places.network()]),
             look_at: Some(Instant::now()),
-            rest_until: Instant::now(),
+            pause_until: Instant::now(),
         })
     }
 
@@ -59,32 +61,36 @@ impl Watch {
 
     pub fn changes(&mut self, now: Instant, servers: usize) -> Changes {
         if self.watcher.fired() {
-            self.look_at.get_or_insert(self.rest_until.max(now + QUIET));
+            self.look_at
+                .get_or_insert(self.pause_until.max(now + SETTLE));
         }
         if self.look_at.take_if(|at| *at <= now).is_none() {
             return Changes::default();
         }
+        // A file that was replaced is a new file to the kernel, so all are watched anew each time.
         let folders = [
             self.places.config.clone(),
             self.places.state.clone(),
             self.places.restarts(),
         ];
         self.watcher
-            .watch(&[&folders[..], &self.ours.paths, &self.tunnelds.paths].concat());
-        let requests = paths::children(&self.places.restarts()).into_iter();
-        let taken = requests.filter(|request| fs::remove_file(request).is_ok());
-        let restarts = taken
-            .filter_map(|request| Some(request.file_name()?.to_str()?.into()))
-            .collect();
-        let ours = self.ours.changed();
-        if ours {
-            self.rest_until = now + REST_PER_SERVER * servers.min(MAX_SERVERS) as u32;
+            .watch(&[&folders[..], &self.settings.paths, &self.connection.paths].concat());
+        let settings = self.settings.have_changed();
+        if settings {
+            self.pause_until = now + PAUSE_PER_SERVER * servers.min(MAX_SERVERS) as u32;
         }
         Changes {
-            ours,
-            tunnelds: self.tunnelds.changed(),
-            restarts,
+            settings,
+            connection: self.connection.have_changed(),
+            restarts: self.take_restart_requests(),
         }
+    }
+
+    fn take_restart_requests(&self) -> Vec<String> {
+        let mut requests = paths::children(&self.places.restarts());
+        requests.retain(|request| fs::remove_file(request).is_ok());
+        let name = |request: &PathBuf| Some(request.file_name()?.to_str()?.to_owned());
+        requests.iter().filter_map(name).collect()
     }
 }
 
@@ -94,31 +100,33 @@ impl AsFd for Watch {
     }
 }
 
-/// Tells whether any of some files has changed, without opening one.
-struct Marks {
+/// Tells whether any of some files has changed, without opening one: the token's file is among them.
+struct FileVersions {
     paths: Vec<PathBuf>,
-    seen: Vec<Option<(u64, u64, i64, i64)>>,
+    last_seen: Vec<Option<Version>>,
 }
 
-impl Marks {
+/// A file's inode, its size, and the seconds and nanoseconds of its last change.
+type Version = (u64, u64, i64, i64);
+
+impl FileVersions {
     fn new(paths: Vec<PathBuf>) -> Self {
-        let mut marks = Self {
-            paths,
-            seen: Vec::new(),
-        };
-        marks.changed();
-        marks
+        let last_seen = paths.iter().map(|path| version(path)).collect();
+        Self { paths, last_seen }
     }
 
-    fn changed(&mut self) -> bool {
-        let mark = |path: &Path| {
-            fs::metadata(path)
-                .ok()
-                .map(|about| (about.ino(), about.size(), about.ctime(), about.ctime_nsec()))
-        };
-        let now: Vec<_> = self.paths.iter().map(|path| mark(path)).collect();
-        std::mem::replace(&mut self.seen, now) != self.seen
+    /// Since the last call.
+    fn have_changed(&mut self) -> bool {
+        let current: Vec<_> = self.paths.iter().map(|path| version(path)).collect();
+        let have_changed = current != self.last_seen;
+        self.last_seen = current;
+        have_changed
     }
+}
+
+fn version(path: &Path) -> Option<Version> {
+    let file = fs::metadata(path).ok()?;
+    Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 #[cfg(test)]
@@ -130,13 +138,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let places = Places::under(folder.path());
         let (mut watch, mut now) = (Watch::new(&places).unwrap(), Instant::now());
-        assert!(!watch.changes(now, 1000).ours);
+        assert!(!watch.changes(now, 1000).settings);
         for (text, milliseconds) in [("#", 100), ("##", 512)] {
             fs::write(places.policy(), text).unwrap();
-            assert!(!watch.changes(now, 1000).ours);
+            assert!(!watch.changes(now, 1000).settings);
             now += Duration::from_millis(milliseconds);
             assert_eq!(watch.deadline(), Some(now));
-            assert!(watch.changes(now, 1000).ours);
+            assert!(watch.changes(now, 1000).settings);
         }
     }
 }

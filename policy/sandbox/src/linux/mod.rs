@@ -54,13 +54,18 @@ pub fn restrict_files(grant: &Grant) -> Result<(), Error> {
 
 /// Confines one of our own processes.
 pub fn confine(role: &Role) -> Result<(), Error> {
-    can_enforce(&Grant::default())?;
     drop_bounding_set()?;
     drop_capabilities()?;
     hide_memory()?;
-    own_rules(role)
-        .and_then(Rules::enforce)
-        .map_err(Error::Landlock)?;
+    match can_enforce(&Grant::default()) {
+        Ok(()) => own_rules(role)
+            .and_then(Rules::enforce)
+            .map_err(Error::Landlock)?,
+        // seccomp leaves the scrubber no call that Landlock would judge. It must run here, because
+        // a rule with `sandbox = false` needs no Landlock.
+        Err(_) if matches!(role, Role::Scrubber) => {}
+        Err(error) => return Err(error.into()),
+    }
     seccomp::allow(syscalls::open_to(role)).map_err(Error::Seccomp)
 }
 

@@ -3,7 +3,7 @@ use super::*;
 fn guard(allow: Option<&[&str]>, pin: bool) -> Guard {
     let allow = allow.map(|globs| globs.iter().map(|&glob| glob.into()).collect());
     Guard::new(
-        "s".into(),
+        "s".parse().unwrap(),
         Tools {
             allow,
             deny: vec!["write_*".into()],

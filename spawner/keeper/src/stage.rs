@@ -18,7 +18,7 @@ use broker_sandbox::sys;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getpgid, getppid, setsid};
 
-use super::home;
+use crate::home;
 
 /// The step at which a server failed to start.
 #[derive(Debug, thiserror::Error)]

@@ -1,4 +1,4 @@
-//! What the spawner needs from the system beyond POSIX: its descendants, and word of changed files.
+//! What keepers and the spawner need from the system beyond POSIX, to keep track of descendants.
 
 #[cfg(target_os = "linux")]
 mod linux;

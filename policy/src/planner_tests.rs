@@ -1,0 +1,179 @@
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use broker_disk::{Places, SecretVariables, Values};
+use broker_sandbox::Account;
+
+use super::*;
+use crate::decide;
+
+/// A home folder in a temporary place, whose owner servers run as.
+struct Home {
+    path: PathBuf,
+    machine: Machine,
+    _folder: tempfile::TempDir,
+}
+
+impl Home {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap();
+        let account = Account {
+            name: "owner".into(),
+            uid: nix::unistd::geteuid().as_raw(),
+            gid: nix::unistd::getegid().as_raw(),
+            home: path.clone(),
+        };
+        let machine = Machine::new(Places::in_home(&path), account, Default::default());
+        Self {
+            path,
+            machine,
+            _folder: folder,
+        }
+    }
+
+    /// Makes an executable file, and the folders above it.
+    fn write(&self, name: &str, text: &str) -> PathBuf {
+        let file = self.path.join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, text).unwrap();
+        fs::set_permissions(&file, Permissions::from_mode(0o755)).unwrap();
+        file
+    }
+
+    /// Plans the rule named `a` in `policy`.
+    fn launch(&self, policy: &str, secrets: &[(&str, &str)]) -> Result<Launch, LaunchError> {
+        let policy = Policy::parse(Path::new("policy.toml"), policy).unwrap();
+        let secrets: SecretVariables = secrets
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect();
+        let desired = policy.servers["a"].as_desired("a");
+        let allowed = decide(&policy, &desired, &Values::default(), &secrets, |_| None).unwrap();
+        Planner::new(&self.machine, &policy).launch(allowed)
+    }
+
+    /// Whether the launch may read, and whether it may write, `name` in this home.
+    fn rights(&self, launch: &Launch, name: &str) -> (bool, bool) {
+        let grant = launch.grant.as_ref().unwrap();
+        let covers = |areas: &[Area]| areas.iter().any(|area| area.covers(&self.path.join(name)));
+        (covers(&grant.read), covers(&grant.write))
+    }
+}
+
+const NONE: (bool, bool) = (false, false);
+const READ: (bool, bool) = (true, false);
+const BOTH: (bool, bool) = (true, true);
+
+#[test]
+fn a_launcher_gets_the_runtime_beside_it_and_nothing_else_of_the_home() {
+    let home = Home::new();
+    home.write(".nvm/v22/bin/node", "");
+    home.write(
+        ".nvm/v22/lib/node_modules/npm/npx.js",
+        "#!/usr/bin/env node\n",
+    );
+    symlink(
+        "../lib/node_modules/npm/npx.js",
+        home.path.join(".nvm/v22/bin/npx"),
+    )
+    .unwrap();
+    let launch = home
+        .launch("[servers.a]\ncommand = '~/.nvm/v22/bin/npx'", &[])
+        .unwrap();
+
+    assert_eq!(home.rights(&launch, ".nvm/v22/bin/node"), READ);
+    assert_eq!(
+        home.rights(&launch, ".nvm/v22/lib/node_modules/npm/package.json"),
+        READ
+    );
+    assert_eq!(home.rights(&launch, ".nvm/alias"), NONE);
+    assert_eq!(home.rights(&launch, ".ssh/id_ed25519"), NONE);
+    let path = launch.env["PATH"].expose();
+    assert!(
+        path.starts_with(&format!("{}/.nvm/v22/bin:", home.path.display())),
+        "{path}"
+    );
+}
+
+#[test]
+fn a_virtualenv_brings_its_editable_installs() {
+    let home = Home::new();
+    home.write("venv/bin/python", "");
+    home.write("venv/pyvenv.cfg", "home = /usr/bin\n");
+    let source = home.write("code/tool/main.py", "");
+    let pointer = format!("{}\nimport os\n", source.parent().unwrap().display());
+    home.write("venv/lib/python3.12/site-packages/tool.pth", &pointer);
+    let launch = home
+        .launch("[servers.a]\ncommand = '~/venv/bin/python'", &[])
+        .unwrap();
+
+    assert_eq!(home.rights(&launch, "code/tool/main.py"), READ);
+    assert_eq!(home.rights(&launch, "code/other"), NONE);
+}
+
+#[test]
+fn a_write_grant_leaves_out_another_rules_program_even_before_it_exists() {
+    let home = Home::new();
+    home.write("work/notes", "");
+    let policy =
+        "[servers.a]\ncommand = 'sh'\nwrite = ['~/work']\n[servers.b]\ncommand = '~/work/tool'";
+    let launch = home.launch(policy, &[]).unwrap();
+
+    assert_eq!(home.rights(&launch, "work/notes"), BOTH);
+    assert_eq!(home.rights(&launch, "work/tool"), READ);
+}
+
+#[test]
+fn a_grant_through_a_link_that_a_server_could_redirect_is_refused() {
+    let home = Home::new();
+    home.write("work/data/file", "");
+    symlink("data", home.path.join("work/current")).unwrap();
+    let reader = "[servers.a]\ncommand = 'sh'\nread = ['~/work/current']\n";
+    assert!(home.launch(reader, &[]).is_ok());
+
+    let with_writer = format!("{reader}[servers.b]\ncommand = 'sh'\nwrite = ['~/work']");
+    assert!(matches!(
+        home.launch(&with_writer, &[]),
+        Err(LaunchError::Redirectable(_))
+    ));
+}
+
+#[test]
+fn a_launcher_may_not_start_in_a_folder_that_a_server_writes() {
+    let home = Home::new();
+    home.write("tools/bin/uvx", "");
+    home.write("work/file", "");
+    let rule = "[servers.a]\ncommand = '~/tools/bin/uvx'\nworking_dir = '~/work'\n";
+    assert!(home.launch(rule, &[]).is_ok());
+
+    let refused = home.launch(&format!("{rule}write = ['~/work']"), &[]);
+    assert!(matches!(refused, Err(LaunchError::WritableWorkingDir(_))));
+}
+
+#[test]
+fn what_is_missing_is_named() {
+    let home = Home::new();
+    let no_program = home.launch("[servers.a]\ncommand = 'no-such-program'", &[]);
+    assert!(matches!(no_program, Err(LaunchError::NoProgram(name)) if name == "no-such-program"));
+    let no_folder = home.launch("[servers.a]\ncommand = 'sh'\nread = ['~/absent']", &[]);
+    assert!(
+        matches!(no_folder, Err(LaunchError::Missing(path)) if path == home.path.join("absent"))
+    );
+}
+
+#[test]
+fn a_secret_beats_the_rules_variable_and_is_masked_with_its_password() {
+    let home = Home::new();
+    let url = "postgres://me:hunter2@db";
+    let launch = home
+        .launch(
+            "[servers.a]\ncommand = 'sh'\nenv.URL = 'none'",
+            &[("URL", url)],
+        )
+        .unwrap();
+
+    assert_eq!(launch.env["URL"].expose(), url);
+    assert!(launch.secrets.contains(&url.into()) && launch.secrets.contains(&"hunter2".into()));
+    assert!(!format!("{launch:?}").contains("hunter2"));
+}

@@ -1,0 +1,98 @@
+//! The files that decide what may run, as they were last read.
+
+use std::cell::OnceCell;
+
+use broker_disk::files::FileError;
+use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_disk::{BackendValues, network};
+use broker_ipc::DesiredServer;
+use broker_policy::{Launch, Machine, Planner, Policy, TemporaryRule, decide};
+
+use crate::process::StartError;
+
+pub struct Settings {
+    pub machine: Machine,
+    pub policy: Policy,
+    /// Only the spawner changes these, so they are read once.
+    pub values: BackendValues,
+    secrets: OwnerSecrets,
+    temporary: Option<TemporaryRule>,
+}
+
+impl Settings {
+    pub fn load(mut machine: Machine, with_temporary_rule: bool) -> Result<Self, FileError> {
+        let temporary = with_temporary_rule
+            .then(|| TemporaryRule::load(&machine.places.temporary_rule()))
+            .transpose()?;
+        // That rule's secrets may stand on the command line of `broker up`.
+        machine.secret_in_arguments = temporary
+            .as_ref()
+            .is_some_and(|rule| !rule.secrets.is_empty());
+        let mut settings = Self {
+            values: BackendValues::load(&machine.places.values())?,
+            machine,
+            policy: Policy::default(),
+            secrets: OwnerSecrets::default(),
+            temporary,
+        };
+        settings.reload()?;
+        Ok(settings)
+    }
+
+    /// Reads the owner's three files again. One that can't be used leaves its last good content in
+    /// force, and doesn't keep the others from being read.
+    pub fn reload(&mut self) -> Result<(), FileError> {
+        let places = self.machine.places.clone();
+        let secrets = OwnerSecrets::load(&places.secrets()).map(|secrets| self.secrets = secrets);
+        let network = network::load(&places).map(|network| self.machine.network = network);
+        self.policy = Policy::load(&places.policy())?;
+        if let Some(TemporaryRule { name, rule, .. }) = self.temporary.clone() {
+            self.policy.servers.insert(name, rule);
+        }
+        secrets.and(network)
+    }
+
+    pub fn batch(&self) -> Batch<'_> {
+        Batch {
+            settings: self,
+            planner: OnceCell::new(),
+        }
+    }
+}
+
+/// Plans any number of launches from one look at the disk.
+pub struct Batch<'a> {
+    pub settings: &'a Settings,
+    /// Made only once some server is allowed, since making it takes that look.
+    planner: OnceCell<Planner<'a>>,
+}
+
+impl Batch<'_> {
+    /// The spawner's only way to a launch.
+    pub fn plan(&self, desired: &DesiredServer) -> Result<Launch, StartError> {
+        let Settings {
+            machine,
+            policy,
+            values,
+            secrets,
+            temporary,
+        } = self.settings;
+        let mut secrets = secrets
+            .servers
+            .get(&desired.id)
+            .cloned()
+            .unwrap_or_default();
+        if let Some(temporary) = temporary.as_ref().filter(|rule| rule.name == desired.id) {
+            secrets.extend(temporary.secrets.clone());
+        }
+        let allowed = decide(
+            policy,
+            desired,
+            &values.get(&desired.id),
+            &secrets,
+            |path| machine.resolve(path),
+        )?;
+        let planner = self.planner.get_or_init(|| Planner::new(machine, policy));
+        Ok(planner.launch(allowed)?)
+    }
+}
