@@ -1,91 +1,111 @@
-//! From exec to confinement. The order here is the security argument: read what is needed, give up
-//! everything else, and only then touch the network.
+//! From exec to confinement. The order in [`run`] is the security argument: read what is needed, give
+//! up everything else, and only then touch the network.
 
-use std::error::Error;
 use std::fs::File;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use broker_dial::Route;
-use broker_dial::login::{self, Login};
-use broker_disk::{Config, Places, network};
 use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
-use broker_sandbox::{Account, Role};
+use broker_sandbox::{Account, AccountError, Role};
 use lexopt::prelude::*;
 use nix::unistd::{dup2_stderr, setsid};
-use tracing::{Level, warn};
+use tokio::task::LocalSet;
+use tracing::Level;
 
-use crate::connection::{self, Resolver};
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use crate::backend::ResolverFiles;
+use crate::target::Target;
+use crate::tasks;
 
 const USAGE: &str = "this program is started by broker-spawner, or by a service as: broker-tunneld --socket PATH [--peer ACCOUNT]";
 
+/// The pause between attempts to reach the spawner's socket doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A short wait is normal at boot, so only the failure of this attempt is logged.
+const LOGGED_ATTEMPT: u32 = 6;
+
+/// Why tunneld exits with a failure.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{0}; {USAGE}")]
+    Options(#[from] lexopt::Error),
+    #[error("{} is served by uid {uid}, not by the spawner's account: check --peer", .socket.display())]
+    WrongPeer { socket: PathBuf, uid: u32 },
+    #[error("no welcome from the spawner ({0}); {USAGE}")]
+    NoWelcome(broker_ipc::Error),
+    #[error("{USAGE}")]
+    BadWelcome,
+    #[error("broker-tunneld is {VERSION} and the spawner is {0}: restart the daemon")]
+    OtherVersion(String),
+    #[error(transparent)]
+    Account(#[from] AccountError),
+    #[error(transparent)]
+    Sandbox(#[from] broker_sandbox::Error),
+    #[error(transparent)]
+    Spawner(#[from] broker_ipc::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
 #[derive(Default)]
 struct Options {
+    /// The account to run as, if we are started as root.
     user: Option<String>,
+    /// Where the spawner listens, if it is a service of its own. Otherwise it is our parent, and our
+    /// stdin is a socket to it.
     socket: Option<PathBuf>,
+    /// The account that must be behind `socket`.
     peer: Option<String>,
 }
 
-/// Exits with 0 when it needs a fresh start, which whoever started it provides.
+/// Runs tunneld. It exits with 0 when it needs a fresh start, which whoever started it provides.
 pub fn main() -> ExitCode {
-    run().map_or_else(
-        |error| {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("{error}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }
 
-fn run() -> Result<()> {
-    let options = Options::parse().map_err(|error| format!("{error}; {USAGE}"))?;
+fn run() -> Result<(), Error> {
+    let options = Options::parse()?;
+    // Before the token is read, so that no other process of this account can read it from us.
     broker_sandbox::hide_memory()?;
-    // Gives up the terminal. A service is already a session's leader, and has none.
+    // Gives up the terminal. It fails for a service, which leads a session already and has none.
     let _ = setsid();
     let mut spawner = match &options.socket {
-        Some(path) => Channel::new(meet(path, options.peer.as_deref())?),
-        None => Channel::<Request, Event>::from_stdin()?,
+        Some(path) => Channel::new(connect_to_spawner(path, options.peer.as_deref())?),
+        None => Channel::from_stdin()?,
     };
-    let sealed = welcome(&mut spawner)?;
-    let level = std::env::var("BROKER_LOG")
-        .ok()
-        .and_then(|level| level.parse().ok())
-        .unwrap_or(Level::INFO);
-    tracing_subscriber::fmt()
-        .without_time()
-        .with_target(false)
-        .with_max_level(level)
-        .with_writer(std::io::stderr)
-        .init();
+    let flags = receive_welcome(&mut spawner)?;
+    start_logging();
+    let target = Target::load(flags);
+    let resolver = ResolverFiles::current();
 
-    let target = target(sealed).map_err(|error| error.to_string());
-    let resolver = Resolver::now();
     Account::choose(options.user.as_deref())?.assume_alone()?;
-
-    broker_sandbox::confine(&Role::Tunnel {
-        port: target.as_ref().map_or(0, |(_, route)| route.port()),
-    })?;
+    // Nothing listens on port 0, so without a target we can connect nowhere.
+    let port = target.as_ref().map_or(0, |target| target.route.port());
+    broker_sandbox::confine(&Role::Tunnel { port })?;
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .enable_time()
         .build()?;
-    let outcome =
-        tokio::task::LocalSet::new().block_on(&runtime, connection::run(spawner, target, resolver));
-    // A name lookup may be under way.
+    let outcome = LocalSet::new().block_on(&runtime, tasks::run(spawner, target, resolver));
+    // Dropping the runtime would wait for a name lookup that is under way.
     runtime.shutdown_background();
     Ok(outcome?)
 }
 
 impl Options {
-    fn parse() -> std::result::Result<Self, lexopt::Error> {
-        let (mut parser, mut options) = (lexopt::Parser::from_env(), Self::default());
+    fn parse() -> Result<Self, lexopt::Error> {
+        let mut parser = lexopt::Parser::from_env();
+        let mut options = Self::default();
         while let Some(argument) = parser.next()? {
             match argument {
                 Long("user") => options.user = Some(parser.value()?.string()?),
@@ -98,62 +118,57 @@ impl Options {
     }
 }
 
-/// Waits for the spawner's service, which may start after ours.
-fn meet(path: &Path, peer: Option<&str>) -> Result<UnixStream> {
-    let expected = Account::uid_of_peer(peer)?;
-    let mut pause = Duration::from_millis(20);
+/// Waits for the spawner's service, which may start after ours, and checks whose it is.
+fn connect_to_spawner(path: &Path, peer: Option<&str>) -> Result<UnixStream, Error> {
+    let expected_uid = Account::uid_of_peer(peer)?;
+    let mut pause = FIRST_PAUSE;
+    let mut attempt = 1;
     let socket = loop {
         match UnixStream::connect(path) {
             Ok(socket) => break socket,
-            Err(error) if pause == Duration::from_millis(640) => {
-                eprintln!("waiting for the spawner at {}: {error}", path.display())
+            Err(error) if attempt == LOGGED_ATTEMPT => {
+                eprintln!("waiting for the spawner at {}: {error}", path.display());
             }
             Err(_) => {}
         }
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_secs(1));
+        pause = LONGEST_PAUSE.min(2 * pause);
+        attempt += 1;
     };
-    match peer_uid(&socket)? {
-        uid if uid == expected => Ok(socket),
-        uid => Err(format!(
-            "{} is served by uid {uid}, not by the spawner's account: check --peer",
-            path.display()
-        )
-        .into()),
+    let uid = peer_uid(&socket)?;
+    if uid != expected_uid {
+        let socket = path.into();
+        return Err(Error::WrongPeer { socket, uid });
     }
+    Ok(socket)
 }
 
-/// Takes the log pipe for our stderr, and returns the sealed settings if there are any.
-fn welcome(spawner: &mut Channel<Request, Event>) -> Result<Option<OwnedFd>> {
-    let first = spawner
-        .receive()
-        .map_err(|error| format!("no welcome from the spawner ({error}); {USAGE}"))?;
+/// Takes the spawner's first message. The pipe to the daemon's log, which comes with it, becomes our
+/// stderr. Returns the sealed file of flags, if that came too.
+fn receive_welcome(spawner: &mut Channel<Request, Event>) -> Result<Option<File>, Error> {
+    let first = spawner.receive().map_err(Error::NoWelcome)?;
     let Some((Event::Welcome { version }, descriptors)) = first else {
-        return Err(USAGE.into());
+        return Err(Error::BadWelcome);
     };
     let mut descriptors = descriptors.into_iter();
-    dup2_stderr(descriptors.next().ok_or(USAGE)?)?;
+    let log = descriptors.next().ok_or(Error::BadWelcome)?;
+    dup2_stderr(log).map_err(io::Error::from)?;
     if version != VERSION {
-        return Err(format!(
-            "broker-tunneld is {VERSION} and the spawner is {version}: restart the daemon"
-        )
-        .into());
+        return Err(Error::OtherVersion(version));
     }
-    Ok(descriptors.next())
+    Ok(descriptors.next().map(File::from))
 }
 
-fn target(sealed: Option<OwnedFd>) -> Result<(Login, Route)> {
-    let mut flags = Config::default();
-    if let Some(file) = sealed.map(File::from) {
-        // Every tunneld shares the descriptor's offset.
-        let mut text = vec![0; file.metadata()?.len() as usize];
-        file.read_exact_at(&mut text, 0)?;
-        flags = serde_json::from_slice(&text)?;
-    }
-    let places = Places::from_env()?;
-    let login = Login::new(login::load(&places.credential())?, flags)?;
-    let settings = network::load(&places)?;
-    broker_dial::ignored_proxies(&settings).for_each(|fault| warn!("{fault}"));
-    let route = Route::new(login.origin.clone(), &settings)?;
-    Ok((login, route))
+/// Lines have no time, because the spawner adds one as it writes them to the log.
+fn start_logging() {
+    let level = std::env::var("BROKER_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(Level::INFO);
+    tracing_subscriber::fmt()
+        .without_time()
+        .with_target(false)
+        .with_max_level(level)
+        .with_writer(io::stderr)
+        .init();
 }

@@ -1,11 +1,17 @@
-//! Sending to the backend. Senders take turns, and each waits while the socket is full, so that a slow
-//! link holds output back in the servers' pipes and not in our memory.
+//! Sending to the backend. There are two ways to:
+//!
+//! - [`Uplink::lock`] is for servers' output. Senders take turns, and each waits while the socket is
+//!   full, so that a slow link holds output back in the servers' pipes and not in our memory.
+//! - [`Uplink::post`] is for small frames from code that must not wait.
+//!
+//! While there is no connection, whatever is sent either way is dropped.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::convert::Infallible;
 
 use broker_dial::Stream;
-use broker_schema::{Control, ErrorCode, RequestId, TunnelError};
+use broker_schema::Control;
 use bytes::BytesMut;
 use futures_util::SinkExt;
 use futures_util::stream::SplitSink;
@@ -15,62 +21,62 @@ use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
+/// The WebSocket to the backend.
 pub type Socket = WebSocketStream<Box<dyn Stream>>;
 
-/// A longer message goes out in fragments. Whole, it would be copied three times outside the cache,
-/// and tungstenite would move all that is left of it after each partial write.
+/// A longer message goes out in WebSocket fragments. Whole, it would be copied three times outside the
+/// cache, and tungstenite would move all that is left of it after each partial write.
 const FRAGMENT: usize = 256 << 10;
 /// A backend that provokes this many bytes of answers without reading them gets no more of them.
 const MAX_POSTED: usize = 16 << 20;
 
-#[derive(Default)]
-pub struct Writer {
-    sink: Option<SplitSink<Socket, Message>>,
-    fragment: BytesMut,
-}
-
+/// The sending half of whichever connection there is.
 #[derive(Default)]
 pub struct Uplink {
     writer: Mutex<Writer>,
     posted: RefCell<VecDeque<String>>,
+    /// The size of what has been posted and not yet written, which includes what is being written.
     posted_bytes: Cell<usize>,
-    wake: Notify,
+    has_posted: Notify,
 }
 
 impl Uplink {
+    /// Begins to use a new connection, on which `hello` is the first frame.
     pub async fn connect(&self, sink: SplitSink<Socket, Message>, hello: &Control) {
-        let mut writer = self.turn().await;
+        let mut writer = self.lock().await;
         writer.sink = Some(sink);
-        self.posted.take();
+        self.posted.borrow_mut().clear();
         self.posted_bytes.set(0);
-        writer.feed(&[hello.to_json().as_bytes()]).await;
+        writer.feed_control(hello).await;
         writer.flush().await;
     }
 
-    /// The socket must have been shut down, or a sender could be stuck on it.
+    /// Shut the socket down first. A sender that waits for room in it would never give up the lock.
     pub async fn disconnect(&self) {
-        self.turn().await.sink = None;
+        self.lock().await.sink = None;
     }
 
-    pub async fn turn(&self) -> MutexGuard<'_, Writer> {
+    /// Waits for a turn to write. Turns are given in the order in which they were asked for.
+    pub async fn lock(&self) -> MutexGuard<'_, Writer> {
         self.writer.lock().await
     }
 
-    /// For the reading side, which must never wait for the socket: the backend may be waiting for it.
+    /// Queues a frame for [`send_posted`](Self::send_posted). The code that reads the socket uses
+    /// this: if it waited to write while the backend did the same, neither would ever read again.
     pub fn post(&self, frame: &Control) {
-        let text = frame.to_json();
         if self.posted_bytes.get() < MAX_POSTED {
+            let text = frame.to_json();
             self.posted_bytes.update(|bytes| bytes + text.len());
             self.posted.borrow_mut().push_back(text);
-            self.wake.notify_one();
+            self.has_posted.notify_one();
         }
     }
 
     /// Sends what is posted, for as long as it is polled.
-    pub async fn deliver(&self) {
+    pub async fn send_posted(&self) -> Infallible {
         loop {
-            self.wake.notified().await;
-            let mut writer = self.turn().await;
+            self.has_posted.notified().await;
+            let mut writer = self.lock().await;
             for text in self.posted.take() {
                 writer.feed(&[text.as_bytes()]).await;
                 self.posted_bytes.update(|bytes| bytes - text.len());
@@ -80,8 +86,21 @@ impl Uplink {
     }
 }
 
+/// Writes messages to the socket. After an error it has no socket: the reading half sees the same
+/// failure, and ends the connection.
+#[derive(Default)]
+pub struct Writer {
+    sink: Option<SplitSink<Socket, Message>>,
+    /// The fragment that is being filled. It is kept for its allocation.
+    fragment: BytesMut,
+}
+
 impl Writer {
-    /// Queues one text message made of `parts`. Without a connection it is dropped.
+    pub async fn feed_control(&mut self, frame: &Control) {
+        self.feed(&[frame.to_json().as_bytes()]).await;
+    }
+
+    /// Queues one text message, made of `parts` joined. Only [`flush`](Self::flush) is sure to send it.
     pub async fn feed(&mut self, parts: &[&[u8]]) {
         if self.try_feed(parts).await.is_err() {
             self.sink = None;
@@ -92,33 +111,30 @@ impl Writer {
         let Some(sink) = &mut self.sink else {
             return Ok(());
         };
-        let (mut left, mut kind) = (
-            parts.iter().map(|part| part.len()).sum::<usize>(),
-            Data::Text,
-        );
+        let mut remaining: usize = parts.iter().map(|part| part.len()).sum();
+        let mut opcode = OpCode::Data(Data::Text);
         self.fragment.clear();
         for mut part in parts.iter().copied() {
             while !part.is_empty() {
-                self.fragment
-                    .reserve(left.min(FRAGMENT - self.fragment.len()));
-                let (now, later) = part.split_at(part.len().min(FRAGMENT - self.fragment.len()));
+                let room = FRAGMENT - self.fragment.len();
+                let (now, later) = part.split_at(part.len().min(room));
+                self.fragment.reserve(remaining.min(room));
                 self.fragment.extend_from_slice(now);
-                (part, left) = (later, left - now.len());
-                if left == 0 || self.fragment.len() == FRAGMENT {
-                    let frame = Frame::message(
-                        self.fragment.split().freeze(),
-                        OpCode::Data(kind),
-                        left == 0,
-                    );
+                part = later;
+                remaining -= now.len();
+
+                let is_final = remaining == 0;
+                if is_final || self.fragment.len() == FRAGMENT {
+                    let frame = Frame::message(self.fragment.split().freeze(), opcode, is_final);
                     sink.feed(Message::Frame(frame)).await?;
-                    kind = Data::Continue;
+                    opcode = OpCode::Data(Data::Continue);
                 }
             }
         }
         Ok(())
     }
 
-    /// False if there is no connection.
+    /// Returns whether the kernel took everything, which doesn't show that the backend got it.
     pub async fn flush(&mut self) -> bool {
         if let Some(sink) = &mut self.sink
             && sink.flush().await.is_err()
@@ -127,14 +143,4 @@ impl Writer {
         }
         self.sink.is_some()
     }
-}
-
-pub fn error(server: &str, call: Option<RequestId>, code: ErrorCode, message: String) -> Control {
-    Control::TunnelError(TunnelError {
-        server_id: Some(server.into()),
-        related_jsonrpc_id: call,
-        code,
-        message,
-        failure_kind: None,
-    })
 }

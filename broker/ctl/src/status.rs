@@ -169,9 +169,9 @@ impl Report {
             ConnectionState::NeedsReauth if self.lacks_login => {
                 format!("{}. {}", paint(BAD, "needs a login"), login::advice())
             }
-            // tunneld also waits in this state when it can't read a CA file or its other settings.
-            ConnectionState::NeedsReauth => {
-                paint(BAD, "needs a login or corrected settings") + ": see the last error"
+            ConnectionState::NeedsReauth => paint(BAD, "needs a login") + ": see the last error",
+            ConnectionState::BadSettings => {
+                paint(BAD, "needs corrected settings") + ": see the last error"
             }
             ConnectionState::NeedsUpgrade => {
                 paint(BAD, "needs an upgrade") + ": the backend speaks another protocol version"

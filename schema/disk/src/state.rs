@@ -36,8 +36,12 @@ pub enum ConnectionState {
     Starting,
     Connected,
     Reconnecting,
+    /// There is no credential, or the backend has rejected it.
     NeedsReauth,
+    /// The backend speaks another version of the tunnel protocol.
     NeedsUpgrade,
+    /// A setting that the connection needs can't be used, such as a CA file that can't be read.
+    BadSettings,
 }
 
 /// Which device this is, and of which backend.

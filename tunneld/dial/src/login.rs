@@ -8,12 +8,15 @@ use broker_disk::state::Identity;
 use broker_text::{Secret, printable};
 use http::{HeaderValue, Uri};
 
+use crate::origin::{self, OriginError};
+
+/// Why the settings give no [`Login`].
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error(transparent)]
     File(#[from] FileError),
     #[error("the backend URL {0}. Give only its origin, such as https://gateway.example.com")]
-    Url(&'static str),
+    Url(#[from] OriginError),
     #[error(
         "the {0} has a character that can't be sent in a header. Copy it again, without line breaks"
     )]
@@ -24,7 +27,9 @@ pub enum ConfigError {
     NoCredential(String),
 }
 
-/// All that a connection needs.
+/// Which backend to dial, and what to tell it about ourselves. The credentials and the device's id
+/// have been checked to be valid in HTTP headers.
+#[derive(Debug)]
 pub struct Login {
     pub origin: Uri,
     pub identity: Identity,
@@ -39,6 +44,7 @@ pub fn load(path: &Path) -> Result<Config, FileError> {
     let Some((key, error)) = first_fault(&config) else {
         return Ok(config);
     };
+    // The parser keeps no positions, so the key is looked for in the text.
     let is_outside_comment = |&at: &usize| {
         text[..at]
             .rsplit('\n')
@@ -69,10 +75,9 @@ fn first_fault(config: &Config) -> Option<(&'static str, ConfigError)> {
         ("sealgate_secret_key", exposed(&config.sealgate_secret_key)),
         ("device_id", config.device_id.as_deref()),
     ];
-    let is_bad = |value: &str| HeaderValue::try_from(value.trim()).is_err();
     let (key, _) = headers
         .into_iter()
-        .find(|(_, value)| value.is_some_and(is_bad))?;
+        .find(|(_, value)| value.is_some_and(|value| !fits_in_a_header(value.trim())))?;
     Some((key, ConfigError::Header(key)))
 }
 
@@ -107,6 +112,7 @@ impl Login {
             ]
             .map(exposed),
         );
+        // The installation belongs to the saved token, and not to a key that takes its place.
         let installation = saved
             .client_installation_id
             .filter(|_| flags.api_key.is_none())
@@ -116,15 +122,12 @@ impl Login {
             ("secret key", secret_key.as_ref()),
             ("device id", Some(&device_id)),
         ] {
-            value
-                .map(HeaderValue::try_from)
-                .transpose()
-                .map_err(|_| ConfigError::Header(name))?;
+            if value.is_some_and(|value| !fits_in_a_header(value)) {
+                return Err(ConfigError::Header(name));
+            }
         }
         Ok(Self {
-            origin: backend
-                .parse()
-                .map_err(|_| ConfigError::Url("is not a URL"))?,
+            origin: backend.parse().map_err(|_| OriginError::NotAUrl)?,
             identity: Identity {
                 backend_url: backend,
                 installation,
@@ -137,6 +140,10 @@ impl Login {
     }
 }
 
+fn fits_in_a_header(value: &str) -> bool {
+    HeaderValue::try_from(value).is_ok()
+}
+
 fn exposed(secret: &Option<Secret>) -> Option<&str> {
     secret.as_ref().map(|secret| secret.expose().as_str())
 }
@@ -147,48 +154,18 @@ fn first_set<const N: usize>(values: [Option<&str>; N]) -> Option<String> {
     trimmed.find(|value| !value.is_empty()).map(String::from)
 }
 
+/// The one spelling of a backend's URL, or why it can't be one.
+pub fn origin(url: &str) -> Result<String, ConfigError> {
+    Ok(origin::normalize(url)?)
+}
+
+/// This machine's name, which is the default for a device's id and label.
 pub fn hostname() -> String {
     printable(
         &nix::unistd::gethostname()
             .unwrap_or_default()
             .to_string_lossy(),
     )
-}
-
-/// The one spelling of a backend's origin. No message quotes `url`, which could hold a password.
-pub fn origin(url: &str) -> Result<String, ConfigError> {
-    let parsed: Uri = url
-        .trim()
-        .parse()
-        .map_err(|_| ConfigError::Url("is not a URL"))?;
-    let (scheme, host) = (
-        parsed.scheme_str(),
-        parsed.host().unwrap_or_default().to_ascii_lowercase(),
-    );
-    let authority = parsed
-        .authority()
-        .map_or("", |authority| authority.as_str());
-    let (scheme, default_port) = match scheme {
-        _ if authority.contains('@') => return Err(ConfigError::Url("has a user name in it")),
-        Some("https") => ("https", 443),
-        Some("http") if crate::is_loopback(&host) => ("http", 80),
-        Some("http") => {
-            return Err(ConfigError::Url(
-                "is plain http beyond this machine, which would expose the token",
-            ));
-        }
-        _ => return Err(ConfigError::Url("doesn't begin with https://")),
-    };
-    if parsed.path() != "/" || parsed.query().is_some() || url.contains('#') {
-        return Err(ConfigError::Url("has a path, query or fragment"));
-    }
-    match parsed.port_u16() {
-        None if host.is_empty() || authority.len() > host.len() => {
-            Err(ConfigError::Url("has a bad host or port"))
-        }
-        Some(port) if port != default_port => Ok(format!("{scheme}://{host}:{port}")),
-        _ => Ok(format!("{scheme}://{host}")),
-    }
 }
 
 #[cfg(test)]
@@ -198,27 +175,6 @@ mod tests {
     fn saved() -> Config {
         load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats/1/config.toml"))
             .unwrap()
-    }
-
-    #[test]
-    fn only_an_origin_is_a_backend() {
-        assert_eq!(
-            origin(" HTTPS://Gateway.example:443/ ").unwrap(),
-            "https://gateway.example"
-        );
-        assert_eq!(origin("http://[::1]:7878").unwrap(), "http://[::1]:7878");
-        for url in [
-            "gateway.example",
-            "http://gateway.example",
-            "https://a:b@c",
-            "https://c/mcp",
-            "https://c?x",
-            "https://c#x",
-            "https://c:99999",
-            "wss://c",
-        ] {
-            assert!(matches!(origin(url), Err(ConfigError::Url(_))), "{url}");
-        }
     }
 
     #[test]

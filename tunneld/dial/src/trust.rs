@@ -3,22 +3,24 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use broker_disk::network::Settings;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::Settings;
+/// Variables that name a PEM file of certificates to trust besides the system's.
+const FILE_VARIABLES: [&str; 3] = ["BROKER_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum TrustError {
     #[error(
         "{variable} names {path}, which can't be used: {cause}. Point it at a PEM file of CA certificates"
     )]
-    Extra {
+    BadFile {
         variable: &'static str,
         path: String,
-        cause: String,
+        cause: CaFileError,
     },
     #[error(
         "no trusted certificates were found: install ca-certificates, unset SSL_CERT_FILE if it is empty, \
@@ -27,23 +29,31 @@ pub enum TrustError {
     Empty,
 }
 
-/// Trusts the system's store, plus the extra files that `settings` name.
+/// Why a file of certificates can't be used.
+#[derive(Debug, thiserror::Error)]
+pub enum CaFileError {
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    #[error(transparent)]
+    NotPem(#[from] pem::Error),
+    #[error("it holds no certificate")]
+    NoCertificate,
+}
+
+/// Trusts the system's store, plus the folders and files that `settings` name.
 pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    // The line above sees this variable only in the environment, and a service has it from network.toml.
-    for folder in settings
-        .get("SSL_CERT_DIR")
-        .into_iter()
-        .flat_map(std::env::split_paths)
-    {
-        roots.add_parsable_certificates(
-            rustls_native_certs::load_certs_from_paths(None, Some(&folder)).certs,
-        );
+    // That call sees `SSL_CERT_DIR` only in the environment, and a service has it from network.toml.
+    if let Some(folders) = settings.get("SSL_CERT_DIR") {
+        for folder in std::env::split_paths(folders) {
+            let found = rustls_native_certs::load_certs_from_paths(None, Some(&folder));
+            roots.add_parsable_certificates(found.certs);
+        }
     }
-    for variable in ["BROKER_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
+    for variable in FILE_VARIABLES {
         if let Some(path) = settings.get(variable) {
-            add_file(&mut roots, Path::new(path)).map_err(|cause| TrustError::Extra {
+            add_file(&mut roots, Path::new(path)).map_err(|cause| TrustError::BadFile {
                 variable,
                 path: path.clone(),
                 cause,
@@ -53,10 +63,10 @@ pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
     if roots.is_empty() {
         return Err(TrustError::Empty);
     }
-    roots
-        .roots
-        .sort_by(|a, b| a.subject.as_ref().cmp(b.subject.as_ref()));
-    roots.roots.dedup();
+    // Those sources overlap, often wholly, and the roots stay in memory for as long as the process runs.
+    let anchors = &mut roots.roots;
+    anchors.sort_by(|a, b| a.subject.as_ref().cmp(b.subject.as_ref()));
+    anchors.dedup();
     Ok(ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
@@ -64,7 +74,7 @@ pub fn tls_config(settings: &Settings) -> Result<ClientConfig, TrustError> {
         .with_no_client_auth())
 }
 
-/// ring needs no C toolchain beyond `cc`, and builds in seconds.
+/// The cryptography for all of broker's TLS. ring needs no C toolchain beyond `cc`, and builds in seconds.
 #[expect(
     deprecated,
     reason = "ring has no post-quantum key exchange; docs/security.md says so"
@@ -73,13 +83,14 @@ pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
-    let pem = std::fs::read(path).map_err(|error| error.to_string())?;
+fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), CaFileError> {
+    let pem = std::fs::read(path)?;
     // A byte order mark would hide the first certificate.
     let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-    let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-    match roots.add_parsable_certificates(certificates.map_err(|error| error.to_string())?) {
-        (0, _) => Err("it holds no certificate".into()),
-        _ => Ok(()),
+    let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
+    let (added, _unparsable) = roots.add_parsable_certificates(certificates);
+    if added == 0 {
+        return Err(CaFileError::NoCertificate);
     }
+    Ok(())
 }

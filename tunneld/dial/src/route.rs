@@ -1,0 +1,123 @@
+//! A byte stream to an origin: TCP, then the proxy's tunnel if there is a proxy, then TLS.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use broker_disk::network::Settings;
+use http::Uri;
+use hyper_util::client::proxy::matcher::Intercept;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use crate::address::{host, host_and_port, is_https, port};
+use crate::proxy::{Proxies, ProxyError, open_tunnel};
+use crate::trust::{TrustError, tls_config};
+
+/// How long each of a name's addresses is given. One dead address, such as IPv6 on a network without
+/// it, must not use up the caller's whole time limit.
+const TIME_PER_ADDRESS: Duration = Duration::from_secs(5);
+
+/// A connection, with however many layers of TLS it needs.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// The step that failed, and the host that it was with.
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("can't resolve {0}: {1}. Check the name and this machine's DNS")]
+    Resolve(String, io::Error),
+    #[error("can't connect to {0}: {1}. Check the address and that it is up")]
+    Connect(String, io::Error),
+    #[error("the proxy {0} {1}. Check HTTPS_PROXY, and the user and password in it")]
+    Proxy(String, ProxyError),
+    #[error("TLS with {0} failed: {1}. If it has a private CA, name its file in BROKER_CA_FILE")]
+    Tls(String, io::Error),
+}
+
+/// The way to one origin: directly or through a proxy, and with the certificates to trust on the way.
+pub struct Route {
+    origin: Uri,
+    proxy: Option<Intercept>,
+    /// Absent if neither the origin nor the proxy needs it, since loading roots costs time and memory.
+    tls: Option<TlsConnector>,
+}
+
+impl Route {
+    pub fn new(origin: Uri, settings: &Settings) -> Result<Self, TrustError> {
+        let proxy = Proxies::new(settings).to(&origin);
+        let needs_tls =
+            is_https(&origin) || proxy.as_ref().is_some_and(|proxy| is_https(proxy.uri()));
+        let tls = if needs_tls {
+            Some(Arc::new(tls_config(settings)?).into())
+        } else {
+            None
+        };
+        Ok(Self { origin, proxy, tls })
+    }
+
+    /// The only TCP port that this route connects to.
+    pub fn port(&self) -> u16 {
+        port(self.first_hop())
+    }
+
+    fn first_hop(&self) -> &Uri {
+        self.proxy.as_ref().map_or(&self.origin, Intercept::uri)
+    }
+
+    /// Resolves the name afresh and connects. `wrap` sees the socket before anything is layered on it.
+    pub async fn open<S: Stream + 'static>(
+        &self,
+        wrap: impl FnOnce(TcpStream) -> S,
+    ) -> Result<Box<dyn Stream>, DialError> {
+        let hop = self.first_hop();
+        let socket = Box::new(wrap(connect(hop).await?));
+        let mut stream = self.add_tls_if_https(hop, socket).await?;
+        let Some(proxy) = &self.proxy else {
+            return Ok(stream);
+        };
+        open_tunnel(&mut stream, proxy, &self.origin)
+            .await
+            .map_err(|cause| DialError::Proxy(host_and_port(hop), cause))?;
+        self.add_tls_if_https(&self.origin, stream).await
+    }
+
+    async fn add_tls_if_https(
+        &self,
+        peer: &Uri,
+        stream: Box<dyn Stream>,
+    ) -> Result<Box<dyn Stream>, DialError> {
+        if !is_https(peer) {
+            return Ok(stream);
+        }
+        let tls = self
+            .tls
+            .as_ref()
+            .expect("`new` sets up TLS for any https hop");
+        let failed = |error| DialError::Tls(host_and_port(peer), error);
+        let name = ServerName::try_from(host(peer).to_owned())
+            .map_err(|error| failed(io::Error::other(error)))?;
+        Ok(Box::new(tls.connect(name, stream).await.map_err(failed)?))
+    }
+}
+
+/// Tries each of the peer's addresses in turn.
+async fn connect(peer: &Uri) -> Result<TcpStream, DialError> {
+    let addresses = lookup_host((host(peer), port(peer)))
+        .await
+        .map_err(|error| DialError::Resolve(host(peer).into(), error))?;
+    let mut last_error = io::Error::from(io::ErrorKind::AddrNotAvailable);
+    for address in addresses {
+        match timeout(TIME_PER_ADDRESS, TcpStream::connect(address)).await {
+            // Nagle's algorithm would hold a small call back until the last one is acknowledged.
+            Ok(Ok(stream)) if stream.set_nodelay(true).is_ok() => return Ok(stream),
+            Ok(Ok(_already_broken)) => {}
+            Ok(Err(error)) => last_error = error,
+            Err(elapsed) => last_error = elapsed.into(),
+        }
+    }
+    Err(DialError::Connect(host_and_port(peer), last_error))
+}

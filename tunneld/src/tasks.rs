@@ -1,0 +1,57 @@
+//! The two things that a confined tunneld does at once: listen to the spawner, and stay connected to
+//! the backend.
+
+use std::io;
+use std::rc::Rc;
+
+use broker_ipc::{Channel, Error, Event, Request};
+use tokio::task::spawn_local;
+
+use crate::backend::{self, ResolverFiles};
+use crate::pump::Pump;
+use crate::spawner::Spawner;
+use crate::target::{Target, TargetError};
+
+/// Returns `Ok` when the spawner has gone, or when a new tunneld has to take our place.
+pub async fn run(
+    channel: Channel<Request, Event>,
+    target: Result<Target, TargetError>,
+    resolver: ResolverFiles,
+) -> Result<(), Error> {
+    let pump = Pump::new(Spawner::new(channel)?);
+    match serve(pump, target, resolver).await {
+        Err(Error::Closed) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+async fn serve(
+    pump: Rc<Pump>,
+    target: Result<Target, TargetError>,
+    resolver: ResolverFiles,
+) -> Result<(), Error> {
+    let identity = target.as_ref().ok().map(|to| to.login.identity.clone());
+    pump.spawner.ask(&Request::Hello(identity));
+    // Our hello to the backend names the servers that are running, so we learn of those first.
+    loop {
+        match pump.spawner.next_event().await? {
+            (Event::Ready, _) => break,
+            (event, descriptors) => pump.handle_spawner(event, descriptors),
+        }
+    }
+    // As two tasks, so that the listener isn't polled for every frame.
+    let listener = spawn_local(listen(pump.clone()));
+    let dialler = spawn_local(backend::stay_connected(pump, target, resolver));
+    tokio::select! {
+        outcome = listener => outcome.map_err(io::Error::from)?,
+        outcome = dialler => Ok(outcome.map_err(io::Error::from)?),
+    }
+}
+
+/// Returns only with an error.
+async fn listen(pump: Rc<Pump>) -> Result<(), Error> {
+    loop {
+        let (event, descriptors) = pump.spawner.next_event().await?;
+        pump.handle_spawner(event, descriptors);
+    }
+}
