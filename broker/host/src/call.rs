@@ -8,38 +8,46 @@ use anyhow::{Result, anyhow};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use crate::Host;
+use crate::access::{Access, Target};
 use crate::output::Style;
+use crate::settings::Settings;
 
-/// Raised by a cancellation or a timeout.
+/// Tells a call's thread that the call was cancelled or has timed out.
 #[derive(Default)]
-pub struct Stop {
+pub struct StopSignal {
     raised: AtomicBool,
     wake: Notify,
 }
 
-impl Stop {
+impl StopSignal {
     pub fn raise(&self) {
         self.raised.store(true, Ordering::Relaxed);
         self.wake.notify_one();
     }
 }
 
+/// What a tool is given besides its own arguments. It runs on a thread of its own, and may block.
 pub struct Call {
-    pub host: &'static Host,
+    pub settings: &'static Settings,
     pub style: Style,
-    pub stop: Arc<Stop>,
+    pub stop: Arc<StopSignal>,
 }
 
 impl Call {
-    pub fn stopped(&self) -> bool {
+    /// Checks that the call may use `path` in this way.
+    pub fn target(&self, path: &str, access: Access) -> Result<Target> {
+        self.settings.files.target(path, access)
+    }
+
+    pub fn is_stopped(&self) -> bool {
         self.stop.raised.load(Ordering::Relaxed)
     }
 
-    /// Every loop that can be long asks this on each turn.
-    pub fn go_on(&self) -> Result<()> {
-        if self.stopped() {
-            Err(stopped())
+    /// Fails once the call is stopped. A thread can't be interrupted, so every loop that can be long
+    /// calls this in each iteration.
+    pub fn check_stopped(&self) -> Result<()> {
+        if self.is_stopped() {
+            Err(stopped_error())
         } else {
             Ok(())
         }
@@ -47,11 +55,11 @@ impl Call {
 
     /// Runs `work` on this thread, and drops it, with its sockets and processes, if the call is stopped.
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.go_on()?;
+        self.check_stopped()?;
         Handle::current().block_on(async {
             tokio::select! {
                 biased;
-                () = self.stop.wake.notified() => Err(stopped()),
+                () = self.stop.wake.notified() => Err(stopped_error()),
                 outcome = work => outcome,
             }
         })
@@ -66,12 +74,12 @@ impl Call {
 }
 
 /// How many threads one call may spread its work over.
-pub fn threads() -> usize {
+pub fn max_threads() -> usize {
     static COUNT: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     COUNT.min(8)
 }
 
-fn stopped() -> anyhow::Error {
+fn stopped_error() -> anyhow::Error {
     anyhow!("stopped by a cancellation or timeout")
 }

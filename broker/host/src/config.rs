@@ -8,30 +8,33 @@ use anyhow::{Context, ensure};
 use broker_disk::files;
 use serde::Deserialize;
 
+use crate::access::expand_tilde;
 use crate::log::Logging;
-use crate::reach::expand;
 
 const DEFAULT_SECONDS: u32 = 30;
 
-/// A section is optional twice over: YAML reads one with all its lines commented out as null.
+/// A section may be absent, or null: YAML reads one whose lines are all commented out as null. That
+/// is why each tool's section is an `Option` too.
 #[derive(Default, Deserialize)]
 pub struct Config {
-    worker: Option<Limit>,
-    tools: Option<BTreeMap<String, Option<Limit>>>,
+    worker: Option<Section>,
+    tools: Option<BTreeMap<String, Option<Section>>>,
     logging: Option<Logging>,
 }
 
 #[derive(Deserialize)]
-struct Limit {
+struct Section {
     timeout_seconds: Option<u32>,
 }
 
 impl Config {
+    /// Reads `daemon.yaml` from `folder`, else from `MCPD_CONFIG_DIR`, else from `./configs`. Only in
+    /// the last may it be missing.
     pub fn load(folder: Option<PathBuf>, home: &Path) -> anyhow::Result<Self> {
         let from_env = || std::env::var_os("MCPD_CONFIG_DIR").filter(|folder| !folder.is_empty());
         let named = folder
             .or_else(|| from_env().map(PathBuf::from))
-            .map(|folder| expand(&folder, home));
+            .map(|folder| expand_tilde(&folder, home));
         let path = named
             .as_deref()
             .unwrap_or("configs".as_ref())
@@ -49,9 +52,10 @@ impl Config {
         Ok(config.unwrap_or_default())
     }
 
+    /// The tool's own timeout, else the worker's, else the default. Zero counts as unset.
     pub fn timeout(&self, tool: &str) -> Duration {
-        let seconds = |limit: &Option<Limit>| {
-            limit
+        let seconds = |section: &Option<Section>| {
+            section
                 .as_ref()?
                 .timeout_seconds
                 .filter(|&seconds| seconds > 0)
@@ -60,11 +64,8 @@ impl Config {
             .tools
             .as_ref()
             .and_then(|tools| seconds(tools.get(tool)?));
-        Duration::from_secs(
-            own.or(seconds(&self.worker))
-                .unwrap_or(DEFAULT_SECONDS)
-                .into(),
-        )
+        let seconds = own.or(seconds(&self.worker)).unwrap_or(DEFAULT_SECONDS);
+        Duration::from_secs(seconds.into())
     }
 
     pub fn logging(&self) -> Logging {

@@ -3,17 +3,22 @@
 //! It never runs as root, writes nothing but MCP to stdout, and changes or sends nothing unless a flag
 //! said so. Little happens before the first answer: schemas, clients and paths all wait until a call
 //! needs them.
+//!
+//! A call comes in through `transport`, is dispatched by `service`, passes the checks in `tool`, and
+//! runs in `tools` or `resources`. Those open files only through `access`, and reach the rest of the
+//! machine through `system`.
 #![forbid(unsafe_code)]
 
+mod access;
 mod call;
 mod config;
-mod kernel;
 mod log;
 mod output;
-mod program;
-mod reach;
 mod resources;
+mod search_path;
 mod service;
+mod settings;
+mod system;
 mod tool;
 mod tools;
 mod transport;
@@ -29,9 +34,10 @@ use anyhow::{Context, bail, ensure};
 use broker_sandbox::Account;
 use glob::Pattern;
 
+use crate::access::FileAccess;
 use crate::config::Config;
-use crate::reach::Reach;
-use crate::service::Server;
+use crate::service::HostService;
+use crate::settings::Settings;
 use crate::tool::Tool;
 
 const EXAMPLES: &str = r#"With no flags, the tools only read. An MCP client starts this command. In its settings:
@@ -64,25 +70,7 @@ pub struct Args {
     server: Option<String>,
 }
 
-/// What the command line settled. It doesn't change while serving.
-struct Host {
-    user: String,
-    config: Config,
-    reach: Reach,
-    allow: Vec<Pattern>,
-    only: Vec<Pattern>,
-}
-
-impl Host {
-    fn tools(&self) -> impl Iterator<Item = &'static Tool> {
-        tools::all().filter(|tool| self.only.is_empty() || tool.matches(&self.only))
-    }
-
-    fn has_resources(&self) -> bool {
-        self.only.is_empty()
-    }
-}
-
+/// Serves until stdin ends.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(
         args.user.is_some() || !nix::unistd::geteuid().is_root(),
@@ -94,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     if let Some(name) = &args.server {
-        return Err(become_spawner(name, args.user.as_deref()));
+        return Err(exec_spawner(name, args.user.as_deref()));
     }
     require_matches("--allow", &args.allow, Tool::needs_allow)?;
     require_matches("--only", &args.only, |_| true)?;
@@ -103,27 +91,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     account
         .assume()
         .with_context(|| format!("can't become {}", account.name))?;
-    let (user, reach) = (
-        account.name.clone(),
-        Reach::new(account, &args.read, &args.write)?,
-    );
-    let host = Host {
-        user,
+    let settings = Settings {
+        user: account.name.clone(),
         config,
-        reach,
+        files: FileAccess::new(account, &args.read, &args.write)?,
         allow: args.allow,
         only: args.only,
     };
-    transport::serve(Arc::new(Server(Box::leak(Box::new(host)))))
-        .context("can't serve on stdin")?;
+    // The settings are needed until the process ends, and by every call's thread.
+    let service = HostService::new(Box::leak(Box::new(settings)));
+    transport::serve(Arc::new(service)).context("can't serve on stdin")?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// A glob that matches no tool at all is a mistake. The error lists those for which `flag` matters.
+/// Refuses a glob that matches no tool, which is probably a typing mistake. The error lists the
+/// tools that `flag` applies to.
 fn require_matches(
     flag: &str,
     globs: &[Pattern],
-    matters: fn(&Tool) -> bool,
+    applies_to: fn(&Tool) -> bool,
 ) -> anyhow::Result<()> {
     let unmatched = |glob: &&Pattern| !tools::all().any(|tool| glob.matches(tool.name));
     let Some(glob) = globs.iter().find(unmatched) else {
@@ -131,7 +117,7 @@ fn require_matches(
     };
     let names = Vec::from_iter(
         tools::all()
-            .filter(|tool| matters(tool))
+            .filter(|tool| applies_to(tool))
             .map(|tool| tool.name),
     );
     bail!(
@@ -140,8 +126,8 @@ fn require_matches(
     )
 }
 
-/// Returns only if that failed.
-fn become_spawner(server: &str, user: Option<&str>) -> anyhow::Error {
+/// Replaces this process with `broker-spawner serve`. Returns only if that fails.
+fn exec_spawner(server: &str, user: Option<&str>) -> anyhow::Error {
     let spawner = match broker_disk::sibling("broker-spawner") {
         Ok(spawner) => spawner,
         Err(error) => return error.into(),

@@ -4,30 +4,20 @@ use std::io::Write;
 use std::time::Duration;
 
 use broker_text::printable;
+use broker_text::secrets::{MASK, is_secret_name};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::output::clip;
 
-/// An argument whose name holds one of these is masked.
-const SENSITIVE: [&str; 11] = [
-    "password",
-    "token",
-    "secret",
-    "authorization",
-    "cookie",
-    "content",
-    "body",
-    "data",
-    "header",
-    "value",
-    "key",
-];
+/// An argument with one of these in its name carries the caller's own data, which may be anything.
+const PAYLOAD_NAMES: [&str; 5] = ["content", "body", "data", "header", "value"];
 
+/// The `logging` section of `daemon.yaml`.
 #[derive(Clone, Copy, Default, Deserialize)]
 pub struct Logging {
     level: Option<Level>,
-    format: Option<Format>,
+    format: Option<LineFormat>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq, PartialOrd)]
@@ -46,14 +36,14 @@ enum Level {
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Format {
+enum LineFormat {
     #[default]
     Text,
     Json,
 }
 
 /// What is known of a call before it runs.
-pub struct Record {
+pub struct CallRecord {
     pub message: &'static str,
     pub fields: Vec<(&'static str, Value)>,
     /// Logged whatever the level.
@@ -61,8 +51,9 @@ pub struct Record {
 }
 
 impl Logging {
-    pub fn write(self, record: Record, user: &str, took: Duration, error: Option<&String>) {
-        let Record {
+    /// Logs a call that has ended.
+    pub fn write(self, record: CallRecord, user: &str, took: Duration, error: Option<&str>) {
+        let CallRecord {
             message,
             mut fields,
             audit,
@@ -80,16 +71,23 @@ impl Logging {
             ("duration_ms", (took.as_millis() as u64).into()),
             ("ok", error.is_none().into()),
         ]);
-        fields.extend(audit.then_some(("audit", true.into())));
-        fields.extend(error.map(|error| ("error", clip(error, 500).into())));
+        if audit {
+            fields.push(("audit", true.into()));
+        }
+        if let Some(error) = error {
+            fields.push(("error", clip(error, 500).into()));
+        }
         let time = format!("{:.3}", jiff::Timestamp::now());
         // Values are written as JSON in both formats, so none can start a line of its own.
         let mut line = match self.format.unwrap_or_default() {
-            Format::Text => (fields.iter())
-                .fold(format!("{time} {name} {message}"), |line, (key, value)| {
-                    line + &format!(" {key}={}", printable(&value.to_string()))
-                }),
-            Format::Json => {
+            LineFormat::Text => {
+                let mut line = format!("{time} {name} {message}");
+                for (key, value) in &fields {
+                    line += &format!(" {key}={}", printable(&value.to_string()));
+                }
+                line
+            }
+            LineFormat::Json => {
                 fields.extend([
                     ("time", time.into()),
                     ("level", name.into()),
@@ -110,15 +108,10 @@ pub fn masked(tool: &str, arguments: &Map<String, Value>) -> Value {
         Value::String(key) if (tool, name) == ("kernel/system-control", "key") => {
             clip(key, 300).into()
         }
-        _ if SENSITIVE
-            .iter()
-            .any(|word| name.to_lowercase().contains(word)) =>
-        {
-            "***".into()
-        }
+        _ if is_secret_name(name) || is_payload_name(name) => MASK.into(),
         // The login, path and query can each hold a credential.
         Value::String(url) if name == "url" => {
-            url.parse().map_or("***".into(), |url: reqwest::Url| {
+            url.parse().map_or(MASK.into(), |url: reqwest::Url| {
                 url.origin().ascii_serialization().into()
             })
         }
@@ -131,4 +124,32 @@ pub fn masked(tool: &str, arguments: &Map<String, Value>) -> Value {
         .take(20)
         .map(|(name, value)| (clip(name, 40), shown(name, value)))
         .collect()
+}
+
+fn is_payload_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    PAYLOAD_NAMES.iter().any(|word| name.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn secrets_payloads_and_all_of_a_url_but_its_origin_are_masked() {
+        let mut arguments = json!({"path": "/a", "url": "https://me:hush@a.example/hush?hush"});
+        let mut expected = json!({"path": "/a", "url": "https://a.example"});
+        let names =
+            "password token secret Authorization cookie key apiKey content body data headers value";
+        for name in names.split(' ') {
+            arguments[name] = "hush".into();
+            expected[name] = MASK.into();
+        }
+        assert_eq!(
+            masked("network/curl", arguments.as_object().unwrap()),
+            expected
+        );
+    }
 }

@@ -4,55 +4,70 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use broker_mcp::revision::key;
-use broker_mcp::{Error, Json, Object, Outcome, Peer, Request, Service, code};
+use broker_mcp::{Error, Json, Method, Object, Outcome, Peer, Request, Service, code};
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
-use crate::Host;
-use crate::call::{Call, Stop};
-use crate::log::{self, Record};
+use crate::call::{Call, StopSignal};
+use crate::log::{self, CallRecord};
 use crate::output::{self, Output, Style, clip};
 use crate::resources::{self, Resource};
+use crate::settings::Settings;
+use crate::tool::Tool;
+use crate::tools;
 
-/// Further calls wait for a turn, with their clock running.
-static TURNS: Semaphore = Semaphore::const_new(64);
+/// How many calls run at once. Further calls wait, and the wait counts towards their timeout.
+static CALL_THREADS: Semaphore = Semaphore::const_new(64);
 
-pub struct Server(pub &'static Host);
+/// The MCP server behind `broker stdio`.
+pub struct HostService {
+    settings: &'static Settings,
+}
 
-impl Service for Server {
+impl Service for HostService {
     fn call(&self, request: Request, _: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
-        let host = self.0;
+        let settings = self.settings;
         let list = |key, items: Vec<Value>| Ok(Object::new().with(key, Json::of(&items)));
         let if_served = |items: fn() -> Vec<Value>| {
-            if host.has_resources() {
+            if settings.serves_resources() {
                 items()
             } else {
                 Vec::new()
             }
         };
         Box::pin(async move {
-            match &*request.method {
-                "server/discover" => Ok(self.describe()),
-                "tools/list" => list(
+            match &request.method {
+                Method::Discover => Ok(self.describe()),
+                Method::ListTools => list(
                     "tools",
-                    host.tools().map(|tool| tool.listing(host)).collect(),
+                    self.tools().map(|tool| tool.listing(settings)).collect(),
                 ),
-                "resources/list" => list("resources", if_served(resources::listing)),
-                "resources/templates/list" => {
+                Method::ListResources => list("resources", if_served(resources::listing)),
+                Method::ListResourceTemplates => {
                     list("resourceTemplates", if_served(resources::templates))
                 }
-                "tools/call" => self.call_tool(&request.params).await,
-                "resources/read" => self.read_resource(&request.params).await,
-                other => Err(Error::method_not_found(&clip(other, 100))),
+                Method::CallTool => self.call_tool(&request.params).await,
+                Method::ReadResource => self.read_resource(&request.params).await,
+                other => Err(Error::method_not_found(&clip(other.as_str(), 100))),
             }
         })
     }
 }
 
-impl Server {
+impl HostService {
+    pub fn new(settings: &'static Settings) -> Self {
+        Self { settings }
+    }
+
+    /// The tools that `--only` leaves.
+    fn tools(&self) -> impl Iterator<Item = &'static Tool> {
+        let only = &self.settings.only;
+        tools::all().filter(|tool| only.is_empty() || tool.matches(only))
+    }
+
     fn describe(&self) -> Object {
-        let capabilities = if self.0.has_resources() {
+        let capabilities = if self.settings.serves_resources() {
             json!({"tools": {}, "resources": {}})
         } else {
             json!({"tools": {}})
@@ -66,7 +81,7 @@ impl Server {
 
     async fn call_tool(&self, params: &Object) -> Outcome {
         let name = params.str("name").unwrap_or_default();
-        let tool = self.0.tools().find(|tool| tool.name == name);
+        let tool = self.tools().find(|tool| tool.name == name);
         let tool = tool.ok_or_else(|| {
             Error::invalid_params(format!("no tool named {:?}", clip(&name, 100)))
         })?;
@@ -75,7 +90,8 @@ impl Server {
         let mut arguments = arguments
             .ok_or_else(|| Error::invalid_params("`arguments` must be an object"))?
             .unwrap_or_default();
-        // Clients send null or "" for what they leave unset. An empty `content` deletes lines.
+        // Clients send null or "" for what they leave unset. `content` is the exception: to
+        // `files/update`, an empty one means that the lines are deleted.
         arguments.retain(|name, value| !value.is_null() && (value != "" || name == "content"));
         let privileged = arguments
             .get("privileged")
@@ -85,10 +101,10 @@ impl Server {
             ("privileged", privileged.into()),
             ("args", log::masked(tool.name, &arguments)),
         ];
-        let record = Record {
+        let record = CallRecord {
             message: "tool call",
             fields,
-            audit: tool.acts(&arguments),
+            audit: tool.has_effect(&arguments),
         };
         let result = self
             .run(tool.name, record, |call| {
@@ -100,10 +116,10 @@ impl Server {
 
     async fn read_resource(&self, params: &Object) -> Outcome {
         let uri = params.str("uri").unwrap_or_default().into_owned();
-        let resource = Resource::parse(&uri).filter(|_| self.0.has_resources());
+        let resource = Resource::parse(&uri).filter(|_| self.settings.serves_resources());
         let resource = resource
             .ok_or_else(|| Error::invalid_params(format!("no resource {:?}", clip(&uri, 200))))?;
-        let record = Record {
+        let record = CallRecord {
             message: "resource read",
             fields: vec![("uri", clip(&uri, 300).into())],
             audit: false,
@@ -111,36 +127,39 @@ impl Server {
         let read = move |call: Call| {
             Ok(Object::new().with("contents", Json::of(&[resource.read(&call, &uri)?])))
         };
-        self.run("resources/read", record, read)
+        self.run(Method::ReadResource.as_str(), record, read)
             .await
             .map_err(|why| Error::new(code::INTERNAL, why))
     }
 
-    /// A timeout is answered on time even when the work is stuck in the kernel.
+    /// Runs `work` on a thread of its own, and logs the outcome. The timeout is kept outside that
+    /// thread, so it is answered on time even when the work is stuck in the kernel.
     async fn run(
         &self,
         name: &str,
-        record: Record,
+        record: CallRecord,
         work: impl FnOnce(Call) -> anyhow::Result<Object> + Send + 'static,
     ) -> Result<Object, String> {
-        let (host, started, limit) = (self.0, Instant::now(), self.0.config.timeout(name));
+        let settings = self.settings;
+        let started = Instant::now();
+        let limit = settings.config.timeout(name);
         let stop = StopOnDrop(Arc::default());
         let call = Call {
-            host,
+            settings,
             style: Style::default(),
             stop: stop.0.clone(),
         };
         let on_thread = async {
-            let turn = TURNS.acquire().await;
+            let permit = CALL_THREADS.acquire().await;
             tokio::task::spawn_blocking(move || {
                 let outcome = work(call).map_err(|error| clip(&format!("{error:#}"), 4096));
-                host.config.logging().write(
+                settings.config.logging().write(
                     record,
-                    &host.user,
+                    &settings.user,
                     started.elapsed(),
-                    outcome.as_ref().err(),
+                    outcome.as_ref().err().map(String::as_str),
                 );
-                drop(turn);
+                drop(permit);
                 outcome
             })
             .await
@@ -156,8 +175,8 @@ impl Server {
     }
 }
 
-/// A cancellation drops the call's future, and a timeout ends it. Either way its thread must hear.
-struct StopOnDrop(Arc<Stop>);
+/// Stops the call's thread when its future goes away, whether by a cancellation or by a timeout.
+struct StopOnDrop(Arc<StopSignal>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {

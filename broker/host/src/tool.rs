@@ -1,4 +1,4 @@
-//! What a tool is, and the checks that every call passes before the tool's own code runs.
+//! What a tool is, and the checks that every call passes_filter before the tool's own code runs.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use glob::Pattern;
@@ -8,27 +8,30 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::Host;
 use crate::call::Call;
 use crate::output::{DEFAULT_ROWS, Output, Style};
+use crate::settings::Settings;
 
 type Arguments = Map<String, Value>;
 
+/// One tool. The `tool!` macro makes it.
 pub struct Tool {
     pub name: &'static str,
-    pub about: &'static str,
+    pub description: &'static str,
     pub effect: Effect,
-    pub shared: &'static [Shared],
+    pub shared: &'static [SharedArgument],
+    /// Makes the JSON schema of the tool's own arguments.
     pub schema: fn() -> Value,
     pub run: fn(&Call, Arguments) -> Result<Output>,
 }
 
+/// What a tool does to the machine. It decides which flag the tool needs, and its annotations.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
     Reads,
     /// Works only inside a `--write` folder.
     WritesFiles,
-    /// This and the rest need `--allow`.
+    /// Changes more than files. This and the variants below need `--allow`.
     Changes,
     /// Reads, unless this argument is given.
     ChangesWith(&'static str),
@@ -40,21 +43,25 @@ pub enum Effect {
 
 /// Arguments that many tools take, and that are handled here.
 #[derive(PartialEq)]
-pub enum Shared {
+pub enum SharedArgument {
+    /// `output_format`
     Format,
+    /// `human_readable`
     Human,
+    /// `privileged`, which mcpd's clients send. `true` is always refused.
     Privileged,
+    /// `offset` and `limit`
     Paged,
 }
 
 /// Makes a [`Tool`] of a function, whose second parameter's type gives the schema.
 macro_rules! tool {
-    ($name:literal, $run:path, $effect:expr, [$($shared:ident),*], $about:literal) => {
+    ($name:literal, $run:path, $effect:expr, [$($shared:ident),*], $description:literal) => {
         $crate::tool::Tool {
             name: $name,
-            about: $about,
+            description: $description,
             effect: $effect,
-            shared: &[$($crate::tool::Shared::$shared),*],
+            shared: &[$($crate::tool::SharedArgument::$shared),*],
             schema: || $crate::tool::schema_of($run),
             run: |call, arguments| $run(call, $crate::tool::parse(arguments)?),
         }
@@ -76,7 +83,7 @@ impl Tool {
     }
 
     /// Whether this call would do more than read.
-    pub fn acts(&self, arguments: &Arguments) -> bool {
+    pub fn has_effect(&self, arguments: &Arguments) -> bool {
         match self.effect {
             Effect::Reads => false,
             Effect::ChangesWith(name) => arguments.contains_key(name),
@@ -84,24 +91,22 @@ impl Tool {
         }
     }
 
+    /// Takes the shared arguments out, checks that the flags allow the call, and runs the tool.
     pub fn call(&self, mut call: Call, mut arguments: Arguments) -> Result<Output> {
         let mut shared = vec!["output_format", "human_readable", "privileged"];
-        if self.shared.contains(&Shared::Paged) {
+        if self.shared.contains(&SharedArgument::Paged) {
             shared.extend(["offset", "limit"]);
         }
-        let style: Style = parse(
-            shared
-                .iter()
-                .filter_map(|&name| arguments.remove_entry(name))
-                .collect(),
-        )?;
+        let shared = shared
+            .iter()
+            .filter_map(|&name| arguments.remove_entry(name));
+        let style: Style = parse(shared.collect())?;
         ensure!(
             !style.privileged,
             "privileged: true is refused: broker's tools never have root's rights. Call again without it"
         );
-        if let Some(flag) = self
-            .missing_flag(call.host)
-            .filter(|_| self.acts(&arguments))
+        if self.has_effect(&arguments)
+            && let Some(flag) = self.missing_flag(call.settings)
         {
             bail!("refused: this needs `broker stdio` to be started with {flag}");
         }
@@ -109,49 +114,54 @@ impl Tool {
         (self.run)(&call, arguments)
     }
 
-    fn missing_flag(&self, host: &Host) -> Option<String> {
+    /// The flag that this tool needs and the server was started without.
+    fn missing_flag(&self, settings: &Settings) -> Option<String> {
         if self.effect == Effect::WritesFiles {
-            return host.reach.is_read_only().then(|| "--write DIR".into());
+            return settings.files.is_read_only().then(|| "--write DIR".into());
         }
-        (self.needs_allow() && !self.matches(&host.allow)).then(|| format!("--allow {}", self.name))
+        (self.needs_allow() && !self.matches(&settings.allow))
+            .then(|| format!("--allow {}", self.name))
     }
 
-    pub fn listing(&self, host: &Host) -> Value {
+    /// The tool's entry in `tools/list`.
+    pub fn listing(&self, settings: &Settings) -> Value {
         let mut schema = (self.schema)();
-        for (name, property) in self.shared.iter().flat_map(Shared::properties) {
+        for (name, property) in self.shared.iter().flat_map(SharedArgument::properties) {
             schema["properties"][name] = property;
         }
-        let description = match (self.missing_flag(host), self.effect) {
-            (None, _) => self.about.into(),
+        let description = match (self.missing_flag(settings), self.effect) {
+            (None, _) => self.description.into(),
             (Some(flag), Effect::ChangesWith(name)) => {
                 format!(
                     "{} `{name}` is refused here: the server was started without {flag}.",
-                    self.about
+                    self.description
                 )
             }
             (Some(flag), _) => format!(
                 "{} Refused here: the server was started without {flag}.",
-                self.about
+                self.description
             ),
         };
-        let harmless = matches!(self.effect, Effect::Reads | Effect::Probes);
+        let is_read_only = matches!(self.effect, Effect::Reads | Effect::Probes);
         json!({
             "name": self.name,
             "description": description,
             "inputSchema": schema,
             "annotations": {
-                "readOnlyHint": harmless,
-                "destructiveHint": !harmless,
-                "idempotentHint": harmless,
+                "readOnlyHint": is_read_only,
+                "destructiveHint": !is_read_only,
+                "idempotentHint": is_read_only,
                 "openWorldHint": matches!(self.effect, Effect::Probes | Effect::Sends),
             },
         })
     }
 }
 
-impl Shared {
+impl SharedArgument {
+    /// The members that this adds to a tool's input schema.
     fn properties(&self) -> Vec<(&'static str, Value)> {
-        let of = |kind: &str, about: &str| json!({"type": kind, "description": about});
+        let property =
+            |kind: &str, description: &str| json!({"type": kind, "description": description});
         match self {
             Self::Format => vec![(
                 "output_format",
@@ -160,18 +170,18 @@ impl Shared {
             Self::Human => {
                 vec![(
                     "human_readable",
-                    of("boolean", "Show sizes like 4.0K rather than in bytes"),
+                    property("boolean", "Show sizes like 4.0K rather than in bytes"),
                 )]
             }
             Self::Privileged => vec![(
                 "privileged",
-                of("boolean", "Leave unset: true is always refused"),
+                property("boolean", "Leave unset: true is always refused"),
             )],
             Self::Paged => vec![
-                ("offset", of("integer", "Rows to skip")),
+                ("offset", property("integer", "Rows to skip")),
                 (
                     "limit",
-                    of(
+                    property(
                         "integer",
                         &format!("Most rows to return. Default: {DEFAULT_ROWS}"),
                     ),
@@ -183,17 +193,18 @@ impl Shared {
 
 pub fn parse<A: DeserializeOwned>(arguments: Arguments) -> Result<A> {
     serde_path_to_error::deserialize(Value::Object(arguments))
-        .map_err(|error| {
-            // serde quotes a string of the wrong type, which may be a secret, and errors are logged.
-            let text = error.to_string();
-            match (text.find("string \""), text.rfind("\", expected")) {
-                (Some(start), Some(end)) if start < end => {
-                    anyhow!("{}string{}", &text[..start], &text[end + 1..])
-                }
-                _ => anyhow!(text),
-            }
-        })
+        .map_err(|error| anyhow!(without_quoted_string(error.to_string())))
         .context("bad arguments")
+}
+
+/// serde's message quotes a string of the wrong type. That may be a secret, and errors are logged.
+fn without_quoted_string(message: String) -> String {
+    match (message.find("string \""), message.rfind("\", expected")) {
+        (Some(start), Some(end)) if start < end => {
+            format!("{}string{}", &message[..start], &message[end + 1..])
+        }
+        _ => message,
+    }
 }
 
 /// The schema of `run`'s arguments, in the plain subset that every model's API accepts.

@@ -13,11 +13,14 @@ use rayon_core::{Scope, ThreadPoolBuilder};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, statat};
 use rustix::io::Errno;
 
-use crate::call::{Call, threads};
-use crate::reach::Target;
+use crate::access::Target;
+use crate::call::{Call, max_threads};
 
-pub struct Entry<'a> {
+/// A file or folder that the walk has come to.
+pub struct DirEntry<'a> {
+    /// The open folder that holds it, for the `*at` system calls.
     pub parent: BorrowedFd<'a>,
+    /// The path of `parent`.
     pub folder: &'a Path,
     pub name: &'a OsStr,
     pub kind: FileType,
@@ -25,7 +28,7 @@ pub struct Entry<'a> {
     pub depth: usize,
 }
 
-impl Entry<'_> {
+impl DirEntry<'_> {
     pub fn path(&self) -> PathBuf {
         if self.name == "." {
             self.folder.into()
@@ -39,12 +42,13 @@ impl Entry<'_> {
     }
 }
 
+/// What a tool does at each entry. It is called from several threads at once.
 pub trait Visitor: Sync {
     /// What is gathered over one folder's entries, without a lock.
     type Tally: Default;
 
     /// Returns whether to go into `entry`, if it is a folder.
-    fn visit(&self, entry: &Entry, tally: &mut Self::Tally) -> rustix::io::Result<bool>;
+    fn visit(&self, entry: &DirEntry, tally: &mut Self::Tally) -> rustix::io::Result<bool>;
 
     /// Takes the tally of a folder's entries, which are at `depth`.
     fn gather(&self, folder: &Path, depth: usize, tally: Self::Tally);
@@ -54,7 +58,9 @@ struct Walk<'a, V> {
     call: &'a Call,
     top: &'a Target,
     visitor: &'a V,
+    /// How many entries were outside the bounds.
     hidden: AtomicUsize,
+    /// How many entries couldn't be read or visited.
     failed: AtomicUsize,
 }
 
@@ -67,13 +73,11 @@ pub fn walk<V: Visitor>(call: &Call, top: &Target, visitor: &V) -> Result<Option
         hidden: 0.into(),
         failed: 0.into(),
     };
-    let ((parent, name), kind) = (
-        top.in_parent()?,
-        FileType::from_raw_mode(top.stat()?.st_mode),
-    );
+    let (parent, name) = top.open_parent()?;
+    let kind = FileType::from_raw_mode(top.stat()?.st_mode);
     let folder = top.path().parent().unwrap_or(top.path());
     let mut tally = V::Tally::default();
-    let entry = Entry {
+    let entry = DirEntry {
         parent: parent.as_fd(),
         folder,
         name,
@@ -85,50 +89,65 @@ pub fn walk<V: Visitor>(call: &Call, top: &Target, visitor: &V) -> Result<Option
         .with_context(|| top.to_string())?;
     visitor.gather(folder, 0, tally);
     if descend && kind == FileType::Directory {
-        let (dir, below) = walk
-            .read(parent.as_fd(), name, top.path(), 1)
+        let (dir, subfolders) = walk
+            .visit_folder(parent.as_fd(), name, top.path(), 1)
             .with_context(|| top.to_string())?;
-        if !below.is_empty() {
-            let pool = ThreadPoolBuilder::new().num_threads(threads()).build()?;
-            pool.scope(|scope| walk.spread(scope, dir, below, 2));
+        if !subfolders.is_empty() {
+            let pool = ThreadPoolBuilder::new()
+                .num_threads(max_threads())
+                .build()?;
+            pool.scope(|scope| walk.spawn_folders(scope, dir, subfolders, 2));
         }
     }
-    call.go_on()?;
-    let notes = [
-        (
-            walk.hidden.into_inner(),
-            "out of reach (the home folder's dot-entries and broker's own files)",
-        ),
-        (
-            walk.failed.into_inner(),
-            "that this account has no access to",
-        ),
-    ];
-    let notes = notes
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, why)| format!("Left out {count} entries {why}."));
-    Ok(notes.reduce(|first, second| format!("{first} {second}")))
+    call.check_stopped()?;
+    Ok(walk.left_out())
 }
 
 impl<V: Visitor> Walk<'_, V> {
-    fn spread<'s>(&'s self, scope: &Scope<'s>, parent: Dir, folders: Vec<PathBuf>, depth: usize) {
+    /// A note on the entries that were not visited, if there were any.
+    fn left_out(&self) -> Option<String> {
+        let counts = [
+            (
+                &self.hidden,
+                "out of reach (the home folder's dot-entries and broker's own files)",
+            ),
+            (&self.failed, "that this account has no access to"),
+        ];
+        let mut notes = Vec::new();
+        for (count, why) in counts {
+            let count = count.load(Relaxed);
+            if count > 0 {
+                notes.push(format!("Left out {count} entries {why}."));
+            }
+        }
+        (!notes.is_empty()).then(|| notes.join(" "))
+    }
+
+    /// Starts a task for each of `folders`, which are in `parent`, and in turn for those below them.
+    fn spawn_folders<'s>(
+        &'s self,
+        scope: &Scope<'s>,
+        parent: Dir,
+        folders: Vec<PathBuf>,
+        depth: usize,
+    ) {
         let parent = Arc::new(parent);
-        for path in folders.into_iter().take_while(|_| !self.call.stopped()) {
+        for path in folders.into_iter().take_while(|_| !self.call.is_stopped()) {
             let parent = parent.clone();
             scope.spawn(move |scope| {
                 let name = path.file_name().unwrap_or_default();
-                if let Some((dir, below)) =
-                    self.count(parent.fd().and_then(|fd| self.read(fd, name, &path, depth)))
-                {
-                    self.spread(scope, dir, below, depth + 1);
+                let visited = parent
+                    .fd()
+                    .and_then(|fd| self.visit_folder(fd, name, &path, depth));
+                if let Some((dir, subfolders)) = self.ok_or_count(visited) {
+                    self.spawn_folders(scope, dir, subfolders, depth + 1);
                 }
             });
         }
     }
 
     /// Visits one folder's entries, and returns it with the folders to go into.
-    fn read(
+    fn visit_folder(
         &self,
         parent: BorrowedFd,
         name: &OsStr,
@@ -137,22 +156,23 @@ impl<V: Visitor> Walk<'_, V> {
     ) -> Result<(Dir, Vec<PathBuf>), Errno> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let mut dir = Dir::new(openat(parent, name, flags, Mode::empty())?)?;
-        let (mut tally, mut below) = (V::Tally::default(), Vec::new());
-        let guarded = self.top.bounds().shelters(folder);
+        let mut tally = V::Tally::default();
+        let mut subfolders = Vec::new();
+        let may_hide_entries = self.top.bounds().hides_something_below(folder);
         while let Some(found) = dir
             .read()
-            .and_then(|found| self.count(found))
-            .filter(|_| !self.call.stopped())
+            .and_then(|found| self.ok_or_count(found))
+            .filter(|_| !self.call.is_stopped())
         {
             let name = OsStr::from_bytes(found.file_name().to_bytes());
             if name == "." || name == ".." {
                 continue;
             }
-            if guarded && self.top.bounds().hides(&folder.join(name)) {
+            if may_hide_entries && self.top.bounds().hides(&folder.join(name)) {
                 self.hidden.fetch_add(1, Relaxed);
                 continue;
             }
-            let mut entry = Entry {
+            let mut entry = DirEntry {
                 parent: dir.fd()?,
                 folder,
                 name,
@@ -160,23 +180,23 @@ impl<V: Visitor> Walk<'_, V> {
                 depth,
             };
             if entry.kind == FileType::Unknown {
-                let Some(stat) = self.count(entry.stat()) else {
+                let Some(stat) = self.ok_or_count(entry.stat()) else {
                     continue;
                 };
                 entry.kind = FileType::from_raw_mode(stat.st_mode);
             }
-            if self.count(self.visitor.visit(&entry, &mut tally)) == Some(true)
+            if self.ok_or_count(self.visitor.visit(&entry, &mut tally)) == Some(true)
                 && entry.kind == FileType::Directory
             {
-                below.push(entry.path());
+                subfolders.push(entry.path());
             }
         }
         self.visitor.gather(folder, depth, tally);
-        Ok((dir, below))
+        Ok((dir, subfolders))
     }
 
     /// Counts a failure, unless the entry has simply gone.
-    fn count<T>(&self, outcome: rustix::io::Result<T>) -> Option<T> {
+    fn ok_or_count<T>(&self, outcome: rustix::io::Result<T>) -> Option<T> {
         if outcome.as_ref().is_err_and(|&error| error != Errno::NOENT) {
             self.failed.fetch_add(1, Relaxed);
         }

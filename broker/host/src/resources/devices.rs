@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::kernel::{self, attribute};
+use crate::system::kernel::{self, attribute};
 
 pub fn usb() -> Result<Value> {
     let keys = [
@@ -29,7 +29,8 @@ pub fn pci() -> Result<Value> {
     )
 }
 
-/// `keys` pairs each JSON key with its attribute. An entry without the first is only part of a device.
+/// The devices on a bus. `keys` pairs each JSON key with the attribute in `/sys` that it shows. An
+/// entry that lacks the first attribute is only an interface of a device, and is left out.
 fn bus(name: &str, id_key: &str, keys: &[(&str, &str)]) -> Result<Value> {
     let folder = Path::new("/sys/bus").join(name).join("devices");
     let ids = kernel::names(&folder)
@@ -80,8 +81,12 @@ fn module(line: &str) -> Option<Value> {
     };
     let users = users.split(',').filter(|user| !["", "-"].contains(user));
     Some(json!({
-        "name": name, "size": size.parse::<u64>().ok(), "used_by_count": count.parse::<i64>().ok(),
-        "used_by": Value::from_iter(users), "state": state, "address": address,
+        "name": name,
+        "size": size.parse::<u64>().ok(),
+        "used_by_count": count.parse::<i64>().ok(),
+        "used_by": Value::from_iter(users),
+        "state": state,
+        "address": address,
     }))
 }
 

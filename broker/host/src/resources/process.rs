@@ -1,14 +1,16 @@
 //! Views of one process.
 
 use anyhow::Result;
+use broker_text::secrets::MASK;
 use serde_json::{Value, json};
 
-use crate::kernel;
-use crate::tools::processes;
+use crate::system::{kernel, processes};
 
+/// Reads one aspect of the process with this id.
 pub type View = fn(i32) -> Result<Value>;
 
-/// No list of secret names can be complete, so only these values are shown.
+/// The variables whose values are shown. All others are masked: this is any process's environment,
+/// and no test for secrets could find them all.
 const HARMLESS: [&str; 42] = [
     "COLORTERM",
     "DISPLAY",
@@ -91,18 +93,21 @@ fn masked(environment: &str) -> Value {
                 if value.is_empty() || HARMLESS.contains(&name) {
                     value
                 } else {
-                    "***"
+                    MASK
                 },
             )
         })
         .collect()
 }
 
-/// The name has spaces in it, and fills 26 columns.
+/// A line of `/proc/PID/limits`. The name has spaces in it, and is padded to 26 columns.
 fn limit(line: &str) -> Option<Value> {
     let (name, rest) = line.split_at_checked(26)?;
     let mut words = rest.split_whitespace();
-    Some(
-        json!({"name": name.trim(), "soft": words.next()?, "hard": words.next()?, "units": words.next().unwrap_or_default()}),
-    )
+    Some(json!({
+        "name": name.trim(),
+        "soft": words.next()?,
+        "hard": words.next()?,
+        "units": words.next().unwrap_or_default(),
+    }))
 }

@@ -1,16 +1,14 @@
-//! Users and groups.
+//! Listing accounts, and what may run as root.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result};
-use nix::unistd::{Group, User};
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::call::Call;
-use crate::kernel;
 use crate::output::Output;
+use crate::system::accounts::parse_id;
+use crate::system::kernel;
 use crate::tool::{Effect, NoArguments, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
@@ -30,62 +28,6 @@ pub const TOOLS: &[Tool] = &[
     ),
 ];
 
-/// Names for ids, looked up once each. An id without a name stands for itself.
-#[derive(Default)]
-pub struct Names {
-    users: BTreeMap<u32, String>,
-    groups: BTreeMap<u32, String>,
-}
-
-impl Names {
-    pub fn user(&mut self, uid: u32) -> String {
-        let look_up = || {
-            User::from_uid(uid.into())
-                .ok()
-                .flatten()
-                .map_or(uid.to_string(), |user| user.name)
-        };
-        self.users.entry(uid).or_insert_with(look_up).clone()
-    }
-
-    pub fn group(&mut self, gid: u32) -> String {
-        let look_up = || {
-            Group::from_gid(gid.into())
-                .ok()
-                .flatten()
-                .map_or(gid.to_string(), |group| group.name)
-        };
-        self.groups.entry(gid).or_insert_with(look_up).clone()
-    }
-}
-
-/// Takes a name or an id, as [`gid`] does.
-pub fn uid(user: &str) -> Result<u32> {
-    User::from_name(user)?
-        .map(|user| user.uid.as_raw())
-        .or(id(user))
-        .with_context(|| format!("there is no user {user:?}"))
-}
-
-pub fn gid(group: &str) -> Result<u32> {
-    Group::from_name(group)?
-        .map(|group| group.gid.as_raw())
-        .or(id(group))
-        .with_context(|| format!("there is no group {group:?}"))
-}
-
-/// The largest number means "no change" to chown(2).
-fn id(text: &str) -> Option<u32> {
-    text.parse().ok().filter(|&id| id != u32::MAX)
-}
-
-pub fn login_group(user: &str) -> Result<u32> {
-    Ok(User::from_uid(uid(user)?.into())?
-        .with_context(|| format!("there is no user {user:?}"))?
-        .gid
-        .as_raw())
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Users {
@@ -95,15 +37,28 @@ struct Users {
 }
 
 fn users(call: &Call, Users { min_uid }: Users) -> Result<Output> {
-    let (users, groups) = (kernel::text("/etc/passwd")?, kernel::text("/etc/group")?);
-    let groups: Vec<[&str; 4]> = records(&groups).collect();
+    let users = kernel::text("/etc/passwd")?;
+    let groups = kernel::text("/etc/group")?;
+    let groups: Vec<_> = records(&groups).collect();
     let rows = records(&users).filter_map(|[name, _, uid, gid, comment, home, shell]| {
-        let own = groups.iter().find(|group| group[2] == gid).map(|group| group[0]);
-        let others = groups.iter().filter(|group| group[2] != gid && group[3].split(',').any(|member| member == name));
+        let mut primary_group = None;
+        let mut other_groups = Vec::new();
+        for &[group, _, group_id, members] in &groups {
+            if group_id == gid {
+                primary_group.get_or_insert(group);
+            } else if members.split(',').any(|member| member == name) {
+                other_groups.push(group);
+            }
+        }
         Some(json!({
-            "username": name, "uid": id(uid).filter(|&uid| uid >= min_uid)?, "gid": id(gid)?, "group_name": own,
-            "comment": comment, "home_dir": home, "shell": shell,
-            "groups": Value::from_iter(own.into_iter().chain(others.map(|group| group[0]))),
+            "username": name,
+            "uid": parse_id(uid).filter(|&uid| uid >= min_uid)?,
+            "gid": parse_id(gid)?,
+            "group_name": primary_group,
+            "comment": comment,
+            "home_dir": home,
+            "shell": shell,
+            "groups": Vec::from_iter(primary_group.into_iter().chain(other_groups)),
         }))
     });
     Ok(call.style.rows(
@@ -112,6 +67,7 @@ fn users(call: &Call, Users { min_uid }: Users) -> Result<Output> {
     ))
 }
 
+/// The lines of `/etc/passwd` or `/etc/group` that have the right number of fields.
 fn records<const FIELDS: usize>(text: &str) -> impl Iterator<Item = [&str; FIELDS]> {
     text.lines()
         .filter(|line| !line.starts_with('#'))

@@ -11,9 +11,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::access::Access;
 use crate::call::Call;
 use crate::output::Output;
-use crate::reach::Access;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
@@ -48,7 +48,7 @@ struct Create {
 }
 
 fn create(call: &Call, Create { path, content }: Create) -> Result<Output> {
-    let (file, _turn) = open(call, &path, OFlags::WRONLY | OFlags::CREATE)?;
+    let (file, _lock) = open_locked(call, &path, OFlags::WRONLY | OFlags::CREATE)?;
     if content.is_empty() {
         let now = Timespec {
             tv_sec: 0,
@@ -61,10 +61,10 @@ fn create(call: &Call, Create { path, content }: Create) -> Result<Output> {
                 last_modification: now,
             },
         )?;
-        return done(&file, &path, "Touched, with its content left as it was:");
+        return report(&file, &path, "Touched, with its content left as it was:");
     }
     overwrite(&file, content.as_bytes()).with_context(|| path.clone())?;
-    done(&file, &path, "Wrote")
+    report(&file, &path, "Wrote")
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -83,30 +83,28 @@ struct Update {
     end_line: Option<usize>,
 }
 
-fn update(
-    call: &Call,
-    Update {
+fn update(call: &Call, args: Update) -> Result<Output> {
+    let Update {
         path,
         content,
         append,
         start_line,
         end_line,
-    }: Update,
-) -> Result<Output> {
+    } = args;
     if append {
-        let (mut file, _turn) = open(
+        let (mut file, _lock) = open_locked(
             call,
             &path,
             OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE,
         )?;
         file.write_all(content.as_bytes())
             .with_context(|| path.clone())?;
-        return done(&file, &path, "Appended to");
+        return report(&file, &path, "Appended to");
     }
     let (Some(start @ 1..), Some(end)) = (start_line, end_line) else {
         bail!("give append: true, or both start_line and end_line, counted from 1");
     };
-    let (file, _turn) = open(call, &path, OFlags::RDWR)?;
+    let (file, _lock) = open_locked(call, &path, OFlags::RDWR)?;
     ensure!(
         file.metadata()?.len() <= MAX_EDITED,
         "{path} is over 64 MiB, too large to replace lines in"
@@ -117,20 +115,20 @@ fn update(
         !old.iter().take(512).any(|&byte| byte == 0),
         "{path} is binary, or UTF-16: it has no lines to replace"
     );
-    overwrite(&file, &splice(&old, start, end, &content)?).with_context(|| path.clone())?;
-    done(&file, &path, "Replaced lines in")
+    overwrite(&file, &replace_lines(&old, start, end, &content)?).with_context(|| path.clone())?;
+    report(&file, &path, "Replaced lines in")
 }
 
-/// Edits take turns, so that two at once can't undo each other.
-fn open(call: &Call, path: &str, flags: OFlags) -> Result<(File, MutexGuard<'static, ()>)> {
-    static TURN: Mutex<()> = Mutex::new(());
-    let file = call.host.reach.target(path, Access::Write)?.open(flags)?;
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    call.go_on()?;
-    Ok((file, turn))
+/// Opens the file, and takes the lock that all edits share, so that two at once can't undo each other.
+fn open_locked(call: &Call, path: &str, flags: OFlags) -> Result<(File, MutexGuard<'static, ()>)> {
+    static EDITING: Mutex<()> = Mutex::new(());
+    let file = call.target(path, Access::Write)?.open(flags)?;
+    let lock = EDITING.lock().unwrap_or_else(PoisonError::into_inner);
+    call.check_stopped()?;
+    Ok((file, lock))
 }
 
-fn done(file: &File, path: &str, what: &str) -> Result<Output> {
+fn report(file: &File, path: &str, what: &str) -> Result<Output> {
     let size = file.metadata()?.len();
     Ok(Output::new(
         format!("{what} {path} (now {size} bytes)"),
@@ -138,7 +136,8 @@ fn done(file: &File, path: &str, what: &str) -> Result<Output> {
     ))
 }
 
-/// The part beyond the old end goes first: if the disk is full, the old content is still whole.
+/// Replaces the file's content in place. The part beyond the old end is written first: if the disk
+/// is full, the old content is then still whole.
 fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
     let old_length = file.metadata()?.len();
     let (over, beyond) = content.split_at(content.len().min(old_length as usize));
@@ -150,8 +149,9 @@ fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
     file.set_len(content.len() as u64)
 }
 
-/// The file keeps its byte order mark and its kind of line ending.
-fn splice(old: &[u8], start: usize, end: usize, content: &str) -> Result<Vec<u8>> {
+/// `old` with `content` in place of the lines `start` to `end`. It keeps its byte order mark and its
+/// kind of line ending.
+fn replace_lines(old: &[u8], start: usize, end: usize, content: &str) -> Result<Vec<u8>> {
     let (bom, old) = old.split_at(if old.starts_with(BOM) { BOM.len() } else { 0 });
     let lines = || old.split_inclusive(|&byte| byte == b'\n');
     ensure!(start <= end, "end_line {end} is before start_line {start}");
@@ -160,8 +160,9 @@ fn splice(old: &[u8], start: usize, end: usize, content: &str) -> Result<Vec<u8>
         start <= count.max(1),
         "start_line {start} is past the last line, {count}: use append to add lines"
     );
-    let after = |count: usize| lines().take(count).map(<[u8]>::len).sum::<usize>();
-    let (from, to) = (after(start - 1), after(end));
+    let end_of_line = |number: usize| lines().take(number).map(<[u8]>::len).sum::<usize>();
+    let from = end_of_line(start - 1);
+    let to = end_of_line(end);
     let mut content = content
         .strip_prefix('\u{feff}')
         .filter(|_| !bom.is_empty())
@@ -195,8 +196,11 @@ mod tests {
                 b"\xef\xbb\xbfx\r\ny\r\n\xe9\r\n",
             ),
         ] {
-            assert_eq!(splice(old, start, end, content).unwrap(), new);
+            assert_eq!(replace_lines(old, start, end, content).unwrap(), new);
         }
-        assert!(splice(b"a\n", 2, 2, "x").is_err() && splice(b"a\nb\n", 2, 1, "x").is_err());
+        assert!(
+            replace_lines(b"a\n", 2, 2, "x").is_err()
+                && replace_lines(b"a\nb\n", 2, 1, "x").is_err()
+        );
     }
 }

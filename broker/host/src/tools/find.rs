@@ -8,18 +8,18 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use glob::Pattern;
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Stat};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::list::Kind;
-use super::pattern;
+use super::arguments::parse_glob;
+use crate::access::Access;
 use crate::call::Call;
 use crate::output::Output;
-use crate::reach::Access;
+use crate::system::metadata::FileKind;
 use crate::tool::{Effect, Tool, tool};
-use crate::walk::{Entry, Visitor, walk};
+use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[tool!(
     "files/find",
@@ -31,6 +31,8 @@ pub const TOOLS: &[Tool] = &[tool!(
 
 /// Everything up to the end of the page is held in memory.
 const MAX_KEPT: usize = 1_000_000;
+/// Skipped in a search of `/`.
+const VIRTUAL_FOLDERS: [&str; 4] = ["proc", "sys", "dev", "run"];
 const DAY: i64 = 24 * 60 * 60;
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,9 +53,12 @@ struct Find {
     max_depth: usize,
 }
 
-/// A number as find(1) takes it.
+/// A number as find(1) takes it: `+N` is more than N, `-N` is less, and `N` is exactly N.
 #[derive(Clone, Copy)]
-struct Comparison(Ordering, i64);
+struct Comparison {
+    order: Ordering,
+    number: i64,
+}
 
 impl Comparison {
     fn parse(text: &str) -> Option<Self> {
@@ -62,14 +67,16 @@ impl Comparison {
             ("-", digits) => (Ordering::Less, digits),
             _ => (Ordering::Equal, text),
         };
-        Some(Self(order, digits.parse::<u64>().ok()?.try_into().ok()?))
+        let number = digits.parse::<u64>().ok()?.try_into().ok()?;
+        Some(Self { order, number })
     }
 
     fn holds(self, value: i64) -> bool {
-        value.cmp(&self.1) == self.0
+        value.cmp(&self.number) == self.order
     }
 }
 
+/// The comparison, and the bytes in its unit.
 fn parse_size(text: &str) -> Option<(Comparison, u64)> {
     let units = [
         ('c', 1),
@@ -86,80 +93,100 @@ fn parse_size(text: &str) -> Option<(Comparison, u64)> {
     Some((Comparison::parse(number)?, unit))
 }
 
-/// The matches that sort first, with their sizes and types, and how many there are in all.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Match {
+    path: OsString,
+    size: i64,
+    kind: &'static str,
+}
+
 #[derive(Default)]
 struct Matches {
-    first: BinaryHeap<(OsString, i64, &'static str)>,
+    /// Those that sort first by path, up to the end of the page. The heap's top is the last of them.
+    first: BinaryHeap<Match>,
     total: usize,
 }
 
 struct Search<'a> {
     name: Option<Pattern>,
-    letters: Option<&'a str>,
+    type_letters: Option<&'a str>,
     age: Option<Comparison>,
     size: Option<(Comparison, u64)>,
     max_depth: usize,
+    /// In seconds since 1970.
     now: i64,
+    /// How many matches there are up to the end of the page.
     keep: usize,
     matches: Mutex<Matches>,
 }
 
 impl Search<'_> {
-    fn consider(&self, entry: &Entry) -> rustix::io::Result<()> {
-        let kind = Kind::of(entry.kind);
-        if self
-            .letters
-            .is_some_and(|letters| !letters.contains(kind.letter))
-            || self
-                .name
-                .as_ref()
-                .is_some_and(|name| !name.matches(&entry.name.to_string_lossy()))
-        {
+    /// Records `entry` if it passes every test. It is given a `stat` call only if that is needed.
+    fn consider(&self, entry: &DirEntry) -> rustix::io::Result<()> {
+        let kind = FileKind::of(entry.kind);
+        if !self.accepts_type_and_name(&kind, entry) {
             return Ok(());
         }
-        let stat = (self.age.is_some() || self.size.is_some())
-            .then(|| entry.stat())
-            .transpose()?;
-        if let Some(stat) = stat {
-            let days = self.now.saturating_sub(stat.st_mtime).div_euclid(DAY);
-            let sized = |(size, unit): (Comparison, u64)| {
-                size.holds((stat.st_size as u64).div_ceil(unit) as i64)
-            };
-            if !(self.age.is_none_or(|age| age.holds(days)) && self.size.is_none_or(sized)) {
+        let mut known_size = None;
+        if self.age.is_some() || self.size.is_some() {
+            let stat = entry.stat()?;
+            if !self.accepts_age_and_size(&stat) {
                 return Ok(());
             }
+            known_size = Some(stat.st_size);
         }
         let path = entry.path().into_os_string();
         let mut matches = self.matches.lock().expect("no holder panics");
         matches.total += 1;
-        // Most matches of a large search fall after the page, and need no stat.
-        if matches.first.len() < self.keep || matches.first.peek().is_some_and(|last| path < last.0)
+        // Most matches of a large search fall after the page, and are only counted.
+        if matches.first.len() >= self.keep
+            && matches.first.peek().is_none_or(|last| path >= last.path)
         {
-            drop(matches);
-            let size = stat
-                .map_or_else(|| entry.stat(), Ok)
-                .map_or(0, |stat| stat.st_size);
-            let mut matches = self.matches.lock().expect("no holder panics");
-            matches.first.push((path, size, kind.name));
-            if matches.first.len() > self.keep {
-                matches.first.pop();
-            }
+            return Ok(());
+        }
+        // The other threads must not wait for this system call.
+        drop(matches);
+        let size = known_size.unwrap_or_else(|| entry.stat().map_or(0, |stat| stat.st_size));
+        let mut matches = self.matches.lock().expect("no holder panics");
+        matches.first.push(Match {
+            path,
+            size,
+            kind: kind.name,
+        });
+        if matches.first.len() > self.keep {
+            matches.first.pop();
         }
         Ok(())
+    }
+
+    fn accepts_type_and_name(&self, kind: &FileKind, entry: &DirEntry) -> bool {
+        self.type_letters
+            .is_none_or(|letters| letters.contains(kind.letter))
+            && self
+                .name
+                .as_ref()
+                .is_none_or(|glob| glob.matches(&entry.name.to_string_lossy()))
+    }
+
+    fn accepts_age_and_size(&self, stat: &Stat) -> bool {
+        let days = self.now.saturating_sub(stat.st_mtime).div_euclid(DAY);
+        let size_in = |unit| (stat.st_size as u64).div_ceil(unit) as i64;
+        self.age.is_none_or(|age| age.holds(days))
+            && self
+                .size
+                .is_none_or(|(size, unit)| size.holds(size_in(unit)))
     }
 }
 
 impl Visitor for Search<'_> {
     type Tally = ();
 
-    fn visit(&self, entry: &Entry, (): &mut ()) -> rustix::io::Result<bool> {
+    fn visit(&self, entry: &DirEntry, (): &mut ()) -> rustix::io::Result<bool> {
         let is_dir = entry.kind == FileType::Directory;
         if is_dir
             && entry.depth == 1
             && entry.folder == "/"
-            && ["proc", "sys", "dev", "run"]
-                .iter()
-                .any(|name| entry.name == *name)
+            && VIRTUAL_FOLDERS.iter().any(|name| entry.name == *name)
         {
             return Ok(false);
         }
@@ -184,8 +211,8 @@ fn find(call: &Call, args: Find) -> Result<Output> {
         "can't page past {MAX_KEPT} results: narrow the search"
     );
     let search = Search {
-        name: args.name.as_deref().map(pattern).transpose()?,
-        letters,
+        name: args.name.as_deref().map(parse_glob).transpose()?,
+        type_letters: letters,
         age: args
             .mtime
             .as_deref()
@@ -201,18 +228,12 @@ fn find(call: &Call, args: Find) -> Result<Output> {
         keep,
         matches: Mutex::default(),
     };
-    let left_out = walk(
-        call,
-        &call
-            .host
-            .reach
-            .target(args.path.as_deref().unwrap_or("/"), Access::Read)?,
-        &search,
-    )?;
+    let top = call.target(args.path.as_deref().unwrap_or("/"), Access::Read)?;
+    let left_out = walk(call, &top, &search)?;
     let Matches { first, total } = search.matches.into_inner().expect("no holder panics");
     let rows = first.into_sorted_vec().into_iter().skip(style.offset);
     let rows = rows.map(
-        |(path, size, kind)| json!({"path": path.to_string_lossy(), "size": size, "type": kind}),
+        |Match { path, size, kind }| json!({"path": path.to_string_lossy(), "size": size, "type": kind}),
     );
     Ok(style
         .rows_from(total, rows, &["type", "size", "path"])

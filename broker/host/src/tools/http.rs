@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::network::seconds;
+use super::arguments::parse_timeout;
 use crate::call::Call;
 use crate::output::Output;
 use crate::tool::{Effect, Tool, tool};
@@ -29,7 +29,7 @@ const MAX_BODY: usize = 10 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Request {
+struct Curl {
     /// An http or https URL
     url: String,
     /// Default: GET
@@ -48,15 +48,15 @@ struct Request {
     max_body: Option<usize>,
 }
 
-fn request(call: &Call, args: Request) -> Result<Output> {
-    let patience = seconds(args.timeout, 10.0)?;
+fn request(call: &Call, args: Curl) -> Result<Output> {
+    let time_limit = parse_timeout(args.timeout, 10.0)?;
     let max_body = args
         .max_body
         .filter(|&bytes| bytes > 0)
         .unwrap_or(1 << 20)
         .min(MAX_BODY);
     let exchange = async {
-        let mut response = follow(&args).await?;
+        let mut response = send_following_redirects(&args).await?;
         let mut body = Vec::new();
         while body.len() <= max_body {
             match response.chunk().await {
@@ -68,9 +68,9 @@ fn request(call: &Call, args: Request) -> Result<Output> {
         }
         Ok((response, body, None))
     };
-    let (response, mut body, broken) = call.wait(async {
-        let outcome = tokio::time::timeout(patience, exchange).await;
-        outcome.map_err(|_| anyhow!("no whole answer within {patience:?}: raise `timeout`"))?
+    let (response, mut body, read_error) = call.wait(async {
+        let outcome = tokio::time::timeout(time_limit, exchange).await;
+        outcome.map_err(|_| anyhow!("no whole answer within {time_limit:?}: raise `timeout`"))?
     })?;
     let truncated = body.len() > max_body;
     body.truncate(max_body);
@@ -87,18 +87,18 @@ fn request(call: &Call, args: Request) -> Result<Output> {
         "status": response.status().to_string(),
         "headers": BTreeMap::from_iter(headers),
         "body": String::from_utf8_lossy(&body),
-        "truncated": truncated || broken.is_some(),
+        "truncated": truncated || read_error.is_some(),
     });
     let cut = format!(
         "The body was cut to {max_body} bytes. Raise max_body, up to 10 MiB, or send a Range header."
     );
-    let broken = broken.map(|why| format!("The body may be incomplete: {why}."));
+    let read_error = read_error.map(|why| format!("The body may be incomplete: {why}."));
     Ok(Output::json(data)
         .note(truncated.then_some(cut))
-        .note(broken))
+        .note(read_error))
 }
 
-async fn follow(args: &Request) -> Result<Response> {
+async fn send_following_redirects(args: &Curl) -> Result<Response> {
     let settings = broker_disk::network::from_env();
     let clients = if args.insecure {
         Clients::adjusted(settings, trust_anyone)
@@ -114,16 +114,7 @@ async fn follow(args: &Request) -> Result<Response> {
         .parse()
         .context("`method`")?;
     let mut body = args.body.as_deref();
-    let mut headers = HeaderMap::new();
-    for (name, value) in &args.headers {
-        let name: HeaderName = name.parse().context("a header's name")?;
-        headers.append(
-            &name,
-            value
-                .parse()
-                .with_context(|| format!("the header {name}"))?,
-        );
-    }
+    let mut headers = parse_headers(&args.headers)?;
     for _ in 0..=MAX_REDIRECTS {
         ensure!(
             matches!(url.scheme(), "http" | "https"),
@@ -140,32 +131,15 @@ async fn follow(args: &Request) -> Result<Response> {
             .send()
             .await
             .map_err(|error| anyhow!("the request failed: {}", describe(error)))?;
-        let status = response.status();
-        let location = response
-            .headers()
-            .get(header::LOCATION)
-            .filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
-        let Some(next) = location.and_then(|to| url.join(str::from_utf8(to.as_bytes()).ok()?).ok())
-        else {
+        let Some(next) = redirect_target(&response, &url) else {
             return Ok(response);
         };
-        // Any header may be a credential, and it was meant for the first origin.
         if next.origin() != url.origin() {
-            let harmless = [
-                header::ACCEPT,
-                header::CONTENT_TYPE,
-                header::RANGE,
-                header::USER_AGENT,
-            ];
-            headers = harmless
-                .into_iter()
-                .filter_map(|name| headers.remove(&name).map(|value| (name, value)))
-                .collect();
+            headers = without_credentials(headers);
         }
-        if status == StatusCode::SEE_OTHER && method != Method::HEAD
-            || status.as_u16() < 303 && method == Method::POST
-        {
-            (method, body) = (Method::GET, None);
+        if redirects_as_get(response.status(), &method) {
+            method = Method::GET;
+            body = None;
             headers.remove(header::CONTENT_LENGTH);
         }
         url = next;
@@ -173,7 +147,51 @@ async fn follow(args: &Request) -> Result<Response> {
     bail!("more than {MAX_REDIRECTS} redirects")
 }
 
-/// reqwest applies this only to a TLS configuration that it makes itself, with the process's provider.
+fn parse_headers(given: &BTreeMap<String, String>) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in given {
+        let name: HeaderName = name.parse().context("a header's name")?;
+        let value = value
+            .parse()
+            .with_context(|| format!("the header {name}"))?;
+        headers.append(name, value);
+    }
+    Ok(headers)
+}
+
+/// Where the `response` from `url` redirects to, if it does.
+fn redirect_target(response: &Response, url: &Url) -> Option<Url> {
+    if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
+        return None;
+    }
+    let location = response.headers().get(header::LOCATION)?;
+    url.join(str::from_utf8(location.as_bytes()).ok()?).ok()
+}
+
+/// Whether the next request is a GET with no body, as it would be in a browser.
+fn redirects_as_get(status: StatusCode, method: &Method) -> bool {
+    match status {
+        StatusCode::SEE_OTHER => method != Method::HEAD,
+        StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => method == Method::POST,
+        _ => false,
+    }
+}
+
+/// The headers that may go on to another origin. Any other could be a credential for the first.
+fn without_credentials(mut headers: HeaderMap) -> HeaderMap {
+    [
+        header::ACCEPT,
+        header::CONTENT_TYPE,
+        header::RANGE,
+        header::USER_AGENT,
+    ]
+    .into_iter()
+    .filter_map(|name| headers.remove(&name).map(|value| (name, value)))
+    .collect()
+}
+
+/// Turns the certificate check off. reqwest can do that only in a TLS configuration that it makes
+/// itself, and for that it needs a default crypto provider in the process.
 fn trust_anyone(builder: ClientBuilder) -> ClientBuilder {
     let _already_installed = Arc::unwrap_or_clone(broker_dial::crypto()).install_default();
     builder

@@ -5,19 +5,20 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use jiff::Timestamp;
+
 use rustix::fs::{FileType, Stat, readlinkat};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::accounts::Names;
-use super::mode;
+use crate::access::Access;
 use crate::call::Call;
 use crate::output::Output;
-use crate::reach::Access;
+use crate::system::accounts::NameCache;
+use crate::system::metadata::{FileKind, is_dir, mode_text, modified};
+use crate::system::mode;
 use crate::tool::{Effect, Tool, tool};
-use crate::walk::{Entry, Visitor, walk};
+use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[tool!(
     "files/list",
@@ -61,6 +62,7 @@ enum Sort {
 struct Item {
     name: String,
     stat: Stat,
+    /// Where it points, if it is a link.
     target: Option<String>,
 }
 
@@ -72,9 +74,11 @@ struct Lister {
 impl Visitor for Lister {
     type Tally = Vec<Item>;
 
-    fn visit(&self, entry: &Entry, items: &mut Vec<Item>) -> rustix::io::Result<bool> {
-        let (name, top) = (entry.name.to_string_lossy(), entry.depth == 0);
-        let listed = if top {
+    fn visit(&self, entry: &DirEntry, items: &mut Vec<Item>) -> rustix::io::Result<bool> {
+        let name = entry.name.to_string_lossy();
+        let is_top = entry.depth == 0;
+        // The path that was asked for is listed itself only if it is not a folder.
+        let listed = if is_top {
             entry.kind != FileType::Directory
         } else {
             self.all || !name.starts_with('.')
@@ -91,7 +95,7 @@ impl Visitor for Lister {
                 target,
             });
         }
-        Ok(top)
+        Ok(is_top)
     }
 
     fn gather(&self, _: &Path, _: usize, items: Vec<Item>) {
@@ -107,11 +111,7 @@ fn list(call: &Call, args: List) -> Result<Output> {
         all: args.all,
         items: Mutex::default(),
     };
-    let left_out = walk(
-        call,
-        &call.host.reach.target(&args.path, Access::Read)?,
-        &lister,
-    )?;
+    let left_out = walk(call, &call.target(&args.path, Access::Read)?, &lister)?;
     let mut items = lister.items.into_inner().expect("extending doesn't panic");
     items.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     match args.sort.unwrap_or(Sort::Name) {
@@ -127,7 +127,8 @@ fn list(call: &Call, args: List) -> Result<Output> {
     if args.dirs_first {
         items.sort_by_key(|item| !is_dir(&item.stat));
     }
-    let (style, mut names) = (&call.style, Names::default());
+    let style = &call.style;
+    let mut names = NameCache::default();
     let rows = items
         .iter()
         .skip(style.offset)
@@ -141,11 +142,12 @@ fn list(call: &Call, args: List) -> Result<Output> {
     Ok(style.rows_from(items.len(), rows, columns).note(left_out))
 }
 
-fn row(Item { name, stat, target }: &Item, names: &mut Names, numeric: bool) -> Value {
-    let (uid, gid) = (stat.st_uid, stat.st_gid);
+fn row(Item { name, stat, target }: &Item, names: &mut NameCache, numeric: bool) -> Value {
+    let uid = stat.st_uid;
+    let gid = stat.st_gid;
     json!({
         "name": name,
-        "type": Kind::of(FileType::from_raw_mode(stat.st_mode)).name,
+        "type": FileKind::of(FileType::from_raw_mode(stat.st_mode)).name,
         "mode": mode_text(stat),
         "mode_octal": format!("{:04o}", mode::of(stat)),
         "links": stat.st_nlink,
@@ -158,47 +160,4 @@ fn row(Item { name, stat, target }: &Item, names: &mut Names, numeric: bool) -> 
         "is_dir": is_dir(stat),
         "target": target,
     })
-}
-
-pub fn is_dir(stat: &Stat) -> bool {
-    FileType::from_raw_mode(stat.st_mode) == FileType::Directory
-}
-
-/// RFC 3339, in UTC.
-pub fn modified(stat: &Stat) -> Option<String> {
-    Timestamp::from_second(stat.st_mtime)
-        .ok()
-        .map(|time| time.to_string())
-}
-
-/// Like `drwxr-xr-x`.
-pub fn mode_text(stat: &Stat) -> String {
-    let letter = Kind::of(FileType::from_raw_mode(stat.st_mode)).letter;
-    format!(
-        "{}{}",
-        if letter == 'f' { '-' } else { letter },
-        mode::letters(mode::of(stat))
-    )
-}
-
-/// A type of file, as find(1) and MIME spell it.
-pub struct Kind {
-    pub letter: char,
-    pub name: &'static str,
-}
-
-impl Kind {
-    pub fn of(kind: FileType) -> Self {
-        let (letter, name) = match kind {
-            FileType::RegularFile => ('f', "file"),
-            FileType::Directory => ('d', "directory"),
-            FileType::Symlink => ('l', "symlink"),
-            FileType::BlockDevice => ('b', "blockdevice"),
-            FileType::CharacterDevice => ('c', "chardevice"),
-            FileType::Fifo => ('p', "fifo"),
-            FileType::Socket => ('s', "socket"),
-            FileType::Unknown => ('?', "unknown"),
-        };
-        Self { letter, name }
-    }
 }

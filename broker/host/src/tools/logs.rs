@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::call::Call;
-use crate::kernel;
 use crate::output::{Format, MAX_BYTES, Output};
-use crate::program::{Keep, Program};
+use crate::system::kernel;
+use crate::system::program::{Keep, Program};
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
@@ -103,7 +103,7 @@ fn dmesg(call: &Call, args: Dmesg) -> Result<Output> {
 #[serde(deny_unknown_fields)]
 struct Logins {
     /// Default: success
-    r#type: Option<Outcome>,
+    r#type: Option<LoginOutcome>,
     /// How many entries. Default: 1000
     limit: Option<u32>,
     /// Only this user's
@@ -112,13 +112,13 @@ struct Logins {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Outcome {
+enum LoginOutcome {
     Success,
     Failed,
 }
 
 fn logins(call: &Call, args: Logins) -> Result<Output> {
-    let name = if args.r#type == Some(Outcome::Failed) {
+    let name = if args.r#type == Some(LoginOutcome::Failed) {
         "lastb"
     } else {
         "last"
@@ -134,7 +134,7 @@ fn logins(call: &Call, args: Logins) -> Result<Output> {
     }
     let Output { text, notes, .. } = last.output(call, "Name a user to see older logins.")?;
     let mut lines = Vec::from_iter(text.split_inclusive('\n'));
-    // A blank line parts the entries from a closing remark.
+    // A blank line separates the entries from the closing "wtmp begins" line.
     let more = lines.iter().take_while(|line| **line != "\n").count() > limit as usize;
     if more {
         lines.truncate(limit as usize);

@@ -1,37 +1,38 @@
 //! The tools, one file for each family.
+//!
+//! The doc comments on the fields of a tool's arguments are sent to clients, in its input schema.
 
-pub mod accounts;
-mod blocks;
+mod accounts;
+mod arguments;
 pub mod content;
+mod disks;
 mod dns;
 mod edit;
 mod find;
 mod http;
-pub mod list;
+mod list;
 mod logs;
-pub mod machine;
-mod mode;
-pub mod network;
+mod machine;
+mod network;
+mod packages;
 mod permissions;
-pub mod processes;
-pub mod services;
+mod processes;
+mod services;
 mod sockets;
 mod space;
-mod system;
+mod sysctl;
 mod top;
-
-pub use blocks::disk_counters;
 
 use crate::tool::Tool;
 
-const FAMILIES: [&[Tool]; 18] = [
+const FAMILIES: [&[Tool]; 19] = [
     list::TOOLS,
     content::TOOLS,
     edit::TOOLS,
     find::TOOLS,
     permissions::TOOLS,
     space::TOOLS,
-    blocks::TOOLS,
+    disks::TOOLS,
     top::TOOLS,
     processes::TOOLS,
     dns::TOOLS,
@@ -41,27 +42,12 @@ const FAMILIES: [&[Tool]; 18] = [
     machine::TOOLS,
     services::TOOLS,
     logs::TOOLS,
-    system::TOOLS,
+    sysctl::TOOLS,
+    packages::TOOLS,
     accounts::TOOLS,
 ];
 
+/// Every tool, in the order of `tools/list`.
 pub fn all() -> impl Iterator<Item = &'static Tool> {
     FAMILIES.into_iter().flatten()
-}
-
-/// Whether `value` passes a filter that may be unset.
-fn passes(filter: &Option<String>, value: &str) -> bool {
-    filter.as_ref().is_none_or(|wanted| wanted == value)
-}
-
-/// A shell pattern, in which `**` is no different from `*`.
-fn pattern(text: &str) -> anyhow::Result<glob::Pattern> {
-    let mut characters: Vec<_> = text.replace("[^", "[!").chars().collect();
-    characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-    glob::Pattern::new(&String::from_iter(characters)).map_err(|error| {
-        anyhow::anyhow!(
-            "{text:?} is not a glob: {}. Write [[] for a plain [",
-            error.msg
-        )
-    })
 }

@@ -1,22 +1,18 @@
-//! Interfaces, neighbours and routes, and whether another host can be reached.
+//! Neighbours, and whether another host can be reached.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
-use nix::sys::socket::SockaddrStorage;
-use procfs_core::net::RouteEntries;
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::{TcpStream, lookup_host};
 
-use super::passes;
+use super::arguments::{parse_timeout, passes_filter};
 use crate::call::Call;
-use crate::kernel;
 use crate::output::Output;
-use crate::program::Program;
+use crate::system::kernel;
+use crate::system::program::Program;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
@@ -64,12 +60,11 @@ fn arp(call: &Call, args: Arp) -> Result<Output> {
         .lines()
         .skip(1)
         .map(|line| Value::from_iter(KEYS.into_iter().zip(line.split_whitespace())));
-    let rows = Vec::from_iter(
-        rows.filter(|row| passes(&args.interface, row["device"].as_str().unwrap_or_default())),
-    );
-    let (page, cut) = call
-        .style
-        .page(rows.len(), rows.into_iter().skip(call.style.offset));
+    let rows =
+        Vec::from_iter(rows.filter(|row| {
+            passes_filter(&args.interface, row["device"].as_str().unwrap_or_default())
+        }));
+    let (page, cut) = call.style.page_of(rows);
     Ok(Output::json(page).note(cut))
 }
 
@@ -85,7 +80,8 @@ struct Ping {
 }
 
 fn ping(call: &Call, args: Ping) -> Result<Output> {
-    let (port, patience) = (args.port.unwrap_or(80), seconds(args.timeout, 5.0)?);
+    let port = args.port.unwrap_or(80);
+    let time_limit = parse_timeout(args.timeout, 5.0)?;
     let connect = async {
         let addresses =
             Vec::from_iter(lookup_host((args.host.trim_matches(['[', ']']), port)).await?);
@@ -94,17 +90,15 @@ fn ping(call: &Call, args: Ping) -> Result<Output> {
             .await
             .map(|_| started.elapsed().as_micros() as f64 / 1000.0)
     };
-    let outcome = call.wait(async { Ok(tokio::time::timeout(patience, connect).await) })?;
+    let outcome = call.wait(async { Ok(tokio::time::timeout(time_limit, connect).await) })?;
     let outcome = outcome.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()));
     Ok(Output::json(json!({
-        "host": args.host, "port": port, "success": outcome.is_ok(),
-        "latency_ms": outcome.as_ref().ok(), "error": outcome.as_ref().err().map(ToString::to_string),
+        "host": args.host,
+        "port": port,
+        "success": outcome.is_ok(),
+        "latency_ms": outcome.as_ref().ok(),
+        "error": outcome.as_ref().err().map(ToString::to_string),
     })))
-}
-
-pub fn seconds(timeout: Option<f64>, default: f64) -> Result<Duration> {
-    Duration::try_from_secs_f64(timeout.filter(|&seconds| seconds != 0.0).unwrap_or(default))
-        .context("`timeout`")
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -114,7 +108,7 @@ struct Trace {
     host: String,
     /// Default: 30
     max_hops: Option<u8>,
-    /// Send every probe to this UDP port, for a firewall that passes only some. Linux only
+    /// Send every probe to this UDP port, for a firewall that passes_filter only some. Linux only
     port: Option<u16>,
 }
 
@@ -129,65 +123,4 @@ fn trace(call: &Call, args: Trace) -> Result<Output> {
     traceroute
         .operand("host", &args.host)?
         .output(call, "Lower max_hops.")
-}
-
-pub fn interfaces() -> Result<Vec<Value>> {
-    let mut found = BTreeMap::new();
-    for entry in nix::ifaddrs::getifaddrs().context("can't list the network interfaces")? {
-        // An address with a label, like eth0:1, belongs to the interface before the colon.
-        let name = entry
-            .interface_name
-            .split(':')
-            .next()
-            .unwrap_or_default()
-            .to_owned();
-        let (_, addresses) = found.entry(name).or_insert((entry.flags, Vec::new()));
-        addresses.extend(
-            entry
-                .address
-                .zip(entry.netmask)
-                .and_then(|(address, mask)| cidr(&address, &mask)),
-        );
-    }
-    kernel::require_linux()?;
-    let described = found.into_iter().map(|(name, (flags, addresses))| {
-        let folder = Path::new("/sys/class/net").join(&name);
-        let counters = ["rx", "tx"].map(|way| ["bytes", "packets", "errors", "dropped"].map(|what| format!("{way}_{what}")));
-        let statistics = counters.as_flattened().iter().map(|key| (key, kernel::number(&folder.join("statistics"), key)));
-        let flags = flags.iter_names().map(|(flag, _)| flag.trim_start_matches("IFF_").to_lowercase());
-        json!({
-            "index": kernel::number(&folder, "ifindex"), "name": name, "mac": kernel::attribute(&folder, "address"),
-            "mtu": kernel::number(&folder, "mtu"), "flags": Value::from_iter(flags), "addresses": addresses,
-            "statistics": Value::from_iter(statistics),
-        })
-    });
-    Ok(described.collect())
-}
-
-fn cidr(address: &SockaddrStorage, mask: &SockaddrStorage) -> Option<String> {
-    if let Some((address, mask)) = address.as_sockaddr_in().zip(mask.as_sockaddr_in()) {
-        return Some(format!(
-            "{}/{}",
-            address.ip(),
-            mask.ip().to_bits().count_ones()
-        ));
-    }
-    Some(format!(
-        "{}/{}",
-        address.as_sockaddr_in6()?.ip(),
-        mask.as_sockaddr_in6()?.ip().to_bits().count_ones()
-    ))
-}
-
-pub fn routes() -> Result<Value> {
-    let RouteEntries(routes) = kernel::parsed("/proc/net/route")?;
-    Ok(Value::from_iter(routes.into_iter().map(|route| {
-        let prefix = route.mask.to_bits().count_ones();
-        let flags = "UGHRDM".chars().enumerate().filter(|(bit, _)| route.flags >> bit & 1 == 1).map(|(_, letter)| letter);
-        json!({
-            "destination": format!("{}/{prefix}", route.destination), "gateway": route.gateway, "iface": route.iface,
-            "metric": route.metrics, "flags": String::from_iter(flags), "mtu": route.mtu, "window": route.window,
-            "irtt": route.irtt, "default": prefix == 0,
-        })
-    })))
 }

@@ -12,13 +12,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::accounts::{self, Names};
-use super::mode;
+use crate::access::{Access, Target};
 use crate::call::Call;
 use crate::output::Output;
-use crate::reach::{Access, Target};
+use crate::system::accounts::{self, NameCache};
+use crate::system::mode;
 use crate::tool::{Effect, Tool, tool};
-use crate::walk::{Entry, Visitor, walk};
+use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
@@ -50,9 +50,10 @@ struct Chmod {
 }
 
 fn chmod(call: &Call, args: Chmod) -> Result<Output> {
+    // Tried on a dummy first, so that a bad `mode` is an error of its own and changes nothing.
     mode::apply(&args.mode, 0, false)
         .context("`mode` is octal, like 644, or symbolic, like u+x,go-w")?;
-    let set = |entry: &Entry| {
+    let set = |entry: &DirEntry| {
         let new = mode::apply(
             &args.mode,
             mode::of(&entry.stat()?),
@@ -77,7 +78,7 @@ fn chmod(call: &Call, args: Chmod) -> Result<Output> {
 struct Chown {
     /// An absolute path
     path: String,
-    /// USER, USER:GROUP, :GROUP, or USER: for that user's own group. Names or ids
+    /// USER, USER:GROUP, :GROUP, or USER: for that user's own group. NameCache or ids
     owner: String,
     /// Also change everything below a folder
     #[serde(default)]
@@ -94,8 +95,9 @@ fn chown(call: &Call, args: Chown) -> Result<Output> {
         ),
         Some((user, group)) => (Some(accounts::uid(user)?), Some(accounts::gid(group)?)),
     };
-    let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
-    let set = |entry: &Entry| {
+    let uid = uid.map(Uid::from_raw);
+    let gid = gid.map(Gid::from_raw);
+    let set = |entry: &DirEntry| {
         chownat(
             entry.parent,
             entry.name,
@@ -105,21 +107,22 @@ fn chown(call: &Call, args: Chown) -> Result<Output> {
         )
     };
     change(call, &args.path, args.recursive, set, |stat| {
-        let mut names = Names::default();
+        let mut names = NameCache::default();
         format!("{}:{}", names.user(stat.st_uid), names.group(stat.st_gid))
     })
 }
 
+/// Applies `set` to each entry that is not a link, and counts them.
 struct Change<F> {
     set: F,
     recursive: bool,
     count: Mutex<usize>,
 }
 
-impl<F: Fn(&Entry) -> rustix::io::Result<()> + Sync> Visitor for Change<F> {
+impl<F: Fn(&DirEntry) -> rustix::io::Result<()> + Sync> Visitor for Change<F> {
     type Tally = usize;
 
-    fn visit(&self, entry: &Entry, count: &mut usize) -> rustix::io::Result<bool> {
+    fn visit(&self, entry: &DirEntry, count: &mut usize) -> rustix::io::Result<bool> {
         if entry.kind != FileType::Symlink {
             (self.set)(entry)?;
             *count += 1;
@@ -132,11 +135,12 @@ impl<F: Fn(&Entry) -> rustix::io::Result<()> + Sync> Visitor for Change<F> {
     }
 }
 
+/// Applies `set` at `path`, and reports what `show` gives for it before and after.
 fn change(
     call: &Call,
     path: &str,
     recursive: bool,
-    set: impl Fn(&Entry) -> rustix::io::Result<()> + Sync,
+    set: impl Fn(&DirEntry) -> rustix::io::Result<()> + Sync,
     show: impl Fn(&Stat) -> String,
 ) -> Result<Output> {
     let target = changeable(call, path)?;
@@ -147,16 +151,12 @@ fn change(
         count: Mutex::new(0),
     };
     let left_out = walk(call, &target, &change)?;
-    let (new, count) = (
-        show(&target.stat()?),
-        change.count.into_inner().expect("adding doesn't panic"),
-    );
-    let text = format!("{path}: {old} -> {new}")
-        + &if recursive {
-            format!(" ({count} entries)")
-        } else {
-            String::new()
-        };
+    let new = show(&target.stat()?);
+    let count = change.count.into_inner().expect("adding doesn't panic");
+    let mut text = format!("{path}: {old} -> {new}");
+    if recursive {
+        text += &format!(" ({count} entries)");
+    }
     Ok(Output::new(
         text,
         json!({"path": path, "old": old, "new": new, "entries": count}),
@@ -164,14 +164,15 @@ fn change(
     .note(left_out))
 }
 
+/// The target at `path`, if its mode and owner may be changed.
 fn changeable(call: &Call, path: &str) -> Result<Target> {
-    let target = call.host.reach.target(path, Access::Write)?;
+    let target = call.target(path, Access::Write)?;
     ensure!(
         ResolvedPath::of(path.as_ref()).links.is_empty(),
         "{path} has a symbolic link in it: name the real path, {target}"
     );
     ensure!(
-        !target.bounds().shelters(target.path()),
+        !target.bounds().hides_something_below(target.path()),
         "{path} holds the home folder's dot-entries or broker's own files, so its mode and owner stay as they are"
     );
     Ok(target)

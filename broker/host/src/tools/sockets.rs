@@ -9,10 +9,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::processes;
 use crate::call::Call;
-use crate::kernel;
 use crate::output::Output;
+use crate::system::kernel;
+use crate::system::processes;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
@@ -23,7 +23,8 @@ pub const TOOLS: &[Tool] = &[tool!(
     "List TCP and UDP sockets, like ss. Only this account's own processes can be named."
 )];
 
-/// In the kernel's order, from 1.
+/// TCP's states by the kernel's number, which starts at 1. The last is `TCP_NEW_SYN_RECV`, which
+/// ss(8) shows as `SYN-RECV` too.
 const STATES: [&str; 12] = [
     "ESTABLISHED",
     "SYN-SENT",
@@ -55,40 +56,23 @@ fn connections(call: &Call, args: Connections) -> Result<Output> {
         "`state` is listening, connected, synchronized, all, or one of {}",
         STATES[..11].join(", ")
     );
-    let port = args.port.filter(|&port| port != 0);
-    let mut sockets = Vec::new();
-    for (netid, table) in [
-        ("tcp", "tcp"),
-        ("tcp", "tcp6"),
-        ("udp", "udp"),
-        ("udp", "udp6"),
-    ] {
-        let path = format!("/proc/net/{table}");
-        if table.ends_with('6') && !Path::new(&path).exists() {
-            continue;
-        }
-        // The UDP tables have the same columns, and call an unconnected socket closed.
-        let TcpNetEntries(entries) = kernel::parsed_natively(&path)?;
-        for entry in entries {
-            let idle = netid == "udp" && entry.state == TcpState::Close;
-            let state = if idle {
-                "LISTEN"
-            } else {
-                STATES[usize::from(entry.state.to_u8()) - 1]
-            };
-            let ports = [entry.local_address.port(), entry.remote_address.port()];
-            if selects(wanted, state) && port.is_none_or(|port| ports.contains(&port)) {
-                sockets.push((netid, state, entry));
-            }
-        }
-    }
-    let (style, holders) = (&call.style, holders(call)?);
-    let rows = sockets.iter().skip(style.offset).map(|(netid, state, entry)| {
-        let TcpNetEntry { local_address: local, remote_address: peer, .. } = entry;
+    let sockets = sockets(wanted, args.port.filter(|&port| port != 0))?;
+    let holders = holders(call)?;
+    let style = &call.style;
+    let rows = sockets.iter().skip(style.offset).map(|socket| {
+        let entry = &socket.entry;
         json!({
-            "netid": netid, "state": state, "recv_q": entry.rx_queue, "send_q": entry.tx_queue,
-            "local_address": local.ip(), "local_port": local.port(), "peer_address": peer.ip(), "peer_port": peer.port(),
-            "uid": entry.uid, "inode": entry.inode, "processes": holders.get(&entry.inode).unwrap_or(&Vec::new()),
+            "netid": socket.protocol,
+            "state": socket.state,
+            "recv_q": entry.rx_queue,
+            "send_q": entry.tx_queue,
+            "local_address": entry.local_address.ip(),
+            "local_port": entry.local_address.port(),
+            "peer_address": entry.remote_address.ip(),
+            "peer_port": entry.remote_address.port(),
+            "uid": entry.uid,
+            "inode": entry.inode,
+            "processes": holders.get(&entry.inode).unwrap_or(&Vec::new()),
         })
     });
     let columns = [
@@ -105,7 +89,44 @@ fn connections(call: &Call, args: Connections) -> Result<Output> {
     Ok(style.rows_from(sockets.len(), rows, &columns))
 }
 
-/// The groups are those of ss(8).
+struct Socket {
+    protocol: &'static str,
+    state: &'static str,
+    entry: TcpNetEntry,
+}
+
+/// The sockets in the `wanted` state that have `port` at either end.
+fn sockets(wanted: &str, port: Option<u16>) -> Result<Vec<Socket>> {
+    let mut sockets = Vec::new();
+    for table in ["tcp", "tcp6", "udp", "udp6"] {
+        let protocol = table.trim_end_matches('6');
+        let path = format!("/proc/net/{table}");
+        // A kernel without IPv6 has no such tables.
+        if table.ends_with('6') && !Path::new(&path).exists() {
+            continue;
+        }
+        // The UDP tables have the same columns, and call an unconnected socket closed.
+        let TcpNetEntries(entries) = kernel::parsed_with_system_info(&path)?;
+        for entry in entries {
+            let state = if protocol == "udp" && entry.state == TcpState::Close {
+                "LISTEN"
+            } else {
+                STATES[usize::from(entry.state.to_u8()) - 1]
+            };
+            let ports = [entry.local_address.port(), entry.remote_address.port()];
+            if selects(wanted, state) && port.is_none_or(|port| ports.contains(&port)) {
+                sockets.push(Socket {
+                    protocol,
+                    state,
+                    entry,
+                });
+            }
+        }
+    }
+    Ok(sockets)
+}
+
+/// Whether `wanted` names `state`, or one of the groups of ss(8) that holds it.
 fn selects(wanted: &str, state: &str) -> bool {
     let plain = |name: &str| name.to_uppercase().replace(['-', '_'], "");
     let connected = !["LISTEN", "CLOSE"].contains(&state);
@@ -120,11 +141,11 @@ fn selects(wanted: &str, state: &str) -> bool {
     }
 }
 
-/// By the socket's inode.
+/// The processes that have each socket open, by the socket's inode.
 fn holders(call: &Call) -> Result<HashMap<u64, Vec<Value>>> {
     let mut holders = HashMap::<_, Vec<_>>::new();
     for pid in processes::pids()? {
-        call.go_on()?;
+        call.check_stopped()?;
         let mut name = None;
         for (fd, target) in processes::open_files(pid).unwrap_or_default() {
             if let Some(inode) = target

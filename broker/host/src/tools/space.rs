@@ -11,13 +11,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::pattern;
+use super::arguments::parse_glob;
+use crate::access::Access;
 use crate::call::Call;
-use crate::kernel;
-use crate::output::{Output, human, percent};
-use crate::reach::Access;
+use crate::output::{Output, human_size, percent};
+use crate::system::kernel;
 use crate::tool::{Effect, Tool, tool};
-use crate::walk::{Entry, Visitor, walk};
+use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
@@ -46,7 +46,8 @@ struct Free {
     inodes: bool,
 }
 
-/// A path that the kernel lists in an escaped form is not found.
+/// A path with a space or another character that the kernel escapes is not recognised. It then
+/// gets the usual access check.
 fn is_mount_point(path: &str) -> bool {
     let table = kernel::text("/proc/self/mounts").unwrap_or_default();
     table
@@ -55,16 +56,25 @@ fn is_mount_point(path: &str) -> bool {
 }
 
 fn free(call: &Call, Free { path, inodes }: Free) -> Result<Output> {
-    // Judging a path takes several times as long as the rest, and `disks/mounts` shows these anyway.
-    let stat = match is_mount_point(&path) {
-        true => rustix::fs::statvfs(&path).with_context(|| path.clone())?,
-        false => call.host.reach.target(&path, Access::Read)?.file_system()?,
+    // Checking access to a path takes several times as long as the rest of this call. A mount point
+    // can go without, since `disks/mounts` shows every one to any caller.
+    let stat = if is_mount_point(&path) {
+        rustix::fs::statvfs(&path).with_context(|| path.clone())?
+    } else {
+        call.target(&path, Access::Read)?.file_system()?
     };
-    let (total, free) = (stat.f_blocks * stat.f_frsize, stat.f_bavail * stat.f_frsize);
+    let total = stat.f_blocks * stat.f_frsize;
+    let free = stat.f_bavail * stat.f_frsize;
     let used = stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize;
     // As in df, the share that is kept for root counts as neither used nor free.
     let use_percent = percent(used as f64, used as f64 + free as f64);
-    let mut data = json!({"path": path, "total_bytes": total, "used_bytes": used, "free_bytes": free, "use_percent": use_percent});
+    let mut data = json!({
+        "path": path,
+        "total_bytes": total,
+        "used_bytes": used,
+        "free_bytes": free,
+        "use_percent": use_percent,
+    });
     let style = &call.style;
     if style.human_readable {
         for (key, bytes) in [
@@ -72,7 +82,7 @@ fn free(call: &Call, Free { path, inodes }: Free) -> Result<Output> {
             ("used_human", used),
             ("free_human", free),
         ] {
-            data[key] = human(bytes).into();
+            data[key] = human_size(bytes).into();
         }
     }
     Ok(style.output(data, |data| {
@@ -123,10 +133,12 @@ struct Usage {
     separate_dirs: bool,
 }
 
+/// Adds up sizes during the walk.
 struct Counter<'a> {
     args: &'a Usage,
     exclude: Vec<Pattern>,
     top: Stat,
+    /// The device and inode of each file with several hard links that has been counted.
     linked: Mutex<HashSet<(u64, u64)>>,
     sums: Mutex<Sums>,
 }
@@ -134,10 +146,11 @@ struct Counter<'a> {
 #[derive(Default)]
 struct Sums {
     total: u64,
+    /// The size of each entry that gets a row.
     listed: BTreeMap<PathBuf, u64>,
 }
 
-/// One folder's entries, without what is below them.
+/// The sizes of one folder's entries, without what is below them.
 #[derive(Default)]
 struct Tally {
     files: u64,
@@ -152,7 +165,7 @@ impl Visitor for Counter<'_> {
         clippy::unnecessary_cast,
         reason = "these types differ between platforms"
     )]
-    fn visit(&self, entry: &Entry, tally: &mut Tally) -> rustix::io::Result<bool> {
+    fn visit(&self, entry: &DirEntry, tally: &mut Tally) -> rustix::io::Result<bool> {
         let excluded = |glob: &Pattern| {
             let path = entry.path().to_string_lossy().into_owned();
             glob.matches(&path)
@@ -163,16 +176,18 @@ impl Visitor for Counter<'_> {
         if self.exclude.iter().any(excluded) {
             return Ok(false);
         }
-        let (stat, is_dir) = (entry.stat()?, entry.kind == FileType::Directory);
-        let first_link = || {
+        let stat = entry.stat()?;
+        let is_dir = entry.kind == FileType::Directory;
+        let is_first_link = || {
             self.linked
                 .lock()
                 .expect("no holder panics")
                 .insert((stat.st_dev as u64, stat.st_ino as u64))
         };
-        if self.args.one_file_system && stat.st_dev != self.top.st_dev
-            || !is_dir && stat.st_nlink > 1 && !first_link()
-        {
+        if self.args.one_file_system && stat.st_dev != self.top.st_dev {
+            return Ok(false);
+        }
+        if !is_dir && stat.st_nlink > 1 && !is_first_link() {
             return Ok(false);
         }
         let size = if self.args.apparent_size {
@@ -180,11 +195,11 @@ impl Visitor for Counter<'_> {
         } else {
             stat.st_blocks as u64 * 512
         };
-        *(if is_dir {
-            &mut tally.folders
+        if is_dir {
+            tally.folders += size;
         } else {
-            &mut tally.files
-        }) += size;
+            tally.files += size;
+        }
         if entry.depth <= self.args.max_depth && (is_dir || self.args.all || entry.depth == 0) {
             tally.listed.push((entry.path(), size));
         }
@@ -195,13 +210,16 @@ impl Visitor for Counter<'_> {
         let mut sums = self.sums.lock().expect("no holder panics");
         sums.total += tally.files + tally.folders;
         sums.listed.extend(tally.listed);
+        // These entries count towards every folder up to the top of the walk, or with
+        // `separate_dirs` only towards their own.
         let (levels, size) = if self.args.separate_dirs {
             (depth.min(1), tally.files)
         } else {
             (depth, tally.files + tally.folders)
         };
-        let unlisted = depth.saturating_sub(self.args.max_depth.saturating_add(1));
-        for above in folder.ancestors().take(levels).skip(unlisted) {
+        // The nearest of those folders may be too deep to be listed.
+        let too_deep = depth.saturating_sub(self.args.max_depth.saturating_add(1));
+        for above in folder.ancestors().take(levels).skip(too_deep) {
             if let Some(sum) = sums.listed.get_mut(above) {
                 *sum += size;
             }
@@ -210,11 +228,11 @@ impl Visitor for Counter<'_> {
 }
 
 fn usage(call: &Call, args: Usage) -> Result<Output> {
-    let target = call.host.reach.target(&args.path, Access::Read)?;
+    let target = call.target(&args.path, Access::Read)?;
     let exclude = args
         .exclude
         .iter()
-        .map(|glob| pattern(glob))
+        .map(|glob| parse_glob(glob))
         .collect::<Result<_>>()?;
     let counter = Counter {
         args: &args,
@@ -253,7 +271,12 @@ fn usage(call: &Call, args: Usage) -> Result<Output> {
             )
         })
         .collect();
-    let data = json!({"path": args.path, "total_size": total, "human_size": human(total), "directory_sizes": sizes});
+    let data = json!({
+        "path": args.path,
+        "total_size": total,
+        "human_size": human_size(total),
+        "directory_sizes": sizes,
+    });
     let text = |_: &_| {
         format!(
             "{}Total: {}\n",

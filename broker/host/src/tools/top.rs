@@ -10,13 +10,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::accounts::{self, Names};
-use super::machine;
-use super::processes::{Process, sample};
 use crate::call::Call;
-use crate::kernel;
 use crate::output::{Format, Output, Style, percent};
-use crate::program::Program;
+use crate::system::accounts::{self, NameCache};
+use crate::system::kernel;
+use crate::system::machine;
+use crate::system::processes::{Process, sample};
+use crate::system::program::Program;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
@@ -65,7 +65,8 @@ fn top(call: &Call, args: Top) -> Result<Output> {
         Sort::Time => processes.sort_by_key(|process| Reverse(process.ticks())),
         Sort::Pid => processes.sort_by_key(|process| process.stat.pid),
     }
-    let (style, mut names) = (&call.style, Names::default());
+    let style = &call.style;
+    let mut names = NameCache::default();
     let memory = summary["mem_bytes"]["total"].as_f64().unwrap_or_default();
     let rows = processes
         .iter()
@@ -73,15 +74,14 @@ fn top(call: &Call, args: Top) -> Result<Output> {
         .map(|process| row(process, &mut names, memory));
     let (page, cut) = style.page(processes.len(), rows);
     let data = json!({"summary": summary, "processes": page});
-    let as_json = matches!(style.output_format, Format::Json | Format::Yaml);
-    Ok(if as_json {
-        Output::json(data)
-    } else {
-        Output::new(text(style, &data), data)
-    }
-    .note(cut))
+    let output = match style.output_format {
+        Format::Json | Format::Yaml => Output::json(data),
+        Format::Text | Format::Table | Format::Wide => Output::new(text(style, &data), data),
+    };
+    Ok(output.note(cut))
 }
 
+/// The time that all CPUs have spent in each state since boot, under the labels of top(1).
 fn cpu_ticks() -> Result<[(&'static str, u64); 8]> {
     let CpuTime {
         user,
@@ -93,7 +93,7 @@ fn cpu_ticks() -> Result<[(&'static str, u64); 8]> {
         softirq,
         steal,
         ..
-    } = kernel::parsed_natively::<KernelStats>("/proc/stat")?.total;
+    } = kernel::parsed_with_system_info::<KernelStats>("/proc/stat")?.total;
     let [wa, hi, si, st] = [iowait, irq, softirq, steal].map(Option::unwrap_or_default);
     Ok([
         ("us", user),
@@ -107,6 +107,7 @@ fn cpu_ticks() -> Result<[(&'static str, u64); 8]> {
     ])
 }
 
+/// The heading of top(1). `before` is what [`cpu_ticks`] gave at the start of the interval.
 fn summary(call: &Call, processes: &[Process], before: [(&str, u64); 8]) -> Result<Value> {
     let spent = cpu_ticks()?
         .into_iter()
@@ -121,31 +122,61 @@ fn summary(call: &Call, processes: &[Process], before: [(&str, u64); 8]) -> Resu
     };
     let up = kernel::parsed::<Uptime>("/proc/uptime")?.uptime as u64;
     let memory = machine::memory()?;
+    let who = Program::new("who", "coreutils").run(call).ok();
     Ok(json!({
         "time": jiff::ZonedDateTime::now().strftime("%H:%M:%S").to_string(),
         "uptime": format!("{} days, {}:{:02}", up / 86_400, up / 3600 % 24, up / 60 % 60),
         "uptime_seconds": up,
-        "users": Program::new("who", "coreutils").run(call).ok().map(|who| who.stdout.lines().count()),
+        "users": who.map(|who| who.stdout.lines().count()),
         "load_average": machine::load()?,
-        "tasks": {"total": processes.len(), "running": count("R"), "sleeping": count("SDI"), "stopped": count("Tt"), "zombie": count("Z")},
+        "tasks": {
+            "total": processes.len(),
+            "running": count("R"),
+            "sleeping": count("SDI"),
+            "stopped": count("Tt"),
+            "zombie": count("Z"),
+        },
         "cpu_percent": Value::from_iter(spent.map(|(key, ticks)| (key, percent(ticks, all)))),
-        "mem_bytes": {"total": memory.total, "free": memory.free, "used": memory.used, "buff_cache": memory.cache, "available": memory.available},
-        "swap_bytes": {"total": memory.swap_total, "free": memory.swap_free, "used": memory.swap_used},
+        "mem_bytes": {
+            "total": memory.total,
+            "free": memory.free,
+            "used": memory.used,
+            "buff_cache": memory.cache,
+            "available": memory.available,
+        },
+        "swap_bytes": {
+            "total": memory.swap_total,
+            "free": memory.swap_free,
+            "used": memory.swap_used,
+        },
     }))
 }
 
-fn row(process: &Process, names: &mut Names, memory: f64) -> Value {
-    let (stat, hundredths) = (
-        &process.stat,
-        process.ticks() * 100 / clock_ticks_per_second(),
+fn row(process: &Process, names: &mut NameCache, total_memory: f64) -> Value {
+    let stat = &process.stat;
+    let hundredths = process.ticks() * 100 / clock_ticks_per_second();
+    let cpu_time = format!(
+        "{}:{:02}.{:02}",
+        hundredths / 6000,
+        hundredths / 100 % 60,
+        hundredths % 100
     );
     json!({
-        "pid": stat.pid, "ppid": stat.ppid, "user": names.user(process.uid),
-        "pr": stat.priority, "ni": stat.nice, "s": stat.state, "threads": stat.num_threads,
-        "virt_bytes": stat.vsize, "res_bytes": process.resident_bytes(), "shr_bytes": process.shared_bytes(),
-        "cpu_percent": process.cpu_percent, "mem_percent": percent(process.resident_bytes() as f64, memory),
-        "time_plus": format!("{}:{:02}.{:02}", hundredths / 6000, hundredths / 100 % 60, hundredths % 100),
-        "command": stat.comm, "cmdline": process.cmdline,
+        "pid": stat.pid,
+        "ppid": stat.ppid,
+        "user": names.user(process.uid),
+        "pr": stat.priority,
+        "ni": stat.nice,
+        "s": stat.state,
+        "threads": stat.num_threads,
+        "virt_bytes": stat.vsize,
+        "res_bytes": process.resident_bytes(),
+        "shr_bytes": process.shared_bytes(),
+        "cpu_percent": process.cpu_percent,
+        "mem_percent": percent(process.resident_bytes() as f64, total_memory),
+        "time_plus": cpu_time,
+        "command": stat.comm,
+        "cmdline": process.cmdline,
     })
 }
 

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use procfs_core::{LoadAverage, Meminfo};
 use serde_json::Value;
 
-use super::Memory;
-use crate::kernel;
+use super::memory::Memory;
+use crate::system::kernel;
 
 /// Counted as free(1) does.
 pub fn memory() -> Result<Memory> {

@@ -2,6 +2,7 @@
 
 use rustix::fs::Stat;
 
+/// The permission bits, without the file type.
 #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
 pub fn of(stat: &Stat) -> u32 {
     u32::from(stat.st_mode) & 0o7777
@@ -9,25 +10,22 @@ pub fn of(stat: &Stat) -> u32 {
 
 /// Like `rwxr-sr-x`.
 pub fn letters(mode: u32) -> String {
-    let triple = |(shift, special, letter): (u32, u32, char)| {
-        let bit = |bit: u32, letter| {
-            if mode >> shift & bit != 0 {
-                letter
-            } else {
-                '-'
-            }
-        };
-        let last = match (mode & special != 0, bit(1, 'x')) {
-            (false, plain) => plain,
-            (true, 'x') => letter,
-            (true, _) => letter.to_ascii_uppercase(),
-        };
-        [bit(4, 'r'), bit(2, 'w'), last]
-    };
-    [(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')]
-        .into_iter()
-        .flat_map(triple)
-        .collect()
+    // For the owner, the group and others: where their three bits are, and which of setuid, setgid
+    // and sticky is shown in place of their `x`.
+    const CLASSES: [(u32, u32, char); 3] = [(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')];
+    let mut text = String::with_capacity(9);
+    for (shift, special_bit, special_letter) in CLASSES {
+        let has = |bit: u32| (mode >> shift) & bit != 0;
+        text.push(if has(4) { 'r' } else { '-' });
+        text.push(if has(2) { 'w' } else { '-' });
+        text.push(match (mode & special_bit != 0, has(1)) {
+            (false, false) => '-',
+            (false, true) => 'x',
+            (true, false) => special_letter.to_ascii_uppercase(),
+            (true, true) => special_letter,
+        });
+    }
+    text
 }
 
 /// What `change` makes of `mode`; None if it is neither octal nor symbolic.
@@ -54,7 +52,9 @@ pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
         } else {
             (who, who)
         };
-        clause.find(OPERATORS)?;
+        if !clause.contains(OPERATORS) {
+            return None;
+        }
         for (operator, letters) in clause.matches(OPERATORS).zip(parts) {
             let bits = affected & union(letters, |letter| bits(letter, mode, is_dir))?;
             mode = match operator {
@@ -67,12 +67,14 @@ pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
     Some(mode)
 }
 
+/// The bits of all the `letters`; None if `bits` doesn't know one.
 fn union(letters: &str, bits: impl Fn(char) -> Option<u32>) -> Option<u32> {
     letters
         .chars()
         .try_fold(0, |all, letter| Some(all | bits(letter)?))
 }
 
+/// What a letter after an operator stands for, for all three classes at once.
 fn bits(letter: char, mode: u32, is_dir: bool) -> Option<u32> {
     Some(match letter {
         'r' => 0o444,

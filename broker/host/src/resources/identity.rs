@@ -42,7 +42,7 @@ pub fn locale() -> Result<Value> {
         let lines: String = lines.flat_map(|line| [line, "\n"]).collect();
         (!lines.is_empty()).then(|| format!("Source: {path}\n{lines}"))
     };
-    // By exact name: programs keep secrets in variables that start the same way.
+    // These are named one by one, since a prefix would also match LANGCHAIN_API_KEY and the like.
     let names = [
         "LANG",
         "LANGUAGE",

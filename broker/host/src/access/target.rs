@@ -1,5 +1,5 @@
-//! Opening a path that has been judged. It is walked one name at a time without following links, so
-//! what is opened is what was judged.
+//! Opening a path that has been checked. It is walked one name at a time without following links, so
+//! what is opened is what was checked.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -8,13 +8,13 @@ use std::path::{Component, Path, PathBuf};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, bail};
-use broker_sandbox::Grant;
 use rustix::fs::{
     AtFlags, FileType, Mode, OFlags, Stat, StatVfs, fstatvfs, mkdirat, openat, statat,
 };
 use rustix::io::Errno;
 
-use super::{Access, Bounds, nearest_existing};
+use super::bounds::Bounds;
+use super::paths::nearest_existing;
 
 /// Opens a folder only to look names up in it, which on Linux takes no read permission.
 const LOOK_UP: OFlags = cfg_select! {
@@ -26,7 +26,6 @@ const LOOK_UP: OFlags = cfg_select! {
 pub struct Target {
     path: PathBuf,
     bounds: Bounds,
-    access: Access,
 }
 
 impl fmt::Display for Target {
@@ -36,12 +35,8 @@ impl fmt::Display for Target {
 }
 
 impl Target {
-    pub(super) fn new(path: PathBuf, bounds: Bounds, access: Access) -> Self {
-        Self {
-            path,
-            bounds,
-            access,
-        }
+    pub(super) fn new(path: PathBuf, bounds: Bounds) -> Self {
+        Self { path, bounds }
     }
 
     pub fn path(&self) -> &Path {
@@ -52,19 +47,19 @@ impl Target {
         &self.bounds
     }
 
-    /// The folder that holds the target, and its name there.
-    pub fn in_parent(&self) -> Result<(OwnedFd, &OsStr)> {
-        self.descend(false).with_context(|| self.to_string())
+    /// Opens the folder that holds the target, and returns it with the target's name there.
+    pub fn open_parent(&self) -> Result<(OwnedFd, &OsStr)> {
+        self.walk_to_parent(false).with_context(|| self.to_string())
     }
 
     pub fn stat(&self) -> Result<Stat> {
-        let (parent, name) = self.in_parent()?;
+        let (parent, name) = self.open_parent()?;
         statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).with_context(|| self.to_string())
     }
 
-    /// The figures of the file system that holds the target.
+    /// The size and use of the file system that holds the target.
     pub fn file_system(&self) -> Result<StatVfs> {
-        let (parent, name) = self.in_parent()?;
+        let (parent, name) = self.open_parent()?;
         let open = |kind| {
             openat(
                 &parent,
@@ -73,7 +68,7 @@ impl Target {
                 Mode::empty(),
             )
         };
-        // Only asking for a folder sets off an automount.
+        // An automount is triggered only by an open that asks for a folder, so that is tried first.
         let figures = match open(OFlags::DIRECTORY) {
             // Linux can mount a single file. Elsewhere, `LOOK_UP` would really open a device or a pipe.
             Err(Errno::NOTDIR) if cfg!(target_os = "linux") => {
@@ -87,29 +82,24 @@ impl Target {
 
     /// Opens a regular file. With `CREATE`, missing folders are made too.
     pub fn open(&self, flags: OFlags) -> Result<File> {
-        let sheltering = |path: &Path| path != self.path && self.bounds.shelters(path);
-        // Landlock can't allow a new entry in such a folder without allowing the hidden ones too.
-        let opened = if flags.contains(OFlags::CREATE) && sheltering(nearest_existing(&self.path)) {
+        let creates_beside_hidden = flags.contains(OFlags::CREATE) && {
+            let existing = nearest_existing(&self.path);
+            existing != self.path && self.bounds.hides_something_below(existing)
+        };
+        // Landlock can't allow a new entry in such a folder without allowing the hidden ones too, so
+        // this open goes without it. `EXCL` makes sure that it opens no file that exists.
+        let opened = if creates_beside_hidden {
             self.open_regular(flags | OFlags::EXCL)
         } else {
-            self.confined(|| self.open_regular(flags))
+            self.under_landlock(|| self.open_regular(flags))
         };
         opened.with_context(|| self.to_string())
     }
 
-    /// Landlock binds only the thread that asks, so each open gets a thread, and a second opinion.
-    fn confined(&self, open: impl FnOnce() -> Result<File> + Send) -> Result<File> {
-        let areas = self.bounds.0.clone();
-        let grant = match self.access {
-            Access::Write => Grant {
-                write: areas,
-                ..Grant::default()
-            },
-            _ => Grant {
-                read: areas,
-                ..Grant::default()
-            },
-        };
+    /// Runs `open` with the kernel enforcing the bounds too, in case our own check has missed
+    /// something. Landlock binds the calling thread for good, so each open gets a new thread.
+    fn under_landlock(&self, open: impl FnOnce() -> Result<File> + Send) -> Result<File> {
+        let grant = self.bounds.to_grant();
         if !cfg!(target_os = "linux") || broker_sandbox::can_enforce(&grant).is_err() {
             return open();
         }
@@ -123,30 +113,28 @@ impl Target {
     }
 
     fn open_regular(&self, flags: OFlags) -> Result<File> {
-        let (parent, name) = self.descend(flags.contains(OFlags::CREATE))?;
+        let (parent, name) = self.walk_to_parent(flags.contains(OFlags::CREATE))?;
         // Merely opening a device or a pipe can do something, so look first.
         if let Ok(stat) = statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
-            regular(&stat)?;
+            require_regular(&stat)?;
         }
         let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = openat(&parent, name, flags, Mode::from_raw_mode(0o644))?;
-        regular(&rustix::fs::fstat(&file)?).map(|()| File::from(file))
+        require_regular(&rustix::fs::fstat(&file)?)?;
+        Ok(File::from(file))
     }
 
-    fn descend(&self, make: bool) -> Result<(OwnedFd, &OsStr), Errno> {
+    /// Opens each folder from `/` down to the target's, and refuses links on the way.
+    fn walk_to_parent(&self, create_folders: bool) -> Result<(OwnedFd, &OsStr), Errno> {
         let flags = LOOK_UP | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let mut folder = rustix::fs::open("/", flags, Mode::empty())?;
-        for step in self
-            .path
-            .parent()
-            .iter()
-            .flat_map(|parent| parent.components())
-        {
+        let parent = self.path.parent().unwrap_or(Path::new("/"));
+        for step in parent.components() {
             let Component::Normal(name) = step else {
                 continue;
             };
             folder = match openat(&folder, name, flags, Mode::empty()) {
-                Err(Errno::NOENT) if make => {
+                Err(Errno::NOENT) if create_folders => {
                     match mkdirat(&folder, name, Mode::from_raw_mode(0o755)) {
                         Ok(()) | Err(Errno::EXIST) => openat(&folder, name, flags, Mode::empty()),
                         Err(error) => Err(error),
@@ -159,7 +147,7 @@ impl Target {
     }
 }
 
-fn regular(stat: &Stat) -> Result<()> {
+fn require_regular(stat: &Stat) -> Result<()> {
     match FileType::from_raw_mode(stat.st_mode) {
         FileType::RegularFile => Ok(()),
         FileType::Directory => bail!("it is a folder: files/list shows what is in it"),

@@ -1,4 +1,4 @@
-//! Running the few system programs that tools stand on.
+//! Running the few system programs that tools rely on.
 //!
 //! A caller's text gets in only as the value of `--name=value`, or as an operand that can't be taken
 //! for an option. There is no shell.
@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Result, anyhow, ensure};
@@ -17,9 +17,12 @@ use tokio::process::{Child, Command};
 
 use crate::call::Call;
 use crate::output::{MAX_BYTES, Output};
+use crate::search_path;
 
+/// A command line that is being built.
 pub struct Program {
     name: &'static str,
+    /// What to install if the program is missing.
     package: &'static str,
     command: Command,
     keep: Keep,
@@ -36,35 +39,27 @@ pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
+    /// Whether some of stdout was dropped.
     cut: bool,
 }
 
-/// Ends the program and its children when a call is dropped.
-struct Family(Child);
+/// Kills the program and its children when the call is stopped before the program has ended.
+struct ProcessGroup(Child);
 
-impl Drop for Family {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         // There is an id only until the child is reaped, so it can't have become another's.
         if let Some(pid) = self.0.id().map(|id| Pid::from_raw(id as i32)) {
             let _ = killpg(pid, Signal::SIGKILL);
-            // One that is stuck in the kernel holds up this thread alone.
+            // This blocks if the program is stuck in the kernel, but only the call's own thread.
             let _ = nix::sys::wait::waitpid(pid, None);
         }
     }
 }
 
-/// Where programs are looked for. A relative entry of PATH could lead anywhere, so it is dropped.
-pub fn folders() -> Vec<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-    folders
-        .chain(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(Into::into))
-        .collect()
-}
-
 impl Program {
     pub fn new(name: &'static str, package: &'static str) -> Self {
-        let found = folders()
+        let found = search_path::folders()
             .into_iter()
             .map(|folder| folder.join(name))
             .find(|file| file.is_file());
@@ -92,6 +87,7 @@ impl Program {
         if wanted { self.flags(&[flag]) } else { self }
     }
 
+    /// Adds `name=value`, unless the value is absent or empty.
     pub fn option(mut self, name: &'static str, value: Option<impl Display>) -> Self {
         // Some parsers take the next word for the value of `--name=`.
         let value = value
@@ -102,6 +98,7 @@ impl Program {
         self
     }
 
+    /// Adds a caller's text as a word of its own. `what` names the tool's argument in the error.
     pub fn operand(mut self, what: &str, value: &str) -> Result<Self> {
         ensure!(
             !value.is_empty() && !value.starts_with('-'),
@@ -115,9 +112,9 @@ impl Program {
         Self { keep, ..self }
     }
 
-    /// The program's output, or its complaint if it failed. `rest` says how to get what was cut.
-    pub fn output(self, call: &Call, rest: &str) -> Result<Output> {
-        let (name, keep) = (self.name, self.keep);
+    /// The program's output, or its complaint if it failed. `advice` says how to get what was cut.
+    pub fn output(self, call: &Call, advice: &str) -> Result<Output> {
+        let Self { name, keep, .. } = self;
         let Finished {
             status,
             stdout,
@@ -126,8 +123,8 @@ impl Program {
         } = self.run(call)?;
         ensure!(status.success(), "{name} failed ({status}): {stderr}");
         let cut = cut.then(|| match keep {
-            Keep::First(bytes) => format!("Cut to the first {} KiB. {rest}", bytes >> 10),
-            Keep::Last(bytes) => format!("Cut to the last {} KiB. {rest}", bytes >> 10),
+            Keep::First(bytes) => format!("Cut to the first {} KiB. {advice}", bytes >> 10),
+            Keep::Last(bytes) => format!("Cut to the last {} KiB. {advice}", bytes >> 10),
         });
         Ok(Output::text(stdout)
             .note(cut)
@@ -142,22 +139,21 @@ impl Program {
             keep,
         } = self;
         call.wait(async {
-            let mut family = Family(command.spawn().map_err(|error| match error.kind() {
+            let child = command.spawn().map_err(|error| match error.kind() {
                 ErrorKind::NotFound => {
                     anyhow!("this host has no {name}: it comes with the package {package}")
                 }
                 _ => anyhow!("can't start {name}: {error}"),
-            })?);
-            let (stdout, stderr) = family
-                .0
-                .stdout
-                .take()
-                .zip(family.0.stderr.take())
-                .expect("both are piped");
-            let ((stdout, cut), (stderr, _)) =
-                tokio::try_join!(lines(stdout, keep), lines(stderr, Keep::First(2048)))?;
+            })?;
+            let mut group = ProcessGroup(child);
+            let stdout = group.0.stdout.take().expect("stdout is piped");
+            let stderr = group.0.stderr.take().expect("stderr is piped");
+            let ((stdout, cut), (stderr, _)) = tokio::try_join!(
+                read_kept_lines(stdout, keep),
+                read_kept_lines(stderr, Keep::First(2048))
+            )?;
             Ok(Finished {
-                status: family.0.wait().await?,
+                status: group.0.wait().await?,
                 stdout,
                 stderr: stderr.trim().into(),
                 cut,
@@ -167,9 +163,14 @@ impl Program {
 }
 
 /// Reads to the end, and returns the lines to keep and whether there were more.
-async fn lines(mut from: impl AsyncRead + Unpin, keep: Keep) -> std::io::Result<(String, bool)> {
+async fn read_kept_lines(
+    mut from: impl AsyncRead + Unpin,
+    keep: Keep,
+) -> std::io::Result<(String, bool)> {
     let (Keep::First(most) | Keep::Last(most)) = keep;
-    let (mut kept, mut chunk, mut cut) = (VecDeque::new(), vec![0; 1 << 16], false);
+    let mut kept = VecDeque::new();
+    let mut chunk = vec![0; 1 << 16];
+    let mut cut = false;
     while let count @ 1.. = from.read(&mut chunk).await? {
         kept.extend(&chunk[..count]);
         cut |= kept.len() > most;
@@ -179,6 +180,7 @@ async fn lines(mut from: impl AsyncRead + Unpin, keep: Keep) -> std::io::Result<
         }
     }
     let text = String::from_utf8_lossy(kept.make_contiguous());
+    // The line that the limit fell in is dropped too.
     let whole = match keep {
         Keep::First(_) if cut => text.rfind('\n').map(|end| &text[..=end]),
         Keep::Last(_) if cut => text.split_once('\n').map(|(_, rest)| rest),

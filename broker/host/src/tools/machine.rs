@@ -1,18 +1,13 @@
 //! Memory, CPUs and the operating system. These work on macOS too.
 
-#[cfg_attr(target_os = "macos", path = "macos.rs")]
-#[cfg_attr(not(target_os = "macos"), path = "linux.rs")]
-mod platform;
-
 use anyhow::Result;
-pub use platform::{load, memory, os_release};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::call::Call;
-use crate::kernel;
 use crate::output::{Format, Output};
+use crate::system::{kernel, machine};
 use crate::tool::{Effect, NoArguments, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
@@ -46,21 +41,6 @@ pub const TOOLS: &[Tool] = &[
     ),
 ];
 
-/// In bytes.
-#[derive(Serialize)]
-pub struct Memory {
-    pub total: u64,
-    pub used: u64,
-    pub free: u64,
-    pub shared: u64,
-    #[serde(rename = "buffCache")]
-    pub cache: u64,
-    pub available: u64,
-    pub swap_total: u64,
-    pub swap_used: u64,
-    pub swap_free: u64,
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct MemoryUsage {
@@ -70,16 +50,34 @@ struct MemoryUsage {
 }
 
 fn memory_usage(call: &Call, args: MemoryUsage) -> Result<Output> {
-    let (style, memory) = (&call.style, memory()?);
+    let style = &call.style;
+    let memory = machine::memory()?;
     let data = serde_json::to_value(&memory)?;
     if args.detailed && style.output_format == Format::Text {
         return Ok(Output::new(kernel::text("/proc/meminfo")?, data));
     }
     Ok(style.output(data, |data| {
-        let swap = json!({"": "Swap:", "total": memory.swap_total, "used": memory.swap_used, "free": memory.swap_free});
+        // The column with the empty name holds each row's label.
+        let swap = json!({
+            "": "Swap:",
+            "total": memory.swap_total,
+            "used": memory.swap_used,
+            "free": memory.swap_free,
+        });
         let mut rows = json!([data, swap]);
         rows[0][""] = "Mem:".into();
-        style.table(&rows, &["", "total", "used", "free", "shared", "buffCache", "available"])
+        style.table(
+            &rows,
+            &[
+                "",
+                "total",
+                "used",
+                "free",
+                "shared",
+                "buffCache",
+                "available",
+            ],
+        )
     }))
 }
 
@@ -93,7 +91,7 @@ struct Cpus {
 }
 
 fn cpus(call: &Call, _: Cpus) -> Result<Output> {
-    let cpus = platform::cpus()?;
+    let cpus = machine::cpus()?;
     // Each architecture has keys of its own.
     let mut columns = vec![
         "processor",
@@ -113,7 +111,7 @@ fn cpus(call: &Call, _: Cpus) -> Result<Output> {
 }
 
 fn load_average(call: &Call, _: NoArguments) -> Result<Output> {
-    let [one, five, fifteen] = load()?;
+    let [one, five, fifteen] = machine::load()?;
     let data = json!({"1_min": one, "5_min": five, "15_min": fifteen});
     Ok(call.style.output(data, |_| {
         format!("load average: {one:.2}, {five:.2}, {fifteen:.2}\n")
@@ -121,7 +119,8 @@ fn load_average(call: &Call, _: NoArguments) -> Result<Output> {
 }
 
 fn os(call: &Call, _: NoArguments) -> Result<Output> {
-    let (release, names) = (os_release()?, nix::sys::utsname::uname()?);
+    let release = machine::os_release()?;
+    let names = nix::sys::utsname::uname()?;
     let kernel = [names.sysname(), names.release(), names.machine()]
         .map(|name| name.to_string_lossy())
         .join(" ");

@@ -35,7 +35,7 @@ pub fn parsed<T: FromRead>(path: &str) -> Result<T> {
 }
 
 /// As [`parsed`], for the files whose meaning depends on the clock rate or byte order.
-pub fn parsed_natively<T: FromReadSI>(path: &str) -> Result<T> {
+pub fn parsed_with_system_info<T: FromReadSI>(path: &str) -> Result<T> {
     let system = ExplicitSystemInfo {
         boot_time_secs: 0,
         ticks_per_second: rustix::param::clock_ticks_per_second(),
@@ -50,6 +50,7 @@ pub fn attribute(device: &Path, name: &str) -> String {
     text(device.join(name)).unwrap_or_default().trim().into()
 }
 
+/// A numeric attribute of a device; 0 if it has none.
 pub fn number(device: &Path, name: &str) -> u64 {
     attribute(device, name).parse().unwrap_or(0)
 }

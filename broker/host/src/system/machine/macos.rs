@@ -4,16 +4,14 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use sysinfo::{CpuRefreshKind, System};
 
-use super::Memory;
+use super::memory::Memory;
 
 pub fn memory() -> Result<Memory> {
     let mut system = System::new()?;
     system.refresh_memory();
-    let (total, used, free) = (
-        system.total_memory(),
-        system.used_memory(),
-        system.free_memory(),
-    );
+    let total = system.total_memory();
+    let used = system.used_memory();
+    let free = system.free_memory();
     Ok(Memory {
         total,
         used,

@@ -1,13 +1,18 @@
-//! A tool's result: data for programs, text for people and models, and a note wherever it was cut.
+//! The format and the paging that a caller asked for, and the tables of the text format.
 
-use broker_mcp::{Json, Object};
 use broker_text::printable;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use super::amounts::human_size;
+use super::result::Output;
 
 pub const DEFAULT_ROWS: usize = 1000;
 /// The most text, or rows as JSON, in one result.
 pub const MAX_BYTES: usize = 1 << 20;
+
+/// A wider cell sticks out of its column rather than widening it for every row.
+const MAX_COLUMN_WIDTH: usize = 60;
 
 /// Where a column holds bytes, its key is one of these or ends in `_bytes`.
 const SIZE_KEYS: [&str; 7] = [
@@ -20,7 +25,7 @@ const SIZE_KEYS: [&str; 7] = [
     "available",
 ];
 
-/// The shared arguments.
+/// The arguments that many tools share, which say how a result is presented.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Style {
@@ -40,72 +45,6 @@ pub enum Format {
     Yaml,
     Table,
     Wide,
-}
-
-pub struct Output {
-    pub text: String,
-    pub data: Value,
-    pub notes: Vec<String>,
-}
-
-impl Output {
-    pub fn json(data: Value) -> Self {
-        Self::new(
-            serde_json::to_string(&data).expect("a Value always serialises"),
-            data,
-        )
-    }
-
-    pub fn text(text: String) -> Self {
-        Self::new(text.clone(), json!({"text": text}))
-    }
-
-    pub fn new(text: String, data: Value) -> Self {
-        Self {
-            text,
-            data,
-            notes: Vec::new(),
-        }
-    }
-
-    pub fn note(mut self, note: Option<String>) -> Self {
-        self.notes.extend(note);
-        self
-    }
-
-    /// Notes are an item of their own, so that the first stays valid JSON, or the file's exact text.
-    pub fn into_result(self) -> Object {
-        let mut content = vec![text_item(&self.text)];
-        // Before 2026, structured content had to be an object.
-        let mut data = if self.data.is_object() {
-            self.data
-        } else {
-            Value::from_iter([("items", self.data)])
-        };
-        if !self.notes.is_empty() {
-            let note = self.notes.join(" ");
-            content.push(text_item(&warning(&note)));
-            data["note"] = note.into();
-        }
-        Object::new()
-            .with("content", content)
-            .with("structuredContent", Json::of(&data))
-            .with("isError", false)
-    }
-}
-
-pub fn failure(why: &str) -> Object {
-    Object::new()
-        .with("content", vec![text_item(why)])
-        .with("isError", true)
-}
-
-fn text_item(text: &str) -> Json {
-    Object::new().with("type", "text").with("text", text).into()
-}
-
-pub fn warning(note: &str) -> String {
-    format!("[WARNING: {note}]")
 }
 
 impl Style {
@@ -135,6 +74,12 @@ impl Style {
             .note(note)
     }
 
+    /// A page of `rows` as a JSON array, with the note of [`Self::page`].
+    pub fn page_of(&self, rows: Vec<Value>) -> (Value, Option<String>) {
+        self.page(rows.len(), rows.into_iter().skip(self.offset))
+    }
+
+    /// The most rows on a page.
     pub fn limit(&self) -> usize {
         if self.limit == 0 {
             DEFAULT_ROWS
@@ -143,19 +88,18 @@ impl Style {
         }
     }
 
-    /// Takes what fits of `rest`, which starts at `offset` among `total` rows.
+    /// Takes as many rows of `rest` as fit on a page, and returns them with a note if there are
+    /// more. `rest` starts at `offset` among `total` rows.
     pub fn page(&self, total: usize, rest: impl Iterator<Item = Value>) -> (Value, Option<String>) {
         let mut bytes = 0;
         let fits = |row: &Value| {
             let fits = bytes < MAX_BYTES;
-            bytes += weight(row);
+            bytes += json_size(row);
             fits
         };
         let page: Vec<_> = rest.take(self.limit()).take_while(fits).collect();
-        let (first, next) = (
-            self.offset.saturating_add(1),
-            self.offset.saturating_add(page.len()),
-        );
+        let first = self.offset.saturating_add(1);
+        let next = self.offset.saturating_add(page.len());
         let note = (next < total).then(|| {
             format!(
                 "Cut to rows {first} to {next} of {total}. Call again with offset={next} for more."
@@ -179,7 +123,7 @@ impl Style {
             let width = cells
                 .iter()
                 .map(|cell| cell.chars().count())
-                .filter(|&width| width <= 60)
+                .filter(|&width| width <= MAX_COLUMN_WIDTH)
                 .max()
                 .unwrap_or(0);
             let numeric = rows.first().is_some_and(|row| row[key].is_number());
@@ -207,19 +151,19 @@ impl Style {
                 .map(|item| self.cell(key, item))
                 .collect::<Vec<_>>()
                 .join(","),
-            _ => match value
-                .as_u64()
-                .filter(|_| key.ends_with("_bytes") || SIZE_KEYS.contains(&key))
-            {
-                Some(bytes) => self.size(bytes),
-                None => printable(&value.to_string()),
+            _ => match value.as_u64() {
+                Some(bytes) if key.ends_with("_bytes") || SIZE_KEYS.contains(&key) => {
+                    self.size(bytes)
+                }
+                _ => printable(&value.to_string()),
             },
         }
     }
 
+    /// A number of bytes, with a unit if `human_readable` was given.
     pub fn size(&self, bytes: u64) -> String {
         if self.human_readable {
-            human(bytes)
+            human_size(bytes)
         } else {
             bytes.to_string()
         }
@@ -227,55 +171,28 @@ impl Style {
 }
 
 /// Roughly the length of `value` as JSON.
-fn weight(value: &Value) -> usize {
+fn json_size(value: &Value) -> usize {
     match value {
         Value::String(text) => text.len() + 3,
-        Value::Array(items) => items.iter().map(weight).sum::<usize>() + 3,
+        Value::Array(items) => items.iter().map(json_size).sum::<usize>() + 3,
         Value::Object(fields) => fields
             .iter()
-            .map(|(key, value)| key.len() + 3 + weight(value))
+            .map(|(key, value)| key.len() + 3 + json_size(value))
             .sum(),
         _ => 8,
     }
 }
 
-pub fn human(bytes: u64) -> String {
-    match bytes.max(1).ilog2() / 10 {
-        0 => format!("{bytes}B"),
-        power => {
-            format!(
-                "{:.1}{}",
-                bytes as f64 / 1024f64.powi(power as i32),
-                b" KMGTPE"[power as usize] as char
-            )
-        }
-    }
-}
-
-/// `part` of `whole` in percent, to one decimal.
-pub fn percent(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 {
-        (part / whole * 1000.0).round() / 10.0
-    } else {
-        0.0
-    }
-}
-
-pub fn clip(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes {
-        text.into()
-    } else {
-        format!("{}…", &text[..text.floor_char_boundary(bytes)])
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
     fn following_the_offsets_yields_every_row_once_however_large_they_are() {
-        let mut random = fastrand::Rng::with_seed(1);
+        let mut random = fastrand::Rng::new();
+        println!("seed: {}", random.get_seed());
         let rows: Vec<_> = (0..300)
             .map(|n| json!({"n": n, "text": "x".repeat(random.usize(..60_000))}))
             .collect();
@@ -288,7 +205,7 @@ mod tests {
                     ..Style::default()
                 };
                 let (page, note) = style.page(rows.len(), rows[style.offset..].iter().cloned());
-                assert!(weight(&page) < MAX_BYTES + 61_000);
+                assert!(json_size(&page) < MAX_BYTES + 61_000);
                 seen.extend(page.as_array().unwrap().iter().cloned());
                 let Some(note) = note else { break };
                 assert!(note.contains(&format!("offset={} ", seen.len())));
@@ -308,6 +225,6 @@ mod tests {
             style.table(&rows, &["size", "name"]),
             "SIZE  NAME\n1.5K  a\\nb\\u{1b}\n  7B  c\n"
         );
-        assert_eq!(human(u64::MAX), "16.0E");
+        assert_eq!(human_size(u64::MAX), "16.0E");
     }
 }

@@ -1,4 +1,4 @@
-//! Kernel settings and installed packages.
+//! The kernel's settings, under `/proc/sys`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,28 +8,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pattern;
 use crate::call::Call;
-use crate::kernel;
 use crate::output::Output;
+use crate::system::kernel;
 use crate::tool::{Effect, Tool, tool};
 
-pub const TOOLS: &[Tool] = &[
-    tool!(
-        "kernel/system-control",
-        sysctl,
-        Effect::ChangesWith("value"),
-        [Privileged, Paged],
-        "Read kernel settings, or set one if the kernel lets this account, like sysctl."
-    ),
-    tool!(
-        "system/packages",
-        packages,
-        Effect::Reads,
-        [Format, Privileged, Paged],
-        "List the packages that dpkg or apk has installed."
-    ),
-];
+pub const TOOLS: &[Tool] = &[tool!(
+    "kernel/system-control",
+    sysctl,
+    Effect::ChangesWith("value"),
+    [Privileged, Paged],
+    "Read kernel settings, or set one if the kernel lets this account, like sysctl."
+)];
 
 const SETTINGS: &str = "/proc/sys";
 
@@ -59,9 +49,7 @@ fn sysctl(call: &Call, args: Sysctl) -> Result<Output> {
     }
     let mut rows = Vec::new();
     read_settings(call, &path, &mut rows)?;
-    let (page, cut) = call
-        .style
-        .page(rows.len(), rows.into_iter().skip(call.style.offset));
+    let (page, cut) = call.style.page_of(rows);
     let lines = page.as_array().into_iter().flatten().flat_map(|row| {
         let [key, value] = ["key", "value"].map(|name| row[name].as_str().unwrap_or_default());
         value
@@ -71,7 +59,8 @@ fn sysctl(call: &Call, args: Sysctl) -> Result<Output> {
     Ok(Output::new(lines.collect(), page).note(cut))
 }
 
-/// As in sysctl(8), the first separator decides: after a dot, a slash stands for a dot in a name.
+/// The file of a setting. As in sysctl(8), a key is written with dots or with slashes, and its
+/// first separator says which. In a dotted key, a slash stands for a dot within a name.
 fn setting_path(key: &str) -> Result<PathBuf> {
     let dotted = key.matches(['.', '/']).next() == Some(".");
     let relative = if dotted {
@@ -97,10 +86,12 @@ fn key_of(path: &Path) -> String {
     )
 }
 
+/// Turns dots into slashes, and slashes into dots.
 fn swap_separators(text: &str) -> String {
     Vec::from_iter(text.split('.').map(|part| part.replace('/', "."))).join("/")
 }
 
+/// Adds a row for the setting at `path`, or for each one below it.
 fn read_settings(call: &Call, path: &Path, rows: &mut Vec<Value>) -> Result<()> {
     if !path.is_dir() {
         rows.push(
@@ -111,64 +102,9 @@ fn read_settings(call: &Call, path: &Path, rows: &mut Vec<Value>) -> Result<()> 
     for name in kernel::names(path)? {
         // Some settings are write-only, or root's alone.
         let _ = read_settings(call, &path.join(name), rows);
-        call.go_on()?;
+        call.check_stopped()?;
     }
     Ok(())
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Packages {
-    /// A glob, such as libssl*
-    name: Option<String>,
-}
-
-/// Each database is paragraphs of `Key:value` lines. These are its keys for name, version and architecture.
-const DATABASES: [(&str, [&str; 3]); 2] = [
-    (
-        "/var/lib/dpkg/status",
-        ["Package:", "Version:", "Architecture:"],
-    ),
-    ("/lib/apk/db/installed", ["P:", "V:", "A:"]),
-];
-
-fn packages(call: &Call, args: Packages) -> Result<Output> {
-    let glob = pattern(args.name.as_deref().unwrap_or("*"))?;
-    let database = DATABASES
-        .into_iter()
-        .find(|(path, _)| Path::new(path).exists());
-    let (path, keys) = database.context(
-        "this host has neither dpkg nor apk, and other package managers are not supported",
-    )?;
-    let text = kernel::text(path)?;
-    let matching = installed(&text, keys)
-        .into_iter()
-        .filter(|[name, ..]| glob.matches(name));
-    const COLUMNS: [&str; 3] = ["name", "version", "architecture"];
-    Ok(call.style.rows(
-        matching
-            .map(|package| COLUMNS.into_iter().zip(package).collect())
-            .collect(),
-        &COLUMNS,
-    ))
-}
-
-fn installed<'a>(database: &'a str, keys: [&str; 3]) -> Vec<[&'a str; 3]> {
-    let package = |paragraph: &'a str| {
-        let field = |key: &str| {
-            paragraph
-                .lines()
-                .find_map(|line| line.strip_prefix(key))
-                .map(str::trim)
-        };
-        let gone =
-            |status: &str| status.ends_with("not-installed") || status.ends_with("config-files");
-        field(keys[0]).filter(|_| !field("Status:").is_some_and(gone))?;
-        Some(keys.map(|key| field(key).unwrap_or_default()))
-    };
-    let mut packages: Vec<_> = database.split("\n\n").filter_map(package).collect();
-    packages.sort_unstable();
-    packages
 }
 
 #[cfg(test)]
@@ -195,16 +131,5 @@ mod tests {
         ] {
             assert!(setting_path(key).is_err(), "{key}");
         }
-    }
-
-    #[test]
-    fn both_package_databases_are_read_and_removed_packages_left_out() {
-        let dpkg = "Package: b\nStatus: install ok installed\nVersion: 1:2\nArchitecture: all\n\nPackage: a\nStatus: deinstall ok config-files\n";
-        assert_eq!(installed(dpkg, DATABASES[0].1), [["b", "1:2", "all"]]);
-        let apk = "C:Q1x\nP:musl\nV:1.2.5-r0\nA:x86_64\np:so:libc\n\n";
-        assert_eq!(
-            installed(apk, DATABASES[1].1),
-            [["musl", "1.2.5-r0", "x86_64"]]
-        );
     }
 }
