@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 
 use url::Url;
 
+use crate::secure::is_secure;
+
 const SYSTEM_OPENER: &str = if cfg!(target_os = "macos") {
     "open"
 } else {
@@ -25,7 +27,7 @@ pub enum OpenError {
 ///
 /// `BROWSER` is a program's path, or commands separated by `:`, of which the first that starts is used.
 pub fn open(url: &Url) -> Result<(), OpenError> {
-    if !crate::is_secure(url) {
+    if !is_secure(url) {
         return Err(OpenError::Insecure);
     }
     let mut failure = io::ErrorKind::NotFound.into();
@@ -39,6 +41,7 @@ pub fn open(url: &Url) -> Result<(), OpenError> {
             .stderr(Stdio::null());
         match command.process_group(0).spawn() {
             Ok(mut child) => {
+                // Nothing else waits for the browser, which would be left as a zombie.
                 std::thread::spawn(move || child.wait());
                 return Ok(());
             }
@@ -48,7 +51,8 @@ pub fn open(url: &Url) -> Result<(), OpenError> {
     Err(OpenError::Start(failure))
 }
 
-/// The URL is always a whole argument: it takes the place of a lone `%s`, or else comes last.
+/// The command lines to try for this value of `BROWSER`. The URL is always a whole argument: it
+/// takes the place of a lone `%s`, or else comes last.
 fn commands(browser: &str, url: &Url) -> Vec<Vec<String>> {
     let browser = if browser.trim().is_empty() {
         SYSTEM_OPENER

@@ -11,6 +11,8 @@ use reqwest::{Client, ClientBuilder, Proxy, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
+use crate::secure::is_secure;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(transparent)]
@@ -19,7 +21,7 @@ pub enum ClientError {
     Build(reqwest::Error),
 }
 
-/// A builder for any URL. It loads the trust roots now: see [`Clients`] to put that off.
+/// A builder for any URL. It loads the trust roots at once: [`Clients`] puts that off.
 pub fn builder(settings: &Settings) -> Result<ClientBuilder, TrustError> {
     Ok(with_tls(settings, tls_config(settings)?))
 }
@@ -28,8 +30,8 @@ pub fn builder(settings: &Settings) -> Result<ClientBuilder, TrustError> {
 pub struct Clients {
     settings: Settings,
     adjust: Box<dyn Fn(ClientBuilder) -> ClientBuilder + Send + Sync>,
-    plain: OnceLock<Client>,
-    secure: OnceLock<Client>,
+    loopback_http: OnceLock<Client>,
+    other: OnceLock<Client>,
 }
 
 impl Clients {
@@ -37,7 +39,7 @@ impl Clients {
         Self::adjusted(settings, |builder| builder)
     }
 
-    /// `adjust` has the last word on each client: its time limits or resolver, say.
+    /// `adjust` is applied to each client after our own settings, to set time limits or a resolver.
     pub fn adjusted(
         settings: Settings,
         adjust: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static,
@@ -45,21 +47,25 @@ impl Clients {
         Self {
             settings,
             adjust: Box::new(adjust),
-            plain: OnceLock::new(),
-            secure: OnceLock::new(),
+            loopback_http: OnceLock::new(),
+            other: OnceLock::new(),
         }
     }
 
     /// The client that can reach `url`. Ask again for each hop of a redirect.
     pub fn to(&self, url: &Url) -> Result<&Client, ClientError> {
-        // Beyond loopback, plain http may go through an https proxy.
-        let plain = url.scheme() == "http" && crate::is_secure(url);
-        let slot = if plain { &self.plain } else { &self.secure };
+        // Only http to loopback can never need TLS: to any other host, it may go through an https proxy.
+        let loopback_http = url.scheme() == "http" && is_secure(url);
+        let slot = if loopback_http {
+            &self.loopback_http
+        } else {
+            &self.other
+        };
         if let Some(client) = slot.get() {
             return Ok(client);
         }
-        let builder = if plain {
-            with_tls(&self.settings, trusting_nobody())
+        let builder = if loopback_http {
+            with_tls(&self.settings, tls_without_roots())
         } else {
             builder(&self.settings)?
         };
@@ -101,7 +107,8 @@ fn with_tls(settings: &Settings, tls: ClientConfig) -> ClientBuilder {
         .user_agent(concat!("broker/", env!("CARGO_PKG_VERSION")))
 }
 
-fn trusting_nobody() -> ClientConfig {
+/// For a client that never uses TLS. It trusts no certificate, so there are no roots to load.
+fn tls_without_roots() -> ClientConfig {
     ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
@@ -109,7 +116,8 @@ fn trusting_nobody() -> ClientConfig {
         .with_no_client_auth()
 }
 
-/// reqwest takes a proxy's login only as part of its URL, so that is put back.
+/// The proxy for `url`, if any. [`Proxies`] gives its login as a header, and reqwest takes one only
+/// as part of the proxy's URL, so the login is put back there.
 fn proxy_for(proxies: &Proxies, url: &Url) -> Option<Url> {
     let chosen = proxies.to(&url.origin().ascii_serialization().parse().ok()?)?;
     let mut proxy = Url::parse(&chosen.uri().to_string()).ok()?;
@@ -117,6 +125,7 @@ fn proxy_for(proxies: &Proxies, url: &Url) -> Option<Url> {
         let login = BASE64_STANDARD
             .decode(basic.as_bytes().strip_prefix(b"Basic ")?)
             .ok()?;
+        // `Url` escapes all that needs it but `%`, which reqwest would then take for an escape.
         let login = String::from_utf8_lossy(&login).replace('%', "%25");
         let (user, password) = login.split_once(':')?;
         proxy
