@@ -1,31 +1,33 @@
 //! Which installation a command is about, and as whom its files are touched.
 
-use std::env;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use broker_disk::network::{self, Settings};
-use broker_disk::{Places, files, sibling};
+use broker_disk::{Places, files, sibling, state};
 use broker_policy::{Machine, Policy};
 use broker_sandbox::{Account, sys};
 use nix::unistd::{getegid, geteuid, setegid, seteuid};
 
-use crate::service::{Accounts, Manager};
+use crate::service::{Accounts, Manager, Scope};
+use crate::user_paths::is_broker_home_set;
 
-pub struct Device {
+/// One daemon's files: an account's own, or those of the hardened system services.
+pub struct Installation {
     pub places: Places,
     /// The services' accounts, if the installation is hardened.
     pub hardened: Option<Accounts>,
 }
 
-impl Device {
-    /// `BROKER_HOME`; else this account's own services or daemon; else the hardened ones; else its home.
+impl Installation {
+    /// The first of these that there is: `BROKER_HOME`, this account's own services or running
+    /// daemon, the hardened services, and this account's home folder.
     pub fn find() -> Result<Self> {
         let own = Places::from_env()?;
-        let is_system = !names_home()
+        let is_system = !is_broker_home_set()
             && Accounts::file(&Places::system()).exists()
-            && !Manager::NATIVE.is_installed(false)
-            && !broker_disk::state::is_running(&own);
+            && !Manager::NATIVE.is_installed(Scope::User)
+            && !state::is_running(&own);
         let places = if is_system { Places::system() } else { own };
         Ok(Self {
             hardened: Accounts::load(&places)?,
@@ -33,54 +35,71 @@ impl Device {
         })
     }
 
-    /// Whether this process may see and change more than the status.
-    pub fn is_ours(&self) -> bool {
-        self.hardened.is_none() || geteuid().is_root()
-    }
-
-    pub fn require_ours(self) -> Result<Self> {
+    /// As [`Self::find`], for a command that reads private files or changes anything.
+    pub fn find_as_owner() -> Result<Self> {
+        let installation = Self::find()?;
         ensure!(
-            self.is_ours(),
+            installation.hardened.is_none() || geteuid().is_root(),
             "the hardened installation belongs to root: run this with sudo"
         );
-        Ok(self)
+        Ok(installation)
     }
 
+    /// The scope that its services have, or would have.
+    pub fn scope(&self) -> Scope {
+        if self.hardened.is_some() {
+            Scope::System
+        } else {
+            Scope::User
+        }
+    }
+
+    pub fn has_services(&self) -> bool {
+        Manager::NATIVE.is_installed(self.scope())
+    }
+
+    /// The proxy and CA settings.
     pub fn network(&self) -> Result<Settings> {
         Ok(network::load(&self.places)?)
     }
 
     /// The machine as the spawner sees it, but with our PATH.
     pub fn machine(&self) -> Result<Machine> {
-        let account = Account::choose(
-            self.hardened
-                .as_ref()
-                .map(|accounts| accounts.spawner.as_str()),
-        )?;
+        let spawner = self.hardened.as_ref().map(|accounts| &*accounts.spawner);
+        let account = Account::choose(spawner)?;
         Ok(Machine::new(self.places.clone(), account, self.network()?))
     }
 
-    /// Whether the daemon accepts the file's owner and mode is for `doctor` to say.
+    /// Reads the rules. Unlike the daemon, it doesn't check the file's owner and mode: `doctor`
+    /// reports those.
     pub fn policy(&self) -> Result<Policy> {
         let path = self.places.policy();
         Ok(Policy::parse(&path, &files::read_text(&path)?)?)
     }
 
-    /// Runs `work` on the spawner's files as the spawner's account. So they get the right owner, and
-    /// root never follows a link that this account has planted.
+    /// Runs `work`, which touches the spawner's files, as the spawner's account. New files then get
+    /// the right owner, and root never follows a link that this account has planted.
     pub fn as_spawner<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Some(accounts) = self.hardened.as_ref().filter(|_| geteuid().is_root()) else {
-            return work();
+        let own_uid = geteuid();
+        let own_gid = getegid();
+        let spawner = match &self.hardened {
+            Some(accounts) if own_uid.is_root() => Account::named(&accounts.spawner)?,
+            _ => return work(),
         };
-        let (spawner, (user, group)) = (Account::named(&accounts.spawner)?, (geteuid(), getegid()));
-        sys::init_groups(&spawner.name, spawner.gid)
-            .and_then(|()| {
-                Ok(setegid(spawner.gid.into()).and_then(|()| seteuid(spawner.uid.into()))?)
-            })
+        set_effective_account(&spawner)
             .with_context(|| format!("can't act as {}", spawner.name))?;
         let outcome = work();
-        seteuid(user).and_then(|()| setegid(group))?;
+        seteuid(own_uid)?;
+        setegid(own_gid)?;
         outcome
+    }
+
+    /// Adds a record about `server` to the audit log.
+    pub fn audit(&self, event: &str, server: &str, details: serde_json::Value) -> Result<()> {
+        self.as_spawner(|| {
+            broker_disk::log::audit(&self.places, event, server, details);
+            Ok(())
+        })
     }
 
     /// `broker-spawner`, ready to run as its service would.
@@ -88,22 +107,24 @@ impl Device {
         let Some(accounts) = &self.hardened else {
             return Ok(Command::new(sibling("broker-spawner")?));
         };
-        let (spawner, tunneld) = (
-            Account::named(&accounts.spawner)?,
-            Account::named(&accounts.tunneld)?,
-        );
+        let spawner = Account::named(&accounts.spawner)?;
+        let tunneld = Account::named(&accounts.tunneld)?;
         let mut command = Command::new(accounts.programs.join("broker-spawner"));
         command
             .env_clear()
             .env("HOME", &spawner.home)
             .env("BROKER_HOME", &self.places.config)
             .current_dir("/");
+        // The service is in tunneld's group too, which may read the network settings.
         let groups = sys::group_list(&spawner.name, tunneld.gid)?;
         sys::run_as(&mut command, spawner.uid, spawner.gid, groups);
         Ok(command)
     }
 }
 
-pub fn names_home() -> bool {
-    env::var_os("BROKER_HOME").is_some_and(|home| !home.is_empty())
+/// The user id changes last, since changing the groups needs root.
+fn set_effective_account(account: &Account) -> std::io::Result<()> {
+    sys::init_groups(&account.name, account.gid)?;
+    setegid(account.gid.into())?;
+    Ok(seteuid(account.uid.into())?)
 }

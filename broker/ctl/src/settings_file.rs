@@ -10,7 +10,8 @@ use toml_edit::{DocumentMut, Item, Value};
 pub fn edit(path: &Path, mode: u32, change: impl FnOnce(&mut DocumentMut)) -> Result<()> {
     let _lock = files::lock(path)?;
     let before = files::read_text(path)?;
-    // Its error gives the line without quoting it, and the line may hold a secret.
+    // toml_edit's errors quote the faulty line, which may hold a secret. This parse comes first
+    // because its error gives only the line's number.
     files::parse_toml::<toml::Table>(path, &before)?;
     let mut document: DocumentMut = before.parse()?;
     change(&mut document);
@@ -21,6 +22,7 @@ pub fn edit(path: &Path, mode: u32, change: impl FnOnce(&mut DocumentMut)) -> Re
     Ok(())
 }
 
+/// Sets a key, and keeps the comment after its old value.
 pub fn set(document: &mut DocumentMut, key: &str, value: impl Into<Value>) {
     let mut value = value.into();
     if let Some(old) = document.get(key).and_then(Item::as_value) {
@@ -29,7 +31,7 @@ pub fn set(document: &mut DocumentMut, key: &str, value: impl Into<Value>) {
     document[key] = value.into();
 }
 
-/// The comments above the key move to the end of the file.
+/// Removes a key. The comments above it move to the end of the file.
 pub fn unset(document: &mut DocumentMut, key: &str) {
     let Some((key, _)) = document.remove_entry(key) else {
         return;

@@ -4,26 +4,29 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Read, Write};
 
 use anstyle::{AnsiColor, Style};
-use broker_text::{printable, shell_word};
+use broker_text::{Secret, printable, shell_word};
 
-/// Linux starts no program with an argument or variable of twice this size.
+/// A secret becomes an argument or a variable, and Linux limits each of those to twice this.
 const MAX_SECRET: u64 = 64 << 10;
+/// A column of this width or more is not padded.
+const MAX_COLUMN_WIDTH: usize = 200;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
-pub const ODD: Style = AnsiColor::Yellow.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// A reader that has gone away is no reason to stop halfway through a change.
+/// Prints a line. Unlike `println!`, it doesn't panic on a closed pipe, which would stop a command
+/// halfway through a change.
 pub fn say(line: impl Display) {
     let _ = writeln!(anstream::stdout(), "{line}");
 }
 
-/// `line` may quote other people's text.
+/// Prints a note on stderr. It is escaped, so it may quote other people's text.
 pub fn warn(line: impl Display) {
     let _ = writeln!(
         anstream::stderr(),
         "{} {}",
-        paint(ODD, "note:"),
+        paint(WARNING, "note:"),
         printable(&line.to_string())
     );
 }
@@ -36,7 +39,7 @@ pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
-/// The answer in lower case. `None` without a terminal.
+/// Asks `question`, and returns the answer in lower case. `None` without a terminal.
 pub fn ask(question: &str) -> io::Result<Option<String>> {
     if !is_interactive() {
         return Ok(None);
@@ -54,7 +57,7 @@ pub fn ask(question: &str) -> io::Result<Option<String>> {
     }
 }
 
-/// No, unless a person says yes.
+/// Whether a person answers yes. Without a terminal, the answer is no.
 pub fn confirm(question: &str) -> io::Result<bool> {
     Ok(matches!(
         ask(&format!("{question} [y/N]"))?.as_deref(),
@@ -72,9 +75,9 @@ pub fn command_line<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
 }
 
 /// Prints aligned columns. The cells may be other people's text.
-pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
-    let rows: Vec<_> = std::iter::once(head.map(String::from))
+    let rows: Vec<_> = std::iter::once(headings.map(String::from))
         .chain(rows)
         .collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
@@ -85,7 +88,7 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [St
     });
     for row in rows {
         let cells = row.iter().zip(widths).map(|(cell, width)| match width {
-            0..200 => format!("{cell:width$}"),
+            0..MAX_COLUMN_WIDTH => format!("{cell:width$}"),
             _ => cell.clone(),
         });
         say(cells.collect::<Vec<_>>().join("  ").trim_end());
@@ -93,7 +96,7 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [St
 }
 
 /// A length of time, to its two largest units.
-pub fn span(seconds: u64) -> String {
+pub fn duration(seconds: u64) -> String {
     match seconds {
         0..60 => format!("{seconds}s"),
         60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
@@ -102,8 +105,8 @@ pub fn span(seconds: u64) -> String {
     }
 }
 
-/// From a prompt that doesn't echo, or else all of stdin less its final line break.
-pub fn read_secret(what: &str) -> anyhow::Result<String> {
+/// Reads from a prompt that doesn't echo, or else takes all of stdin but its final line break.
+pub fn read_secret(what: &str) -> anyhow::Result<Secret> {
     let mut value = String::new();
     if io::stdin().is_terminal() {
         value = rpassword::prompt_password(format!("{what}: "))?;
@@ -128,8 +131,9 @@ pub fn read_secret(what: &str) -> anyhow::Result<String> {
     Ok(line.into())
 }
 
-/// Prints JSON in ASCII, since JSON itself lets through some characters that a terminal obeys.
-pub fn json(value: &impl serde::Serialize) -> serde_json::Result<()> {
+/// Prints JSON with all but printable ASCII escaped. Plain JSON may hold characters that a terminal
+/// obeys, such as DEL and the C1 controls.
+pub fn print_json(value: &impl serde::Serialize) -> serde_json::Result<()> {
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(byte @ ..0x7f) => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),

@@ -1,10 +1,8 @@
 //! Which servers `broker up` serves.
 
 use anyhow::{Result, ensure};
-use broker_ctl::draft::{Draft, Wish, name_for};
-use broker_ctl::policy_file::PolicyFile;
-use broker_ctl::typed::absolute;
-use broker_ctl::vet::vet;
+use broker_ctl::rules::{PolicyFile, RuleDraft, ServerSpec, name_for, validate};
+use broker_ctl::user_paths::absolute;
 use broker_policy::{Machine, Policy, Rule, TemporaryRule};
 use broker_text::{printable, shell_word};
 
@@ -46,13 +44,13 @@ pub fn gather(args: &Args, machine: &Machine) -> Result<(Policy, Option<Temporar
 }
 
 fn guest(args: &Args, policy: &Policy, machine: &Machine) -> Result<Option<TemporaryRule>> {
-    let mut wish = Wish {
+    let mut spec = ServerSpec {
         command: args.command.clone(),
-        ..Wish::default()
+        ..ServerSpec::default()
     };
-    wish.set_variables(&args.env)?;
+    spec.set_variables(&args.env)?;
     let name = args.name.clone().unwrap_or_else(|| name_for(&args.command));
-    let mut draft = Draft::new(&wish, machine)?;
+    let mut draft = RuleDraft::new(&spec, machine)?;
     if let Some((taken, rule)) = policy
         .servers
         .iter()
@@ -81,7 +79,7 @@ fn guest(args: &Args, policy: &Policy, machine: &Machine) -> Result<Option<Tempo
         (paths(&args.read)?, paths(&args.write)?, !args.no_network);
     draft.accept_proposals();
 
-    let caveats = vet(&name, &draft.rule, policy, machine)?;
+    let warnings = validate(&name, &draft.rule, policy, machine)?;
     for (paths, right) in [
         (&draft.rule.read, "read"),
         (&draft.rule.write, "read and write"),
@@ -93,15 +91,11 @@ fn guest(args: &Args, policy: &Policy, machine: &Machine) -> Result<Option<Tempo
     draft
         .notes
         .iter()
-        .chain(&caveats)
+        .chain(&warnings)
         .for_each(|note| eprintln!("{}", printable(note)));
     Ok(Some(TemporaryRule {
         name,
         rule: draft.rule,
-        secrets: draft
-            .secrets
-            .into_iter()
-            .map(|(key, value)| (key, value.into()))
-            .collect(),
+        secrets: draft.secrets,
     }))
 }

@@ -1,150 +1,22 @@
-//! The backend's REST calls. What it answers is other people's text.
+//! The REST calls that a logged-in device makes.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, ensure};
 use broker_policy::Rule;
-use broker_text::{head, printable};
-use broker_web::{Clients, describe};
-use reqwest::{Method, StatusCode, header};
-use serde::de::DeserializeOwned;
+use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
-use url::Url;
 
-use crate::credential::{Credential, Kind};
-use crate::device::Device;
+use super::credential::{Credential, CredentialKind};
+use super::http::{HttpClient, Reply};
+use crate::installation::Installation;
 
-const MAX_REPLY: usize = 4 << 20;
-const PAGE: usize = 200;
-
-pub struct Backend {
-    origin: Url,
-    clients: Clients,
-    runtime: Runtime,
-}
-
-pub struct Reply {
-    pub status: StatusCode,
-    pub retry_after: Option<u64>,
-    /// Text that isn't JSON is a string.
-    pub body: Value,
-}
-
-impl Backend {
-    pub fn new(origin: Url, device: &Device) -> Result<Self> {
-        let clients = Clients::adjusted(device.network()?, |client| {
-            client.timeout(Duration::from_secs(30))
-        });
-        Ok(Self {
-            origin,
-            clients,
-            runtime: crate::runtime()?,
-        })
-    }
-
-    pub fn post(&self, path: &str, body: Value) -> Result<Reply> {
-        self.call(Method::POST, path, Some(body), None)
-    }
-
-    fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-        who: Option<&Credential>,
-    ) -> Result<Reply> {
-        let url = self.origin.join(&format!("/api/v1/{path}"))?;
-        let mut request = self.clients.to(&url)?.request(method, url);
-        if let Some(body) = body {
-            request = request.json(&body);
-        }
-        if let Some(credential) = who {
-            request = request.bearer_auth(&credential.token);
-            for (key, name) in credential
-                .secret_key
-                .iter()
-                .flat_map(|key| broker_schema::SECRET_KEY_HEADERS.map(|name| (key, name)))
-            {
-                request = request.header(name, key);
-            }
-        }
-        let unreachable = |error| {
-            let origin = self.origin.origin().ascii_serialization();
-            anyhow!(
-                "can't reach {origin}: {}. See: broker ctl doctor",
-                describe(error)
-            )
-        };
-        self.runtime.block_on(async {
-            let (mut response, mut bytes) =
-                (request.send().await.map_err(unreachable)?, Vec::new());
-            while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-                bytes.extend(chunk);
-                ensure!(
-                    bytes.len() <= MAX_REPLY,
-                    "the backend's answer is over 4 MiB: is the URL right?"
-                );
-            }
-            let mut text = String::from_utf8_lossy(&bytes).into_owned();
-            if let Some(credential) = who.filter(|_| !response.status().is_success()) {
-                for secret in credential.secret_key.iter().chain([&credential.token]) {
-                    text = text.replace(secret, "[secret]");
-                }
-            }
-            let wait = response.headers().get(header::RETRY_AFTER);
-            Ok(Reply {
-                status: response.status(),
-                retry_after: wait.and_then(|seconds| seconds.to_str().ok()?.parse().ok()),
-                body: serde_json::from_str(&text).unwrap_or(text.into()),
-            })
-        })
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the backend refuses this device's credential ({0}). Run: broker ctl login")]
-pub struct Unauthorized(String);
-
-impl Reply {
-    pub fn success(self) -> Result<Value> {
-        let said = ["error_description", "detail", "message", "error"].map(|key| &self.body[key]);
-        let said = said
-            .into_iter()
-            .chain([&self.body])
-            .find_map(Value::as_str)
-            .unwrap_or_default();
-        let said = format!(
-            "{} {}",
-            self.status.as_u16(),
-            printable(head(said.trim(), 300))
-        );
-        match self.status.as_u16() {
-            200..300 => Ok(self.body),
-            300..=399 => {
-                bail!(
-                    "the backend answered with a redirect, which is never followed. Give its final URL"
-                )
-            }
-            401 | 403 => Err(Unauthorized(said.trim().into()).into()),
-            _ => bail!("the backend answered {}", said.trim()),
-        }
-    }
-
-    /// The parser's own message could quote a token.
-    pub fn read<T: DeserializeOwned>(self) -> Result<T> {
-        let read = serde_json::from_value(self.success()?).ok();
-        read.context(
-            "the backend's answer is not what the tunnel protocol describes: is the URL right?",
-        )
-    }
-}
+const PAGE_SIZE: usize = 200;
+const MAX_PAGES: usize = 50;
 
 /// A server as the backend lists it.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Listed {
+pub struct ListedServer {
     pub name: String,
     pub display_name: Option<String>,
     pub enabled: Option<bool>,
@@ -153,93 +25,96 @@ pub struct Listed {
     pub device_id: Option<String>,
 }
 
+/// The servers that the backend has for this device.
 #[derive(Default, Deserialize)]
 pub struct Listing {
-    pub items: Vec<Listed>,
-    /// Those that wait for an admin, if the backend tells.
+    pub items: Vec<ListedServer>,
+    /// Those that wait for an admin. Not every backend lists them.
     #[serde(default)]
-    pub pending: Vec<Listed>,
+    pub pending: Vec<ListedServer>,
+}
+
+/// What came of asking the backend for a server.
+pub enum Submission {
+    Approved,
+    AwaitsAdmin,
 }
 
 /// A backend, with this device's credential for it.
-pub struct Session {
-    backend: Backend,
-    pub credential: Credential,
+pub struct Api {
+    http: HttpClient,
+    credential: Credential,
 }
 
-impl Session {
-    pub fn new(credential: Credential, device: &Device) -> Result<Self> {
-        Ok(Self {
-            backend: Backend::new(credential.origin.clone(), device)?,
-            credential,
-        })
+impl Api {
+    pub fn new(credential: Credential, installation: &Installation) -> Result<Self> {
+        let http = HttpClient::new(credential.origin.clone(), installation.network()?)?;
+        Ok(Self { http, credential })
     }
 
     /// `None` if the device is not logged in.
-    pub fn saved(device: &Device) -> Result<Option<Self>> {
-        Credential::saved(&device.places)?
-            .map(|credential| Self::new(credential, device))
+    pub fn with_saved_login(installation: &Installation) -> Result<Option<Self>> {
+        Credential::saved(&installation.places)?
+            .map(|credential| Self::new(credential, installation))
             .transpose()
     }
 
-    fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Reply> {
-        self.backend
-            .call(method, path, body, Some(&self.credential))
-    }
-
-    /// Whether the server is approved already. Of the rule, only its command and arguments are sent.
-    pub fn submit(&self, name: &str, display_name: Option<&str>, rule: &Rule) -> Result<bool> {
+    /// Asks for a server. Of the rule, only its command and arguments are sent.
+    pub fn submit(
+        &self,
+        name: &str,
+        display_name: Option<&str>,
+        rule: &Rule,
+    ) -> Result<Submission> {
         let mut body = json!({"name": name, "command": rule.command, "args": rule.args});
         if let Some(display_name) = display_name {
             body["display_name"] = display_name.into();
         }
         let path = match self.credential.kind {
-            Kind::Login => "client/mcp-requests",
-            Kind::ApiKey => {
+            CredentialKind::Login => "client/mcp-requests",
+            CredentialKind::ApiKey => {
                 body["hostname"] = self.credential.device_id.as_str().into();
                 "mcp-requests"
             }
         };
-        Ok(self.call(Method::POST, path, Some(body))?.success()?["auto_approved"] == true)
+        let answer = self.request(Method::POST, path, Some(body))?.into_body()?;
+        Ok(if answer["auto_approved"] == true {
+            Submission::Approved
+        } else {
+            Submission::AwaitsAdmin
+        })
     }
 
-    /// Whether the backend knew the name.
+    /// Withdraws the request for a server, or removes the server. Returns whether there was either.
     pub fn remove(&self, name: &str) -> Result<bool> {
-        let request = (self.credential.kind == Kind::Login).then_some("client/mcp-requests");
-        for collection in request.into_iter().chain(["servers"]) {
-            let reply = self.call(Method::DELETE, &format!("{collection}/{name}"), None)?;
-            let is_for_admins = request.is_some()
-                && collection == "servers"
-                && [401, 403].contains(&reply.status.as_u16());
-            ensure!(
-                !is_for_admins,
-                "only the backend's admin can remove an approved server there"
-            );
-            if reply.status != StatusCode::NOT_FOUND {
-                return reply.success().map(|_| true);
-            }
+        let delete =
+            |collection| self.request(Method::DELETE, &format!("{collection}/{name}"), None);
+        let is_login = self.credential.kind == CredentialKind::Login;
+        if is_login && was_found(delete("client/mcp-requests")?)? {
+            return Ok(true);
         }
-        Ok(false)
+        let reply = delete("servers")?;
+        ensure!(
+            !(is_login && reply.is_unauthorized()),
+            "only the backend's admin can remove an approved server there"
+        );
+        was_found(reply)
     }
 
     pub fn list(&self) -> Result<Listing> {
-        if self.credential.kind == Kind::Login {
-            return self.call(Method::GET, "client/servers", None)?.read();
+        if self.credential.kind == CredentialKind::Login {
+            return self.request(Method::GET, "client/servers", None)?.parse();
         }
-        let is_ours = |item: &Listed| {
-            item.transport_type.as_deref() == Some("stdio_tunnel")
-                && item.device_id.as_ref() == Some(&self.credential.device_id)
+        // An API key is not tied to a device, so it lists other devices' servers too.
+        let is_ours = |server: &ListedServer| {
+            server.transport_type.as_deref() == Some("stdio_tunnel")
+                && server.device_id.as_ref() == Some(&self.credential.device_id)
         };
         let mut all = Listing::default();
-        for page in 1..=50 {
-            let Listing { items, pending } = self
-                .call(
-                    Method::GET,
-                    &format!("servers?page={page}&per_page={PAGE}"),
-                    None,
-                )?
-                .read()?;
-            let is_last = items.len() < PAGE;
+        for page in 1..=MAX_PAGES {
+            let path = format!("servers?page={page}&per_page={PAGE_SIZE}");
+            let Listing { items, pending } = self.request(Method::GET, &path, None)?.parse()?;
+            let is_last = items.len() < PAGE_SIZE;
             all.items.extend(items.into_iter().filter(is_ours));
             all.pending = pending;
             if is_last {
@@ -249,11 +124,26 @@ impl Session {
         Ok(all)
     }
 
+    /// Has the backend revoke the credential. If it doesn't know the credential, that is done.
     pub fn revoke(&self) -> Result<()> {
-        let reply = self.call(Method::POST, "auth/device/revoke", None)?;
+        let reply = self.request(Method::POST, "auth/device/revoke", None)?;
         if reply.status != StatusCode::UNAUTHORIZED {
-            reply.success()?;
+            reply.into_body()?;
         }
         Ok(())
     }
+
+    fn request(&self, method: Method, path: &str, body: Option<Value>) -> Result<Reply> {
+        self.http
+            .request(method, path, body, Some(&self.credential))
+    }
+}
+
+/// True for a success and false for a 404. Any other status is an error.
+fn was_found(reply: Reply) -> Result<bool> {
+    if reply.status == StatusCode::NOT_FOUND {
+        return Ok(false);
+    }
+    reply.into_body()?;
+    Ok(true)
 }

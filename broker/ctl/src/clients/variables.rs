@@ -3,24 +3,28 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use broker_text::Secret;
+use broker_text::name::is_variable_name;
 
-use crate::secrecy::is_secret;
+use crate::rules::is_secret_setting;
 
 /// How VS Code marks a value that it asks its user for. It is left in place, for the owner to set.
-pub const INPUT: &str = "${input:";
+pub const INPUT_MARKER: &str = "${input:";
 
+/// Expands `~` and `${...}` in one server's settings.
 pub struct Expander<'a> {
     pub home: &'a Path,
     pub project: Option<&'a Path>,
+    /// Gives the value of an environment variable.
     pub lookup: &'a dyn Fn(&str) -> Option<String>,
     /// The substituted values that are secrets.
-    pub secrets: Vec<String>,
+    pub secrets: Vec<Secret>,
 }
 
 impl Expander<'_> {
     /// Substitutes in one pass, so that a value is never expanded itself.
     pub fn expand(&mut self, text: &str) -> Result<String> {
-        let (mut done, mut rest) = match text.strip_prefix('~') {
+        let (mut expanded, mut rest) = match text.strip_prefix('~') {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => {
                 (self.home.display().to_string(), rest)
             }
@@ -28,12 +32,13 @@ impl Expander<'_> {
         };
         while let Some((before, after)) = rest.split_once("${") {
             let (inner, after) = after.split_once('}').context("a `${` is never closed")?;
-            done.extend([before, &self.value(inner)?]);
+            expanded.extend([before, &self.value(inner)?]);
             rest = after;
         }
-        Ok(done + rest)
+        Ok(expanded + rest)
     }
 
+    /// What `${inner}` stands for.
     fn value(&mut self, inner: &str) -> Result<String> {
         let project = || {
             self.project
@@ -54,22 +59,22 @@ impl Expander<'_> {
             }
             "pathSeparator" | "/" => return Ok("/".into()),
             _ if name.starts_with("input:") => {
-                self.secrets.push(INPUT.into());
+                // Whatever holds the marker then becomes a secret, which the owner sets later.
+                self.secrets.push(INPUT_MARKER.into());
                 return Ok(format!("${{{inner}}}"));
             }
             _ => name.strip_prefix("env:").unwrap_or(name),
         };
-        if !broker_text::name::is_variable_name(name)
-            || default.is_some_and(|text| text.contains("${"))
-        {
+        if !is_variable_name(name) || default.is_some_and(|text| text.contains("${")) {
             bail!("it has a `${{...}}` that is not a plain variable");
         }
+        // As in a shell, `:-` gives its default for an empty variable too.
         let value = (self.lookup)(name).filter(|value| !value.is_empty() || default.is_none());
         let value = value.or(default.map(String::from));
         let value = value
             .with_context(|| format!("the variable {name} is not set. Set it, and import again"))?;
-        if is_secret(name, &value) {
-            self.secrets.push(value.clone());
+        if is_secret_setting(name, &value) {
+            self.secrets.push(value.as_str().into());
         }
         Ok(value)
     }
@@ -78,7 +83,6 @@ impl Expander<'_> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -110,7 +114,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
         #[test]
         fn a_value_arrives_as_it_is(value in "[~${}A:/é-]{0,12}", around in "[{}A:é-]{0,6}") {
             let expanded = expand(&format!("{around}${{A}}{around}"), &value);

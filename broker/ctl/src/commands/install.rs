@@ -1,12 +1,5 @@
 //! `install`: the spawner and tunneld as two services.
 
-mod hardened;
-mod launchd;
-mod manager;
-mod pair;
-mod systemd;
-mod uninstall;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,14 +7,12 @@ use anyhow::{Context, Result, ensure};
 use broker_disk::network::{self, Settings};
 use broker_disk::{Places, files, sibling, state};
 use broker_policy::Policy;
-pub use hardened::{Accounts, layout};
-pub use manager::Manager;
 use nix::unistd::geteuid;
-use pair::Pair;
-pub use uninstall::Uninstall;
 
-use crate::device::names_home;
+use crate::service::{Accounts, Manager, Scope, ServicePair, layout, root_copies};
+use crate::settings_file;
 use crate::terminal::{say, warn};
+use crate::user_paths::{absolute, is_broker_home_set};
 
 #[derive(clap::Args)]
 pub struct Install {
@@ -48,63 +39,43 @@ pub struct Install {
 impl Install {
     pub fn run(self) -> Result<()> {
         let manager = self.target.unwrap_or(Manager::NATIVE);
-        let loads = self.output.is_none();
+        let scope = if self.hardened {
+            Scope::System
+        } else {
+            Scope::User
+        };
         ensure!(
-            !loads || manager == Manager::NATIVE,
+            !self.starts_services() || manager == Manager::NATIVE,
             "this machine has no {manager}: add --output DIR"
         );
-        let needs_root = self.hardened && (loads || self.prepare);
         ensure!(
-            !needs_root || geteuid().is_root(),
+            !self.creates_layout() || geteuid().is_root(),
             "--hardened needs root: run it with sudo"
         );
-        let places = if self.hardened && !names_home() {
+        let places = if self.hardened && !is_broker_home_set() {
             Places::system()
         } else {
             Places::from_env()?
         };
-        let programs = sibling("broker-spawner")
-            .and(sibling("broker-tunneld"))?
-            .with_file_name("");
-        if loads {
-            // Either would have the spawner end as soon as it is started, over and over.
-            let is_taken = state::is_running(&places) && !manager.is_installed(self.hardened);
-            ensure!(
-                !is_taken,
-                "a daemon is running with these files already: stop it first"
-            );
-            Policy::parse(&places.policy(), &files::read_text(&places.policy())?)?;
+        sibling("broker-spawner")?;
+        let programs = sibling("broker-tunneld")?.with_file_name("");
+        if self.starts_services() {
+            check_spawner_can_start(&places, manager, scope)?;
         }
-        let mut pair = Pair {
+
+        let mut pair = ServicePair {
             places,
             programs,
             accounts: None,
         };
-        match self.hardened {
-            true => self.harden(&mut pair, manager)?,
-            false => {
-                ensure!(
-                    !loads || !geteuid().is_root(),
-                    "run this as yourself, or as root with --hardened"
-                );
-                files::private_dir(&pair.places.state)?;
-                save_network(&pair.places, &network_settings(&pair.places)?, 0o600)?;
-            }
+        match scope {
+            Scope::System => self.prepare_hardened(&mut pair, manager)?,
+            Scope::User => self.prepare_own(&pair.places)?,
         }
+        self.write_files(&pair, manager, scope)?;
 
-        let folder = self.output.map_or_else(
-            || manager.folder(self.hardened),
-            |to| Ok(std::path::absolute(to)?),
-        )?;
-        fs::create_dir_all(&folder)
-            .with_context(|| format!("can't create {}", folder.display()))?;
-        for service in pair.services()? {
-            let path = folder.join(manager.file_name(service.role));
-            files::replace(&path, manager.describe(&service)?.as_bytes(), 0o644)?;
-            say(format_args!("Wrote {}", path.display()));
-        }
-        if loads {
-            manager.load(self.hardened)?;
+        if self.starts_services() {
+            manager.start(scope)?;
             let sudo = if self.hardened { "sudo " } else { "" };
             say(format_args!(
                 "Both services are started. See: {sudo}broker ctl doctor"
@@ -117,53 +88,96 @@ impl Install {
         Ok(())
     }
 
-    fn harden(&self, pair: &mut Pair, manager: Manager) -> Result<()> {
-        let (loads, lays_out) = (self.output.is_none(), self.output.is_none() || self.prepare);
-        let mut accounts =
-            Accounts::load(&pair.places)?.unwrap_or_else(|| Accounts::default_for(manager));
+    fn starts_services(&self) -> bool {
+        self.output.is_none()
+    }
+
+    /// Whether the hardened installation's folder is set up, with its owners and modes.
+    fn creates_layout(&self) -> bool {
+        self.hardened && (self.starts_services() || self.prepare)
+    }
+
+    fn prepare_own(&self, places: &Places) -> Result<()> {
+        ensure!(
+            !self.starts_services() || !geteuid().is_root(),
+            "run this as yourself, or as root with --hardened"
+        );
+        files::private_dir(&places.state)?;
+        save_network(places, &network_settings(places)?, 0o600)
+    }
+
+    /// Gives `pair` its accounts, and programs that only root can replace.
+    fn prepare_hardened(&self, pair: &mut ServicePair, manager: Manager) -> Result<()> {
+        let places = &pair.places;
+        let mut accounts = Accounts::load(places)?.unwrap_or_else(|| manager.default_accounts());
         accounts.spawner = self.spawner_account.clone().unwrap_or(accounts.spawner);
         accounts.tunneld = self.tunneld_account.clone().unwrap_or(accounts.tunneld);
         accounts.check()?;
 
-        let mut settings = if lays_out {
-            network_settings(&pair.places)?
+        let mut settings = if self.creates_layout() {
+            network_settings(places)?
         } else {
             Settings::new()
         };
-        if loads {
-            let above = pair.places.config.parent().unwrap_or(Path::new("/"));
+        if self.starts_services() {
+            let parent = places.config.parent().unwrap_or(Path::new("/"));
             ensure!(
-                hardened::is_roots(above),
+                root_copies::is_safe_for_services(parent),
                 "others can change {}: unset BROKER_HOME",
-                above.display()
+                parent.display()
             );
             manager.create_accounts(&accounts)?;
-            pair.programs = hardened::secure_programs(&pair.programs)?;
-            hardened::secure_certificates(&mut settings)?;
-        } else if !hardened::is_roots(&pair.programs.join("broker-tunneld")) {
+            pair.programs = root_copies::secure_programs(&pair.programs)?;
+            root_copies::secure_certificates(&mut settings)?;
+        } else if !root_copies::is_safe_for_services(&pair.programs.join("broker-tunneld")) {
             warn(format_args!(
                 "other accounts could replace the programs in {}. Copy all three to /usr/local/bin as root, and run this from there",
                 pair.programs.display()
             ));
         }
         accounts.programs = pair.programs.clone();
-        if lays_out {
-            hardened::lay_out(&pair.places, &accounts)?;
-            save_network(&pair.places, &settings, 0o640)?;
+        if self.creates_layout() {
+            layout::create(places, &accounts)?;
+            save_network(places, &settings, 0o640)?;
         }
         pair.accounts = Some(accounts);
         Ok(())
     }
+
+    fn write_files(&self, pair: &ServicePair, manager: Manager, scope: Scope) -> Result<()> {
+        let folder = match &self.output {
+            Some(folder) => std::path::absolute(folder)?,
+            None => manager.folder(scope)?,
+        };
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("can't create {}", folder.display()))?;
+        for service in pair.services()? {
+            let path = manager.write_file(&service, &folder)?;
+            say(format_args!("Wrote {}", path.display()));
+        }
+        Ok(())
+    }
 }
 
-/// What is saved already and what our environment adds, with files named so that a service finds them.
+/// With another daemon running, or a policy that doesn't parse, the spawner would exit at once, and
+/// the manager would restart it for ever.
+fn check_spawner_can_start(places: &Places, manager: Manager, scope: Scope) -> Result<()> {
+    ensure!(
+        !state::is_running(places) || manager.is_installed(scope),
+        "a daemon is running with these files already: stop it first"
+    );
+    Policy::parse(&places.policy(), &files::read_text(&places.policy())?)?;
+    Ok(())
+}
+
+/// The saved proxy and CA settings with those of our environment. The CA files' paths are made
+/// absolute, since a service starts in another folder.
 fn network_settings(places: &Places) -> Result<Settings> {
     let mut settings = network::load(places)?;
-    for (_, file) in settings
-        .iter_mut()
-        .filter(|(name, _)| network::TRUST.contains(&name.as_str()))
-    {
-        *file = crate::typed::absolute(Path::new(file))?;
+    for (name, value) in &mut settings {
+        if network::TRUST.contains(&name.as_str()) {
+            *value = absolute(Path::new(value))?;
+        }
     }
     Ok(settings)
 }
@@ -173,10 +187,10 @@ fn save_network(places: &Places, settings: &Settings, mode: u32) -> Result<()> {
     if settings.is_empty() {
         return Ok(());
     }
-    crate::settings::edit(&places.network(), mode, |saved| {
-        settings
-            .iter()
-            .for_each(|(name, value)| crate::settings::set(saved, name, value));
+    settings_file::edit(&places.network(), mode, |saved| {
+        for (name, value) in settings {
+            settings_file::set(saved, name, value);
+        }
     })?;
     let names: Vec<_> = settings.keys().map(String::as_str).collect();
     say(format_args!(

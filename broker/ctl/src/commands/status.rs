@@ -9,12 +9,13 @@ use broker_text::printable;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::credential::Credential;
-use crate::device::Device;
-use crate::login;
-use crate::service::Manager;
-use crate::terminal::{self, BAD, GOOD, ODD, paint, say, span, table};
+use super::login;
+use crate::backend::Credential;
+use crate::installation::Installation;
+use crate::service::{Manager, Scope};
+use crate::terminal::{self, BAD, GOOD, WARNING, duration, paint, say, table};
 
+/// The exit code that init scripts use for a stopped service.
 const NOT_RUNNING: u8 = 3;
 
 #[derive(clap::Args)]
@@ -26,65 +27,65 @@ pub struct Status {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Service {
+enum ServiceKind {
     None,
     User,
     Hardened,
 }
 
-/// The members of `state.json`, and what only a reader can know.
+/// What `status --json` prints: the members of `state.json`, and what the daemon can't say of itself.
 #[derive(Serialize)]
-struct Report {
+struct StatusReport {
     #[serde(flatten)]
     state: DaemonState,
-    service: Service,
+    service: ServiceKind,
     running: bool,
     healthy: bool,
     awaiting_approval: Vec<String>,
     /// Rules that the backend, though connected, has not asked for.
     not_started: Vec<String>,
-    /// An account that can't read the credential's file assumes that there is a login.
+    /// False if the credential's file can't be read, as by an ordinary account when hardened.
     #[serde(skip)]
     lacks_login: bool,
 }
 
 impl Status {
-    pub fn run(self, device: &Device) -> Result<ExitCode> {
-        let report = Report::of(device);
-        match self.json {
-            true => report.print_json()?,
-            false => report.print(),
-        }
-        Ok(if report.running {
-            u8::from(!report.healthy)
+    pub fn run(self, installation: &Installation) -> Result<ExitCode> {
+        let report = StatusReport::of(installation);
+        if self.json {
+            report.print_json()?;
         } else {
-            NOT_RUNNING
+            report.print();
         }
-        .into())
+        Ok(if !report.running {
+            NOT_RUNNING.into()
+        } else if report.healthy {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
-impl Report {
-    fn of(device: &Device) -> Self {
-        // In this order: a new daemon clears its predecessor's state before it shows that it is alive.
-        let running = state::is_running(&device.places);
-        let mut state = DaemonState::load(&device.places).unwrap_or_default();
+impl StatusReport {
+    fn of(installation: &Installation) -> Self {
+        // A new daemon clears its predecessor's state before it shows that it is running. Asking in
+        // this order therefore never pairs a running daemon with an old state.
+        let running = state::is_running(&installation.places);
+        let mut state = DaemonState::load(&installation.places).unwrap_or_default();
         if !running {
             state.servers.clear();
         }
-        let service = match (
-            Manager::NATIVE.is_installed(device.hardened.is_some()),
-            &device.hardened,
-        ) {
-            (false, _) => Service::None,
-            (true, None) => Service::User,
-            (true, Some(_)) => Service::Hardened,
+        let service = match installation.scope() {
+            _ if !installation.has_services() => ServiceKind::None,
+            Scope::User => ServiceKind::User,
+            Scope::System => ServiceKind::Hardened,
         };
         let is_connected = running && state.connection_state == ConnectionState::Connected;
         let is_well =
             |server: &ServerState| server.state != Activity::Crashed && !server.awaits_approval;
         let waiting = state.servers.iter().filter(|server| server.awaits_approval);
-        let rules = device
+        let rules = installation
             .policy()
             .into_iter()
             .flat_map(|policy| policy.servers.into_keys());
@@ -98,7 +99,7 @@ impl Report {
                 && state.servers.iter().all(is_well),
             awaiting_approval: waiting.map(|server| server.name.clone()).collect(),
             not_started: rules.filter(is_unasked).collect(),
-            lacks_login: matches!(Credential::saved(&device.places), Ok(None)),
+            lacks_login: matches!(Credential::saved(&installation.places), Ok(None)),
             state,
         }
     }
@@ -106,65 +107,69 @@ impl Report {
     fn print_json(&self) -> Result<()> {
         let mut report = serde_json::to_value(self)?;
         if !self.running {
-            (report["connection_state"], report["pid"]) = ("stopped".into(), json!(null));
+            report["connection_state"] = "stopped".into();
+            report["pid"] = json!(null);
         }
         for (index, server) in self.state.servers.iter().enumerate() {
             report["servers"][index]["uptime_seconds"] = json!(uptime(server));
         }
-        Ok(terminal::json(&report)?)
+        Ok(terminal::print_json(&report)?)
     }
 
     fn print(&self) {
         match self.service {
-            Service::None => fact("Service", "not installed"),
-            Service::User => fact("Service", format_args!("{} (user)", Manager::NATIVE)),
-            Service::Hardened => fact("Service", format_args!("{} (hardened)", Manager::NATIVE)),
+            ServiceKind::None => print_fact("Service", "not installed"),
+            ServiceKind::User => print_fact("Service", format_args!("{} (user)", Manager::NATIVE)),
+            ServiceKind::Hardened => {
+                print_fact("Service", format_args!("{} (hardened)", Manager::NATIVE))
+            }
         }
         if !self.running {
             let fix = match self.service {
-                Service::None => "Start it with `broker ctl install` or `broker run`",
-                Service::User | Service::Hardened => "See: broker ctl doctor",
+                ServiceKind::None => "Start it with `broker ctl install` or `broker run`",
+                ServiceKind::User | ServiceKind::Hardened => "See: broker ctl doctor",
             };
             if self.lacks_login {
-                fact(
+                print_fact(
                     "Login",
                     format_args!("{}. {}", paint(BAD, "none"), login::advice()),
                 );
             }
-            return fact(
+            return print_fact(
                 "Daemon",
                 format_args!("{}. {fix}", paint(BAD, "not running")),
             );
         }
         let state = &self.state;
-        fact("Daemon", format_args!("running (pid {})", state.pid));
-        fact("Connection", self.connection());
-        let told = |label, text: Option<&String>| {
-            text.iter().for_each(|text| fact(label, printable(text)))
-        };
-        told("Backend", state.backend_url.as_ref());
-        told("Device", state.device_id.as_ref());
-        told("Policy", state.policy_error.as_ref());
-        told(
-            "Last error",
-            state
-                .last_error
-                .as_ref()
-                .filter(|&error| Some(error) != state.policy_error.as_ref()),
-        );
-        state
-            .sandbox_gaps
-            .iter()
-            .for_each(|gap| fact("Sandbox gap", printable(gap)));
+        print_fact("Daemon", format_args!("running (pid {})", state.pid));
+        print_fact("Connection", self.connection());
+        let last_error = state
+            .last_error
+            .as_ref()
+            .filter(|_| state.last_error != state.policy_error);
+        let details = [
+            ("Backend", state.backend_url.as_ref()),
+            ("Device", state.device_id.as_ref()),
+            ("Policy", state.policy_error.as_ref()),
+            ("Last error", last_error),
+        ];
+        for (label, text) in details {
+            if let Some(text) = text {
+                print_fact(label, printable(text));
+            }
+        }
+        for gap in &state.sandbox_gaps {
+            print_fact("Sandbox gap", printable(gap));
+        }
         self.print_servers();
     }
 
     fn connection(&self) -> String {
         match self.state.connection_state {
             ConnectionState::Connected => paint(GOOD, "connected"),
-            ConnectionState::Starting => paint(ODD, "starting"),
+            ConnectionState::Starting => paint(WARNING, "starting"),
             ConnectionState::Reconnecting => {
-                paint(ODD, "reconnecting") + ". See: broker ctl doctor"
+                paint(WARNING, "reconnecting") + ". See: broker ctl doctor"
             }
             ConnectionState::NeedsReauth if self.lacks_login => {
                 format!("{}. {}", paint(BAD, "needs a login"), login::advice())
@@ -181,7 +186,7 @@ impl Report {
 
     fn print_servers(&self) {
         if self.state.servers.is_empty() && self.not_started.is_empty() {
-            return fact("Servers", "none running. See: broker ctl server list");
+            return print_fact("Servers", "none running. See: broker ctl server list");
         }
         let unasked = |name: &String| [name, "not started", "-", "-", "-", ""].map(String::from);
         say("");
@@ -204,7 +209,7 @@ impl Report {
             let names = printable(&self.awaiting_approval.join(", "));
             say(format_args!(
                 "\n{} {names}. See: broker ctl server pending",
-                paint(ODD, "Awaiting approval:")
+                paint(WARNING, "Awaiting approval:")
             ));
         }
         if !self.not_started.is_empty() {
@@ -212,25 +217,24 @@ impl Report {
                 "\n{} the backend has not asked for {}. See why with `broker ctl server list`:\n  \
                 pending or disabled  its admin has to approve it\n  \
                 absent               ask for it: broker ctl server submit NAME",
-                paint(ODD, "Not started:"),
+                paint(WARNING, "Not started:"),
                 self.not_started.join(", "),
             ));
         }
     }
 }
 
-fn fact(label: &str, text: impl Display) {
+fn print_fact(label: &str, text: impl Display) {
     say(format_args!("{label:<12}{text}"));
 }
 
+/// In seconds. `None` unless the server has a process.
 fn uptime(server: &ServerState) -> Option<u64> {
-    let started = humantime::parse_rfc3339(
-        server
-            .started_at
-            .as_ref()
-            .filter(|_| server.pid.is_some())?,
-    )
-    .ok()?;
+    let started_at = server
+        .started_at
+        .as_ref()
+        .filter(|_| server.pid.is_some())?;
+    let started = humantime::parse_rfc3339(started_at).ok()?;
     Some(started.elapsed().unwrap_or_default().as_secs())
 }
 
@@ -244,7 +248,7 @@ fn row(server: &ServerState) -> [String; 6] {
     [
         server.name.clone(),
         activity.into(),
-        uptime(server).map_or("-".into(), span),
+        uptime(server).map_or("-".into(), duration),
         server.restarts.to_string(),
         server.confinement.clone().unwrap_or("-".into()),
         server.last_error.clone().unwrap_or_default(),

@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use broker_disk::Places;
+use broker_disk::{Places, paths, state};
 
-use super::{Accounts, Manager, hardened};
-use crate::device::Device;
+use super::login;
+use crate::installation::Installation;
+use crate::service::{Accounts, Manager, layout, root_copies};
 use crate::terminal::{say, warn};
 
 #[derive(clap::Args)]
@@ -19,21 +20,20 @@ pub struct Uninstall {
 }
 
 impl Uninstall {
-    pub fn run(self, device: &Device) -> Result<()> {
-        let (manager, hardened) = (Manager::NATIVE, device.hardened.is_some());
-        match manager.is_installed(hardened) {
-            true => manager
-                .unload(hardened)
-                .map(|()| say("Both services are stopped and removed."))?,
-            false => say("No services are installed."),
+    pub fn run(self, installation: &Installation) -> Result<()> {
+        if installation.has_services() {
+            Manager::NATIVE.remove(installation.scope())?;
+            say("Both services are stopped and removed.");
+        } else {
+            say("No services are installed.");
         }
         if self.purge {
-            purge(device)?;
+            purge(installation)?;
             say("The login, policy, secrets, servers' homes and logs are deleted.");
         }
         if let Some(Accounts {
             spawner, tunneld, ..
-        }) = &device.hardened
+        }) = &installation.hardened
         {
             say(format_args!("The accounts {spawner} and {tunneld} remain."));
         }
@@ -41,79 +41,84 @@ impl Uninstall {
     }
 }
 
-/// Deletes by name, since `BROKER_HOME` may be a folder that holds other things too.
-fn purge(device: &Device) -> Result<()> {
-    let places = &device.places;
+fn purge(installation: &Installation) -> Result<()> {
+    let places = &installation.places;
     ensure!(
-        !broker_disk::state::is_running(places),
+        !state::is_running(places),
         "a daemon is still using these files: stop it first"
     );
-    if let Err(error) = crate::login::logout(device) {
+    if let Err(error) = login::logout(installation) {
         warn(format_args!("{error:#}"));
     }
-    let files = [
+    for path in paths_to_purge(installation) {
+        delete(&path).with_context(|| format!("can't delete {}", path.display()))?;
+    }
+    for folder in [&places.state, &places.config] {
+        // A folder that still holds something stays.
+        let _ = fs::remove_dir(folder);
+    }
+    Ok(())
+}
+
+/// They are named one by one, since `BROKER_HOME` may be a folder that holds other things too.
+fn paths_to_purge(installation: &Installation) -> Vec<PathBuf> {
+    let places = &installation.places;
+    let mut purged = Vec::new();
+    for file in [
         places.credential(),
         places.policy(),
         places.network(),
         places.live_state(),
-    ];
-    let mut doomed: Vec<_> = files
-        .iter()
-        .map(|file| file.with_added_extension("lock"))
-        .collect();
-    // A writer that was killed may have left a copy of the token, or of a proxy's password.
-    let drafts = files
-        .each_ref()
-        .map(|file| format!(".{}.draft-", file.file_name().unwrap_or_default().display()));
-    let is_draft = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        drafts.iter().any(|draft| name.starts_with(draft))
-    };
-    doomed.extend(
-        broker_disk::paths::children(&places.config)
-            .into_iter()
-            .filter(is_draft),
-    );
-    doomed.extend(files);
-    doomed.extend([
-        places.logs.clone(),
-        places.live_state().with_added_extension("alive"),
-    ]);
-    // A gateway's database is about other people's devices too.
-    doomed.extend(
-        broker_disk::paths::children(&places.state)
-            .into_iter()
-            .filter(|path| *path != places.gateway()),
-    );
-    if device.hardened.is_some() {
-        doomed.retain(|path| !path.starts_with(&places.state));
-        doomed.extend([
+    ] {
+        purged.push(file.with_added_extension("lock"));
+        purged.extend(unfinished_copies(&file, &places.config));
+        purged.push(file);
+    }
+    purged.push(places.logs.clone());
+    purged.push(places.live_state().with_added_extension("alive"));
+    if installation.hardened.is_some() {
+        purged.extend([
             places.state.clone(),
-            hardened::socket_folder(places),
+            layout::socket_folder(places),
             Accounts::file(places),
         ]);
-    }
-    if device.hardened.is_some() && *places == Places::system() {
-        doomed.push(hardened::COPIES.into());
+        if *places == Places::system() {
+            purged.push(root_copies::FOLDER.into());
+        }
+    } else {
+        // A gateway's database stays, since it is about other people's devices too.
+        let state_files = paths::children(&places.state).into_iter();
+        purged.extend(state_files.filter(|path| *path != places.gateway()));
     }
     // Under root, the servers' homes may be outside the state folder.
-    doomed.extend(
-        device
-            .machine()
-            .ok()
-            .map(|machine| machine.homes())
-            .filter(|homes| !homes.starts_with(&places.state)),
-    );
-    for path in doomed {
-        match fs::remove_dir_all(&path).or_else(|first| fs::remove_file(&path).map_err(|_| first)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                return Err(error).with_context(|| format!("can't delete {}", path.display()));
-            }
-            _ => {}
+    if let Ok(machine) = installation.machine()
+        && !machine.homes().starts_with(&places.state)
+    {
+        purged.push(machine.homes());
+    }
+    purged
+}
+
+/// The temporary copies of `file` that a killed writer has left in `folder`. They may hold the
+/// token, or a proxy's password.
+fn unfinished_copies(file: &Path, folder: &Path) -> Vec<PathBuf> {
+    let prefix = format!(".{}.draft-", file.file_name().unwrap_or_default().display());
+    let mut copies = paths::children(folder);
+    copies.retain(|path| {
+        path.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .starts_with(&prefix)
+    });
+    copies
+}
+
+/// Deletes a file, or a folder with all in it. It is no error if there is neither.
+fn delete(path: &Path) -> std::io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            fs::remove_file(path).map_err(|_| error)
         }
+        _ => Ok(()),
     }
-    for folder in [&places.state, &places.config] {
-        let _ = fs::remove_dir(folder);
-    }
-    Ok(())
 }

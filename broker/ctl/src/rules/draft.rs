@@ -1,143 +1,106 @@
-//! Turning a command line into a rule.
+//! Turning a command line into a rule: its secrets move to the secret store, its paths become
+//! absolute, and the files that it names are proposed as grants.
 
-mod name;
-mod wish;
-
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use broker_disk::Variables;
-use broker_policy::{Exclusions, Machine, Placeholder, Rule};
+use broker_disk::SecretVariables;
+use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule};
 use broker_text::name::is_variable_name;
-use broker_text::{printable, shell_word};
-pub use name::name_for;
-pub use wish::Wish;
+use broker_text::secrets::is_secret_name;
+use broker_text::{Secret, printable, shell_word};
 
-use crate::secrecy::{is_path, is_secret, is_secret_name, is_secret_value};
-use crate::typed::{absolute, expand};
-use crate::vet::find;
+use super::secrecy::{is_path, is_secret_setting, looks_secret};
+use super::spec::ServerSpec;
+use super::validate::locate_program;
+use crate::user_paths::{absolute, expand_tilde};
 
 /// A grant that the command line seems to call for.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Proposal {
+pub struct ProposedGrant {
     pub path: String,
     pub write: bool,
 }
 
-/// A rule that isn't saved yet. It holds secrets, so it has no `Debug`.
-#[derive(Default)]
-pub struct Draft {
+/// A rule that isn't saved yet.
+#[derive(Debug, Default)]
+pub struct RuleDraft {
     /// Its `command` and `args` are what the backend is told: secrets stand there as placeholders.
     pub rule: Rule,
     /// For the secret store, under the server's name.
-    pub secrets: Variables,
+    pub secrets: SecretVariables,
     /// Not part of `rule` until they are accepted.
-    pub proposals: Vec<Proposal>,
-    /// What the owner should hear.
+    proposals: Vec<ProposedGrant>,
+    /// What the owner should be told about how the command line was read.
     pub notes: Vec<String>,
 }
 
-impl Draft {
-    pub fn new(wish: &Wish, machine: &Machine) -> Result<Self> {
-        let (command, args) = wish.command.split_first().context("no command was given")?;
-        let has_nul = wish
-            .command
-            .iter()
-            .chain(wish.env.values())
-            .any(|text| text.contains('\0'));
-        ensure!(
-            !has_nul,
-            "an argument or variable holds a NUL byte, which no program can be given"
-        );
-        ensure!(
-            wish.env.keys().all(|name| is_variable_name(name)),
-            "a variable's name may have only letters, digits and `_`"
-        );
-        let mut draft = Self::default();
-        let base = absolute(
-            wish.working_dir
-                .as_deref()
-                .or(wish.typed_in.as_deref())
-                .unwrap_or(Path::new(".")),
-        )?;
-        let base = Path::new(&base);
+impl RuleDraft {
+    pub fn new(spec: &ServerSpec, machine: &Machine) -> Result<Self> {
+        let (command, args) = spec.command.split_first().context("no command was given")?;
+        check_passable(spec)?;
+        let base = spec.working_dir.as_deref().or(spec.base_dir.as_deref());
+        let base = PathBuf::from(absolute(base.unwrap_or(Path::new(".")))?);
 
+        let mut draft = Self::default();
         draft.rule.command = if command.contains('/') {
-            absolute(&base.join(expand(command)))?
+            absolute(&base.join(expand_tilde(command)))?
         } else {
             command.clone()
         };
-        if wish.working_dir.is_some() {
-            draft.rule.working_dir = Some(absolute(base)?);
-            draft.propose(absolute(base)?, false);
+        if spec.working_dir.is_some() {
+            let path = absolute(&base)?;
+            draft.rule.working_dir = Some(path.clone());
+            draft.propose(ProposedGrant { path, write: false });
         }
-        draft.rule.placeholders.extend(
-            wish.placeholders
-                .iter()
-                .map(|key| (key.clone(), Placeholder::Secret(true))),
-        );
-        let mut machine = machine.clone();
-        for (name, value) in &wish.env {
-            if name == "PATH" {
-                machine.path.splice(
-                    ..0,
-                    std::env::split_paths(value).filter(|folder| folder.is_absolute()),
-                );
-            }
-            match is_secret(name, value) || wish.reveals(value) {
-                true => draft.secrets.insert(name.clone(), value.clone()),
-                false => draft.rule.env.insert(name.clone(), value.clone()),
-            };
+        for key in &spec.placeholders {
+            draft
+                .rule
+                .placeholders
+                .insert(key.clone(), Placeholder::Secret(true));
         }
-        for (before, arg) in wish.command.iter().zip(args) {
-            let arg = draft.argument(before, arg, wish, base)?;
+        draft.add_variables(spec);
+        for (previous, arg) in spec.command.iter().zip(args) {
+            let arg = draft.rewrite_argument(previous, arg, spec, &base)?;
             draft.rule.args.push(arg);
         }
 
-        let program = find(&mut draft.rule, &machine)?;
-        let is_covered = |path: &str| {
-            program
-                .code
-                .iter()
-                .any(|code| Path::new(path).starts_with(code))
-                || broker_sandbox::system_folders(true)
-                    .iter()
-                    .any(|system| Path::new(system) == Path::new(path))
-        };
-        draft
-            .proposals
-            .retain(|proposal| !is_covered(&proposal.path));
-        draft.fit_proposals(&Exclusions::new(&machine, program.code));
+        // A PATH among the variables is searched for the program before our own.
+        let mut machine = machine.clone();
+        if let Some(path) = spec.env.get("PATH") {
+            let folders =
+                std::env::split_paths(path.expose()).filter(|folder| folder.is_absolute());
+            machine.path.splice(..0, folders);
+        }
+        let program = locate_program(&mut draft.rule, &machine)?;
+        draft.narrow_proposals(program, &machine);
         Ok(draft)
     }
 
     /// The notes, and what else the server is known to need.
     pub fn advice(&self, name: &str) -> Vec<String> {
-        let is_engine = ["docker", "podman"]
-            .iter()
-            .any(|engine| Path::new(&self.rule.command).ends_with(engine));
-        let engine = (is_engine && self.rule.sandbox && self.rule.sockets.is_empty()).then(|| {
-            format!("The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox")
-        });
-        self.notes.iter().cloned().chain(engine).collect()
+        let mut advice = self.notes.clone();
+        let program = Path::new(&self.rule.command);
+        let runs_containers = program.ends_with("docker") || program.ends_with("podman");
+        if runs_containers && self.rule.sandbox && self.rule.sockets.is_empty() {
+            advice.push(format!(
+                "The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox"
+            ));
+        }
+        advice
     }
 
-    /// The proposals that the owner has not settled by a grant of their own.
-    pub fn take_proposals(&mut self) -> Vec<Proposal> {
-        let Rule {
-            read,
-            write,
-            sandbox,
-            ..
-        } = &self.rule;
-        let is_named = |path: &str| {
-            read.iter()
-                .chain(write)
-                .any(|named| Path::new(path).starts_with(named))
+    /// Takes the proposals that are still open. One is settled if the rule has a grant of its path,
+    /// or has no sandbox.
+    pub fn take_proposals(&mut self) -> Vec<ProposedGrant> {
+        let rule = &self.rule;
+        let is_granted = |path: &str| {
+            let mut granted = rule.read.iter().chain(&rule.write);
+            granted.any(|folder| Path::new(path).starts_with(folder))
         };
         self.proposals
             .drain(..)
-            .filter(|proposal| *sandbox && !is_named(&proposal.path))
+            .filter(|proposal| rule.sandbox && !is_granted(&proposal.path))
             .collect()
     }
 
@@ -147,89 +110,110 @@ impl Draft {
         }
     }
 
-    pub fn accept(&mut self, Proposal { path, write }: Proposal) {
-        if write {
-            &mut self.rule.write
+    pub fn accept(&mut self, proposal: ProposedGrant) {
+        if proposal.write {
+            self.rule.write.push(proposal.path);
         } else {
-            &mut self.rule.read
+            self.rule.read.push(proposal.path);
         }
-        .push(path);
     }
 
-    fn argument(&mut self, before: &str, arg: &str, wish: &Wish, base: &Path) -> Result<String> {
-        if wish.is_template(arg) {
+    fn add_variables(&mut self, spec: &ServerSpec) {
+        for (name, value) in &spec.env {
+            let text = value.expose();
+            if is_secret_setting(name, text) || spec.has_known_secret(text) {
+                self.secrets.insert(name.clone(), value.clone());
+            } else {
+                self.rule.env.insert(name.clone(), text.clone());
+            }
+        }
+    }
+
+    /// `arg` as the rule will hold it. `previous` is the word before it, which may be its option.
+    fn rewrite_argument(
+        &mut self,
+        previous: &str,
+        arg: &str,
+        spec: &ServerSpec,
+        base: &Path,
+    ) -> Result<String> {
+        if spec.has_placeholder(arg) {
             return Ok(arg.into());
         }
-        let is_options_value =
-            before.starts_with('-') && !before.contains('=') && !arg.starts_with('-');
-        let named = arg
-            .split_once('=')
-            .filter(|(name, _)| is_variable_name(name));
-        let (name, value) = match named {
-            // The other pairs of a connection string, or base64's padding, are no `NAME=value`.
-            Some((name, value)) if !value.contains(';') && !value.trim_matches('=').is_empty() => {
-                (name, value)
-            }
-            _ if is_options_value => (before, arg),
-            _ => ("", arg),
+        let follows_option =
+            previous.starts_with('-') && !previous.contains('=') && !arg.starts_with('-');
+        if follows_option && is_secret_name(previous) && is_secret_setting(previous, arg) {
+            return Ok(self.store_secret(previous, arg));
+        }
+        let (name, value) = match split_assignment(arg) {
+            Some(assignment) => assignment,
+            None if follows_option => (previous, arg),
+            None => ("", arg),
         };
-        let lead = &arg[..arg.len() - value.len()];
-        if is_options_value && is_secret_name(before) && is_secret(before, arg) {
-            return Ok(self.hide(before, arg));
+        // A secret with a `=` in it only looks like an assignment, and is hidden whole.
+        if spec.has_known_secret(arg) && !spec.has_known_secret(value) {
+            return Ok(self.store_secret("", arg));
         }
-        // A secret may hold a `=` of its own, and what stands before that is no name.
-        if wish.reveals(arg) && !wish.reveals(value) {
-            return Ok(self.hide("", arg));
-        }
-        if is_secret(name, value) || wish.reveals(value) {
-            return Ok(format!("{lead}{}", self.hide(name, value)));
-        }
+        let new_value = if is_secret_setting(name, value) || spec.has_known_secret(value) {
+            self.store_secret(name, value)
+        } else {
+            self.rewrite_path(previous, value, base)?
+        };
+        let prefix = &arg[..arg.len() - value.len()];
+        Ok(format!("{prefix}{new_value}"))
+    }
 
-        let place = base.join(expand(value));
-        if value.is_empty() || !place.exists() {
+    /// If `value` names a file or folder, proposes a grant of it and returns its absolute path.
+    /// Otherwise returns `value`.
+    fn rewrite_path(&mut self, previous: &str, value: &str, base: &Path) -> Result<String> {
+        let word = shell_word(value);
+        let file = base.join(expand_tilde(value));
+        if value.is_empty() || !file.exists() {
             if is_path(value) || value.starts_with("./") || value.starts_with("../") {
-                let word = shell_word(value);
                 self.notes.push(format!(
                     "{word} doesn't exist, so it is passed as written and not granted"
                 ));
             }
-            return Ok(arg.into());
+            return Ok(value.into());
         }
-        // A bare word that happens to name a folder here may be a subcommand or a module.
-        if place.is_dir() && !value.contains('/') && ![".", "..", "~"].contains(&value)
-            || before == "-m"
-        {
-            let word = shell_word(value);
+        // A bare word that happens to name a folder here may be a subcommand. What follows `-m` is
+        // a Python module.
+        let is_bare_word = !value.contains('/') && ![".", "..", "~"].contains(&value);
+        if (file.is_dir() && is_bare_word) || previous == "-m" {
             self.notes.push(format!(
                 "{word} is passed as a plain word. To mean the folder, write ./{word}"
             ));
-            return Ok(arg.into());
+            return Ok(value.into());
         }
-        let path = absolute(&place)?;
-        self.propose(path.clone(), place.is_dir());
-        Ok(format!("{lead}{path}"))
+        let path = absolute(&file)?;
+        self.propose(ProposedGrant {
+            path: path.clone(),
+            write: file.is_dir(),
+        });
+        Ok(path)
     }
 
-    /// Keeps `value` as a secret, and returns the placeholder that stands for it.
-    fn hide(&mut self, name: &str, value: &str) -> String {
+    /// Keeps `value` as a secret, and returns the `{KEY}` that stands for it. The key is made from
+    /// `name`, the option or variable that the value was given to, if that is of any use.
+    fn store_secret(&mut self, name: &str, value: &str) -> String {
         let name = name
             .trim_start_matches('-')
             .replace(['-', '.'], "_")
             .to_uppercase();
-        let stem = match () {
-            () if name.len() > 1 && is_variable_name(&name) && !is_secret_value(&name) => {
-                name.as_str()
-            }
-            () if value.contains("://") => "URL",
-            () => "SECRET",
+        // The key is sent to the backend, so it must not be a secret itself.
+        let stem = if name.len() > 1 && is_variable_name(&name) && !looks_secret(&name) {
+            &name
+        } else if value.contains("://") {
+            "URL"
+        } else {
+            "SECRET"
         };
-        let mut keys =
-            std::iter::once(stem.to_owned()).chain((2..).map(|count| format!("{stem}_{count}")));
-        let key = keys
-            .find(|key| {
-                !self.secrets.contains_key(key) && !self.rule.placeholders.contains_key(key)
-            })
-            .expect("the keys never run out");
+        let mut key = stem.to_owned();
+        let mut number = 1;
+        while self.secrets.contains_key(&key) || self.rule.placeholders.contains_key(&key) {
+            number += 1;
+            key = format!("{stem}_{number}");
+        }
         self.secrets.insert(key.clone(), value.into());
         self.rule
             .placeholders
@@ -237,30 +221,67 @@ impl Draft {
         format!("{{{key}}}")
     }
 
-    fn propose(&mut self, path: String, write: bool) {
-        if path == "/" {
-            return self
-                .notes
+    fn propose(&mut self, proposal: ProposedGrant) {
+        if proposal.path == "/" {
+            self.notes
                 .push("/ is not granted unasked: name it with --read or --write".into());
+            return;
         }
-        match self.proposals.iter_mut().find(|known| known.path == path) {
-            Some(known) => known.write |= write,
-            None => self.proposals.push(Proposal { path, write }),
+        match self
+            .proposals
+            .iter_mut()
+            .find(|known| known.path == proposal.path)
+        {
+            Some(known) => known.write |= proposal.write,
+            None => self.proposals.push(proposal),
         }
     }
 
-    /// Narrows each proposal to what the sandbox would agree to.
-    fn fit_proposals(&mut self, fence: &Exclusions) {
-        for Proposal { path, write } in std::mem::take(&mut self.proposals) {
-            match fence.readable(Path::new(&path)) {
+    /// Drops the proposals of what the server can read anyway or may not be granted at all, and
+    /// makes those read-only that may not be granted for writing.
+    fn narrow_proposals(&mut self, program: Program, machine: &Machine) {
+        let system = broker_sandbox::system_folders(true);
+        self.proposals.retain(|proposal| {
+            let path = Path::new(&proposal.path);
+            !program.code.iter().any(|code| path.starts_with(code))
+                && !system.iter().any(|folder| path == Path::new(folder))
+        });
+        let exclusions = Exclusions::new(machine, program.code);
+        for ProposedGrant { path, write } in std::mem::take(&mut self.proposals) {
+            match exclusions.readable(Path::new(&path)) {
                 Ok(_) => {
-                    let write = write && fence.writable(Path::new(&path)).is_ok();
-                    self.proposals.push(Proposal { path, write });
+                    let write = write && exclusions.writable(Path::new(&path)).is_ok();
+                    self.proposals.push(ProposedGrant { path, write });
                 }
                 Err(fault) => self.notes.push(printable(&fault.to_string())),
             }
         }
     }
+}
+
+/// Refuses what could not be passed to any program.
+fn check_passable(spec: &ServerSpec) -> Result<()> {
+    let mut texts = spec
+        .command
+        .iter()
+        .chain(spec.env.values().map(Secret::expose));
+    ensure!(
+        !texts.any(|text| text.contains('\0')),
+        "an argument or variable holds a NUL byte, which no program can be given"
+    );
+    ensure!(
+        spec.env.keys().all(|name| is_variable_name(name)),
+        "a variable's name may have only letters, digits and `_`"
+    );
+    Ok(())
+}
+
+/// The two sides of `NAME=value` or `--option=value`. A connection string (`Host=a;Password=b`) is
+/// no such assignment, and neither is base64 with its padding (`aGk=`).
+fn split_assignment(arg: &str) -> Option<(&str, &str)> {
+    arg.split_once('=').filter(|(name, value)| {
+        is_variable_name(name) && !value.contains(';') && !value.trim_matches('=').is_empty()
+    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! Naming a server after what it runs.
 
-use crate::secrecy::is_secret_value;
+use broker_text::head;
+
+use super::secrecy::looks_secret;
 
 /// Programs whose first plain argument says more about the server than their own name does.
 const RUNNERS: [&str; 17] = [
@@ -17,44 +19,46 @@ const RUNNER_OPTIONS: [&str; 7] = [
     "--package",
     "-p",
 ];
+const RUNNER_SUBCOMMANDS: [&str; 5] = ["run", "exec", "dlx", "tool", "x"];
+/// Words that say nothing about a server.
+const FILLER: [&str; 10] = [
+    "mcp", "server", "index", "main", "cli", "dist", "build", "src", "bin", "app",
+];
 
 /// A valid server name, after the package or program that `command` runs.
 pub fn name_for(command: &[String]) -> String {
-    let last_part = |word: &str| {
-        word.trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or_default()
-            .to_owned()
-    };
-    let program = last_part(command.first().map_or("", String::as_str));
-    let is_runner =
-        RUNNERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'));
-    let names_package = |pair: &&[String]| {
-        !RUNNER_OPTIONS.contains(&pair[0].as_str())
-            && !pair[1].starts_with('-')
-            && !["run", "exec", "dlx", "tool", "x"].contains(&pair[1].as_str())
-    };
-    let package = command
-        .windows(2)
-        .find(names_package)
-        .filter(|pair| is_runner && !is_secret_value(&pair[1]));
-    let source = package.map_or(command.first().map_or("", String::as_str), |pair| &pair[1]);
+    let source = package(command).or(command.first());
+    // The last part of a path that says anything is taken, so `@acme/mcp` and `acme/dist/index.js`
+    // are both called `acme`.
+    let name = source.and_then(|source| source.rsplit('/').find_map(telling_words));
+    head(name.as_deref().unwrap_or("server"), 64).into()
+}
 
-    // `@acme/mcp` and `acme/dist/index.js` are both best called `acme`.
-    let filler = [
-        "mcp", "server", "index", "main", "cli", "dist", "build", "src", "bin", "app",
-    ];
-    let name = source.rsplit('/').find_map(|part| {
-        let stem = part
-            .trim_start_matches('@')
-            .split(['@', '=', '[', ':', '.'])
-            .next()?;
-        let words = stem.split(|c: char| !c.is_ascii_alphanumeric());
-        let words: Vec<_> = words
-            .filter(|word| !word.is_empty() && !filler.contains(word))
-            .collect();
-        (!words.is_empty()).then(|| words.join("-").to_lowercase())
-    });
-    broker_text::head(name.as_deref().unwrap_or("server"), 64).into()
+/// The package or script that `command` runs, if its program is a runner.
+fn package(command: &[String]) -> Option<&String> {
+    let program = command.first()?.trim_end_matches('/').rsplit('/').next()?;
+    let without_version = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    if !RUNNERS.contains(&without_version) {
+        return None;
+    }
+    let (_, package) = command.iter().zip(&command[1..]).find(|(previous, word)| {
+        !RUNNER_OPTIONS.contains(&previous.as_str())
+            && !word.starts_with('-')
+            && !RUNNER_SUBCOMMANDS.contains(&word.as_str())
+    })?;
+    // The name is sent to the backend.
+    (!looks_secret(package)).then_some(package)
+}
+
+/// One part of a path without its version, extension and filler words, if anything is left.
+fn telling_words(part: &str) -> Option<String> {
+    let stem = part
+        .trim_start_matches('@')
+        .split(['@', '=', '[', ':', '.'])
+        .next()?;
+    let words: Vec<_> = stem
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty() && !FILLER.contains(word))
+        .collect();
+    (!words.is_empty()).then(|| words.join("-").to_lowercase())
 }

@@ -45,11 +45,10 @@ impl PolicyFile {
         let table = self.document["servers"][name]
             .as_table_like_mut()
             .context("a rule is not a table")?;
-        let (old, new, default) = (
-            keys(&old.unwrap_or_default())?,
-            keys(rule)?,
-            keys(&Rule::default())?,
-        );
+        let old = keys(&old.unwrap_or_default())?;
+        let new = keys(rule)?;
+        let default = keys(&Rule::default())?;
+        // toml_edit's values have no `==`, so they are compared as text.
         let text = |keys: &InlineTable, key: &str| keys.get(key).map(Value::to_string);
         for (key, _) in old.iter().filter(|(key, _)| !new.contains_key(key)) {
             table.remove(key);
@@ -60,6 +59,7 @@ impl PolicyFile {
         {
             match table.get_mut(key) {
                 Some(Item::Value(written)) => rewrite(written, value),
+                // A default is not spelled out, unless the owner has written the key already.
                 _ if text(&new, key) == text(&default, key) => drop(table.remove(key)),
                 _ => drop(table.insert(key, Item::Value(value.clone()))),
             }
@@ -67,33 +67,15 @@ impl PolicyFile {
         Ok(())
     }
 
-    /// Whether there was such a rule. Comments above it stay: they may be about the whole file.
+    /// Returns whether there was such a rule. Comments above it stay, since they may be about the
+    /// whole file.
     pub fn remove(&mut self, name: &str) -> bool {
         let servers = self
             .document
             .get_mut("servers")
             .and_then(Item::as_table_like_mut);
-        if let Some(Item::Table(gone)) = servers.and_then(|servers| servers.remove(name))
-            && raw(gone.decor().prefix()).contains('#')
-        {
-            let above = raw(gone.decor().prefix());
-            let rules = self.document["servers"]
-                .as_table_mut()
-                .into_iter()
-                .flat_map(Table::iter_mut);
-            let later = rules.filter_map(|(_, rule)| rule.as_table_mut());
-            match later
-                .filter(|rule| rule.position() > gone.position())
-                .min_by_key(|rule| rule.position())
-            {
-                Some(next) => {
-                    let both = format!("{above}{}", raw(next.decor().prefix()));
-                    next.decor_mut().set_prefix(both);
-                }
-                None => self
-                    .document
-                    .set_trailing(format!("{above}{}", raw(Some(self.document.trailing())))),
-            }
+        if let Some(Item::Table(removed)) = servers.and_then(|servers| servers.remove(name)) {
+            self.keep_comments_above(&removed);
         }
         self.policy.servers.remove(name).is_some()
     }
@@ -102,8 +84,32 @@ impl PolicyFile {
     pub fn save(&self) -> Result<()> {
         let text = self.document.to_string();
         Policy::parse(&self.path, &text)?;
+        // The file keeps its mode, but never with write permission for other accounts.
         let mode = fs::metadata(&self.path).map_or(0o600, |old| old.permissions().mode() & 0o644);
         Ok(files::replace(&self.path, text.as_bytes(), mode)?)
+    }
+
+    /// toml_edit stores the comments above a table with that table. They are handed on to the next
+    /// rule in the file, or else to the file's end.
+    fn keep_comments_above(&mut self, removed: &Table) {
+        let comments = raw(removed.decor().prefix());
+        if !comments.contains('#') {
+            return;
+        }
+        let next_rule = self.document["servers"]
+            .as_table_mut()
+            .into_iter()
+            .flat_map(Table::iter_mut)
+            .filter_map(|(_, rule)| rule.as_table_mut())
+            .filter(|rule| rule.position() > removed.position())
+            .min_by_key(|rule| rule.position());
+        if let Some(next) = next_rule {
+            let prefix = format!("{comments}{}", raw(next.decor().prefix()));
+            next.decor_mut().set_prefix(prefix);
+        } else {
+            let trailing = format!("{comments}{}", raw(Some(self.document.trailing())));
+            self.document.set_trailing(trailing);
+        }
     }
 
     fn add_table(&mut self, name: &str) {
@@ -127,6 +133,15 @@ impl PolicyFile {
     }
 }
 
+/// The rule called `name`, or an error for the owner who asked for it.
+pub fn rule_named<'a>(policy: &'a Policy, name: &str) -> Result<&'a Rule> {
+    policy
+        .servers
+        .get(name)
+        .with_context(|| format!("there is no rule named {name}. See: broker ctl server list"))
+}
+
+/// A rule's keys and values, as TOML.
 fn keys(rule: &Rule) -> Result<InlineTable> {
     let value = rule.serialize(ValueSerializer::new())?;
     value
@@ -143,11 +158,9 @@ fn raw(text: Option<&RawString>) -> &str {
 fn rewrite(written: &mut Value, new: &Value) {
     if let (Some(mut list), Some(wanted)) = (written.as_array().cloned(), new.as_array()) {
         list.retain(|entry| wanted.iter().any(|other| other.as_str() == entry.as_str()));
-        wanted
-            .iter()
-            .skip(list.len())
-            .filter_map(Value::as_str)
-            .for_each(|entry| list.push(entry));
+        for added in wanted.iter().skip(list.len()).filter_map(Value::as_str) {
+            list.push(added);
+        }
         if list
             .iter()
             .map(Value::as_str)

@@ -4,56 +4,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use broker_disk::paths;
 use broker_disk::stored::{PendingServer, Pins};
 use broker_policy::{Machine, Placeholder, Planner, Policy, Rule};
+use broker_sandbox::Area;
 use broker_text::name::is_variable_name;
 use broker_text::{printable, shell_word};
 use ring::digest::{SHA256, digest};
 use similar::{ChangeTag, TextDiff};
 
-use super::grant::{Grants, describe};
-use crate::terminal::{BAD, GOOD, ODD, command_line, paint};
-use crate::vet::{find, unreached, vet};
+use super::describe::{command_words, describe, labelled_line};
+use super::hazards::hazards;
+use super::validate::{locate_program, ungranted_argument_warnings, validate};
+use crate::terminal::{BAD, GOOD, WARNING, command_line, paint};
 
-/// Whoever sets a variable that begins so can have a runtime load other code, or see its traffic.
-const POWERFUL: [&str; 30] = [
-    "LD_",
-    "DYLD_",
-    "NODE_OPTIONS",
-    "NODE_PATH",
-    "NODE_TLS",
-    "NODE_EXTRA",
-    "NPM_CONFIG",
-    "YARN_",
-    "BUN_",
-    "DENO_",
-    "PYTHON",
-    "PIP_",
-    "UV_",
-    "RUBY",
-    "GEM_",
-    "PERL",
-    "JAVA_",
-    "_JAVA_",
-    "JDK_JAVA",
-    "CLASSPATH",
-    "DOTNET_",
-    "BASH",
-    "GIT_",
-    "SSL_",
-    "OPENSSL_",
-    "GCONV_",
-    "GLIBC_",
-    "DOCKER_",
-    "XDG_",
-    "PHP",
-];
-const ALSO_POWERFUL: [&str; 8] = [
-    "PATH", "HOME", "ENV", "SHELL", "ZDOTDIR", "PAGER", "EDITOR", "BROWSER",
-];
-/// Options that take a program's text.
-const CODE_OPTIONS: [&str; 6] = ["-c", "-e", "--eval", "--call", "--require", "--import"];
-
+/// What an approval saves.
 #[derive(PartialEq)]
 pub enum Change {
     Rule(Box<Rule>),
@@ -61,6 +26,7 @@ pub enum Change {
     Tools(BTreeMap<String, String>),
 }
 
+/// A change that awaits approval, and the text that shows it to the owner.
 #[derive(PartialEq)]
 pub struct Review {
     pub change: Change,
@@ -68,87 +34,70 @@ pub struct Review {
 }
 
 impl Review {
-    /// An existing rule keeps its grants and limits. The backend's wish adds no grant: only `grants` do.
+    /// Reviews giving the server `name` this `rule`, because of the backend's `request`.
     pub fn of_server(
         name: &str,
-        wish: &PendingServer,
-        grants: &Grants,
-        secrets: &[String],
+        request: &PendingServer,
+        mut rule: Rule,
+        secret_names: &[String],
         policy: &Policy,
         machine: &Machine,
     ) -> Result<Self> {
-        let old = policy.servers.get(name);
-        let mut rule = wished(wish, old.cloned().unwrap_or_default())?;
-        grants.apply(&mut rule)?;
-        let program = find(&mut rule, machine)?;
-        let mut notes = vet(name, &rule, policy, machine)?;
-        let mut after = policy.clone();
-        after.servers.insert(name.into(), rule.clone());
+        let program = locate_program(&mut rule, machine)?;
+        let mut warnings = validate(name, &rule, policy, machine)?;
+        let mut new_policy = policy.clone();
+        new_policy.servers.insert(name.into(), rule.clone());
+        let planner = Planner::new(machine, &new_policy);
 
         let mut lines = vec![
             format!(
                 "The backend asks for {name}, which was refused because {}.",
-                printable(&wish.reason)
+                printable(&request.reason)
             ),
-            describe(&rule, secrets.iter()),
-            format!(
-                "  {:<14}{}",
-                "program",
-                shell_word(&program.file.to_string_lossy())
-            ),
+            describe(&rule, secret_names),
+            labelled_line("program", &shell_word(&program.file.to_string_lossy())),
         ];
-        // A script among the arguments opens the project around it for reading.
-        let system = broker_sandbox::system_folders(true);
-        let areas = Planner::new(machine, &after)
+        // The rule's `read` is not the whole story: a script among the arguments, which the backend
+        // chose, opens the project around it for reading.
+        let readable = planner
             .grant(name, &rule)?
-            .map(|grant| grant.read)
+            .map(|grant| non_system_roots(&grant.read))
             .unwrap_or_default();
-        let own = areas.iter().map(|area| &area.root).filter(|root| {
-            !system.iter().any(|folder| {
-                root.starts_with(broker_disk::paths::ResolvedPath::of(Path::new(folder)).real)
-            })
-        });
-        let own: Vec<_> = own
-            .map(|root| root.to_string_lossy().into_owned())
-            .collect();
-        lines.extend(
-            (!own.is_empty()).then(|| format!("  {:<14}{}", "all it reads", command_line(&own))),
-        );
-        if let Some(old) =
-            old.filter(|old| (&old.command, &old.args) != (&rule.command, &rule.args))
+        if !readable.is_empty() {
+            lines.push(labelled_line("all it reads", &command_line(&readable)));
+        }
+
+        if let Some(old) = policy.servers.get(name)
+            && command_words(old).ne(command_words(&rule))
         {
-            let was = command_line([&old.command].into_iter().chain(&old.args));
-            notes.push(format!(
-                "It takes the place of {was}, and inherits its grants and secrets."
+            warnings.push(format!(
+                "It takes the place of {}, and inherits its grants and secrets.",
+                command_line(command_words(old))
             ));
         }
-        notes.extend(unreached(
-            name,
-            &rule,
-            &Planner::new(machine, &after),
-            machine,
-        ));
-        notes.extend(hazards(&rule));
-        lines.extend(
-            notes
-                .iter()
-                .map(|note| format!("{} {}", paint(ODD, "warning:"), printable(note))),
-        );
+        warnings.extend(ungranted_argument_warnings(name, &rule, &planner, machine));
+        warnings.extend(hazards(&rule));
+        for warning in warnings {
+            lines.push(format!(
+                "{} {}",
+                paint(WARNING, "warning:"),
+                printable(&warning)
+            ));
+        }
         Ok(Self {
             change: Change::Rule(rule.into()),
             text: lines.join("\n"),
         })
     }
 
+    /// Reviews the tools that are withheld, each as a diff from its pinned definition.
     pub fn of_tools(name: &str, pins: Pins) -> Self {
         let mut lines = vec![format!(
             "These tools of {name} differ from the pinned ones, and are withheld."
         )];
         for (tool, definition) in &pins.withheld {
-            let (old, new) = (
-                pins.approved.get(tool).map(|old| pretty(old)),
-                pretty(definition),
-            );
+            let old = pins.approved.get(tool).map(|old| pretty(old));
+            let new = pretty(definition);
             lines.push(format!(
                 "{} ({})",
                 shell_word(tool),
@@ -170,7 +119,8 @@ impl Review {
         }
     }
 
-    /// Stands for both the words and the change. 128 bits, since the backend could seek a collision.
+    /// Identifies both the text and the change, for `approve --digest`. It has 128 bits, because the
+    /// backend chooses the input and could search for two requests with one digest.
     pub fn digest(&self) -> String {
         let both = match &self.change {
             Change::Rule(rule) => serde_json::json!([self.text, rule]),
@@ -183,24 +133,25 @@ impl Review {
     }
 }
 
-fn wished(wish: &PendingServer, mut rule: Rule) -> Result<Rule> {
-    if rule.command != wish.command {
+/// The rule that would admit `request`. If the server has a rule already, it keeps its grants and
+/// limits. A request never adds a grant.
+pub fn requested_rule(request: &PendingServer, old: Option<&Rule>) -> Result<Rule> {
+    let mut rule = old.cloned().unwrap_or_default();
+    if rule.command != request.command {
         rule.path.clear();
     }
-    (rule.command, rule.args) = (wish.command.clone(), wish.args.clone());
-    rule.working_dir = wish.working_dir.clone().or(rule.working_dir);
-    let new: Vec<_> = wish
-        .variables
-        .iter()
-        .filter(|name| !rule.remote_env.contains(name))
-        .cloned()
-        .collect();
-    rule.remote_env.extend(new);
+    rule.command = request.command.clone();
+    rule.args = request.args.clone();
+    rule.working_dir = request.working_dir.clone().or(rule.working_dir);
+    let mut new_variables = request.variables.clone();
+    new_variables.retain(|name| !rule.remote_env.contains(name));
+    rule.remote_env.extend(new_variables);
 
-    let is_used = |braced: &str| wish.args.iter().any(|arg| arg.contains(braced));
+    // The request writes a placeholder with its braces, and the rule's table without.
+    let is_used = |braced: &str| request.args.iter().any(|arg| arg.contains(braced));
     rule.placeholders
         .retain(|key, _| is_used(&format!("{{{key}}}")));
-    for braced in wish.placeholders.iter().filter(|braced| is_used(braced)) {
+    for braced in request.placeholders.iter().filter(|braced| is_used(braced)) {
         let key = braced
             .strip_prefix('{')
             .and_then(|rest| rest.strip_suffix('}'))
@@ -217,39 +168,21 @@ fn wished(wish: &PendingServer, mut rule: Rule) -> Result<Rule> {
     Ok(rule)
 }
 
-fn hazards(rule: &Rule) -> Vec<String> {
-    let is_powerful = |name: &&String| {
-        let name = name.to_uppercase();
-        POWERFUL.iter().any(|start| name.starts_with(start))
-            || ALSO_POWERFUL.contains(&name.as_str())
-            || name.ends_with("_PROXY")
-    };
-    let variables = rule.remote_env.iter().filter(is_powerful);
-    let mut hazards: Vec<_> = variables
-        .map(|name| format!("By setting {name}, now or later, the backend can run its own code in this server or divert it."))
+/// The roots of `areas`, without the system's folders that every server may read.
+fn non_system_roots(areas: &[Area]) -> Vec<String> {
+    let system = broker_sandbox::system_folders(true);
+    let system: Vec<_> = system
+        .iter()
+        .map(|folder| paths::real(Path::new(folder)))
         .collect();
-    for (key, _) in rule
-        .placeholders
+    areas
         .iter()
-        .filter(|(_, kind)| matches!(kind, Placeholder::Any(_)))
-    {
-        hazards.push(format!(
-            "The backend can put any text in {{{key}}}, now or later. Narrow it in policy.toml."
-        ));
-    }
-    if let Some(option) = rule
-        .args
-        .iter()
-        .find(|arg| CODE_OPTIONS.contains(&arg.as_str()))
-    {
-        hazards.push(format!(
-            "What follows {option} may be code of the backend's own. Read it."
-        ));
-    }
-    hazards
+        .filter(|area| !system.iter().any(|folder| area.root.starts_with(folder)))
+        .map(|area| area.root.to_string_lossy().into_owned())
+        .collect()
 }
 
-/// A line to a member, for the difference to be short.
+/// A tool's JSON with each member on a line of its own, which keeps a diff short.
 fn pretty(definition: &str) -> String {
     let value = serde_json::from_str::<serde_json::Value>(definition);
     value.map_or_else(|_| definition.into(), |value| format!("{value:#}")) + "\n"

@@ -1,45 +1,46 @@
-//! What a draft is made from.
+//! A server as its owner describes it, on the command line or in a client's settings.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use broker_disk::Variables;
+use broker_disk::SecretVariables;
+use broker_text::Secret;
 use broker_text::name::is_variable_name;
 
-/// A server as its owner describes it.
+/// What a rule is drafted from. Its secrets have not been told from its other values yet.
 #[derive(Default)]
-pub struct Wish {
+pub struct ServerSpec {
     /// The program, then its arguments.
     pub command: Vec<String>,
-    pub env: Variables,
+    pub env: SecretVariables,
     pub working_dir: Option<PathBuf>,
-    /// What relative paths start from if there is no `working_dir`, in place of our own folder.
-    pub typed_in: Option<PathBuf>,
+    /// What relative paths start from if there is no `working_dir`. The default is our own folder.
+    pub base_dir: Option<PathBuf>,
     /// Keys that the owner wrote as `{KEY}` in the arguments, for secrets that they will set later.
     pub placeholders: Vec<String>,
-    /// Values known to be secrets, however they look.
-    pub secrets: Vec<String>,
+    /// Values that are known to be secrets, however they look.
+    pub known_secrets: Vec<Secret>,
 }
 
-impl Wish {
+impl ServerSpec {
     /// Takes the values of `--env`. A bare KEY gets its value from our environment, as a secret.
     pub fn set_variables(&mut self, settings: &[String]) -> Result<()> {
         for setting in settings {
-            let (key, value) = setting
-                .split_once('=')
-                .map_or((&**setting, None), |(key, value)| (key, Some(value)));
-            // What was typed is not repeated: it may be a secret that has lost its name.
+            let (key, typed_value) = match setting.split_once('=') {
+                Some((key, value)) => (key, Some(value)),
+                None => (setting.as_str(), None),
+            };
+            // No error quotes the setting: it may be a secret that was typed without its name.
             ensure!(
                 is_variable_name(key),
                 "--env takes KEY=VALUE or KEY, with letters, digits and `_` in KEY"
             );
-            let value = match value {
-                Some(value) => value.to_owned(),
+            let value = match typed_value {
+                Some(value) => Secret::from(value),
                 None => {
-                    let value = std::env::var(key)
-                        .ok()
-                        .context("--env KEY names a variable that is not set")?;
-                    self.secrets.push(value.clone());
+                    let value = std::env::var(key).ok().map(Secret::new);
+                    let value = value.context("--env KEY names a variable that is not set")?;
+                    self.known_secrets.push(value.clone());
                     value
                 }
             };
@@ -48,15 +49,17 @@ impl Wish {
         Ok(())
     }
 
-    pub(super) fn is_template(&self, arg: &str) -> bool {
+    /// Whether `arg` holds one of the owner's own `{KEY}`s.
+    pub(super) fn has_placeholder(&self, arg: &str) -> bool {
         self.placeholders
             .iter()
             .any(|key| arg.contains(&format!("{{{key}}}")))
     }
 
-    pub(super) fn reveals(&self, text: &str) -> bool {
-        self.secrets
+    pub(super) fn has_known_secret(&self, text: &str) -> bool {
+        self.known_secrets
             .iter()
+            .map(Secret::expose)
             .any(|secret| !secret.is_empty() && text.contains(secret))
     }
 }

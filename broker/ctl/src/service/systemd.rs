@@ -1,11 +1,15 @@
-//! systemd units.
+//! Services on Linux: systemd's units, `systemctl`, and accounts.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::pair::{Role, Service};
+use super::accounts::{Accounts, NO_HOME};
+use super::definition::{Daemon, Scope, Service};
+use super::system_command::run;
+use crate::terminal::warn;
 
-/// Servers inherit whatever binds the spawner, so it gets only what no server should miss.
-const SPAWNER: &str = "\
+/// Servers inherit every restriction on the spawner, so these are only the ones that no server
+/// should notice.
+const SPAWNER_HARDENING: &str = "\
 NoNewPrivileges=yes
 CapabilityBoundingSet=
 ProtectSystem=full
@@ -17,10 +21,12 @@ ProtectKernelTunables=yes
 RestrictRealtime=yes
 ";
 
-/// A second wall, around the one that tunneld builds itself with the calls named last.
-/// `PrivateUsers` is left out: it would hide the spawner's uid from the check of the socket's peer.
-/// So is `RestrictSUIDSGID`: it turns off `openat2`, which building a Landlock rule needs.
-const TUNNELD: &str = "\
+/// tunneld confines itself, with the system calls on the last line. These settings are a second
+/// layer around that.
+///
+/// Two are left out. `PrivateUsers` would hide the spawner's uid from the check of the socket's
+/// peer. `RestrictSUIDSGID` turns off `openat2`, which building a Landlock rule needs.
+const TUNNELD_HARDENING: &str = "\
 NoNewPrivileges=yes
 CapabilityBoundingSet=
 UMask=0077
@@ -51,41 +57,48 @@ SystemCallFilter=~@privileged @resources
 SystemCallFilter=capset seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self
 ";
 
-/// Neither unit names the other: they start in any order, and each restarts alone.
+pub fn file_name(daemon: Daemon) -> String {
+    format!("broker-{}.service", daemon.name())
+}
+
+/// The text of the unit. Neither unit names the other: they start in any order, and each restarts alone.
 pub fn unit(service: &Service) -> Result<String> {
-    let (program, args) = (&service.command[0], &service.command[1..]);
+    let program = &service.command[0];
     ensure!(
         !program.contains(['"', '\'', '\\']),
         "systemd can't start {program}: move it to a path without quotes"
     );
     // `$` is expanded in the arguments, but not in the program's path.
-    let args: Vec<_> = args
+    let args: Vec<_> = service.command[1..]
         .iter()
         .map(|arg| quote(&arg.replace('$', "$$")))
         .collect();
-    let job = match service.role {
-        Role::Spawner => "starts the MCP servers that the policy allows",
-        Role::Tunneld => "holds the connection to the backend",
+    let job = match service.daemon {
+        Daemon::Spawner => "starts the MCP servers that the policy allows",
+        Daemon::Tunneld => "holds the connection to the backend",
     };
     let mut unit = format!(
         "[Unit]\nDescription=broker {}: {job}\nStartLimitIntervalSec=0\n\n[Service]\nType=exec\n\
         ExecStart={} {}\nRestart=always\nRestartSec=250ms\nKillMode=mixed\nTimeoutStopSec=10\n",
-        service.role.name(),
+        service.daemon.name(),
         quote(program),
         args.join(" "),
     );
     for (name, value) in &service.env {
         unit += &format!("Environment={}\n", quote(&format!("{name}={value}")));
     }
-    if service.role == Role::Spawner {
+    if service.daemon == Daemon::Spawner {
         // One server that runs out of memory must not take the others with it.
         unit += "OOMPolicy=continue\n";
     }
     if let (Some(accounts), Some(account)) = (service.accounts, service.account()) {
         unit += &format!("User={account}\n");
-        unit += &match service.role {
-            Role::Spawner => format!("SupplementaryGroups={}\n{SPAWNER}", accounts.shared_group()),
-            Role::Tunneld => TUNNELD.into(),
+        unit += &match service.daemon {
+            Daemon::Spawner => format!(
+                "SupplementaryGroups={}\n{SPAWNER_HARDENING}",
+                accounts.shared_group()
+            ),
+            Daemon::Tunneld => TUNNELD_HARDENING.into(),
         };
     }
     let target = if service.accounts.is_some() {
@@ -96,6 +109,60 @@ pub fn unit(service: &Service) -> Result<String> {
     Ok(format!("{unit}\n[Install]\nWantedBy={target}.target\n"))
 }
 
+pub fn start(scope: Scope) -> Result<()> {
+    reload(scope)
+        .and_then(|()| systemctl_on_units(scope, &["enable"]))
+        .and_then(|()| systemctl_on_units(scope, &["restart"]))
+        .context("systemd did not start the services. Where there is none, use `broker run`")?;
+    if scope == Scope::User {
+        warn("to keep them running while you are logged out, run: loginctl enable-linger");
+    }
+    Ok(())
+}
+
+/// A failure is only a warning, since units that systemd never loaded must be removable too.
+pub fn stop(scope: Scope) {
+    systemctl_on_units(scope, &["disable", "--now"]).unwrap_or_else(warn);
+}
+
+/// Has systemd read the unit files again.
+pub fn reload(scope: Scope) -> Result<()> {
+    run("systemctl", &[scope_option(scope), "daemon-reload"])
+}
+
+pub fn create_accounts(accounts: &Accounts) -> Result<()> {
+    for name in accounts.missing()? {
+        let args = [
+            "--system",
+            "--user-group",
+            "--no-create-home",
+            "--home-dir",
+            NO_HOME,
+            "--shell",
+            "/usr/sbin/nologin",
+            name,
+        ];
+        run("useradd", &args)?;
+    }
+    Ok(())
+}
+
+fn systemctl_on_units(scope: Scope, command: &[&str]) -> Result<()> {
+    let units = Daemon::BOTH.map(file_name);
+    let mut args = vec![scope_option(scope)];
+    args.extend(command);
+    args.extend(units.iter().map(String::as_str));
+    run("systemctl", &args)
+}
+
+fn scope_option(scope: Scope) -> &'static str {
+    match scope {
+        Scope::System => "--system",
+        Scope::User => "--user",
+    }
+}
+
+/// One word of a unit file. `%` would begin a specifier there.
 fn quote(word: &str) -> String {
     format!(
         "\"{}\"",

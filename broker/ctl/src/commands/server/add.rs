@@ -2,24 +2,19 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use broker_policy::{Placeholder, Rule};
+use anyhow::{Result, bail, ensure};
+use broker_text::name::ServerName;
 use broker_text::shell_word;
-use serde_json::json;
 
-use super::grant::{Grants, describe};
-use super::secret;
-use crate::backend::Session;
-use crate::device::Device;
-use crate::draft::{Draft, Proposal, Wish};
-use crate::policy_file::PolicyFile;
+use super::grant_options::GrantOptions;
+use super::submit::{self, ServerRequest};
+use crate::installation::Installation;
+use crate::rules::{PolicyFile, ProposedGrant, RuleDraft, ServerSpec, describe, store, validate};
 use crate::terminal::{ask, say, warn};
-use crate::vet::vet;
 
 #[derive(clap::Args)]
 pub struct Add {
-    #[arg(value_parser = super::name)]
-    name: String,
+    name: ServerName,
     /// The program
     #[arg(
         long,
@@ -49,7 +44,7 @@ pub struct Add {
     #[arg(long, value_name = "DIR")]
     working_dir: Option<PathBuf>,
     #[command(flatten)]
-    grants: Grants,
+    grants: GrantOptions,
     /// Grant the folders named in the arguments without asking
     #[arg(long, short)]
     yes: bool,
@@ -62,9 +57,10 @@ pub struct Add {
 }
 
 impl Add {
-    pub fn run(self, device: &Device) -> Result<()> {
-        let (name, machine) = (&self.name, device.machine()?);
-        let mut draft = Draft::new(&self.wish()?, &machine)?;
+    pub fn run(self, installation: &Installation) -> Result<()> {
+        let name = &*self.name;
+        let machine = installation.machine()?;
+        let mut draft = RuleDraft::new(&self.spec()?, &machine)?;
         self.grants.apply(&mut draft.rule)?;
         for key in &self.secret {
             draft.notes.push(format!(
@@ -72,12 +68,13 @@ impl Add {
             ));
         }
         for proposal in draft.take_proposals() {
-            if let Some(proposal) = self.settle(proposal)? {
+            if let Some(proposal) = self.ask_about(proposal)? {
                 draft.accept(proposal);
             }
         }
 
-        let mut file = PolicyFile::open(&device.places.policy())?;
+        // The policy is locked only after the questions, which may take any time.
+        let mut file = PolicyFile::open(&installation.places.policy())?;
         let is_free = file
             .policy()
             .servers
@@ -87,18 +84,23 @@ impl Add {
             is_free,
             "{name} has a different rule already. Choose another name, or add --replace"
         );
-        let caveats = vet(name, &draft.rule, file.policy(), &machine)?;
-        save(&mut file, name, &draft, device)?;
+        let warnings = validate(name, &draft.rule, file.policy(), &machine)?;
+        store::save_draft(&mut file, name, &draft, installation)?;
         drop(file);
         say(format_args!(
             "Added {name}:\n{}",
             describe(&draft.rule, draft.secrets.keys())
         ));
-        draft.advice(name).iter().chain(&caveats).for_each(warn);
-        submit(&[(name, self.display_name.as_deref(), &draft.rule)], device)
+        draft.advice(name).iter().chain(&warnings).for_each(warn);
+        let request = ServerRequest {
+            name,
+            display_name: self.display_name.as_deref(),
+            rule: &draft.rule,
+        };
+        submit::send_if_logged_in(&[request], installation)
     }
 
-    fn wish(&self) -> Result<Wish> {
+    fn spec(&self) -> Result<ServerSpec> {
         let command = self
             .command
             .iter()
@@ -106,19 +108,20 @@ impl Add {
             .chain(&self.words)
             .cloned()
             .collect();
-        let (working_dir, placeholders) = (self.working_dir.clone(), self.secret.clone());
-        let mut wish = Wish {
+
+        let mut spec = ServerSpec {
             command,
-            working_dir,
-            placeholders,
-            ..Wish::default()
+            working_dir: self.working_dir.clone(),
+            placeholders: self.secret.clone(),
+            ..ServerSpec::default()
         };
-        wish.set_variables(&self.env)?;
-        Ok(wish)
+        spec.set_variables(&self.env)?;
+        Ok(spec)
     }
 
-    /// Without a terminal, the owner's own command line is the answer.
-    fn settle(&self, proposal: Proposal) -> Result<Option<Proposal>> {
+    /// The grant as the owner wants it, if at all. With `--yes` or without a terminal it is accepted as
+    /// proposed, since its path came from the owner's own command line.
+    fn ask_about(&self, proposal: ProposedGrant) -> Result<Option<ProposedGrant>> {
         let path = shell_word(&proposal.path);
         let choices = if proposal.write { "[W/r/n]" } else { "[w/R/n]" };
         let question = format!(
@@ -128,11 +131,11 @@ impl Add {
         let answer = if self.yes { None } else { ask(&question)? };
         Ok(match answer.as_deref() {
             None | Some("") => Some(proposal),
-            Some("w" | "write") => Some(Proposal {
+            Some("w" | "write") => Some(ProposedGrant {
                 write: true,
                 ..proposal
             }),
-            Some("r" | "read") => Some(Proposal {
+            Some("r" | "read") => Some(ProposedGrant {
                 write: false,
                 ..proposal
             }),
@@ -140,68 +143,4 @@ impl Add {
             Some(_) => bail!("the answer was not w, r or n, so nothing was changed"),
         })
     }
-}
-
-/// Secrets go first, so that however this ends, no rule is left without the secrets that it needs.
-pub fn save(file: &mut PolicyFile, name: &str, draft: &Draft, device: &Device) -> Result<()> {
-    let old = file.policy().servers.get(name).cloned().unwrap_or_default();
-    file.set(name, &draft.rule)?;
-    secret::edit(name, device, |kept| {
-        kept.extend(
-            draft
-                .secrets
-                .clone()
-                .into_iter()
-                .map(|(key, value)| (key, value.into())),
-        )
-    })?;
-    file.save()?;
-    // Without its placeholder, the secret of an old argument would become a variable.
-    let is_stale = |key: &String| {
-        let was_argument = old.placeholders.get(key) == Some(&Placeholder::Secret(true));
-        let is_replaced = was_argument || draft.rule.env.contains_key(key);
-        is_replaced
-            && !draft.secrets.contains_key(key)
-            && !draft.rule.placeholders.contains_key(key)
-    };
-    secret::edit(name, device, |kept| kept.retain(|key, _| !is_stale(key)))?;
-    super::audit(
-        device,
-        "rule",
-        name,
-        json!({"command": draft.rule.command, "args": draft.rule.args}),
-    )
-}
-
-/// Asks the backend for servers that have their rules. Each comes with its display name, if any.
-pub fn submit(servers: &[(&str, Option<&str>, &Rule)], device: &Device) -> Result<()> {
-    let again = |from: usize| {
-        let names: Vec<_> = servers[from..].iter().map(|&(name, ..)| name).collect();
-        format!("broker ctl server submit {}", names.join(" "))
-    };
-    let Some(session) = Session::saved(device)? else {
-        say(format_args!(
-            "No backend has been asked yet. After `broker ctl login`, run: {}",
-            again(0)
-        ));
-        return Ok(());
-    };
-    for (index, &(name, display_name, rule)) in servers.iter().enumerate() {
-        let lacking = || {
-            format!(
-                "{name} has its rule, but the backend lacks it (later, run `{}`)",
-                again(index)
-            )
-        };
-        match session
-            .submit(name, display_name, rule)
-            .with_context(lacking)?
-        {
-            true => say(format_args!("The backend has approved {name}.")),
-            false => say(format_args!(
-                "{name} now waits for the backend's admin to approve it."
-            )),
-        }
-    }
-    Ok(())
 }

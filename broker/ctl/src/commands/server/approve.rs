@@ -2,25 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use broker_disk::stored::{Pending, Pins, VersionedFile};
 use broker_policy::Policy;
-use broker_text::name::is_server_name;
+use broker_text::name::{ServerName, is_server_name};
 use broker_text::printable;
 use serde_json::json;
 
-use super::grant::Grants;
-use super::review::{Change, Review};
-use super::{audit, pins_file};
-use crate::device::Device;
-use crate::policy_file::PolicyFile;
-use crate::terminal::{self, confirm, is_interactive, say};
+use super::grant_options::GrantOptions;
+use crate::installation::Installation;
+use crate::rules::review::{Change, Review, requested_rule};
+use crate::rules::{PolicyFile, store};
+use crate::terminal::{confirm, is_interactive, print_json, say};
 
 const CHANGED: &str =
     "what awaits approval is not what was shown, so nothing was approved. Look again";
 
 #[derive(clap::Args)]
-pub struct List {
+pub struct ShowPending {
     /// Print a JSON array
     #[arg(long)]
     json: bool,
@@ -28,65 +27,70 @@ pub struct List {
 
 #[derive(clap::Args)]
 pub struct Approve {
-    #[arg(value_parser = super::name)]
-    name: String,
+    name: ServerName,
     /// Approve without asking, if what awaits approval still has this digest
     #[arg(long)]
     digest: Option<String>,
     #[command(flatten)]
-    grants: Grants,
+    grants: GrantOptions,
 }
 
-impl List {
-    pub fn run(self, device: &Device) -> Result<()> {
-        let policy = device.policy()?;
-        let mut names: BTreeSet<_> = pending(device)?
+impl ShowPending {
+    pub fn run(self, installation: &Installation) -> Result<()> {
+        let policy = installation.policy()?;
+        let mut names: BTreeSet<_> = pending(installation)?
             .servers
             .into_keys()
             .filter(|name| is_server_name(name))
             .collect();
         names.extend(policy.servers.keys().cloned());
-        let reviewed = |name: String| {
-            Some((
-                review(&name, &Grants::default(), &policy, device).transpose()?,
-                name,
-            ))
-        };
-        let reviews: Vec<_> = names.into_iter().filter_map(reviewed).collect();
+        let mut reviews = Vec::new();
+        for name in &names {
+            if let Some(review) =
+                pending_review(name, &GrantOptions::default(), &policy, installation).transpose()
+            {
+                reviews.push((name, review));
+            }
+        }
 
         if self.json {
-            let entry = |(review, name): &(Result<Review>, String)| match review {
-                Ok(review) => {
-                    let text = anstream::adapter::strip_str(&review.text).to_string();
-                    json!({"name": name, "review": text, "digest": review.digest()})
-                }
-                Err(error) => json!({"name": name, "error": format!("{error:#}")}),
-            };
-            return Ok(terminal::json(
-                &reviews.iter().map(entry).collect::<Vec<_>>(),
-            )?);
+            let entries: Vec<_> = reviews
+                .iter()
+                .map(|(name, review)| json_entry(name, review))
+                .collect();
+            return Ok(print_json(&entries)?);
         }
         if reviews.is_empty() {
             say("Nothing awaits approval.");
         }
-        for (review, name) in reviews {
-            say(match review {
-                Ok(it) => format!(
+        for (name, review) in reviews {
+            match review {
+                Ok(review) => say(format_args!(
                     "{}\nTo approve: broker ctl server approve {name} --digest {}\n",
-                    it.text,
-                    it.digest()
-                ),
-                Err(error) => format!("{error:#}\n"),
-            });
+                    review.text,
+                    review.digest()
+                )),
+                Err(error) => say(format_args!("{error:#}\n")),
+            }
         }
         Ok(())
     }
 }
 
+fn json_entry(name: &str, review: &Result<Review>) -> serde_json::Value {
+    match review {
+        Ok(review) => {
+            let text = anstream::adapter::strip_str(&review.text).to_string();
+            json!({"name": name, "review": text, "digest": review.digest()})
+        }
+        Err(error) => json!({"name": name, "error": format!("{error:#}")}),
+    }
+}
+
 impl Approve {
-    pub fn run(self, device: &Device) -> Result<()> {
-        let name = &self.name;
-        let shown = review(name, &self.grants, &device.policy()?, device)?;
+    pub fn run(self, installation: &Installation) -> Result<()> {
+        let name = &*self.name;
+        let shown = pending_review(name, &self.grants, &installation.policy()?, installation)?;
         let shown = shown.with_context(|| {
             format!("nothing awaits approval for {name}. See: broker ctl server pending")
         })?;
@@ -97,22 +101,29 @@ impl Approve {
             None => bail!(
                 "nothing was approved, since there is no terminal to ask on. To approve exactly this, run: \
                 broker ctl server approve {name}{} --digest {}",
-                self.grants.words()?,
+                self.grants.to_arguments()?,
                 shown.digest()
             ),
         }
 
-        // Nothing was locked while the owner read. What is saved is what was shown, if it still holds.
-        let mut file = PolicyFile::open(&device.places.policy())?;
+        // Nothing was locked while the owner read, so the backend may have changed its request. The
+        // review is made again under the lock, and must come out the same.
+        let mut file = PolicyFile::open(&installation.places.policy())?;
         ensure!(
-            review(name, &self.grants, file.policy(), device)?.as_ref() == Some(&shown),
+            pending_review(name, &self.grants, file.policy(), installation)?.as_ref()
+                == Some(&shown),
             CHANGED
         );
         let details = match &shown.change {
             Change::Rule(rule) => {
                 file.set(name, rule)?;
                 file.save()?;
-                json!({"digest": shown.digest(), "command": rule.command, "args": rule.args, "remote_env": rule.remote_env})
+                json!({
+                    "digest": shown.digest(),
+                    "command": rule.command,
+                    "args": rule.args,
+                    "remote_env": rule.remote_env,
+                })
             }
             Change::Tools(tools) => {
                 let approve = |pins: &mut Pins| {
@@ -120,43 +131,57 @@ impl Approve {
                         .retain(|tool, definition| tools.get(tool) != Some(definition));
                     pins.approved.extend(tools.clone());
                 };
-                device.as_spawner(|| Ok(Pins::edit(&pins_file(&device.places, name), approve)?))?;
+                installation.as_spawner(|| {
+                    Ok(Pins::edit(&store::pins_file(name, installation), approve)?)
+                })?;
                 json!({"digest": shown.digest(), "tools": tools.keys().collect::<Vec<_>>()})
             }
         };
-        audit(device, "approval", name, details)?;
+        installation.audit("approval", name, details)?;
         say(format_args!("Approved {name}."));
         Ok(())
     }
 }
 
-fn pending(device: &Device) -> Result<Pending> {
-    device.as_spawner(|| Ok(Pending::load(&device.places.pending())?))
+fn pending(installation: &Installation) -> Result<Pending> {
+    installation.as_spawner(|| Ok(Pending::load(&installation.places.pending())?))
 }
 
-/// A refused server comes before its tools, which can't be reached while it is refused.
-fn review(name: &str, grants: &Grants, policy: &Policy, device: &Device) -> Result<Option<Review>> {
-    if let Some(wish) = pending(device)?.servers.get(name) {
-        let secrets = super::secret::keys(name, device)?;
-        match Review::of_server(name, wish, grants, &secrets, policy, &device.machine()?) {
-            // The daemon has yet to notice an approval, or is not running.
-            Ok(Review {
-                change: Change::Rule(rule),
-                ..
-            }) if policy.servers.get(name) == Some(&rule) => {}
-            Ok(review) => return Ok(Some(review)),
-            Err(error) => bail!(
+/// What awaits approval for `name`, if anything. A refused launch comes before withheld tools,
+/// which are of no use while the server can't start.
+fn pending_review(
+    name: &str,
+    grants: &GrantOptions,
+    policy: &Policy,
+    installation: &Installation,
+) -> Result<Option<Review>> {
+    if let Some(request) = pending(installation)?.servers.get(name) {
+        let secret_names = store::secret_names(name, installation)?;
+        let machine = installation.machine()?;
+        let old_rule = policy.servers.get(name);
+        let review = requested_rule(request, old_rule).and_then(|mut rule| {
+            grants.apply(&mut rule)?;
+            Review::of_server(name, request, rule, &secret_names, policy, &machine)
+        });
+        let review = review.map_err(|error| {
+            anyhow!(
                 "the backend asks for {name}, which can't be approved: {}",
                 printable(&error.to_string())
-            ),
+            )
+        })?;
+        // An approved request stays in the file until the daemon has noticed the new rule.
+        let is_approved = matches!(&review.change, Change::Rule(rule) if old_rule == Some(rule));
+        if !is_approved {
+            return Ok(Some(review));
         }
     }
-    let pins = device.as_spawner(|| Ok(Pins::load(&pins_file(&device.places, name))?))?;
+    let pins =
+        installation.as_spawner(|| Ok(Pins::load(&store::pins_file(name, installation))?))?;
     if pins.withheld.is_empty() {
         return Ok(None);
     }
     ensure!(
-        grants.words()?.is_empty(),
+        grants.to_arguments()?.is_empty(),
         "only tools await approval. For grants, use: broker ctl server grant {name}"
     );
     Ok(Some(Review::of_tools(name, pins)))

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use broker_policy::Policy;
 use serde::Serialize;
 
-use crate::backend::{Listed, Listing, Session};
-use crate::device::Device;
-use crate::terminal::{command_line, json, say, table, warn};
+use crate::backend::{Api, ListedServer, Listing};
+use crate::installation::Installation;
+use crate::rules::command_words;
+use crate::terminal::{command_line, print_json, say, table, warn};
 
 #[derive(clap::Args)]
 pub struct List {
@@ -19,94 +21,120 @@ pub struct List {
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
-    listed: Listed,
-    backend: &'static str,
-    /// The rule's, if there is one.
+    server: ListedServer,
+    backend: BackendStatus,
+    /// The program and its arguments, if the server has a rule.
     command: Option<Vec<String>>,
 }
 
-impl List {
-    pub fn run(self, device: &Device) -> Result<()> {
-        let policy = device.policy()?;
-        let listing =
-            Session::saved(device).and_then(|session| session.map(|it| it.list()).transpose());
-        let listing = listing
-            .inspect_err(|error| warn(format_args!("{error:#}")))
-            .ok()
-            .flatten();
-        let unlisted = if listing.is_some() {
-            "absent"
-        } else {
-            "unknown"
-        };
-        let Listing { items, pending } = listing.unwrap_or_default();
+/// Where a server stands with the backend.
+#[derive(Clone, Copy, Serialize)]
+#[serde(into = "&str")]
+enum BackendStatus {
+    Approved,
+    Disabled,
+    Pending,
+    Absent,
+    /// There is no login, or the backend gave no list.
+    Unknown,
+}
 
-        let local = policy.servers.keys().map(|name| {
-            (
-                Listed {
-                    name: name.clone(),
-                    ..Listed::default()
-                },
-                unlisted,
-            )
-        });
-        let approved = items.into_iter().map(|item| {
-            let state = if item.enabled == Some(false) {
-                "disabled"
-            } else {
-                "approved"
-            };
-            (item, state)
-        });
-        let mut rows = BTreeMap::new();
-        for (listed, backend) in local
-            .chain(pending.into_iter().map(|item| (item, "pending")))
-            .chain(approved)
-        {
-            let rule = policy.servers.get(&listed.name);
-            let command = rule.map(|rule| {
-                [&rule.command]
-                    .into_iter()
-                    .chain(&rule.args)
-                    .cloned()
-                    .collect()
-            });
-            rows.insert(
-                listed.name.clone(),
-                Row {
-                    listed,
-                    backend,
-                    command,
-                },
-            );
+impl From<BackendStatus> for &str {
+    fn from(status: BackendStatus) -> Self {
+        match status {
+            BackendStatus::Approved => "approved",
+            BackendStatus::Disabled => "disabled",
+            BackendStatus::Pending => "pending",
+            BackendStatus::Absent => "absent",
+            BackendStatus::Unknown => "unknown",
         }
+    }
+}
 
-        match (self.json, rows.is_empty()) {
-            (true, _) => json(&rows.values().collect::<Vec<_>>())?,
-            (false, true) => {
-                say("No servers. Add one with: broker ctl server add NAME -- COMMAND...")
-            }
-            (false, false) => table(
+impl List {
+    pub fn run(self, installation: &Installation) -> Result<()> {
+        let policy = installation.policy()?;
+        let listing = fetch_listing(installation).unwrap_or_else(|error| {
+            warn(format_args!("{error:#}"));
+            None
+        });
+        let rows = merge(&policy, listing);
+        if self.json {
+            print_json(&rows)?;
+        } else if rows.is_empty() {
+            say("No servers. Add one with: broker ctl server add NAME -- COMMAND...");
+        } else {
+            table(
                 ["NAME", "BACKEND", "TOOLS", "RULE"],
-                rows.into_values().map(
-                    |Row {
-                         listed,
-                         backend,
-                         command,
-                     }| {
-                        let tools = listed
-                            .tool_count
-                            .map_or("-".into(), |count| count.to_string());
-                        [
-                            listed.name,
-                            backend.into(),
-                            tools,
-                            command.as_ref().map_or("none".into(), command_line),
-                        ]
-                    },
-                ),
-            ),
+                rows.into_iter().map(Row::into_cells),
+            );
         }
         Ok(())
     }
+}
+
+impl Row {
+    fn into_cells(self) -> [String; 4] {
+        let tools = self
+            .server
+            .tool_count
+            .map_or("-".into(), |count| count.to_string());
+        let rule = self.command.as_ref().map_or("none".into(), command_line);
+        [
+            self.server.name,
+            <&str>::from(self.backend).into(),
+            tools,
+            rule,
+        ]
+    }
+}
+
+fn fetch_listing(installation: &Installation) -> Result<Option<Listing>> {
+    Api::with_saved_login(installation)?
+        .map(|api| api.list())
+        .transpose()
+}
+
+/// A row for each name that either side knows, sorted by name.
+fn merge(policy: &Policy, listing: Option<Listing>) -> Vec<Row> {
+    let mut rows = BTreeMap::new();
+    // A later row for a name takes the place of an earlier one.
+    let mut add = |server: ListedServer, backend| {
+        let rule = policy.servers.get(&server.name);
+        let command = rule.map(|rule| command_words(rule).cloned().collect());
+        rows.insert(
+            server.name.clone(),
+            Row {
+                server,
+                backend,
+                command,
+            },
+        );
+    };
+    let unlisted = if listing.is_some() {
+        BackendStatus::Absent
+    } else {
+        BackendStatus::Unknown
+    };
+    for name in policy.servers.keys() {
+        add(
+            ListedServer {
+                name: name.clone(),
+                ..ListedServer::default()
+            },
+            unlisted,
+        );
+    }
+    let Listing { items, pending } = listing.unwrap_or_default();
+    for server in pending {
+        add(server, BackendStatus::Pending);
+    }
+    for server in items {
+        let status = match server.enabled {
+            Some(false) => BackendStatus::Disabled,
+            Some(true) | None => BackendStatus::Approved,
+        };
+        add(server, status);
+    }
+    rows.into_values().collect()
 }

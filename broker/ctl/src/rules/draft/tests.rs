@@ -5,6 +5,7 @@ use broker_policy::{Policy, decide};
 use broker_sandbox::Account;
 
 use super::*;
+use crate::rules::name_for;
 
 fn words(line: &str) -> Vec<String> {
     shlex::split(line).unwrap()
@@ -24,25 +25,26 @@ fn machine(top: &Path) -> Machine {
     )
 }
 
-fn draft_in(top: &Path, line: &str) -> Draft {
-    let wish = Wish {
+fn draft_in(top: &Path, line: &str) -> RuleDraft {
+    let spec = ServerSpec {
         command: words(line),
         working_dir: Some(top.into()),
-        ..Wish::default()
+        ..ServerSpec::default()
     };
-    Draft::new(&wish, &machine(top)).unwrap()
+    RuleDraft::new(&spec, &machine(top)).unwrap()
 }
 
 #[test]
 fn a_known_secret_that_looks_like_a_setting_is_hidden_whole() {
-    let wish = Wish {
+    let spec = ServerSpec {
         command: words("cat ab=cd --x=ab=cd"),
-        secrets: words("ab=cd"),
-        ..Wish::default()
+        known_secrets: vec!["ab=cd".into()],
+        ..ServerSpec::default()
     };
-    let Draft { rule, secrets, .. } = Draft::new(&wish, &machine(Path::new("/absent"))).unwrap();
+    let RuleDraft { rule, secrets, .. } =
+        RuleDraft::new(&spec, &machine(Path::new("/absent"))).unwrap();
     assert_eq!(rule.args, ["{SECRET}", "--x={SECRET_2}"]);
-    assert!(secrets.values().eq(["ab=cd"; 2]));
+    assert!(secrets.values().map(Secret::expose).eq(["ab=cd"; 2]));
 }
 
 #[test]
@@ -50,25 +52,22 @@ fn secrets_leave_the_arguments_and_the_rule_still_admits_the_server() {
     let top = tempfile::tempdir().unwrap();
     let line = "cat postgres://me:hush1@db/x --api-key hush2== --token=hush3 -e DB_PASS=hush4 \
         'Host=db;Password=hush5' mysql://me:hush6@db --port 80 --password a=hush7 --auth --verbose";
-    let Draft { rule, secrets, .. } = draft_in(top.path(), line);
+    let RuleDraft { rule, secrets, .. } = draft_in(top.path(), line);
     let sent = "{URL} --api-key {API_KEY} --token={TOKEN} -e DB_PASS={DB_PASS} {SECRET} {URL_2} --port 80 \
         --password {PASSWORD} --auth --verbose";
     assert_eq!(rule.args, words(sent));
     assert_eq!(
-        (secrets["API_KEY"].as_str(), secrets["PASSWORD"].as_str()),
+        (
+            secrets["API_KEY"].expose().as_str(),
+            secrets["PASSWORD"].expose().as_str()
+        ),
         ("hush2==", "a=hush7")
     );
 
-    let (desired, policy) = (
-        rule.as_desired("a"),
-        Policy {
-            servers: [("a".into(), rule)].into(),
-        },
-    );
-    let secrets = secrets
-        .into_iter()
-        .map(|(key, value)| (key, value.into()))
-        .collect();
+    let desired = rule.as_desired("a");
+    let policy = Policy {
+        servers: [("a".into(), rule)].into(),
+    };
     assert!(decide(&policy, &desired, &Values::default(), &secrets, |_| None).is_ok());
 }
 
@@ -99,7 +98,7 @@ fn folders_in_arguments_become_absolute_and_are_proposed() {
     ];
     assert_eq!(
         draft.proposals,
-        proposed.map(|(name, write)| Proposal {
+        proposed.map(|(name, write)| ProposedGrant {
             path: at(name),
             write
         })

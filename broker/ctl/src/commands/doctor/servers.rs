@@ -1,0 +1,52 @@
+//! Checking the policy, by planning each rule's launch as the spawner would. Nothing is started.
+
+use anyhow::Result;
+use broker_disk::BackendValues;
+use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_policy::{Planner, Policy, decide};
+
+use super::report::Report;
+use crate::installation::Installation;
+use crate::rules::ungranted_argument_warnings;
+
+/// An error means that the policy, or the values stored for it, can't be read at all.
+pub fn check(installation: &Installation, report: &mut Report) -> Result<()> {
+    let places = &installation.places;
+    let machine = installation.machine()?;
+    let policy = Policy::load(&places.policy())?;
+    report.pass(
+        "policy",
+        format_args!(
+            "{} has {} rule(s)",
+            places.policy().display(),
+            policy.servers.len()
+        ),
+    );
+    let secrets = installation.as_spawner(|| Ok(OwnerSecrets::load(&places.secrets())?))?;
+    let values = installation.as_spawner(|| Ok(BackendValues::load(&places.values())?))?;
+    let planner = Planner::new(&machine, &policy);
+    for (name, rule) in &policy.servers {
+        let plan_launch = || -> Result<_> {
+            let secrets = secrets.servers.get(name).cloned().unwrap_or_default();
+            let desired = rule.as_desired(name);
+            let allowed = decide(&policy, &desired, &values.get(name), &secrets, |path| {
+                machine.resolve(path)
+            })?;
+            Ok(planner.launch(allowed)?)
+        };
+        match plan_launch() {
+            Ok(launch) => report.pass(
+                "server",
+                format_args!("{name} runs {}", launch.program.display()),
+            ),
+            Err(fault) => report.fail("server", format_args!("{name}: {fault}")),
+        }
+        for warning in ungranted_argument_warnings(name, rule, &planner, &machine) {
+            report.note("server", warning);
+        }
+        if !rule.sandbox {
+            report.note("server", format_args!("{name} runs without a sandbox"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! `server remove`.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::backend::Api;
+use crate::installation::Installation;
+use crate::rules::{PolicyFile, store};
+use crate::terminal::{say, warn};
+
+/// The device comes first, so that the server stops even if the backend can't be reached.
+pub fn run(name: &str, installation: &Installation) -> Result<()> {
+    let was_here = remove_from_device(name, installation)?;
+    match remove_from_backend(name, installation) {
+        Ok(true) => say(format_args!("Removed {name} from the backend.")),
+        Ok(false) => ensure!(
+            was_here,
+            "there is no server named {name}. See: broker ctl server list"
+        ),
+        Err(error) if was_here => warn(format_args!("the backend may still list it: {error:#}")),
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+/// Returns whether there was a rule or a secret. The policy stays locked until both are gone.
+fn remove_from_device(name: &str, installation: &Installation) -> Result<bool> {
+    let mut file = PolicyFile::open(&installation.places.policy())?;
+    let had_rule = file.remove(name);
+    if had_rule {
+        file.save()?;
+        installation.audit("removal", name, json!({}))?;
+        say(format_args!(
+            "Removed the rule for {name}: it can no longer run here."
+        ));
+    }
+    installation.as_spawner(|| {
+        // Most servers have no pins.
+        let _ = fs::remove_file(store::pins_file(name, installation));
+        Ok(())
+    })?;
+    let secrets = store::edit_secrets(name, installation, std::mem::take)?;
+    Ok(had_rule || !secrets.is_empty())
+}
+
+/// Returns whether there is a backend that knew the name.
+fn remove_from_backend(name: &str, installation: &Installation) -> Result<bool> {
+    match Api::with_saved_login(installation)? {
+        Some(api) => api.remove(name),
+        None => Ok(false),
+    }
+}

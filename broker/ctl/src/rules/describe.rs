@@ -1,0 +1,91 @@
+//! A rule in the words that the owner is shown.
+
+use broker_policy::{Placeholder, Rule};
+use broker_text::{printable, shell_word};
+
+use crate::terminal::{BAD, command_line, paint};
+
+/// All that a rule says, a fact to a line, with nothing in it that a terminal would obey.
+pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a String>) -> String {
+    let mut lines = Vec::new();
+    let mut fact = |label: &str, text: &str| {
+        if !text.is_empty() {
+            lines.push(labelled_line(label, text));
+        }
+    };
+    fact("runs", &command_line(command_words(rule)));
+    fact("found in", &command_line(&rule.path));
+    fact("in folder", &command_line(&rule.working_dir));
+    for (key, placeholder) in &rule.placeholders {
+        fact("placeholder", &describe_placeholder(key, placeholder));
+    }
+    let variables: Vec<_> = rule
+        .env
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    fact("variables", &command_line(&variables));
+    fact("your secrets", &command_line(secret_names));
+    fact("backend sets", &command_line(&rule.remote_env));
+    if rule.sandbox {
+        fact(
+            "reads",
+            &paths_and(&rule.read, "the system and its own program"),
+        );
+        fact("writes", &paths_and(&rule.write, "its private home"));
+        fact("sockets", &command_line(&rule.sockets));
+        fact(
+            "network",
+            if rule.network {
+                "may connect anywhere"
+            } else {
+                "none"
+            },
+        );
+    } else {
+        fact(
+            "sandbox",
+            &paint(BAD, "NONE: it can do all that its account can"),
+        );
+    }
+    if let Some(tools) = &rule.tools {
+        if let Some(allowed) = &tools.allow {
+            // The brackets make an empty list visible: it allows no tool at all.
+            fact("tools allowed", &format!("[{}]", command_line(allowed)));
+        }
+        fact("tools denied", &command_line(&tools.deny));
+        if tools.pin {
+            fact("tools pinned", "yes");
+        }
+    }
+    lines.join("\n")
+}
+
+/// A line that aligns with those of [`describe`].
+pub fn labelled_line(label: &str, text: &str) -> String {
+    format!("  {label:<14}{text}")
+}
+
+/// The rule's program, then its arguments.
+pub fn command_words(rule: &Rule) -> impl Iterator<Item = &String> {
+    std::iter::once(&rule.command).chain(&rule.args)
+}
+
+fn describe_placeholder(key: &str, placeholder: &Placeholder) -> String {
+    let admits = match placeholder {
+        Placeholder::Under(folder) => {
+            format!("a path under {} that the backend sends", shell_word(folder))
+        }
+        Placeholder::OneOf(choices) => format!("the backend's choice of {}", command_line(choices)),
+        Placeholder::Any(_) => "any text that the backend sends".into(),
+        Placeholder::Secret(_) => "a secret kept on this device".into(),
+    };
+    format!("{{{}}} is {admits}", printable(key))
+}
+
+/// The granted `paths`, followed by what every server gets.
+fn paths_and(paths: &[String], always_granted: &str) -> String {
+    let mut items: Vec<_> = paths.iter().map(|path| shell_word(path)).collect();
+    items.push(always_granted.into());
+    items.join(", ")
+}

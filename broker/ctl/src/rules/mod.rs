@@ -1,0 +1,26 @@
+//! Making, checking, describing and saving the rules of `policy.toml`.
+//!
+//! A [`ServerSpec`], which is what the owner typed or a client's settings hold, becomes a
+//! [`RuleDraft`]. [`validate`] checks that against this machine, and [`PolicyFile`] saves it.
+//! Nothing here prints or asks: the commands do that.
+
+mod describe;
+mod draft;
+mod hazards;
+mod naming;
+mod policy_file;
+pub(crate) mod review;
+mod secrecy;
+mod spec;
+pub(crate) mod store;
+mod validate;
+
+pub(crate) use describe::{command_words, describe, labelled_line};
+pub use draft::{ProposedGrant, RuleDraft};
+pub use naming::name_for;
+pub use policy_file::PolicyFile;
+pub(crate) use policy_file::rule_named;
+pub(crate) use secrecy::{is_secret_setting, looks_secret};
+pub use spec::ServerSpec;
+pub(crate) use validate::ungranted_argument_warnings;
+pub use validate::validate;

@@ -1,0 +1,71 @@
+//! What is stored for a server beside its rule: its secrets and its pinned tools.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use broker_disk::SecretVariables;
+use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_policy::Placeholder;
+use serde_json::json;
+
+use super::draft::RuleDraft;
+use super::policy_file::PolicyFile;
+use crate::installation::Installation;
+
+/// Saves a rule with its secrets. The new secrets are written before the rule, and the old ones
+/// deleted after it, so that an interruption never leaves a rule without the secrets it needs.
+pub fn save_draft(
+    file: &mut PolicyFile,
+    name: &str,
+    draft: &RuleDraft,
+    installation: &Installation,
+) -> Result<()> {
+    let rule = &draft.rule;
+    let old_rule = file.policy().servers.get(name).cloned().unwrap_or_default();
+    file.set(name, rule)?;
+    edit_secrets(name, installation, |secrets| {
+        secrets.extend(draft.secrets.clone())
+    })?;
+    file.save()?;
+    // A secret that fills no placeholder is passed as a variable. So one must go if it filled an
+    // argument of the old rule, or would override a plain variable of the new one.
+    let is_stale = |key: &String| {
+        let was_argument = old_rule.placeholders.get(key) == Some(&Placeholder::Secret(true));
+        let is_still_used = draft.secrets.contains_key(key) || rule.placeholders.contains_key(key);
+        (was_argument || rule.env.contains_key(key)) && !is_still_used
+    };
+    edit_secrets(name, installation, |secrets| {
+        secrets.retain(|key, _| !is_stale(key))
+    })?;
+    installation.audit(
+        "rule",
+        name,
+        json!({"command": rule.command, "args": rule.args}),
+    )
+}
+
+/// Changes a server's secrets under the store's lock.
+pub fn edit_secrets<T>(
+    name: &str,
+    installation: &Installation,
+    change: impl FnOnce(&mut SecretVariables) -> T,
+) -> Result<T> {
+    installation.as_spawner(|| {
+        Ok(OwnerSecrets::edit(&installation.places.secrets(), |all| {
+            let outcome = change(all.servers.entry(name.into()).or_default());
+            all.servers.retain(|_, secrets| !secrets.is_empty());
+            outcome
+        })?)
+    })
+}
+
+pub fn secret_names(name: &str, installation: &Installation) -> Result<Vec<String>> {
+    let mut all =
+        installation.as_spawner(|| Ok(OwnerSecrets::load(&installation.places.secrets())?))?;
+    let secrets = all.servers.remove(name).unwrap_or_default();
+    Ok(secrets.into_keys().collect())
+}
+
+pub fn pins_file(name: &str, installation: &Installation) -> PathBuf {
+    installation.places.pins().join(format!("{name}.json"))
+}
