@@ -1,9 +1,9 @@
 //! Read by another parser, nothing that the tool filter lets through calls or lists a denied tool.
 #![no_main]
 
+use broker_filter::{Guard, Verdict};
 use broker_policy::Tools;
 use broker_schema::is_object;
-use broker_filter::{Guard, Verdict};
 use serde_json::Value;
 
 /// Every member that a parser which ignores case could take for `key`.

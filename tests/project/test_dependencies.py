@@ -74,7 +74,8 @@ def test_what_faces_the_network_depends_on_neither_rules_nor_the_sandbox(crate):
 
 @pytest.mark.parametrize("crate", ["spawner", "tunneld"])
 def test_a_daemon_is_no_library(binaries, crate):
-    assert re.findall(r"^pub .*?(\w+)[;(]", (REPO / crate / "src/lib.rs").read_text(), re.MULTILINE) == ["main"]
+    source = (REPO / crate / "src/lib.rs").read_text()
+    assert re.findall(r"^pub .*?(\w+)[;(]", source, re.MULTILINE) == ["main"]
     assert crate not in ours(in_program(binaries / "broker"))
 
 
