@@ -7,12 +7,13 @@ import re
 import subprocess
 import threading
 import types
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
 from harness import transcript, wait_for
+from harness.background_server import BackgroundServer
 
 GREETING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
 MODERN = {
@@ -91,7 +92,7 @@ class Bridge:
         return status
 
 
-class Server(ThreadingHTTPServer):
+class Server(BackgroundServer):
     """Answers with `route(request)`, and keeps every request in `seen`.
 
     A route returns (status, body[, headers]), or a generator of an event stream's text, or None to hang up.
@@ -105,11 +106,7 @@ class Server(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.route, self.seen = route, []
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        self.start()
 
     def handle_error(self, *_):
         with contextlib.suppress(ConnectionError):

@@ -4,13 +4,15 @@ import base64
 import contextlib
 import socket
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from harness.background_server import BackgroundServer
 
 USER_AND_PASSWORD = "proxy-user:sample-proxy-password"
 AUTHORIZATION = f"Basic {base64.b64encode(USER_AND_PASSWORD.encode()).decode()}"
 
 
-class NamingProxy(ThreadingHTTPServer):
+class NamingProxy(BackgroundServer):
     """Connects a client that asks for `NAME:443` to the port `ports[NAME]` of loopback, and to no other."""
 
     def __init__(self, port=0):
@@ -18,11 +20,7 @@ class NamingProxy(ThreadingHTTPServer):
         self.ports = {}
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{USER_AND_PASSWORD}@{self.address}"
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        self.start()
 
 
 class ConnectHandler(BaseHTTPRequestHandler):
