@@ -28,8 +28,8 @@ enum Command {
     UpGateway(up::gateway::Args),
     /// Run the daemon pair in the foreground
     ///
-    /// A flag beats its variable, which beats config.toml. Each BROKER_ variable may also be spelled
-    /// SEALGATE_ or EDISON_. BROKER_SECRET_KEY has no flag.
+    /// A flag beats its variable, which beats config.toml. Each BROKER_ variable may also be
+    /// spelled SEALGATE_ or EDISON_. BROKER_SECRET_KEY has no flag.
     Run(run::Args),
     /// Log in, add servers, install the services, and find what is wrong
     Ctl(Box<broker_ctl::Args>),
@@ -58,7 +58,7 @@ fn main() -> ExitCode {
         Command::Man(args) => args.run(Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
-        // An error may quote a file or a peer.
+        // An error may quote a file or a peer, so whatever a terminal would obey is escaped.
         let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
         eprintln!("broker: {}", lines.join("\n"));
         ExitCode::FAILURE

@@ -10,7 +10,7 @@ use broker_dial::login::{self, ConfigError, Login};
 use broker_disk::{Config, Places, sibling};
 use broker_text::Secret;
 
-/// The spellings of a variable, ours first.
+/// The prefixes that a variable's name may have, in order of precedence.
 const PREFIXES: [&str; 3] = ["BROKER", "SEALGATE", "EDISON"];
 
 #[derive(clap::Args)]
@@ -33,13 +33,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let variable = |name: &str| {
-        PREFIXES.iter().find_map(|prefix| {
-            std::env::var(format!("{prefix}_{name}"))
-                .ok()
-                .filter(|value| !value.is_empty())
-        })
-    };
     let flags = Config {
         backend_url: args.backend.or(variable("BACKEND_URL")),
         api_key: args.api_key.or(variable("API_KEY")).map(Secret::new),
@@ -48,37 +41,47 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         device_label: args.label.or(variable("DEVICE_LABEL")),
         ..Config::default()
     };
-    match Login::new(
-        login::load(&Places::from_env()?.credential())?,
-        flags.clone(),
-    ) {
-        // tunneld says so, and waits for a login.
+    let stored = login::load(&Places::from_env()?.credential())?;
+    match Login::new(stored, flags.clone()) {
+        // Having no login yet is no error here: tunneld reports it, and waits for one.
         Ok(_) | Err(ConfigError::NoCredential(_)) => {}
         Err(ConfigError::NoBackend) if flags.api_key.is_none() => {}
         Err(error) => return Err(error.into()),
     }
-    Err(spawner(&flags, args.user.as_deref())?.exec())
-        .context("broker-spawner could not be started")
+    // `exec` returns only if it fails.
+    let error = spawner_command(&flags, args.user.as_deref())?.exec();
+    Err(error).context("broker-spawner could not be started")
 }
 
-/// The spawner's command. It gets `flags` only as a descriptor to pass on, so that the token is in no
-/// process's arguments or environment.
-pub fn spawner(flags: &Config, user: Option<&str>) -> anyhow::Result<Command> {
+/// The value of the variable `name` under the first prefix that has one. An empty value counts as
+/// unset.
+fn variable(name: &str) -> Option<String> {
+    PREFIXES
+        .iter()
+        .filter_map(|prefix| std::env::var(format!("{prefix}_{name}")).ok())
+        .find(|value| !value.is_empty())
+}
+
+/// The spawner's command. It gets `flags` only as a descriptor to pass on, so that the token is in
+/// no process's arguments or environment.
+pub fn spawner_command(flags: &Config, user: Option<&str>) -> anyhow::Result<Command> {
     let mut command = Command::new(sibling("broker-spawner")?);
-    command
-        .args(["run", "--sealed"])
-        .args(user.map(|user| ["--user", user]).into_iter().flatten());
+    command.args(["run", "--sealed"]);
+    if let Some(user) = user {
+        command.args(["--user", user]);
+    }
     for prefix in PREFIXES {
         command
             .env_remove(format!("{prefix}_API_KEY"))
             .env_remove(format!("{prefix}_SECRET_KEY"));
     }
-    command.stdin(sealed(&serde_json::to_vec(flags)?)?);
+    command.stdin(sealed_file(&serde_json::to_vec(flags)?)?);
     Ok(command)
 }
 
+/// A file in memory that holds `content`, and that nobody can change.
 #[cfg(target_os = "linux")]
-fn sealed(content: &[u8]) -> std::io::Result<File> {
+fn sealed_file(content: &[u8]) -> std::io::Result<File> {
     use nix::fcntl::{FcntlArg, SealFlag, fcntl};
     use nix::sys::memfd::{MFdFlags, memfd_create};
     let mut file = File::from(memfd_create(
@@ -100,9 +103,11 @@ fn sealed(content: &[u8]) -> std::io::Result<File> {
 
 /// The nearest that macOS has: a file with no name, open only for reading.
 #[cfg(target_os = "macos")]
-fn sealed(content: &[u8]) -> std::io::Result<File> {
+fn sealed_file(content: &[u8]) -> std::io::Result<File> {
     let named = tempfile::NamedTempFile::new()?;
-    let (reader, mut writer) = (File::open(named.path())?, named.into_file());
+    let reader = File::open(named.path())?;
+    // This removes the name, before the content is written.
+    let mut writer = named.into_file();
     writer.write_all(content)?;
     Ok(reader)
 }

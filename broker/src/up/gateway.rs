@@ -20,7 +20,7 @@ pub struct Args {
     data: std::path::PathBuf,
 }
 
-/// Returns the address that it listens on.
+/// Starts the gateway, and waits until it listens. Returns the address that it got.
 pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Child, SocketAddr)> {
     let mut command = Command::new(sibling("broker")?);
     command
@@ -29,23 +29,26 @@ pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Child, Socke
         .arg(places.gateway())
         .stdin(Stdio::null())
         .env_clear();
-    command.envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"));
+    // The only variable that it gets. It makes the sandbox behave as on an older kernel.
+    if let Some(abi) = std::env::var_os("BROKER_LANDLOCK_ABI") {
+        command.env("BROKER_LANDLOCK_ABI", abi);
+    }
 
-    let mut child = Child::start(
-        "the gateway",
-        command,
-        Some(places.logs.join("gateway.log")),
-    )?;
+    let log = places.logs.join("gateway.log");
+    let mut child = Child::start("the gateway", command, Some(log))?;
     let address = child.first_line()?.trim().parse()?;
     Ok((child, address))
 }
 
+/// The gateway's process, which is `broker` run again as `broker up-gateway`.
 pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
     #[expect(unsafe_code)]
     // SAFETY: only the command line has been parsed so far, which opens nothing.
     unsafe {
         sys::close_inherited()
     };
+    // In a session of its own it doesn't get the terminal's Ctrl-C. `broker up` stops it, after the
+    // servers.
     nix::unistd::setsid()?;
     let storage = Storage {
         data: Some(data.clone()),
@@ -54,14 +57,18 @@ pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
     serve(&storage, Options::on(listen), |address| {
         broker_sandbox::confine(&Role::Gateway { data })?;
         println!("{address}");
-        std::thread::spawn(|| {
-            let stdout = io::stdout();
-            let mut parent = [PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)];
-            while wait(&mut parent, None).is_ok() && parent[0].any() == Some(false) {}
-            // It drains and writes out its audit trail, as on any SIGTERM.
-            let _ = nix::sys::signal::raise(nix::sys::signal::SIGTERM);
-        });
+        std::thread::spawn(stop_when_parent_ends);
         Ok(())
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Waits until `broker up` has closed its end of our stdout, whether it chose to or was killed.
+fn stop_when_parent_ends() {
+    let stdout = io::stdout();
+    let mut parent = [PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)];
+    // A signal ends the wait too, with no event on the pipe.
+    while wait(&mut parent, None).is_ok() && parent[0].any() == Some(false) {}
+    // The gateway then finishes its calls and writes out its audit trail, as on any SIGTERM.
+    let _ = nix::sys::signal::raise(nix::sys::signal::SIGTERM);
 }

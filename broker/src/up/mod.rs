@@ -1,76 +1,57 @@
-//! `broker up`: a gateway and the daemon pair on one machine. This process only starts and watches them.
+//! `broker up`: a gateway and the daemon pair on one machine. This process only starts and watches
+//! them.
 
 mod announce;
+mod args;
 mod child;
+mod enrol;
 pub mod gateway;
+mod progress;
 mod rules;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use broker_disk::stored::VersionedFile;
 use broker_disk::{Config, Places, Watcher, files, network, state};
-use broker_gateway::local::{self, Enrolment};
 use broker_ipc::signals::{self, Signals, readable, wait};
 use broker_policy::{Machine, Policy, TemporaryRule};
 use broker_sandbox::Account;
+use broker_text::Secret;
 use nix::sys::signal::Signal;
 
-use self::announce::Progress;
+pub use self::args::Args;
 use self::child::Child;
+use self::enrol::{DEVICE, enrol};
+use self::progress::Progress;
 
-const DEVICE: &str = "local";
+/// How often the gateway is asked whether the servers have started.
+const POLL_INTERVAL: Duration = Duration::from_millis(30);
+/// The pause before acting on a change. An editor may need several steps to save the policy, and a
+/// child that dies at once must not be restarted in a tight loop.
+const SETTLE_TIME: Duration = Duration::from_millis(250);
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The loopback address to serve on; port 0 picks a free one
-    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDRESS:PORT")]
-    listen: SocketAddr,
-    /// Print one line of JSON, with `url` and `token`, once it can serve
-    #[arg(long)]
-    json: bool,
-    /// Under root, the account that tunneld and servers run as; by default sudo's caller, else nobody
-    #[arg(long, value_name = "NAME")]
-    user: Option<String>,
-    /// A name for COMMAND's server; by default its package's or program's
-    #[arg(long, requires = "command")]
-    name: Option<String>,
-    /// Let COMMAND read this, and no more than read it
-    #[arg(long, value_name = "PATH", requires = "command")]
-    read: Vec<PathBuf>,
-    /// Let COMMAND write this. A folder named in its arguments is granted without being asked for
-    #[arg(long, value_name = "PATH", requires = "command")]
-    write: Vec<PathBuf>,
-    /// Keep COMMAND off the network
-    #[arg(long, requires = "command")]
-    no_network: bool,
-    /// Set a variable for COMMAND; a bare NAME passes yours on, as a secret
-    #[arg(long, value_name = "NAME[=VALUE]", requires = "command")]
-    env: Vec<String>,
-    /// A stdio MCP server to serve for this run, beside those in policy.toml
-    #[arg(last = true)]
-    command: Vec<String>,
-}
-
-struct Up {
-    machine: Machine,
-    guest: Option<TemporaryRule>,
-    /// What the gateway has been told to want.
+struct Supervisor {
+    places: Places,
+    /// The policy as it was last written to the gateway's database.
     policy: Policy,
+    /// The rule of the server that was given on the command line.
+    command_rule: Option<TemporaryRule>,
+    gateway_address: SocketAddr,
     stop: Signals,
     child_ended: Signals,
-    // Dropped in this order, so that servers end before their gateway.
+    // Fields are dropped in order, so the servers end before their gateway does.
     daemon: Child,
     gateway: Child,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let public =
-        "broker up serves only on loopback. For other machines, run `broker gateway serve`";
-    ensure!(args.listen.ip().is_loopback(), public);
+    ensure!(
+        args.listen.ip().is_loopback(),
+        "broker up serves only on loopback. For other machines, run `broker gateway serve`"
+    );
     let places = Places::from_env()?;
     if state::is_running(&places) {
         bail!(
@@ -78,134 +59,121 @@ pub fn run(args: Args) -> Result<ExitCode> {
             places.config.display()
         );
     }
-    // tunneld reads this file too, and would wait for it to be mended.
+    // tunneld reads this file too. If it is damaged, tunneld waits for it to be mended, and we
+    // would wait for tunneld with nothing to tell the user. So the error is raised here.
     broker_dial::login::load(&places.credential())?;
-    let machine = Machine::new(
-        places.clone(),
-        Account::choose(args.user.as_deref())?,
-        network::load(&places)?,
-    );
-    let (policy, guest) = rules::gather(&args, &machine)?;
-    let enrolment = enrol(&places, &policy, guest.as_ref())?;
+    let account = Account::choose(args.user.as_deref())?;
+    let machine = Machine::new(places.clone(), account, network::load(&places)?);
+    let (policy, command_rule) = rules::gather(&args, &machine)?;
+    let enrolment = enrol(&places, &policy, command_rule.as_ref())?;
 
-    let (stop, child_ended) = (
-        Signals::catch(&signals::STOP)?,
-        Signals::catch(&[Signal::SIGCHLD])?,
-    );
-    let (gateway, address) = gateway::start(args.listen, &places)?;
-    let origin = format!("http://{address}");
-    let flags = Config {
+    let stop = Signals::catch(&signals::STOP)?;
+    let child_ended = Signals::catch(&[Signal::SIGCHLD])?;
+    let (gateway, gateway_address) = gateway::start(args.listen, &places)?;
+    let origin = format!("http://{gateway_address}");
+    let settings = Config {
         backend_url: Some(origin.clone()),
         api_key: Some(enrolment.device_key.into()),
         device_id: Some(DEVICE.into()),
         ..Config::default()
     };
-    let mut command = crate::run::spawner(&flags, args.user.as_deref())?;
+    let mut command = crate::run::spawner_command(&settings, args.user.as_deref())?;
     command.arg("--under-up");
-    if let Some(guest) = &guest {
-        files::replace(&places.temporary_rule(), &guest.to_bytes(), 0o600)?;
+    if let Some(rule) = &command_rule {
+        files::replace(&places.temporary_rule(), &rule.to_bytes(), 0o600)?;
         command.arg("--temporary-rule");
     }
     let daemon = Child::start("the daemon", command, None)?;
 
-    let mut up = Up {
-        machine,
-        guest,
+    let supervisor = Supervisor {
+        places: places.clone(),
         policy,
+        command_rule,
+        gateway_address,
         stop,
         child_ended,
         daemon,
         gateway,
     };
-    let outcome = up.serve(&args, &origin, &enrolment.client_token, address);
-    drop(up);
+    let token = Secret::new(enrolment.client_token);
+    let outcome = supervisor.serve(&origin, &token, args.json);
     let _ = std::fs::remove_file(places.temporary_rule());
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-fn enrol(places: &Places, policy: &Policy, guest: Option<&TemporaryRule>) -> Result<Enrolment> {
-    let rules = policy
-        .servers
-        .iter()
-        .chain(guest.map(|guest| (&guest.name, &guest.rule)));
-    let server = |(name, rule): (&String, &broker_policy::Rule)| broker_schema::Server {
-        server_id: name.clone().into(),
-        name: name.clone(),
-        command: rule.command.clone(),
-        args: rule.args.clone(),
-        env: Default::default(),
-        working_dir: None,
-        enabled: true,
-    };
-    local::enrol(
-        &places.gateway(),
-        DEVICE,
-        &rules.map(server).collect::<Vec<_>>(),
-    )
-}
-
-impl Up {
-    fn serve(&mut self, args: &Args, origin: &str, token: &str, address: SocketAddr) -> Result<()> {
-        let places = self.machine.places.clone();
-        let mut progress = Progress::new(
-            origin,
-            token,
-            self.guest.as_ref().map(|guest| guest.name.clone()),
-        )?;
-        while !progress.look()? {
+impl Supervisor {
+    /// Serves until a signal says to stop. Both children have ended by the time that it returns.
+    fn serve(mut self, origin: &str, token: &Secret, as_json: bool) -> Result<()> {
+        let command_server = self.command_rule.as_ref().map(|rule| rule.name.clone());
+        let mut progress = Progress::new(origin, token, command_server)?;
+        while !progress.poll()? {
             self.daemon.check_running()?;
             self.gateway.check_running()?;
-            wait(
-                &mut [readable(&self.stop)],
-                Some(Instant::now() + Duration::from_millis(30)),
-            )?;
+            self.sleep_unless_stopped(POLL_INTERVAL)?;
             if self.stop.arrived() {
                 return Ok(());
             }
         }
+        // It holds a runtime and a connection, which are of no use from here on.
         drop(progress);
-        announce::ready(origin, token, &places, args.json)?;
+        announce::ready(origin, token, &self.places, as_json)?;
+        self.supervise()
+    }
 
+    /// Follows the policy, and restarts a child that has ended.
+    fn supervise(&mut self) -> Result<()> {
         let mut watcher = Watcher::new().context("can't watch the policy for changes")?;
         while !self.stop.arrived() {
-            watcher.watch(&[places.config.clone(), places.policy()]);
+            // Watched anew each time, because an editor may have replaced the file.
+            watcher.watch(&[self.places.config.clone(), self.places.policy()]);
             self.follow_policy();
+            // Cleared before the children are checked, so that one that ends just after wakes us
+            // again.
             self.child_ended.arrived();
-            if let Err(death) = self.gateway.check_running() {
-                eprintln!("{death}; starting it again");
-                self.gateway = gateway::start(address, &places)?.0;
-            }
-            if let Err(death) = self.daemon.check_running() {
-                eprintln!("{death}; starting it again");
-                self.daemon.restart()?;
-            }
-            wait(
-                &mut [
-                    readable(&self.stop),
-                    readable(&self.child_ended),
-                    readable(&watcher),
-                ],
-                None,
-            )?;
-            // An editor may need several steps to save, and a child that dies at once must not spin.
-            wait(
-                &mut [readable(&self.stop)],
-                Some(Instant::now() + Duration::from_millis(250)),
-            )?;
+            self.restart_ended_children()?;
+            let mut events = [
+                readable(&self.stop),
+                readable(&self.child_ended),
+                readable(&watcher),
+            ];
+            wait(&mut events, None)?;
+            self.sleep_unless_stopped(SETTLE_TIME)?;
+            // The next round reads the policy once for all the changes so far.
             while watcher.fired() {}
         }
         Ok(())
     }
 
-    /// The spawner follows the file by itself, and reports one that doesn't parse.
+    fn restart_ended_children(&mut self) -> Result<()> {
+        if let Err(ended) = self.gateway.check_running() {
+            eprintln!("{ended}; starting it again");
+            // On the address that it had, which the clients know, even if the user asked for any
+            // free port.
+            let (gateway, _) = gateway::start(self.gateway_address, &self.places)?;
+            self.gateway = gateway;
+        }
+        if let Err(ended) = self.daemon.check_running() {
+            eprintln!("{ended}; starting it again");
+            self.daemon.restart()?;
+        }
+        Ok(())
+    }
+
+    /// Tells the gateway of a changed policy. The spawner follows the file by itself, and it is the
+    /// one that reports a file that doesn't parse.
     fn follow_policy(&mut self) {
-        if let Ok(policy) = Policy::load(&self.machine.places.policy())
+        if let Ok(policy) = Policy::load(&self.places.policy())
             && policy != self.policy
         {
-            match enrol(&self.machine.places, &policy, self.guest.as_ref()) {
+            match enrol(&self.places, &policy, self.command_rule.as_ref()) {
                 Ok(_) => self.policy = policy,
                 Err(error) => eprintln!("the gateway doesn't have the new policy: {error:#}"),
             }
         }
+    }
+
+    fn sleep_unless_stopped(&self, time: Duration) -> Result<()> {
+        wait(&mut [readable(&self.stop)], Some(Instant::now() + time))?;
+        Ok(())
     }
 }

@@ -1,49 +1,63 @@
 //! Which servers `broker up` serves.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, ensure};
 use broker_ctl::rules::{PolicyFile, RuleDraft, ServerSpec, name_for, validate};
 use broker_ctl::user_paths::absolute;
 use broker_policy::{Machine, Policy, Rule, TemporaryRule};
 use broker_text::{printable, shell_word};
 
-use super::Args;
+use super::args::Args;
 
-/// They describe the machine, and touch no file, process or network.
+/// The tools that a user with no rules gets. They describe the machine, and touch no file, process
+/// or network.
 const HOST_TOOLS: [&str; 4] = ["memory/usage", "cpu/*", "disks/free", "system/os-release"];
 
-/// The policy, and the rule for the command if one was given.
+/// The policy, and a rule for the command line's server if there is one and it needs its own.
 pub fn gather(args: &Args, machine: &Machine) -> Result<(Policy, Option<TemporaryRule>)> {
     let path = machine.places.policy();
     let policy = Policy::load(&path)?;
     if !args.command.is_empty() {
-        let guest = guest(args, &policy, machine)?;
-        return Ok((policy, guest));
+        let command_rule = rule_for_command(args, &policy, machine)?;
+        return Ok((policy, command_rule));
     }
-    if !policy.servers.is_empty() {
-        return Ok((policy, None));
+    if policy.servers.is_empty() {
+        return Ok((add_host_rule(&path)?, None));
     }
-    let args = ["stdio"]
-        .into_iter()
-        .chain(HOST_TOOLS.into_iter().flat_map(|tool| ["--only", tool]));
-    let mut file = PolicyFile::open(&path)?;
-    file.set(
-        "host",
-        &Rule {
-            command: "broker".into(),
-            args: args.map(String::from).collect(),
-            network: false,
-            ..Rule::default()
-        },
-    )?;
+    Ok((policy, None))
+}
+
+/// Gives a first run something to serve. Returns the policy as it is then.
+fn add_host_rule(path: &Path) -> Result<Policy> {
+    let mut args = vec!["stdio".to_owned()];
+    for tool in HOST_TOOLS {
+        args.push("--only".to_owned());
+        args.push(tool.to_owned());
+    }
+    let rule = Rule {
+        command: "broker".into(),
+        args,
+        network: false,
+        ..Rule::default()
+    };
+    let mut file = PolicyFile::open(path)?;
+    file.set("host", &rule)?;
     file.save()?;
     eprintln!(
         "{} had no rules, so it now has `host`: this machine's memory, CPU, disk space and OS.",
         path.display()
     );
-    Ok((file.policy().clone(), None))
+    Ok(file.policy().clone())
 }
 
-fn guest(args: &Args, policy: &Policy, machine: &Machine) -> Result<Option<TemporaryRule>> {
+/// Makes the rule, and tells the user what it grants. `None` if the policy already has this very
+/// server.
+fn rule_for_command(
+    args: &Args,
+    policy: &Policy,
+    machine: &Machine,
+) -> Result<Option<TemporaryRule>> {
     let mut spec = ServerSpec {
         command: args.command.clone(),
         ..ServerSpec::default()
@@ -51,51 +65,49 @@ fn guest(args: &Args, policy: &Policy, machine: &Machine) -> Result<Option<Tempo
     spec.set_variables(&args.env)?;
     let name = args.name.clone().unwrap_or_else(|| name_for(&args.command));
     let mut draft = RuleDraft::new(&spec, machine)?;
-    if let Some((taken, rule)) = policy
+    let namesake = policy
         .servers
         .iter()
-        .find(|(taken, _)| taken.eq_ignore_ascii_case(&name))
-    {
-        let plain = args.read.is_empty()
-            && args.write.is_empty()
-            && args.env.is_empty()
-            && !args.no_network;
-        let same = (&rule.command, &rule.args) == (&draft.rule.command, &draft.rule.args)
+        .find(|(taken, _)| taken.eq_ignore_ascii_case(&name));
+    if let Some((taken, rule)) = namesake {
+        // The policy's rule can stand in only if no part of what the user asked for would be
+        // ignored.
+        let has_options = !args.read.is_empty()
+            || !args.write.is_empty()
+            || !args.env.is_empty()
+            || args.no_network;
+        let is_same_command = rule.command == draft.rule.command
+            && rule.args == draft.rule.args
             && draft.secrets.is_empty();
         ensure!(
-            plain && same,
+            is_same_command && !has_options,
             "policy.toml already has a server named {taken}. Give this one another --name"
         );
         return Ok(None);
     }
 
-    let paths = |paths: &[std::path::PathBuf]| {
-        paths
-            .iter()
-            .map(|path| absolute(path))
-            .collect::<Result<Vec<_>>>()
-    };
-    (draft.rule.read, draft.rule.write, draft.rule.network) =
-        (paths(&args.read)?, paths(&args.write)?, !args.no_network);
+    draft.rule.read = all_absolute(&args.read)?;
+    draft.rule.write = all_absolute(&args.write)?;
+    draft.rule.network = !args.no_network;
     draft.accept_proposals();
 
     let warnings = validate(&name, &draft.rule, policy, machine)?;
-    for (paths, right) in [
-        (&draft.rule.read, "read"),
-        (&draft.rule.write, "read and write"),
-    ] {
-        paths
-            .iter()
-            .for_each(|path| eprintln!("{name} may {right} {}", shell_word(path)));
+    for path in &draft.rule.read {
+        eprintln!("{name} may read {}", shell_word(path));
     }
-    draft
-        .notes
-        .iter()
-        .chain(&warnings)
-        .for_each(|note| eprintln!("{}", printable(note)));
+    for path in &draft.rule.write {
+        eprintln!("{name} may read and write {}", shell_word(path));
+    }
+    for note in draft.notes.iter().chain(&warnings) {
+        eprintln!("{}", printable(note));
+    }
     Ok(Some(TemporaryRule {
         name,
         rule: draft.rule,
         secrets: draft.secrets,
     }))
+}
+
+fn all_absolute(paths: &[PathBuf]) -> Result<Vec<String>> {
+    paths.iter().map(|path| absolute(path)).collect()
 }

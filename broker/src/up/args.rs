@@ -1,0 +1,35 @@
+//! The command line of `broker up`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The loopback address to serve on; port 0 picks a free one
+    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDRESS:PORT")]
+    pub(super) listen: SocketAddr,
+    /// Print one line of JSON, with `url` and `token`, once it can serve
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Under root, the account that tunneld and servers run as; by default sudo's caller, else nobody
+    #[arg(long, value_name = "NAME")]
+    pub(super) user: Option<String>,
+    /// A name for COMMAND's server; by default its package's or program's
+    #[arg(long, requires = "command")]
+    pub(super) name: Option<String>,
+    /// Let COMMAND read this, and no more than read it
+    #[arg(long, value_name = "PATH", requires = "command")]
+    pub(super) read: Vec<PathBuf>,
+    /// Let COMMAND write this. A folder named in its arguments is granted without being asked for
+    #[arg(long, value_name = "PATH", requires = "command")]
+    pub(super) write: Vec<PathBuf>,
+    /// Keep COMMAND off the network
+    #[arg(long, requires = "command")]
+    pub(super) no_network: bool,
+    /// Set a variable for COMMAND; a bare NAME passes yours on, as a secret
+    #[arg(long, value_name = "NAME[=VALUE]", requires = "command")]
+    pub(super) env: Vec<String>,
+    /// A stdio MCP server to serve for this run, beside those in policy.toml
+    #[arg(last = true)]
+    pub(super) command: Vec<String>,
+}

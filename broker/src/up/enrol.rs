@@ -1,0 +1,41 @@
+//! Making this machine a device of its own gateway, with a server for each rule.
+
+use anyhow::Result;
+use broker_disk::Places;
+use broker_gateway::local::{self, Enrolment};
+use broker_policy::{Policy, Rule, TemporaryRule};
+use broker_schema::Server;
+
+/// This machine's device id at the gateway.
+pub const DEVICE: &str = "local";
+
+/// Writes the device and its servers to the gateway's database. It can be called again, to follow a
+/// change.
+pub fn enrol(
+    places: &Places,
+    policy: &Policy,
+    command_rule: Option<&TemporaryRule>,
+) -> Result<Enrolment> {
+    let mut servers = Vec::new();
+    for (name, rule) in &policy.servers {
+        servers.push(server_for(name, rule));
+    }
+    if let Some(TemporaryRule { name, rule, .. }) = command_rule {
+        servers.push(server_for(name, rule));
+    }
+    local::enrol(&places.gateway(), DEVICE, &servers)
+}
+
+/// The gateway only has to ask for a command that matches the rule. The spawner takes the variables
+/// and the working folder from the rule itself.
+fn server_for(name: &str, rule: &Rule) -> Server {
+    Server {
+        server_id: name.to_owned().into(),
+        name: name.to_owned(),
+        command: rule.command.clone(),
+        args: rule.args.clone(),
+        env: Default::default(),
+        working_dir: None,
+        enabled: true,
+    }
+}

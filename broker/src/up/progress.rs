@@ -1,0 +1,166 @@
+//! Following the servers' start through the gateway, as a client would see it. Reports go to
+//! stderr.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use broker_text::{Secret, printable};
+use serde::Deserialize;
+
+use super::enrol::DEVICE;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
+/// After this long, we stop waiting for the servers from the policy, so that one slow server
+/// doesn't keep the user from the others. The command line's server is waited for however long it
+/// takes.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The answer of `/api/v1/status`.
+#[derive(Deserialize)]
+struct Status {
+    servers: Vec<ServerStatus>,
+}
+
+#[derive(Deserialize)]
+struct ServerStatus {
+    name: String,
+    device: String,
+    state: ServerState,
+    error: Option<String>,
+    tools: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ServerState {
+    /// The daemon has not connected to the gateway yet.
+    Offline,
+    Starting,
+    Ready,
+    Failed,
+    Refused,
+}
+
+/// What the user has last been told about a server.
+#[derive(PartialEq)]
+enum Reported {
+    Starting,
+    /// That it is ready, or why it is not running. Nothing more is said about it.
+    Outcome,
+}
+
+pub struct Progress {
+    runtime: tokio::runtime::Runtime,
+    request: reqwest::RequestBuilder,
+    /// The name of the server that was given on the command line.
+    command_server: Option<String>,
+    began: Instant,
+    last_reminder: Instant,
+    reported: BTreeMap<String, Reported>,
+}
+
+impl Progress {
+    pub fn new(origin: &str, token: &Secret, command_server: Option<String>) -> Result<Self> {
+        let url = format!("{origin}/api/v1/status").parse()?;
+        let clients = broker_web::Clients::new(Default::default());
+        let request = clients
+            .to(&url)?
+            .get(url)
+            .bearer_auth(token.expose())
+            .timeout(REQUEST_TIMEOUT);
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        Ok(Self {
+            runtime,
+            request,
+            command_server,
+            began: Instant::now(),
+            last_reminder: Instant::now(),
+            reported: BTreeMap::new(),
+        })
+    }
+
+    /// Asks the gateway once, and reports what is new. Returns true once there is no more to wait
+    /// for, and an error if the command line's server can't run.
+    pub fn poll(&mut self) -> Result<bool> {
+        let Some(status) = self.runtime.block_on(self.fetch_status()) else {
+            return Ok(false);
+        };
+        for server in status.servers {
+            if server.device == DEVICE {
+                self.report(server)?;
+            }
+        }
+        let starting = self.still_starting();
+        if starting.is_empty() {
+            return Ok(true);
+        }
+        if self.last_reminder.elapsed() > REMINDER_INTERVAL {
+            self.last_reminder = Instant::now();
+            let names = starting.join(", ");
+            let seconds = self.began.elapsed().as_secs();
+            eprintln!(
+                "Still waiting for {names} ({seconds} s). A first download can take a minute."
+            );
+        }
+        if let Some(name) = &self.command_server
+            && starting.contains(name)
+        {
+            return Ok(false);
+        }
+        Ok(self.began.elapsed() > START_TIMEOUT)
+    }
+
+    fn report(&mut self, server: ServerStatus) -> Result<()> {
+        let name = printable(&server.name);
+        if !self.reported.contains_key(&name) {
+            eprintln!("Starting {name}...");
+            self.reported.insert(name.clone(), Reported::Starting);
+        }
+        let outcome = match server.state {
+            ServerState::Offline | ServerState::Starting => return Ok(()),
+            ServerState::Ready => format!("is ready, with {} tools.", server.tools.unwrap_or(0)),
+            ServerState::Failed | ServerState::Refused => {
+                let error = server.error.unwrap_or_default();
+                let lines: Vec<_> = error.lines().map(printable).collect();
+                let error = lines.join("\n  ");
+                if self.command_server.as_ref() == Some(&name) {
+                    bail!(with_advice_for_command(&error, &name));
+                }
+                format!("is not running: {error}")
+            }
+        };
+        if self.reported[&name] == Reported::Starting {
+            eprintln!("{name} {outcome}");
+            self.reported.insert(name, Reported::Outcome);
+        }
+        Ok(())
+    }
+
+    fn still_starting(&self) -> Vec<String> {
+        self.reported
+            .iter()
+            .filter(|(_, reported)| **reported == Reported::Starting)
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// `None` on any failure. The caller asks again, and notices by itself if the gateway has
+    /// ended.
+    async fn fetch_status(&self) -> Option<Status> {
+        let response = self.request.try_clone()?.send().await.ok()?;
+        let body = response.bytes().await.ok()?;
+        serde_json::from_slice(&body).ok()
+    }
+}
+
+/// The daemon advises `broker ctl server grant` when a sandbox keeps a server from a path. That
+/// command edits policy.toml, where the command line's server has no rule. `broker up` has the same
+/// options, so the advice is reworded. Only the message depends on this text, and no decision does.
+fn with_advice_for_command(error: &str, name: &str) -> String {
+    let advice_for_policy = format!("run on the device: broker ctl server grant {name} ");
+    error.replace(&advice_for_policy, "give broker up the option ")
+}
