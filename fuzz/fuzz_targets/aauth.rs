@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     };
     let mut read = match Requirement::parse(value) {
-        Some(Requirement::AuthToken { resource_token }) => vec![resource_token],
+        Some(Requirement::AuthToken { resource_token }) => vec![resource_token.into_exposed()],
         Some(Requirement::Interaction { url, code }) => vec![url, code],
         _ => Vec::new(),
     };

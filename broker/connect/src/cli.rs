@@ -6,13 +6,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use broker_disk::{Places, network};
-use clap::builder::{PathBufValueParser, TypedValueParser};
 use http::{HeaderMap, HeaderName};
 use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
+use crate::bridge::bridge;
+use crate::client::{Client, Credentials};
 use crate::error::say;
-use crate::{Client, Credentials, HttpTransport, Web, aauth, bridge, oauth, web};
+use crate::remote::HttpTransport;
+use crate::web::{self, Web};
+use crate::{aauth, oauth, tilde};
 
 const EXAMPLE: &str = r#"An MCP client starts this command. In its settings:
   { "command": "broker", "args": ["connect", "https://example.com/mcp"] }"#;
@@ -29,7 +32,7 @@ pub struct Args {
     #[arg(long, short = 'H', value_name = "NAME: VALUE")]
     header: Vec<String>,
     /// Send the bearer token in this file
-    #[arg(long, value_name = "FILE", value_parser = path())]
+    #[arg(long, value_name = "FILE", value_parser = tilde::path_parser())]
     token_file: Option<PathBuf>,
     /// Only print the page of a login or consent, without opening a browser
     #[arg(long)]
@@ -82,15 +85,17 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
                 println!("{}", aauth::init::init(&aauth, &out).await?)
             }
             Some(Command::Logout { url }) => {
-                match oauth::forget(&logins(&Places::from_env()?), &parse(&url)?).await? {
-                    true => println!("Deleted the login."),
-                    false => println!("No login is stored for that URL."),
+                let folder = logins_folder(&Places::from_env()?);
+                if oauth::forget(&folder, &parse_url(&url)?).await? {
+                    println!("Deleted the login.");
+                } else {
+                    println!("No login is stored for that URL.");
                 }
             }
         }
         Ok(())
     });
-    // A read of stdin can't be interrupted.
+    // A read of stdin can't be interrupted, and dropping the runtime would wait for it.
     runtime.shutdown_background();
     outcome.map(|()| ExitCode::SUCCESS)
 }
@@ -107,7 +112,7 @@ async fn connect(args: Args) -> anyhow::Result<()> {
         .ok()
         .filter(|secret| !secret.is_empty());
     let oauth = oauth::Options {
-        folder: logins(&places),
+        folder: logins_folder(&places),
         client_id,
         client_secret: secret.map(oauth2::ClientSecret::new),
         client_metadata_url,
@@ -118,7 +123,7 @@ async fn connect(args: Args) -> anyhow::Result<()> {
             .map(String::from)
             .collect(),
     };
-    let headers = headers(&args.header, |name| std::env::var(name).ok())?;
+    let headers = parse_headers(&args.header, |name| std::env::var(name).ok())?;
     let credentials = Credentials {
         headers,
         token_file: args.token_file,
@@ -126,7 +131,7 @@ async fn connect(args: Args) -> anyhow::Result<()> {
         oauth,
     };
     let web = Web::new(network::load(&places)?, !args.no_open);
-    let client = Client::new(parse(&args.url.unwrap_or_default())?, credentials, web)?;
+    let client = Client::new(parse_url(&args.url.unwrap_or_default())?, credentials, web)?;
     client.check().await?;
     if std::io::stdin().is_terminal() {
         say(
@@ -134,10 +139,8 @@ async fn connect(args: Args) -> anyhow::Result<()> {
         );
     }
 
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -154,64 +157,63 @@ async fn connect(args: Args) -> anyhow::Result<()> {
     .context("can't read stdin")
 }
 
-/// A client's settings file has no shell to expand a tilde.
-pub(crate) fn path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().map(
-        |path| match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => path,
-        },
-    )
-}
-
-fn logins(places: &Places) -> PathBuf {
+fn logins_folder(places: &Places) -> PathBuf {
     places.state.join("connect")
 }
 
 /// Not left to clap, whose errors quote the argument: some servers' URLs hold a key.
-fn parse(url: &str) -> anyhow::Result<Url> {
+fn parse_url(url: &str) -> anyhow::Result<Url> {
     let url = Url::parse(url).ok().filter(Url::has_host);
     url.context("the server's URL must be whole, as in https://example.com/mcp")
 }
 
-/// No error here quotes a value.
-fn headers(
+/// Reads the `--header` options. No error here quotes a header's value, which is often a
+/// credential.
+fn parse_headers(
     lines: &[String],
     variable: impl Fn(&str) -> Option<String>,
 ) -> anyhow::Result<HeaderMap> {
+    const USAGE: &str = "--header takes 'Name: value'";
     let mut headers = HeaderMap::new();
     for line in lines {
-        let parts = line
-            .split_once(':')
-            .and_then(|(name, value)| Some((name.trim().parse().ok()?, value)));
-        let Some::<(HeaderName, _)>((name, mut rest)) = parts else {
-            bail!("--header takes 'Name: value'")
+        let (name, template) = line.split_once(':').context(USAGE)?;
+        let Ok(name) = name.trim().parse::<HeaderName>() else {
+            bail!(USAGE)
         };
-        let mut value = String::new();
-        while let Some((before, after)) = rest.split_once("${") {
-            let (wanted, after) = after
-                .split_once('}')
-                .with_context(|| format!("a ${{ in --header {name} has no }}"))?;
-            let found = variable(wanted).filter(|found| !found.is_empty());
-            value.extend([
-                before,
-                &found.with_context(|| {
-                    format!("--header {name} needs ${{{wanted}}}, which is not set")
-                })?,
-            ]);
-            rest = after;
-        }
-        value.push_str(rest);
+        let value = expand_variables(&name, template, &variable)?;
         ensure!(
             !["host", "content-length", "transfer-encoding"].contains(&name.as_str()),
             "--header can't set {name}"
         );
-        headers.append(
-            &name,
-            web::secret(value.trim()).with_context(|| format!("--header {name}"))?,
-        );
+        let value =
+            web::sensitive_value(value.trim()).with_context(|| format!("--header {name}"))?;
+        headers.append(name, value);
     }
     Ok(headers)
+}
+
+/// Replaces each `${NAME}` in the value of `header`. A variable's own value is not searched for
+/// more.
+fn expand_variables(
+    header: &HeaderName,
+    template: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> anyhow::Result<String> {
+    let mut expanded = String::new();
+    let mut rest = template;
+    while let Some((before, after)) = rest.split_once("${") {
+        let Some((name, after)) = after.split_once('}') else {
+            bail!("a ${{ in --header {header} has no }}")
+        };
+        let Some(value) = variable(name).filter(|value| !value.is_empty()) else {
+            bail!("--header {header} needs ${{{name}}}, which is not set")
+        };
+        expanded.push_str(before);
+        expanded.push_str(&value);
+        rest = after;
+    }
+    expanded.push_str(rest);
+    Ok(expanded)
 }
 
 #[cfg(test)]
@@ -219,7 +221,7 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> anyhow::Result<HeaderMap> {
-        headers(&[line.into()], |name| {
+        parse_headers(&[line.into()], |name| {
             (name == "KEY").then(|| "s3cret${KEY}".into())
         })
     }

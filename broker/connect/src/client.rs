@@ -1,21 +1,21 @@
 //! Requests to one server, authorized in the way that it asks for.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
-use broker_disk::files;
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, StatusCode};
 use reqwest::Response;
 use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::aauth::{self, Agent, Identity};
-use crate::error::invalid;
+use crate::error::{Error, Result, invalid};
+use crate::gate::Gate;
 use crate::oauth::{self, Challenge, OAuth, Scheme};
-use crate::web::{self, Request, Web};
-use crate::{Error, Gate, Result};
+use crate::token_file::TokenFile;
+use crate::web::{self, MAX_REDIRECTS, Request, Web};
 
 /// What the user has to offer a server.
 pub struct Credentials {
@@ -27,7 +27,8 @@ pub struct Credentials {
     pub oauth: oauth::Options,
 }
 
-/// An HTTP client for one origin. It sends a request again only after an answer that says it was not run.
+/// An HTTP client for one origin. It sends a request again only after an answer that says it was
+/// not run.
 pub struct Client {
     url: Url,
     web: Arc<Web>,
@@ -37,8 +38,16 @@ pub struct Client {
     oauth: Arc<OAuth>,
     aauth: aauth::Options,
     agent: OnceCell<Agent>,
-    /// An agent that is merely in `~/.aauth` isn't shown to a server until that asks for one.
+    /// Whether requests are signed with AAuth. It starts true only if the user named an agent: one
+    /// that is merely in `~/.aauth` isn't shown to a server until that server asks for one.
     signing: AtomicBool,
+}
+
+/// Whether a request may start an authorization flow: a login, a refresh, or a request for consent.
+#[derive(Clone, Copy, PartialEq)]
+enum Flows {
+    Allowed,
+    Forbidden,
 }
 
 impl Client {
@@ -55,7 +64,8 @@ impl Client {
             aauth,
             oauth,
         } = credentials;
-        let (web, gate) = (Arc::new(web), Gate::default());
+        let web = Arc::new(web);
+        let gate = Gate::default();
         Ok(Self {
             oauth: Arc::new(OAuth::new(url.clone(), oauth, web.clone(), gate.clone())?),
             token: token_file.map(TokenFile::open).transpose()?,
@@ -76,35 +86,43 @@ impl Client {
     /// Finds a fault in the AAuth settings that the user gave now, rather than at the first call.
     pub async fn check(&self) -> Result<()> {
         if self.signing.load(Relaxed) {
-            self.agent().await.map(drop)
-        } else {
-            Ok(())
+            self.agent().await?;
         }
+        Ok(())
     }
 
     /// Sends `request`, first going through whatever login or consent the server demands.
     pub async fn send(&self, request: Request) -> Result<Response> {
-        self.follow(request, true).await
+        self.send_following_redirects(request, Flows::Allowed).await
     }
 
     /// Sends `request` with the credentials at hand, and starts no flow.
     pub async fn send_as_is(&self, request: Request) -> Result<Response> {
-        self.follow(request, false).await
+        self.send_following_redirects(request, Flows::Forbidden)
+            .await
     }
 
-    /// Follows the redirects that keep method and body, such as `/mcp` to `/mcp/`, within the origin.
-    async fn follow(&self, mut request: Request, flows: bool) -> Result<Response> {
+    /// Follows the redirects that keep method and body, such as `/mcp` to `/mcp/`, within the
+    /// origin.
+    async fn send_following_redirects(
+        &self,
+        mut request: Request,
+        flows: Flows,
+    ) -> Result<Response> {
         request.headers.extend(self.headers.clone());
-        for _ in 0..4 {
+        for _ in 0..=MAX_REDIRECTS {
             if request.url.origin() != self.url.origin() {
-                let (ours, other) = (web::origin(&self.url), web::origin(&request.url));
+                let ours = web::origin(&self.url);
+                let other = web::origin(&request.url);
                 return Err(invalid!(
                     "{ours} points to {other}. If you trust that, connect to it instead"
                 ));
             }
-            let response = self.authorized(&request, flows).await?;
+            let response = self.send_authorized(&request, flows).await?;
             match (response.status().as_u16(), web::location(&response)) {
                 (307 | 308, Some(next)) => request.url = next,
+                // Never followed. The check above turns it into an error that names the other
+                // origin.
                 (301..=303, Some(next)) if next.origin() != self.url.origin() => request.url = next,
                 _ => return Ok(response),
             }
@@ -115,39 +133,45 @@ impl Client {
         ))
     }
 
-    async fn authorized(&self, request: &Request, flows: bool) -> Result<Response> {
+    async fn send_authorized(&self, request: &Request, flows: Flows) -> Result<Response> {
         if let Some(token) = &self.token {
             return token.send(&self.web, request).await;
         }
         if self.headers.contains_key(AUTHORIZATION) {
             return self.web.send(request.clone()).await;
         }
-        // Not for a goodbye: an exit in the middle of a refresh would lose a token that works only once.
-        if flows && !self.signing.load(Relaxed) {
+        // A request without flows may be the last before we exit. An exit in the middle of a
+        // refresh would lose the new refresh token, and the old one may work only once.
+        if flows == Flows::Allowed && !self.signing.load(Relaxed) {
             self.oauth.refresh_if_due().await;
         }
-        let (mut attempt, mut signed) = (oauth::Attempt::default(), false);
+        let mut attempt = oauth::Attempt::default();
+        let mut has_tried_aauth = false;
         loop {
-            if !signed && self.signing.load(Relaxed) {
-                signed = true;
+            if !has_tried_aauth && self.signing.load(Relaxed) {
+                has_tried_aauth = true;
                 let agent = self.agent().await?;
-                let response = if flows {
-                    agent.send(request).await?
-                } else {
-                    agent.send_as_is(request).await?
+                let response = match flows {
+                    Flows::Allowed => agent.send(request).await?,
+                    Flows::Forbidden => agent.send_as_is(request).await?,
                 };
                 if response.status() != StatusCode::UNAUTHORIZED
                     || aauth::is_challenge(response.headers())
                 {
                     return Ok(response);
                 }
+                // The server refused the signed request with no sign of knowing AAuth, so try
+                // OAuth.
                 self.signing.store(false, Relaxed);
             }
             let response = self.oauth.send(request, &mut attempt).await?;
-            let Some(challenge) = Challenge::of(&response).filter(|_| flows) else {
+            if flows == Flows::Forbidden {
+                return Ok(response);
+            }
+            let Some(challenge) = Challenge::of(&response) else {
                 return Ok(response);
             };
-            if !signed && self.prefers_aauth(&response, &challenge).await? {
+            if !has_tried_aauth && self.prefers_aauth(&response, &challenge).await? {
                 self.signing.store(true, Relaxed);
             } else if !self.oauth.answer(challenge, &mut attempt).await? {
                 return Ok(response);
@@ -155,78 +179,33 @@ impl Client {
         }
     }
 
+    /// Whether to answer a refusal with AAuth rather than with OAuth.
     async fn prefers_aauth(&self, response: &Response, challenge: &Challenge) -> Result<bool> {
-        Ok(
-            match (aauth::is_challenge(response.headers()), challenge.scheme) {
-                (true, Scheme::Unnamed | Scheme::Other) => self.agent().await.map(|_| true)?,
-                (false, Scheme::Bearer | Scheme::Other) => false,
-                (true, Scheme::Bearer) | (false, Scheme::Unnamed) => {
-                    self.aauth.has_configured_agent() && self.agent().await.is_ok()
-                }
-            },
-        )
+        let offers_aauth = aauth::is_challenge(response.headers());
+        match (offers_aauth, challenge.scheme) {
+            // Only AAuth will do, so the user must hear of any trouble with the agent.
+            (true, Scheme::Unnamed | Scheme::Other) => {
+                self.agent().await?;
+                Ok(true)
+            }
+            (false, Scheme::Bearer | Scheme::Other) => Ok(false),
+            // The server takes both, or doesn't say. An agent is used if the user has one that
+            // works.
+            (true, Scheme::Bearer) | (false, Scheme::Unnamed) => {
+                Ok(self.aauth.has_configured_agent() && self.agent().await.is_ok())
+            }
+        }
     }
 
+    /// Loaded on first use, since that may open the keychain.
     async fn agent(&self) -> Result<&Agent> {
         let load = async || {
-            Agent::new(
-                Identity::find(&self.aauth).await?,
-                self.web.clone(),
-                self.gate.clone(),
-            )
-            .await
+            let identity = Identity::find(&self.aauth).await?;
+            Agent::new(identity, self.web.clone(), self.gate.clone()).await
         };
         self.agent
             .get_or_try_init(load)
             .await
             .map_err(Error::in_flow)
-    }
-}
-
-struct TokenFile {
-    path: PathBuf,
-    bearer: Mutex<HeaderValue>,
-}
-
-impl TokenFile {
-    fn open(path: PathBuf) -> Result<Self> {
-        Ok(Self {
-            bearer: Self::read(&path)?.into(),
-            path,
-        })
-    }
-
-    fn read(path: &std::path::Path) -> Result<HeaderValue> {
-        match files::read_text(path)?
-            .split_whitespace()
-            .collect::<Vec<_>>()[..]
-        {
-            [token] | ["Bearer", token] => web::secret(&format!("Bearer {token}")),
-            [] => Err(invalid!(
-                "{} is missing or empty: put the token in it",
-                path.display()
-            )),
-            _ => Err(invalid!(
-                "{} must hold the token and nothing else",
-                path.display()
-            )),
-        }
-    }
-
-    async fn send(&self, web: &Web, request: &Request) -> Result<Response> {
-        let send = |bearer: &HeaderValue| {
-            let mut request = request.clone();
-            request.headers.insert(AUTHORIZATION, bearer.clone());
-            web.send(request)
-        };
-        let bearer = self.bearer.lock().unwrap().clone();
-        let response = send(&bearer).await?;
-        if response.status() == StatusCode::UNAUTHORIZED
-            && let Some(newer) = Self::read(&self.path).ok().filter(|newer| *newer != bearer)
-        {
-            *self.bearer.lock().unwrap() = newer.clone();
-            return send(&newer).await;
-        }
-        Ok(response)
     }
 }

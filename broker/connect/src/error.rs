@@ -25,7 +25,9 @@ pub enum Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// A flow's own network trouble says nothing about the call that waits for it.
+    /// Turns an authorization flow's error into that of the call that waited for the flow. Even if
+    /// one of the flow's own requests broke, the call was not run, so its outcome must not be
+    /// reported as unknown.
     pub(crate) fn in_flow(self) -> Self {
         match self {
             Self::Authorization(_) => self,
@@ -40,8 +42,9 @@ impl From<broker_disk::files::FileError> for Error {
     }
 }
 
+/// An [`Error::Invalid`], from the arguments of `format!`.
 macro_rules! invalid {
-    ($($words:tt)*) => { $crate::Error::Invalid(format!($($words)*)) };
+    ($($words:tt)*) => { $crate::error::Error::Invalid(format!($($words)*)) };
 }
 pub(crate) use invalid;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Lets calls that were refused together share one flow, and so one browser tab.
 ///
@@ -24,8 +24,9 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone, Default)]
 pub struct Gate {
+    /// How many flows have finished.
     finished: Arc<AtomicU64>,
-    /// Held while a flow runs.
+    /// The error of the last flow, if it failed. The lock is held while a flow runs.
     last_failure: Arc<Mutex<Option<Error>>>,
 }
 
@@ -50,14 +51,17 @@ impl Gate {
         ticket: Ticket,
         flow: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<Option<T>> {
-        let mut failure = self.last_failure.clone().lock_owned().await;
+        let mut last_failure = self.last_failure.clone().lock_owned().await;
         if self.ticket().0 != ticket.0 {
-            return failure.clone().map_or(Ok(None), Err);
+            return match &*last_failure {
+                Some(failure) => Err(failure.clone()),
+                None => Ok(None),
+            };
         }
         let finished = self.finished.clone();
         let task = tokio::spawn(async move {
             let outcome = flow.await.map_err(Error::in_flow);
-            *failure = outcome.as_ref().err().cloned();
+            *last_failure = outcome.as_ref().err().cloned();
             finished.fetch_add(1, Ordering::SeqCst);
             outcome.map(Some)
         });
@@ -70,6 +74,7 @@ impl Gate {
         Turn(self.last_failure.clone().lock_owned().await)
     }
 
+    /// Whether a flow is running, or a [`Turn`] is held.
     pub fn is_busy(&self) -> bool {
         self.last_failure.try_lock().is_err()
     }

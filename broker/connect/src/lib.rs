@@ -1,7 +1,7 @@
 //! `broker connect`: a remote HTTP MCP server for a client that speaks only stdio.
 //!
-//! It must never send a credential to an origin that it wasn't issued for, or send a call again that may
-//! have run. The parts can be used on their own:
+//! It must never send a credential to an origin that it wasn't issued for, or send a call again
+//! that may have run. The parts can be used on their own:
 //!
 //! - [`bridge`] joins a client on any byte stream to a server on any [`Transport`], such as
 //!   [`HttpTransport`], and translates between their revisions.
@@ -31,6 +31,8 @@ mod gate;
 pub mod oauth;
 mod remote;
 pub mod sse;
+mod tilde;
+mod token_file;
 mod web;
 
 pub use bridge::{Inbox, Transport, bridge};
@@ -40,14 +42,3 @@ pub use error::{Error, Result};
 pub use gate::{Gate, Ticket, Turn};
 pub use remote::HttpTransport;
 pub use web::{Request, Web};
-
-/// Property tests run the same cases every time.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config {
-        rng_seed,
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

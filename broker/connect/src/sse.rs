@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+/// In an event that is past the limit, this much of each line is still enough to tell an id or a
+/// blank line.
+const KEPT_OF_SKIPPED_LINE: usize = 1024;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Event {
     /// `message`, unless the server named another type.
@@ -18,12 +22,15 @@ pub struct TooLarge(usize);
 pub struct Parser {
     limit: usize,
     line: Vec<u8>,
+    /// The last line ended in `\r`, so a `\n` that comes next is part of the same line ending.
     after_cr: bool,
+    /// Only the first line may start with a byte order mark.
     past_first_line: bool,
     /// The event under way has passed the limit, and what is left of it is dropped.
     overflowed: bool,
     name: String,
     data: Vec<u8>,
+    /// The id of the event under way. It becomes `last_id` only once that event is whole.
     id: Option<Vec<u8>>,
     last_id: Option<Vec<u8>>,
     retry: Option<Duration>,
@@ -60,7 +67,9 @@ impl Parser {
     pub fn feed(&mut self, mut bytes: &[u8]) -> Vec<Result<Event, TooLarge>> {
         let mut events = Vec::new();
         while let Some(&first) = bytes.first() {
-            if std::mem::take(&mut self.after_cr) && first == b'\n' {
+            let completes_crlf = self.after_cr && first == b'\n';
+            self.after_cr = false;
+            if completes_crlf {
                 bytes = &bytes[1..];
                 continue;
             }
@@ -70,9 +79,8 @@ impl Parser {
                 self.overflowed = true;
                 events.push(Err(TooLarge(self.limit)));
             }
-            // Past the limit, a line's start is still enough to tell an id or a blank line.
             let room = if self.overflowed {
-                1024_usize.saturating_sub(self.line.len())
+                KEPT_OF_SKIPPED_LINE.saturating_sub(self.line.len())
             } else {
                 part.len()
             };
@@ -87,7 +95,8 @@ impl Parser {
     }
 
     fn take_line(&mut self, mut line: &[u8]) -> Option<Event> {
-        if !std::mem::replace(&mut self.past_first_line, true) {
+        if !self.past_first_line {
+            self.past_first_line = true;
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         }
         if line.is_empty() {
@@ -107,29 +116,32 @@ impl Parser {
             b"event" => self.name = String::from_utf8_lossy(value).into(),
             b"id" if !value.contains(&0) => self.id = Some(value.into()),
             b"retry" if value.iter().all(u8::is_ascii_digit) => {
-                let millis = String::from_utf8_lossy(value).parse().ok();
-                self.retry = millis.map(Duration::from_millis).or(self.retry);
+                if let Ok(millis) = String::from_utf8_lossy(value).parse() {
+                    self.retry = Some(Duration::from_millis(millis));
+                }
             }
             _ => {}
         }
         None
     }
 
+    /// Ends the event under way, and returns it unless it was too large or had no `data` line.
     fn dispatch(&mut self) -> Option<Event> {
-        self.last_id = self.id.take().or(self.last_id.take());
-        let (name, mut data) = (
-            std::mem::take(&mut self.name),
-            std::mem::take(&mut self.data),
-        );
-        let whole = !std::mem::take(&mut self.overflowed) && data.pop().is_some();
-        whole.then(|| Event {
-            name: if name.is_empty() {
-                "message".into()
-            } else {
-                name
-            },
-            data,
-        })
+        if let Some(id) = self.id.take() {
+            self.last_id = Some(id);
+        }
+        let mut name = std::mem::take(&mut self.name);
+        let mut data = std::mem::take(&mut self.data);
+        let overflowed = std::mem::take(&mut self.overflowed);
+        if overflowed || data.is_empty() {
+            return None;
+        }
+        // Each `data` line added a newline, and the last one is not part of the event.
+        data.pop();
+        if name.is_empty() {
+            name = "message".into();
+        }
+        Some(Event { name, data })
     }
 }
 
@@ -179,7 +191,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn events_arrive_whole_however_lines_end_and_chunks_fall(

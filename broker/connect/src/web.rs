@@ -11,16 +11,16 @@ use reqwest::Response;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::error::{excerpt, invalid, say};
-use crate::{Error, Result};
+use crate::error::{Error, Result, excerpt, invalid, say};
 
 /// Far above any metadata document or token.
 const MAX_DOCUMENT: usize = 1 << 20;
-/// Node and uvicorn close an idle connection after 5 s, and a sleep or a new network kills one in silence.
-/// A call sent on it would be lost, and couldn't be sent again.
+/// Node and uvicorn close an idle connection after 5 s, and a sleep or a new network kills one in
+/// silence. A call sent on it would be lost, and couldn't be sent again.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
-/// For a request that no person and no tool has to answer.
-pub(crate) const PROMPTLY: Duration = Duration::from_secs(30);
+pub(crate) const MAX_REDIRECTS: usize = 3;
+/// For a request that waits for no person and no tool, such as one for metadata or a token.
+pub(crate) const SHORT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A request that can be sent again after a challenge.
 #[derive(Clone)]
@@ -66,7 +66,8 @@ impl Request {
     }
 }
 
-/// The way out of this machine: HTTP with the daemon's proxy and CA settings, and the user's browser.
+/// The way out of this machine: HTTP with the daemon's proxy and CA settings, and the user's
+/// browser.
 pub struct Web {
     clients: Clients,
     opens_browser: bool,
@@ -97,22 +98,22 @@ impl Web {
         *outgoing.headers_mut() = headers;
         *outgoing.body_mut() = body.map(Into::into);
         *outgoing.timeout_mut() = timeout;
-        client
-            .execute(outgoing)
-            .await
-            .map_err(|error| match error.is_connect() {
-                true => Error::Unreachable(origin(&url), describe(error)),
-                false => Error::Broken(origin(&url), describe(error)),
-            })
+        match client.execute(outgoing).await {
+            Ok(response) => Ok(response),
+            Err(error) if error.is_connect() => {
+                Err(Error::Unreachable(origin(&url), describe(error)))
+            }
+            Err(error) => Err(Error::Broken(origin(&url), describe(error))),
+        }
     }
 
     /// A public JSON document, or `None` if there is none at `url`.
     pub(crate) async fn document<T: DeserializeOwned>(&self, mut url: Url) -> Result<Option<T>> {
-        for _ in 0..4 {
+        for _ in 0..=MAX_REDIRECTS {
             let request = Request::new(Method::GET, url.clone()).with(ACCEPT, "application/json");
-            let response = self.send(request.within(PROMPTLY)).await?;
+            let response = self.send(request.within(SHORT_TIMEOUT)).await?;
             match (response.status().as_u16(), location(&response)) {
-                (300..400, Some(next)) => url = named_by(&url, next.as_str())?,
+                (300..400, Some(next)) => url = check_supplied_url(&url, next.as_str())?,
                 (429 | 500.., _) => return Err(refusal(response).await),
                 // Many sites answer every path with their front page.
                 (200, _) if !has_type(&response, "text/html") => {
@@ -124,7 +125,7 @@ impl Web {
         Err(invalid!("{} redirects too many times", origin(&url)))
     }
 
-    /// Sends the user to `url`, which has been through [`named_by`].
+    /// Sends the user to `url`, which has been through [`check_supplied_url`].
     pub(crate) fn show(&self, purpose: &str, url: &Url) {
         say(format_args!("to {purpose}, open {url}"));
         if self.opens_browser
@@ -136,17 +137,19 @@ impl Web {
 }
 
 pub(crate) fn require_secure(url: &Url) -> Result<()> {
-    let (scheme, host) = (excerpt(url.scheme()), url.host_str().unwrap_or_default());
-    match is_secure(url) {
-        true => Ok(()),
-        false => Err(invalid!(
-            "refusing {scheme}://{host}: use https, or http only on this machine"
-        )),
+    if is_secure(url) {
+        return Ok(());
     }
+    let scheme = excerpt(url.scheme());
+    let host = url.host_str().unwrap_or_default();
+    Err(invalid!(
+        "refusing {scheme}://{host}: use https, or http only on this machine"
+    ))
 }
 
-/// A URL that the server at `source` supplied. Only a server on this machine may point at this machine.
-pub(crate) fn named_by(source: &Url, url: &str) -> Result<Url> {
+/// Parses and checks a URL that the server at `source` supplied. Only a server on this machine may
+/// point at this machine, or a remote one could use us to reach services that listen on loopback.
+pub(crate) fn check_supplied_url(source: &Url, url: &str) -> Result<Url> {
     let is_local = |url: &Url| url.host_str().is_some_and(broker_dial::is_loopback);
     let parsed =
         Url::parse(url).map_err(|error| invalid!("{} named a bad URL: {error}", origin(source)))?;
@@ -172,13 +175,15 @@ pub(crate) fn header(response: &Response, name: impl AsHeaderName) -> Option<&st
 
 /// Every line of a header, joined as HTTP defines.
 pub(crate) fn field(headers: &HeaderMap, name: impl AsHeaderName) -> Option<String> {
-    let lines = headers
+    let lines: Vec<_> = headers
         .get_all(name)
         .iter()
-        .map(|line| String::from_utf8_lossy(line.as_bytes()));
-    Some(lines.collect::<Vec<_>>())
-        .filter(|lines| !lines.is_empty())
-        .map(|lines| lines.join(", "))
+        .map(|line| String::from_utf8_lossy(line.as_bytes()))
+        .collect();
+    if lines.is_empty() {
+        return None;
+    }
+    Some(lines.join(", "))
 }
 
 pub(crate) fn location(response: &Response) -> Option<Url> {
@@ -191,7 +196,7 @@ pub(crate) fn has_type(response: &Response, media_type: &str) -> bool {
 }
 
 /// A header value that is left out of debug output.
-pub(crate) fn secret(value: &str) -> Result<HeaderValue> {
+pub(crate) fn sensitive_value(value: &str) -> Result<HeaderValue> {
     let mut value = HeaderValue::from_str(value)
         .map_err(|_| invalid!("a token holds characters that HTTP can't carry"))?;
     value.set_sensitive(true);
@@ -205,6 +210,8 @@ pub(crate) async fn chunk(response: &mut Response) -> Result<Option<Bytes>> {
         .map_err(|error| Error::Broken(origin(response.url()), describe(error)))
 }
 
+/// The whole body. One of more than `limit` bytes is [`Error::Invalid`], and is not read to its
+/// end.
 pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
     let announced = response.content_length().unwrap_or(0);
     let mut body = Vec::new();
@@ -228,28 +235,36 @@ pub(crate) async fn small_body(response: Response) -> Result<Vec<u8>> {
 pub(crate) async fn json<T: DeserializeOwned>(response: Response) -> Result<T> {
     let place = format!("{}{}", origin(response.url()), response.url().path());
     let bytes = small_body(response).await?;
-    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-        .map_err(|error| invalid!("{place} gave an unusable answer: {}", json_fault(&error)))
-}
-
-/// serde quotes a value of the wrong type, and that could be a secret.
-pub(crate) fn json_fault(error: &serde_json::Error) -> String {
-    match error.to_string() {
-        text if text.contains('"') => format!("an unexpected value at line {}", error.line()),
-        text => text,
-    }
-}
-
-/// An unwanted answer, with what its body says about the cause.
-pub(crate) async fn refusal(response: Response) -> Error {
-    let head = format!("{} answered {}", origin(response.url()), response.status());
-    invalid!(
-        "{head}{}",
-        reason(&small_body(response).await.unwrap_or_default())
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(
+        |error| {
+            invalid!(
+                "{place} gave an unusable answer: {}",
+                describe_json_error(&error)
+            )
+        },
     )
 }
 
-/// The error members of OAuth and of problem documents, ready to append. Other text could echo a token.
+/// Describes `error` without any of the input. serde quotes a value of the wrong type, which could
+/// be a secret.
+pub(crate) fn describe_json_error(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    if text.contains('"') {
+        format!("an unexpected value at line {}", error.line())
+    } else {
+        text
+    }
+}
+
+/// The error for a response with an unwanted status, with what its body says about the cause.
+pub(crate) async fn refusal(response: Response) -> Error {
+    let head = format!("{} answered {}", origin(response.url()), response.status());
+    let body = small_body(response).await.unwrap_or_default();
+    invalid!("{head}{}", reason(&body))
+}
+
+/// The error members of an OAuth or problem document, each after `: `, to append to a message. The
+/// rest of a body is never shown, because it could echo a token.
 pub(crate) fn reason(body: &[u8]) -> String {
     let problem: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
     let members = [
@@ -278,10 +293,8 @@ mod tests {
 
     #[test]
     fn a_server_may_name_only_https_or_its_own_machine() {
-        let (far, near) = (
-            "https://a.example".parse().unwrap(),
-            "http://[::1]:1".parse().unwrap(),
-        );
+        let far = "https://a.example".parse().unwrap();
+        let near = "http://[::1]:1".parse().unwrap();
         for url in [
             "file:///etc/passwd",
             "$(id)",
@@ -290,7 +303,7 @@ mod tests {
             "-a Calculator",
         ] {
             assert!(
-                named_by(&far, url).is_err() && named_by(&near, url).is_err(),
+                check_supplied_url(&far, url).is_err() && check_supplied_url(&near, url).is_err(),
                 "{url}"
             );
         }
@@ -300,16 +313,16 @@ mod tests {
             "http://0x7f.1/",
         ] {
             assert!(
-                named_by(&far, url).is_err() && named_by(&near, url).is_ok(),
+                check_supplied_url(&far, url).is_err() && check_supplied_url(&near, url).is_ok(),
                 "{url}"
             );
         }
-        assert!(named_by(&far, "https://b.example/").is_ok());
+        assert!(check_supplied_url(&far, "https://b.example/").is_ok());
     }
 
     #[test]
     fn a_parse_error_quotes_no_value() {
         let error = serde_json::from_str::<u8>(r#""hunter2""#).unwrap_err();
-        assert!(!json_fault(&error).contains("hunter2"));
+        assert!(!describe_json_error(&error).contains("hunter2"));
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use broker_text::Secret;
 use http::StatusCode;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use reqwest::Response;
@@ -12,11 +13,20 @@ use super::headers::{self, Requirement, SignatureError};
 use super::identity::Identity;
 use super::person::PersonServer;
 use super::root::RootKey;
-use super::session::{Grant, Session};
+use super::session::{ResourceTokens, SigningSession};
 use super::signature::{FOR_RESOURCE, sign};
-use crate::error::{excerpt, invalid, say};
+use crate::error::{Error, Result, excerpt, invalid, say};
+use crate::gate::{Gate, Ticket};
 use crate::web::{self, Request, Web};
-use crate::{Error, Gate, Result, Ticket};
+
+/// How often one request is sent, whatever the reasons for its refusals.
+const MAX_SENDS: usize = 10;
+/// The token flows that one request may start before it is accepted, and while its answer is
+/// deferred.
+const MAX_FLOWS: usize = 4;
+const MAX_FLOWS_WHILE_DEFERRED: usize = 2;
+/// The components that a resource may add to those that a signature covers.
+const MAX_EXTRA_COMPONENTS: usize = 16;
 
 /// Sends signed requests. Person and auth tokens are kept by origin, in memory, and go to no other.
 pub struct Agent {
@@ -24,27 +34,29 @@ pub struct Agent {
     web: Arc<Web>,
     gate: Gate,
     person_server: Option<Arc<PersonServer>>,
-    session: tokio::sync::Mutex<Arc<Session>>,
+    session: tokio::sync::Mutex<Arc<SigningSession>>,
     /// Components that resources have demanded beyond the usual ones.
     also_cover: Mutex<BTreeSet<String>>,
 }
 
-/// One signed request: the state of the gate before it, and what it showed.
+/// One signed request: the gate's ticket from before it was sent, and the tokens that it presented.
+#[derive(Clone)]
 struct Sent {
     ticket: Ticket,
-    shown: Grant,
+    presented: ResourceTokens,
 }
 
 impl Agent {
     /// Loads the agent's key. Flows go through `gate`, which other users of the browser may share.
     pub async fn new(identity: Identity, web: Arc<Web>, gate: Gate) -> Result<Self> {
         let identity = Arc::new(identity);
-        let session = Session::new(identity.clone(), RootKey::choose(&identity, &web).await?);
+        let session =
+            SigningSession::new(identity.clone(), RootKey::choose(&identity, &web).await?);
         let person_server = identity.person_server.clone().map(|identifier| {
             Arc::new(PersonServer {
                 identifier,
                 web: web.clone(),
-                directory: Default::default(),
+                issuer_keys: Default::default(),
             })
         });
         if person_server.is_none() {
@@ -66,12 +78,13 @@ impl Agent {
 
     /// Sends `request` until the resource stops asking for tokens, and returns that answer.
     pub async fn send(&self, request: &Request) -> Result<Response> {
-        let (session, resource) = (self.session().await?, web::origin(&request.url));
+        let session = self.current_session().await?;
+        let resource = web::origin(&request.url);
         let mut flows = 0;
-        for _ in 0..10 {
+        for _ in 0..MAX_SENDS {
             let (sent, response) = self.send_once(&session, request.clone()).await?;
             if let Some(pending) = Pending::of(&response)? {
-                let answer = self.wait(&session, request, sent, pending).await;
+                let answer = self.await_deferred(&session, request, sent, pending).await;
                 return deferred::conclude(&resource, answer).await;
             }
             if !matches!(
@@ -80,31 +93,20 @@ impl Agent {
             ) {
                 return Ok(response);
             }
-            let asked = web::field(response.headers(), headers::REQUIREMENT);
-            match asked.as_deref().map(Requirement::parse) {
-                Some(Some(Requirement::PersonToken | Requirement::AuthToken { .. }))
-                    if flows == 4 =>
-                {
-                    break;
+            match requirement(&resource, &response)? {
+                Some(asked @ (Requirement::PersonToken | Requirement::AuthToken { .. })) => {
+                    if flows == MAX_FLOWS {
+                        break;
+                    }
+                    if self.obtain_token(&session, &resource, sent, asked).await? {
+                        flows += 1;
+                    }
                 }
-                Some(Some(asked @ (Requirement::PersonToken | Requirement::AuthToken { .. }))) => {
-                    flows += usize::from(self.obtain(&session, &resource, sent, asked).await?);
+                _ => {
+                    if !self.adapt(&session, &sent.presented, &response)? {
+                        return Ok(response);
+                    }
                 }
-                Some(None) => {
-                    let asked = excerpt(
-                        asked
-                            .iter()
-                            .flat_map(|all| all.split(';'))
-                            .next()
-                            .unwrap_or_default(),
-                    );
-                    return Err(invalid!(
-                        "{resource} has a demand that this agent can't read: {asked}"
-                    )
-                    .in_flow());
-                }
-                _ if self.adapt(&session, &sent.shown, &response)? => {}
-                _ => return Ok(response),
             }
         }
         Err(never_satisfied(&resource))
@@ -113,31 +115,42 @@ impl Agent {
     /// Signs `request` with the tokens at hand, and starts no flow.
     pub async fn send_as_is(&self, request: &Request) -> Result<Response> {
         let session = self.session.lock().await.clone();
-        Ok(self.send_once(&session, request.clone()).await?.1)
+        let (_, response) = self.send_once(&session, request.clone()).await?;
+        Ok(response)
     }
 
-    /// A new key waits while the user is being asked to approve the old one.
-    async fn session(&self) -> Result<Arc<Session>> {
+    /// The session, with a new key if one is due. The key is not replaced during a flow, because
+    /// the token that the user is being asked to approve is bound to the old one.
+    async fn current_session(&self) -> Result<Arc<SigningSession>> {
         let mut session = self.session.lock().await;
         if session.is_due() && !self.gate.is_busy() {
             let root = RootKey::choose(&self.identity, &self.web)
                 .await
                 .map_err(Error::in_flow)?;
-            *session = Arc::new(Session::new(self.identity.clone(), root));
+            *session = Arc::new(SigningSession::new(self.identity.clone(), root));
         }
         Ok(session.clone())
     }
 
-    async fn send_once(&self, session: &Session, request: Request) -> Result<(Sent, Response)> {
+    async fn send_once(
+        &self,
+        session: &SigningSession,
+        request: Request,
+    ) -> Result<(Sent, Response)> {
         let resource = web::origin(&request.url);
-        let (ticket, shown) = (self.gate.ticket(), session.grant(&resource));
+        let ticket = self.gate.ticket();
+        let presented = session.tokens_for(&resource);
         let mut request = request.with("aauth-capabilities", "interaction");
-        if let Some(access) = &shown.access {
-            request
-                .headers
-                .insert(AUTHORIZATION, web::secret(&format!("AAuth {access}"))?);
+        if let Some(access) = &presented.access {
+            request.headers.insert(
+                AUTHORIZATION,
+                web::sensitive_value(&format!("AAuth {}", access.expose()))?,
+            );
         }
-        let token = shown.token.clone().unwrap_or_else(|| session.agent_token());
+        let token = presented
+            .token
+            .clone()
+            .unwrap_or_else(|| session.agent_token());
         let also = self.also_cover.lock().unwrap().clone();
         let cover: Vec<_> = FOR_RESOURCE
             .into_iter()
@@ -148,20 +161,23 @@ impl Agent {
         let response = self.web.send(request).await?;
         match web::field(response.headers(), headers::ACCESS) {
             Some(access) if headers::is_access_token(&access) => {
-                session.change(&resource, |grant| grant.access = Some(access));
+                session.update_tokens(&resource, |tokens| {
+                    tokens.access = Some(Secret::new(access))
+                });
             }
             Some(_) => say(format_args!(
                 "ignoring a malformed AAuth-Access header from {resource}"
             )),
             None => {}
         }
-        Ok((Sent { ticket, shown }, response))
+        Ok((Sent { ticket, presented }, response))
     }
 
-    /// Gets the token that was asked for, and says whether it took a flow of this call's own.
-    async fn obtain(
+    /// Gets the token that was asked for. Returns false if this call ran no flow, because another
+    /// call's flow has finished meanwhile.
+    async fn obtain_token(
         &self,
-        session: &Arc<Session>,
+        session: &Arc<SigningSession>,
         resource: &str,
         sent: Sent,
         asked: Requirement,
@@ -172,28 +188,36 @@ impl Agent {
             )
             .in_flow());
         };
-        let (session, resource) = (session.clone(), resource.to_owned());
+        let session = session.clone();
+        let resource = resource.to_owned();
         let flow = async move {
             match asked {
                 Requirement::AuthToken { resource_token } => {
                     server
-                        .exchange(session, resource, sent.shown, resource_token)
+                        .get_auth_token(session, resource, sent.presented, resource_token)
                         .await
                 }
-                _ => server.introduce(session, resource).await,
+                _ => server.get_person_token(session, resource).await,
             }
         };
         Ok(self.gate.pass(sent.ticket, flow).await?.is_some())
     }
 
-    /// Changes what a refusal without a new requirement objects to, and says whether there was anything.
-    fn adapt(&self, session: &Session, shown: &Grant, response: &Response) -> Result<bool> {
+    /// Handles a refusal that asks for no new token: covers the components that it names, or else
+    /// drops the tokens that it refused. Returns whether anything changed, and so whether to send
+    /// again.
+    fn adapt(
+        &self,
+        session: &SigningSession,
+        presented: &ResourceTokens,
+        response: &Response,
+    ) -> Result<bool> {
         let resource = web::origin(response.url());
         let error = web::field(response.headers(), headers::SIGNATURE_ERROR);
         let error = error.and_then(|value| SignatureError::parse(&value));
         let wanted = error
             .iter()
-            .flat_map(|error| error.required_input.iter().take(16));
+            .flat_map(|error| error.required_input.iter().take(MAX_EXTRA_COMPONENTS));
         let wanted: Vec<_> = wanted
             .filter(|name| !FOR_RESOURCE.contains(&name.as_str()))
             .cloned()
@@ -203,9 +227,9 @@ impl Agent {
             return Ok(true);
         }
         if response.status() == StatusCode::UNAUTHORIZED
-            && (shown.token.is_some() || shown.access.is_some())
+            && (presented.token.is_some() || presented.access.is_some())
         {
-            session.forget(&resource, shown);
+            session.forget(&resource, presented);
             return Ok(true);
         }
         let Some(SignatureError { code, .. }) = error else {
@@ -219,13 +243,14 @@ impl Agent {
     }
 
     /// Polls for the resource's own deferred answer. The request's body is never sent again.
-    async fn wait(
+    async fn await_deferred(
         &self,
-        session: &Arc<Session>,
+        session: &Arc<SigningSession>,
         original: &Request,
         mut sent: Sent,
         mut pending: Pending,
     ) -> Result<Response> {
+        // Held from the first consent page on, so that the user is shown one page at a time.
         let mut turn = None;
         let mut flows = 0;
         loop {
@@ -233,16 +258,18 @@ impl Agent {
                 .requirement
                 .take_if(|asked| matches!(asked, Requirement::AuthToken { .. }))
             {
+                // The flow goes through the gate, and would wait for ever behind our own turn.
                 turn = None;
                 let resource = web::origin(&original.url);
-                if flows == 2 {
+                if flows == MAX_FLOWS_WHILE_DEFERRED {
                     return Err(never_satisfied(&resource));
                 }
-                let last = Sent {
-                    ticket: sent.ticket,
-                    shown: sent.shown.clone(),
-                };
-                flows += usize::from(self.obtain(session, &resource, last, asked).await?);
+                if self
+                    .obtain_token(session, &resource, sent.clone(), asked)
+                    .await?
+                {
+                    flows += 1;
+                }
             }
             let mut page = pending.new_page()?;
             let mut had_to_wait = false;
@@ -250,22 +277,26 @@ impl Agent {
                 had_to_wait = self.gate.is_busy();
                 turn = Some(self.gate.turn().await);
             }
-            // The consent that this call waited behind may have settled it too, so it looks first.
-            if let Some(page) = page.take_if(|_| !had_to_wait) {
+            // If this call waited behind another's consent, that consent may cover it too. Its page
+            // is then shown only if the next poll finds it still undecided.
+            if !had_to_wait && let Some(page) = page.take() {
                 pending.show(&self.web, page);
             }
-            let mut poll = pending.due().await;
+            let mut poll = pending.next_request().await;
             let kept = original
                 .headers
                 .iter()
                 .filter(|(name, _)| *name != CONTENT_TYPE);
             poll.headers
                 .extend(kept.map(|(name, value)| (name.clone(), value.clone())));
-            let outcome = self.send_once(session, poll).await.map(|(now, response)| {
-                sent = now;
-                response
-            });
-            if let Some(response) = pending.settle(outcome)? {
+            let outcome = match self.send_once(session, poll).await {
+                Ok((poll_sent, response)) => {
+                    sent = poll_sent;
+                    Ok(response)
+                }
+                Err(error) => Err(error),
+            };
+            if let Some(response) = pending.handle_outcome(outcome)? {
                 return Ok(response);
             }
             if let Some(page) = page {
@@ -273,6 +304,21 @@ impl Agent {
             }
         }
     }
+}
+
+/// What `response` asks for in `AAuth-Requirement`, if it has that header.
+fn requirement(resource: &str, response: &Response) -> Result<Option<Requirement>> {
+    let Some(value) = web::field(response.headers(), headers::REQUIREMENT) else {
+        return Ok(None);
+    };
+    if let Some(requirement) = Requirement::parse(&value) {
+        return Ok(Some(requirement));
+    }
+    // The parameters are left out, since they may hold a token.
+    let asked = excerpt(value.split(';').next().unwrap_or_default());
+    Err(Error::Authorization(format!(
+        "{resource} has a demand that this agent can't read: {asked}"
+    )))
 }
 
 fn never_satisfied(resource: &str) -> Error {

@@ -2,8 +2,7 @@
 
 use super::jwt::Jwt;
 use super::keys::PublicKey;
-use crate::Result;
-use crate::error::invalid;
+use crate::error::{Result, invalid};
 
 pub const PERSON_DOCUMENT: &str = "aauth-person.json";
 
@@ -70,16 +69,13 @@ impl Parties<'_> {
         )
     }
 
+    /// Whether the token is bound to our request-signing key.
     fn is_bound(&self, token: &Jwt) -> bool {
-        token
-            .claims
-            .cnf
-            .as_ref()
-            .and_then(|cnf| cnf.jwk.public())
-            .as_ref()
-            == Some(&self.key)
+        let confirmed = token.claims.cnf.as_ref().and_then(|cnf| cnf.jwk.public());
+        confirmed.as_ref() == Some(&self.key)
     }
 
+    /// Checks `exp` and `typ`, then each of `checks`: the name of a claim, and whether it is right.
     fn require(&self, kind: &str, token: &Jwt, checks: &[(&str, bool)]) -> Result<()> {
         if token.claims.exp <= self.now {
             return Err(invalid!(

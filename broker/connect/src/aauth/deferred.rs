@@ -10,32 +10,42 @@ use tokio::time::{Instant, sleep_until};
 use url::Url;
 
 use super::headers::{REQUIREMENT, Requirement};
-use crate::error::invalid;
+use crate::error::{Error, Result, invalid};
 use crate::web::{self, Request, Web};
-use crate::{Error, Result};
 
-const STEP: Duration = Duration::from_secs(5);
-const LIMIT: Duration = Duration::from_secs(900);
+/// The time between polls unless the server names another. Each 429 adds as much again.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Polls in a row that may get no answer.
+const MAX_FAILURES: u8 = 3;
+/// How long the person has to decide.
+const DECISION_TIMEOUT: Duration = Duration::from_secs(900);
 const NO_ANSWER: &str = "This agent only relays a program's MCP calls, and can't answer questions.";
 
+/// A deferred answer. Its owner sends what `next_request` returns, and gives the outcome to
+/// `handle_outcome`.
 pub struct Pending {
     url: Url,
     /// What the last answer asked for, until it is acted on.
     pub requirement: Option<Requirement>,
+    /// When the next poll is due.
     next: Instant,
+    /// Added to every wait, because the server has answered 429.
     slowdown: Duration,
     deadline: Instant,
+    /// The consent page that the user was last sent to.
     shown: Option<Url>,
     failures: u8,
 }
 
 /// Asks the server to hold the request while nothing changes.
-pub fn patient(request: Request) -> Request {
+pub fn long_poll(request: Request) -> Request {
     request.with("prefer", "wait=45")
 }
 
-/// A resource that deferred a request has accepted it. So its last answer, unless that is a success, must
-/// not pass for a challenge, a redirect or a lost session: each would have the request sent again.
+/// A resource that deferred a request has accepted it. So its last answer, unless that is a
+/// success, must not pass for a challenge, a redirect or a lost session: each would have the
+/// request sent again.
 pub async fn conclude(resource: &str, answer: Result<Response>) -> Result<Response> {
     let cause = match answer {
         Ok(response) if response.status().is_success() => return Ok(response),
@@ -55,14 +65,13 @@ impl Pending {
         if response.status() != StatusCode::ACCEPTED || web::location(response).is_none() {
             return Ok(None);
         }
-        let (url, now) = (response.url().clone(), Instant::now());
-        let (slowdown, deadline) = (Duration::ZERO, now + LIMIT);
+        let now = Instant::now();
         let mut pending = Self {
-            url,
+            url: response.url().clone(),
             requirement: None,
             next: now,
-            slowdown,
-            deadline,
+            slowdown: Duration::ZERO,
+            deadline: now + DECISION_TIMEOUT,
             shown: None,
             failures: 0,
         };
@@ -70,27 +79,25 @@ impl Pending {
         Ok(Some(pending))
     }
 
-    /// Waits as long as the server asked, and returns the request to sign and send next.
-    pub async fn due(&mut self) -> Request {
+    /// Waits as long as the server asked, and returns the request to sign and send next. At the
+    /// deadline that is a DELETE, which withdraws the request.
+    pub async fn next_request(&mut self) -> Request {
         sleep_until(self.next.min(self.deadline)).await;
         self.next = Instant::now();
         if self.next >= self.deadline {
             return Request::new(Method::DELETE, self.url.clone());
         }
-        if self
-            .requirement
-            .take_if(|asked| *asked == Requirement::Clarification)
-            .is_some()
-        {
+        if self.requirement == Some(Requirement::Clarification) {
+            self.requirement = None;
             let answer =
                 json!({ "action": "clarification_response", "clarification_response": NO_ANSWER });
             return Request::post(self.url.clone(), answer.to_string());
         }
-        patient(Request::new(Method::GET, self.url.clone()))
+        long_poll(Request::new(Method::GET, self.url.clone()))
     }
 
     /// Takes the outcome of that request, and hands it back if it is the final answer.
-    pub fn settle(&mut self, outcome: Result<Response>) -> Result<Option<Response>> {
+    pub fn handle_outcome(&mut self, outcome: Result<Response>) -> Result<Option<Response>> {
         if self.next >= self.deadline {
             return Err(Error::Authorization(
                 "consent wasn't given within 15 minutes".into(),
@@ -99,20 +106,21 @@ impl Pending {
         let response = match outcome {
             Ok(response) => response,
             // A poll changes nothing, so it can be repeated.
-            Err(_) if self.failures < 3 => {
-                (self.failures, self.next) = (self.failures + 1, Instant::now() + STEP);
+            Err(_) if self.failures < MAX_FAILURES => {
+                self.failures += 1;
+                self.next = Instant::now() + POLL_INTERVAL;
                 return Ok(None);
             }
             Err(error) => return Err(error),
         };
         self.failures = 0;
         match response.status().as_u16() {
-            429 => self.slowdown += STEP,
+            429 => self.slowdown += POLL_INTERVAL,
             202 | 503 => {}
             _ => return Ok(Some(response)),
         }
-        self.update(&response, Duration::from_millis(200))
-            .map(|()| None)
+        self.update(&response, MIN_POLL_INTERVAL)?;
+        Ok(None)
     }
 
     /// The consent page that the last answer named, unless the user has been sent there already.
@@ -120,14 +128,17 @@ impl Pending {
         let Some(Requirement::Interaction { url, code }) = &self.requirement else {
             return Ok(None);
         };
-        let mut page = web::named_by(&self.url, url)?;
+        let mut page = web::check_supplied_url(&self.url, url)?;
         if page.query().is_some() || page.fragment().is_some() {
             return Err(invalid!(
                 "refusing a consent URL that has a query or a fragment of its own"
             ));
         }
         page.query_pairs_mut().append_pair("code", code);
-        Ok(Some(page).filter(|page| self.shown.as_ref() != Some(page)))
+        if self.shown.as_ref() == Some(&page) {
+            return Ok(None);
+        }
+        Ok(Some(page))
     }
 
     pub fn show(&mut self, web: &Web, page: Url) {
@@ -138,7 +149,8 @@ impl Pending {
     fn update(&mut self, response: &Response, at_least: Duration) -> Result<()> {
         if let Some(url) = web::location(response) {
             if url.origin() != self.url.origin() {
-                let (ours, other) = (web::origin(&self.url), web::origin(&url));
+                let ours = web::origin(&self.url);
+                let other = web::origin(&url);
                 return Err(invalid!(
                     "refusing to poll {other} for an answer from {ours}"
                 ));
@@ -146,11 +158,8 @@ impl Pending {
             self.url = url;
         }
         let asked = web::header(response, RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
-        self.next = Instant::now()
-            + asked
-                .map_or(STEP, Duration::from_secs)
-                .clamp(at_least, LIMIT)
-            + self.slowdown;
+        let wait = asked.map_or(POLL_INTERVAL, Duration::from_secs);
+        self.next = Instant::now() + wait.clamp(at_least, DECISION_TIMEOUT) + self.slowdown;
         self.requirement = web::field(response.headers(), REQUIREMENT)
             .and_then(|value| Requirement::parse(&value));
         Ok(())
@@ -194,10 +203,13 @@ mod tests {
         let mut waits = Vec::new();
         for outcome in outcomes.into_iter().chain([Ok(answer(200, &[]))]) {
             let start = Instant::now();
-            assert_eq!(pending.due().await.url.as_str(), "https://ps.example/p/1");
+            assert_eq!(
+                pending.next_request().await.url.as_str(),
+                "https://ps.example/p/1"
+            );
             waits.push((
                 start.elapsed().as_secs(),
-                pending.settle(outcome).unwrap().is_some(),
+                pending.handle_outcome(outcome).unwrap().is_some(),
             ));
         }
         assert_eq!(
@@ -209,8 +221,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_request_that_nobody_decides_is_withdrawn() {
         let mut pending = pending(&[("retry-after", "18446744073709551615")]);
-        assert_eq!(pending.due().await.method, Method::DELETE);
-        assert!(pending.settle(Ok(answer(204, &[]))).is_err());
+        assert_eq!(pending.next_request().await.method, Method::DELETE);
+        assert!(pending.handle_outcome(Ok(answer(204, &[]))).is_err());
     }
 
     #[tokio::test]

@@ -8,11 +8,12 @@ use url::Url;
 
 use super::jwt::Jwt;
 use super::keys::{Jwk, PublicKey};
-use crate::Result;
-use crate::error::{excerpt, invalid};
-use crate::web::{Web, named_by, now};
+use crate::error::{Result, excerpt, invalid};
+use crate::web::{Web, check_supplied_url, now};
 
+/// For how many seconds an issuer's keys are cached.
 const KEEP_FOR: u64 = 24 * 3600;
+/// The least number of seconds between fetches that an unknown key id causes.
 const REFETCH_AFTER: u64 = 60;
 
 #[derive(Deserialize)]
@@ -49,7 +50,7 @@ pub async fn published_keys(
         keys: Vec<serde_json::Value>,
     }
     let (source, metadata) = metadata(web, issuer, name).await?;
-    let url = named_by(
+    let url = check_supplied_url(
         &source,
         &metadata
             .jwks_uri
@@ -68,57 +69,62 @@ pub async fn published_keys(
 
 /// Issuers' keys, by issuer and document.
 #[derive(Default)]
-pub struct Directory(Mutex<HashMap<(String, String), Arc<Entry>>>);
+pub struct KeyCache(Mutex<HashMap<(String, String), Arc<CachedKeys>>>);
 
-struct Entry {
+struct CachedKeys {
     keys: Vec<(String, PublicKey)>,
     expires: u64,
     /// Until then, an unknown key id is no reason to ask again.
-    settled_until: u64,
+    no_refetch_until: u64,
 }
 
-impl Directory {
-    /// Checks the signature of a token whose `iss` and `dwk` are already known to be the right ones.
+impl CachedKeys {
+    fn find(&self, kid: &str) -> Option<&PublicKey> {
+        let (_, key) = self.keys.iter().find(|(known, _)| known == kid)?;
+        Some(key)
+    }
+}
+
+impl KeyCache {
+    /// Checks the signature of a token whose `iss` and `dwk` are already known to be the right
+    /// ones.
     pub async fn verify(&self, web: &Web, token: &Jwt) -> Result<()> {
-        let (issuer, name) = (&token.claims.iss, &token.claims.dwk);
-        let find = |entry: &Entry| {
-            entry
-                .keys
-                .iter()
-                .find(|(kid, _)| *kid == token.header.kid)
-                .cloned()
-        };
-        let id = (issuer.clone(), name.clone());
-        let known = self
-            .0
-            .lock()
-            .unwrap()
-            .get(&id)
-            .filter(|entry| now() < entry.expires)
-            .cloned();
-        let entry = match known {
-            Some(entry) if find(&entry).is_some() || now() < entry.settled_until => entry,
-            known => {
-                let keys = published_keys(web, issuer, name).await?;
-                let settled_until = if known.is_some() {
-                    now() + REFETCH_AFTER
-                } else {
-                    0
-                };
-                let entry = Arc::new(Entry {
-                    keys,
-                    expires: now() + KEEP_FOR,
-                    settled_until,
-                });
-                self.0.lock().unwrap().insert(id, entry.clone());
-                entry
-            }
-        };
-        match find(&entry).is_some_and(|(_, key)| token.is_signed_by(&key)) {
-            true => Ok(()),
-            false => Err(invalid!(
-                "a token's signature is not by any key that {issuer} publishes"
-            )),
+        let issuer = &token.claims.iss;
+        let kid = &token.header.kid;
+        let keys = self.keys(web, issuer, &token.claims.dwk, kid).await?;
+        if keys.find(kid).is_some_and(|key| token.is_signed_by(key)) {
+            return Ok(());
         }
+        Err(invalid!(
+            "a token's signature is not by any key that {issuer} publishes"
+        ))
+    }
+
+    /// The issuer's keys. They are fetched again if `kid` is not among them, as after a key
+    /// rotation.
+    async fn keys(
+        &self,
+        web: &Web,
+        issuer: &str,
+        document: &str,
+        kid: &str,
+    ) -> Result<Arc<CachedKeys>> {
+        let id = (issuer.to_owned(), document.to_owned());
+        let cached = self.0.lock().unwrap().get(&id).cloned();
+        let cached = cached.filter(|cached| now() < cached.expires);
+        if let Some(cached) = &cached
+            && (cached.find(kid).is_some() || now() < cached.no_refetch_until)
+        {
+            return Ok(cached.clone());
+        }
+        let keys = published_keys(web, issuer, document).await?;
+        let is_refetch = cached.is_some();
+        let fetched = Arc::new(CachedKeys {
+            keys,
+            expires: now() + KEEP_FOR,
+            no_refetch_until: if is_refetch { now() + REFETCH_AFTER } else { 0 },
+        });
+        self.0.lock().unwrap().insert(id, fetched.clone());
+        Ok(fetched)
     }
 }

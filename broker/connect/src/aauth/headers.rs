@@ -1,5 +1,6 @@
 //! Reading the headers in which a resource or a person server says what it wants.
 
+use broker_text::Secret;
 use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
 pub const REQUIREMENT: &str = "aauth-requirement";
@@ -10,7 +11,7 @@ pub const SIGNATURE_ERROR: &str = "signature-error";
 pub enum Requirement {
     AgentToken,
     PersonToken,
-    AuthToken { resource_token: String },
+    AuthToken { resource_token: Secret },
     Interaction { url: String, code: String },
     Approval,
     Clarification,
@@ -28,7 +29,7 @@ impl Requirement {
             "agent-token" => Self::AgentToken,
             "person-token" => Self::PersonToken,
             "auth-token" => Self::AuthToken {
-                resource_token: parameter("resource-token")?,
+                resource_token: Secret::new(parameter("resource-token")?),
             },
             "interaction" => Self::Interaction {
                 url: parameter("url")?,
@@ -81,6 +82,7 @@ pub fn is_access_token(value: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/".contains(&byte))
 }
 
+/// The text of an item, whether it is written as a token or as a string.
 fn word(item: &BareItem) -> Option<&str> {
     item.as_token()
         .map(|token| token.as_str())
@@ -117,7 +119,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn a_cut_off_requirement_is_never_read_as_another(cut: prop::sample::Index) {

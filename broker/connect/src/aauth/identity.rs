@@ -10,9 +10,8 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::keychain;
-use crate::Result;
-use crate::error::invalid;
-use crate::web::{self, json_fault};
+use crate::error::{Result, invalid};
+use crate::web::{self, describe_json_error};
 
 /// What the user said. The rest is looked up.
 #[derive(Clone, clap::Args)]
@@ -33,11 +32,13 @@ pub struct Options {
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86400))]
     pub token_lifetime: u64,
     /// A file with the agent's private JWK, in place of the keychain
-    #[arg(long, env = unless_empty("AAUTH_KEY_FILE"), value_name = "FILE", value_parser = crate::cli::path())]
+    #[arg(long, env = unless_empty("AAUTH_KEY_FILE"), value_name = "FILE")]
+    #[arg(value_parser = crate::tilde::path_parser())]
     pub key_file: Option<PathBuf>,
 }
 
-/// An empty variable counts as unset, but clap would take it for a value.
+/// The variable's name, unless it is set and empty. That counts as unset, but clap would take it
+/// for a value.
 fn unless_empty(variable: &'static str) -> Option<&'static str> {
     std::env::var_os(variable)
         .is_none_or(|value| !value.is_empty())
@@ -94,10 +95,12 @@ impl Config {
 /// `None` if the file is missing or blank.
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let text = files::read_text(path)?;
-    let parsed = (!text.trim().is_empty())
-        .then(|| serde_json::from_str(&text))
-        .transpose();
-    parsed.map_err(|error| invalid!("{}: {}", path.display(), json_fault(&error)))
+    if text.trim().is_empty() {
+        return Ok(None);
+    }
+    let parsed = serde_json::from_str(&text)
+        .map_err(|error| invalid!("{}: {}", path.display(), describe_json_error(&error)))?;
+    Ok(Some(parsed))
 }
 
 /// An agent's names, checked.
@@ -117,7 +120,8 @@ pub struct Identity {
 impl Identity {
     pub async fn find(options: &Options) -> Result<Self> {
         let mut agents = Config::read()?.agents;
-        // With several agents and none chosen, nobody's person server is assumed.
+        // With several agents and none chosen, the first is only a guess. Its person server is then
+        // not used, so that we never speak for the wrong person.
         let is_certain = options.agent_url.is_some() || agents.len() == 1;
         let account = match options.agent_url.as_ref().or(agents.keys().next()) {
             Some(url) => url.clone(),
@@ -160,13 +164,11 @@ fn server_identifier(what: &str, text: &str) -> Result<Url> {
 
 fn agent_id(local: &str, url: &Url) -> Result<String> {
     let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.');
-    match (1..=255).contains(&local.len()) && local.bytes().all(allowed) {
-        true => Ok(format!(
-            "aauth:{local}@{}",
-            url.host_str().unwrap_or_default()
-        )),
-        false => Err(invalid!(
+    if !(1..=255).contains(&local.len()) || !local.bytes().all(allowed) {
+        return Err(invalid!(
             "--local must be 1 to 255 of the characters a-z 0-9 - _ ."
-        )),
+        ));
     }
+    let host = url.host_str().unwrap_or_default();
+    Ok(format!("aauth:{local}@{host}"))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use broker_disk::files;
+use broker_text::Secret;
 use ordermap::OrderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -12,8 +13,7 @@ use super::identity::{Config, Identity, Options, read_json};
 use super::keychain;
 use super::keys::Jwk;
 use super::root::{self, AGENT_DOCUMENT, KeychainEntry, RootKey};
-use crate::Result;
-use crate::error::invalid;
+use crate::error::{Result, invalid};
 
 /// Returns what to tell the user. It can be run again: no key is ever replaced or unpublished.
 pub async fn init(options: &Options, site: &Path) -> Result<String> {
@@ -24,8 +24,10 @@ pub async fn init(options: &Options, site: &Path) -> Result<String> {
     }
     let identity = Identity::find(options).await?;
     let folder = site.join(".well-known");
-    let (metadata_path, keys_path) = (folder.join(AGENT_DOCUMENT), folder.join("jwks.json"));
-    let (mut metadata, mut key_set) = (read_object(&metadata_path)?, read_object(&keys_path)?);
+    let metadata_path = folder.join(AGENT_DOCUMENT);
+    let keys_path = folder.join("jwks.json");
+    let mut metadata = read_object(&metadata_path)?;
+    let mut key_set = read_object(&keys_path)?;
     if metadata
         .get("issuer")
         .is_some_and(|issuer| *issuer != identity.issuer)
@@ -35,7 +37,7 @@ pub async fn init(options: &Options, site: &Path) -> Result<String> {
             metadata_path.display()
         ));
     }
-    let (root, is_new) = key(&identity).await?;
+    let (root, is_new) = find_or_make_key(&identity).await?;
 
     let mut published = key_set["keys"].as_array().cloned().unwrap_or_default();
     let is_ours = |key: &Value| {
@@ -43,17 +45,19 @@ pub async fn init(options: &Options, site: &Path) -> Result<String> {
     };
     if !published.iter().any(is_ours) {
         let mut public = json!(root.key.public().to_jwk());
-        (public["kid"], public["use"]) = (json!(root.kid), json!("sig"));
+        public["kid"] = json!(root.kid);
+        public["use"] = json!("sig");
         published.push(public);
     }
     key_set["keys"] = published.into();
     metadata["issuer"] = json!(identity.issuer);
     metadata["jwks_uri"] = json!(format!("{}/.well-known/jwks.json", identity.issuer));
-    // A web server has to be able to enter it.
+    // Made here with the usual mode, since a web server has to enter it. `write` would make it
+    // private.
     std::fs::create_dir_all(&folder).map_err(files::FileError::io(&folder))?;
     write(&keys_path, &key_set, 0o644)?;
     write(&metadata_path, &metadata, 0o644)?;
-    remember(&identity, &root)?;
+    add_to_config(&identity, &root)?;
 
     let place = identity
         .key_file
@@ -70,7 +74,7 @@ pub async fn init(options: &Options, site: &Path) -> Result<String> {
 }
 
 /// The agent's key, and whether it had to be made.
-async fn key(identity: &Identity) -> Result<(RootKey, bool)> {
+async fn find_or_make_key(identity: &Identity) -> Result<(RootKey, bool)> {
     let existing = match &identity.key_file {
         Some(path) => RootKey::read(path)?,
         None => root::in_keychain(&identity.account)
@@ -96,18 +100,15 @@ async fn key(identity: &Identity) -> Result<(RootKey, bool)> {
                 current: kid.clone(),
                 keys: BTreeMap::from([(kid.clone(), jwk)]),
             };
-            keychain::create(
-                &identity.account,
-                &serde_json::to_vec(&entry).expect("plain data"),
-            )
-            .await?;
+            let secret = Secret::new(serde_json::to_vec(&entry).expect("plain data"));
+            keychain::create(&identity.account, &secret).await?;
         }
     }
     Ok((RootKey { kid, key }, true))
 }
 
 /// Adds the agent to `config.json`. The first agent there is the default, so their order is kept.
-fn remember(identity: &Identity, root: &RootKey) -> Result<()> {
+fn add_to_config(identity: &Identity, root: &RootKey) -> Result<()> {
     #[derive(Default, Serialize, Deserialize)]
     struct Whole {
         #[serde(default)]
@@ -120,16 +121,19 @@ fn remember(identity: &Identity, root: &RootKey) -> Result<()> {
     let mut config: Whole = read_json(&path)?.unwrap_or_default();
     let agent = config.agents.entry(identity.account.clone()).or_default();
     agent.insert("agentId".into(), json!(identity.id));
-    agent.extend(
-        identity
-            .person_server
-            .as_ref()
-            .map(|server| ("personServerUrl".into(), json!(server))),
-    );
+    if let Some(server) = &identity.person_server {
+        agent.insert("personServerUrl".into(), json!(server));
+    }
     let keys = agent.entry("keys").or_insert(json!({}));
     if identity.key_file.is_none() && keys[&root.kid].is_null() {
-        let (algorithm, kid) = (root.key.public().algorithm.name(), &root.kid);
-        keys[kid] = json!({ "backend": "software", "algorithm": algorithm, "keyId": kid, "deviceLabel": "broker" });
+        let algorithm = root.key.public().algorithm.name();
+        let kid = &root.kid;
+        keys[kid] = json!({
+            "backend": "software",
+            "algorithm": algorithm,
+            "keyId": kid,
+            "deviceLabel": "broker",
+        });
     }
     write(&path, &config, 0o600)
 }

@@ -1,6 +1,7 @@
 //! AAuth's tokens, as compact JWTs.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use broker_text::Secret;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -17,16 +18,20 @@ pub struct Header {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Claims {
     pub iss: String,
+    /// The name of the issuer's metadata document under `/.well-known/`.
     pub dwk: String,
     pub sub: String,
     pub jti: String,
+    /// The key that must sign the requests which carry this token.
     pub cnf: Option<Confirmation>,
     pub iat: u64,
     pub exp: u64,
+    /// The person server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ps: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aud: Option<String>,
+    /// The thumbprint of the agent's request-signing key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent_jkt: Option<String>,
 }
@@ -36,11 +41,12 @@ pub struct Confirmation {
     pub jwk: Jwk,
 }
 
-/// A token that has been read, but not verified. It doesn't print.
+/// A token that has been read, but not verified.
 pub struct Jwt {
     pub header: Header,
     pub claims: Claims,
-    text: String,
+    text: Secret,
+    /// The signature covers this many bytes of `text`: the header, a dot, and the claims.
     signed_length: usize,
     signature: Vec<u8>,
 }
@@ -73,7 +79,7 @@ impl Jwt {
         };
         let signed = format!("{}.{}", part(&header), part(&claims));
         let signature = key.sign(signed.as_bytes());
-        let text = format!("{signed}.{}", BASE64.encode(&signature));
+        let text = Secret::new(format!("{signed}.{}", BASE64.encode(&signature)));
         Self {
             header,
             claims,
@@ -86,11 +92,14 @@ impl Jwt {
     /// The algorithm is the key's: the header only has to agree, so `none` and `HS256` never pass.
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         self.header.alg == key.algorithm.name()
-            && key.verifies(&self.text.as_bytes()[..self.signed_length], &self.signature)
+            && key.verifies(
+                &self.text.expose().as_bytes()[..self.signed_length],
+                &self.signature,
+            )
     }
 
-    /// Only base64url characters and dots.
-    pub fn text(&self) -> &str {
+    /// The token as it is sent. It holds only base64url characters and dots.
+    pub fn text(&self) -> &Secret {
         &self.text
     }
 }
@@ -103,16 +112,17 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn a_changed_token_never_verifies(sub in ".{0,20}", at: prop::sample::Index, other in "[ -~]") {
             let key = PrivateKey::generate(Algorithm::Ed25519);
             let token = Jwt::sign("t", "k", Claims { sub, ..Claims::default() }, &key);
-            let (mut text, at) = (token.text().to_owned(), at.index(token.text().len()));
+            let mut text = token.text().expose().clone();
+            let at = at.index(text.len());
             text.replace_range(at..=at, &other);
             let verifies = Jwt::parse(&text).is_some_and(|read| read.is_signed_by(&key.public()));
-            prop_assert_eq!(verifies, text == token.text());
+            prop_assert_eq!(verifies, text == *token.text().expose());
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Ed25519 and P-256 keys, and their JWK form.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use broker_text::Secret;
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{
@@ -9,8 +10,7 @@ use ring::signature::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::error::invalid;
+use crate::error::{Result, invalid};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Algorithm {
@@ -27,7 +27,7 @@ impl Algorithm {
     }
 }
 
-/// A JWK as it is written, unchecked. It may be private, so it doesn't print.
+/// A JWK as it is written, unchecked. A private one has `d`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Jwk {
@@ -40,7 +40,7 @@ pub struct Jwk {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    d: Option<String>,
+    d: Option<Secret>,
 }
 
 impl Jwk {
@@ -48,12 +48,13 @@ impl Jwk {
     pub fn generate() -> Self {
         let seed = random::<32>();
         Self {
-            d: Some(BASE64.encode(seed)),
+            d: Some(Secret::new(BASE64.encode(seed))),
             ..PrivateKey::from_seed(seed).public().to_jwk()
         }
     }
 
-    /// The key, whatever `alg` says: the user's own keys may be from before it was required.
+    /// The public key, whatever `alg` says. The user's own keys may date from before AAuth required
+    /// `alg`.
     pub fn point(&self) -> Option<PublicKey> {
         let coordinate = |text: &str| BASE64.decode(text).ok().filter(|bytes| bytes.len() == 32);
         let x = coordinate(&self.x)?;
@@ -63,6 +64,7 @@ impl Jwk {
                 bytes: x,
             }),
             ("EC", "P-256") => {
+                // 4 marks an uncompressed point (SEC 1).
                 let bytes = [vec![4], x, coordinate(self.y.as_ref()?)?].concat();
                 Some(PublicKey {
                     algorithm: Algorithm::Es256,
@@ -82,7 +84,7 @@ impl Jwk {
         let public = self
             .point()
             .ok_or_else(|| invalid!("it is not an Ed25519 or P-256 JWK"))?;
-        let d = self.d.as_ref().and_then(|d| BASE64.decode(d).ok());
+        let d = self.d.as_ref().and_then(|d| BASE64.decode(d.expose()).ok());
         let d = d.ok_or_else(|| invalid!("it has no private part (`d`)"))?;
         let pair = match public.algorithm {
             Algorithm::Ed25519 => {
@@ -142,12 +144,11 @@ impl PublicKey {
     }
 
     pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
-        match self.algorithm {
+        let key = match self.algorithm {
             Algorithm::Ed25519 => UnparsedPublicKey::new(&ED25519, &self.bytes),
             Algorithm::Es256 => UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, &self.bytes),
-        }
-        .verify(message, signature)
-        .is_ok()
+        };
+        key.verify(message, signature).is_ok()
     }
 }
 
@@ -190,12 +191,11 @@ impl PrivateKey {
 
     /// 64 bytes. For P-256 they are r and s.
     pub fn sign(&self, message: &[u8]) -> Vec<u8> {
-        match &self.0 {
+        let signature = match &self.0 {
             Pair::Ed25519(pair) => pair.sign(message),
             Pair::Es256(pair) => pair.sign(&SystemRandom::new(), message).expect(RANDOMNESS),
-        }
-        .as_ref()
-        .into()
+        };
+        signature.as_ref().to_vec()
     }
 }
 

@@ -19,9 +19,10 @@ pub mod signature;
 #[cfg(test)]
 mod vectors;
 
-pub use agent::Agent;
 use http::HeaderMap;
-pub use identity::{Identity, Options};
+
+pub use self::agent::Agent;
+pub use self::identity::{Identity, Options};
 
 /// Whether a refusal comes from a server that speaks AAuth.
 pub(crate) fn is_challenge(response: &HeaderMap) -> bool {

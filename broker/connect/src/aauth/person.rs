@@ -3,32 +3,39 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use broker_text::Secret;
 use http::StatusCode;
 use reqwest::Response;
 use serde_json::{Value, json};
 
 use super::checks::{PERSON_DOCUMENT, Parties};
-use super::deferred::{Pending, patient};
-use super::directory::{self, Directory, Metadata};
+use super::deferred::{Pending, long_poll};
+use super::directory::{self, KeyCache, Metadata};
 use super::jwt::Jwt;
-use super::session::{Grant, Session};
+use super::session::{ResourceTokens, SigningSession};
 use super::signature::{FOR_PERSON_SERVER, sign};
-use crate::Result;
-use crate::error::invalid;
+use crate::error::{Result, invalid};
 use crate::web::{self, Request, Web};
+
+/// Longer than the 45 s for which the server is asked to hold a request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(75);
 
 pub struct PersonServer {
     pub identifier: String,
     pub web: Arc<Web>,
-    pub directory: Directory,
+    pub issuer_keys: KeyCache,
 }
 
 impl PersonServer {
     /// Gets a person token for `resource` into `session`.
-    pub async fn introduce(self: Arc<Self>, session: Arc<Session>, resource: String) -> Result<()> {
+    pub async fn get_person_token(
+        self: Arc<Self>,
+        session: Arc<SigningSession>,
+        resource: String,
+    ) -> Result<()> {
         let endpoint = |metadata: Metadata| metadata.person_token_endpoint;
         let token = self
-            .ask(
+            .request_token(
                 &session,
                 endpoint,
                 json!({ "resource": resource }),
@@ -37,55 +44,57 @@ impl PersonServer {
             .await?;
         let token = token.ok_or_else(|| invalid!("{} gave no person token", self.identifier))?;
         self.parties(&session, &resource).person_token(&token)?;
-        session.change(&resource, |grant| grant.token = Some(token.into()));
+        session.update_tokens(&resource, |tokens| tokens.token = Some(token.into()));
         Ok(())
     }
 
-    /// Exchanges the resource token that came in answer to `shown` for an auth token, into `session`.
-    pub async fn exchange(
+    /// Exchanges the resource token that came in answer to `sent` for an auth token, into
+    /// `session`.
+    pub async fn get_auth_token(
         self: Arc<Self>,
-        session: Arc<Session>,
+        session: Arc<SigningSession>,
         resource: String,
-        shown: Grant,
-        text: String,
+        sent: ResourceTokens,
+        resource_token: Secret,
     ) -> Result<()> {
-        let presented = shown.token.as_ref();
+        let presented = sent.token.as_ref();
         let presented = presented.ok_or_else(|| {
             invalid!("{resource} sent a resource token before it saw a person token")
         })?;
-        let request = Jwt::parse(&text)
+        let resource_jwt = Jwt::parse(resource_token.expose())
             .ok_or_else(|| invalid!("{resource} sent a malformed resource token"))?;
         self.parties(&session, &resource)
-            .resource_token(&request, presented)?;
-        self.directory.verify(&self.web, &request).await?;
+            .resource_token(&resource_jwt, presented)?;
+        self.issuer_keys.verify(&self.web, &resource_jwt).await?;
 
         let endpoint = |metadata: Metadata| metadata.auth_token_endpoint;
         let Some(token) = self
-            .ask(
+            .request_token(
                 &session,
                 endpoint,
-                json!({ "resource_token": text }),
+                json!({ "resource_token": resource_token.expose() }),
                 "auth_token",
             )
             .await?
         else {
-            session.forget(&resource, &shown);
+            session.forget(&resource, &sent);
             return Ok(());
         };
         self.parties(&session, &resource)
-            .auth_token(&token, &request)?;
+            .auth_token(&token, &resource_jwt)?;
         if token.claims.iss != self.identifier {
-            web::named_by(
+            // The resource chose this issuer, and we are about to fetch its keys.
+            web::check_supplied_url(
                 &resource.parse().expect("an origin is a URL"),
                 &token.claims.iss,
             )?;
         }
-        self.directory.verify(&self.web, &token).await?;
-        session.change(&resource, |grant| grant.token = Some(token.into()));
+        self.issuer_keys.verify(&self.web, &token).await?;
+        session.update_tokens(&resource, |tokens| tokens.token = Some(token.into()));
         Ok(())
     }
 
-    fn parties<'a>(&'a self, session: &Session, resource: &'a str) -> Parties<'a> {
+    fn parties<'a>(&'a self, session: &SigningSession, resource: &'a str) -> Parties<'a> {
         Parties {
             resource,
             person_server: &self.identifier,
@@ -94,10 +103,11 @@ impl PersonServer {
         }
     }
 
-    /// The token in `member` of the endpoint's final answer, or `None` if the flow has to start over.
-    async fn ask(
+    /// The token in `member` of the endpoint's final answer, or `None` if the flow has to start
+    /// over.
+    async fn request_token(
         &self,
-        session: &Session,
+        session: &SigningSession,
         endpoint: fn(Metadata) -> Option<String>,
         mut body: Value,
         member: &str,
@@ -106,13 +116,13 @@ impl PersonServer {
             directory::metadata(&self.web, &self.identifier, PERSON_DOCUMENT).await?;
         let url =
             endpoint(metadata).ok_or_else(|| invalid!("{source} has no {member}_endpoint"))?;
-        let url = web::named_by(&source, &url)?;
+        let url = web::check_supplied_url(&source, &url)?;
         if url.query().is_some() {
             return Err(invalid!("{source} has a query in its {member}_endpoint"));
         }
         body["capabilities"] = json!(["interaction"]);
         let response = self
-            .decision(session, patient(Request::post(url, body.to_string())))
+            .send_and_await_decision(session, long_poll(Request::post(url, body.to_string())))
             .await?;
 
         let status = response.status();
@@ -133,7 +143,12 @@ impl PersonServer {
         }
     }
 
-    async fn decision(&self, session: &Session, request: Request) -> Result<Response> {
+    /// Sends `request`, and polls for as long as the server defers its answer.
+    async fn send_and_await_decision(
+        &self,
+        session: &SigningSession,
+        request: Request,
+    ) -> Result<Response> {
         let response = self.send(session, request).await?;
         let Some(mut pending) = Pending::of(&response)? else {
             return Ok(response);
@@ -142,14 +157,14 @@ impl PersonServer {
             if let Some(page) = pending.new_page()? {
                 pending.show(&self.web, page);
             }
-            let poll = pending.due().await;
-            if let Some(response) = pending.settle(self.send(session, poll).await)? {
+            let poll = pending.next_request().await;
+            if let Some(response) = pending.handle_outcome(self.send(session, poll).await)? {
                 return Ok(response);
             }
         }
     }
 
-    async fn send(&self, session: &Session, mut request: Request) -> Result<Response> {
+    async fn send(&self, session: &SigningSession, mut request: Request) -> Result<Response> {
         sign(
             &mut request,
             &session.key,
@@ -157,6 +172,6 @@ impl PersonServer {
             &FOR_PERSON_SERVER,
             web::now(),
         )?;
-        self.web.send(request.within(Duration::from_secs(75))).await
+        self.web.send(request.within(REQUEST_TIMEOUT)).await
     }
 }

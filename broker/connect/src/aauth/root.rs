@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::identity::{Identity, read_json};
 use super::keys::{Jwk, PrivateKey};
 use super::{directory, keychain};
-use crate::Result;
-use crate::error::invalid;
-use crate::web::{Web, json_fault};
+use crate::error::{Result, invalid};
+use crate::web::{Web, describe_json_error};
 
 pub const AGENT_DOCUMENT: &str = "aauth-agent.json";
 
@@ -28,10 +27,13 @@ pub struct KeychainEntry {
 }
 
 impl RootKey {
-    /// A key that the agent publishes, under its published id; else one that the config names; else any.
+    /// A key that the agent publishes, under its published id; else one that the config names; else
+    /// any.
     pub async fn choose(identity: &Identity, web: &Web) -> Result<Self> {
         let mut keys = local_keys(identity).await?;
+        // The sorts are stable, so the later one decides and the earlier one breaks its ties.
         keys.sort_by_key(|root| !identity.configured_keys.contains_key(&root.kid));
+        // We can sign without the published keys, so a site that is down or slow is no error.
         let published = directory::published_keys(web, &identity.issuer, AGENT_DOCUMENT);
         let published = tokio::time::timeout(Duration::from_secs(5), published).await;
         let published = published.ok().and_then(Result::ok).unwrap_or_default();
@@ -46,7 +48,8 @@ impl RootKey {
         })?;
         match published_as(&root) {
             Some((kid, _)) => root.kid.clone_from(kid),
-            // No verifier would accept this key, so the one that counts is the one out of reach.
+            // The agent publishes keys, but none of ours, so no verifier would accept this one. If
+            // the config names a hardware key, that is the likely cause, and the user is told so.
             None if !published.is_empty() && identity.key_file.is_none() => {
                 refuse_hardware(identity)?
             }
@@ -93,8 +96,8 @@ pub async fn in_keychain(account: &str) -> Result<Vec<RootKey>> {
         return Ok(Vec::new());
     };
     let damaged = |cause| invalid!("can't use the keychain's entry for {account}: {cause}");
-    let entry: KeychainEntry =
-        serde_json::from_slice(&secret).map_err(|error| damaged(json_fault(&error)))?;
+    let entry: KeychainEntry = serde_json::from_slice(secret.expose())
+        .map_err(|error| damaged(describe_json_error(&error)))?;
     let usable = |(kid, jwk): (String, Jwk)| {
         Some(RootKey {
             kid,
@@ -110,6 +113,7 @@ pub async fn in_keychain(account: &str) -> Result<Vec<RootKey>> {
     }
 }
 
+/// Fails if the config names a key of this agent that is held in hardware.
 fn refuse_hardware(identity: &Identity) -> Result<()> {
     match identity
         .configured_keys

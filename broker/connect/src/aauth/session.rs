@@ -5,31 +5,32 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use broker_text::Secret;
+
 use super::identity::Identity;
 use super::jwt::{Claims, Confirmation, Jwt};
 use super::keys::{PrivateKey, PublicKey, random};
 use super::root::{AGENT_DOCUMENT, RootKey};
 use crate::web::now;
 
-pub struct Session {
+pub struct SigningSession {
     pub key: PrivateKey,
     identity: Arc<Identity>,
     root: RootKey,
     agent_token: Mutex<Arc<Jwt>>,
-    /// By resource.
-    grants: Mutex<HashMap<String, Grant>>,
+    by_resource: Mutex<HashMap<String, ResourceTokens>>,
 }
 
-/// What is shown to one resource, beyond the agent's own token.
+/// What is presented to one resource, beyond the agent's own token.
 #[derive(Clone, Default)]
-pub struct Grant {
+pub struct ResourceTokens {
     /// A person token, until an auth token takes its place.
     pub token: Option<Arc<Jwt>>,
     /// The resource's own `AAuth-Access` value.
-    pub access: Option<String>,
+    pub access: Option<Secret>,
 }
 
-impl Session {
+impl SigningSession {
     pub fn new(identity: Arc<Identity>, root: RootKey) -> Self {
         let key = PrivateKey::generate(root.key.public().algorithm);
         let agent_token = Mutex::new(fresh_token(&identity, &root, &key));
@@ -38,7 +39,7 @@ impl Session {
             identity,
             root,
             agent_token,
-            grants: Mutex::default(),
+            by_resource: Mutex::default(),
         }
     }
 
@@ -47,7 +48,8 @@ impl Session {
         is_due(&self.agent_token.lock().unwrap())
     }
 
-    /// A flow keeps one key to its end, so a token that runs out meanwhile is renewed for the same key.
+    /// A flow keeps one key to its end, so a token that runs out meanwhile is renewed for the same
+    /// key.
     pub fn agent_token(&self) -> Arc<Jwt> {
         let mut token = self.agent_token.lock().unwrap();
         if is_due(&token) {
@@ -56,50 +58,53 @@ impl Session {
         token.clone()
     }
 
-    pub fn grant(&self, resource: &str) -> Grant {
-        let mut grant = self
-            .grants
+    /// The tokens to present to `resource`, without one that is about to expire.
+    pub fn tokens_for(&self, resource: &str) -> ResourceTokens {
+        let mut tokens = self
+            .by_resource
             .lock()
             .unwrap()
             .get(resource)
             .cloned()
             .unwrap_or_default();
-        grant.token.take_if(|token| {
-            let Claims { iat, exp, .. } = token.claims;
-            now() + (exp.saturating_sub(iat) / 5).min(60) >= exp
-        });
-        grant
+        if tokens.token.as_deref().is_some_and(is_about_to_expire) {
+            tokens.token = None;
+        }
+        tokens
     }
 
-    pub fn change(&self, resource: &str, change: impl FnOnce(&mut Grant)) {
-        change(
-            self.grants
-                .lock()
-                .unwrap()
-                .entry(resource.into())
-                .or_default(),
-        );
+    pub fn update_tokens(&self, resource: &str, update: impl FnOnce(&mut ResourceTokens)) {
+        let mut by_resource = self.by_resource.lock().unwrap();
+        update(by_resource.entry(resource.into()).or_default());
     }
 
     /// Drops what was refused, but not what another call has obtained since.
-    pub fn forget(&self, resource: &str, refused: &Grant) {
-        self.change(resource, |grant| {
-            grant.token.take_if(|token| {
-                refused
-                    .token
-                    .as_ref()
-                    .is_some_and(|old| Arc::ptr_eq(old, token))
-            });
-            grant
-                .access
-                .take_if(|access| refused.access.as_ref() == Some(access));
+    pub fn forget(&self, resource: &str, refused: &ResourceTokens) {
+        self.update_tokens(resource, |tokens| {
+            if let (Some(current), Some(refused)) = (&tokens.token, &refused.token)
+                && Arc::ptr_eq(current, refused)
+            {
+                tokens.token = None;
+            }
+            if tokens.access == refused.access {
+                tokens.access = None;
+            }
         });
     }
 }
 
+/// Whether the token is in the last fifth of its life, and in its last minute.
+fn is_about_to_expire(token: &Jwt) -> bool {
+    let Claims { iat, exp, .. } = token.claims;
+    let margin = (exp.saturating_sub(iat) / 5).min(60);
+    now() + margin >= exp
+}
+
 fn is_due(token: &Jwt) -> bool {
     let Claims { iat, exp, .. } = token.claims;
-    !(iat..iat + (exp - iat) * 4 / 5).contains(&now())
+    let now = now();
+    // After the clock has been set back, peers would take the token for one from the future.
+    now < iat || now >= iat + (exp - iat) * 4 / 5
 }
 
 fn fresh_token(identity: &Identity, root: &RootKey, key: &PrivateKey) -> Arc<Jwt> {
@@ -109,6 +114,7 @@ fn fresh_token(identity: &Identity, root: &RootKey, key: &PrivateKey) -> Arc<Jwt
     Arc::new(mint(identity, root, &key.public(), jti, now()))
 }
 
+/// An agent token, in which the `root` key vouches for the request-signing `key`.
 pub fn mint(identity: &Identity, root: &RootKey, key: &PublicKey, jti: String, iat: u64) -> Jwt {
     let claims = Claims {
         iss: identity.issuer.clone(),

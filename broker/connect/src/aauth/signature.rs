@@ -6,7 +6,7 @@ use url::Position;
 
 use super::jwt::Jwt;
 use super::keys::PrivateKey;
-use crate::Result;
+use crate::error::Result;
 use crate::web::{self, Request};
 
 /// What is covered in a request to a resource. A header that the request lacks is left out.
@@ -38,22 +38,25 @@ pub fn sign(
 ) -> Result<()> {
     request.headers.insert(
         "signature-key",
-        web::secret(&format!(r#"sig=jwt;jwt="{}""#, token.text()))?,
+        web::sensitive_value(&format!(r#"sig=jwt;jwt="{}""#, token.text().expose()))?,
     );
     if let Some(body) = &request.body {
         let hash = BASE64.encode(digest(&SHA256, body));
-        request
-            .headers
-            .insert("content-digest", web::secret(&format!("sha-256=:{hash}:"))?);
+        request.headers.insert(
+            "content-digest",
+            web::sensitive_value(&format!("sha-256=:{hash}:"))?,
+        );
     }
     let (input, base) = base(&components(request, cover), &format!(";created={created}"));
     let signature = BASE64.encode(key.sign(base.as_bytes()));
-    request
-        .headers
-        .insert("signature-input", web::secret(&format!("sig={input}"))?);
-    request
-        .headers
-        .insert("signature", web::secret(&format!("sig=:{signature}:"))?);
+    request.headers.insert(
+        "signature-input",
+        web::sensitive_value(&format!("sig={input}"))?,
+    );
+    request.headers.insert(
+        "signature",
+        web::sensitive_value(&format!("sig=:{signature}:"))?,
+    );
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use super::keys::{Algorithm, Jwk, PrivateKey};
 use super::root::RootKey;
 use super::session::mint;
 use super::signature::{self, FOR_PERSON_SERVER, FOR_RESOURCE};
-use crate::Request;
+use crate::web::Request;
 
 static ALL: std::sync::LazyLock<Value> =
     std::sync::LazyLock::new(|| serde_json::from_str(include_str!("vectors.json")).unwrap());
@@ -106,7 +106,7 @@ fn the_agent_token_is_minted_byte_for_byte() {
         expected.claims.jti.clone(),
         NOW,
     );
-    assert_eq!(minted.text(), expected.text());
+    assert_eq!(minted.text().expose(), expected.text().expose());
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn requirements_are_read_as_the_reference_reads_them() {
             Some(Requirement::PersonToken) => json!({ "requirement": "person-token" }),
             Some(Requirement::Approval) => json!({ "requirement": "approval" }),
             Some(Requirement::AuthToken { resource_token }) => {
-                json!({ "requirement": "auth-token", "resource-token": resource_token })
+                json!({ "requirement": "auth-token", "resource-token": resource_token.expose() })
             }
             Some(Requirement::Interaction { url, code }) => {
                 json!({ "requirement": "interaction", "url": url, "code": code })

@@ -1,60 +1,40 @@
-//! One client on a byte stream, joined to one server on any transport, whatever revision each speaks.
+//! One client on a byte stream, joined to one server on any transport, whatever revision each
+//! speaks.
 
-mod lines;
 mod output;
+mod transport;
 
 use std::io;
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    Era, Error, LineOutlet, Message, Method, Options, Outlet, Service, Session, Upstream, Wire,
+    Era, Error, Invalid, LineOutlet, Message, Method, Outlet, Service, Session, Upstream, code,
     receive_line, revision,
 };
-use tokio::io::{AsyncRead, AsyncWrite};
+use broker_schema::limit;
+use broker_text::lines::{Line, LineBuffer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use self::lines::Lines;
 use self::output::Output;
+pub use self::transport::{Inbox, Transport};
 
 /// How long calls in flight may take once the client's input has ended.
 const GRACE: Duration = Duration::from_secs(10);
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long the calls that are left then get to queue their errors for the client.
+const FAIL_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long writing the last output and closing the transport may take.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Above the limit of a message, so that a call that is too large can be refused under its own id.
+const MAX_LINE: usize = 2 * limit::FRAME;
 
-/// The way to a server.
-pub trait Transport: Send + Sync + 'static {
-    /// Starts to send `message`, and returns at once. What comes back goes to `inbox`, from another task.
-    /// Every request must end there in an answer or a failure, unless it is cancelled.
-    fn send(&self, message: Message, inbox: &Inbox);
-
-    /// Says goodbye to the server.
-    fn close(&self) -> impl Future<Output = ()> + Send;
-}
-
-/// Where a [`Transport`] puts what the server sends.
-#[derive(Clone)]
-pub struct Inbox {
-    upstream: Weak<Upstream>,
-    output: Arc<Output>,
-}
-
-impl Inbox {
-    /// Takes the server's messages and failures of requests. `None` once the bridge has ended.
-    pub fn upstream(&self) -> Option<Arc<Upstream>> {
-        self.upstream.upgrade()
-    }
-
-    /// Waits while the client is far behind with its reading. Await it before reading from the server.
-    pub async fn room(&self) {
-        self.output.room().await;
-    }
-}
-
-/// Relays between a client that writes one message to a line, and `server`, until `input` ends or `stop`
-/// completes. Calls in flight get ten seconds after the first, and none after the second.
+/// Relays between a client that writes one message to a line, and `server`, until `input` ends or
+/// `stop` completes. Calls in flight get ten seconds when the input ends, and no time when `stop`
+/// completes.
 pub async fn bridge(
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
@@ -62,33 +42,34 @@ pub async fn bridge(
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let (queue, writer) = Output::new(output);
-    let session = Session::new(broker_mcp::nonce(), String::new(), queue.clone());
-    let (server, calls) = (Arc::new(server), JoinSet::new());
     let mut relay = Relay {
-        session,
-        server,
+        session: Session::new(broker_mcp::nonce(), String::new(), queue.clone()),
+        server: Arc::new(server),
         output: queue,
         upstream: None,
-        opening: Arc::default(),
-        calls,
+        initializing: Arc::default(),
+        calls: JoinSet::new(),
     };
     let mut writer = pin!(writer);
-    let (outcome, writable) = tokio::select! {
-        outcome = relay.run(Lines::new(input)) => (outcome, true),
-        () = stop => (Ok(()), true),
-        // The client has gone, which is no fault.
-        _ = &mut writer => (Ok(()), false),
+    let mut client_has_gone = false;
+    let outcome = tokio::select! {
+        outcome = relay.run(input) => outcome,
+        () = stop => Ok(()),
+        // The writer ends this early only if the client has closed its end, which is no error of
+        // ours.
+        _ = &mut writer => {
+            client_has_gone = true;
+            Ok(())
+        }
     };
-    relay.end().await;
-    let flushed = async {
-        if writable {
+    relay.close().await;
+    let flush = async {
+        if !client_has_gone {
             let _ = writer.await;
         }
     };
-    let _ = timeout(FAREWELL, async {
-        tokio::join!(flushed, relay.server.close())
-    })
-    .await;
+    let flush_and_close = async { tokio::join!(flush, relay.server.close()) };
+    let _ = timeout(CLOSE_TIMEOUT, flush_and_close).await;
     outcome
 }
 
@@ -98,129 +79,119 @@ struct Relay<T> {
     output: Arc<Output>,
     /// Made by the first request, whose era is the one to try first.
     upstream: Option<Arc<Upstream>>,
-    /// Held through `initialize`, for the sake of a client that doesn't wait for its answer.
-    opening: Arc<RwLock<()>>,
+    /// `initialize` holds the write lock until it is answered, and other messages wait for a read
+    /// lock. Some clients send their next messages without waiting for that answer.
+    initializing: Arc<RwLock<()>>,
     calls: JoinSet<()>,
 }
 
 impl<T: Transport> Relay<T> {
-    async fn run(&mut self, mut lines: Lines<impl AsyncRead + Unpin>) -> io::Result<()> {
-        let output = self.output.clone();
-        while let Some(line) = lines.next().await? {
-            match line {
-                Ok(line) => {
-                    receive_line(line, &output, |message, outlet| self.take(message, outlet))
-                }
-                Err(error) => output.refuse(error),
+    async fn run(&mut self, mut input: impl AsyncRead + Unpin) -> io::Result<()> {
+        let mut buffer = LineBuffer::new(MAX_LINE);
+        loop {
+            let count = input.read(buffer.room()).await?;
+            buffer.advance(count);
+            while let Some(line) = buffer.next_line() {
+                self.handle_line(line);
             }
+            // A finished task keeps its memory until it is joined.
             while self.calls.try_join_next().is_some() {}
+            if count == 0 {
+                break;
+            }
         }
-        let finished = async {
-            while self.calls.join_next().await.is_some() {}
+        let finish = async {
+            self.join_calls().await;
             self.output.drained().await;
         };
-        let _ = timeout(GRACE, finished).await;
+        let _ = timeout(GRACE, finish).await;
         Ok(())
     }
 
-    fn take(&mut self, message: Result<Message, broker_mcp::Invalid>, outlet: Arc<dyn Outlet>) {
+    fn handle_line(&mut self, line: Line) {
+        match line {
+            Line::Whole(line) => {
+                let output = self.output.clone();
+                receive_line(line.to_vec(), &output, |message, outlet| {
+                    self.handle_message(message, outlet)
+                });
+            }
+            Line::TooLong { is_last: true, .. } => {
+                let error = Error::new(code::OVER_LIMIT, "A line is longer than 128 MiB");
+                self.output.refuse(error);
+            }
+            Line::TooLong { .. } => {}
+        }
+    }
+
+    fn handle_message(&mut self, message: Result<Message, Invalid>, outlet: Arc<dyn Outlet>) {
         let message = match message {
             Ok(message) => message,
+            // The server is waiting for this response, so it gets an error in its place.
             Err(invalid) if invalid.is_response => invalid.reply(),
-            Err(invalid) => return outlet.send(invalid.reply()),
-        };
-        let (method, era) = match &message {
-            Message::Request { method, params, .. } | Message::Notification { method, params } => (
-                method.clone(),
-                if revision::claimed(params).is_some() {
-                    Era::Modern
-                } else {
-                    Era::Legacy
-                },
-            ),
-            Message::Response { .. } => {
-                self.session.settle(&message);
+            Err(invalid) => {
+                outlet.send(invalid.reply());
                 return;
             }
         };
+        let (Message::Request { method, params, .. } | Message::Notification { method, params }) =
+            &message
+        else {
+            self.session.settle(&message);
+            return;
+        };
+        let method = method.clone();
+        let era = match revision::claimed(params) {
+            Some(_) => Era::Modern,
+            None => Era::Legacy,
+        };
         let service: Arc<dyn Service> = self.upstream(era);
         let work = self.session.handle(message, service.clone(), outlet);
-        let (session, opening) = (self.session.clone(), self.opening.clone());
-        let opener = (method == Method::Initialize)
-            .then(|| opening.clone().try_write_owned().ok())
-            .flatten();
-        let is_endless = method == Method::Listen;
+        let session = self.session.clone();
+        let initializing = self.initializing.clone();
+        let write_lock = match method {
+            Method::Initialize => initializing.clone().try_write_owned().ok(),
+            _ => None,
+        };
+        let is_listen = method == Method::Listen;
         let call = async move {
-            if opener.is_none() && method != Method::Ping {
-                drop(opening.read().await);
+            if write_lock.is_none() && method != Method::Ping {
+                let _initialized = initializing.read().await;
             }
             if method == Method::Initialized {
                 session.listen(&service);
             }
             work.await;
+            drop(write_lock);
         };
-        if is_endless {
-            drop(tokio::spawn(call))
+        if is_listen {
+            // A listen never finishes, so it is not among the calls that the end of the input waits
+            // for.
+            tokio::spawn(call);
         } else {
-            drop(self.calls.spawn(call))
+            self.calls.spawn(call);
         }
     }
 
     fn upstream(&mut self, era: Era) -> Arc<Upstream> {
-        let open = || {
-            let inbox = Arc::new(std::sync::OnceLock::new());
-            let wire = Adapter {
-                server: self.server.clone(),
-                inbox: inbox.clone(),
-            };
-            // The client has time limits of its own, and cancels when they pass.
-            let upstream = Upstream::new(
-                wire,
-                Options {
-                    shared: false,
-                    timeout: Duration::MAX,
-                },
-                Some(era),
-            );
-            inbox.get_or_init(|| Inbox {
-                upstream: Arc::downgrade(&upstream),
-                output: self.output.clone(),
-            });
-            upstream
-        };
+        let open = || transport::open_upstream(self.server.clone(), self.output.clone(), era);
         self.upstream.get_or_insert_with(open).clone()
     }
 
-    /// Answers whatever is still unanswered.
-    async fn end(&mut self) {
+    async fn join_calls(&mut self) {
+        while self.calls.join_next().await.is_some() {}
+    }
+
+    /// Answers every call that is still unanswered with an error, and ends the output.
+    async fn close(&mut self) {
         if let Some(upstream) = &self.upstream {
             upstream.close(Error::unavailable(
                 "The bridge was closed during the call, whose outcome is unknown",
             ));
         }
-        let _ = timeout(Duration::from_millis(100), async {
-            while self.calls.join_next().await.is_some() {}
-        })
-        .await;
+        let _ = timeout(FAIL_TIMEOUT, self.join_calls()).await;
         self.session.close();
         self.output.close();
-    }
-}
-
-struct Adapter<T> {
-    server: Arc<T>,
-    inbox: Arc<std::sync::OnceLock<Inbox>>,
-}
-
-impl<T: Transport> Wire for Adapter<T> {
-    fn send(&self, message: Message) -> Result<(), Error> {
-        self.server.send(
-            message,
-            self.inbox
-                .get()
-                .expect("it is set before the upstream is used"),
-        );
-        Ok(())
     }
 }
 
@@ -246,8 +217,9 @@ mod tests {
     async fn a_silent_server_delays_the_end_by_the_grace_and_its_call_is_answered() {
         let input =
             r#"{"jsonrpc":"2.0","id":7,"method":"initialize","params":{"protocolVersion":"x"}}"#;
-        let (start, closed, mut output) =
-            (Instant::now(), Arc::<AtomicBool>::default(), Vec::new());
+        let start = Instant::now();
+        let closed = Arc::<AtomicBool>::default();
+        let mut output = Vec::new();
         bridge(
             input.as_bytes(),
             &mut output,

@@ -13,6 +13,7 @@ const MAX_BACKLOG: usize = 8 << 20;
 pub struct Output {
     /// `None` ends the writer.
     lines: mpsc::UnboundedSender<Option<Text>>,
+    /// The bytes that are queued and not yet written.
     backlog: watch::Sender<usize>,
 }
 
@@ -42,6 +43,7 @@ impl Output {
         (output, writer)
     }
 
+    /// Waits until the backlog is small enough to read more from the server.
     pub async fn room(&self) {
         self.backlog_within(MAX_BACKLOG).await;
     }
@@ -58,6 +60,7 @@ impl Output {
             .await;
     }
 
+    /// Ends the writer, once it has written what is queued.
     pub fn close(&self) {
         let _ = self.lines.send(None);
     }

@@ -13,12 +13,13 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use url::{Host, Position, Url};
 
-use super::registration::Registration;
-use crate::Result;
-use crate::error::invalid;
+use super::login::Registration;
+use crate::error::{Result, invalid};
 
-/// Browsers send every cookie of the host, whatever its port.
+/// Large, because browsers send every cookie of the host, whatever port it was set by.
 const MAX_HEAD: usize = 64 << 10;
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The query of the redirect.
 pub type Answer = HashMap<String, String>;
@@ -35,7 +36,8 @@ struct Expected {
 }
 
 impl Callback {
-    /// Listens where the user said, else where `known` is registered if that is free, else anywhere.
+    /// Listens where the user said, else where `known` is registered if that is free, else
+    /// anywhere.
     pub async fn listen(chosen: Option<&Url>, known: Option<&Registration>) -> Result<Self> {
         if let Some(uri) = chosen {
             return Self::bind(uri.clone()).await;
@@ -49,10 +51,8 @@ impl Callback {
     }
 
     async fn bind(mut uri: Url) -> Result<Self> {
-        let address = match uri
-            .host()
-            .filter(|_| uri.scheme() == "http" && broker_web::is_secure(&uri))
-        {
+        let is_loopback_http = uri.scheme() == "http" && broker_web::is_secure(&uri);
+        let address = match uri.host().filter(|_| is_loopback_http) {
             Some(Host::Ipv4(ip)) => IpAddr::from(ip),
             Some(Host::Ipv6(ip)) => ip.into(),
             Some(Host::Domain(_)) => Ipv4Addr::LOCALHOST.into(),
@@ -62,10 +62,11 @@ impl Callback {
                 ));
             }
         };
-        let bound = TcpListener::bind((address, uri.port().unwrap_or(80))).await;
-        let (port, listener) = bound
-            .and_then(|listener| Ok((listener.local_addr()?.port(), listener)))
-            .map_err(|error| invalid!("can't listen at {uri} for the login: {error}"))?;
+        let cant_listen = |error| invalid!("can't listen at {uri} for the login: {error}");
+        let listener = TcpListener::bind((address, uri.port().unwrap_or(80)))
+            .await
+            .map_err(cant_listen)?;
+        let port = listener.local_addr().map_err(cant_listen)?.port();
         uri.set_port(Some(port)).expect("an http URL has a port");
         Ok(Self { listener, uri })
     }
@@ -81,13 +82,14 @@ impl Callback {
             state,
             provider_origin,
         });
-        // Browsers open spare connections and say nothing on them.
+        // Connections are served side by side, because browsers open spare ones and send nothing on
+        // them.
         let mut visits = JoinSet::new();
         loop {
             tokio::select! {
-                accepted = self.listener.accept(), if visits.len() < 64 => match accepted {
+                accepted = self.listener.accept(), if visits.len() < MAX_CONNECTIONS => match accepted {
                     Ok((stream, _)) => {
-                        visits.spawn(timeout(Duration::from_secs(10), visit(stream, expected.clone())));
+                        visits.spawn(timeout(CONNECTION_TIMEOUT, visit(stream, expected.clone())));
                     }
                     Err(_) => sleep(Duration::from_millis(100)).await,
                 },
@@ -135,6 +137,9 @@ async fn visit(mut stream: TcpStream, expected: Arc<Expected>) -> Option<Answer>
 }
 
 impl Expected {
+    /// The query of `request`, if it is the provider's redirect. Any web page can send requests to
+    /// loopback. The check of `Host` stops DNS rebinding, that of `Origin` stops other sites'
+    /// scripts, and `state` shows that this is the login that we started.
     fn admit(&self, request: &httparse::Request) -> Option<Answer> {
         let header = |name: &str| {
             request
@@ -145,7 +150,8 @@ impl Expected {
         };
         let url = self.uri.join(request.path?).ok()?;
         let answer: Answer = url.query_pairs().into_owned().collect();
-        // Comparing digests tells a guesser nothing by its timing.
+        // Digests are compared in place of the values, so that the time taken tells a guesser
+        // nothing.
         let hash = |text: &str| digest(&SHA256, text.as_bytes());
         let genuine = request.method == Some("GET")
             && url.path() == self.uri.path()

@@ -19,12 +19,13 @@ pub struct Challenge {
     pub lacks_scope: bool,
 }
 
+/// The authentication scheme that a server asks for.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub enum Scheme {
-    /// As servers of 2025-03-26 may leave it.
+    /// There is no challenge at all. A server of 2025-03-26 may refuse so and still want OAuth.
     #[default]
     Unnamed,
-    /// Perhaps among others.
+    /// `Bearer` is offered, perhaps among other schemes.
     Bearer,
     Other,
 }
@@ -97,7 +98,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn whatever_follows_bearer_the_scheme_is_known(rest in r#"(Bearer |scope=|[ ,="\\]|\PC){0,20}"#) {

@@ -6,10 +6,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
-use super::Challenge;
-use crate::Result;
-use crate::error::{excerpt, invalid};
-use crate::web::{Web, named_by, origin};
+use super::challenge::Challenge;
+use crate::error::{Result, excerpt, invalid};
+use crate::web::{Web, check_supplied_url, origin};
 
 /// An authorization server, checked, and what the MCP server wants from it.
 pub struct Provider {
@@ -23,6 +22,12 @@ pub struct Provider {
     pub offers_offline_access: bool,
     pub resource: String,
     pub scopes: BTreeSet<String>,
+}
+
+impl Provider {
+    pub fn offers_auth_method(&self, method: &str) -> bool {
+        self.auth_methods.iter().any(|offered| offered == method)
+    }
 }
 
 #[derive(Deserialize)]
@@ -46,21 +51,23 @@ struct ServerMetadata {
 }
 
 pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<Provider> {
-    let places = match &challenge.resource_metadata {
-        Some(url) => vec![named_by(server, url)?],
-        None => [path(server), ""]
-            .map(|path| at(server, "/.well-known/oauth-protected-resource", path))
+    let urls = match &challenge.resource_metadata {
+        Some(url) => vec![check_supplied_url(server, url)?],
+        None => [trimmed_path(server), ""]
+            .map(|path| with_path(server, "/.well-known/oauth-protected-resource", path))
             .into(),
     };
-    let Some(described) = first::<ResourceMetadata>(web, places).await? else {
+    let Some(described) = first_document::<ResourceMetadata>(web, urls).await? else {
         // Servers of 2025-03-26 are their own authorization server, and need not publish anything.
         let issuer = origin(server);
         let metadata =
-            match first::<ServerMetadata>(web, metadata_places(&at(server, "", ""))).await? {
+            match first_document::<ServerMetadata>(web, metadata_urls(&with_path(server, "", "")))
+                .await?
+            {
                 Some(metadata) => require_issuer(metadata, &issuer)?,
                 None => default_endpoints(issuer),
             };
-        return provider(
+        return validate_provider(
             server,
             metadata,
             server[..Position::AfterPath].into(),
@@ -77,11 +84,11 @@ pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<
     let issuer = described.authorization_servers.first();
     let issuer =
         issuer.ok_or_else(|| invalid!("{} names no authorization server", origin(server)))?;
-    let issuer_url = named_by(server, issuer)?;
-    let metadata = first(web, metadata_places(&issuer_url)).await?;
+    let issuer_url = check_supplied_url(server, issuer)?;
+    let metadata = first_document(web, metadata_urls(&issuer_url)).await?;
     let metadata = metadata.ok_or_else(|| invalid!("{issuer_url} publishes no OAuth metadata"))?;
     let metadata = require_issuer(metadata, issuer)?;
-    provider(
+    validate_provider(
         &issuer_url,
         metadata,
         described.resource,
@@ -89,15 +96,16 @@ pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<
     )
 }
 
-/// A final slash may differ, as it often does: both spellings have the same metadata URL, and so one owner.
+/// A final slash may differ, as it often does: both spellings have the same metadata URL, and so
+/// one owner.
 fn require_issuer(metadata: ServerMetadata, issuer: &str) -> Result<ServerMetadata> {
-    match metadata.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') {
-        true => Ok(metadata),
-        false => Err(invalid!(
-            "the metadata of {issuer} names the issuer {}",
-            excerpt(&metadata.issuer)
-        )),
+    if metadata.issuer.trim_end_matches('/') != issuer.trim_end_matches('/') {
+        let other = excerpt(&metadata.issuer);
+        return Err(invalid!(
+            "the metadata of {issuer} names the issuer {other}"
+        ));
     }
+    Ok(metadata)
 }
 
 fn default_endpoints(issuer: String) -> ServerMetadata {
@@ -111,7 +119,7 @@ fn default_endpoints(issuer: String) -> ServerMetadata {
     }
 }
 
-fn provider(
+fn validate_provider(
     source: &Url,
     metadata: ServerMetadata,
     resource: String,
@@ -129,11 +137,11 @@ fn provider(
     }
     Ok(Provider {
         issuer: metadata.issuer,
-        authorization_endpoint: named_by(source, &metadata.authorization_endpoint)?,
-        token_endpoint: named_by(source, &metadata.token_endpoint)?,
+        authorization_endpoint: check_supplied_url(source, &metadata.authorization_endpoint)?,
+        token_endpoint: check_supplied_url(source, &metadata.token_endpoint)?,
         registration_endpoint: metadata
             .registration_endpoint
-            .map(|url| named_by(source, &url))
+            .map(|url| check_supplied_url(source, &url))
             .transpose()?,
         auth_methods: metadata
             .token_endpoint_auth_methods_supported
@@ -148,44 +156,54 @@ fn provider(
     })
 }
 
-async fn first<T: DeserializeOwned>(web: &Web, mut places: Vec<Url>) -> Result<Option<T>> {
-    places.dedup();
-    for place in places {
-        if let Some(document) = web.document(place).await? {
+async fn first_document<T: DeserializeOwned>(web: &Web, mut urls: Vec<Url>) -> Result<Option<T>> {
+    urls.dedup();
+    for url in urls {
+        if let Some(document) = web.document(url).await? {
             return Ok(Some(document));
         }
     }
     Ok(None)
 }
 
-fn metadata_places(issuer: &Url) -> Vec<Url> {
+fn metadata_urls(issuer: &Url) -> Vec<Url> {
     vec![
-        at(
+        with_path(
             issuer,
             "/.well-known/oauth-authorization-server",
-            path(issuer),
+            trimmed_path(issuer),
         ),
-        at(issuer, "/.well-known/openid-configuration", path(issuer)),
-        at(issuer, path(issuer), "/.well-known/openid-configuration"),
+        with_path(
+            issuer,
+            "/.well-known/openid-configuration",
+            trimmed_path(issuer),
+        ),
+        with_path(
+            issuer,
+            trimmed_path(issuer),
+            "/.well-known/openid-configuration",
+        ),
     ]
 }
 
-fn path(url: &Url) -> &str {
+fn trimmed_path(url: &Url) -> &str {
     url.path().trim_end_matches('/')
 }
 
-fn at(url: &Url, start: &str, end: &str) -> Url {
+fn with_path(url: &Url, start: &str, end: &str) -> Url {
     let mut url = url.clone();
     url.set_path(&format!("{start}{end}"));
     url.set_query(None);
     url
 }
 
-/// Whether `server` lies within `resource`. Otherwise it could collect a token for somebody else.
+/// Whether `server` lies within `resource`. A server that could name any resource could collect a
+/// token that is meant for another server.
 fn covers(resource: &str, server: &Url) -> bool {
     Url::parse(resource).is_ok_and(|resource| {
         resource.origin() == server.origin()
-            && format!("{}/", path(server)).starts_with(&format!("{}/", path(&resource)))
+            && format!("{}/", trimmed_path(server))
+                .starts_with(&format!("{}/", trimmed_path(&resource)))
     })
 }
 

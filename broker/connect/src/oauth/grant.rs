@@ -12,14 +12,12 @@ use oauth2::{
 };
 use url::Url;
 
-use super::Options;
 use super::callback::{Answer, Callback};
 use super::discovery::Provider;
-use super::registration::Registration;
-use super::store::{Login, VERSION};
-use crate::error::{excerpt, invalid, say};
-use crate::web::{self, PROMPTLY, Request, Web};
-use crate::{Error, Result};
+use super::login::{Login, Registration, VERSION};
+use super::options::Options;
+use crate::error::{Error, Result, excerpt, invalid, say};
+use crate::web::{self, Request, SHORT_TIMEOUT, Web};
 
 const LOGIN_LIMIT: Duration = Duration::from_secs(600);
 
@@ -50,7 +48,7 @@ pub async fn log_in(
     let answer = answer.map_err(|_| invalid!("the login wasn't finished within 10 minutes"))?;
 
     let exchange = oauth
-        .exchange_code(code(&answer, &provider)?)
+        .exchange_code(authorization_code(&answer, &provider)?)
         .set_pkce_verifier(verifier);
     let tokens = exchange
         .add_extra_param("resource", &provider.resource)
@@ -93,25 +91,31 @@ pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Opti
 }
 
 /// The issuer is compared before anything else in the answer is believed (RFC 9207).
-fn code(answer: &Answer, provider: &Provider) -> Result<AuthorizationCode> {
+fn authorization_code(answer: &Answer, provider: &Provider) -> Result<AuthorizationCode> {
     let issuer = &provider.issuer;
-    if answer
-        .get("iss")
-        .map_or(provider.always_sends_iss, |iss| iss != issuer)
-    {
+    let is_from_issuer = match answer.get("iss") {
+        Some(iss) => iss == issuer,
+        None => !provider.always_sends_iss,
+    };
+    if !is_from_issuer {
         return Err(invalid!(
             "the answer to the login doesn't come from {issuer}"
         ));
     }
-    let said =
-        ["error", "error_description"].map(|name| answer.get(name).map(|text| excerpt(text)));
-    match (answer.get("code"), said) {
-        (Some(code), [None, _]) => Ok(AuthorizationCode::new(code.clone())),
-        (_, said) => Err(invalid!(
-            "{issuer} refused the login: {}",
-            Vec::from_iter(said.into_iter().flatten()).join(": ")
-        )),
+    if let Some(code) = answer.get("code")
+        && !answer.contains_key("error")
+    {
+        return Ok(AuthorizationCode::new(code.clone()));
     }
+    let reasons: Vec<_> = ["error", "error_description"]
+        .into_iter()
+        .filter_map(|name| answer.get(name))
+        .map(|text| excerpt(text))
+        .collect();
+    Err(invalid!(
+        "{issuer} refused the login: {}",
+        reasons.join(": ")
+    ))
 }
 
 fn token_client(client: &Registration, endpoint: &Url, options: &Options) -> TokenClient {
@@ -122,16 +126,18 @@ fn token_client(client: &Registration, endpoint: &Url, options: &Options) -> Tok
         } else {
             AuthType::BasicAuth
         });
-    let users = options
+    // The user's secret goes only with the user's client id, never with one that we registered.
+    let users_secret = options
         .client_secret
         .as_ref()
         .filter(|_| options.client_id.is_some());
-    match users.or(client.secret.as_ref()) {
+    match users_secret.or(client.secret.as_ref()) {
         Some(secret) => oauth.set_client_secret(secret.clone()),
         None => oauth,
     }
 }
 
+/// A tenth of the token's lifetime before it expires, and at most 30 s before.
 fn refresh_at(tokens: &BasicTokenResponse) -> Option<u64> {
     let life = tokens.expires_in()?.as_secs();
     Some(web::now().saturating_add(life - (life / 10).min(30)))
@@ -154,7 +160,9 @@ impl<'c> AsyncHttpClient<'c> for Web {
     type Error = Error;
     type Future = Pin<Box<dyn Future<Output = Result<HttpResponse>> + Send + 'c>>;
 
-    /// A web page or an odd status is an outage or a proxy, not the token endpoint's own word.
+    /// A web page or an unexpected status comes from an outage or a proxy, and not from the token
+    /// endpoint. It is returned as an error of the request, so that it isn't taken for a refusal of
+    /// the token.
     fn call(&'c self, request: HttpRequest) -> Self::Future {
         Box::pin(async move {
             let (head, body) = request.into_parts();
@@ -168,15 +176,17 @@ impl<'c> AsyncHttpClient<'c> for Web {
                 body: Some(body.into()),
                 ..Request::new(head.method, url)
             };
-            let response = self.send(request.within(PROMPTLY)).await?;
-            let (status, headers) = (response.status(), response.headers().clone());
+            let response = self.send(request.within(SHORT_TIMEOUT)).await?;
+            let status = response.status();
+            let headers = response.headers().clone();
             if !matches!(status.as_u16(), 200 | 400 | 401 | 403)
                 || web::has_type(&response, "text/html")
             {
                 return Err(web::refusal(response).await);
             }
             let mut answer = HttpResponse::new(web::small_body(response).await?);
-            (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
+            *answer.status_mut() = status;
+            *answer.headers_mut() = headers;
             Ok(answer)
         })
     }

@@ -6,39 +6,31 @@ mod callback;
 mod challenge;
 mod discovery;
 mod grant;
+mod login;
+mod options;
 mod registration;
 mod store;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-pub use challenge::{Challenge, Scheme};
 use http::header::AUTHORIZATION;
 use reqwest::Response;
-pub use store::forget;
 use url::Url;
 
 use self::callback::Callback;
+pub use self::challenge::{Challenge, Scheme};
 use self::discovery::Provider;
-use self::store::{Login, Store};
+use self::login::Login;
+pub use self::options::Options;
+use self::store::Store;
+pub use self::store::forget;
+use crate::error::Result;
+use crate::gate::{Gate, Ticket};
 use crate::web::{self, Request, Web};
-use crate::{Gate, Result, Ticket};
 
-#[derive(Clone, Default)]
-pub struct Options {
-    /// Where logins are stored.
-    pub folder: PathBuf,
-    /// A client that was registered by hand.
-    pub client_id: Option<String>,
-    pub client_secret: Option<oauth2::ClientSecret>,
-    /// A client id metadata document, used where the authorization server takes one.
-    pub client_metadata_url: Option<Url>,
-    /// An http URL on this machine. Default: any free port of 127.0.0.1.
-    pub redirect_uri: Option<Url>,
-    /// Asked for besides those that the server names.
-    pub scopes: Vec<String>,
-}
+/// The challenges that one request may answer before the last is returned to the caller.
+const MAX_ROUNDS: u8 = 5;
 
 pub(crate) struct OAuth {
     server: Url,
@@ -52,6 +44,7 @@ pub(crate) struct OAuth {
 /// What has been tried for one request, so that no server can keep it going in circles.
 #[derive(Default)]
 pub(crate) struct Attempt {
+    /// The gate's ticket from before the last `send`, and the login whose token that sent.
     sent: Option<(Ticket, Option<Arc<Login>>)>,
     rounds: u8,
     refreshed: bool,
@@ -59,7 +52,7 @@ pub(crate) struct Attempt {
 }
 
 enum Renewal {
-    /// Another instance had done it.
+    /// Another process had stored a newer login, which is now in use.
     Adopted,
     Refreshed,
     LoggedIn,
@@ -95,12 +88,13 @@ impl OAuth {
 
     /// Sends `request`, with the access token if there is one.
     pub async fn send(&self, request: &Request, attempt: &mut Attempt) -> Result<Response> {
-        let (ticket, login) = (self.gate.ticket(), self.current());
+        let ticket = self.gate.ticket();
+        let login = self.current();
         let mut request = request.clone();
         if let Some(login) = &login {
             request.headers.insert(
                 AUTHORIZATION,
-                web::secret(&format!("Bearer {}", login.access.secret()))?,
+                web::sensitive_value(&format!("Bearer {}", login.access.secret()))?,
             );
         }
         attempt.sent = Some((ticket, login));
@@ -116,25 +110,22 @@ impl OAuth {
         let Some((ticket, refused)) = attempt.sent.clone() else {
             return Ok(false);
         };
-        let asked_before = refused
-            .as_ref()
-            .is_some_and(|login| challenge.scopes.is_subset(&login.scopes));
+        let is_futile = if challenge.lacks_scope {
+            // The login has asked for these scopes already, and they were not granted.
+            refused
+                .as_ref()
+                .is_some_and(|login| challenge.scopes.is_subset(&login.scopes))
+        } else {
+            // The server refuses even the token of a login that was made for this request.
+            attempt.logged_in
+        };
         attempt.rounds += 1;
-        if attempt.rounds > 5
-            || if challenge.lacks_scope {
-                asked_before
-            } else {
-                attempt.logged_in
-            }
-        {
+        if is_futile || attempt.rounds > MAX_ROUNDS {
             return Ok(false);
         }
         let may_refresh = !attempt.refreshed && !challenge.lacks_scope;
-        match self
-            .gate
-            .pass(ticket, self.clone().renew(challenge, refused, may_refresh))
-            .await?
-        {
+        let flow = self.clone().renew(challenge, refused, may_refresh);
+        match self.gate.pass(ticket, flow).await? {
             Some(Renewal::Refreshed) => attempt.refreshed = true,
             Some(Renewal::LoggedIn) => attempt.logged_in = true,
             Some(Renewal::Adopted) | None => {}
@@ -146,6 +137,8 @@ impl OAuth {
         self.login.lock().unwrap().clone()
     }
 
+    /// Reads the stored login, which another process may have changed. One that was made for
+    /// another client than the user's `--client-id` is ignored.
     fn reload(&self) -> Result<Option<Arc<Login>>> {
         let ours = |login: &Login| {
             self.options
@@ -158,7 +151,7 @@ impl OAuth {
         Ok(stored)
     }
 
-    fn keep(&self, login: Login) -> Result<()> {
+    fn save(&self, login: Login) -> Result<()> {
         self.store.write(&login)?;
         *self.login.lock().unwrap() = Some(Arc::new(login));
         Ok(())
@@ -166,17 +159,25 @@ impl OAuth {
 
     async fn refresh_early(self: Arc<Self>, stale: Arc<Login>) -> Result<()> {
         let _lock = self.store.lock().await?;
-        match self.reload()? {
-            Some(stored) if stored.is(&stale) => self.refresh(&stored).await.map(drop),
-            _ => Ok(()),
+        if let Some(stored) = self.reload()?
+            && stored.has_same_token(&stale)
+        {
+            self.refresh(&stored).await?;
         }
+        Ok(())
     }
 
+    /// Returns false if only a new login will do.
     async fn refresh(&self, login: &Login) -> Result<bool> {
-        let fresh = grant::refresh(&self.web, login, &self.options).await?;
-        fresh.map_or(Ok(false), |fresh| self.keep(fresh).map(|()| true))
+        let Some(fresh) = grant::refresh(&self.web, login, &self.options).await? else {
+            return Ok(false);
+        };
+        self.save(fresh)?;
+        Ok(true)
     }
 
+    /// Replaces the `refused` login in the way that troubles the user least: with one that another
+    /// process has stored, else by a refresh, else in the browser.
     async fn renew(
         self: Arc<Self>,
         challenge: Challenge,
@@ -185,37 +186,40 @@ impl OAuth {
     ) -> Result<Renewal> {
         let _lock = self.store.lock().await?;
         let stored = self.reload()?;
-        if stored
-            .as_ref()
-            .is_some_and(|stored| !refused.is_some_and(|refused| refused.is(stored)))
+        if let Some(stored) = &stored
+            && refused.is_none_or(|refused| !refused.has_same_token(stored))
         {
             return Ok(Renewal::Adopted);
         }
         let provider = discovery::discover(&self.web, &self.server, &challenge).await?;
         registration::check_issuer(stored.as_deref(), &provider, &self.options)?;
         let stored = stored.filter(|login| login.issuer == provider.issuer);
-        if let Some(login) = stored.as_ref().filter(|_| may_refresh)
+        if may_refresh
+            && let Some(login) = &stored
             && self.refresh(login).await?
         {
             return Ok(Renewal::Refreshed);
         }
 
-        // Providers drop registrations without a word, so one is reused only while its token is accepted.
-        let known = stored
-            .as_ref()
-            .filter(|_| challenge.lacks_scope)
-            .map(|login| &login.client);
+        // Providers drop registrations without a word, so one is reused only while its token is
+        // accepted.
+        let known = match &stored {
+            Some(login) if challenge.lacks_scope => Some(&login.client),
+            _ => None,
+        };
         let callback = Callback::listen(self.options.redirect_uri.as_ref(), known).await?;
         let client =
             registration::choose(&self.web, &provider, &self.options, known, callback.uri())
                 .await?;
         let scopes = self.scopes(challenge, &provider, stored.as_deref());
-        self.keep(
-            grant::log_in(&self.web, provider, client, scopes, callback, &self.options).await?,
-        )?;
+        let login =
+            grant::log_in(&self.web, provider, client, scopes, callback, &self.options).await?;
+        self.save(login)?;
         Ok(Renewal::LoggedIn)
     }
 
+    /// What to ask for. The scopes of the login `before` are kept, so that one more never costs
+    /// another.
     fn scopes(
         &self,
         challenge: Challenge,
@@ -228,8 +232,11 @@ impl OAuth {
             challenge.scopes
         };
         scopes.extend(self.options.scopes.iter().cloned());
-        scopes.extend(before.iter().flat_map(|login| login.scopes.clone()));
-        // Asked for alone, it would take the place of the provider's default scopes.
+        if let Some(login) = before {
+            scopes.extend(login.scopes.iter().cloned());
+        }
+        // `offline_access` asks for a refresh token. As the only scope, it would take the place of
+        // the provider's default scopes.
         if provider.offers_offline_access && !scopes.is_empty() {
             scopes.insert("offline_access".into());
         }

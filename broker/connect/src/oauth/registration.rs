@@ -1,39 +1,32 @@
 //! Which client broker is to an authorization server.
 
 use oauth2::ClientSecret;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
-use super::Options;
 use super::discovery::Provider;
-use super::store::Login;
-use crate::Result;
-use crate::error::invalid;
-use crate::web::{self, PROMPTLY, Request, Web};
+use super::login::{Login, Registration};
+use super::options::Options;
+use crate::error::{Result, invalid};
+use crate::web::{self, Request, SHORT_TIMEOUT, Web};
 
 const BASIC: &str = "client_secret_basic";
 const POST: &str = "client_secret_post";
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Registration {
-    pub id: String,
-    /// Only one that the provider issued. The user's own stays where the user keeps it.
-    pub secret: Option<ClientSecret>,
-    pub secret_in_body: bool,
-    pub redirect_uri: Url,
-}
-
-/// The user's client belongs to the issuer that it was first used with, whatever the server says later.
+/// The user's client belongs to the issuer that it was first used with, whatever the server says
+/// later. Otherwise a server could have the client's secret sent to an issuer of its choice.
 pub fn check_issuer(stored: Option<&Login>, provider: &Provider, options: &Options) -> Result<()> {
-    match stored.filter(|login| options.client_id.is_some() && login.issuer != provider.issuer) {
-        None => Ok(()),
-        Some(login) => Err(invalid!(
-            "the server now names {}, but your client id is registered with {}. If the move is genuine, \
+    match stored {
+        Some(login) if options.client_id.is_some() && login.issuer != provider.issuer => {
+            Err(invalid!(
+                "the server now names {}, but your client id is registered with {}. If the move is genuine, \
              register there and run `broker connect logout URL`",
-            provider.issuer,
-            login.issuer
-        )),
+                provider.issuer,
+                login.issuer
+            ))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -45,13 +38,7 @@ pub async fn choose(
     known: Option<&Registration>,
     redirect_uri: &Url,
 ) -> Result<Registration> {
-    let offers = |method: &str| {
-        provider
-            .auth_methods
-            .iter()
-            .any(|offered| offered == method)
-    };
-    let secret_in_body = offers(POST) && !offers(BASIC);
+    let secret_in_body = provider.offers_auth_method(POST) && !provider.offers_auth_method(BASIC);
     let document = options
         .client_metadata_url
         .as_ref()
@@ -67,20 +54,25 @@ pub async fn choose(
     if let Some(known) = known.filter(|known| known.redirect_uri == *redirect_uri) {
         return Ok(known.clone());
     }
+    register(web, provider, redirect_uri).await
+}
 
+/// Dynamic client registration (RFC 7591).
+async fn register(web: &Web, provider: &Provider, redirect_uri: &Url) -> Result<Registration> {
     #[derive(Deserialize)]
     struct Issued {
         client_id: String,
         client_secret: Option<ClientSecret>,
         token_endpoint_auth_method: Option<String>,
     }
-    let by_hand = "Register a client there and pass --client-id, or give a token with --token-file or --header";
+    let by_hand = "Register a client there and pass --client-id, \
+                   or give a token with --token-file or --header";
     let endpoint = provider.registration_endpoint.clone();
     let endpoint =
         endpoint.ok_or_else(|| invalid!("{} registers no clients. {by_hand}", provider.issuer))?;
     let method = ["none", BASIC, POST]
         .into_iter()
-        .find(|method| offers(method))
+        .find(|method| provider.offers_auth_method(method))
         .unwrap_or("none");
     let description = json!({
         "client_name": "broker connect",
@@ -91,7 +83,7 @@ pub async fn choose(
         "token_endpoint_auth_method": method,
     });
     let response = web
-        .send(Request::post(endpoint, description.to_string()).within(PROMPTLY))
+        .send(Request::post(endpoint, description.to_string()).within(SHORT_TIMEOUT))
         .await?;
     if !response.status().is_success() {
         return Err(invalid!(
@@ -104,8 +96,10 @@ pub async fn choose(
         .token_endpoint_auth_method
         .as_deref()
         .unwrap_or(method);
-    let is_public =
-        granted == "none" && (issued.token_endpoint_auth_method.is_some() || offers("none"));
+    // A provider that neither confirms nor offers "none" may have ignored our request for it, so a
+    // secret that it issued is kept.
+    let is_public = granted == "none"
+        && (issued.token_endpoint_auth_method.is_some() || provider.offers_auth_method("none"));
     Ok(Registration {
         secret: issued
             .client_secret

@@ -1,52 +1,22 @@
 //! One file for each server's login, shared by every instance that connects to it.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use broker_disk::files::{self, FileError};
-use oauth2::{AccessToken, RefreshToken};
 use ring::digest::{SHA256, digest};
-use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use super::registration::Registration;
-use crate::Result;
-use crate::error::{invalid, say};
-use crate::web::{self, json_fault};
-
-pub const VERSION: u64 = 1;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Login {
-    pub version: u64,
-    pub issuer: String,
-    /// The refresh token goes here and nowhere else, whatever metadata says later.
-    pub token_endpoint: Url,
-    pub resource: String,
-    pub client: Registration,
-    /// Those asked for, which may be more than were granted.
-    pub scopes: BTreeSet<String>,
-    pub access: AccessToken,
-    pub refresh: Option<RefreshToken>,
-    pub refresh_at: Option<u64>,
-}
-
-impl Login {
-    pub fn wants_refresh(&self) -> bool {
-        self.refresh.is_some() && self.refresh_at.is_some_and(|time| time <= web::now())
-    }
-
-    pub fn is(&self, other: &Self) -> bool {
-        self.access.secret() == other.access.secret()
-    }
-}
+use super::login::{Login, VERSION};
+use crate::error::{Result, invalid, say};
+use crate::web::describe_json_error;
 
 pub struct Store(PathBuf);
 
 impl Store {
+    /// The file is named by a hash, because some servers' URLs hold a key.
     pub fn new(folder: &Path, server: &Url) -> Self {
         let hash = digest(&SHA256, server[..Position::AfterQuery].as_bytes());
         let hash: String = hash.as_ref()[..16]
@@ -57,14 +27,15 @@ impl Store {
     }
 
     pub fn read(&self) -> Result<Option<Login>> {
-        let (text, path) = (files::read_text(&self.0)?, self.0.display());
+        let text = files::read_text(&self.0)?;
+        let path = self.0.display();
         if text.is_empty() {
             return Ok(None);
         }
         let damaged = |error| {
             invalid!(
                 "{path}: {}. Run `broker connect logout URL`",
-                json_fault(&error)
+                describe_json_error(&error)
             )
         };
         let stored: serde_json::Value = serde_json::from_str(&text).map_err(damaged)?;
@@ -77,17 +48,15 @@ impl Store {
     }
 
     pub fn write(&self, login: &Login) -> Result<()> {
-        Ok(files::replace(
-            &self.0,
-            &serde_json::to_vec_pretty(login).expect("plain data"),
-            0o600,
-        )?)
+        let json = serde_json::to_vec_pretty(login).expect("plain data");
+        Ok(files::replace(&self.0, &json, 0o600)?)
     }
 
     /// Held through a refresh or a whole login. The system releases it if its holder dies.
     pub async fn lock(&self) -> Result<File> {
         let lock = files::open_lock(&self.0)?;
-        for waited in 0_u64.. {
+        // Polled, since a blocking lock would stop the runtime's only thread.
+        for attempts in 0_u64.. {
             match lock.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::Error(error)) => return Err(FileError::io(&self.0)(error).into()),
@@ -95,7 +64,7 @@ impl Store {
                     tokio::time::sleep(Duration::from_millis(50)).await
                 }
             }
-            if waited == 20 {
+            if attempts == 20 {
                 say("waiting for another instance to finish its login");
             }
         }
@@ -109,6 +78,7 @@ pub async fn forget(folder: &Path, server: &Url) -> Result<bool> {
     let _lock = store.lock().await?;
     match fs::remove_file(&store.0) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        outcome => Ok(outcome.map(|()| true).map_err(FileError::io(&store.0))?),
+        Err(error) => Err(FileError::io(&store.0)(error).into()),
+        Ok(()) => Ok(true),
     }
 }

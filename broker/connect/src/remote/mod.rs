@@ -1,265 +1,181 @@
 //! MCP over HTTP: Streamable HTTP of every revision, and the HTTP+SSE transport of 2024.
 //!
-//! A request is posted again only after an answer that says it was not run: a challenge, a lost session,
-//! or a refusal of its headers.
+//! A request is posted again only after an answer that says it was not run: a challenge, a lost
+//! session, or a refusal of its headers.
+//!
+//! This module starts a task for each message. `legacy` and `modern` send it as their era demands,
+//! `answer` and `streams` read what comes back, and `state` holds what those tasks share.
 
-mod call;
+mod answer;
+mod failure;
 mod legacy;
-mod link;
+mod messages;
 mod modern;
+mod session;
+mod state;
 mod streams;
+mod tool_headers;
 
-use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{Era, Error, Json, Message, Method, Object, code, revision};
-use tokio::sync::{Notify, RwLock, oneshot};
+use broker_mcp::{Error, Message, Method, Object, code, revision};
+use broker_schema::limit;
+use bytes::Bytes;
+use tokio::sync::RwLock;
 
-use self::call::Call;
-use self::link::Link;
-use self::modern::Tools;
+use self::failure::unknown_outcome;
+use self::messages::Call;
+use self::state::{Remote, Shared};
+use crate::bridge::{Inbox, Transport};
+use crate::client::Client;
 use crate::error::say;
-use crate::{Client, Inbox, Request, Transport};
+use crate::web::Request;
 
-/// How long a stream may stay open after its answer. Reading it to its end keeps the connection.
+/// How long a stream may stay open after its answer. Its connection can be used again only if the
+/// stream is read to its end.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The [`Transport`] to a remote server.
-pub struct HttpTransport(Arc<Shared>);
-
-struct Shared {
-    client: Client,
-    /// The session with a legacy server.
-    link: Mutex<Option<Arc<Link>>>,
-    /// Unanswered requests, by the text of their ids.
-    flights: Mutex<HashMap<String, Flight>>,
-    tools: Tools,
-    /// Woken when the server accepts a request: the time to retry what failed for want of a login.
-    accepted: Notify,
-    /// Read-locked by each notification or response on its way.
-    one_way: Arc<RwLock<()>>,
-}
-
-struct Flight {
-    /// Dropping it ends the request's task at once.
-    answered: oneshot::Sender<()>,
-    method: Method,
-    is_modern: bool,
-}
-
-/// What each of the transport's tasks works with.
-#[derive(Clone)]
-struct Remote {
+pub struct HttpTransport {
     shared: Arc<Shared>,
-    inbox: Inbox,
+    /// Each notification or response holds a read lock while it is being sent. `close` takes the
+    /// write lock, so that it doesn't end the session under them.
+    one_way_messages: Arc<RwLock<()>>,
+}
+
+/// A message that gets no answer.
+enum OneWay {
+    Notification { method: Method, params: Object },
+    Response,
 }
 
 impl HttpTransport {
     pub fn new(client: Client) -> Self {
-        Self(Arc::new(Shared {
-            client,
-            link: Mutex::default(),
-            flights: Mutex::default(),
-            tools: Tools::default(),
-            accepted: Notify::new(),
-            one_way: Arc::default(),
-        }))
+        Self {
+            shared: Arc::new(Shared::new(client)),
+            one_way_messages: Arc::default(),
+        }
+    }
+
+    fn start_one_way(&self, remote: Remote, message: OneWay, body: Bytes) {
+        let sending = self.one_way_messages.clone().try_read_owned();
+        let session = remote.session();
+        tokio::spawn(async move {
+            let _sending = sending;
+            let (method, params) = match message {
+                OneWay::Notification { method, params } => (Some(method), params),
+                OneWay::Response => (None, Object::new()),
+            };
+            let method = method.as_ref();
+            let outcome = match session {
+                Some(session) => legacy::send_one_way(&remote, session, method, &body).await,
+                None if remote.is_modern() => {
+                    modern::send_one_way(&remote, method, &params, &body).await
+                }
+                // The message belonged to a legacy session that has ended since.
+                None => Ok(()),
+            };
+            if let Err(error) = outcome {
+                let name = method.map_or("a response", Method::as_str);
+                say(format_args!("{name} was not delivered: {error}"));
+            }
+        });
     }
 }
 
 impl Transport for HttpTransport {
     fn send(&self, message: Message, inbox: &Inbox) {
-        let remote = Remote {
-            shared: self.0.clone(),
-            inbox: inbox.clone(),
-        };
-        let body = message.to_text().into_string().into();
+        let remote = Remote::new(self.shared.clone(), inbox.clone());
+        let body = Bytes::from(message.to_text().into_string());
         match message {
-            Message::Request { id, method, params } => remote.start(Call {
-                id,
-                method,
-                params,
-                body,
-            }),
-            Message::Notification { method, params } => {
-                // To a modern server, closing the request's stream is the cancellation.
-                let cancelled = params
-                    .get("requestId")
-                    .filter(|_| method == Method::Cancelled);
-                if cancelled
-                    .is_none_or(|id| remote.land(id).is_some_and(|flight| !flight.is_modern))
-                {
-                    remote.tell(method, params, body);
-                }
+            Message::Request { id, method, params } => {
+                let call = Call {
+                    id,
+                    method,
+                    params,
+                    body,
+                };
+                start_call(remote, call);
             }
-            Message::Response { .. } => remote.tell("".into(), Object::new(), body),
+            Message::Notification { method, params } => {
+                if method == Method::Cancelled
+                    && let Some(id) = params.get("requestId")
+                {
+                    // This closes the request's stream, which is all the cancellation that a modern
+                    // server needs. Nor is there anything to send if the answer has come already.
+                    let call = remote.remove_call(id);
+                    if call.is_none_or(|call| call.is_modern) {
+                        return;
+                    }
+                }
+                self.start_one_way(remote, OneWay::Notification { method, params }, body);
+            }
+            Message::Response { .. } => self.start_one_way(remote, OneWay::Response, body),
         }
     }
 
     async fn close(&self) {
-        let _nothing_on_its_way = self.0.one_way.write().await;
-        let link = self.0.link.lock().unwrap().take();
-        if let Some(link) = link.filter(|link| link.end() && link.has_session()) {
+        let _all_sent = self.one_way_messages.write().await;
+        let Some(session) = self.shared.take_session() else {
+            return;
+        };
+        let was_open = !session.has_ended();
+        session.end();
+        if was_open && session.has_id() {
+            let client = &self.shared.client;
+            let request = Request::new(http::Method::DELETE, client.url().clone());
             // A server that misses this expires the session itself.
-            let _ = self
-                .0
-                .client
-                .send_as_is(link.mark(Request::new(
-                    http::Method::DELETE,
-                    self.0.client.url().clone(),
-                )))
-                .await;
+            let _ = client.send_as_is(session.add_headers(request)).await;
         }
     }
 }
 
-impl Remote {
-    fn start(self, call: Call) {
-        let (answered, landing) = oneshot::channel();
-        let version = revision::claimed(&call.params);
-        let flight = Flight {
-            answered,
-            method: call.method.clone(),
-            is_modern: version.is_some(),
-        };
-        self.shared
-            .flights
-            .lock()
-            .unwrap()
-            .insert(call.id.text().into(), flight);
-        tokio::spawn(async move {
-            let mut work = pin!(self.perform(&call, version));
-            tokio::select! {
-                biased;
-                landed = landing => if landed.is_ok() {
+/// Starts the task that sends `call`, and sees to it that the call is answered unless it is
+/// cancelled.
+fn start_call(remote: Remote, call: Call) {
+    let modern_version = revision::claimed(&call.params);
+    let answered = remote.add_call(&call, modern_version.is_some());
+    tokio::spawn(async move {
+        let mut work = pin!(perform(&remote, &call, modern_version));
+        tokio::select! {
+            biased;
+            answered = answered => {
+                // An error means that the call was cancelled. Dropping `work` then closes its
+                // stream.
+                if answered.is_ok() {
                     let _ = tokio::time::timeout(LINGER, work).await;
-                },
-                outcome = &mut work => {
-                    let silence = || call::unknown_outcome("The server sent no answer");
-                    self.fail(&call.id, outcome.err().unwrap_or_else(silence));
                 }
             }
-        });
-    }
-
-    /// Sends what has no answer: a notification, or with no `method` a response.
-    fn tell(self, method: Method, params: Object, body: bytes::Bytes) {
-        let on_its_way = self.shared.one_way.clone().try_read_owned();
-        let link = self.link();
-        tokio::spawn(async move {
-            let _on_its_way = on_its_way;
-            let outcome = match link {
-                Some(link) => self.tell_legacy(link, &method, body).await,
-                None if self.is_modern() => self.tell_modern(&method, &params, body).await,
-                // It was about a session that is gone.
-                None => Ok(()),
-            };
-            if let Err(error) = outcome {
-                say(format_args!(
-                    "{} was not delivered: {error}",
-                    if method.is_empty() {
-                        "a response"
-                    } else {
-                        &method
-                    }
-                ));
-            }
-        });
-    }
-
-    fn is_modern(&self) -> bool {
-        let handshake = self
-            .inbox
-            .upstream()
-            .and_then(|upstream| upstream.handshake());
-        handshake.is_some_and(|handshake| handshake.era() == Era::Modern)
-    }
-
-    fn link(&self) -> Option<Arc<Link>> {
-        self.shared.link.lock().unwrap().clone()
-    }
-
-    fn land(&self, id: &Json) -> Option<Flight> {
-        self.shared.flights.lock().unwrap().remove(&*id.text())
-    }
-
-    fn is_unanswered(&self, id: &Json) -> bool {
-        self.shared
-            .flights
-            .lock()
-            .unwrap()
-            .contains_key(&*id.text())
-    }
-
-    /// Does nothing to a request that has had its answer.
-    fn fail(&self, id: &Json, error: Error) {
-        if self.is_unanswered(id) {
-            self.pass(
-                Message::Response {
-                    id: id.clone(),
-                    outcome: Err(error),
-                },
-                None,
-            );
-        }
-    }
-
-    /// Takes a body or an event from the server. `related` is the request on whose stream it came.
-    fn deliver(&self, bytes: Vec<u8>, related: Option<&Json>) {
-        let text = call::text(bytes);
-        let batch = Message::parse_batch(&text);
-        let single = (batch.is_none() && !text.is_empty()).then(|| Message::parse(text));
-        for message in batch.into_iter().flatten().chain(single) {
-            match (message, related) {
-                // A server that couldn't read a request doesn't know its id.
-                (
-                    Ok(Message::Response {
-                        id,
-                        outcome: Err(error),
-                    }),
-                    Some(related),
-                ) if id.text() == "null" => {
-                    self.fail(related, error);
-                }
-                (Ok(message), _) => self.pass(message, related),
-                (Err(invalid), _) if invalid.is_response => {
-                    self.fail(
-                        &invalid.id,
-                        Error::new(code::INTERNAL, "The server's answer is not valid JSON-RPC"),
-                    );
-                }
-                (Err(_), _) => say("ignoring something from the server that is not JSON-RPC"),
+            outcome = &mut work => {
+                let error = match outcome {
+                    Ok(()) => unknown_outcome("The server sent no answer"),
+                    Err(error) => error,
+                };
+                remote.fail_if_unanswered(&call.id, error);
             }
         }
-    }
+    });
+}
 
-    fn pass(&self, mut message: Message, related: Option<&Json>) {
-        if let Message::Response { id, outcome } = &mut message
-            && let Some(flight) = self.land(id)
-        {
-            match (&flight.method, outcome) {
-                (Method::Initialize, Ok(result)) => {
-                    self.link().iter().for_each(|link| link.agree(result))
-                }
-                (Method::Discover, Ok(_)) => {
-                    self.shared
-                        .link
-                        .lock()
-                        .unwrap()
-                        .take()
-                        .inspect(|link| _ = link.end());
-                }
-                (Method::ListTools, Ok(result)) if flight.is_modern => {
-                    self.shared.tools.screen(result)
-                }
-                _ => {}
-            }
-            let _ = flight.answered.send(());
+async fn perform(
+    remote: &Remote,
+    call: &Call,
+    modern_version: Option<String>,
+) -> Result<(), Error> {
+    if call.body.len() > limit::FRAME {
+        return Err(Error::new(
+            code::OVER_LIMIT,
+            "The request is larger than 64 MiB, so it was not sent",
+        ));
+    }
+    match modern_version {
+        Some(version) => modern::call(remote, call, &version).await,
+        // Boxed so that this rare future doesn't add to the size of every call's task.
+        None if call.method == Method::Initialize => {
+            Box::pin(legacy::initialize(remote, call)).await
         }
-        if let Some(upstream) = self.inbox.upstream() {
-            upstream.take(message, related);
-        }
+        None => legacy::call(remote, call).await,
     }
 }

@@ -1,122 +1,77 @@
-//! Talking to a server of 2026, which keeps no session and wants parts of each request in its headers.
+//! Talking to a server of 2026, which keeps no session and wants parts of each request in its
+//! headers.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
-
-use broker_mcp::headers::{self, Mirror};
 use broker_mcp::{Error, Json, List, Method, Object, Revision, code};
 use bytes::Bytes;
 
-use super::Remote;
-use super::call::{Call, Refusal, post};
-use crate::Request;
-use crate::error::{excerpt, say};
+use super::answer;
+use super::failure::Failure;
+use super::messages::{Call, post};
+use super::state::Remote;
+use crate::web::Request;
 
-/// The arguments that each tool wants repeated in headers, learned from the lists that pass by.
-#[derive(Default)]
-pub struct Tools(Mutex<HashMap<String, Vec<Mirror>>>);
-
-impl Tools {
-    /// Learns from a page of `tools/list`, and takes out the tools that can't be called over HTTP.
-    pub fn screen(&self, page: &mut Object) {
-        let Some(mut tools) = page.get("tools").and_then(Json::items) else {
-            return;
-        };
-        let (mut known, count) = (self.0.lock().unwrap(), tools.len());
-        tools.retain(|tool| {
-            let name: String = tool
-                .at(&["name"])
-                .and_then(|name| name.read())
-                .unwrap_or_default();
-            match headers::mirrors(tool) {
-                Ok(mirrors) if mirrors.is_empty() => drop(known.remove(&name)),
-                Ok(mirrors) => drop(known.insert(name, mirrors)),
-                Err(why) => {
-                    say(format_args!(
-                        "hiding the tool {}, for its x-mcp-header: {why}",
-                        excerpt(&name)
-                    ));
-                    return false;
-                }
-            }
-            true
-        });
-        if tools.len() < count {
-            page.set("tools", tools);
-        }
+/// `version` is the revision that the request names in its `_meta`.
+pub async fn call(remote: &Remote, call: &Call, version: &str) -> Result<(), Error> {
+    let build = || request(remote, version, &call.method, &call.params, &call.body);
+    let mut outcome = remote.send(build()).await;
+    if let Err(Failure::Refused { error, .. }) = &outcome
+        && prepare_retry(remote, call, version, error).await
+    {
+        outcome = remote.send(build()).await;
     }
+    if call.method == Method::Listen && outcome.as_ref().is_err_and(Failure::is_unauthorized) {
+        // A listen is sent again as soon as it ends, and each new attempt could open a browser tab.
+        // So its failure is held back until the user has logged in for some other call.
+        remote.next_accepted_request().await;
+    }
+    answer::read(remote, call, outcome?, None).await
 }
 
-impl Remote {
-    pub(super) async fn call_modern(&self, call: &Call, version: &str) -> Result<(), Error> {
-        let request = || self.describe(version, &call.method, &call.params, &call.body);
-        let mut outcome = self.send(request()).await;
-        if let Ok(Err(refusal)) = &outcome
-            && self.can_mend(call, version, &refusal.error).await
-        {
-            outcome = self.send(request()).await;
-        }
-        if call.method == Method::Listen && is_unauthorized(&outcome) {
-            // A listen is renewed when it ends, and each renewal could open a browser tab.
-            self.shared.accepted.notified().await;
-        }
-        self.read_answer(call, outcome?.map_err(|refusal| refusal.error)?, None)
-            .await
-    }
-
-    pub(super) async fn tell_modern(
-        &self,
-        method: &Method,
-        params: &Object,
-        body: Bytes,
-    ) -> Result<(), Error> {
-        let outcome = self
-            .send(self.describe(Revision::MODERN.as_str(), method, params, &body))
-            .await?;
-        outcome.map(drop).map_err(|refusal| refusal.error)
-    }
-
-    fn describe(&self, version: &str, method: &Method, params: &Object, body: &Bytes) -> Request {
-        let tools = self.shared.tools.0.lock().unwrap();
-        let tool = params.str("name").filter(|_| *method == Method::CallTool);
-        let mirrors = tool
-            .and_then(|name| tools.get(&*name))
-            .map_or(&[][..], Vec::as_slice);
-        let mut request = post(self.shared.client.url(), body);
-        request
-            .headers
-            .extend(headers::for_request(version, method, params, mirrors));
-        request
-    }
-
-    /// Both refusals come before a call is run.
-    async fn can_mend(&self, call: &Call, version: &str, error: &Error) -> bool {
-        match (error.code(), self.inbox.upstream()) {
-            // The tool's definition has changed, or the client called it without listing.
-            (code::HEADER_MISMATCH, Some(upstream)) if call.method == Method::CallTool => {
-                List::Tools.fetch(&*upstream).await.is_ok()
-            }
-            // Replicas may disagree during an upgrade.
-            (code::VERSION_UNSUPPORTED, _) => {
-                let supported = error
-                    .0
-                    .child("data")
-                    .get("supported")
-                    .and_then(Json::read::<Vec<String>>);
-                supported.is_some_and(|supported| supported.iter().any(|known| known == version))
-            }
-            _ => false,
-        }
-    }
+/// Sends a notification, or a response if there is no `method`.
+pub async fn send_one_way(
+    remote: &Remote,
+    method: Option<&Method>,
+    params: &Object,
+    body: &Bytes,
+) -> Result<(), Error> {
+    let no_method = Method::from("");
+    let method = method.unwrap_or(&no_method);
+    let request = request(remote, Revision::MODERN.as_str(), method, params, body);
+    remote.send(request).await?;
+    Ok(())
 }
 
-pub(super) fn is_unauthorized<T>(outcome: &crate::Result<Result<T, Refusal>>) -> bool {
-    matches!(
-        outcome,
-        Err(crate::Error::Authorization(_))
-            | Ok(Err(Refusal {
-                status: 401 | 403,
-                ..
-            }))
-    )
+fn request(
+    remote: &Remote,
+    version: &str,
+    method: &Method,
+    params: &Object,
+    body: &Bytes,
+) -> Request {
+    let tool_headers = &remote.shared.tool_headers;
+    let mut request = post(remote.url(), body);
+    request
+        .headers
+        .extend(tool_headers.for_request(version, method, params));
+    request
+}
+
+/// Whether a second attempt could succeed, after fetching what it needs. A server gives both of
+/// these refusals before it runs a call, so the call is not run twice.
+async fn prepare_retry(remote: &Remote, call: &Call, version: &str, error: &Error) -> bool {
+    match error.code() {
+        // The tool's definition has changed, or the client called it without listing the tools
+        // first.
+        code::HEADER_MISMATCH if call.method == Method::CallTool => match remote.inbox.upstream() {
+            Some(upstream) => List::Tools.fetch(&*upstream).await.is_ok(),
+            None => false,
+        },
+        // During an upgrade, one replica may refuse a revision that the server lists as supported.
+        code::VERSION_UNSUPPORTED => {
+            let data = error.0.child("data");
+            let supported = data.get("supported").and_then(Json::read::<Vec<String>>);
+            supported.is_some_and(|supported| supported.iter().any(|known| known == version))
+        }
+        _ => false,
+    }
 }

@@ -1,4 +1,4 @@
-//! Event streams: a call's own, a session's, and the single one of the transport of 2024.
+//! Event streams: a call's own, a session's, and the single one of the HTTP+SSE transport of 2024.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,30 +11,55 @@ use http::{HeaderValue, Method};
 use reqwest::Response;
 use tokio::time::{sleep, timeout};
 
-use super::Remote;
-use super::call::{EVENTS, Refusal, unknown_outcome};
-use super::legacy::is_lost;
-use super::link::Link;
-use super::modern::is_unauthorized;
+use super::failure::{Failure, unknown_outcome};
+use super::messages::EVENT_STREAM;
+use super::session::HttpSession;
+use super::state::Remote;
 use crate::error::say;
 use crate::sse::{Event, Parser, TooLarge};
 use crate::web::{self, Request};
 
 /// Attempts in a row to resume a call's stream.
 const MAX_RESUMES: u32 = 4;
+/// The wait before reconnecting, unless the server's `retry` field names another.
+const DEFAULT_RETRY: Duration = Duration::from_millis(500);
+/// Keeps a server that asks for no wait at all from making us spin.
+const MIN_RETRY: Duration = Duration::from_millis(50);
+/// How long an HTTP+SSE server may take to name its endpoint.
+const ENDPOINT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One logical stream, which may span many connections.
-struct Events {
+struct EventStream {
     parser: Parser,
-    ready: VecDeque<Result<Event, TooLarge>>,
+    parsed: VecDeque<Result<Event, TooLarge>>,
 }
 
-impl Events {
+impl EventStream {
     fn new() -> Self {
         Self {
             parser: Parser::new(limit::FRAME),
-            ready: VecDeque::new(),
+            parsed: VecDeque::new(),
         }
+    }
+
+    /// Opens a connection for this stream, asking for what followed its last event.
+    async fn connect(&self, remote: &Remote, session: &HttpSession) -> Result<Response, Failure> {
+        let request = Request::new(Method::GET, remote.url().clone()).with(ACCEPT, EVENT_STREAM);
+        let mut request = session.add_headers(request);
+        if let Some(id) = self.parser.last_id()
+            && let Ok(id) = HeaderValue::from_bytes(id)
+        {
+            request.headers.insert("last-event-id", id);
+        }
+        let response = remote.send(request).await?;
+        if !web::has_type(&response, EVENT_STREAM) {
+            // 405 is what the specification has a server say when it offers no stream.
+            return Err(Failure::Refused {
+                status: 405,
+                error: Error::unavailable("the server offers no event stream"),
+            });
+        }
+        Ok(response)
     }
 
     /// `None` when the connection has ended, cleanly or not.
@@ -43,189 +68,184 @@ impl Events {
         remote: &Remote,
         response: &mut Response,
     ) -> Option<Result<Event, TooLarge>> {
-        while self.ready.is_empty() {
+        while self.parsed.is_empty() {
             remote.inbox.room().await;
             let Ok(Some(chunk)) = web::chunk(response).await else {
                 self.parser.reconnect();
                 return None;
             };
-            self.ready.extend(self.parser.feed(&chunk));
+            self.parsed.extend(self.parser.feed(&chunk));
         }
-        self.ready.pop_front()
+        self.parsed.pop_front()
     }
 
-    /// Waits as long as the server asked, and longer after each failure.
-    async fn pause(&self, failures: u32) {
-        let asked = self
-            .parser
-            .retry()
-            .unwrap_or(Duration::from_millis(500))
-            .max(Duration::from_millis(50));
-        sleep(asked.max(Duration::from_millis(250 << failures.min(7)) * failures.min(1))).await;
+    /// Waits as long as the server asked. After failures the wait is at least 0.5 s, doubling up to
+    /// 32 s.
+    async fn wait_to_reconnect(&self, failures: u32) {
+        let mut wait = self.parser.retry().unwrap_or(DEFAULT_RETRY).max(MIN_RETRY);
+        if failures > 0 {
+            wait = wait.max(Duration::from_millis(250 << failures.min(7)));
+        }
+        sleep(wait).await;
     }
 }
 
-impl Remote {
-    /// Reads a call's stream until the call has its answer.
-    pub(super) async fn follow(
-        &self,
-        mut response: Response,
-        id: &Json,
-        link: Option<&Link>,
-    ) -> Result<(), Error> {
-        let mut events = Events::new();
-        loop {
-            while let Some(event) = events.next(self, &mut response).await {
-                self.take(
-                    event.map_err(|large| Error::new(code::OVER_LIMIT, large.to_string()))?,
-                    Some(id),
-                );
-            }
-            if !self.is_unanswered(id) {
-                return Ok(());
-            }
-            let link = link.filter(|_| events.parser.last_id().is_some());
-            let link =
-                link.ok_or_else(|| unknown_outcome("The server's stream ended before its answer"))?;
-            response = Box::pin(self.resume(link, &events)).await?;
-        }
-    }
-
-    async fn resume(&self, link: &Link, events: &Events) -> Result<Response, Error> {
-        let mut cause = String::new();
-        for failures in 0..MAX_RESUMES {
-            events.pause(failures).await;
-            let outcome = self.get(link, events).await;
-            let is_final = is_unauthorized(&outcome)
-                || matches!(&outcome, Ok(Err(refusal)) if !is_passing(refusal));
-            cause = match outcome {
-                Ok(Ok(response)) => return Ok(response),
-                Ok(Err(refusal)) => refusal.error.to_string(),
-                Err(error) => error.to_string(),
-            };
-            if is_final {
-                break;
+/// Reads a call's stream until the call has its answer.
+pub async fn read_call_stream(
+    remote: &Remote,
+    mut response: Response,
+    id: &Json,
+    session: Option<&HttpSession>,
+) -> Result<(), Error> {
+    let mut stream = EventStream::new();
+    loop {
+        while let Some(event) = stream.next(remote, &mut response).await {
+            match event {
+                Ok(event) => receive(remote, event, Some(id)),
+                Err(too_large) => return Err(Error::new(code::OVER_LIMIT, too_large.to_string())),
             }
         }
-        Err(unknown_outcome(format_args!(
-            "The server's stream broke, and can't be resumed ({cause})"
-        )))
+        if !remote.is_unanswered(id) {
+            return Ok(());
+        }
+        match session {
+            // Boxed so that this rare future doesn't add to the size of every call's task.
+            Some(session) if stream.parser.last_id().is_some() => {
+                response = Box::pin(resume(remote, session, &stream)).await?;
+            }
+            _ => {
+                return Err(unknown_outcome(
+                    "The server's stream ended before its answer",
+                ));
+            }
+        }
     }
+}
 
-    /// Keeps the session's stream open, for what belongs to no call, as long as the session lasts.
-    pub(super) async fn listen(self, link: Arc<Link>) {
-        let keep_open = async {
-            let (mut events, mut failures, mut has_worked) = (Events::new(), 0, false);
-            loop {
-                let outcome = self.get(&link, &events).await;
-                link.confirm();
-                match outcome {
-                    Ok(Ok(mut response)) => {
-                        (failures, has_worked) = (0, true);
-                        while let Some(event) = events.next(&self, &mut response).await {
-                            event.map_or_else(
-                                |large| say(format_args!("ignored: {large}")),
-                                |event| self.take(event, None),
-                            );
-                        }
+async fn resume(
+    remote: &Remote,
+    session: &HttpSession,
+    stream: &EventStream,
+) -> Result<Response, Error> {
+    let mut failures = 0;
+    loop {
+        stream.wait_to_reconnect(failures).await;
+        let failure = match stream.connect(remote, session).await {
+            Ok(response) => return Ok(response),
+            Err(failure) => failure,
+        };
+        failures += 1;
+        if failures == MAX_RESUMES || !failure.is_temporary() {
+            return Err(unknown_outcome(format_args!(
+                "The server's stream broke, and can't be resumed ({failure})"
+            )));
+        }
+    }
+}
+
+/// Keeps the stream for messages that belong to no call open, as long as the session lasts.
+pub async fn keep_session_stream(remote: Remote, session: Arc<HttpSession>) {
+    tokio::select! {
+        () = read_and_reconnect(&remote, &session) => {}
+        () = session.ended() => {}
+    }
+}
+
+/// Returns if the server offers no such stream, or has forgotten the session.
+async fn read_and_reconnect(remote: &Remote, session: &Arc<HttpSession>) {
+    let mut stream = EventStream::new();
+    let mut failures = 0;
+    let mut has_worked = false;
+    loop {
+        let outcome = stream.connect(remote, session).await;
+        session.set_ready();
+        match outcome {
+            Ok(mut response) => {
+                failures = 0;
+                has_worked = true;
+                while let Some(event) = stream.next(remote, &mut response).await {
+                    match event {
+                        Ok(event) => receive(remote, event, None),
+                        Err(too_large) => say(format_args!("ignored: {too_large}")),
                     }
-                    // The user isn't asked again until a call of theirs has got through.
-                    outcome if is_unauthorized(&outcome) => self.shared.accepted.notified().await,
-                    // A server without such a stream may say 404 too, but it does so from the start.
-                    Ok(Err(refusal)) if has_worked && is_lost(&link, &refusal) => {
-                        return self.renew(&link);
-                    }
-                    Ok(Err(refusal)) if !is_passing(&refusal) => match events.parser.last_id() {
-                        // It may only have forgotten that event.
-                        Some(_) => events = Events::new(),
-                        None => return,
-                    },
-                    _ => failures += 1,
                 }
-                events.pause(failures).await;
             }
-        };
-        tokio::select! {
-            () = keep_open => {}
-            _ = link.ended.wait() => {}
-        }
-    }
-
-    /// Opens a session of the transport of 2024, or returns `None` if the server doesn't speak that.
-    pub(super) async fn open_2024(&self) -> Result<Option<Arc<Link>>, Error> {
-        let mut events = Events::new();
-        let Ok(mut response) = self.get(&Link::default(), &events).await? else {
-            return Ok(None);
-        };
-        let first = timeout(Duration::from_secs(5), events.next(self, &mut response)).await;
-        let Some(event) = first
-            .ok()
-            .flatten()
-            .and_then(Result::ok)
-            .filter(|event| event.name == "endpoint")
-        else {
-            return Ok(None);
-        };
-        // `Client` refuses to post to another origin.
-        let endpoint = response.url().join(&String::from_utf8_lossy(&event.data));
-        let endpoint = endpoint.map_err(|error| {
-            Error::unavailable(format!("The server named a bad endpoint: {error}"))
-        })?;
-        let link = self.adopt(Link::of_2024(endpoint));
-        tokio::spawn(self.clone().read_2024(link.clone(), events, response));
-        Ok(Some(link))
-    }
-
-    /// The stream is the session. An event that is too large ends it too, as its call can't be told.
-    async fn read_2024(self, link: Arc<Link>, mut events: Events, mut response: Response) {
-        let read = async {
-            while let Some(Ok(event)) = events.next(&self, &mut response).await {
-                self.take(event, None);
+            // Each attempt could open a browser tab, so the next waits until the user has logged in
+            // for a call of their own.
+            Err(failure) if failure.is_unauthorized() => remote.next_accepted_request().await,
+            // A server without such a stream may say 404 too, but it does so from the start.
+            Err(failure) if has_worked && session.is_lost_by(&failure) => {
+                remote.renew_session(session);
+                return;
             }
-        };
-        tokio::select! {
-            () = read => {}
-            _ = link.ended.wait() => return,
+            Err(failure) if failure.is_temporary() => failures += 1,
+            // The server may only have forgotten the event that we asked to resume from.
+            Err(_) if stream.parser.last_id().is_some() => stream = EventStream::new(),
+            Err(_) => return,
         }
-        let was_open = link.confirmed.initialized();
-        link.end();
-        drop(response);
-        if was_open {
-            events.pause(2).await;
-            self.renew(&link);
-        }
-    }
-
-    async fn get(&self, link: &Link, events: &Events) -> crate::Result<Result<Response, Refusal>> {
-        let mut request = link
-            .mark(Request::new(Method::GET, self.shared.client.url().clone()).with(ACCEPT, EVENTS));
-        if let Some(id) = events
-            .parser
-            .last_id()
-            .and_then(|id| HeaderValue::from_bytes(id).ok())
-        {
-            request.headers.insert("last-event-id", id);
-        }
-        Ok(self
-            .send(request)
-            .await?
-            .and_then(|response| match web::has_type(&response, EVENTS) {
-                true => Ok(response),
-                false => Err(Refusal {
-                    status: 405,
-                    error: Error::unavailable("the server offers no event stream"),
-                }),
-            }))
-    }
-
-    fn take(&self, event: Event, related: Option<&Json>) {
-        if event.name == "message" {
-            self.deliver(event.data, related);
-        }
+        stream.wait_to_reconnect(failures).await;
     }
 }
 
-/// 409 is a server that hasn't yet noticed the end of the last connection.
-fn is_passing(refusal: &Refusal) -> bool {
-    matches!(refusal.status, 408 | 409 | 429 | 500 | 502..)
+/// Opens a session of the HTTP+SSE transport, or returns `None` if the server doesn't speak that.
+pub async fn open_sse_session(remote: &Remote) -> Result<Option<Arc<HttpSession>>, Error> {
+    let mut stream = EventStream::new();
+    let mut response = match stream.connect(remote, &HttpSession::default()).await {
+        Ok(response) => response,
+        Err(Failure::Refused { .. }) => return Ok(None),
+        Err(failure) => return Err(failure.into()),
+    };
+    let event = match timeout(ENDPOINT_TIMEOUT, stream.next(remote, &mut response)).await {
+        Ok(Some(Ok(event))) if event.name == "endpoint" => event,
+        _ => return Ok(None),
+    };
+    // The endpoint's origin needs no check here, because `Client` refuses to post to another
+    // origin.
+    let endpoint = response
+        .url()
+        .join(&String::from_utf8_lossy(&event.data))
+        .map_err(|error| Error::unavailable(format!("The server named a bad endpoint: {error}")))?;
+    let session = remote.replace_session(HttpSession::sse(endpoint));
+    tokio::spawn(read_sse_session(
+        remote.clone(),
+        session.clone(),
+        stream,
+        response,
+    ));
+    Ok(Some(session))
+}
+
+/// An HTTP+SSE session lasts as long as its stream. An event that is too large ends it too: we
+/// can't tell which call that event answered, and ending the session keeps the call from waiting
+/// for ever.
+async fn read_sse_session(
+    remote: Remote,
+    session: Arc<HttpSession>,
+    mut stream: EventStream,
+    mut response: Response,
+) {
+    let read = async {
+        while let Some(Ok(event)) = stream.next(&remote, &mut response).await {
+            receive(&remote, event, None);
+        }
+    };
+    tokio::select! {
+        () = read => {}
+        () = session.ended() => return,
+    }
+    let was_ready = session.is_ready();
+    session.end();
+    drop(response);
+    // A stream that ends during the handshake fails that handshake, and isn't tried again from
+    // here.
+    if was_ready {
+        stream.wait_to_reconnect(2).await;
+        remote.renew_session(&session);
+    }
+}
+
+fn receive(remote: &Remote, event: Event, related: Option<&Json>) {
+    if event.name == "message" {
+        remote.receive(event.data, related);
+    }
 }

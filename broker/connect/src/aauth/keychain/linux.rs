@@ -1,4 +1,10 @@
 //! The Secret Service on the session bus: GNOME Keyring, KWallet or KeePassXC.
+//!
+//! Items have the attributes `service` and `username`, as those of the AAuth reference tools do.
+//!
+//! The few calls are made with zbus, which broker needs anyway. The `secret-service` crate would
+//! halve this file, but it can't be built without ciphers and big numbers that we would never use.
+//! Its version 6 brings 14 more crates, and about 550 KiB of code in an optimized program.
 
 use std::collections::HashMap;
 
@@ -12,31 +18,32 @@ use zbus::{
     Result, Type, Variant,
 };
 
-use super::SERVICE;
+const SERVICE_PATH: &str = "/org/freedesktop/secrets";
+/// The path by which the service says that there is no such object, or that no prompt is needed.
+const NO_OBJECT: &str = "/";
 
-const TOP: &str = "/org/freedesktop/secrets";
+/// A secret on the bus: session, cipher parameters, value and media type.
+type BusSecret = (Path, Vec<u8>, Vec<u8>, String);
 
-/// Session, cipher parameters, value and media type.
-type Secret = (Path, Vec<u8>, Vec<u8>, String);
-
-pub async fn read(account: &str) -> Result<Option<Vec<u8>>> {
+pub async fn read(service: &str, account: &str) -> Result<Option<Vec<u8>>> {
     let bus = Bus::connect().await?;
-    let Some(item) = bus.first(attributes(account)).await? else {
+    let Some(item) = bus.find_item(attributes(service, account)).await? else {
         return Ok(None);
     };
     bus.unlock(&item).await?;
-    let (secret,): (Secret,) = bus
+    let (secret,): (BusSecret,) = bus
         .call(&item, "Secret.Item", "GetSecret", &(bus.session().await?,))
         .await?;
-    Ok(Some(secret.2))
+    let (_, _, value, _) = secret;
+    Ok(Some(value))
 }
 
-pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
+pub async fn create(service: &str, account: &str, secret: &[u8]) -> Result<()> {
     let bus = Bus::connect().await?;
     let collection: Path = bus
-        .call(TOP, "Secret.Service", "ReadAlias", &"default")
+        .call(SERVICE_PATH, "Secret.Service", "ReadAlias", &"default")
         .await?;
-    if collection.as_str() == "/" {
+    if collection.as_str() == NO_OBJECT {
         return Err(Error::Failure("it has no default collection".into()));
     }
     bus.unlock(&collection).await?;
@@ -47,10 +54,10 @@ pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
         ),
         (
             "org.freedesktop.Secret.Item.Attributes",
-            Variant::from(attributes(account)),
+            Variant::from(attributes(service, account)),
         ),
     ]);
-    let secret: Secret = (
+    let secret: BusSecret = (
         bus.session().await?,
         Vec::new(),
         secret.into(),
@@ -67,9 +74,9 @@ pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
     bus.confirm(&prompt).await
 }
 
-pub async fn first_account() -> Result<Option<String>> {
+pub async fn first_account(service: &str) -> Result<Option<String>> {
     let bus = Bus::connect().await?;
-    let Some(item) = bus.first([("service", SERVICE)].into()).await? else {
+    let Some(item) = bus.find_item([("service", service)].into()).await? else {
         return Ok(None);
     };
     bus.unlock(&item).await?;
@@ -78,8 +85,8 @@ pub async fn first_account() -> Result<Option<String>> {
     Ok(HashMap::<String, String>::try_from(attributes)?.remove("username"))
 }
 
-fn attributes(account: &str) -> HashMap<&str, &str> {
-    [("service", SERVICE), ("username", account)].into()
+fn attributes<'a>(service: &'a str, account: &'a str) -> HashMap<&'a str, &'a str> {
+    [("service", service), ("username", account)].into()
 }
 
 struct Bus(Connection);
@@ -121,7 +128,7 @@ impl Bus {
     async fn session(&self) -> Result<Path> {
         let opened = self
             .call(
-                TOP,
+                SERVICE_PATH,
                 "Secret.Service",
                 "OpenSession",
                 &("plain", Variant::from("")),
@@ -130,35 +137,33 @@ impl Bus {
         opened.map(|(_, session): (OwnedVariant, Path)| session)
     }
 
-    async fn first(&self, query: HashMap<&str, &str>) -> Result<Option<Path>> {
+    /// Prefers an item that is unlocked already, since unlocking one shows the user a dialog.
+    async fn find_item(&self, query: HashMap<&str, &str>) -> Result<Option<Path>> {
         let (unlocked, locked): (Vec<Path>, Vec<Path>) = self
-            .call(TOP, "Secret.Service", "SearchItems", &query)
+            .call(SERVICE_PATH, "Secret.Service", "SearchItems", &query)
             .await?;
         Ok(unlocked.into_iter().chain(locked).next())
     }
 
     async fn unlock(&self, object: &Path) -> Result<()> {
         let (_, prompt): (Vec<Path>, Path) = self
-            .call(TOP, "Secret.Service", "Unlock", &vec![object])
+            .call(SERVICE_PATH, "Secret.Service", "Unlock", &vec![object])
             .await?;
         self.confirm(&prompt).await
     }
 
     /// Has the service show its own dialog, if it asked to, and waits for the user.
     async fn confirm(&self, prompt: &str) -> Result<()> {
-        if prompt == "/" {
+        if prompt == NO_OBJECT {
             return Ok(());
         }
         let rule = format!("type='signal',member='Completed',path='{prompt}'");
         let mut signals = MessageStream::for_match_rule(&*rule, &self.0, None).await?;
         self.call::<()>(prompt, "Secret.Prompt", "Prompt", &"")
             .await?;
-        match signals
-            .next()
-            .await
-            .transpose()?
-            .map(|signal| signal.body().deserialize::<(bool, OwnedVariant)>())
-        {
+        let completed = signals.next().await.transpose()?;
+        // The signal's first member says whether the user dismissed the dialog.
+        match completed.map(|signal| signal.body().deserialize::<(bool, OwnedVariant)>()) {
             Some(Ok((false, _))) => Ok(()),
             _ => Err(Error::Failure("it was not unlocked".into())),
         }

@@ -4,35 +4,30 @@ use security_framework::base::Result;
 use security_framework::item::{ItemClass, ItemSearchOptions};
 use security_framework::passwords::{get_generic_password, set_generic_password};
 
-use super::SERVICE;
-
 /// `errSecItemNotFound`.
 const NOT_FOUND: i32 = -25300;
 
-pub async fn read(account: &str) -> Result<Option<Vec<u8>>> {
-    found(get_generic_password(SERVICE, account))
+pub async fn read(service: &str, account: &str) -> Result<Option<Vec<u8>>> {
+    none_if_not_found(get_generic_password(service, account))
 }
 
-pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
-    set_generic_password(SERVICE, account, secret)
+pub async fn create(service: &str, account: &str, secret: &[u8]) -> Result<()> {
+    set_generic_password(service, account, secret)
 }
 
-pub async fn first_account() -> Result<Option<String>> {
-    let mut query = ItemSearchOptions::new();
-    let items = found(
-        query
-            .class(ItemClass::generic_password())
-            .service(SERVICE)
-            .load_attributes(true)
-            .search(),
-    )?;
+pub async fn first_account(service: &str) -> Result<Option<String>> {
+    let outcome = ItemSearchOptions::new()
+        .class(ItemClass::generic_password())
+        .service(service)
+        .load_attributes(true)
+        .search();
+    let items = none_if_not_found(outcome)?.unwrap_or_default();
     Ok(items
         .iter()
-        .flatten()
         .find_map(|item| item.simplify_dict()?.remove("acct")))
 }
 
-fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
+fn none_if_not_found<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.code() == NOT_FOUND => Ok(None),
         outcome => outcome.map(Some),

@@ -7,21 +7,26 @@ mod system;
 
 use std::fmt::Display;
 
-use crate::error::invalid;
-use crate::{Error, Result};
+use broker_text::Secret;
+
+use crate::error::{Error, Result, invalid};
 
 const SERVICE: &str = "aauth";
 
-pub async fn read(account: &str) -> Result<Option<Vec<u8>>> {
-    system::read(account).await.map_err(unusable)
+pub async fn read(account: &str) -> Result<Option<Secret<Vec<u8>>>> {
+    let secret = system::read(SERVICE, account).await.map_err(unusable)?;
+    Ok(secret.map(Secret::new))
 }
 
-pub async fn create(account: &str, secret: &[u8]) -> Result<()> {
-    system::create(account, secret).await.map_err(unusable)
+pub async fn create(account: &str, secret: &Secret<Vec<u8>>) -> Result<()> {
+    system::create(SERVICE, account, secret.expose())
+        .await
+        .map_err(unusable)
 }
 
+/// The agent URL of some entry, for a user who has named none.
 pub async fn first_account() -> Result<Option<String>> {
-    system::first_account().await.map_err(unusable)
+    system::first_account(SERVICE).await.map_err(unusable)
 }
 
 fn unusable(cause: impl Display) -> Error {

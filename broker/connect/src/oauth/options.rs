@@ -1,0 +1,20 @@
+//! What the user has said about OAuth.
+
+use std::path::PathBuf;
+
+use url::Url;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Where logins are stored.
+    pub folder: PathBuf,
+    /// A client that was registered by hand.
+    pub client_id: Option<String>,
+    pub client_secret: Option<oauth2::ClientSecret>,
+    /// A client id metadata document, used where the authorization server takes one.
+    pub client_metadata_url: Option<Url>,
+    /// An http URL on this machine. Default: any free port of 127.0.0.1.
+    pub redirect_uri: Option<Url>,
+    /// Asked for besides those that the server names.
+    pub scopes: Vec<String>,
+}
