@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::auth::Principal;
-use crate::metrics::Metrics;
+use crate::ids::{DeviceId, Slug};
+use crate::metrics::{Metrics, Outcome};
 use crate::store::{self, Store, Subject, Timing, caption};
 
 /// How long a call waits for others to be written with.
@@ -20,40 +21,13 @@ const ONE_BY_ONE: usize = 20;
 /// While the database is away, entries past this many are counted but not kept.
 const MOST_WAITING: usize = 200_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
-    Ok,
-    /// The tool ran and reported a failure.
-    ToolError,
-    /// The server or its device answered with a JSON-RPC error.
-    Error,
-    /// The token's limits forbid it.
-    Denied,
-    /// The device or server was down, went down, or ran out of time.
-    Unavailable,
-    Cancelled,
-}
-
-impl Outcome {
-    /// In the order of the variants.
-    pub const NAMES: [&str; 6] = [
-        "ok",
-        "tool_error",
-        "error",
-        "denied",
-        "unavailable",
-        "cancelled",
-    ];
-}
-
 /// A call, without its arguments or result.
 pub struct Call {
     pub principal: Arc<Principal>,
     /// The name that the client gave itself.
     pub client: String,
-    pub device: String,
-    /// The server's slug.
-    pub server: String,
+    pub device: DeviceId,
+    pub server: Slug,
     pub method: String,
     /// The tool or prompt, as its server names it. Empty for other methods.
     pub name: String,
@@ -76,6 +50,7 @@ impl Hash for Call {
 }
 
 impl Call {
+    /// What two calls must share to be written as one entry.
     fn likeness(&self) -> ([&str; 6], Outcome) {
         let Self {
             principal,
@@ -97,10 +72,10 @@ impl Call {
             kind: "call".into(),
             user: self.principal.user_name.clone(),
             owner: self.principal.user_name.clone(),
-            owner_id: self.principal.user.clone(),
+            owner_id: self.principal.user.to_string(),
             token: self.principal.label.clone(),
             client: caption(&self.client),
-            device: self.device.clone(),
+            device: self.device.to_string(),
             server: caption(&self.server),
             action: caption(&self.method),
             name: caption(&self.name),
@@ -137,9 +112,9 @@ impl Waiting {
     }
 }
 
-#[derive(Default)]
 pub struct Audit {
-    pub metrics: Metrics,
+    store: Store,
+    metrics: Arc<Metrics>,
     waiting: Mutex<Waiting>,
     wake: Notify,
     /// The batch being written, which stays here until that has succeeded.
@@ -147,22 +122,35 @@ pub struct Audit {
 }
 
 impl Audit {
+    pub fn new(store: Store, metrics: Arc<Metrics>) -> Self {
+        Self {
+            store,
+            metrics,
+            waiting: Mutex::default(),
+            wake: Notify::new(),
+            batch: Default::default(),
+        }
+    }
+
     pub fn record(&self, call: Call, duration: Duration) {
         self.metrics.count_call(call.outcome, duration);
         let mut waiting = self.waiting.lock();
         match waiting.entries {
-            MOST_WAITING.. => return self.metrics.count_unaudited(),
+            MOST_WAITING.. => {
+                self.metrics.unaudited_calls.inc();
+                return;
+            }
             0 => self.wake.notify_one(),
             _ => {}
         }
         waiting.add(call, Timing::ended_now(duration));
     }
 
-    pub async fn keep_writing(&self, store: &Store) {
+    pub async fn keep_writing(self: Arc<Self>) {
         loop {
             self.wake.notified().await;
             tokio::time::sleep(BATCHING).await;
-            while let Err(error) = self.flush(store).await {
+            while let Err(error) = self.flush().await {
                 tracing::warn!("the audit trail will be written later: {error}");
                 tokio::time::sleep(10 * BATCHING).await;
             }
@@ -170,10 +158,10 @@ impl Audit {
     }
 
     /// Writes every call that has been recorded so far.
-    pub async fn flush(&self, store: &Store) -> store::Result<()> {
+    pub async fn flush(&self) -> store::Result<()> {
         let mut batch = self.batch.lock().await;
         if !batch.is_empty() {
-            store.write_audit(&batch).await?;
+            self.store.write_audit(&batch).await?;
         }
         let waiting = std::mem::take(&mut *self.waiting.lock());
         *batch = waiting
@@ -182,7 +170,7 @@ impl Audit {
             .map(|(call, timings)| (call.subject(), timings))
             .collect();
         if !batch.is_empty() {
-            store.write_audit(&batch).await?;
+            self.store.write_audit(&batch).await?;
         }
         batch.clear();
         Ok(())
@@ -194,13 +182,12 @@ mod tests {
     use super::*;
 
     fn call(name: &str) -> Call {
-        let (principal, client, device, server, method) = Default::default();
         Call {
-            principal,
-            client,
-            device,
-            server,
-            method,
+            principal: Arc::default(),
+            client: String::new(),
+            device: DeviceId::default(),
+            server: Slug::default(),
+            method: String::new(),
             name: name.into(),
             outcome: Outcome::Ok,
         }

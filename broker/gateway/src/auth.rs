@@ -4,28 +4,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::FromRequestParts;
-use axum::response::{IntoResponse, Response};
-use http::request::Parts;
-use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::app::App;
+use crate::ids::{DeviceId, HolderId, UserId};
 use crate::limits::Limits;
+use crate::secret;
 use crate::store::{self, Store, Token, User};
-use crate::{oauth, secret};
 
 #[derive(Default)]
 pub struct Principal {
-    pub user: String,
+    pub user: UserId,
     pub user_name: String,
     /// Who holds the credential. It owns MCP sessions, so it must stay the same when a token is refreshed.
-    pub holder: String,
+    pub holder: HolderId,
     /// The holder as people know it.
     pub label: String,
     /// Set for a device's key, which opens that device's tunnel and calls no server.
-    pub device: Option<String>,
+    pub device: Option<DeviceId>,
     /// For an OAuth token, the path at and below which it is good.
     pub audience: Option<String>,
     pub limits: Limits,
@@ -62,7 +58,7 @@ impl Principal {
         !self.revocation.is_cancelled() && self.expires_at.is_none_or(|at| at > store::now())
     }
 
-    fn is_good_at(&self, path: &str) -> bool {
+    pub fn is_good_at(&self, path: &str) -> bool {
         let below = |rest: &str| rest.is_empty() || rest.starts_with('/');
         self.audience
             .as_ref()
@@ -82,39 +78,50 @@ impl Principal {
     }
 }
 
-#[derive(Default)]
-pub struct Authenticator(Mutex<Known>);
+pub struct Authenticator {
+    store: Store,
+    cache: Mutex<Cache>,
+}
 
 #[derive(Default)]
-struct Known {
+struct Cache {
     by_hash: HashMap<String, Arc<Principal>>,
+    /// Counts calls of [`Authenticator::recheck`], so that a look-up can tell if one overlapped it.
     rechecks: u64,
 }
 
 impl Authenticator {
-    pub async fn principal(
-        &self,
-        store: &Store,
-        token: &str,
-    ) -> store::Result<Option<Arc<Principal>>> {
+    pub fn new(store: Store) -> Self {
+        Self {
+            store,
+            cache: Mutex::default(),
+        }
+    }
+
+    pub async fn principal(&self, token: &str) -> store::Result<Option<Arc<Principal>>> {
         let hash = secret::hash(token);
         loop {
             let rechecks = {
-                let known = self.0.lock();
-                if let Some(principal) = known.by_hash.get(&hash) {
+                let cache = self.cache.lock();
+                if let Some(principal) = cache.by_hash.get(&hash) {
                     return Ok(principal.is_current().then(|| principal.clone()));
                 }
-                known.rechecks
+                cache.rechecks
             };
-            let Some(principal) = store.token_by_hash(&hash).await?.map(Principal::from_token)
+            let Some(principal) = self
+                .store
+                .token_by_hash(&hash)
+                .await?
+                .map(Principal::from_token)
             else {
                 return Ok(None);
             };
-            // A revocation that passed during the query would never be applied to this entry.
-            let mut known = self.0.lock();
-            if known.rechecks == rechecks {
+            // If a recheck ran during the query, it may have been for this token's revocation, and it
+            // found nothing in the cache to revoke. The row may then be stale, so it is read again.
+            let mut cache = self.cache.lock();
+            if cache.rechecks == rechecks {
                 return Ok(Some(
-                    known
+                    cache
                         .by_hash
                         .entry(hash)
                         .or_insert_with(|| principal.into())
@@ -127,101 +134,35 @@ impl Authenticator {
     /// Frees the memory of tokens that have expired and are no longer in use.
     pub fn sweep(&self) {
         let now = store::now();
-        self.0.lock().by_hash.retain(|_, principal| {
+        self.cache.lock().by_hash.retain(|_, principal| {
             Arc::strong_count(principal) > 1 || principal.expires_at.is_none_or(|at| at > now)
         });
     }
 
     /// Revokes those of a user's principals that the store no longer vouches for.
-    pub async fn recheck(&self, store: &Store, user: &str) -> store::Result<()> {
+    pub async fn recheck(&self, user: &UserId) -> store::Result<()> {
         let in_use: Vec<_> = {
-            let mut known = self.0.lock();
-            known.rechecks += 1;
-            known
+            let mut cache = self.cache.lock();
+            cache.rechecks += 1;
+            cache
                 .by_hash
-                .retain(|_, principal| principal.user != user || Arc::strong_count(principal) > 1);
-            let theirs = known
+                .retain(|_, principal| principal.user != *user || Arc::strong_count(principal) > 1);
+            let theirs = cache
                 .by_hash
                 .iter()
-                .filter(|(_, principal)| principal.user == user);
+                .filter(|(_, principal)| principal.user == *user);
             theirs
                 .map(|(hash, principal)| (hash.clone(), principal.clone()))
                 .collect()
         };
         for (hash, old) in in_use {
-            // By its holder, since a token that has only expired may still finish the calls that it began.
-            if store.holder_of(&old.holder).await?.is_none() {
-                self.0.lock().by_hash.remove(&hash);
+            // The holder is looked up rather than the token. A token that has merely expired may finish
+            // the calls that it began, and its holder still exists.
+            if self.store.holder_of(&old.holder).await?.is_none() {
+                self.cache.lock().by_hash.remove(&hash);
                 old.revocation.cancel();
             }
         }
         Ok(())
-    }
-}
-
-/// The credential in an `Authorization` header of this scheme.
-pub fn credential<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
-    let (kind, credential) = headers
-        .get(header::AUTHORIZATION)?
-        .to_str()
-        .ok()?
-        .split_once(' ')?;
-    kind.eq_ignore_ascii_case(scheme).then(|| credential.trim())
-}
-
-async fn bearer(parts: &Parts, app: &App, device: bool) -> Result<Arc<Principal>, Response> {
-    let (token, path) = (credential(&parts.headers, "bearer"), parts.uri.path());
-    let refuse = |why| {
-        let challenge = oauth::challenge(&app.site.origin(&parts.headers), path, token.is_some());
-        (
-            StatusCode::UNAUTHORIZED,
-            [(header::WWW_AUTHENTICATE, challenge)],
-            why,
-        )
-            .into_response()
-    };
-    let token = token.ok_or_else(|| refuse("Send a token: Authorization: Bearer TOKEN\n"))?;
-    match app.auth.principal(&app.store, token).await {
-        Ok(Some(principal)) if !principal.is_good_at(path) => {
-            Err(refuse("The token is for another URL.\n"))
-        }
-        Ok(Some(principal)) if principal.device.is_some() == device => Ok(principal),
-        Ok(Some(_)) if device => Err(refuse(
-            "This is a client's token, and a device's key is needed.\n",
-        )),
-        Ok(Some(_)) => Err(refuse(
-            "This is a device's key, and a client's token is needed.\n",
-        )),
-        Ok(None) => Err(refuse("The token is unknown, expired or revoked.\n")),
-        Err(error) => {
-            tracing::warn!("a token could not be checked: {error}");
-            Err((
-                StatusCode::SERVICE_UNAVAILABLE,
-                "The gateway's database is unavailable.\n",
-            )
-                .into_response())
-        }
-    }
-}
-
-/// Extracts an MCP client's principal.
-pub struct ClientAuth(pub Arc<Principal>);
-
-/// Extracts a device's principal, whose `device` is set.
-pub struct DeviceAuth(pub Arc<Principal>);
-
-impl FromRequestParts<Arc<App>> for ClientAuth {
-    type Rejection = Response;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
-        bearer(parts, app, false).await.map(Self)
-    }
-}
-
-impl FromRequestParts<Arc<App>> for DeviceAuth {
-    type Rejection = Response;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
-        bearer(parts, app, true).await.map(Self)
     }
 }

@@ -1,9 +1,13 @@
-//! Word that something of a user's has changed. It never says what: watchers look again.
+//! Tells watchers in this process that something of a user's has changed.
+//!
+//! It never says what has changed: a watcher reads the current state again.
 
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+
+use crate::ids::UserId;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
@@ -20,35 +24,37 @@ struct Channels {
 }
 
 #[derive(Default)]
-pub struct Bus(Mutex<HashMap<String, Channels>>);
+pub struct Bus(Mutex<HashMap<UserId, Channels>>);
 
 impl Bus {
-    pub fn watch(&self, user: &str) -> watch::Receiver<()> {
+    pub fn watch(&self, user: &UserId) -> watch::Receiver<()> {
         self.0
             .lock()
-            .entry(user.into())
+            .entry(user.clone())
             .or_default()
             .any
             .subscribe()
     }
 
-    pub fn watch_stored(&self, user: &str) -> watch::Receiver<()> {
+    pub fn watch_stored(&self, user: &UserId) -> watch::Receiver<()> {
         self.0
             .lock()
-            .entry(user.into())
+            .entry(user.clone())
             .or_default()
             .stored
             .subscribe()
     }
 
-    /// For when word of changes may have been lost.
+    /// Wakes every watcher. It is for when notices from other replicas may have been lost.
     pub fn publish_to_all(&self, change: Change) {
         let users: Vec<_> = self.0.lock().keys().cloned().collect();
-        users.iter().for_each(|user| self.publish(user, change));
+        for user in &users {
+            self.publish(user, change);
+        }
     }
 
     /// Tells this process's watchers.
-    pub fn publish(&self, user: &str, change: Change) {
+    pub fn publish(&self, user: &UserId, change: Change) {
         if let Some(channels) = self.0.lock().get(user) {
             channels.any.send_replace(());
             if change == Change::Stored {

@@ -2,29 +2,48 @@
 //!
 //! A server is reachable only with a credential of its device's owner. The gateway stores no
 //! credential in a usable form, no value sent to a server, and no call's arguments or result.
+//!
+//! The modules are in layers, listed here from the bottom up, and none imports from a layer above
+//! its own. ARCHITECTURE.md has a map.
 #![forbid(unsafe_code)]
 
-mod api;
-mod app;
+// Values and small tools, with no I/O.
+mod bus;
+mod ids;
+mod limits;
+mod metrics;
+mod outbox;
+mod rate_limit;
+mod secret;
+mod site;
+
+// The two outside services: the database and NATS.
+mod cluster;
+mod store;
+
+// What is built directly on them.
 mod audit;
 mod auth;
-mod bus;
-mod cli;
-mod cluster;
-mod dashboard;
+mod edit_feed;
+mod health;
+
+// Where each device is connected, and the calls to its servers.
 mod devices;
-mod fields;
-mod limits;
-pub mod local;
-mod metrics;
-mod oauth;
-mod pace;
-mod password;
-mod problem;
+
+// MCP towards clients.
 mod relay;
-mod secret;
+
+// HTTP.
+mod api;
+mod oauth;
+mod web;
+
+// Pages.
+mod dashboard;
+
+// The programs, which put the layers together.
+mod cli;
+pub mod local;
 pub mod serve;
-mod site;
-mod store;
 
 pub use cli::{Args, run};

@@ -6,6 +6,7 @@ use anyhow::Context;
 use broker_disk::files;
 use broker_schema::Server;
 
+use crate::ids::{DeviceId, UserId};
 use crate::secret;
 use crate::store::{NewServer, NewToken, Purpose, Store};
 
@@ -21,7 +22,7 @@ pub struct Enrolment {
 /// It may be called while the gateway runs. No thread is left when it returns.
 pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
     with_store(data, async |store| {
-        enrol_in(store, data, device, servers).await
+        enrol_in(store, data, &device.into(), servers).await
     })
 }
 
@@ -56,7 +57,7 @@ fn with_store<T>(
 async fn enrol_in(
     store: &Store,
     data: &Path,
-    device: &str,
+    device: &DeviceId,
     servers: &[Server],
 ) -> anyhow::Result<Enrolment> {
     let user = match store.user_named(USER).await? {
@@ -93,20 +94,18 @@ async fn enrol_in(
 async fn kept_token(
     store: &Store,
     path: &Path,
-    user: &str,
-    device: Option<&str>,
+    user: &UserId,
+    device: Option<&DeviceId>,
 ) -> anyhow::Result<String> {
     let kept = files::read_text(path)?.trim().to_owned();
     let known = store.token_by_hash(&secret::hash(&kept)).await?;
-    if known.is_some_and(|token| token.user.id == user && token.device.as_deref() == device) {
+    if known.is_some_and(|token| token.user.id == *user && token.device.as_ref() == device) {
         return Ok(kept);
     }
     let token = store
         .create_token(NewToken {
-            user,
             device,
-            label: "broker up",
-            ..NewToken::default()
+            ..NewToken::new(user, "broker up")
         })
         .await?;
     files::replace(path, token.as_bytes(), 0o600)?;

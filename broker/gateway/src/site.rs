@@ -4,17 +4,12 @@
 //! when it points a name of its own at us, that name is in `Host`.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use anyhow::ensure;
-use axum::extract::{ConnectInfo, FromRequestParts};
-use http::request::Parts;
-use http::uri::Authority;
-use http::{HeaderMap, StatusCode, header};
-use url::Position;
 
-use crate::app::App;
-use crate::serve::Options;
+use http::uri::Authority;
+use http::{HeaderMap, header};
+use url::{Position, Url};
 
 pub struct Site {
     /// The origin of `--public-url`. Without one, only loopback names are served.
@@ -25,21 +20,25 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let tls = options.tls_cert.is_some();
-        if !options.listen.ip().is_loopback() {
+    pub fn new(
+        listen: SocketAddr,
+        public_url: Option<&Url>,
+        tls: bool,
+        behind_proxy: bool,
+    ) -> anyhow::Result<Self> {
+        if !listen.ip().is_loopback() {
             ensure!(
-                tls || options.behind_proxy,
+                tls || behind_proxy,
                 "refusing to serve plain http on {}: give --tls-cert and --tls-key, or --behind-proxy if a \
                  reverse proxy in front does the TLS",
-                options.listen
+                listen
             );
             ensure!(
-                options.public_url.is_some(),
+                public_url.is_some(),
                 "give --public-url, such as https://mcp.example.com"
             );
         }
-        if let Some(url) = &options.public_url {
+        if let Some(url) = public_url {
             let local =
                 url.scheme() == "http" && url.host_str().is_some_and(broker_dial::is_loopback);
             ensure!(
@@ -52,12 +51,9 @@ impl Site {
             );
         }
         Ok(Self {
-            public: options
-                .public_url
-                .as_ref()
-                .map(|url| url.origin().ascii_serialization()),
+            public: public_url.map(|url| url.origin().ascii_serialization()),
             scheme: if tls { "https" } else { "http" },
-            behind_proxy: options.behind_proxy,
+            behind_proxy,
         })
     }
 
@@ -104,8 +100,9 @@ impl Site {
             .unwrap_or_else(|| format!("{}://{listening}", self.scheme))
     }
 
-    fn address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        // Only the last entry is the proxy's own word.
+    /// The address of the client, which behind a proxy is not that of the connection.
+    pub fn address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+        // The proxy appends the last entry. Any earlier one came from the client, and may be forged.
         let forwarded = || {
             let list = headers
                 .get_all("x-forwarded-for")
@@ -131,26 +128,4 @@ fn host(headers: &HeaderMap) -> &str {
         .get(header::HOST)
         .and_then(|host| host.to_str().ok())
         .unwrap_or_default()
-}
-
-/// Extracts where a request came from, and the origin by which it knows us.
-#[derive(Clone)]
-pub struct Visit {
-    pub address: IpAddr,
-    pub origin: String,
-}
-
-impl FromRequestParts<Arc<App>> for Visit {
-    type Rejection = StatusCode;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, StatusCode> {
-        let peer: &ConnectInfo<SocketAddr> = parts
-            .extensions
-            .get()
-            .ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
-        Ok(Self {
-            address: app.site.address(peer.ip(), &parts.headers),
-            origin: app.site.origin(&parts.headers),
-        })
-    }
 }

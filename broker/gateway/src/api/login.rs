@@ -10,13 +10,13 @@ use http::{StatusCode, header};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::app::App;
-use crate::auth::DeviceAuth;
-use crate::pace::{Rate, network};
-use crate::problem::Problem;
+use super::Api;
+use crate::rate_limit::{Rate, network};
 use crate::secret;
-use crate::site::Visit;
 use crate::store::{DeviceLogin, NewLogin, Poll, Subject, caption};
+use crate::web::DeviceAuth;
+use crate::web::Problem;
+use crate::web::Visit;
 
 const SCOPES: [&str; 4] = [
     "tunnel:connect",
@@ -35,11 +35,12 @@ pub struct CodeRequest {
 }
 
 pub async fn code(
-    State(app): State<Arc<App>>,
+    State(api): State<Arc<Api>>,
     visit: Visit,
     body: Result<Json<CodeRequest>, JsonRejection>,
 ) -> Result<impl IntoResponse, Problem> {
-    app.pace.admit(Rate::DEVICE_CODE, network(visit.address))?;
+    api.limiter
+        .admit(Rate::DEVICE_CODE, network(visit.address))?;
     let Json(request) = body?;
     if request.code_challenge_method != "S256" || !secret::is_hash(&request.code_challenge) {
         return Err(Problem::invalid(
@@ -54,7 +55,7 @@ pub async fn code(
         platform: &caption(&request.platform.unwrap_or_default()),
         address: &visit.address.to_string(),
     };
-    let (device_code, user_code) = app.store.begin_login(new).await?;
+    let (device_code, user_code) = api.store.begin_login(new).await?;
     let reply = json!({
         "device_code": device_code,
         "user_code": user_code,
@@ -73,13 +74,14 @@ pub struct TokenRequest {
 }
 
 pub async fn token(
-    State(app): State<Arc<App>>,
+    State(api): State<Arc<Api>>,
     visit: Visit,
     body: Result<Json<TokenRequest>, JsonRejection>,
 ) -> Result<impl IntoResponse, Problem> {
-    app.pace.admit(Rate::DEVICE_POLL, network(visit.address))?;
+    api.limiter
+        .admit(Rate::DEVICE_POLL, network(visit.address))?;
     let Json(request) = body?;
-    match app
+    match api
         .store
         .poll_login(&request.device_code, &request.code_verifier)
         .await?
@@ -100,7 +102,7 @@ pub async fn token(
             installation,
         } => {
             // The device's old keys have just been revoked.
-            app.sync().await?;
+            api.feed.catch_up().await?;
             let reply = json!({
                 "access_token": key,
                 "token_type": "Bearer",
@@ -116,12 +118,14 @@ pub async fn token(
 }
 
 pub async fn revoke(
-    State(app): State<Arc<App>>,
-    DeviceAuth(key): DeviceAuth,
+    State(api): State<Arc<Api>>,
+    DeviceAuth {
+        principal: key,
+        device,
+    }: DeviceAuth,
 ) -> Result<StatusCode, Problem> {
-    app.store.revoke(&key.user, &key.holder).await?;
+    api.store.revoke(&key.user, &key.holder).await?;
     let change = Subject::change(&key.user_name, "device.logout", Some(&key.owner()));
-    app.changed(change.on_device(key.device.as_deref().unwrap_or_default()))
-        .await?;
+    api.feed.changed(change.on_device(&device)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -9,18 +9,22 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::app::App;
-use crate::auth::{DeviceAuth, Principal};
-use crate::devices;
-use crate::problem::Problem;
+use super::Api;
+use crate::auth::Principal;
+use crate::devices::DeviceKey;
+use crate::ids::DeviceId;
 use crate::store::{NewServer, StoredServer, Subject};
+use crate::web::DeviceAuth;
+use crate::web::Problem;
 
-fn device(key: &Principal) -> &str {
-    key.device.as_deref().unwrap_or_default()
+fn device(key: &Principal) -> &DeviceId {
+    key.device
+        .as_ref()
+        .expect("a device's key names its device")
 }
 
-async fn named(app: &App, key: &Principal, name: &str) -> Result<Option<StoredServer>, Problem> {
-    Ok(app.store.server_named(&key.user, device(key), name).await?)
+async fn named(api: &Api, key: &Principal, name: &str) -> Result<Option<StoredServer>, Problem> {
+    Ok(api.store.server_named(&key.user, device(key), name).await?)
 }
 
 #[derive(Deserialize)]
@@ -32,13 +36,13 @@ pub struct Wanted {
 }
 
 pub async fn request(
-    State(app): State<Arc<App>>,
-    DeviceAuth(key): DeviceAuth,
+    State(api): State<Arc<Api>>,
+    DeviceAuth { principal: key, .. }: DeviceAuth,
     body: Result<Json<Wanted>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
     let Json(wanted) = body?;
     let args = wanted.args.unwrap_or_default();
-    let unchanged = named(&app, &key, &wanted.name).await?.is_some_and(|old| {
+    let unchanged = named(&api, &key, &wanted.name).await?.is_some_and(|old| {
         old.approved
             && old.command == wanted.command
             && old.args == args
@@ -52,26 +56,26 @@ pub async fn request(
         command: &wanted.command,
         args: &args,
         working_dir: None,
-        approved: app.options.auto_approve || unchanged,
+        approved: api.auto_approve || unchanged,
     };
-    let server = app.store.put_server(new).await?;
+    let server = api.store.put_server(new).await?;
     let change = Subject::change(&key.user_name, "server.request", Some(&key.owner()));
-    app.changed(change.on_server(&server)).await?;
+    api.feed.changed(change.on_server(&server)).await?;
     Ok(Json(
         json!({"request_id": server.id, "auto_approved": server.approved}),
     ))
 }
 
 pub async fn withdraw(
-    State(app): State<Arc<App>>,
-    DeviceAuth(key): DeviceAuth,
+    State(api): State<Arc<Api>>,
+    DeviceAuth { principal: key, .. }: DeviceAuth,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let pending = named(&app, &key, &name)
+    let pending = named(&api, &key, &name)
         .await?
         .filter(|server| !server.approved);
     delete(
-        &app,
+        &api,
         &key,
         pending.ok_or_else(|| Problem::not_found("No request of that name is pending."))?,
     )
@@ -79,23 +83,23 @@ pub async fn withdraw(
 }
 
 pub async fn remove(
-    State(app): State<Arc<App>>,
-    DeviceAuth(key): DeviceAuth,
+    State(api): State<Arc<Api>>,
+    DeviceAuth { principal: key, .. }: DeviceAuth,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let server = named(&app, &key, &name).await?;
+    let server = named(&api, &key, &name).await?;
     delete(
-        &app,
+        &api,
         &key,
         server.ok_or_else(|| Problem::not_found("This device has no such server."))?,
     )
     .await
 }
 
-async fn delete(app: &App, key: &Principal, server: StoredServer) -> Result<StatusCode, Problem> {
-    app.store.remove_server(&key.user, server.id).await?;
+async fn delete(api: &Api, key: &Principal, server: StoredServer) -> Result<StatusCode, Problem> {
+    api.store.remove_server(&key.user, server.id).await?;
     let change = Subject::change(&key.user_name, "server.remove", Some(&key.owner()));
-    app.changed(change.on_server(&server)).await?;
+    api.feed.changed(change.on_server(&server)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -107,12 +111,14 @@ pub struct Page {
 
 /// `items` are the approved servers. `pending`, our own addition, are those that wait for an admin.
 pub async fn list(
-    State(app): State<Arc<App>>,
-    DeviceAuth(key): DeviceAuth,
+    State(api): State<Arc<Api>>,
+    DeviceAuth { principal: key, .. }: DeviceAuth,
     Query(page): Query<Page>,
 ) -> Result<Json<Value>, Problem> {
-    let servers = app.store.servers(&key.user, Some(device(&key))).await?;
-    let live = devices::status(&app, &key.user, device(&key))
+    let servers = api.store.servers(&key.user, Some(device(&key))).await?;
+    let live = api
+        .devices
+        .status(&DeviceKey::new(&key.user, device(&key)))
         .await
         .unwrap_or_default();
     let item = |server: &StoredServer| {

@@ -5,6 +5,7 @@ use broker_text::printable;
 use serde_json::json;
 
 use super::{Listing, Owner, change, only, user_named};
+use crate::ids::DeviceId;
 use crate::store::Store;
 
 #[derive(clap::Subcommand)]
@@ -25,7 +26,7 @@ pub enum Command {
     },
     /// Remove a device, with its keys and servers
     Remove {
-        id: String,
+        id: DeviceId,
         #[command(flatten)]
         owner: Owner,
     },

@@ -4,6 +4,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use super::{Listing, Owner, change, only};
+use crate::ids::DeviceId;
 use crate::store::{Store, StoredServer, User};
 
 #[derive(clap::Subcommand)]
@@ -29,14 +30,14 @@ pub struct Choice {
     owner: Owner,
     /// Only on this device
     #[arg(long, value_name = "ID")]
-    device: Option<String>,
+    device: Option<DeviceId>,
 }
 
 impl Choice {
     async fn find(&self, store: &Store) -> anyhow::Result<(User, StoredServer)> {
         let mut found = Vec::new();
         for user in self.owner.users(store).await? {
-            let servers = store.servers(&user.id, self.device.as_deref()).await?;
+            let servers = store.servers(&user.id, self.device.as_ref()).await?;
             found.extend(
                 servers
                     .into_iter()

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::listing::time;
 use super::{Listing, Owner, change, user_named};
+use crate::ids::{DeviceId, HolderId, Slug};
 use crate::limits::Limits;
 use crate::store::{NewToken, Store, now};
 
@@ -25,7 +26,7 @@ pub enum Command {
         listing: Listing,
     },
     /// Revoke a token, key or OAuth client, by its id in the list
-    Revoke { id: String },
+    Revoke { id: HolderId },
 }
 
 #[derive(clap::Args)]
@@ -35,13 +36,13 @@ pub struct Create {
     user: String,
     /// Make an API key for this device, and enrol the device if it is new
     #[arg(long, value_name = "ID", conflicts_with_all = ["server", "tool"])]
-    device: Option<String>,
+    device: Option<DeviceId>,
     /// What lists and the audit trail call it
     #[arg(long, default_value = "token")]
     label: String,
     /// Allow only this server, by its name in /mcp/NAME (repeatable)
     #[arg(long, value_name = "NAME")]
-    server: Vec<String>,
+    server: Vec<Slug>,
     /// Allow only this tool of a server (repeatable)
     #[arg(long, value_name = "SERVER/TOOL")]
     tool: Vec<String>,
@@ -75,7 +76,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             let user = user_named(store, &create.user).await?;
             let new = NewToken {
                 user: &user.id,
-                device: create.device.as_deref(),
+                device: create.device.as_ref(),
                 grant: None,
                 label: &create.label,
                 limits: create.limits()?,
@@ -86,7 +87,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             let servers = store.servers(&user.id, None).await?;
             for slug in new.limits.0.iter().flat_map(BTreeMap::keys) {
                 if servers.iter().all(|server| server.slug != *slug) {
-                    eprintln!("Note: {} has no server named {slug:?} yet.", user.name);
+                    eprintln!("Note: {} has no server named {:?} yet.", user.name, &**slug);
                 }
             }
             println!("{}", store.create_token(new).await?);
@@ -114,7 +115,10 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                     } else {
                         "token"
                     };
-                    let reach = token.device.unwrap_or_else(|| token.limits.to_string());
+                    let reach = match token.device {
+                        Some(device) => device.to_string(),
+                        None => token.limits.to_string(),
+                    };
                     row(token.id, kind, token.label, reach, token.expires_at);
                 }
                 for grant in store.grants(&user.id).await? {

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{Listing, OPERATOR, change, user_named};
+use crate::ids::UserId;
 use crate::store::{Purpose, Store, Subject};
 
 #[derive(clap::Subcommand)]
@@ -72,7 +73,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
     Ok(store.note(done).await?)
 }
 
-async fn print_link(store: &Store, purpose: Purpose, user: Option<&str>) -> anyhow::Result<()> {
+async fn print_link(store: &Store, purpose: Purpose, user: Option<&UserId>) -> anyhow::Result<()> {
     let origin = store.origin().await?.unwrap_or_else(|| {
         eprintln!("This gateway has not run yet, so put its URL in front of this:");
         String::new()

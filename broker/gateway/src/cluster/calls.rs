@@ -1,68 +1,125 @@
-//! A call on a channel: an opening, then notifications and requests back, then a response.
+//! A call from one replica to another, on a channel of its own.
 //!
-//! The opening is a line with the [`Question`], and a notification with the method and params. The response
-//! has a null id if nothing was done. No server chooses that id, so none can have a call sent again.
+//! The caller sends an opening: a line with the operation, then a JSON-RPC notification with the MCP
+//! method and params. Back come the server's notifications and requests, and last a response.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use broker_mcp::{
-    Asks, ByteString, Error, Json, Message, Method, Object, Outcome, Outlet, Peer, Text, instance,
+    Asks, ByteString, Error, Json, Message, Method, Nobody, Object, Outcome, Outlet, Peer, Text,
+    instance,
 };
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
+use serde::Serialize;
+use tokio_util::task::TaskTracker;
 
-use super::Cluster;
-use super::question::Question;
 use super::trunk::{Channel, Incoming};
-use crate::app::App;
-use crate::relay::outbox::Outbox;
+use super::{Cluster, Handler};
+use crate::outbox::Outbox;
+
+/// What became of a call to another replica.
+#[derive(Debug)]
+pub enum Delivery {
+    Answered(Outcome),
+    /// The replica did nothing, because the device or session isn't there. Only then may the call be
+    /// sent again.
+    NotSent,
+    /// The replica can't be reached, so nothing was sent, and trying again would not help.
+    Unreachable,
+    /// The replica was lost after the call had left. It may or may not have run.
+    Unknown,
+}
+
+impl Delivery {
+    /// What the caller is to be told, or `None` if the call may be sent again.
+    pub fn into_outcome(self) -> Option<Outcome> {
+        let why = match self {
+            Self::Answered(outcome) => return Some(outcome),
+            Self::NotSent => return None,
+            Self::Unreachable => {
+                "The gateway can't reach its other replicas, so the call was not sent"
+            }
+            Self::Unknown => {
+                "The gateway replica that held the device was lost. The call's outcome is unknown, and it \
+                 was not repeated"
+            }
+        };
+        Some(Err(Error::unavailable(why)))
+    }
+
+    /// On the wire, the response's id tells the two answers apart: null for `NotSent`, else 0. A server
+    /// controls the outcome but not this id, so it can't have a call sent again. The encoding can't
+    /// change, because replicas of two versions work together during an upgrade.
+    fn into_response(self) -> Message {
+        match self.into_outcome() {
+            Some(outcome) => Message::Response {
+                id: Json::of(&0),
+                outcome,
+            },
+            None => Message::Response {
+                id: Json::NULL,
+                outcome: Ok(Object::new()),
+            },
+        }
+    }
+
+    fn from_response(id: &Json, outcome: Outcome) -> Self {
+        if id.text() == "null" {
+            Self::NotSent
+        } else {
+            Self::Answered(outcome)
+        }
+    }
+}
 
 async fn receive(incoming: &mut Incoming) -> Option<Message> {
     Message::parse(ByteString::try_from(incoming.recv().await?).ok()?).ok()
 }
 
+pub(super) fn opening(operation: &impl Serialize, method: Method, params: Object) -> Text {
+    let mut opening = Text::of(&Json::of(operation));
+    opening.push("\n");
+    Message::Notification { method, params }.write(&mut opening);
+    opening
+}
+
 impl Cluster {
-    /// As [`Self::call`], for a question that stands alone.
-    pub(super) async fn ask(
-        &self,
-        replica: &str,
-        question: &Question,
-        peer: &dyn Peer,
-    ) -> Option<Outcome> {
-        self.call(replica, question, "".into(), Object::new(), peer)
+    /// As [`Self::call`], for an operation that comes with no MCP request.
+    pub async fn ask(&self, replica: &str, operation: &impl Serialize) -> Delivery {
+        self.call(replica, operation, "".into(), Object::new(), &Nobody)
             .await
     }
 
-    /// `None` if nothing was done. Dropping the future cancels the call. `replica` may be anything that a
-    /// client has sent.
-    pub(super) async fn call(
+    /// Dropping the future cancels the call.
+    pub async fn call(
         &self,
         replica: &str,
-        question: &Question,
+        operation: &impl Serialize,
         method: Method,
         params: Object,
         peer: &dyn Peer,
-    ) -> Option<Outcome> {
-        let failed = |why| Some(Err(Error::unavailable(why)));
-        let named = replica.len() == instance().len()
-            && replica.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if !named || replica == instance() || !self.is_connected() {
-            return failed("The gateway can't reach its other replicas, so the call was not sent");
-        }
-        let mut opening = Text::of(&Json::of(question));
-        opening.push("\n");
-        Message::Notification { method, params }.write(&mut opening);
-        let (mut channel, mut incoming) = self.trunks.dial(replica);
+    ) -> Delivery {
+        let Some((mut channel, mut incoming)) = self.dial(replica) else {
+            return Delivery::Unreachable;
+        };
+        let opening = opening(operation, method, params);
         let Some((id, outcome)) = converse(&channel, &mut incoming, opening, peer).await else {
-            return failed(
-                "The gateway replica that held the device was lost. The call's outcome is unknown, and it \
-                 was not repeated",
-            );
+            return Delivery::Unknown;
         };
         channel.done = true;
-        (id.text() != "null").then_some(outcome)
+        Delivery::from_response(&id, outcome)
+    }
+
+    /// `replica` may be any text that a client sent, and becomes part of a NATS subject. So it must
+    /// have the form of a replica's name.
+    pub(super) fn dial(&self, replica: &str) -> Option<(Channel, Incoming)> {
+        let is_name = replica.len() == instance().len()
+            && replica.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let reachable = is_name && replica != instance() && self.is_connected();
+        reachable.then(|| self.trunks.dial(replica))
     }
 }
 
@@ -74,16 +131,18 @@ async fn converse(
     peer: &dyn Peer,
 ) -> Option<(Json, Outcome)> {
     channel.send(opening.into_pieces()).await?;
-    let (mut asks, mut withdrawals) = (
-        FuturesUnordered::new(),
-        HashMap::<String, AbortHandle>::new(),
-    );
+    let mut asks = FuturesUnordered::new();
+    let mut withdrawals = HashMap::<String, AbortHandle>::new();
     loop {
         tokio::select! {
             message = receive(incoming) => match message? {
                 Message::Response { id, outcome } => return Some((id, outcome)),
-                Message::Notification { method, params } if method == "notifications/cancelled" => {
-                    params.get("requestId").and_then(|id| withdrawals.remove(&*id.text())).inspect(AbortHandle::abort);
+                Message::Notification { method: Method::Cancelled, params } => {
+                    if let Some(id) = params.get("requestId")
+                        && let Some(withdrawal) = withdrawals.remove(&*id.text())
+                    {
+                        withdrawal.abort();
+                    }
                 }
                 Message::Notification { method, params } => peer.notify(method, params),
                 Message::Request { id, method, params } => {
@@ -102,58 +161,124 @@ async fn converse(
     }
 }
 
-fn read_opening(text: ByteString) -> Option<(Question, Method, Object)> {
-    let (question, rest) = text.split_once('\n')?;
-    let Message::Notification { method, params } = Message::parse(text.slice_ref(rest)).ok()?
-    else {
-        return None;
-    };
-    Some((serde_json::from_str(question).ok()?, method, params))
-}
-
-/// Answers the call on a channel that another replica has opened.
-pub(super) async fn serve(app: Arc<App>, (mut channel, mut incoming): (Channel, Incoming)) {
+/// Reads the opening on a channel that another replica has opened, and hands the call to its handler.
+pub(super) async fn serve(
+    (first, second): (Arc<impl Handler>, Arc<impl Handler>),
+    unsent_responses: TaskTracker,
+    (channel, mut incoming): (Channel, Incoming),
+) {
     let Some(opening) = incoming.recv().await else {
         return;
     };
-    let (outbox, asks) = (Arc::new(Outbox::default()), Arc::new(Asks::default()));
-    let mut reader = outbox.read(None);
-    let work = async {
-        let peer = Arc::new(asks.through(outbox.clone()));
-        let outcome = match opening.try_into().ok().and_then(read_opening) {
-            Some((question, method, params)) => question.answer(&app, method, params, peer).await,
-            None => Some(Err(Error::unavailable(
-                "The gateway's replicas are of versions that can't work together",
-            ))),
-        };
-        let id = if outcome.is_some() {
-            Json::of(&0)
-        } else {
-            Json::NULL
-        };
-        outbox.send(Message::Response {
-            id,
-            outcome: outcome.unwrap_or(Ok(Object::new())),
-        });
-        outbox.finish();
-        // From here a draining gateway waits for the response to be sent.
-        app.relay.calls.token()
+    let opening = ByteString::try_from(opening).unwrap_or_default();
+    let (operation, request) = opening.split_once('\n').unwrap_or((&opening, &opening));
+    let mut call = IncomingCall {
+        channel,
+        incoming,
+        unsent_responses,
+        method: "".into(),
+        params: Object::new(),
     };
-    let write = async {
-        while let Some(events) = reader.next(false).await {
-            for event in events {
-                channel.send(event.pieces).await;
+    if let Ok(Message::Notification { method, params }) = Message::parse(opening.slice_ref(request))
+    {
+        call.method = method;
+        call.params = params;
+        if let Ok(operation) = serde_json::from_str(operation) {
+            return first.answer(operation, call).await;
+        }
+        if let Ok(operation) = serde_json::from_str(operation) {
+            return second.answer(operation, call).await;
+        }
+    }
+    let why = "The gateway's replicas are of versions that can't work together";
+    call.reply(Delivery::Answered(Err(Error::unavailable(why))))
+        .await;
+}
+
+/// The receiving end of a call.
+pub struct IncomingCall {
+    pub(super) channel: Channel,
+    pub(super) incoming: Incoming,
+    unsent_responses: TaskTracker,
+    method: Method,
+    params: Object,
+}
+
+impl IncomingCall {
+    pub async fn reply(mut self, delivery: Delivery) {
+        let _unsent = self.unsent_responses.token();
+        self.channel
+            .send(delivery.into_response().to_text().into_pieces())
+            .await;
+        self.channel.done = true;
+    }
+
+    /// Replies with the result of `work`, which gets the MCP method, its params, and the way back to
+    /// the client. It is dropped if the caller leaves.
+    pub async fn run<F: Future<Output = Delivery>>(
+        self,
+        work: impl FnOnce(Method, Object, Arc<dyn Peer>) -> F,
+    ) {
+        let Self {
+            mut channel,
+            mut incoming,
+            unsent_responses,
+            method,
+            params,
+        } = self;
+        let outbox = Arc::new(Outbox::default());
+        let asks = Arc::new(Asks::default());
+        let mut reader = outbox.read(None);
+        let work = async {
+            let peer = Arc::new(asks.through(outbox.clone()));
+            outbox.send(work(method, params, peer).await.into_response());
+            outbox.finish();
+            // The join below keeps this token until `write` has ended too.
+            unsent_responses.token()
+        };
+        let write = async {
+            while let Some(events) = reader.next(false).await {
+                for event in events {
+                    channel.send(event.pieces).await;
+                }
             }
+        };
+        let read = async {
+            while let Some(Message::Response { id, outcome }) = receive(&mut incoming).await {
+                asks.answer(&id, outcome);
+            }
+        };
+        channel.done = tokio::select! {
+            biased;
+            _ = async { tokio::join!(biased; work, write) } => true,
+            () = read => false,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn carried(delivery: Delivery) -> Delivery {
+        match Message::parse(delivery.into_response().to_text().into_string()) {
+            Ok(Message::Response { id, outcome }) => Delivery::from_response(&id, outcome),
+            _ => panic!("not a response"),
         }
-    };
-    let read = async {
-        while let Some(Message::Response { id, outcome }) = receive(&mut incoming).await {
-            asks.answer(&id, outcome);
+    }
+
+    #[test]
+    fn only_a_call_that_was_not_sent_may_be_sent_again() {
+        assert!(carried(Delivery::NotSent).into_outcome().is_none());
+        let empty_result = Delivery::Answered(Ok(Object::new()));
+        let error = Delivery::Answered(Err(Error::unavailable("offline")));
+        for delivery in [
+            empty_result,
+            error,
+            Delivery::Unknown,
+            Delivery::Unreachable,
+        ] {
+            assert!(carried(delivery).into_outcome().is_some());
         }
-    };
-    channel.done = tokio::select! {
-        biased;
-        _ = async { tokio::join!(biased; work, write) } => true,
-        () = read => false,
-    };
+    }
 }

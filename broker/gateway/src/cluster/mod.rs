@@ -1,77 +1,86 @@
-//! Several replicas as one gateway.
+//! Calls and notices between the replicas of one gateway, over NATS.
 //!
-//! PostgreSQL says which replica holds a device, and NATS carries calls there, each at most once. Notices
-//! to all replicas only spare them a look at the store, which they take anyway after losing NATS.
+//! This module knows nothing of devices or sessions. The layers above define their own operations and
+//! notices, and answer those of other replicas by implementing [`Handler`].
+//!
+//! A call is delivered at most once, and its [`Delivery`] says what is known of it. A notice goes to all
+//! replicas and may be lost, so it must only ever spare them a look at the store: whenever notices may
+//! have been lost, each handler is told to [`Handler::resync`].
 
+mod byte_stream;
 mod calls;
 mod nats;
-mod question;
-mod remote;
-mod resume;
 mod trunk;
 #[cfg(test)]
 mod trunk_tests;
 mod trunks;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::connection;
-use broker_mcp::{Json, Message};
+use broker_mcp::Json;
+use bytes::Bytes;
+pub use calls::{Delivery, IncomingCall};
 use futures_util::StreamExt;
-use parking_lot::Mutex;
-pub use resume::resume;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
+use tokio_util::task::TaskTracker;
 use trunks::Trunks;
 
-use crate::app::App;
-use crate::bus::Change;
-use crate::devices::DeviceKey;
-
 const NOTICES: &str = "broker.v1.notices";
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Notice {
-    /// The device has come or gone, or a server of its has changed.
-    Device { key: DeviceKey, connection: i64 },
-    /// The session has changed or ended.
-    Session { session: String },
-    /// The session's GET stream is now open on the sender.
-    Streaming { session: String },
-    /// `request` is an id, as JSON.
-    Cancelled { session: String, request: String },
+/// A layer's side of the cluster.
+///
+/// Operations and notices are enums whose variants' names differ from those of every other handler, so
+/// a message belongs to the handler that can parse it.
+pub trait Handler: Send + Sync + 'static {
+    type Operation: DeserializeOwned + Send;
+    type Notice: DeserializeOwned;
+
+    fn answer(
+        &self,
+        operation: Self::Operation,
+        call: IncomingCall,
+    ) -> impl Future<Output = ()> + Send;
+
+    fn on_notice(self: &Arc<Self>, notice: Self::Notice);
+
+    /// The trunk to `replica` has ended, and the calls on it are about to fail.
+    fn on_replica_lost(&self, _replica: &str) {}
+
+    /// Notices may have been lost, so whatever they would have invalidated must be read again.
+    fn resync(self: &Arc<Self>);
 }
 
 pub struct Cluster {
     nats: async_nats::Client,
     trunks: Arc<Trunks>,
-    locations: Mutex<HashMap<DeviceKey, remote::Lookup>>,
-    notices: mpsc::UnboundedSender<Notice>,
+    notices: mpsc::UnboundedSender<Bytes>,
     /// Marked whenever messages may have been lost.
     gaps: watch::Receiver<()>,
+    /// Responses to other replicas that are ready but not yet sent.
+    unsent_responses: TaskTracker,
 }
 
 impl Cluster {
     pub async fn connect(urls: &str) -> anyhow::Result<Self> {
         let (nats, gaps) = nats::connect(urls).await?;
-        let (notices, mut queue) = mpsc::unbounded_channel::<Notice>();
+        let (notices, mut queue) = mpsc::unbounded_channel();
         let publisher = nats.clone();
         tokio::spawn(async move {
             while let Some(notice) = queue.recv().await {
-                let _ = publisher
-                    .publish(NOTICES, Json::of(&notice).text().into_owned().into())
-                    .await;
+                let _ = publisher.publish(NOTICES, notice).await;
             }
         });
         Ok(Self {
             trunks: Trunks::new(nats.clone()),
             nats,
-            locations: Mutex::default(),
             notices,
             gaps,
+            unsent_responses: TaskTracker::new(),
         })
     }
 
@@ -79,102 +88,80 @@ impl Cluster {
         self.nats.connection_state() == connection::State::Connected
     }
 
-    pub async fn start(&self, app: &Arc<App>) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            app.store.is_shared(),
-            "replicas share their state, so --nats needs --database postgres://..."
-        );
-        let (serving, losing) = (app.clone(), app.clone());
-        let lost = move |replica: &str| {
-            losing
-                .relay
-                .cluster
-                .iter()
-                .for_each(|cluster| cluster.lost(&losing, replica))
-        };
-        self.trunks
-            .start(
-                move |channel| drop(tokio::spawn(calls::serve(serving.clone(), channel))),
-                lost,
-            )
-            .await?;
-        let (app, mut notices, mut gaps) = (
-            app.clone(),
-            self.nats.subscribe(NOTICES).await?,
-            self.gaps.clone(),
-        );
-        tokio::spawn(async move {
-            let Some(cluster) = &app.relay.cluster else {
-                return;
-            };
-            loop {
-                tokio::select! {
-                    Some(notice) = notices.next() => {
-                        // A newer replica may have more to say.
-                        serde_json::from_slice(&notice.payload).into_iter().for_each(|notice| cluster.heed(&app, notice));
-                    }
-                    Ok(()) = gaps.changed() => cluster.catch_up(&app),
-                    else => return,
-                }
+    /// Begins to pass other replicas' calls and notices to the two handlers. `first` gets the first
+    /// try at parsing each call, so it should be the busier one.
+    pub async fn start(
+        self: &Arc<Self>,
+        first: Arc<impl Handler>,
+        second: Arc<impl Handler>,
+    ) -> anyhow::Result<()> {
+        let handlers = (first, second);
+        let accept = {
+            let handlers = handlers.clone();
+            let unsent = self.unsent_responses.clone();
+            move |channel| {
+                tokio::spawn(calls::serve(handlers.clone(), unsent.clone(), channel));
             }
-        });
+        };
+        let lost = {
+            let (first, second) = handlers.clone();
+            move |replica: &str| {
+                first.on_replica_lost(replica);
+                second.on_replica_lost(replica);
+            }
+        };
+        self.trunks.start(accept, lost).await?;
+        let notices = self.nats.subscribe(NOTICES).await?;
+        tokio::spawn(self.clone().receive_notices(notices, handlers));
         Ok(())
     }
 
-    pub fn announce(&self, notice: Notice) {
+    async fn receive_notices(
+        self: Arc<Self>,
+        mut notices: async_nats::Subscriber,
+        (first, second): (Arc<impl Handler>, Arc<impl Handler>),
+    ) {
+        let mut gaps = self.gaps.clone();
+        loop {
+            tokio::select! {
+                Some(message) = notices.next() => {
+                    // A notice that neither can parse is from a newer replica, and is ignored.
+                    if let Ok(notice) = serde_json::from_slice(&message.payload) {
+                        first.on_notice(notice);
+                    } else if let Ok(notice) = serde_json::from_slice(&message.payload) {
+                        second.on_notice(notice);
+                    }
+                }
+                Ok(()) = gaps.changed() => {
+                    if self.is_connected() {
+                        first.resync();
+                        second.resync();
+                    } else {
+                        self.trunks.end_all();
+                    }
+                }
+                else => return,
+            }
+        }
+    }
+
+    /// Tells every other replica, unless NATS is down.
+    pub fn announce(&self, notice: &impl Serialize) {
         if self.is_connected() {
-            let _ = self.notices.send(notice);
+            let _ = self
+                .notices
+                .send(Json::of(notice).text().into_owned().into());
         }
     }
 
-    fn heed(&self, app: &Arc<App>, notice: Notice) {
-        let sessions = &app.relay.sessions;
-        match notice {
-            Notice::Device { key, connection } => {
-                app.devices
-                    .link(&key)
-                    .inspect(|link| link.yield_to(connection));
-                self.forget(&key);
-                app.bus.publish(&key.user, Change::Live);
-            }
-            Notice::Session { session } => sessions.refresh(app, Some(&session)),
-            Notice::Streaming { session } => drop(
-                sessions
-                    .held(&session)
-                    .map(|held| held.background.read(None)),
-            ),
-            Notice::Cancelled { session, request } => {
-                let cancellation =
-                    Message::cancellation(Json::parse(request).unwrap_or(Json::NULL));
-                sessions
-                    .held(&session)
-                    .inspect(|held| _ = held.session.settle(&cancellation));
-            }
-        }
-    }
-
-    fn catch_up(&self, app: &Arc<App>) {
-        if !self.is_connected() {
-            return self.trunks.end_all();
-        }
-        self.locations.lock().clear();
-        app.relay.sessions.refresh(app, None);
-        app.bus.publish_to_all(Change::Stored);
-        // Other replicas that came back first took these for offline.
-        app.devices.links().iter().for_each(|link| {
-            self.announce(Notice::Device {
-                key: link.key.clone(),
-                connection: link.connection,
-            })
-        });
-    }
-
-    /// Sends what is still queued.
-    pub async fn flush(&self) {
+    /// Sends what is still queued. It is the last step of stopping.
+    pub async fn drain(&self) {
+        self.unsent_responses.close();
+        self.unsent_responses.wait().await;
         let flushed = async {
             self.trunks.flush().await;
             self.nats.flush().await
         };
-        let _ = tokio::time::timeout(Duration::from_secs(2), flushed).await;
+        let _ = tokio::time::timeout(FLUSH_LIMIT, flushed).await;
     }
 }

@@ -19,9 +19,11 @@ pub async fn connect(urls: &str) -> anyhow::Result<(Client, watch::Receiver<()>)
     let servers: Arc<[_]> = servers
         .collect::<Option<_>>()
         .context("--nats takes URLs like nats://HOST:4222")?;
-    let ((gap, mut gaps), explained, tried) =
-        (watch::channel(()), AtomicBool::new(false), servers.clone());
-    let heed = move |event| {
+    let (gap, mut gaps) = watch::channel(());
+    // An outage is explained once, and not at each retry.
+    let explained = AtomicBool::new(false);
+    let tried = servers.clone();
+    let on_event = move |event| {
         if matches!(
             event,
             Event::Connected | Event::Disconnected | Event::SlowConsumer(_)
@@ -46,7 +48,7 @@ pub async fn connect(urls: &str) -> anyhow::Result<(Client, watch::Receiver<()>)
         .retry_on_initial_connect()
         .ping_interval(Duration::from_secs(2))
         .reconnect_delay_callback(|attempts| Duration::from_millis(100 * attempts.min(10) as u64))
-        .event_callback(heed);
+        .event_callback(on_event);
     let client = options.connect(&*servers).await.context("NATS")?;
     let _ = tokio::time::timeout(Duration::from_secs(3), gaps.changed()).await;
     Ok((client, gaps))

@@ -37,7 +37,7 @@ pub struct Trunk {
     /// Closed when the trunk ends.
     window: Semaphore,
     chunk_size: usize,
-    /// Only the end that dialled opens channels, so numbers can't meet.
+    /// Only the end that dialled opens channels, so the two ends never pick the same number.
     next_channel: AtomicU64,
     inbound: Mutex<Inbound>,
 }
@@ -69,15 +69,15 @@ impl Chunk {
 }
 
 /// A payload for a trunk that this replica doesn't have.
-pub enum Stray {
+pub enum UnknownTrunk {
     Opening,
-    /// Its sender thinks that the trunk is open, and is due a [`Stray::reset`].
+    /// Its sender thinks that the trunk is open, and is due a [`UnknownTrunk::reset`].
     Stale,
     /// A reset or a bounce, which is never answered.
     Ended,
 }
 
-impl Stray {
+impl UnknownTrunk {
     pub fn of(payload: &[u8]) -> Self {
         match payload
             .get(HEADER - 1)
@@ -175,19 +175,23 @@ impl Trunk {
         )
     }
 
-    /// `None` if the trunk is broken. A bounce is an empty payload.
+    /// `None` if the trunk is broken. That includes a *bounce*: the empty payload with which NATS
+    /// answers a message that nobody subscribes to.
     pub fn receive(
         self: &Arc<Self>,
         mut payload: Bytes,
-        accept: impl FnMut((Channel, Incoming)),
+        mut accept: impl FnMut((Channel, Incoming)),
     ) -> Option<()> {
-        let (sequence, acknowledged) = (payload.try_get_u64().ok()?, payload.try_get_u32().ok()?);
-        let (id, flags) = (payload.try_get_u64().ok()?, payload.try_get_u8().ok()?);
+        let sequence = payload.try_get_u64().ok()?;
+        let acknowledged = payload.try_get_u32().ok()?;
+        let id = payload.try_get_u64().ok()?;
+        let flags = payload.try_get_u8().ok()?;
         let mut inbound = self.inbound.lock();
         if flags & RESET != 0 || sequence != inbound.expected {
             return None;
         }
-        (inbound.expected, inbound.heard) = (sequence + 1, Instant::now());
+        inbound.expected = sequence + 1;
+        inbound.heard = Instant::now();
         self.window.add_permits(acknowledged as usize);
         if !payload.is_empty() {
             inbound.unacknowledged += payload.len() + OVERHEAD;
@@ -210,7 +214,9 @@ impl Trunk {
             }
         }
         drop(inbound);
-        opened.into_iter().for_each(accept);
+        if let Some(opened) = opened {
+            accept(opened);
+        }
         Some(())
     }
 

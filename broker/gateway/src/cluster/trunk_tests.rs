@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::task::unconstrained;
 
-use super::trunk::{Channel, Incoming, Payloads, Stray, Trunk};
+use super::trunk::{Channel, Incoming, Payloads, Trunk, UnknownTrunk};
 
 fn ready<T>(future: impl Future<Output = T>) -> Option<T> {
     unconstrained(future).now_or_never()
@@ -71,14 +71,17 @@ fn a_lost_repeated_bounced_or_reset_payload_breaks_the_trunk_and_opens_no_other(
     let mut payloads = Trunk::new("far", 100).1;
     let [first, _lost, third] = [payloads.beat(), payloads.beat(), payloads.beat()];
     assert!(matches!(
-        (Stray::of(&first), Stray::of(&third)),
-        (Stray::Opening, Stray::Stale)
+        (UnknownTrunk::of(&first), UnknownTrunk::of(&third)),
+        (UnknownTrunk::Opening, UnknownTrunk::Stale)
     ));
     assert!(matches!(
-        (Stray::of(&[]), Stray::of(&Stray::reset())),
-        (Stray::Ended, Stray::Ended)
+        (
+            UnknownTrunk::of(&[]),
+            UnknownTrunk::of(&UnknownTrunk::reset())
+        ),
+        (UnknownTrunk::Ended, UnknownTrunk::Ended)
     ));
-    for wrong in [third, first.clone(), Bytes::new(), Stray::reset()] {
+    for wrong in [third, first.clone(), Bytes::new(), UnknownTrunk::reset()] {
         let far = Trunk::new("near", 100).0;
         carry(vec![first.clone()], &far);
         assert!(far.receive(wrong, drop).is_none());

@@ -9,7 +9,7 @@ use broker_mcp::instance;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 
-use super::trunk::{Channel, Incoming, Payloads, Stray, Trunk};
+use super::trunk::{Channel, Incoming, Payloads, Trunk, UnknownTrunk};
 
 /// A beat to a replica that has died bounces, so this is how soon its calls fail.
 const BEAT: Duration = Duration::from_millis(250);
@@ -44,10 +44,8 @@ impl Trunks {
         lost: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<(), async_nats::SubscribeError> {
         let _ = self.lost.set(Box::new(lost));
-        let (this, mut inbox) = (
-            self.clone(),
-            self.nats.subscribe(subject(instance(), "*", "*")).await?,
-        );
+        let this = self.clone();
+        let mut inbox = self.nats.subscribe(subject(instance(), "*", "*")).await?;
         tokio::spawn(async move {
             while let Some(message) = inbox.next().await {
                 let mut names = message.subject.rsplit('.');
@@ -55,17 +53,19 @@ impl Trunks {
                     continue;
                 };
                 let known = this.open.lock().get(id).cloned();
-                let trunk = match (known, Stray::of(&message.payload)) {
+                let trunk = match (known, UnknownTrunk::of(&message.payload)) {
                     (Some(trunk), _) => trunk,
-                    (None, Stray::Opening) => this.add(&mut this.open.lock(), id.into(), peer),
-                    (None, Stray::Stale) => {
+                    (None, UnknownTrunk::Opening) => {
+                        this.add(&mut this.open.lock(), id.into(), peer)
+                    }
+                    (None, UnknownTrunk::Stale) => {
                         let _ = this
                             .nats
-                            .publish(subject(peer, instance(), id), Stray::reset())
+                            .publish(subject(peer, instance(), id), UnknownTrunk::reset())
                             .await;
                         continue;
                     }
-                    (None, Stray::Ended) => continue,
+                    (None, UnknownTrunk::Ended) => continue,
                 };
                 if trunk.receive(message.payload, &accept).is_none() {
                     this.end(&trunk);
@@ -97,10 +97,8 @@ impl Trunks {
     }
 
     async fn write(self: Arc<Self>, id: String, trunk: Arc<Trunk>, mut payloads: Payloads) {
-        let (to, bounce) = (
-            subject(&trunk.peer, instance(), &id),
-            subject(instance(), "-", &id),
-        );
+        let to = subject(&trunk.peer, instance(), &id);
+        let bounce = subject(instance(), "-", &id);
         let mut beats = tokio::time::interval_at(tokio::time::Instant::now() + BEAT, BEAT);
         loop {
             let payload = tokio::select! {
@@ -128,8 +126,11 @@ impl Trunks {
             .count()
             > 0
         {
-            // First, so that a caller who tries again doesn't find the device still placed there.
-            self.lost.get().inspect(|lost| lost(&trunk.peer));
+            // The handlers hear of it before the calls fail. Otherwise a caller that tries again at once
+            // could still find its device placed on the lost replica.
+            if let Some(lost) = self.lost.get() {
+                lost(&trunk.peer);
+            }
             trunk.end();
         }
     }
@@ -139,7 +140,9 @@ impl Trunks {
     }
 
     pub fn end_all(&self) {
-        self.all().iter().for_each(|trunk| self.end(trunk));
+        for trunk in self.all() {
+            self.end(&trunk);
+        }
     }
 
     /// Waits until the other ends have everything that was sent.

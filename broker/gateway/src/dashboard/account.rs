@@ -3,10 +3,10 @@
 use axum::response::Response;
 use maud::html;
 
+use super::password;
 use super::widgets::card;
 use super::{Member, Page, sign_in};
-use crate::password;
-use crate::problem::Problem;
+use crate::web::Problem;
 
 fn may_reset(member: &Member) -> bool {
     member
@@ -40,7 +40,7 @@ pub async fn show(member: Member) -> Response {
 }
 
 pub async fn set_password(member: Member) -> Page {
-    let (store, user) = (&member.app.store, &member.user);
+    let (store, user) = (&member.dashboard.store, &member.user);
     if !may_reset(&member)
         && sign_in::check(&member, &user.name, member.fields.get("current"))
             .await?

@@ -7,9 +7,9 @@ use maud::{Markup, html};
 
 use super::widgets::{Tone, badge, dotted, duration, empty, grouped};
 use super::{Member, Page, chart};
-use crate::fields::with_query;
-use crate::problem::Problem;
-use crate::store::{Entry, Filter, Show};
+use crate::store::{AuditEntry, Filter, Show};
+use crate::web::Problem;
+use crate::web::with_query;
 
 const PAGE: usize = 50;
 const SHOWS: [(&str, &str, Show); 4] = [
@@ -37,7 +37,7 @@ fn filter(member: &Member) -> Result<Filter, Problem> {
     })
 }
 
-fn row(Entry { subject, timing }: &Entry) -> Markup {
+fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
     let time = humantime::format_rfc3339_seconds(timing.time()).to_string();
     let call = subject.kind == "call";
     let client = if subject.client == subject.token {
@@ -73,7 +73,7 @@ fn row(Entry { subject, timing }: &Entry) -> Markup {
 }
 
 pub async fn show(member: Member) -> Page {
-    let (store, filter) = (&member.app.store, filter(&member)?);
+    let (store, filter) = (&member.dashboard.store, filter(&member)?);
     let (words, show) = (member.fields.get("q"), member.fields.get("show"));
     let until = member.fields.get("until").parse().unwrap_or(i64::MAX);
     let (entries, hours) = tokio::try_join!(
@@ -122,7 +122,7 @@ pub async fn show(member: Member) -> Page {
 }
 
 pub async fn export(member: Member) -> Page {
-    let lines = Body::from_stream(member.app.store.export_audit(filter(&member)?, 0));
+    let lines = Body::from_stream(member.dashboard.store.export_audit(filter(&member)?, 0));
     let file = (
         header::CONTENT_DISPOSITION,
         "attachment; filename=audit.jsonl",

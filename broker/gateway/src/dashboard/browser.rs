@@ -13,23 +13,23 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use maud::html;
 
-use super::Page;
-use crate::app::App;
-use crate::fields::{Fields, with_query};
-use crate::problem::Problem;
+use super::{Dashboard, Page};
+use crate::ids::UserId;
 use crate::secret;
-use crate::site::Visit;
-use crate::store::{Session, Subject, User};
+use crate::store::{BrowserSession, Subject, User};
+use crate::web::Problem;
+use crate::web::Visit;
+use crate::web::{Fields, with_query};
 
 pub const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub struct Browser {
-    pub app: Arc<App>,
+    pub dashboard: Arc<Dashboard>,
     pub visit: Visit,
     pub fields: Fields,
     pub cookie: String,
-    pub session: Option<Session>,
+    pub session: Option<BrowserSession>,
 }
 
 impl Browser {
@@ -73,7 +73,7 @@ fn set_cookie(visit: &Visit, value: &str) -> String {
     );
     format!(
         "{name}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
-        Session::SECONDS
+        BrowserSession::SECONDS
     )
 }
 
@@ -92,8 +92,8 @@ fn sent_cookie(visit: &Visit, headers: &HeaderMap) -> Option<String> {
         .map(|(_, value)| value.into())
 }
 
-pub async fn attend(
-    State(app): State<Arc<App>>,
+pub async fn serve_page(
+    State(dashboard): State<Arc<Dashboard>>,
     visit: Visit,
     request: Request,
     next: Next,
@@ -102,12 +102,12 @@ pub async fn attend(
     let fields = Fields::from_request(Request::from_parts(parts.clone(), body), &()).await?;
     let sent = sent_cookie(&visit, &parts.headers);
     let session = match &sent {
-        Some(cookie) => app.store.signed_in(cookie).await?,
+        Some(cookie) => dashboard.store.signed_in(cookie).await?,
         None => None,
     };
     let cookie = sent.clone().unwrap_or_else(|| secret::token("brks"));
     let browser = Arc::new(Browser {
-        app,
+        dashboard,
         visit,
         fields,
         cookie,
@@ -168,9 +168,9 @@ pub struct Admin(pub Member);
 
 impl Member {
     /// The user with this id, if that is the member or the member is an admin.
-    pub async fn overseen(&self, id: &str) -> Result<User, Problem> {
+    pub async fn overseen(&self, id: &UserId) -> Result<User, Problem> {
         let user = self
-            .app
+            .dashboard
             .store
             .user(id)
             .await?
@@ -184,7 +184,7 @@ impl Member {
 
     /// Records and applies a change, and goes on to `path`.
     pub async fn done(&self, change: Subject, path: &str) -> Page {
-        self.app.changed(change).await?;
+        self.dashboard.feed.changed(change).await?;
         Ok(Redirect::to(path).into_response())
     }
 }

@@ -7,8 +7,9 @@ use url::Url;
 use super::browser::missing;
 use super::widgets::{Tone, badge, card, copyable, danger, dotted, empty, live, relative};
 use super::{Member, Page, reach};
-use crate::problem::Problem;
+use crate::ids::HolderId;
 use crate::store::{NewToken, now};
+use crate::web::Problem;
 
 fn revoke_button(member: &Member, id: &str, name: &str) -> Markup {
     member.form(
@@ -18,8 +19,8 @@ fn revoke_button(member: &Member, id: &str, name: &str) -> Markup {
 }
 
 pub async fn show(member: Member) -> Page {
-    let grants = member.app.store.grants(&member.user.id).await?;
-    let mut tokens = member.app.store.tokens(&member.user.id).await?;
+    let grants = member.dashboard.store.grants(&member.user.id).await?;
+    let mut tokens = member.dashboard.store.tokens(&member.user.id).await?;
     tokens.retain(|token| token.device.is_none());
     let connected = html! {
         @if grants.is_empty() {
@@ -100,7 +101,7 @@ pub async fn token_form(member: Member) -> Page {
                 option value="" { "Never" }
             }
         }
-        (reach::chooser(&member.app.store.servers(&member.user.id, None).await?))
+        (reach::chooser(&member.dashboard.store.servers(&member.user.id, None).await?))
         button.primary { "Create token" }
     };
     let content =
@@ -117,15 +118,14 @@ pub async fn create_token(member: Member) -> Page {
         .transpose();
     let days = days.map_err(|_| Problem::invalid("Give the token's life as a number of days."))?;
     let new = NewToken {
-        user: &member.user.id,
-        label,
         limits: reach::chosen(&member)?,
         expires_at: days.map(|days| now() + i64::from(days) * 86_400),
-        ..NewToken::default()
+        ..NewToken::new(&member.user.id, label)
     };
-    let token = member.app.store.create_token(new).await?;
+    let token = member.dashboard.store.create_token(new).await?;
     member
-        .app
+        .dashboard
+        .feed
         .changed(member.change("token.create", &member.user).named(label))
         .await?;
     let content = html! {
@@ -146,9 +146,9 @@ pub async fn create_token(member: Member) -> Page {
     ))
 }
 
-pub async fn revoke(member: Member, Path(id): Path<String>) -> Page {
+pub async fn revoke(member: Member, Path(id): Path<HolderId>) -> Page {
     let label = member
-        .app
+        .dashboard
         .store
         .revoke(&member.user.id, &id)
         .await?

@@ -9,11 +9,11 @@ use super::widgets::hidden;
 use super::{Member, Page, reach};
 use crate::limits::Limits;
 use crate::oauth::Authorization;
-use crate::problem::Problem;
+use crate::web::Problem;
 
 async fn request(member: &Member) -> Result<Authorization<'_>, Problem> {
     Authorization::read(
-        &member.app,
+        &member.dashboard.oauth,
         &member.user,
         &member.visit.origin,
         &member.fields,
@@ -36,7 +36,11 @@ pub async fn ask(member: Member) -> Page {
         )
             .into_response());
     }
-    let servers = member.app.store.servers(&member.user.id, None).await?;
+    let servers = member
+        .dashboard
+        .store
+        .servers(&member.user.id, None)
+        .await?;
     let form = html! {
         p {
             strong { bdi { (request.client_name) } } " asks to use your MCP servers as "
@@ -76,7 +80,7 @@ pub async fn answer(member: Member) -> Page {
         ("allow", Some(slug)) => {
             request
                 .allow(
-                    &member.app,
+                    &member.dashboard.oauth,
                     &member.user,
                     Limits(Some([(slug.into(), None)].into())),
                 )
@@ -84,7 +88,11 @@ pub async fn answer(member: Member) -> Page {
         }
         ("allow", None) => {
             request
-                .allow(&member.app, &member.user, reach::chosen(&member)?)
+                .allow(
+                    &member.dashboard.oauth,
+                    &member.user,
+                    reach::chosen(&member)?,
+                )
                 .await?
         }
         _ => request.refuse(&Problem::bad(

@@ -3,14 +3,14 @@
 use maud::{Markup, html};
 
 use super::browser::missing;
-use super::home::Estate;
+use super::home::Inventory;
 use super::widgets::{
     Tone, badge, card, copyable, count, danger, dotted, empty, hidden, live, relative,
 };
 use super::{Member, Page};
-use crate::pace::Rate;
-use crate::problem::Problem;
+use crate::rate_limit::Rate;
 use crate::store::caption;
+use crate::web::Problem;
 
 pub fn first_steps(member: &Member) -> Markup {
     let advice = html! {
@@ -22,14 +22,14 @@ pub fn first_steps(member: &Member) -> Markup {
     empty("Connect your first device", advice)
 }
 
-pub fn rows(member: &Member, estate: &Estate) -> Markup {
+pub fn rows(member: &Member, inventory: &Inventory) -> Markup {
     html! {
         ul.rows {
-            @for device in &estate.devices {
-                @let servers = estate.servers.iter().filter(|server| server.device == device.id).count();
+            @for device in &inventory.devices {
+                @let servers = inventory.servers.iter().filter(|server| server.device == device.id).count();
                 @let seen = device.connected_at.map(|at| format!("connected {}", relative(at)));
                 @let seen = seen.unwrap_or_else(|| "never connected".into());
-                @let label = if device.label == device.id { &device.hostname } else { &device.label };
+                @let label = if device.label == *device.id { &device.hostname } else { &device.label };
                 @let facts = [label, &device.os, &device.client_version].map(|text| caption(text));
                 @let question = format!("Remove {} and its {}?", device.id, count(servers, "server"));
                 li {
@@ -38,13 +38,13 @@ pub fn rows(member: &Member, estate: &Estate) -> Markup {
                         span.muted { (dotted(&facts.each_ref().map(String::as_str))) }
                         div.muted { (dotted(&[&count(servers, "server"), &seen])) }
                     }
-                    @match (estate.online.contains_key(&device.id), device.has_key) {
+                    @match (inventory.online.contains_key(&device.id), device.has_key) {
                         (true, _) => (badge(Tone::Good, "Online")),
                         (false, true) => (badge(Tone::Idle, "Offline")),
                         (false, false) => (badge(Tone::Warn, "Logged out")),
                     }
                     (member.form("/devices/remove", html! {
-                        (hidden("user", &estate.owner.id)) (hidden("device", &device.id))
+                        (hidden("user", &inventory.owner.id)) (hidden("device", &device.id))
                         (danger("Remove", &question))
                     }))
                 }
@@ -54,11 +54,11 @@ pub fn rows(member: &Member, estate: &Estate) -> Markup {
 }
 
 pub async fn show(member: Member) -> Page {
-    let estate = Estate::of(&member, &member.user).await?;
-    let list = if estate.devices.is_empty() {
+    let inventory = Inventory::of(&member, &member.user).await?;
+    let list = if inventory.devices.is_empty() {
         first_steps(&member)
     } else {
-        rows(&member, &estate)
+        rows(&member, &inventory)
     };
     let action = html! { a.button href="/device" { "Enter a code" } };
     Ok(member.page(
@@ -71,10 +71,15 @@ pub async fn show(member: Member) -> Page {
 
 pub async fn remove(member: Member) -> Page {
     let (owner, device) = (
-        member.overseen(member.fields.get("user")).await?,
-        member.fields.get("device"),
+        member.overseen(&member.fields.get("user").into()).await?,
+        &member.fields.get("device").into(),
     );
-    if !member.app.store.remove_device(&owner.id, device).await? {
+    if !member
+        .dashboard
+        .store
+        .remove_device(&owner.id, device)
+        .await?
+    {
         return Err(missing());
     }
     let back = if owner.id == member.user.id {
@@ -109,9 +114,12 @@ pub async fn code_form(member: Member) -> Page {
         };
         return Ok(member.dialog("Connect a device", content));
     };
-    member.app.pace.admit(Rate::USER_CODE, &member.user.id)?;
+    member
+        .dashboard
+        .limiter
+        .admit(Rate::USER_CODE, &member.user.id)?;
     let login = member
-        .app
+        .dashboard
         .store
         .waiting_login(code)
         .await?
@@ -138,9 +146,9 @@ pub async fn code_form(member: Member) -> Page {
 
 pub async fn decide(member: Member) -> Page {
     let (user, confirm) = (&member.user, member.fields.get("decision") == "confirm");
-    member.app.pace.admit(Rate::USER_CODE, &user.id)?;
+    member.dashboard.limiter.admit(Rate::USER_CODE, &user.id)?;
     let label = member
-        .app
+        .dashboard
         .store
         .decide_login(member.fields.get("code"), &user.id, confirm)
         .await?;

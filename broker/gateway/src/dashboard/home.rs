@@ -6,33 +6,37 @@ use maud::{Markup, html};
 
 use super::widgets::{card, copyable, count, dotted, empty, live};
 use super::{Member, Page, chart, devices, server};
-use crate::devices::DeviceStatus;
-use crate::problem::Problem;
+use crate::devices::{DeviceKey, DeviceStatus};
+use crate::ids::DeviceId;
 use crate::store::{Device, Filter, StoredServer, User};
+use crate::web::Problem;
 
 const EXAMPLE: &str =
     "broker ctl server add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
 
 /// What one user has, and how it is doing now.
-pub struct Estate {
+pub struct Inventory {
     pub owner: User,
     pub devices: Vec<Device>,
     pub servers: Vec<StoredServer>,
     /// By the id of each device that is connected.
-    pub online: BTreeMap<String, DeviceStatus>,
+    pub online: BTreeMap<DeviceId, DeviceStatus>,
 }
 
-impl Estate {
+impl Inventory {
     pub async fn of(member: &Member, owner: &User) -> Result<Self, Problem> {
-        let app = &member.app;
+        let dashboard = &member.dashboard;
         let (devices, servers) = (
-            app.store.devices(&owner.id).await?,
-            app.store.servers(&owner.id, None).await?,
+            dashboard.store.devices(&owner.id).await?,
+            dashboard.store.servers(&owner.id, None).await?,
         );
         let statuses = devices.iter().map(async |device| {
             Some((
                 device.id.clone(),
-                crate::devices::status(app, &owner.id, &device.id).await?,
+                dashboard
+                    .devices
+                    .status(&DeviceKey::new(&owner.id, &device.id))
+                    .await?,
             ))
         });
         let online = futures_util::future::join_all(statuses)
@@ -94,8 +98,8 @@ fn requests(member: &Member, pending: &[(String, StoredServer)]) -> Markup {
 }
 
 pub async fn show(member: Member) -> Page {
-    let store = &member.app.store;
-    let estate = Estate::of(&member, &member.user).await?;
+    let store = &member.dashboard.store;
+    let inventory = Inventory::of(&member, &member.user).await?;
     let pending = if member.user.admin {
         store.pending_servers().await?
     } else {
@@ -108,21 +112,21 @@ pub async fn show(member: Member) -> Page {
         })
         .await?;
     let servers = html! {
-        @if estate.devices.is_empty() {
+        @if inventory.devices.is_empty() {
             (devices::first_steps(&member))
-        } @else if estate.servers.is_empty() {
+        } @else if inventory.servers.is_empty() {
             (empty("Add your first server", html! {
                 p { "On your device, name the command that starts it:" }
                 (copyable(EXAMPLE))
             }))
         } @else {
-            (estate.server_rows())
+            (inventory.server_rows())
         }
     };
     let status = html! {
-        @if !estate.devices.is_empty() {
+        @if !inventory.devices.is_empty() {
             div.tiles {
-                @let online = format!("{} of {}", estate.online.len(), estate.devices.len());
+                @let online = format!("{} of {}", inventory.online.len(), inventory.devices.len());
                 (chart::tile("Devices online", &online))
                 (chart::totals(&hours))
             }

@@ -12,6 +12,7 @@ mod consent;
 mod devices;
 mod home;
 mod layout;
+mod password;
 mod people;
 mod reach;
 mod server;
@@ -23,18 +24,43 @@ mod widgets;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use browser::{Admin, Guest, Member};
 use http::header;
 
-use crate::app::App;
-use crate::problem::Problem;
+use crate::devices::Directory;
+use crate::edit_feed::EditFeed;
+use crate::metrics::Metrics;
+use crate::oauth::OAuth;
+use crate::rate_limit::RateLimiter;
+use crate::relay::Relay;
+use crate::site::Site;
+use crate::store::Store;
+use crate::web::{self, Problem};
 
 type Page = Result<Response, Problem>;
 
-pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
+pub struct Dashboard {
+    pub site: Arc<Site>,
+    pub limiter: Arc<RateLimiter>,
+    pub metrics: Arc<Metrics>,
+    pub store: Store,
+    pub feed: Arc<EditFeed>,
+    pub devices: Directory,
+    pub relay: Arc<Relay>,
+    pub oauth: Arc<OAuth>,
+    pub auto_approve: bool,
+}
+
+impl AsRef<Site> for Dashboard {
+    fn as_ref(&self) -> &Site {
+        &self.site
+    }
+}
+
+pub fn routes(dashboard: Dashboard) -> Router {
     Router::new()
         .route("/", get(home::show))
         .route("/login", get(sign_in::form).post(sign_in::with_password))
@@ -69,7 +95,7 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/people/{id}", get(people::person))
         .route("/people/{id}/role", post(people::set_role))
         .route("/people/{id}/remove", post(people::remove))
-        .route_layer(from_fn_with_state(app.clone(), browser::attend))
+        .route_layer(from_fn_with_state(Arc::new(dashboard), browser::serve_page))
         .route(
             "/assets/style.css",
             asset("text/css", include_str!("../../assets/style.css")),
@@ -82,9 +108,10 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
             "/assets/icon.svg",
             asset("image/svg+xml", include_str!("../../assets/icon.svg")),
         )
+        .layer(from_fn(web::bound_body))
 }
 
-fn asset(kind: &'static str, text: &'static str) -> MethodRouter<Arc<App>> {
+fn asset(kind: &'static str, text: &'static str) -> MethodRouter {
     get((
         [
             (header::CONTENT_TYPE, kind),

@@ -4,16 +4,17 @@ use axum::extract::Path;
 use maud::html;
 
 use super::browser::missing;
-use super::home::Estate;
+use super::home::Inventory;
 use super::widgets::{Tone, badge, card, copyable, danger, empty, hidden, live, relative};
 use super::{Admin, Member, Page, devices};
-use crate::problem::Problem;
+use crate::ids::UserId;
 use crate::store::{Purpose, Subject, User};
+use crate::web::Problem;
 
 pub async fn show(Admin(admin): Admin) -> Page {
     let (users, invitations) = (
-        admin.app.store.users().await?,
-        admin.app.store.invitations().await?,
+        admin.dashboard.store.users().await?,
+        admin.dashboard.store.invitations().await?,
     );
     let people = html! {
         ul.rows {
@@ -70,12 +71,12 @@ pub async fn show(Admin(admin): Admin) -> Page {
 pub async fn invite(Admin(admin): Admin) -> Page {
     let purpose = Purpose::invitation(admin.fields.get("role") == "admin");
     let link = admin
-        .app
+        .dashboard
         .store
         .create_link(purpose, Some(&admin.user.id))
         .await?;
     admin
-        .app
+        .dashboard
         .store
         .note(Subject::change(&admin.user.name, "user.invite", None).named(purpose.name()))
         .await?;
@@ -97,12 +98,12 @@ pub async fn invite(Admin(admin): Admin) -> Page {
 }
 
 pub async fn uninvite(Admin(admin): Admin) -> Page {
-    let invitations = admin.app.store.invitations().await?;
+    let invitations = admin.dashboard.store.invitations().await?;
     let link = invitations
         .iter()
         .find(|link| link.hash == admin.fields.get("link"))
         .ok_or_else(missing)?;
-    admin.app.store.spend_link(link).await?;
+    admin.dashboard.store.spend_link(link).await?;
     admin
         .done(
             Subject::change(&admin.user.name, "user.uninvite", None).named(link.purpose.name()),
@@ -111,9 +112,9 @@ pub async fn uninvite(Admin(admin): Admin) -> Page {
         .await
 }
 
-pub async fn person(Admin(admin): Admin, Path(id): Path<String>) -> Page {
+pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     let user = admin.overseen(&id).await?;
-    let estate = Estate::of(&admin, &user).await?;
+    let inventory = Inventory::of(&admin, &user).await?;
     let other_role = if user.admin { "member" } else { "admin" };
     let actions = html! {
         @if user.id != admin.user.id {
@@ -125,30 +126,34 @@ pub async fn person(Admin(admin): Admin, Path(id): Path<String>) -> Page {
         }
     };
     let content = html! {
-        @if estate.devices.is_empty() {
+        @if inventory.devices.is_empty() {
             section.card {
                 (empty("No devices", html! { p { "They connect one with " code { "broker ctl login" } } }))
             }
         } @else {
-            (card("Devices", devices::rows(&admin, &estate)))
+            (card("Devices", devices::rows(&admin, &inventory)))
         }
-        @if !estate.servers.is_empty() { (card("Servers", estate.server_rows())) }
+        @if !inventory.servers.is_empty() { (card("Servers", inventory.server_rows())) }
     };
     Ok(admin.page("/people", &user.name, actions, live("person", content)))
 }
 
 /// Nobody demotes or removes themselves, so an admin always remains.
-async fn other(admin: &Member, id: &str) -> Result<User, Problem> {
+async fn other(admin: &Member, id: &UserId) -> Result<User, Problem> {
     let user = Some(admin.overseen(id).await?).filter(|user| user.id != admin.user.id);
     user.ok_or_else(|| Problem::invalid("Another admin has to do that to your own account."))
 }
 
-pub async fn set_role(Admin(admin): Admin, Path(id): Path<String>) -> Page {
+pub async fn set_role(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     let user = User {
         admin: admin.fields.get("role") == "admin",
         ..other(&admin, &id).await?
     };
-    admin.app.store.set_admin(&user.id, user.admin).await?;
+    admin
+        .dashboard
+        .store
+        .set_admin(&user.id, user.admin)
+        .await?;
     admin
         .done(
             admin.change("user.role", &user).named(user.role()),
@@ -157,9 +162,9 @@ pub async fn set_role(Admin(admin): Admin, Path(id): Path<String>) -> Page {
         .await
 }
 
-pub async fn remove(Admin(admin): Admin, Path(id): Path<String>) -> Page {
+pub async fn remove(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     let user = other(&admin, &id).await?;
-    admin.app.store.remove_user(&user.id).await?;
+    admin.dashboard.store.remove_user(&user.id).await?;
     admin
         .done(admin.change("user.remove", &user), "/people")
         .await

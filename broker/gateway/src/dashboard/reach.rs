@@ -6,8 +6,8 @@ use maud::{Markup, html};
 
 use super::Member;
 use crate::limits::Limits;
-use crate::problem::Problem;
 use crate::store::StoredServer;
+use crate::web::Problem;
 
 /// Starts from the servers that there are now, so that later ones aren't shared unasked.
 pub fn chooser(servers: &[StoredServer]) -> Markup {

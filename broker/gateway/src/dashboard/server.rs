@@ -8,15 +8,20 @@ use serde_json::{Value, json};
 use super::browser::missing;
 use super::widgets::{Tone, badge, card, copyable, count, danger, empty, hidden, live};
 use super::{Admin, Member, Page, server_forms};
-use crate::devices::{self, DeviceStatus, ServerState, ServerStatus};
-use crate::fields::with_query;
-use crate::problem::Problem;
+use crate::devices::{DeviceKey, DeviceStatus, ServerState, ServerStatus};
 use crate::secret;
 use crate::store::{StoredServer, User};
+use crate::web::Problem;
+use crate::web::with_query;
 
 /// The server and its owner, for that owner or an admin.
 pub async fn overseen(member: &Member, id: i64) -> Result<(StoredServer, User), Problem> {
-    let server = member.app.store.server(id).await?.ok_or_else(missing)?;
+    let server = member
+        .dashboard
+        .store
+        .server(id)
+        .await?
+        .ok_or_else(missing)?;
     let owner = member.overseen(&server.user).await?;
     Ok((server, owner))
 }
@@ -48,7 +53,7 @@ pub fn approve_button(member: &Member, server: &StoredServer) -> Markup {
 }
 
 /// For the owner alone: a server's last words may quote its data.
-fn trouble(server: &StoredServer, status: &ServerStatus) -> Markup {
+fn last_failure(server: &StoredServer, status: &ServerStatus) -> Markup {
     html! {
         @if status.state == ServerState::Refused {
             (card("The device's own policy refused it", html! {
@@ -110,7 +115,11 @@ fn tools(server: &StoredServer, status: Option<&ServerStatus>, owned: bool) -> M
 pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
     let (server, owner) = overseen(&member, id).await?;
     let owned = owner.id == member.user.id;
-    let device = devices::status(&member.app, &owner.id, &server.device).await;
+    let device = member
+        .dashboard
+        .devices
+        .status(&DeviceKey::new(&owner.id, &server.device))
+        .await;
     let status = device.as_ref().and_then(|all| all.get(&server.name));
     let actions = html! {
         @if server.approved {
@@ -136,7 +145,7 @@ pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
                 }
             }
         }
-        @if let Some(status) = status.filter(|_| owned) { (trouble(&server, status)) }
+        @if let Some(status) = status.filter(|_| owned) { (last_failure(&server, status)) }
         (tools(&server, status, owned))
     };
     let content = html! { (live("server", facts)) @if owned { (server_forms::value_form(&member, &server)) } };
@@ -146,7 +155,13 @@ pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
 pub async fn approve(Admin(admin): Admin, Path(id): Path<i64>) -> Page {
     let (server, owner) = overseen(&admin, id).await?;
     let unchanged = admin.fields.get("seen") == fingerprint(&server);
-    if !unchanged || !admin.app.store.approve_server(&owner.id, &server).await? {
+    if !unchanged
+        || !admin
+            .dashboard
+            .store
+            .approve_server(&owner.id, &server)
+            .await?
+    {
         return Err(Problem::invalid(
             "The device has changed its request since you saw it. Look again.",
         ));
@@ -163,7 +178,7 @@ pub async fn set_enabled(member: Member, Path(id): Path<i64>) -> Page {
     let (server, owner) = overseen(&member, id).await?;
     let enabled = member.fields.get("enabled") == "true";
     member
-        .app
+        .dashboard
         .store
         .enable_server(&owner.id, id, enabled)
         .await?;
@@ -182,7 +197,7 @@ pub async fn set_enabled(member: Member, Path(id): Path<i64>) -> Page {
 
 pub async fn remove(member: Member, Path(id): Path<i64>) -> Page {
     let (server, owner) = overseen(&member, id).await?;
-    member.app.store.remove_server(&owner.id, id).await?;
+    member.dashboard.store.remove_server(&owner.id, id).await?;
     member
         .done(
             member.change("server.remove", &owner).on_server(&server),

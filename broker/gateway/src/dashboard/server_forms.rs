@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 
 use axum::extract::Path;
+use broker_schema::Control;
+use broker_text::name::is_variable_name;
 use maud::{Markup, html};
 
 use super::browser::missing;
 use super::widgets::card;
 use super::{Member, Page, devices};
-use crate::problem::Problem;
+use crate::devices::DeviceKey;
+use crate::ids::DeviceId;
 use crate::store::{NewServer, StoredServer};
+use crate::web::Problem;
 
 pub async fn owned(member: &Member, id: i64) -> Result<StoredServer, Problem> {
     member
-        .app
+        .dashboard
         .store
         .server(id)
         .await?
@@ -22,7 +26,7 @@ pub async fn owned(member: &Member, id: i64) -> Result<StoredServer, Problem> {
 }
 
 pub async fn add_form(member: Member) -> Page {
-    let devices = member.app.store.devices(&member.user.id).await?;
+    let devices = member.dashboard.store.devices(&member.user.id).await?;
     let form = html! {
         p.muted {
             "The device starts it only if its own policy allows that, "
@@ -57,13 +61,16 @@ pub async fn add_form(member: Member) -> Page {
 }
 
 pub async fn add(member: Member) -> Page {
-    let (store, user, fields) = (&member.app.store, &member.user, &member.fields);
-    let (device, name) = (fields.get("device"), fields.get("name").trim());
+    let (store, user, fields) = (&member.dashboard.store, &member.user, &member.fields);
+    let (device, name) = (
+        &DeviceId::from(fields.get("device")),
+        fields.get("name").trim(),
+    );
     if store
         .devices(&user.id)
         .await?
         .iter()
-        .all(|own| own.id != device)
+        .all(|own| own.id != *device)
     {
         return Err(missing());
     }
@@ -85,7 +92,7 @@ pub async fn add(member: Member) -> Page {
         command: fields.get("command").trim(),
         args: &args.map(String::from).collect::<Vec<_>>(),
         working_dir: None,
-        approved: user.admin || member.app.options.auto_approve,
+        approved: user.admin || member.dashboard.auto_approve,
     };
     let server = store.put_server(new).await?;
     member
@@ -120,35 +127,27 @@ pub async fn send_value(member: Member, Path(id): Path<i64>) -> Page {
     let placeholder = name
         .strip_prefix('{')
         .and_then(|name| name.strip_suffix('}'));
-    let bare = placeholder.unwrap_or(name);
-    if bare.is_empty()
-        || !bare
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-    {
+    if !is_variable_name(placeholder.unwrap_or(name)) {
         return Err(Problem::invalid(
             "Give a variable's name, such as API_KEY, or a placeholder, such as {DIR}.",
         ));
     }
-    let (one, none) = (
-        BTreeMap::from([(name.into(), member.fields.get("value").into())]),
-        BTreeMap::new(),
-    );
-    let (env, templated) = if placeholder.is_some() {
-        (none, one)
-    } else {
-        (one, none)
+    let value = BTreeMap::from([(name.into(), member.fields.get("value").into())]);
+    let (env, templated_args) = match placeholder {
+        Some(_) => (BTreeMap::new(), value),
+        None => (value, BTreeMap::new()),
     };
-    crate::devices::send_values(
-        &member.app,
-        &server.user,
-        &server.device,
-        &server.name,
+    let frame = Control::ServerSpecUpdate {
+        server_id: server.name.as_str().into(),
         env,
-        templated,
-    )
-    .await
-    .map_err(|why| Problem::invalid(format!("Nothing was sent: {why}.")))?;
+        templated_args,
+    };
+    member
+        .dashboard
+        .devices
+        .send(&DeviceKey::new(&server.user, &server.device), frame)
+        .await
+        .map_err(|why| Problem::invalid(format!("Nothing was sent: {why}.")))?;
     let change = member
         .change("server.value", &member.user)
         .on_server(&server)

@@ -5,12 +5,13 @@ use http::StatusCode;
 use maud::{Markup, html};
 
 use super::browser::Browser;
+use super::password;
 use super::widgets::hidden;
 use super::{Guest, Page};
-use crate::pace::{Rate, network};
-use crate::problem::Problem;
-use crate::store::{Link, Purpose, Subject, User};
-use crate::{password, secret};
+use crate::rate_limit::{Rate, network};
+use crate::secret;
+use crate::store::{OneTimeLink, Purpose, Subject, User};
+use crate::web::Problem;
 
 /// Where to go after signing in: a page of ours, whatever the query says.
 fn destination(next: &str) -> &str {
@@ -67,19 +68,19 @@ pub async fn form(guest: Guest) -> Response {
 
 /// Whether `offered` is the password of the user called `name`. Tries are limited.
 pub async fn check(browser: &Browser, name: &str, offered: &str) -> Result<Option<User>, Problem> {
-    let app = &browser.app;
-    app.pace
+    let dashboard = &browser.dashboard;
+    dashboard
+        .limiter
         .admit(Rate::PASSWORD_FROM, network(browser.visit.address))?;
-    app.pace.admit(Rate::PASSWORD_FOR, name)?;
-    let user = app.store.user_named(name).await?;
-    let hash = app
-        .store
-        .password(user.as_ref().map_or("", |user| &user.id))
-        .await?;
+    dashboard.limiter.admit(Rate::PASSWORD_FOR, name)?;
+    let user = dashboard.store.user_named(name).await?;
+    // The query runs for an unknown name too, so that the time taken doesn't tell which names exist.
+    let id = user.as_ref().map(|user| user.id.clone());
+    let hash = dashboard.store.password(&id.unwrap_or_default()).await?;
     if password::verify(offered, hash).await {
         return Ok(user);
     }
-    app.audit.metrics.count_failed_sign_in();
+    dashboard.metrics.failed_sign_ins.inc();
     // Without the name, since people type their password there by mistake.
     tracing::info!(
         "a wrong name or password came from {}",
@@ -102,7 +103,7 @@ pub async fn with_password(guest: Guest) -> Page {
 }
 
 async fn begin(browser: &Browser, user: &User, action: &str, by_link: bool) -> Page {
-    let store = &browser.app.store;
+    let store = &browser.dashboard.store;
     store.end_session(&browser.cookie).await?;
     let cookie = store.begin_session(&user.id, by_link).await?;
     store
@@ -115,7 +116,7 @@ async fn begin(browser: &Browser, user: &User, action: &str, by_link: bool) -> P
 }
 
 pub async fn sign_out(guest: Guest) -> Page {
-    guest.app.store.end_session(&guest.cookie).await?;
+    guest.dashboard.store.end_session(&guest.cookie).await?;
     Ok(guest.continue_as(&secret::token("brks"), "/login"))
 }
 
@@ -124,15 +125,17 @@ fn spent() -> Problem {
 }
 
 /// The request's link, and the user that it signs in if it isn't an invitation.
-async fn link(guest: &Guest) -> Result<(Link, Option<User>), Problem> {
+async fn link(guest: &Guest) -> Result<(OneTimeLink, Option<User>), Problem> {
     let link = guest
-        .app
+        .dashboard
         .store
         .link(guest.fields.get("code"))
         .await?
         .ok_or_else(spent)?;
     let user = match (link.purpose, &link.user) {
-        (Purpose::SignIn, Some(id)) => Some(guest.app.store.user(id).await?.ok_or_else(spent)?),
+        (Purpose::SignIn, Some(id)) => {
+            Some(guest.dashboard.store.user(id).await?.ok_or_else(spent)?)
+        }
         _ => None,
     };
     Ok((link, user))
@@ -165,7 +168,7 @@ pub async fn link_form(guest: Guest) -> Page {
 }
 
 pub async fn with_link(guest: Guest) -> Page {
-    let store = &guest.app.store;
+    let store = &guest.dashboard.store;
     match link(&guest).await? {
         (link, Some(user)) if store.spend_link(&link).await? => {
             begin(&guest, &user, "user.sign_in", true).await
@@ -173,8 +176,8 @@ pub async fn with_link(guest: Guest) -> Page {
         (_, Some(_)) => Err(spent()),
         (link, None) => {
             guest
-                .app
-                .pace
+                .dashboard
+                .limiter
                 .admit(Rate::PASSWORD_FROM, network(guest.visit.address))?;
             let hash = password::hash(guest.fields.get("password")).await?;
             let user = store

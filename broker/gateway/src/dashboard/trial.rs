@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::Path;
-use broker_mcp::{Client, Json, Nobody, Object, Request, Revision, Service};
+use broker_mcp::{Client, Json, Method, Nobody, Object, Request, Revision, Service};
 use broker_text::head;
 use maud::{Markup, html};
 use serde_json::Value;
@@ -13,6 +13,7 @@ use super::server_forms::owned;
 use super::widgets::{Tone, badge, card, duration, hidden};
 use super::{Member, Page, server};
 use crate::auth::Principal;
+use crate::devices::DeviceKey;
 use crate::relay::Route;
 use crate::store::StoredServer;
 
@@ -38,7 +39,10 @@ fn skeleton(schema: &Value) -> Value {
 
 async fn tool_page(member: &Member, server: &StoredServer, outcome: Markup) -> Page {
     let name = member.fields.get("tool");
-    let device = crate::devices::status(&member.app, &server.user, &server.device)
+    let device = member
+        .dashboard
+        .devices
+        .status(&DeviceKey::new(&server.user, &server.device))
         .await
         .unwrap_or_default();
     let tool = device
@@ -105,7 +109,7 @@ async fn call(member: &Member, server: &StoredServer) -> Result<String, String> 
     let principal = Arc::new(Principal {
         user: member.user.id.clone(),
         user_name: member.user.name.clone(),
-        holder: format!("dashboard-{}", member.user.id),
+        holder: format!("dashboard-{}", member.user.id).into(),
         label: "dashboard".into(),
         ..Principal::default()
     });
@@ -114,13 +118,13 @@ async fn call(member: &Member, server: &StoredServer) -> Result<String, String> 
         ..Client::own(Revision::LATEST_LEGACY)
     };
     let route = Route {
-        app: member.app.clone(),
+        relay: member.dashboard.relay.clone(),
         principal,
         slug: server.slug.clone(),
     };
     let result = route
         .call(
-            Request::new("tools/call", params, client.into()),
+            Request::new(Method::CallTool, params, client.into()),
             Arc::new(Nobody),
         )
         .await;

@@ -3,33 +3,35 @@
 use std::sync::Arc;
 
 use broker_mcp::{Error, Handshake, Json, Memory, Options, Task, Upstream, code};
-use broker_schema::{Control, ErrorCode, Server, TunnelError};
+use broker_schema::{Control, ErrorCode, FailureKind, Server, TunnelError};
 use parking_lot::Mutex;
 
-use super::follower::Follower;
-use super::link::Link;
+use super::link::DeviceLink;
+use super::monitor::StatusMonitor;
 use super::queue::Queue;
-use super::{ServerStatus, Trouble};
-use crate::app::App;
+use super::{LocalDirectory, ServerFailure, ServerStatus};
 use crate::secret;
-use crate::store::Remembered;
+use crate::store::StoredHandshake;
 
-pub struct Hosted {
+pub struct HostedServer {
     pub upstream: Arc<Upstream>,
     server: Server,
+    /// The stored handshake, which is used if the process turns out to have kept running.
     earlier: Mutex<Option<Handshake>>,
     status: Arc<Mutex<ServerStatus>>,
-    follower: Mutex<Option<Task>>,
+    monitor: Mutex<Option<Task>>,
 }
 
-impl Hosted {
+impl HostedServer {
     pub fn new(
-        app: &Arc<App>,
-        link: &Link,
+        directory: &Arc<LocalDirectory>,
+        link: &DeviceLink,
         id: i64,
         server: Server,
-        remembered: Option<Remembered>,
+        remembered: Option<StoredHandshake>,
     ) -> Arc<Self> {
+        // The tunnel gives a process no id, so a hash of its description stands in for one. A stored
+        // handshake is of no use once the description has changed.
         let launch = secret::hash(&Json::of(&server).text());
         let saved = remembered
             .filter(|then| then.launch == launch)
@@ -38,25 +40,25 @@ impl Hosted {
         let memory: Memory = serde_json::from_str(&saved).unwrap_or_default();
         let options = Options {
             shared: true,
-            timeout: app.relay.call_timeout,
+            timeout: directory.call_timeout,
         };
         let upstream = Upstream::new(link.queue.wire(&server.server_id), options, memory.first);
         let status = Arc::<Mutex<ServerStatus>>::default();
-        let follower = Follower {
-            app: app.clone(),
+        let monitor = StatusMonitor {
+            directory: directory.clone(),
             key: link.key.clone(),
             connection: link.connection,
             upstream: upstream.clone(),
             status: status.clone(),
             changed: Arc::default(),
         };
-        let follower = Some(Task::spawn(follower.run(id, launch, saved))).into();
+        let monitor = Some(Task::spawn(monitor.run(id, launch, saved))).into();
         Arc::new(Self {
             upstream,
             server,
             earlier: memory.handshake.into(),
             status,
-            follower,
+            monitor,
         })
     }
 
@@ -69,20 +71,20 @@ impl Hosted {
         self.upstream.resume(self.earlier.lock().take());
     }
 
-    pub fn spawned(&self, ok: bool, report: &str) {
-        match ok {
-            true => self.upstream.started(),
-            false => self
-                .upstream
-                .down(Trouble::of_spawn(report).error(&self.server.name, report)),
-        }
+    pub fn not_started(&self, kind: Option<FailureKind>, report: &str) {
+        let failure = ServerFailure::of_spawn(kind, report);
+        self.upstream.down(failure.error(&self.server.name, report));
     }
 
     pub fn failed(&self, failure: &TunnelError, queue: &Queue) {
-        let (name, message) = (&self.server.name, &failure.message);
+        let name = &self.server.name;
+        let message = &failure.message;
         match (&failure.code, &failure.related_jsonrpc_id) {
             (ErrorCode::ServerOffline | ErrorCode::ServerUnresponsive, _) => {
-                if self.upstream.exited(Trouble::Stopped.error(name, message)) {
+                if self
+                    .upstream
+                    .exited(ServerFailure::Stopped.error(name, message))
+                {
                     // Not every daemon restarts a server unasked.
                     let updated = vec![self.server.clone()];
                     let _ = queue.control(&Control::DesiredStateUpdate {
@@ -99,8 +101,10 @@ impl Hosted {
                 );
             }
             (_, Some(id)) => {
-                self.upstream
-                    .fail(&Json::of(id), Trouble::Undelivered.error(name, message));
+                self.upstream.fail(
+                    &Json::of(id),
+                    ServerFailure::Undelivered.error(name, message),
+                );
             }
             (_, None) => {}
         }
@@ -108,7 +112,7 @@ impl Hosted {
 
     /// `what` completes a sentence about the server.
     pub fn close(&self, what: &str) {
-        self.follower.lock().take();
+        self.monitor.lock().take();
         self.upstream.close(Error::unavailable(format!(
             "Server {} {what}",
             self.server.name

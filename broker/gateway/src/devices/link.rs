@@ -4,103 +4,115 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{ByteString, Error, LISTEN, Outcome, Peer, Request, Service};
-use broker_schema::{Control, Frame, PROTOCOL_VERSION, Server, close};
+use broker_mcp::{ByteString, Error, Method, Outcome, Peer, Request, Service};
+use broker_schema::{Control, Frame, PROTOCOL_VERSION, Server};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
-use tokio_tungstenite::tungstenite::protocol::CloseFrame;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::hosted::Hosted;
+use super::hosted::HostedServer;
 use super::queue::Queue;
-use super::tunnel::closing;
-use super::{DeviceKey, DeviceStatus, ServerStatus, announce};
-use crate::app::App;
-use crate::store::{self, Hello, Remembered};
+use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus};
+use crate::health::LAST_REQUEST;
+use crate::store::{self, Hello, StoredHandshake};
 
-/// A caller may hear of a new server before this link does.
+/// How long a call waits for this link to learn of its server. The caller and the link each read the
+/// store after an edit, and the caller may be first.
 const CATCH_UP: Duration = Duration::from_secs(3);
 /// Edits that come within this long of one another are applied together, since each look reads every server.
 const EDIT_PAUSE: Duration = Duration::from_millis(100);
 /// How long calls wait for a device that was sent away, in seconds.
 const MOVE_LIMIT: i64 = 20;
 
-/// Devices come and go by the thousand, and must neither time out on the store nor crowd clients out of it.
-static STORE_TURNS: Semaphore = Semaphore::const_new(4);
+/// Thousands of devices may connect or be sent away at once. They queue here, so that they neither time
+/// out waiting for a database connection nor take all of those from clients.
+static STORE_SLOTS: Semaphore = Semaphore::const_new(4);
 
-pub struct Link {
+pub struct DeviceLink {
     pub key: DeviceKey,
+    /// The store numbers each device's connections, so that replicas agree on which is the newest.
     pub connection: i64,
     pub queue: Queue,
     /// What the device has been told to run.
     desired: Mutex<BTreeMap<String, Server>>,
-    servers: watch::Sender<BTreeMap<String, Arc<Hosted>>>,
+    servers: watch::Sender<BTreeMap<String, Arc<HostedServer>>>,
     /// Closed once the device is being sent away.
     calls: TaskTracker,
     replaced: CancellationToken,
 }
 
+/// Why the gateway ends a link.
+#[derive(Debug, PartialEq)]
+pub enum Ending {
+    /// The device has connected again.
+    Replaced,
+    Stopping,
+}
+
 /// Keeps a link registered. Dropping it ends every call on it.
-pub struct Open {
-    pub link: Arc<Link>,
-    app: Arc<App>,
+pub struct OpenLink {
+    pub link: Arc<DeviceLink>,
+    directory: Arc<LocalDirectory>,
     edits: watch::Receiver<()>,
 }
 
 /// The right to make one call, which a stopping gateway waits for.
-pub struct Admitted {
-    link: Arc<Link>,
+pub struct CallPermit {
+    link: Arc<DeviceLink>,
     _counted: Option<TaskTrackerToken>,
 }
 
-impl Link {
+impl DeviceLink {
     pub(super) async fn open(
-        app: &Arc<App>,
+        directory: &Arc<LocalDirectory>,
         key: DeviceKey,
         queue: Queue,
         hello: Hello,
         running: Vec<String>,
-    ) -> store::Result<Option<Open>> {
-        let _turn = STORE_TURNS.acquire().await;
-        let edits = app.bus.watch_stored(&key.user);
-        let stored = app.store.servers(&key.user, Some(&key.device)).await?;
-        let mut memories = app.store.handshakes(&key.user, &key.device).await?;
-        let connection = app
+    ) -> store::Result<Option<OpenLink>> {
+        let _turn = STORE_SLOTS.acquire().await;
+        let edits = directory.bus.watch_stored(&key.user);
+        let stored = directory
+            .store
+            .servers(&key.user, Some(&key.device))
+            .await?;
+        let mut memories = directory.store.handshakes(&key.user, &key.device).await?;
+        let connection = directory
             .store
             .device_connected(&key.user, &key.device, &hello, broker_mcp::instance())
             .await?;
         let Some(connection) = connection else {
             return Ok(None);
         };
-        let (desired, servers, calls, replaced) = Default::default();
+
         let link = Arc::new(Self {
             key,
             connection,
             queue,
-            desired,
-            servers,
-            calls,
-            replaced,
+            desired: Mutex::default(),
+            servers: watch::Sender::default(),
+            calls: TaskTracker::new(),
+            replaced: CancellationToken::new(),
         });
-        let servers = link.reconcile(app, stored, &mut memories).0;
+        let servers = link.reconcile(directory, stored, &mut memories).0;
         let _ = link.queue.control(&Control::ServerHello {
             protocol_version: PROTOCOL_VERSION,
             servers,
         });
-        link.servers
-            .borrow()
-            .iter()
-            .filter(|(name, _)| running.contains(name))
-            .for_each(|(_, hosted)| hosted.resume());
-        app.devices.add(&link);
-        announce(app, &link.key, connection);
-        Ok(Some(Open {
+        for (name, hosted) in link.servers.borrow().iter() {
+            if running.contains(name) {
+                hosted.resume();
+            }
+        }
+        directory.add(&link);
+        directory.announce(&link.key, connection);
+        Ok(Some(OpenLink {
             link,
-            app: app.clone(),
+            directory: directory.clone(),
             edits,
         }))
     }
@@ -108,25 +120,24 @@ impl Link {
     /// Follows the store. Returns the servers that the device must be told of, and those it must remove.
     fn reconcile(
         &self,
-        app: &Arc<App>,
+        directory: &Arc<LocalDirectory>,
         stored: Vec<store::StoredServer>,
-        memories: &mut HashMap<i64, Remembered>,
+        memories: &mut HashMap<i64, StoredHandshake>,
     ) -> (Vec<Server>, Vec<String>) {
         let mut desired = self.desired.lock();
         let names: HashSet<_> = stored.iter().map(|server| &server.name).collect();
         let gone = desired.extract_if(.., |name, _| !names.contains(name));
-        let (removed, mut updated): (Vec<_>, _) =
-            (gone.map(|(name, _)| name).collect(), Vec::new());
+        let removed: Vec<_> = gone.map(|(name, _)| name).collect();
+        let mut updated = Vec::new();
         self.servers.send_modify(|servers| {
-            let stop = |hosted: Arc<Hosted>| hosted.close("was changed, disabled or removed");
-            removed
-                .iter()
-                .filter_map(|name| servers.remove(name))
-                .for_each(stop);
+            for name in &removed {
+                stop(servers, name);
+            }
             for server in stored {
                 let wanted = match desired.get(&server.name) {
                     _ if server.approved => server.desired(),
-                    // Removing it would delete its values on the device.
+                    // An approved server whose new command waits for an admin is disabled rather than
+                    // removed, since removing it would delete its values on the device.
                     Some(known) => Server {
                         enabled: false,
                         ..known.clone()
@@ -134,10 +145,10 @@ impl Link {
                     None => continue,
                 };
                 if desired.insert(server.name.clone(), wanted.clone()).as_ref() != Some(&wanted) {
-                    servers.remove(&server.name).into_iter().for_each(stop);
+                    stop(servers, &server.name);
                     if wanted.enabled {
-                        let hosted = Hosted::new(
-                            app,
+                        let hosted = HostedServer::new(
+                            directory,
                             self,
                             server.id,
                             wanted.clone(),
@@ -156,27 +167,28 @@ impl Link {
         let hosted = |name: &str| self.servers.borrow().get(name).cloned();
         match Frame::parse(text) {
             Ok(Frame::Mcp { server_id, frame }) => {
-                hosted(&server_id)
-                    .inspect(|hosted| hosted.upstream.receive(text.slice_ref(frame), None));
+                if let Some(hosted) = hosted(&server_id) {
+                    hosted.upstream.receive(text.slice_ref(frame), None);
+                }
             }
             Ok(Frame::Control(Control::Ping)) => drop(self.queue.control(&Control::Pong)),
             Ok(Frame::Control(Control::ServerSpawnResult {
                 server_id,
                 ok,
                 error,
-                ..
-            })) => {
-                hosted(&server_id).inspect(|hosted| hosted.spawned(ok, &error.unwrap_or_default()));
-            }
+                failure_kind,
+            })) => match hosted(&server_id) {
+                Some(hosted) if ok => hosted.upstream.started(),
+                Some(hosted) => hosted.not_started(failure_kind, &error.unwrap_or_default()),
+                None => {}
+            },
             Ok(Frame::Control(Control::TunnelError(error))) => {
-                error
-                    .server_id
-                    .as_deref()
-                    .and_then(hosted)
-                    .inspect(|hosted| hosted.failed(&error, &self.queue));
+                if let Some(hosted) = error.server_id.as_deref().and_then(hosted) {
+                    hosted.failed(&error, &self.queue);
+                }
             }
             Ok(Frame::Control(_)) => {}
-            Err(error) => tracing::debug!(device = self.key.device, "dropped a frame: {error}"),
+            Err(error) => tracing::debug!(device = &*self.key.device, "dropped a frame: {error}"),
         }
     }
 
@@ -196,7 +208,7 @@ impl Link {
     }
 
     /// Ends this link if the device has made a later one.
-    pub fn yield_to(&self, connection: i64) {
+    pub fn end_if_older_than(&self, connection: i64) {
         if connection > self.connection {
             self.replaced.cancel();
         }
@@ -206,16 +218,25 @@ impl Link {
         self.calls.len()
     }
 
-    pub fn admit(self: Arc<Self>, request: &Request) -> Option<Admitted> {
-        let counted = (request.method != LISTEN).then(|| self.calls.token());
-        (!self.calls.is_closed()).then(|| Admitted {
+    /// `None` once the device is being sent away.
+    pub fn admit(self: Arc<Self>, request: &Request) -> Option<CallPermit> {
+        // A listen has no end, so stopping doesn't wait for it. The token is taken before the check, so that
+        // `send_away` can't find no calls in flight between the two.
+        let counted = (request.method != Method::Listen).then(|| self.calls.token());
+        (!self.calls.is_closed()).then(|| CallPermit {
             link: self,
             _counted: counted,
         })
     }
 }
 
-impl Admitted {
+fn stop(servers: &mut BTreeMap<String, Arc<HostedServer>>, name: &str) {
+    if let Some(hosted) = servers.remove(name) {
+        hosted.close("was changed, disabled or removed");
+    }
+}
+
+impl CallPermit {
     pub async fn call(self, server: &str, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let mut servers = self.link.servers.subscribe();
         let known = timeout(
@@ -234,9 +255,11 @@ impl Admitted {
     }
 }
 
-impl Open {
+impl OpenLink {
     /// Runs until the gateway wants the connection closed, and says why.
-    pub(super) async fn keep(&self) -> CloseFrame {
+    ///
+    /// The two steps that query the store are boxed, so that an idle link doesn't keep room for them.
+    pub(super) async fn run(&self) -> Ending {
         let mut edits = self.edits.clone();
         loop {
             tokio::select! {
@@ -247,27 +270,30 @@ impl Open {
                     }
                     sleep(EDIT_PAUSE).await;
                 }
-                () = self.link.replaced.cancelled() => return closing(CloseCode::Policy, close::REPLACED),
-                () = self.app.relay.stopping.cancelled() => {
+                () = self.link.replaced.cancelled() => return Ending::Replaced,
+                () = self.directory.health.stop.cancelled() => {
+                    sleep(LAST_REQUEST).await;
                     Box::pin(self.send_away()).await;
-                    return closing(CloseCode::Away, "the gateway is stopping");
+                    return Ending::Stopping;
                 }
             }
         }
     }
 
     async fn follow(&self) -> store::Result<()> {
-        let (Self { app, link, .. }, DeviceKey { user, device }) = (self, &self.link.key);
-        if app.relay.cluster.is_some() {
-            // Word of a later connection may have been lost.
-            app.store
-                .device_whereabouts(user, device)
-                .await?
-                .inspect(|newest| link.yield_to(newest.connection));
+        let Self {
+            directory, link, ..
+        } = self;
+        let DeviceKey { user, device } = &link.key;
+        // The device may have connected to another replica, and the notice of that may have been lost.
+        if directory.replicas.is_some()
+            && let Some(newest) = directory.store.device_location(user, device).await?
+        {
+            link.end_if_older_than(newest.connection);
         }
         let (updated, removed) = link.reconcile(
-            app,
-            app.store.servers(user, Some(device)).await?,
+            directory,
+            directory.store.servers(user, Some(device)).await?,
             &mut HashMap::new(),
         );
         if !updated.is_empty() || !removed.is_empty() {
@@ -276,16 +302,24 @@ impl Open {
                 updated,
                 removed: removed.into_iter().map(Into::into).collect(),
             });
-            announce(app, &link.key, link.connection);
+            directory.announce(&link.key, link.connection);
         }
         self.cancel_parked_calls_of_the_revoked().await
     }
 
+    /// A *parked* call waits on its server while its client is away fetching input. No connection
+    /// carries it, so nothing else would end it when its token is revoked.
     async fn cancel_parked_calls_of_the_revoked(&self) -> store::Result<()> {
         let servers: Vec<_> = self.link.servers.borrow().values().cloned().collect();
         for hosted in servers {
             for holder in hosted.upstream.parked_holders() {
-                if self.app.store.holder_of(&holder).await?.is_none() {
+                if self
+                    .directory
+                    .store
+                    .holder_of(&holder.as_str().into())
+                    .await?
+                    .is_none()
+                {
                     hosted.upstream.cancel_parked(&holder);
                 }
             }
@@ -293,14 +327,15 @@ impl Open {
         Ok(())
     }
 
-    /// Finishes the calls in flight. New ones wait for the device to connect again.
+    /// Finishes the calls in flight. The device is marked as moving first, so that new calls wait for it
+    /// to connect again, and the mark is renewed for as long as a call takes.
     async fn send_away(&self) {
         let DeviceKey { user, device } = &self.link.key;
         loop {
-            let turn = STORE_TURNS.acquire().await;
+            let turn = STORE_SLOTS.acquire().await;
             let until = store::now() + MOVE_LIMIT;
             let _ = self
-                .app
+                .directory
                 .store
                 .device_moving(user, device, broker_mcp::instance(), until)
                 .await;
@@ -313,18 +348,17 @@ impl Open {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenLink {
     fn drop(&mut self) {
-        self.app.devices.remove(&self.link);
+        self.directory.remove(&self.link);
         let lost = format!(
             "is out of reach: device {} went offline, and the outcome of a call in flight is unknown",
             self.link.key.device
         );
-        self.link
-            .servers
-            .borrow()
-            .values()
-            .for_each(|hosted| hosted.close(&lost));
-        announce(&self.app, &self.link.key, self.link.connection);
+        for hosted in self.link.servers.borrow().values() {
+            hosted.close(&lost);
+        }
+        self.directory
+            .announce(&self.link.key, self.link.connection);
     }
 }

@@ -1,215 +1,130 @@
-//! The devices that are connected now, to this process or to another replica.
+//! The directory of devices: which are connected now, what their servers offer, and calls to those.
 //!
-//! Each follows the store by itself: an edit to its servers reaches it with no further step.
+//! The layers above use [`Directory`], and never learn whether a device is connected to this process or
+//! to another replica. Each connected device follows the store by itself, so an edit to its servers
+//! reaches it with no further step.
 
 mod activity;
-mod follower;
+mod clustered;
+mod failure;
 mod hosted;
 mod link;
+
+mod local;
+mod monitor;
 mod queue;
+mod remote;
 mod status;
-mod trouble;
 mod tunnel;
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use broker_mcp::{Error, Outcome, Peer, Request};
 use broker_schema::Control;
-pub(crate) use link::Link;
-use parking_lot::Mutex;
+pub use clustered::ClusteredDirectory;
+pub use failure::ServerFailure;
+pub use local::LocalDirectory;
 use serde::{Deserialize, Serialize};
 pub use status::{DeviceStatus, ServerState, ServerStatus, Tool};
-use tokio_util::task::TaskTracker;
-pub use trouble::Trouble;
-pub(crate) use tunnel::connect;
 
-use crate::app::App;
-use crate::bus::Change;
-use crate::cluster::Notice;
+use crate::ids::{DeviceId, UserId};
 
+/// Names one device among those of all users.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct DeviceKey {
-    pub user: String,
-    pub device: String,
+pub struct DeviceKey {
+    pub user: UserId,
+    pub device: DeviceId,
 }
 
-#[derive(Default)]
-pub struct Devices {
-    links: Mutex<HashMap<DeviceKey, Arc<Link>>>,
-    pub(crate) tunnels: TaskTracker,
-}
-
-impl Devices {
-    /// How many devices are connected to this process.
-    pub fn count(&self) -> usize {
-        self.links.lock().len()
-    }
-
-    pub(crate) fn link(&self, key: &DeviceKey) -> Option<Arc<Link>> {
-        self.links.lock().get(key).cloned()
-    }
-
-    pub(crate) fn links(&self) -> Vec<Arc<Link>> {
-        self.links.lock().values().cloned().collect()
-    }
-
-    /// Makes this the device's one link, unless a newer one has overtaken it.
-    fn add(&self, link: &Arc<Link>) {
-        let mut links = self.links.lock();
-        let held = links
-            .entry(link.key.clone())
-            .or_insert_with(|| link.clone());
-        held.yield_to(link.connection);
-        link.yield_to(held.connection);
-        if held.connection < link.connection {
-            *held = link.clone();
+impl DeviceKey {
+    pub fn new(user: &UserId, device: &DeviceId) -> Self {
+        Self {
+            user: user.clone(),
+            device: device.clone(),
         }
     }
 
-    fn remove(&self, link: &Link) {
-        let mut links = self.links.lock();
-        if links
-            .get(&link.key)
-            .is_some_and(|held| held.connection == link.connection)
-        {
-            links.remove(&link.key);
+    fn offline(&self) -> Error {
+        Error::unavailable(format!(
+            "Device {} is offline: check `broker ctl status` there",
+            self.device
+        ))
+    }
+}
+
+/// It is an enum because a trait object would have to allocate the future of every call.
+#[derive(Clone)]
+pub enum Directory {
+    /// This gateway stands alone.
+    Local(Arc<LocalDirectory>),
+    /// This gateway is one of several replicas.
+    Clustered(Arc<ClusteredDirectory>),
+}
+
+impl Directory {
+    /// The devices that are connected to this process.
+    pub fn local(&self) -> &Arc<LocalDirectory> {
+        match self {
+            Self::Local(local) => local,
+            Self::Clustered(clustered) => &clustered.local,
         }
     }
-}
 
-/// Tells every replica that something about a device connected here has changed.
-fn announce(app: &App, key: &DeviceKey, connection: i64) {
-    if let Some(cluster) = &app.relay.cluster {
-        cluster.forget(key);
-        cluster.announce(Notice::Device {
-            key: key.clone(),
-            connection,
-        });
-    }
-    app.bus.publish(&key.user, Change::Live);
-}
-
-/// `None` if the device is offline.
-pub async fn status(app: &App, user: &str, device: &str) -> Option<DeviceStatus> {
-    let key = DeviceKey {
-        user: user.into(),
-        device: device.into(),
-    };
-    match app.devices.link(&key) {
-        Some(link) => Some(link.status()),
-        None => Some(
-            app.relay
-                .cluster
-                .as_ref()?
-                .locate(app, &key)
-                .await?
-                .status
-                .clone(),
-        ),
-    }
-}
-
-pub(crate) async fn server_status(
-    app: &App,
-    key: &DeviceKey,
-    server: &str,
-) -> Option<ServerStatus> {
-    match app.devices.link(key) {
-        Some(link) => link.server_status(server),
-        None => app
-            .relay
-            .cluster
-            .as_ref()?
-            .locate(app, key)
-            .await?
-            .status
-            .get(server)
-            .cloned(),
-    }
-}
-
-/// Passes variables and placeholder values, keyed `{NAME}`, to a device for one of its servers.
-pub async fn send_values(
-    app: &App,
-    user: &str,
-    device: &str,
-    server: &str,
-    env: BTreeMap<String, String>,
-    templated_args: BTreeMap<String, String>,
-) -> Result<(), String> {
-    let key = DeviceKey {
-        user: user.into(),
-        device: device.into(),
-    };
-    let secret = |(name, value): (String, String)| (name, value.into());
-    let frame = Control::ServerSpecUpdate {
-        server_id: server.into(),
-        env: env.into_iter().map(secret).collect(),
-        templated_args: templated_args.into_iter().map(secret).collect(),
-    };
-    let sent = match (app.devices.link(&key), &app.relay.cluster) {
-        (Some(link), _) => link.queue.control(&frame),
-        (None, Some(cluster)) => cluster.send_control(app, &key, frame).await,
-        (None, None) => Err(offline(&key)),
-    };
-    sent.map_err(|error| error.to_string())
-}
-
-pub(crate) fn offline(key: &DeviceKey) -> Error {
-    Error::unavailable(format!(
-        "Device {} is offline: check `broker ctl status` there",
-        key.device
-    ))
-}
-
-/// Calls a server wherever its device is connected. It is sent again only if it surely went nowhere.
-pub(crate) async fn call(
-    app: &App,
-    key: &DeviceKey,
-    server: &str,
-    request: Request,
-    peer: Arc<dyn Peer>,
-) -> Outcome {
-    let mut moving = true;
-    loop {
-        if let Some(admitted) = app.devices.link(key).and_then(|link| link.admit(&request)) {
-            return admitted.call(server, request, peer).await;
+    /// `None` if the device is offline.
+    pub async fn status(&self, key: &DeviceKey) -> Option<DeviceStatus> {
+        match self {
+            Self::Local(local) => Some(local.link(key)?.status()),
+            Self::Clustered(clustered) => Some(clustered.find(key).await?.status()),
         }
-        if let Some(cluster) = &app.relay.cluster
-            && let Some(outcome) =
-                Box::pin(cluster.call_server(app, key, server, &request, &peer)).await
-        {
-            return outcome;
-        }
-        // Looked for once more after it stopped moving, which it also does by arriving.
-        if !moving {
-            return Err(app.outage().map_or_else(
-                || offline(key),
-                |why| Error::unavailable(format!("The gateway can't reach the device: {why}")),
-            ));
-        }
-        moving = Box::pin(wait_if_moving(app, key)).await;
     }
-}
 
-/// Waits a moment for a device that a stopping gateway has sent away. False if it isn't one.
-pub(crate) async fn wait_if_moving(app: &App, key: &DeviceKey) -> bool {
-    let mut changes = app.bus.watch(&key.user);
-    // A gateway that stands alone has nowhere to send it.
-    if app.outage().is_some() || app.relay.stopping.is_cancelled() && app.relay.cluster.is_none() {
-        return false;
+    /// `None` if the device is offline, or has not been told to run `server`.
+    pub async fn server_status(&self, key: &DeviceKey, server: &str) -> Option<ServerStatus> {
+        match self {
+            Self::Local(local) => local.link(key)?.server_status(server),
+            Self::Clustered(clustered) => clustered.find(key).await?.server_status(server),
+        }
     }
-    let whereabouts = app
-        .store
-        .device_whereabouts(&key.user, &key.device)
-        .await
-        .ok()
-        .flatten();
-    let moving = whereabouts.is_some_and(|whereabouts| whereabouts.moving);
-    if moving {
-        let _ = tokio::time::timeout(Duration::from_millis(250), changes.changed()).await;
+
+    /// Queues a control frame for the device.
+    pub async fn send(&self, key: &DeviceKey, frame: Control) -> Result<(), Error> {
+        let sent = match self {
+            Self::Local(local) => local.link(key).map(|link| link.queue.control(&frame)),
+            Self::Clustered(clustered) => clustered.send(key, frame).await,
+        };
+        sent.unwrap_or_else(|| Err(key.offline()))
     }
-    moving
+
+    /// Calls a server wherever its device is connected. The call is tried again only while it surely
+    /// went nowhere and the device is expected back.
+    ///
+    /// The two slower paths are boxed so that their state is not part of every call's future.
+    pub async fn call(
+        &self,
+        key: &DeviceKey,
+        server: &str,
+        request: Request,
+        peer: Arc<dyn Peer>,
+    ) -> Outcome {
+        let local = self.local();
+        let mut moving = true;
+        loop {
+            if let Some(permit) = local.admit(key, &request) {
+                return permit.call(server, request, peer).await;
+            }
+            if let Self::Clustered(clustered) = self {
+                let delivery = Box::pin(clustered.remote.call(key, server, &request, &peer)).await;
+                if let Some(outcome) = delivery.into_outcome() {
+                    return outcome;
+                }
+            }
+            // A device also stops being marked as moving when it reconnects, and it may have done that
+            // between the look above and the one at the store below. So the call fails only if the
+            // device is still not found after the store has said that it isn't moving.
+            if !moving {
+                return Err(local.why_unreachable(key));
+            }
+            moving = Box::pin(local.wait_if_moving(key)).await;
+        }
+    }
 }

@@ -3,28 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
 use broker_mcp::ByteString;
-use broker_schema::{Control, DEVICE_ID_HEADERS, Frame, PROTOCOL_VERSION, close, limit};
+use broker_schema::{Control, Frame, PROTOCOL_VERSION, close, limit};
 use bytes::Bytes;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
-use http::{StatusCode, header};
-use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, frame};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::DeviceKey;
 use super::activity::Activity;
-use super::link::Link;
+use super::link::{DeviceLink, Ending};
 use super::queue::{Queue, Queued};
-use crate::app::App;
-use crate::auth::{DeviceAuth, Principal};
+use super::{DeviceKey, LocalDirectory};
+use crate::auth::Principal;
 use crate::store::Hello;
 
 const HELLO_LIMIT: Duration = Duration::from_secs(20);
@@ -34,84 +30,55 @@ const READ_BUFFER: usize = 8 << 10;
 /// A large frame goes out in fragments, so that it is never copied whole.
 const FRAGMENT: usize = 64 << 10;
 
-pub(super) fn closing(code: CloseCode, reason: impl Into<String>) -> CloseFrame {
+fn closing(code: CloseCode, reason: impl Into<String>) -> CloseFrame {
     CloseFrame {
         code,
         reason: reason.into().into(),
     }
 }
 
-pub async fn connect(
-    State(app): State<Arc<App>>,
-    DeviceAuth(principal): DeviceAuth,
-    mut request: Request,
-) -> Response {
-    let key = DeviceKey {
-        user: principal.user.clone(),
-        device: principal.device.clone().unwrap_or_default(),
-    };
-    let headers = request.headers();
-    if DEVICE_ID_HEADERS
-        .iter()
-        .find_map(|name| headers.get(*name))
-        .is_none_or(|id| id.as_bytes() != key.device.as_bytes())
+impl LocalDirectory {
+    /// Serves a device's WebSocket in a task of its own. `socket` yields the connection once the HTTP
+    /// upgrade is done.
+    pub fn accept<S>(
+        self: &Arc<Self>,
+        principal: Arc<Principal>,
+        key: DeviceKey,
+        socket: impl Future<Output = Option<S>> + Send + 'static,
+    ) where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        return (
-            StatusCode::FORBIDDEN,
-            format!("This key is for the device id {:?}.\n", key.device),
-        )
-            .into_response();
-    }
-    let upgrade = headers
-        .get(header::UPGRADE)
-        .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
-    let Some(nonce) = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| upgrade) else {
-        let hint = "This is a WebSocket. A proxy in front must pass on the Upgrade header.\n";
-        return (StatusCode::UPGRADE_REQUIRED, hint).into_response();
-    };
-    if let Some(why) = app.unready() {
-        return (
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("The gateway takes no devices now: {why}.\n"),
-        )
-            .into_response();
-    }
-    let accept = derive_accept_key(nonce.as_bytes());
-    let upgraded = hyper::upgrade::on(&mut request);
-    app.devices.tunnels.clone().spawn(async move {
-        let Ok(upgraded) = upgraded.await else { return };
+        let directory = self.clone();
+        self.tunnels.spawn(async move {
+        let Some(socket) = socket.await else { return };
         let activity = Activity::default();
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER)
             .write_buffer_size(FRAGMENT)
             .max_message_size(Some(limit::FRAME))
             .max_frame_size(Some(limit::FRAME));
-        let stream = activity.watch(TokioIo::new(upgraded));
+        let stream = activity.watch(socket);
         let (mut sink, mut source) =
             WebSocketStream::from_raw_socket(stream, Role::Server, Some(config))
                 .await
                 .split();
         let close = tokio::select! {
-            close = serve(&app, &principal, key, &activity, &mut sink, &mut source) => close,
+            close = serve(&directory, &principal, key, &activity, &mut sink, &mut source) => close,
             () = principal.revoked() => Some(closing(CloseCode::Policy, close::CREDENTIAL_REVOKED)),
         };
-        // Reading on until the device closes too keeps a reset from overtaking the reason.
+        // Closing a socket with unread bytes sends a TCP reset, which could make the device lose the
+// close frame and its reason. So we read until the device has closed too.
         let goodbye = async {
             let _ = sink.send(Message::Close(close)).await;
             while let Some(Ok(_)) = source.next().await {}
         };
         let _ = timeout(CLOSE_LIMIT, goodbye).await;
     });
-    let headers = [
-        (header::CONNECTION, "upgrade"),
-        (header::UPGRADE, "websocket"),
-        (header::SEC_WEBSOCKET_ACCEPT, &accept),
-    ];
-    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
+    }
 }
 
 async fn serve(
-    app: &Arc<App>,
+    directory: &Arc<LocalDirectory>,
     principal: &Principal,
     key: DeviceKey,
     activity: &Activity,
@@ -124,7 +91,8 @@ async fn serve(
         Err(reason) => return Some(closing(CloseCode::Policy, reason)),
     };
     let (queue, mut frames) = Queue::new();
-    let open = match Box::pin(Link::open(app, key, queue, hello, running)).await {
+    // Boxed, so that the connection's task doesn't keep room for these queries all its life.
+    let open = match Box::pin(DeviceLink::open(directory, key, queue, hello, running)).await {
         Ok(Some(open)) => open,
         Ok(None) => return Some(closing(CloseCode::Policy, close::INSTALLATION_REVOKED)),
         Err(error) => {
@@ -137,7 +105,7 @@ async fn serve(
     };
     tracing::info!(
         user = principal.user_name,
-        device = open.link.key.device,
+        device = &*open.link.key.device,
         "device connected"
     );
     let read = async {
@@ -148,12 +116,15 @@ async fn serve(
     let close = tokio::select! {
         () = read => None,
         _ = write(sink, &mut frames, || open.link.calls_in_flight() > 1) => None,
-        close = open.keep() => Some(close),
+        ending = open.run() => Some(match ending {
+            Ending::Replaced => closing(CloseCode::Policy, close::REPLACED),
+            Ending::Stopping => closing(CloseCode::Away, "the gateway is stopping"),
+        }),
         () = activity.silence(|| drop(open.link.queue.control(&Control::Ping))) => None,
     };
     tracing::info!(
         user = principal.user_name,
-        device = open.link.key.device,
+        device = &*open.link.key.device,
         "device disconnected"
     );
     close
@@ -178,7 +149,7 @@ fn hello(text: &str, key: &DeviceKey) -> Result<(Hello, Vec<String>), String> {
             close::VERSION_MISMATCH
         ));
     }
-    if device_id != key.device {
+    if device_id != *key.device {
         return Err("device_id differs from the header".into());
     }
     Ok((
@@ -208,7 +179,8 @@ async fn write(
     busy: impl Fn() -> bool,
 ) -> Result<(), Error> {
     while let Some(mut queued) = frames.recv().await {
-        let (mut left, mut opcode) = (queued.text.size(), Data::Text);
+        let mut left = queued.text.size();
+        let mut opcode = Data::Text;
         for mut piece in std::mem::take(&mut queued.text).into_pieces() {
             while !piece.is_empty() {
                 let fragment = piece.split_to(piece.len().min(FRAGMENT));
@@ -222,7 +194,8 @@ async fn write(
                 .await?;
             }
         }
-        // Calls that are ready to run add their frames first, and share the write.
+        // With several calls in flight, others may be about to queue a frame. Yielding once lets
+        // them, so that all go out in one system call.
         if frames.is_empty() && busy() {
             tokio::task::yield_now().await;
         }

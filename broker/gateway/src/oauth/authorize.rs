@@ -2,15 +2,15 @@
 
 use url::Url;
 
+use super::OAuth;
 use super::client::{Client, LONGEST_ID};
 use super::{MERGED, audience, document, slug};
-use crate::app::App;
-use crate::fields::Fields;
 use crate::limits::Limits;
-use crate::pace::Rate;
-use crate::problem::Problem;
+use crate::rate_limit::Rate;
 use crate::secret;
 use crate::store::{NewGrant, Subject, User};
+use crate::web::Fields;
+use crate::web::Problem;
 
 /// A request from a known client with one of its own redirect URIs. The rest may still be wrong.
 pub struct Authorization<'a> {
@@ -36,7 +36,7 @@ impl<'a> Authorization<'a> {
 
     /// It takes a `user`, so that nobody who isn't signed in can make the gateway fetch.
     pub async fn read(
-        app: &App,
+        oauth: &OAuth,
         user: &User,
         origin: &'a str,
         fields: &'a Fields,
@@ -44,10 +44,10 @@ impl<'a> Authorization<'a> {
         let id = Some(fields.get("client_id"))
             .filter(|id| id.len() <= LONGEST_ID)
             .unwrap_or_default();
-        let location = document::url(id).filter(|_| !app.options.no_client_documents);
+        let location = document::url(id).filter(|_| oauth.client_documents);
         let client = match &location {
             Some(url) => {
-                app.pace.admit(Rate::CLIENT_DOCUMENT, &user.id)?;
+                oauth.limiter.admit(Rate::CLIENT_DOCUMENT, &user.id)?;
                 document::client(url)
                     .await
                     .map_err(|why| format!("The client's metadata can't be used: {why}."))
@@ -106,7 +106,7 @@ impl<'a> Authorization<'a> {
     }
 
     /// Records the user's consent. Returns where the browser takes the code.
-    pub async fn allow(&self, app: &App, user: &User, limits: Limits) -> Result<Url, Problem> {
+    pub async fn allow(&self, oauth: &OAuth, user: &User, limits: Limits) -> Result<Url, Problem> {
         let change =
             Subject::change(&user.name, "client.connect", Some(user)).named(&limits.to_string());
         let new = NewGrant {
@@ -118,8 +118,9 @@ impl<'a> Authorization<'a> {
             challenge: self.fields.get("code_challenge"),
             limits,
         };
-        let code = app.store.begin_grant(new).await?;
-        app.store
+        let code = oauth.store.begin_grant(new).await?;
+        oauth
+            .store
             .note(Subject {
                 token: self.client_name.clone(),
                 ..change

@@ -15,13 +15,13 @@ use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
+use super::OAuth;
 use super::{AUTH_METHODS, GRANT_TYPES};
-use crate::app::App;
-use crate::pace::{Rate, network};
-use crate::problem::Problem;
+use crate::rate_limit::{Rate, network};
 use crate::secret;
-use crate::site::Visit;
 use crate::store::{caption, now};
+use crate::web::Problem;
+use crate::web::Visit;
 
 const PREFIX: &str = "brk1_";
 /// It has to fit in a URL.
@@ -105,11 +105,13 @@ impl Metadata {
 }
 
 pub async fn register(
-    State(app): State<Arc<App>>,
+    State(oauth): State<Arc<OAuth>>,
     visit: Visit,
     body: Result<Json<Metadata>, JsonRejection>,
 ) -> Result<impl IntoResponse, Problem> {
-    app.pace.admit(Rate::REGISTRATION, network(visit.address))?;
+    oauth
+        .limiter
+        .admit(Rate::REGISTRATION, network(visit.address))?;
     let invalid = |why: String| Problem::bad("invalid_client_metadata", why);
     let Json(mut metadata) = body.map_err(|rejection| invalid(rejection.body_text()))?;
     let method = metadata
@@ -147,7 +149,8 @@ pub async fn register(
         "response_types": ["code"],
     });
     if let Some(secret) = secret {
-        (reply["client_secret"], reply["client_secret_expires_at"]) = (secret.into(), 0.into());
+        reply["client_secret"] = secret.into();
+        reply["client_secret_expires_at"] = 0.into();
     }
     Ok((
         StatusCode::CREATED,

@@ -11,19 +11,38 @@ use std::sync::Arc;
 
 pub use authorize::Authorization;
 use axum::extract::{Path, State};
+use axum::middleware::from_fn;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use crate::app::App;
-use crate::problem::Problem;
-use crate::site::Visit;
+use crate::edit_feed::EditFeed;
+use crate::rate_limit::RateLimiter;
+use crate::site::Site;
+use crate::store::Store;
+use crate::web::Visit;
+use crate::web::endpoints::{MERGED, is_endpoint, slug};
+use crate::web::{self, Problem};
 
-const MERGED: &str = "/mcp";
 const AUTH_METHODS: [&str; 3] = ["none", "client_secret_post", "client_secret_basic"];
 const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 
-pub fn routes() -> Router<Arc<App>> {
+pub struct OAuth {
+    pub site: Arc<Site>,
+    pub limiter: Arc<RateLimiter>,
+    pub store: Store,
+    pub feed: Arc<EditFeed>,
+    /// Whether a client's id may be the URL of its metadata, which the gateway then fetches.
+    pub client_documents: bool,
+}
+
+impl AsRef<Site> for OAuth {
+    fn as_ref(&self) -> &Site {
+        &self.site
+    }
+}
+
+pub fn routes(oauth: Arc<OAuth>) -> Router {
     Router::new()
         .route(
             "/.well-known/oauth-authorization-server",
@@ -37,34 +56,8 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/oauth/register", post(client::register))
         .route("/oauth/token", post(token::exchange))
         .route("/oauth/revoke", post(token::revoke))
-}
-
-/// The `WWW-Authenticate` header for a request to `path` that has no good token.
-pub fn challenge(origin: &str, path: &str, sent_token: bool) -> String {
-    let path = path.strip_suffix('/').unwrap_or(path);
-    let error = sent_token.then(|| r#"error="invalid_token""#.to_owned());
-    let metadata = is_endpoint(path).then(|| {
-        format!(r#"resource_metadata="{origin}/.well-known/oauth-protected-resource{path}""#)
-    });
-    format!(
-        "Bearer {}",
-        Vec::from_iter(error.into_iter().chain(metadata)).join(", ")
-    )
-    .trim_end()
-    .into()
-}
-
-/// The one server that an endpoint's path names.
-pub fn slug(path: &str) -> Option<&str> {
-    let plain = |slug: &&str| {
-        !slug.is_empty() && slug.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
-    };
-    path.strip_prefix("/mcp/").filter(plain)
-}
-
-/// By its shape alone, so that it doesn't tell which servers exist.
-fn is_endpoint(path: &str) -> bool {
-    path == MERGED || slug(path).is_some()
+        .layer(from_fn(web::bound_body))
+        .with_state(oauth)
 }
 
 /// The endpoint that a resource indicator (RFC 8707) stands for, if it is one of ours.
@@ -76,7 +69,10 @@ fn audience<'a>(origin: &str, resource: &'a str) -> Option<&'a str> {
     (theirs.eq_ignore_ascii_case(origin) && is_endpoint(path)).then_some(path)
 }
 
-async fn server_metadata(State(app): State<Arc<App>>, Visit { origin, .. }: Visit) -> Json<Value> {
+async fn server_metadata(
+    State(oauth): State<Arc<OAuth>>,
+    Visit { origin, .. }: Visit,
+) -> Json<Value> {
     Json(json!({
         "issuer": origin,
         "authorization_endpoint": format!("{origin}/oauth/authorize"),
@@ -90,7 +86,7 @@ async fn server_metadata(State(app): State<Arc<App>>, Visit { origin, .. }: Visi
         "token_endpoint_auth_methods_supported": AUTH_METHODS,
         "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
         "authorization_response_iss_parameter_supported": true,
-        "client_id_metadata_document_supported": !app.options.no_client_documents,
+        "client_id_metadata_document_supported": oauth.client_documents,
     }))
 }
 

@@ -10,20 +10,20 @@ use http::{HeaderMap, StatusCode, header};
 use serde_json::json;
 use url::Url;
 
+use super::OAuth;
 use super::client::Client;
 use super::{audience, document};
-use crate::app::App;
-use crate::fields::Fields;
-use crate::pace::{Rate, network};
-use crate::problem::Problem;
-use crate::site::Visit;
+use crate::rate_limit::{Rate, network};
+use crate::secret;
 use crate::store::{Exchange, Grant, Subject};
-use crate::{auth, secret};
+use crate::web::Fields;
+use crate::web::Problem;
+use crate::web::Visit;
+use crate::web::credential;
 
 /// The id of the client that is asking, once it has shown its secret if it has one.
 fn authenticate(headers: &HeaderMap, fields: &Fields) -> Result<String, Problem> {
-    let basic =
-        auth::credential(headers, "basic").and_then(|pair| BASE64_STANDARD.decode(pair).ok());
+    let basic = credential(headers, "basic").and_then(|pair| BASE64_STANDARD.decode(pair).ok());
     let basic = String::from_utf8(basic.unwrap_or_default()).unwrap_or_default();
     // Basic escapes both parts as in a form, but those that we issue have nothing to escape.
     let (id, shown) = basic
@@ -44,12 +44,12 @@ fn bad_grant(why: &str) -> Problem {
 }
 
 pub async fn exchange(
-    State(app): State<Arc<App>>,
+    State(oauth): State<Arc<OAuth>>,
     visit: Visit,
     headers: HeaderMap,
     fields: Fields,
 ) -> Result<Response, Problem> {
-    app.pace.admit(Rate::TOKEN, network(visit.address))?;
+    oauth.limiter.admit(Rate::TOKEN, network(visit.address))?;
     let client = authenticate(&headers, &fields)?;
     let (secret, is_code) = match fields.get("grant_type") {
         "authorization_code" => (fields.get("code"), true),
@@ -61,7 +61,7 @@ pub async fn exchange(
             ));
         }
     };
-    let grant = app
+    let grant = oauth
         .store
         .grant_of(secret)
         .await?
@@ -89,7 +89,7 @@ pub async fn exchange(
             "The grant is for another resource.",
         ));
     }
-    match app.store.exchange(&grant, secret).await? {
+    match oauth.store.exchange(&grant, secret).await? {
         Exchange::Done(tokens) => {
             let reply = json!({
                 "access_token": tokens.access,
@@ -100,7 +100,7 @@ pub async fn exchange(
             Ok(([(header::CACHE_CONTROL, "no-store")], Json(reply)).into_response())
         }
         Exchange::Replayed => {
-            end(&app, &grant, "client.replay").await?;
+            end(&oauth, &grant, "client.replay").await?;
             Err(bad_grant(
                 "That was used before, so the whole grant has been revoked.",
             ))
@@ -110,32 +110,34 @@ pub async fn exchange(
 
 /// Either of a grant's tokens ends all of it. An unknown one is no error.
 pub async fn revoke(
-    State(app): State<Arc<App>>,
+    State(oauth): State<Arc<OAuth>>,
     visit: Visit,
     headers: HeaderMap,
     fields: Fields,
 ) -> Result<(), Problem> {
-    app.pace.admit(Rate::TOKEN, network(visit.address))?;
+    oauth.limiter.admit(Rate::TOKEN, network(visit.address))?;
     let (client, token) = (authenticate(&headers, &fields)?, fields.get("token"));
-    let grant = app
+    let grant = oauth
         .store
         .grant_of(token)
         .await?
-        .or(app.store.grant_behind(token).await?);
+        .or(oauth.store.grant_behind(token).await?);
     match grant.filter(|grant| grant.client_id == client) {
-        Some(grant) => end(&app, &grant, "client.disconnect").await,
+        Some(grant) => end(&oauth, &grant, "client.disconnect").await,
         None => Ok(()),
     }
 }
 
-async fn end(app: &App, grant: &Grant, action: &str) -> Result<(), Problem> {
-    if let Some(client) = app.store.revoke(&grant.user, &grant.id).await? {
-        let owner = app.store.user(&grant.user).await?;
-        app.changed(Subject {
-            token: client,
-            ..Subject::change("(client)", action, owner.as_ref())
-        })
-        .await?;
+async fn end(oauth: &OAuth, grant: &Grant, action: &str) -> Result<(), Problem> {
+    if let Some(client) = oauth.store.revoke(&grant.user, &grant.id).await? {
+        let owner = oauth.store.user(&grant.user).await?;
+        oauth
+            .feed
+            .changed(Subject {
+                token: client,
+                ..Subject::change("(client)", action, owner.as_ref())
+            })
+            .await?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A user's servers and tools, kept in memory until the bus says that something has changed.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -11,96 +12,114 @@ use tokio::sync::watch;
 
 use super::merged::Lists;
 use super::names;
-use crate::app::App;
-use crate::devices::{self, DeviceKey, ServerState, ServerStatus, Tool};
+use crate::bus::Bus;
+use crate::devices::{DeviceKey, Directory, ServerState, ServerStatus, Tool};
+use crate::ids::{Slug, UserId};
+use crate::store::Store;
 
-#[derive(Default)]
-pub struct Spaces(Mutex<HashMap<String, Arc<Space>>>);
+pub struct UserCaches {
+    store: Store,
+    devices: Directory,
+    bus: Arc<Bus>,
+    by_user: Mutex<HashMap<UserId, Arc<UserCache>>>,
+}
 
-pub struct Space {
-    user: String,
-    roster: Cached<Roster>,
+pub struct UserCache {
+    store: Store,
+    devices: Directory,
+    user: UserId,
+    index: Cached<ServerIndex>,
     catalog: Cached<Catalog>,
     pub lists: Lists,
+    /// Whether it has been asked for since the last sweep.
     used: AtomicBool,
 }
 
-/// By slug.
-pub type Roster = BTreeMap<String, Arc<Entry>>;
+/// All of a user's servers as they are stored, whether or not they may be called.
+pub type ServerIndex = BTreeMap<Slug, Arc<ServerRecord>>;
 
-pub struct Entry {
-    pub slug: String,
+pub struct ServerRecord {
+    pub slug: Slug,
     pub key: DeviceKey,
     /// What its device calls it.
     pub name: String,
     /// Why it may not be called, as the end of a sentence.
-    pub barred: Option<&'static str>,
+    pub blocked: Option<&'static str>,
 }
 
 /// The servers that may be called, in the order of their slugs.
 pub struct Catalog {
-    pub members: Vec<Member>,
-    table: OnceLock<Table>,
+    pub servers: Vec<CatalogServer>,
+    table: OnceLock<ToolTable>,
 }
 
-pub struct Member {
-    entry: Arc<Entry>,
+pub struct CatalogServer {
+    record: Arc<ServerRecord>,
     /// `None` while its device is offline.
     pub status: Option<ServerStatus>,
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct ToolTable {
     pub tools: Vec<MergedTool>,
     by_name: HashMap<String, usize>,
 }
 
 pub struct MergedTool {
-    pub server: Arc<Entry>,
+    pub server: Arc<ServerRecord>,
     /// What its server calls it.
     pub name: String,
     /// Under its merged name.
     pub definition: Json,
 }
 
-impl Spaces {
-    pub fn of(&self, app: &App, user: &str) -> Arc<Space> {
-        let mut spaces = self.0.lock();
-        if let Some(space) = spaces.get(user) {
-            space.used.store(true, Ordering::Relaxed);
-            return space.clone();
+impl UserCaches {
+    pub fn new(store: Store, devices: Directory, bus: Arc<Bus>) -> Self {
+        Self {
+            store,
+            devices,
+            bus,
+            by_user: Mutex::default(),
         }
-        let (roster, catalog) = (
-            Cached::new(app.bus.watch_stored(user)),
-            Cached::new(app.bus.watch(user)),
-        );
-        let space = Space {
-            user: user.into(),
-            roster,
-            catalog,
+    }
+
+    pub fn of(&self, user: &UserId) -> Arc<UserCache> {
+        let mut caches = self.by_user.lock();
+        if let Some(cache) = caches.get(user) {
+            cache.used.store(true, Ordering::Relaxed);
+            return cache.clone();
+        }
+
+        let cache = UserCache {
+            store: self.store.clone(),
+            devices: self.devices.clone(),
+            user: user.clone(),
+            index: Cached::new(self.bus.watch_stored(user)),
+            catalog: Cached::new(self.bus.watch(user)),
             lists: Lists::default(),
             used: true.into(),
         };
-        spaces.entry(user.into()).or_insert(space.into()).clone()
+        caches.entry(user.clone()).or_insert(cache.into()).clone()
     }
 
     pub fn sweep(&self) {
-        self.0.lock().retain(|_, space| {
-            space.used.swap(false, Ordering::Relaxed) || Arc::strong_count(space) > 1
+        self.by_user.lock().retain(|_, cache| {
+            cache.used.swap(false, Ordering::Relaxed) || Arc::strong_count(cache) > 1
         });
     }
 }
 
-impl Space {
-    pub async fn roster(&self, app: &App) -> Result<Arc<Roster>, Error> {
+/// Each load is boxed, so that a call which finds its value cached doesn't carry the state of a query.
+impl UserCache {
+    pub async fn index(&self) -> Result<Arc<ServerIndex>, Error> {
         let load = async {
-            let servers = app
+            let servers = self
                 .store
                 .servers(&self.user, None)
                 .await
                 .map_err(super::reply::database_down)?;
             let entries = servers.into_iter().map(|server| {
-                let barred = match (server.approved, server.enabled) {
+                let blocked = match (server.approved, server.enabled) {
                     (false, _) => Some("is waiting for an admin's approval"),
                     (_, false) => Some("is disabled"),
                     _ => None,
@@ -111,32 +130,31 @@ impl Space {
                 };
                 (
                     server.slug.clone(),
-                    Arc::new(Entry {
+                    Arc::new(ServerRecord {
                         slug: server.slug,
                         key,
                         name: server.name,
-                        barred,
+                        blocked,
                     }),
                 )
             });
             Ok(entries.collect())
         };
-        self.roster.get(|| Box::pin(load)).await
+        self.index.get(|| Box::pin(load)).await
     }
 
-    pub async fn catalog(&self, app: &App) -> Result<Arc<Catalog>, Error> {
+    pub async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
         let load = async {
-            let roster = self.roster(app).await?;
-            let members =
-                roster
-                    .values()
-                    .filter(|entry| entry.barred.is_none())
-                    .map(async |entry| Member {
-                        status: devices::server_status(app, &entry.key, &entry.name).await,
-                        entry: entry.clone(),
-                    });
+            let index = self.index().await?;
+            let servers = index
+                .values()
+                .filter(|server| server.blocked.is_none())
+                .map(async |server| CatalogServer {
+                    status: self.devices.server_status(&server.key, &server.name).await,
+                    record: server.clone(),
+                });
             Ok(Catalog {
-                members: join_all(members.collect::<Vec<_>>()).await,
+                servers: join_all(servers.collect::<Vec<_>>()).await,
                 table: OnceLock::new(),
             })
         };
@@ -144,15 +162,15 @@ impl Space {
     }
 }
 
-impl std::ops::Deref for Member {
-    type Target = Entry;
+impl std::ops::Deref for CatalogServer {
+    type Target = ServerRecord;
 
-    fn deref(&self) -> &Entry {
-        &self.entry
+    fn deref(&self) -> &ServerRecord {
+        &self.record
     }
 }
 
-impl Member {
+impl CatalogServer {
     pub fn ready(&self) -> Option<&ServerStatus> {
         self.status
             .as_ref()
@@ -165,24 +183,24 @@ impl Member {
 }
 
 impl Catalog {
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &ToolTable {
         self.table.get_or_init(|| {
-            let mut table = Table::default();
-            for member in &self.members {
+            let mut table = ToolTable::default();
+            for server in &self.servers {
                 let merged = names::merged(
-                    &member.slug,
-                    member.tools().iter().map(|tool| tool.name.as_str()),
+                    &server.slug,
+                    server.tools().iter().map(|tool| tool.name.as_str()),
                 );
-                for (tool, merged) in member.tools().iter().zip(merged) {
+                for (tool, merged) in server.tools().iter().zip(merged) {
                     let definition = Json::parse(&*tool.definition)
                         .and_then(|tool| tool.object())
                         .unwrap_or_default();
                     let definition = Json::from(definition.with("name", &*merged)).detached();
-                    if *table.by_name.entry(merged).or_insert(table.tools.len())
-                        == table.tools.len()
-                    {
+                    // A server may list one name twice. The first wins.
+                    if let Entry::Vacant(free) = table.by_name.entry(merged) {
+                        free.insert(table.tools.len());
                         table.tools.push(MergedTool {
-                            server: member.entry.clone(),
+                            server: server.record.clone(),
                             name: tool.name.clone(),
                             definition,
                         });
@@ -201,6 +219,7 @@ impl Catalog {
     }
 }
 
+/// A value that is loaded when it is asked for, and again after the receiver has seen a change.
 struct Cached<T>(tokio::sync::Mutex<(watch::Receiver<()>, Option<Arc<T>>)>);
 
 impl<T> Cached<T> {

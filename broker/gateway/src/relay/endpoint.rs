@@ -3,69 +3,37 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{FromRequestParts, Path};
-use axum::response::{IntoResponse, Response};
 use broker_mcp::{Service, Task};
 use futures_util::future::BoxFuture;
-use http::request::Parts;
+
 use http::{HeaderMap, StatusCode};
 
 use super::intake::accepts;
-use super::outbox::{Event, Outbox};
 use super::reply::{EVENTS, JSON, Refusal};
-use super::{Merged, Route};
-use crate::app::App;
-use crate::auth::{ClientAuth, Principal};
+use super::{Merged, Relay, Route};
+use crate::auth::Principal;
+use crate::ids::{Slug, Target};
+use crate::outbox::{Event, Outbox};
 
 /// `/mcp` or `/mcp/{server}`, and who is calling it.
 pub struct Endpoint {
-    pub app: Arc<App>,
-    pub principal: Arc<Principal>,
-    /// Empty for the merged endpoint.
-    pub slug: String,
-}
-
-impl FromRequestParts<Arc<App>> for Endpoint {
-    type Rejection = Response;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
-        let ClientAuth(principal) = ClientAuth::from_request_parts(parts, app).await?;
-        let slug = Option::<Path<String>>::from_request_parts(parts, app)
-            .await
-            .map_err(IntoResponse::into_response)?;
-        let endpoint = Self {
-            app: app.clone(),
-            principal,
-            slug: slug.map(|slug| slug.0).unwrap_or_default(),
-        };
-        if !endpoint.slug.is_empty()
-            && endpoint
-                .route()
-                .entry()
-                .await
-                .is_ok_and(|entry| entry.is_none())
-        {
-            let why = format!(
-                "You have no server named {:.200}, or this token may not use it",
-                endpoint.slug
-            );
-            return Err(Refusal::invalid(StatusCode::NOT_FOUND, why).into_response());
-        }
-        Ok(endpoint)
-    }
+    pub(super) relay: Arc<Relay>,
+    pub(super) principal: Arc<Principal>,
+    pub(super) target: Target,
 }
 
 /// Marks an outbox finished when the work that fills it ends or is dropped.
-struct Filling(Arc<Outbox>);
+struct FinishOnDrop(Arc<Outbox>);
 
-impl Drop for Filling {
+impl Drop for FinishOnDrop {
     fn drop(&mut self) {
         self.0.finish();
     }
 }
 
+/// How long the work on a request goes on.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Span {
+pub enum Lifetime {
     /// Until it is answered or its client hangs up.
     Connection,
     /// Until it is answered, even if its client hangs up.
@@ -74,10 +42,11 @@ pub enum Span {
     Endless,
 }
 
-/// A request being worked on. Its connection's task does that for as long as it waits for the reply.
+/// The work on a request. The connection's own task polls it while it waits for the reply, so that a
+/// quick call needs no task of its own. It gets one only if it outlasts that wait.
 pub struct Running {
     work: Option<BoxFuture<'static, ()>>,
-    span: Span,
+    lifetime: Lifetime,
     outbox: Arc<Outbox>,
 }
 
@@ -101,39 +70,60 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.work
-            .take()
-            .filter(|_| self.span == Span::Answer)
-            .map(tokio::spawn);
+        if self.lifetime == Lifetime::Answer
+            && let Some(work) = self.work.take()
+        {
+            tokio::spawn(work);
+        }
     }
 }
 
 impl Endpoint {
-    pub fn route(&self) -> Route {
+    /// Every request to an MCP endpoint passes here first.
+    pub async fn open(
+        relay: Arc<Relay>,
+        principal: Arc<Principal>,
+        target: Target,
+    ) -> Result<Self, Refusal> {
+        let endpoint = Self {
+            relay,
+            principal,
+            target,
+        };
+        // If the store is down, the request goes on and gets that error in JSON-RPC's own form.
+        if let Target::Server(slug) = &endpoint.target
+            && let Ok(None) = endpoint.route(slug).server().await
+        {
+            let why = format!("You have no server named {slug:.200}, or this token may not use it");
+            return Err(Refusal::invalid(StatusCode::NOT_FOUND, why));
+        }
+        Ok(endpoint)
+    }
+
+    pub fn route(&self, slug: &Slug) -> Route {
         Route {
-            app: self.app.clone(),
+            relay: self.relay.clone(),
             principal: self.principal.clone(),
-            slug: self.slug.clone(),
+            slug: slug.clone(),
         }
     }
 
     pub fn merged(&self) -> Merged {
         Merged {
-            app: self.app.clone(),
+            relay: self.relay.clone(),
             principal: self.principal.clone(),
         }
     }
 
     pub fn service(&self) -> Arc<dyn Service> {
-        if self.slug.is_empty() {
-            Arc::new(self.merged())
-        } else {
-            Arc::new(self.route())
+        match &self.target {
+            Target::Merged => Arc::new(self.merged()),
+            Target::Server(slug) => Arc::new(self.route(slug)),
         }
     }
 
     pub fn outbox(&self) -> Arc<Outbox> {
-        Outbox::new(&self.app.relay.budgets, &self.principal.holder)
+        Outbox::new(&self.relay.budgets, &self.principal.holder)
     }
 
     /// `work` fills `outbox`, and is cut short by revocation.
@@ -141,14 +131,15 @@ impl Endpoint {
         &self,
         work: impl Future + Send + 'static,
         outbox: &Arc<Outbox>,
-        span: Span,
+        lifetime: Lifetime,
     ) -> Running {
-        let endless = span == Span::Endless;
+        let endless = lifetime == Lifetime::Endless;
         let guards = (
-            Filling(outbox.clone()),
-            (!endless).then(|| self.app.relay.calls.token()),
+            FinishOnDrop(outbox.clone()),
+            (!endless).then(|| self.relay.calls.token()),
         );
         let end = self.end(endless);
+        // Boxed, so that it can move to a task after it has begun.
         let work = Box::pin(async move {
             let _guards = guards;
             tokio::select! {
@@ -159,7 +150,7 @@ impl Endpoint {
         });
         Running {
             work: Some(work),
-            span,
+            lifetime,
             outbox: outbox.clone(),
         }
     }
@@ -167,10 +158,8 @@ impl Endpoint {
     /// Completes on revocation. A stream that is `endless` also ends when its token expires or the gateway
     /// stops, whereas a call is let finish.
     pub fn end(&self, endless: bool) -> impl Future<Output = ()> + Send + use<> {
-        let (principal, stopping) = (
-            self.principal.clone(),
-            endless.then(|| self.app.relay.stopping.clone()),
-        );
+        let principal = self.principal.clone();
+        let stopping = endless.then(|| self.relay.health.stop.clone());
         async move {
             match stopping {
                 Some(stopping) => drop(stopping.run_until_cancelled(principal.revoked()).await),
@@ -179,17 +168,18 @@ impl Endpoint {
         }
     }
 
-    /// The responses, unless the client takes a stream and they are not all there is within `patience`.
+    /// The responses, for a plain JSON reply. `None` means that the reply has to be an event stream:
+    /// the client takes nothing else, something came before the responses, or `wait` has passed.
     pub async fn responses(
         &self,
         headers: &HeaderMap,
         running: &mut Running,
-        patience: Duration,
+        wait: Duration,
     ) -> Result<Option<Vec<Event>>, Refusal> {
         let responses = match (accepts(headers, JSON), accepts(headers, EVENTS)) {
             (false, _) => None,
             (true, false) => running.responses(false).await,
-            (true, true) => tokio::time::timeout(patience, running.responses(true))
+            (true, true) => tokio::time::timeout(wait, running.responses(true))
                 .await
                 .ok()
                 .flatten(),

@@ -9,9 +9,9 @@ use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 
 use super::endpoint::Endpoint;
+use super::legacy;
 use super::reply::{EVENTS, JSON, Refusal};
-use super::{budget, legacy};
-use crate::site::Visit;
+use crate::outbox::budget;
 
 pub fn accepts(headers: &HeaderMap, kind: &str) -> bool {
     let mut lists = headers
@@ -67,7 +67,6 @@ async fn read_body(
         .ok_or_else(too_large)?;
     let charge = |size| {
         let charge = endpoint
-            .app
             .relay
             .budgets
             .charge(&endpoint.principal.holder, size);
@@ -120,7 +119,7 @@ pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refu
     let mut message = Message::parse(text).map_err(invalid)?;
     let (id, claim) = match &mut message {
         Message::Request { id, params, .. } => {
-            // Opened once here, for all that will look into it.
+            // Parses `_meta` now and keeps it parsed, since several later steps read it.
             params.meta(|_| ());
             (id.clone(), revision::claimed(params))
         }
@@ -132,14 +131,6 @@ pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refu
         legacy::post(endpoint, &headers, vec![message], false).await
     };
     reply.map_err(|refusal| Refusal { id, ..refusal })
-}
-
-/// For a client that was given the gateway's URL rather than its endpoint's.
-pub async fn misdirected(Visit { origin, .. }: Visit) -> Refusal {
-    Refusal::invalid(
-        StatusCode::NOT_FOUND,
-        format!("This is the dashboard. The MCP endpoint is {origin}/mcp"),
-    )
 }
 
 pub fn is_modern(headers: &HeaderMap) -> bool {

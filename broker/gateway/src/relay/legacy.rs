@@ -4,24 +4,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{Asks, Error, Json, Message, Outlet, Revision, headers, revision};
+use broker_mcp::{Error, Message, Method, Outlet, Revision, headers, revision};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use http::{HeaderMap, StatusCode, header};
 
-use super::endpoint::{Endpoint, Span};
+use super::endpoint::{Endpoint, Lifetime};
 use super::intake::{accepts, is_modern};
-use super::outbox::Outbox;
 use super::reply::{self, EVENTS, Refusal};
-use super::sessions::{Held, Setting};
+use super::sessions::{LegacySession, Setting};
 use super::streams;
-use crate::cluster::Notice;
+use crate::outbox::Outbox;
 
 /// A reply that takes longer becomes a stream, which the client can resume.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WAIT: Duration = Duration::from_secs(1);
 const MAX_BATCH: usize = 1000;
 
-async fn session(endpoint: &Endpoint, headers: &HeaderMap) -> Result<Arc<Held>, Refusal> {
+async fn find_session(
+    endpoint: &Endpoint,
+    headers: &HeaderMap,
+) -> Result<Arc<LegacySession>, Refusal> {
     if let Some(version) = headers.get(headers::VERSION).filter(|sent| {
         sent.to_str()
             .ok()
@@ -43,10 +45,11 @@ async fn session(endpoint: &Endpoint, headers: &HeaderMap) -> Result<Arc<Held>, 
         .ok_or_else(missing)?
         .to_str()
         .unwrap_or_default();
-    let held = endpoint.app.relay.sessions.find(&endpoint.app, id).await?;
-    let held = held
-        .filter(|held| held.holder == endpoint.principal.holder && held.endpoint == endpoint.slug);
-    held.ok_or_else(|| {
+    let session = endpoint.relay.sessions.find(id).await?;
+    let session = session.filter(|session| {
+        session.holder == endpoint.principal.holder && session.target == endpoint.target
+    });
+    session.ok_or_else(|| {
         Refusal::invalid(
             StatusCode::NOT_FOUND,
             "The session has ended: send initialize again",
@@ -60,15 +63,24 @@ pub async fn post(
     mut messages: Vec<Message>,
     batch: bool,
 ) -> Result<Response, Refusal> {
-    let opens = |message: &Message| matches!(message, Message::Request { method, .. } if method == "initialize");
+    let opens = |message: &Message| {
+        matches!(
+            message,
+            Message::Request {
+                method: Method::Initialize,
+                ..
+            }
+        )
+    };
     if !batch && let Some(message) = messages.pop_if(|message| opens(message)) {
+        // Boxed, so that its queries are not part of every call's future.
         return Box::pin(initialize(endpoint, message)).await;
     }
-    let held = session(&endpoint, headers).await?;
+    let session = find_session(&endpoint, headers).await?;
     let modern = |message: &Message| matches!(message, Message::Request { params, .. } if revision::claimed(params).is_some());
     let unfit = |message: &Message| opens(message) || modern(message);
     if batch
-        && (held.version() != Some(Revision::V2025_03_26)
+        && (session.version() != Some(Revision::V2025_03_26)
             || messages.len() > MAX_BATCH
             || messages.iter().any(unfit))
     {
@@ -88,62 +100,74 @@ pub async fn post(
     let work = join_all(
         messages
             .into_iter()
-            .map(|message| handle(&endpoint, &held, message, &outbox)),
+            .map(|message| handle(&endpoint, &session, message, &outbox)),
     );
     let Some(request) = request else {
         work.await;
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    let mut running = endpoint.run(work, &outbox, Span::Answer);
-    let Some(responses) = endpoint.responses(headers, &mut running, PATIENCE).await? else {
+    let mut running = endpoint.run(work, &outbox, Lifetime::Answer);
+    let Some(responses) = endpoint.responses(headers, &mut running, WAIT).await? else {
         return Ok(reply::event_stream(
-            streams::open_for_request(&held, &request, &outbox),
+            streams::open_for_request(&session, &request, &outbox),
             endpoint.end(false),
         ));
     };
     let mut pieces = Vec::new();
     for response in responses {
-        pieces
-            .extend(batch.then(|| Bytes::from_static(if pieces.is_empty() { b"[" } else { b"," })));
+        if batch {
+            let separator = if pieces.is_empty() { b"[" } else { b"," };
+            pieces.push(Bytes::from_static(separator));
+        }
         pieces.extend(response.pieces);
     }
-    pieces.extend(batch.then_some(Bytes::from_static(b"]")));
+    if batch {
+        pieces.push(Bytes::from_static(b"]"));
+    }
     Ok(reply::json(StatusCode::OK, pieces))
 }
 
+/// The work on one message. It is boxed because each kind of message has a future of its own type.
 fn handle(
     endpoint: &Endpoint,
-    held: &Arc<Held>,
+    session: &Arc<LegacySession>,
     message: Message,
     outbox: &Arc<Outbox>,
 ) -> BoxFuture<'static, ()> {
     let setting = match &message {
         Message::Request { method, params, .. } => Setting::of(method, params),
-        Message::Notification { method, .. } if method != "notifications/cancelled" => None,
-        _ => return Box::pin(settle(endpoint.app.clone(), held.clone(), message)),
+        Message::Notification { method, .. } if *method != Method::Cancelled => None,
+        _ => {
+            return Box::pin(
+                endpoint
+                    .relay
+                    .sessions
+                    .clone()
+                    .settle(session.clone(), message),
+            );
+        }
     };
     let Some(setting) = setting else {
-        return held
-            .session
+        return session
+            .mcp
             .handle(message, endpoint.service(), outbox.clone());
     };
-    // The client hears that a setting is made only once every replica can know.
-    let (app, held, outbox, catch) = (
-        endpoint.app.clone(),
-        held.clone(),
-        outbox.clone(),
-        Arc::new(Catch::default()),
-    );
-    let work = held
-        .session
-        .handle(message, endpoint.service(), catch.clone());
+    // The response is held back until the setting is stored. Otherwise the client's next request could
+    // reach a replica that doesn't know of it yet.
+    let sessions = endpoint.relay.sessions.clone();
+    let session = session.clone();
+    let outbox = outbox.clone();
+    let last = Arc::new(LastMessage::default());
+    let work = session
+        .mcp
+        .handle(message, endpoint.service(), last.clone());
     Box::pin(async move {
         work.await;
-        let Some(Message::Response { id, mut outcome }) = catch.0.lock().take() else {
+        let Some(Message::Response { id, mut outcome }) = last.0.lock().take() else {
             return;
         };
         if outcome.is_ok()
-            && let Err(error) = held.save(&app, &setting).await
+            && let Err(error) = sessions.save(&session, &setting).await
         {
             outcome = Err(reply::database_down(error));
         }
@@ -151,36 +175,11 @@ fn handle(
     })
 }
 
-/// Applies a response or cancellation, on whichever replica has the request.
-async fn settle(app: Arc<crate::app::App>, held: Arc<Held>, message: Message) {
-    let (false, Some(cluster)) = (held.session.settle(&message), &app.relay.cluster) else {
-        return;
-    };
-    match &message {
-        Message::Response { id, .. } => {
-            cluster
-                .settle(&Asks::origin(id).unwrap_or_default(), &held.id, &message)
-                .await
-        }
-        Message::Notification { params, .. } => {
-            let request = params
-                .get("requestId")
-                .filter(|id| id.text().len() < 4096)
-                .map_or(Json::NULL, Json::detached);
-            cluster.announce(Notice::Cancelled {
-                session: held.id.clone(),
-                request: request.text().into(),
-            });
-        }
-        Message::Request { .. } => {}
-    }
-}
-
 /// Keeps the last message instead of sending it.
 #[derive(Default)]
-struct Catch(parking_lot::Mutex<Option<Message>>);
+struct LastMessage(parking_lot::Mutex<Option<Message>>);
 
-impl Outlet for Catch {
+impl Outlet for LastMessage {
     fn send(&self, message: Message) {
         *self.0.lock() = Some(message);
     }
@@ -188,32 +187,33 @@ impl Outlet for Catch {
 
 async fn initialize(endpoint: Endpoint, message: Message) -> Result<Response, Refusal> {
     let Endpoint {
-        app,
+        relay,
         principal,
-        slug,
+        target,
     } = &endpoint;
-    if let Some(why) = app.outage() {
+    if let Some(why) = relay.health.outage() {
         return Err(Refusal::unavailable(Error::unavailable(format!(
             "The gateway takes no new clients now: {why}"
         ))));
     }
-    let held = Held::new(app, broker_mcp::nonce(), &principal.holder, slug);
-    let catch = Arc::new(Catch::default());
-    held.session
-        .handle(message, endpoint.service(), catch.clone())
+    let session = relay
+        .sessions
+        .create(broker_mcp::nonce(), &principal.holder, target);
+    let last = Arc::new(LastMessage::default());
+    session
+        .mcp
+        .handle(message, endpoint.service(), last.clone())
         .await;
-    let response = catch
+    let response = last
         .0
         .lock()
         .take()
         .map(|response| response.to_text().into_pieces());
     let response = reply::json(StatusCode::OK, response.unwrap_or_default());
-    Ok(
-        match app.relay.sessions.add(app, &held, &principal.user).await? {
-            true => ([(headers::SESSION, held.id.as_str())], response).into_response(),
-            false => response,
-        },
-    )
+    Ok(match relay.sessions.add(&session, &principal.user).await? {
+        true => ([(headers::SESSION, session.id.as_str())], response).into_response(),
+        false => response,
+    })
 }
 
 /// Without a session there is nothing to GET or DELETE, as in the modern revision.
@@ -238,10 +238,10 @@ pub async fn get(endpoint: Endpoint, headers: HeaderMap) -> Result<Response, Ref
             "Accept must list text/event-stream",
         ));
     }
-    let held = session(&endpoint, &headers).await?;
+    let session = find_session(&endpoint, &headers).await?;
     streams::get(
         &endpoint,
-        held,
+        session,
         headers.get("last-event-id").and_then(|id| id.to_str().ok()),
     )
     .await
@@ -251,12 +251,7 @@ pub async fn delete(endpoint: Endpoint, headers: HeaderMap) -> Result<Response, 
     if let Some(refusal) = needs_session(&headers) {
         return Ok(refusal);
     }
-    let held = session(&endpoint, &headers).await?;
-    endpoint
-        .app
-        .relay
-        .sessions
-        .end(&endpoint.app, &held.id)
-        .await?;
+    let session = find_session(&endpoint, &headers).await?;
+    endpoint.relay.sessions.end(&session.id).await?;
     Ok(StatusCode::OK.into_response())
 }

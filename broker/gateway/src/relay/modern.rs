@@ -4,18 +4,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{Error, Json, LISTEN, Message, Object, Session, headers, revision};
+use broker_mcp::{Error, Json, Message, Method, Object, Session, headers, revision};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{HeaderMap, StatusCode};
 
-use super::endpoint::{Endpoint, Span};
-use super::outbox::{Event, Kind};
+use super::endpoint::{Endpoint, Lifetime};
 use super::reply::{self, Refusal};
-use crate::devices;
+use crate::ids::Target;
+use crate::outbox::{Event, Kind};
 
 /// A reply's status depends on its outcome, so it waits this long before it becomes a stream.
-const PATIENCE: Duration = Duration::from_secs(10);
+const WAIT: Duration = Duration::from_secs(10);
 
 impl Endpoint {
     pub async fn post_modern(
@@ -30,7 +30,7 @@ impl Endpoint {
                 self.check(headers, method, params, claim)
                     .await
                     .map_err(Refusal::bad)?;
-                Some(method == LISTEN)
+                Some(*method == Method::Listen)
             }
             _ => None,
         };
@@ -41,7 +41,7 @@ impl Endpoint {
             REQUESTS.fetch_add(1, Ordering::Relaxed)
         );
         let outbox = self.outbox();
-        let work = Session::new(client, self.principal.holder.clone(), outbox.clone()).handle(
+        let work = Session::new(client, self.principal.holder.to_string(), outbox.clone()).handle(
             message,
             self.service(),
             outbox.clone(),
@@ -54,9 +54,9 @@ impl Endpoint {
             work,
             &outbox,
             if endless {
-                Span::Endless
+                Lifetime::Endless
             } else {
-                Span::Connection
+                Lifetime::Connection
             },
         );
         if let Some(Event {
@@ -64,22 +64,25 @@ impl Endpoint {
             pieces,
             ..
         }) = self
-            .responses(headers, &mut running, PATIENCE)
+            .responses(headers, &mut running, WAIT)
             .await?
             .and_then(|mut one| one.pop())
         {
             return Ok(reply::json(status, pieces));
         }
-        // A client cancels by hanging up, which drops the stream and this with it.
+        // A client cancels by hanging up. That drops the stream, so the stream owns the task.
         let call = running.into_task();
-        let events = reply::events(outbox.read(None), None).map(move |text: Bytes| (text, &call).0);
+        let events = reply::events(outbox.read(None), None).map(move |text: Bytes| {
+            let _owned_by_the_stream = &call;
+            text
+        });
         Ok(reply::event_stream(events, self.end(endless)))
     }
 
     async fn check(
         &self,
         headers: &HeaderMap,
-        method: &broker_mcp::Method,
+        method: &Method,
         params: &Object,
         claim: Option<String>,
     ) -> Result<(), Error> {
@@ -93,7 +96,7 @@ impl Endpoint {
         {
             return Err(lacks(revision::key::CAPABILITIES));
         }
-        let name = params.str("name").filter(|_| method == "tools/call");
+        let name = params.str("name").filter(|_| *method == Method::CallTool);
         let Some(name) = name else { return Ok(()) };
         let mirrors = self.mirrors(&name).await.unwrap_or_default();
         headers::check_mirrors(headers, params, &mirrors)
@@ -102,20 +105,24 @@ impl Endpoint {
     /// The arguments that a tool wants repeated in headers, if the principal may know.
     async fn mirrors(&self, name: &str) -> Option<Vec<headers::Mirror>> {
         let limits = &self.principal.limits;
-        if self.slug.is_empty() {
+        let Target::Server(slug) = &self.target else {
             let catalog = self.merged().catalog().await.ok()?;
             let tool = catalog
                 .tool(name)
                 .filter(|tool| limits.allows_tool(&tool.server.slug, &tool.name))?;
             return headers::mirrors(&tool.definition).ok();
-        }
-        let entry = self
-            .route()
-            .entry()
+        };
+        let server = self
+            .route(slug)
+            .server()
             .await
             .ok()?
-            .filter(|_| limits.allows_tool(&self.slug, name))?;
-        let status = devices::server_status(&self.app, &entry.key, &entry.name).await?;
+            .filter(|_| limits.allows_tool(slug, name))?;
+        let status = self
+            .relay
+            .devices
+            .server_status(&server.key, &server.name)
+            .await?;
         let definition = &status
             .tool(name)
             .filter(|tool| tool.definition.contains(headers::MARK))?

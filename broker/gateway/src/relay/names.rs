@@ -12,7 +12,8 @@ fn is_allowed(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-/// The merged name of each of one server's `names`. Slugs have no `_`, so servers' names can't meet.
+/// The merged name of each of one server's `names`. Slugs have no `_`, so two servers never make
+/// the same name.
 ///
 /// A name that is fine as it is never changes, whatever else the server has.
 pub fn merged<'a>(slug: &str, names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
@@ -72,7 +73,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
 
         #[test]
         fn names_are_valid_distinct_and_traceable(

@@ -2,15 +2,15 @@
 
 use std::time::Instant;
 
-use broker_mcp::{Json, List, Request, code};
+use broker_mcp::{Json, List, Method, Request, code};
 
-use super::catalog::Entry;
+use super::catalog::ServerRecord;
 use super::route::Route;
-use crate::app::App;
-use crate::audit::{Call, Outcome};
+use crate::audit::{Audit, Call};
+use crate::metrics::Outcome;
 
 pub struct Record<'a> {
-    app: &'a App,
+    audit: &'a Audit,
     /// `None` for browsing, which isn't audited.
     call: Option<Call>,
     started: Instant,
@@ -18,13 +18,13 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The call counts as cancelled until it is told otherwise.
-    pub fn new(route: &'a Route, entry: &Entry, request: &Request) -> Self {
-        let method = &*request.method;
-        let browsing = matches!(method, "server/discover" | "completion/complete")
-            || List::of(method).is_some();
+    pub fn new(route: &'a Route, server: &ServerRecord, request: &Request) -> Self {
+        let method = &request.method;
+        let browsing =
+            matches!(method, Method::Discover | Method::Complete) || List::of(method).is_some();
         // A client chooses these, and may make them as long as a frame.
         let cut = |text: Option<&str>| format!("{:.200}", text.unwrap_or_default());
-        let named = matches!(method, "tools/call" | "prompts/get");
+        let named = matches!(method, Method::CallTool | Method::GetPrompt);
         let info = || {
             request
                 .client
@@ -36,14 +36,14 @@ impl<'a> Record<'a> {
         let call = (!browsing && !request.one_way).then(|| Call {
             principal: route.principal.clone(),
             client: cut(info().str("name").as_deref()),
-            device: entry.key.device.clone(),
-            server: entry.slug.clone(),
+            device: server.key.device.clone(),
+            server: server.slug.clone(),
             method: cut(Some(method)),
             name: cut(request.params.str("name").as_deref().filter(|_| named)),
             outcome: Outcome::Cancelled,
         });
         Self {
-            app: &route.app,
+            audit: &route.relay.audit,
             call,
             started: Instant::now(),
         }
@@ -67,14 +67,16 @@ impl<'a> Record<'a> {
     }
 
     fn end(mut self, outcome: Outcome) {
-        self.call.iter_mut().for_each(|call| call.outcome = outcome);
+        if let Some(call) = &mut self.call {
+            call.outcome = outcome;
+        }
     }
 }
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
         if let Some(call) = self.call.take() {
-            self.app.audit.record(call, self.started.elapsed());
+            self.audit.record(call, self.started.elapsed());
         }
     }
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderValue, StatusCode, header};
 
-use super::outbox::{Event, Reader};
+use crate::outbox::{Event, Reader};
 use crate::store::StoreError;
 
 pub const JSON: &str = "application/json";

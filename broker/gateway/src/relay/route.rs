@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{Error, LISTEN, Method, Object, Outcome, Peer, Request, Service};
+use broker_mcp::{Error, Method, Object, Outcome, Peer, Request, Service};
 use futures_util::future::BoxFuture;
 
-use super::catalog::Entry;
+use super::Relay;
+use super::catalog::ServerRecord;
 use super::record::Record;
-use crate::app::App;
 use crate::auth::Principal;
-use crate::devices::{self, Trouble};
+use crate::devices::ServerFailure;
+use crate::ids::Slug;
 
 #[derive(Clone)]
 pub struct Route {
-    pub app: Arc<App>,
+    pub relay: Arc<Relay>,
     pub principal: Arc<Principal>,
-    pub slug: String,
+    pub slug: Slug,
 }
 
 pub fn unknown(what: &str, name: &str) -> Error {
@@ -24,67 +25,69 @@ pub fn unknown(what: &str, name: &str) -> Error {
 
 impl Route {
     /// The server, if the principal may know of it.
-    pub async fn entry(&self) -> Result<Option<Arc<Entry>>, Error> {
-        let roster = self
-            .app
-            .relay
-            .spaces
-            .of(&self.app, &self.principal.user)
-            .roster(&self.app)
-            .await?;
-        Ok(roster
+    pub async fn server(&self) -> Result<Option<Arc<ServerRecord>>, Error> {
+        let index = self.relay.caches.of(&self.principal.user).index().await?;
+        Ok(index
             .get(&self.slug)
             .filter(|_| self.principal.limits.allows_server(&self.slug))
             .cloned())
     }
 
-    pub(super) async fn callable(&self) -> Result<Arc<Entry>, Error> {
-        let entry = self
-            .entry()
+    pub(super) async fn callable(&self) -> Result<Arc<ServerRecord>, Error> {
+        let server = self
+            .server()
             .await?
             .ok_or_else(|| Error::unavailable(format!("There is no server {}", self.slug)))?;
-        entry.barred.map_or(Ok(entry), |why| {
-            Err(Error::unavailable(format!("Server {} {why}", self.slug)))
-        })
+        match server.blocked {
+            Some(why) => Err(Error::unavailable(format!("Server {} {why}", self.slug))),
+            None => Ok(server),
+        }
     }
 
     pub(super) async fn forward(
         &self,
-        entry: &Entry,
+        server: &ServerRecord,
         request: Request,
         peer: Arc<dyn Peer>,
     ) -> Outcome {
-        let outcome = devices::call(&self.app, &entry.key, &entry.name, request, peer).await;
-        outcome.map_err(|error| match Trouble::of(&error) {
-            // Like its logs, a server's last output may be about any of its tools.
-            Some(trouble) if !self.principal.limits.allows_all_of(&self.slug) => {
-                trouble.error(&self.slug, "its owner can see why on the dashboard")
+        let outcome = self
+            .relay
+            .devices
+            .call(&server.key, &server.name, request, peer)
+            .await;
+        outcome.map_err(|error| match ServerFailure::of(&error) {
+            // The device's report quotes the server's last output. Like its logs, that may be about tools
+            // which this token may not use.
+            Some(failure) if !self.principal.limits.allows_all_of(&self.slug) => {
+                failure.error(&self.slug, "its owner can see why on the dashboard")
             }
             _ => error,
         })
     }
 
+    /// Holds a request against the token's limits. `name` is the tool or prompt that it names.
     fn permit(&self, request: &Request, name: &str) -> Result<(), Error> {
         let limits = &self.principal.limits;
-        match &*request.method {
+        match &request.method {
+            // The server might read another of the names than the one that is checked and audited here.
             _ if request.params.is_ambiguous("name") => {
                 Err(Error::invalid_params("params has more than one name"))
             }
             _ if limits.allows_all_of(&self.slug) => Ok(()),
-            "server/discover" | "tools/list" => Ok(()),
-            "tools/call" if limits.allows_tool(&self.slug, name) => Ok(()),
-            "tools/call" => Err(unknown("tool", name)),
+            Method::Discover | Method::ListTools => Ok(()),
+            Method::CallTool if limits.allows_tool(&self.slug, name) => Ok(()),
+            Method::CallTool => Err(unknown("tool", name)),
             method => Err(Error::method_not_found(method)),
         }
     }
 
     /// Hides what a token that is limited to some tools may not use.
-    fn narrow(&self, method: &str, mut result: Object) -> Object {
+    fn narrow(&self, method: &Method, mut result: Object) -> Object {
         let limits = &self.principal.limits;
-        if method == "server/discover" {
+        if *method == Method::Discover {
             let tools = result.child("capabilities").child("tools");
             result.set("capabilities", Object::new().with("tools", tools));
-        } else if method == "tools/list" {
+        } else if *method == Method::ListTools {
             let mut tools = result
                 .remove("tools")
                 .and_then(|tools| tools.items())
@@ -101,9 +104,9 @@ impl Route {
     }
 
     async fn answer(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
-        let entry = self.callable().await?;
+        let server = self.callable().await?;
         let method = request.method.clone();
-        let record = Record::new(self, &entry, &request);
+        let record = Record::new(self, &server, &request);
         if let Err(error) = self.permit(&request, &request.params.str("name").unwrap_or_default()) {
             record.denied();
             return Err(error);
@@ -113,7 +116,7 @@ impl Route {
         } else {
             Arc::new(WithoutLogs(peer))
         };
-        let outcome = self.forward(&entry, request, peer).await;
+        let outcome = self.forward(&server, request, peer).await;
         record.answered(&outcome);
         if self.principal.limits.allows_all_of(&self.slug) {
             outcome
@@ -125,7 +128,7 @@ impl Route {
 
 impl Service for Route {
     fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
-        if request.method == LISTEN {
+        if request.method == Method::Listen {
             Box::pin(self.listen(request, peer))
         } else {
             Box::pin(self.answer(request, peer))
@@ -138,7 +141,7 @@ struct WithoutLogs(Arc<dyn Peer>);
 
 impl Peer for WithoutLogs {
     fn notify(&self, method: Method, params: Object) {
-        if method == "notifications/progress" {
+        if method == Method::Progress {
             self.0.notify(method, params);
         }
     }

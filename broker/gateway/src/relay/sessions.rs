@@ -6,32 +6,40 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use broker_mcp::{Json, Level, Object, Revision, Service, Session, Settings};
+use broker_mcp::{Json, Level, Method, Object, Revision, Service, Session, Settings};
 use parking_lot::Mutex;
 
-use super::outbox::Outbox;
-use crate::app::App;
-use crate::cluster::Notice;
-use crate::store::{self, StoredSession};
+use super::replicas::Notice;
+use crate::cluster::Cluster;
+use crate::ids::{HolderId, Target, UserId};
+use crate::outbox::Outbox;
+use crate::outbox::budget::Budgets;
+use crate::store::{self, Store, StoredSession};
 
 /// A stored session ends after this many seconds unused.
 const LIFETIME: i64 = 7 * 24 * 3600;
 /// In memory, for one credential. A client that initializes in a loop then ends only its own sessions.
 const PER_HOLDER: usize = 4096;
+/// How often the store is told that a session is still in use.
 const TOUCH: Duration = Duration::from_secs(3600);
 
-#[derive(Default)]
-pub struct Sessions(Mutex<HashMap<String, Arc<Held>>>);
+pub struct Sessions {
+    store: Store,
+    budgets: Arc<Budgets>,
+    pub(super) cluster: Option<Arc<Cluster>>,
+    by_id: Mutex<HashMap<String, Arc<LegacySession>>>,
+}
 
-pub struct Held {
+/// This process's copy of a session.
+pub struct LegacySession {
     pub id: String,
-    pub holder: String,
-    /// A slug, or empty for the merged endpoint.
-    pub endpoint: String,
-    pub session: Arc<Session>,
+    pub holder: HolderId,
+    pub target: Target,
+    pub mcp: Arc<Session>,
     /// Feeds the GET stream.
     pub background: Arc<Outbox>,
-    /// Tells this copy's GET stream from that of an earlier one.
+    /// A random name for this copy. It is part of the GET stream's event ids, so that an id from an
+    /// earlier copy, whose events are gone, is not taken for a place in this one's.
     pub copy: String,
     pub state: Mutex<State>,
     /// The store may be ahead of this copy.
@@ -43,23 +51,26 @@ pub struct State {
     pub streams: BTreeMap<u64, Arc<Outbox>>,
     /// Set once the GET stream has been opened here.
     pub listening: Option<Arc<dyn Service>>,
+    /// The stored version that this copy has.
     version: i64,
     used: Instant,
+    /// When the store was last told of its use.
     touched: Option<Instant>,
 }
 
 /// A request that changes what a session has set up.
 pub enum Setting {
     Level(Level),
-    Watch(String, bool),
+    Subscribe(String),
+    Unsubscribe(String),
 }
 
 impl Setting {
-    pub fn of(method: &str, params: &Object) -> Option<Self> {
+    pub fn of(method: &Method, params: &Object) -> Option<Self> {
         match method {
-            "logging/setLevel" => params.get("level")?.read().map(Self::Level),
-            "resources/subscribe" => Some(Self::Watch(params.str("uri")?.into(), true)),
-            "resources/unsubscribe" => Some(Self::Watch(params.str("uri")?.into(), false)),
+            Method::SetLogLevel => params.get("level")?.read().map(Self::Level),
+            Method::Subscribe => Some(Self::Subscribe(params.str("uri")?.into())),
+            Method::Unsubscribe => Some(Self::Unsubscribe(params.str("uri")?.into())),
             _ => None,
         }
     }
@@ -69,14 +80,47 @@ fn settings(stored: &StoredSession) -> Option<Settings> {
     serde_json::from_str(&stored.state).ok()
 }
 
-impl Held {
-    pub fn new(app: &App, id: String, holder: &str, endpoint: &str) -> Arc<Self> {
-        let background = Outbox::new(&app.relay.budgets, holder);
-        Arc::new(Self {
-            session: Session::new(id.clone(), holder.into(), background.clone()),
+impl LegacySession {
+    /// The revision that the client speaks.
+    pub fn version(&self) -> Option<Revision> {
+        self.mcp.settings().map(|settings| settings.client.version)
+    }
+
+    fn adopt(&self, version: i64, settings: Settings) {
+        let mut state = self.state.lock();
+        if version > state.version {
+            state.version = version;
+            let subscriptions_changed = self.mcp.restore(settings);
+            if subscriptions_changed && let Some(service) = &state.listening {
+                self.mcp.listen(service);
+            }
+        }
+    }
+
+    fn close(&self) {
+        self.mcp.close();
+        self.background.finish();
+    }
+}
+
+impl Sessions {
+    pub fn new(store: Store, budgets: Arc<Budgets>, cluster: Option<Arc<Cluster>>) -> Self {
+        Self {
+            store,
+            budgets,
+            cluster,
+            by_id: Mutex::default(),
+        }
+    }
+
+    /// A session that is neither stored nor kept yet.
+    pub fn create(&self, id: String, holder: &HolderId, target: &Target) -> Arc<LegacySession> {
+        let background = Outbox::new(&self.budgets, holder);
+        Arc::new(LegacySession {
+            mcp: Session::new(id.clone(), holder.to_string(), background.clone()),
             id,
-            holder: holder.into(),
-            endpoint: endpoint.into(),
+            holder: holder.clone(),
+            target: target.clone(),
             background,
             copy: crate::secret::id(),
             state: State {
@@ -91,156 +135,141 @@ impl Held {
         })
     }
 
-    /// The revision that the client speaks.
-    pub fn version(&self) -> Option<Revision> {
-        self.session
-            .settings()
-            .map(|settings| settings.client.version)
-    }
-
-    fn adopt(&self, version: i64, settings: Settings) {
-        let mut state = self.state.lock();
-        if version > state.version {
-            state.version = version;
-            if let (true, Some(service)) = (self.session.restore(settings), &state.listening) {
-                self.session.listen(service);
-            }
-        }
-    }
-
-    pub async fn save(&self, app: &App, setting: &Setting) -> store::Result<()> {
-        while let Some(stored) = app.store.session(&self.id).await?
+    /// Stores a setting. If another replica changes the session meanwhile, it starts over from that change.
+    pub async fn save(&self, session: &LegacySession, setting: &Setting) -> store::Result<()> {
+        while let Some(stored) = self.store.session(&session.id).await?
             && let Some(mut settings) = settings(&stored)
         {
             match setting {
                 Setting::Level(level) => settings.client.log_level = Some(*level),
-                Setting::Watch(uri, true) => drop(settings.subscriptions.insert(uri.clone())),
-                Setting::Watch(uri, false) => drop(settings.subscriptions.remove(uri)),
+                Setting::Subscribe(uri) => drop(settings.subscriptions.insert(uri.clone())),
+                Setting::Unsubscribe(uri) => drop(settings.subscriptions.remove(uri)),
             }
-            if app
+            if self
                 .store
-                .change_session(&self.id, stored.version, &Json::of(&settings).text())
+                .change_session(&session.id, stored.version, &Json::of(&settings).text())
                 .await?
             {
-                self.adopt(stored.version + 1, settings);
-                announce(app, &self.id);
+                session.adopt(stored.version + 1, settings);
+                self.announce(Notice::Session {
+                    session: session.id.clone(),
+                });
                 break;
             }
         }
         Ok(())
     }
 
-    fn close(&self) {
-        self.session.close();
-        self.background.finish();
+    pub fn all_in_memory(&self) -> Vec<Arc<LegacySession>> {
+        self.by_id.lock().values().cloned().collect()
     }
-}
 
-fn announce(app: &App, session: &str) {
-    app.relay.cluster.iter().for_each(|cluster| {
-        cluster.announce(Notice::Session {
-            session: session.into(),
-        })
-    });
-}
-
-impl Sessions {
-    pub fn held(&self, id: &str) -> Option<Arc<Held>> {
-        self.0.lock().get(id).cloned()
+    pub fn in_memory(&self, id: &str) -> Option<Arc<LegacySession>> {
+        self.by_id.lock().get(id).cloned()
     }
 
     /// Keeps a session if its `initialize` succeeded, and says whether it did.
-    pub async fn add(&self, app: &App, held: &Arc<Held>, user: &str) -> store::Result<bool> {
-        let Some(settings) = held.session.settings() else {
+    pub async fn add(&self, session: &Arc<LegacySession>, user: &UserId) -> store::Result<bool> {
+        let Some(settings) = session.mcp.settings() else {
             return Ok(false);
         };
-        let (holder, endpoint, state) = (
-            held.holder.clone(),
-            held.endpoint.clone(),
-            Json::of(&settings).text().into(),
-        );
-        app.store
+
+        self.store
             .add_session(
-                &held.id,
+                &session.id,
                 &StoredSession {
-                    user: user.into(),
-                    holder,
-                    endpoint,
-                    state,
+                    user: user.clone(),
+                    holder: session.holder.clone(),
+                    target: session.target.clone(),
+                    state: Json::of(&settings).text().into(),
                     version: 1,
                 },
             )
             .await?;
-        held.state.lock().touched = Some(Instant::now());
-        self.0.lock().insert(held.id.clone(), held.clone());
-        if let Some(oldest) = self.excess_of(&held.holder) {
-            self.end(app, &oldest).await?;
+        session.state.lock().touched = Some(Instant::now());
+        self.by_id
+            .lock()
+            .insert(session.id.clone(), session.clone());
+        if let Some(oldest) = self.excess_of(&session.holder) {
+            self.end(&oldest).await?;
         }
         Ok(true)
     }
 
     /// The holder's least used session, if it has too many.
-    fn excess_of(&self, holder: &str) -> Option<String> {
-        let sessions = self.0.lock();
-        let theirs = || sessions.values().filter(|held| held.holder == holder);
-        let over = sessions.len() > PER_HOLDER && theirs().count() > PER_HOLDER;
-        over.then(|| theirs().min_by_key(|held| held.state.lock().used))?
-            .map(|held| held.id.clone())
-    }
-
-    pub async fn find(&self, app: &App, id: &str) -> store::Result<Option<Arc<Held>>> {
-        let held = match self.held(id) {
-            Some(held) if !held.stale.load(Ordering::Relaxed) => Some(held),
-            _ => Box::pin(self.load(app, id)).await?,
+    fn excess_of(&self, holder: &HolderId) -> Option<String> {
+        let sessions = self.by_id.lock();
+        let theirs = || {
+            sessions
+                .values()
+                .filter(|session| session.holder == *holder)
         };
-        Ok(held.inspect(|held| held.state.lock().used = Instant::now()))
+        let over = sessions.len() > PER_HOLDER && theirs().count() > PER_HOLDER;
+        over.then(|| theirs().min_by_key(|session| session.state.lock().used))?
+            .map(|session| session.id.clone())
     }
 
-    async fn load(&self, app: &App, id: &str) -> store::Result<Option<Arc<Held>>> {
-        let stored = app.store.session(id).await?;
+    pub async fn find(&self, id: &str) -> store::Result<Option<Arc<LegacySession>>> {
+        let session = match self.in_memory(id) {
+            Some(session) if !session.stale.load(Ordering::Relaxed) => Some(session),
+            // Boxed, so that the query is not part of every call's future.
+            _ => Box::pin(self.load(id)).await?,
+        };
+        if let Some(session) = &session {
+            session.state.lock().used = Instant::now();
+        }
+        Ok(session)
+    }
+
+    async fn load(&self, id: &str) -> store::Result<Option<Arc<LegacySession>>> {
+        let stored = self.store.session(id).await?;
         let Some((settings, stored)) = stored.and_then(|stored| Some((settings(&stored)?, stored)))
         else {
-            self.0.lock().remove(id).inspect(|held| held.close());
+            self.close(id);
             return Ok(None);
         };
-        let mut sessions = self.0.lock();
-        let held = sessions
+        let mut sessions = self.by_id.lock();
+        let session = sessions
             .entry(id.into())
-            .or_insert_with(|| Held::new(app, id.into(), &stored.holder, &stored.endpoint));
-        held.adopt(stored.version, settings);
-        held.stale.store(false, Ordering::Relaxed);
-        Ok(Some(held.clone()))
+            .or_insert_with(|| self.create(id.into(), &stored.holder, &stored.target));
+        session.adopt(stored.version, settings);
+        session.stale.store(false, Ordering::Relaxed);
+        Ok(Some(session.clone()))
     }
 
-    pub async fn end(&self, app: &App, id: &str) -> store::Result<()> {
-        app.store.remove_session(id).await?;
-        self.0.lock().remove(id).inspect(|held| held.close());
-        announce(app, id);
+    pub async fn end(&self, id: &str) -> store::Result<()> {
+        self.store.remove_session(id).await?;
+        self.close(id);
+        self.announce(Notice::Session { session: id.into() });
         Ok(())
     }
 
-    /// Another replica has changed or ended this session, or with `None` may have any.
-    pub fn refresh(&self, app: &Arc<App>, id: Option<&str>) {
-        let stale = id.map_or_else(
-            || self.0.lock().values().cloned().collect(),
-            |id| Vec::from_iter(self.held(id)),
-        );
-        stale
-            .iter()
-            .for_each(|held| held.stale.store(true, Ordering::Relaxed));
-        let app = app.clone();
+    fn close(&self, id: &str) {
+        if let Some(session) = self.by_id.lock().remove(id) {
+            session.close();
+        }
+    }
+
+    /// Reads these again, because another replica may have changed or ended them. They are marked first,
+    /// so that a request which comes before the reload doesn't use the old copy.
+    pub fn reload(self: &Arc<Self>, stale: Vec<Arc<LegacySession>>) {
+        for session in &stale {
+            session.stale.store(true, Ordering::Relaxed);
+        }
+        let sessions = self.clone();
         tokio::spawn(async move {
-            for held in stale {
-                let _ = app.relay.sessions.load(&app, &held.id).await;
+            for session in stale {
+                let _ = sessions.load(&session.id).await;
             }
         });
     }
 
-    pub async fn sweep(&self, app: &App) -> store::Result<()> {
+    /// Drops idle sessions from memory, and ends those that the store has had unused for too long.
+    pub async fn sweep(&self, client_timeout: Duration) -> store::Result<()> {
         let mut used = Vec::new();
-        self.0.lock().retain(|id, held| {
-            let mut state = held.state.lock();
-            if held.background.has_reader() || held.session.is_busy() {
+        self.by_id.lock().retain(|id, session| {
+            let mut state = session.state.lock();
+            if session.background.has_reader() || session.mcp.is_busy() {
                 state.used = Instant::now();
             }
             if state
@@ -250,15 +279,15 @@ impl Sessions {
                 state.touched = Some(Instant::now());
                 used.push(id.clone());
             }
-            let keep = state.used.elapsed() < app.relay.client_timeout;
+            let keep = state.used.elapsed() < client_timeout;
             if !keep {
-                held.close();
+                session.close();
             }
             keep
         });
         for id in used {
-            app.store.session_used(&id).await?;
+            self.store.session_used(&id).await?;
         }
-        app.store.expire_sessions(store::now() - LIFETIME).await
+        self.store.expire_sessions(store::now() - LIFETIME).await
     }
 }

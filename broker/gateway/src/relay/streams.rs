@@ -3,6 +3,7 @@
 //! An event's id is `REPLICA.STREAM.NUMBER`. A request's stream is named `SERIAL-ID`, with the request's
 //! id in base64, so that whoever finds the stream gone can still end the request with an error.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,27 +17,27 @@ use futures_util::{Stream, StreamExt};
 use http::StatusCode;
 
 use super::endpoint::Endpoint;
-use super::outbox::Outbox;
+use super::replicas::Notice;
 use super::reply::{self, Refusal};
-use super::sessions::Held;
-use crate::cluster::Notice;
+use super::sessions::LegacySession;
+use crate::outbox::Outbox;
 
 /// How many of a session's finished streams can still be resumed.
 const FINISHED: usize = 16;
 const MAX_ID: usize = 256;
 
-/// The start of a stream, which from 2025-11-25 is an event that gives the client a place to resume at.
-fn opening(held: &Held, place: &str) -> impl Stream<Item = Bytes> + use<> {
-    let primed = held.version() >= Some(Revision::V2025_11_25);
+/// The start of a stream, which from 2025-11-25 is an event that gives the client an id to resume from.
+fn opening(session: &LegacySession, last_event: &str) -> impl Stream<Item = Bytes> + use<> {
+    let primed = session.version() >= Some(Revision::V2025_11_25);
     stream::iter([if primed {
-        format!("id: {place}\nretry: 1000\ndata: \n\n").into()
+        format!("id: {last_event}\nretry: 1000\ndata: \n\n").into()
     } else {
         Bytes::from_static(b": open\n\n")
     }])
 }
 
 pub fn open_for_request(
-    held: &Held,
+    session: &LegacySession,
     request: &Json,
     outbox: &Arc<Outbox>,
 ) -> impl Stream<Item = Bytes> + use<> {
@@ -51,54 +52,49 @@ pub fn open_for_request(
         BASE64_URL_SAFE_NO_PAD.encode(&*id)
     );
     let reader = outbox.read(None);
-    let streams = &mut held.state.lock().streams;
+    let streams = &mut session.state.lock().streams;
     let finished: Vec<_> = streams
         .iter()
         .filter(|(_, outbox)| outbox.is_finished())
         .map(|(serial, _)| *serial)
         .collect();
-    finished
-        .iter()
-        .rev()
-        .skip(FINISHED)
-        .for_each(|serial| drop(streams.remove(serial)));
+    for serial in finished.iter().rev().skip(FINISHED) {
+        streams.remove(serial);
+    }
     streams.insert(serial, outbox.clone());
-    opening(held, &format!("{name}.0")).chain(reply::events(reader, Some(name)))
+    opening(session, &format!("{name}.0")).chain(reply::events(reader, Some(name)))
 }
 
-/// The rest of a stream that this replica has, after the event `place`.
-pub fn resume(held: &Held, place: &str) -> Option<BoxStream<'static, Bytes>> {
-    let (name, after) = place.rsplit_once('.')?;
-    let (outbox, after) = match name
-        .strip_prefix(instance())?
-        .strip_prefix('.')?
-        .split_once('-')
-    {
-        Some((serial, _)) => (
-            held.state
+impl LegacySession {
+    /// The rest of a stream that this replica has, after the event with the id `last_event`.
+    pub fn resume(&self, last_event: &str) -> Option<BoxStream<'static, Bytes>> {
+        let (name, number) = last_event.rsplit_once('.')?;
+        let stream = name.strip_prefix(instance())?.strip_prefix('.')?;
+        let outbox = match stream.split_once('-') {
+            Some((serial, _)) => self
+                .state
                 .lock()
                 .streams
                 .get(&serial.parse().ok()?)?
                 .clone(),
-            after.parse().ok()?,
-        ),
-        None => (
-            name.ends_with(&held.copy)
-                .then(|| held.background.clone())?,
-            after.parse().ok()?,
-        ),
-    };
-    let reader = Some(outbox.read(Some(after))).filter(|reader| !reader.lost_its_end)?;
-    Some(reply::events(reader, Some(name.into())).boxed())
+            None if stream.ends_with(&self.copy) => self.background.clone(),
+            None => return None,
+        };
+        let reader = outbox.read(Some(number.parse().ok()?));
+        if reader.lost_its_end {
+            return None;
+        }
+        Some(reply::events(reader, Some(name.into())).boxed())
+    }
 }
 
 pub async fn get(
     endpoint: &Endpoint,
-    held: Arc<Held>,
-    place: Option<&str>,
+    session: Arc<LegacySession>,
+    last_event: Option<&str>,
 ) -> Result<Response, Refusal> {
-    let Some(place) = place else {
-        return Ok(open_background(endpoint, &held, false));
+    let Some(last_event) = last_event else {
+        return Ok(open_background(endpoint, &session, false));
     };
     let unknown = || {
         Refusal::invalid(
@@ -106,7 +102,7 @@ pub async fn get(
             "Last-Event-ID is not the id of an event",
         )
     };
-    let [replica, name, _] = place
+    let [replica, name, _] = last_event
         .split('.')
         .collect::<Vec<_>>()
         .try_into()
@@ -115,26 +111,26 @@ pub async fn get(
         Json::parse(String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(id).ok()?).ok()?)
     });
     let request = request.map(|id| id.ok_or_else(unknown)).transpose()?;
-    let rest = match &endpoint.app.relay.cluster {
-        Some(_) if replica != instance() => {
-            crate::cluster::resume(&endpoint.app, replica, &held.id, place).await
-        }
-        _ => resume(&held, place),
-    };
+    let rest = endpoint
+        .relay
+        .sessions
+        .resume(&session, replica, last_event)
+        .await;
     let Some(request) = request else {
         return Ok(match rest {
             Some(rest) => {
-                held.state
-                    .lock()
-                    .listening
-                    .iter_mut()
-                    .for_each(|service| listen(endpoint, &held, service));
-                reply::event_stream(opening(&held, place).chain(rest), endpoint.end(true))
+                if let Some(service) = &mut session.state.lock().listening {
+                    listen(endpoint, &session, service);
+                }
+                reply::event_stream(
+                    opening(&session, last_event).chain(rest),
+                    endpoint.end(true),
+                )
             }
-            None => open_background(endpoint, &held, true),
+            None => open_background(endpoint, &session, true),
         });
     };
-    let Some(mut rest) = rest.map(|rest| Box::pin(rest.peekable())) else {
+    let Some(mut rest) = rest.map(StreamExt::peekable) else {
         let why =
             "The gateway no longer has this call, whose outcome is unknown. It was not repeated";
         let outbox = Arc::new(Outbox::default());
@@ -149,52 +145,59 @@ pub async fn get(
         ));
     };
     // A client would come back for ever to a stream that ends without a response, as a cancelled one does.
-    if let Ok(None) =
-        tokio::time::timeout(std::time::Duration::from_millis(100), rest.as_mut().peek()).await
+    if let Ok(None) = tokio::time::timeout(
+        std::time::Duration::from_millis(100),
+        Pin::new(&mut rest).peek(),
+    )
+    .await
     {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     Ok(reply::event_stream(
-        opening(&held, place).chain(rest),
+        opening(&session, last_event).chain(rest),
         endpoint.end(false),
     ))
 }
 
 /// Listens as the present credential, which may be a successor of the one that listened before.
-fn listen(endpoint: &Endpoint, held: &Held, service: &mut Arc<dyn broker_mcp::Service>) {
+fn listen(
+    endpoint: &Endpoint,
+    session: &LegacySession,
+    service: &mut Arc<dyn broker_mcp::Service>,
+) {
     *service = endpoint.service();
-    held.session.listen(service);
+    session.mcp.listen(service);
 }
 
-fn open_background(endpoint: &Endpoint, held: &Held, missed: bool) -> Response {
-    let reader = held.background.read(None);
+/// Opens the GET stream. If the client has `missed` events, it is told that every list has changed.
+fn open_background(endpoint: &Endpoint, session: &LegacySession, missed: bool) -> Response {
+    let reader = session.background.read(None);
     listen(
         endpoint,
-        held,
-        held.state
+        session,
+        session
+            .state
             .lock()
             .listening
             .get_or_insert_with(|| endpoint.service()),
     );
-    if let Some(cluster) = &endpoint.app.relay.cluster {
-        cluster.announce(Notice::Streaming {
-            session: held.id.clone(),
-        });
-    }
+    endpoint.relay.sessions.announce(Notice::Streaming {
+        session: session.id.clone(),
+    });
     let lists = Filter {
         tools: missed,
         prompts: missed,
         resources: missed,
         ..Filter::default()
     };
-    lists.changes().for_each(|method| {
-        held.background.send(Message::Notification {
+    for method in lists.changes() {
+        session.background.send(Message::Notification {
             method,
             params: Object::new(),
-        })
-    });
-    let name = format!("{}.{}", instance(), held.copy);
-    let opening = opening(held, &format!("{name}.{}", reader.starts_after));
+        });
+    }
+    let name = format!("{}.{}", instance(), session.copy);
+    let opening = opening(session, &format!("{name}.{}", reader.starts_after));
     reply::event_stream(
         opening.chain(reply::events(reader, Some(name))),
         endpoint.end(true),

@@ -24,32 +24,40 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::health;
 use super::in_place::in_place;
-use crate::app::App;
+use super::probes;
+use crate::health::LAST_REQUEST;
+use crate::site::Site;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a request's headers, and so for an idle connection. Longer than proxies keep theirs.
 const HEADERS: Duration = Duration::from_secs(120);
-/// For the request on a connection that was accepted just before the listener closed.
-const LAST_REQUEST: Duration = Duration::from_millis(100);
+
 /// A proxy may send a call on an idle connection just as we close it, and can't repeat it. So it is given
 /// this long to use each one up instead.
 const PROXY_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Connections {
-    app: Arc<App>,
+    site: Arc<Site>,
+    stop: CancellationToken,
     routes: TowerToHyperService<Router>,
     tls: Option<TlsAcceptor>,
+    /// Cancelled in the last step of stopping, when open connections may take no more requests.
     closing: CancellationToken,
     tasks: TaskTracker,
 }
 
 impl Connections {
-    pub fn new(app: Arc<App>, routes: Router, tls: Option<TlsAcceptor>) -> Arc<Self> {
+    pub fn new(
+        site: Arc<Site>,
+        stop: CancellationToken,
+        routes: Router,
+        tls: Option<TlsAcceptor>,
+    ) -> Arc<Self> {
         let routes = TowerToHyperService::new(routes);
         Arc::new(Self {
-            app,
+            site,
+            stop,
             routes,
             tls,
             closing: CancellationToken::new(),
@@ -59,12 +67,7 @@ impl Connections {
 
     /// Accepts until the gateway is told to stop.
     pub async fn accept(self: Arc<Self>, listener: TcpListener) {
-        while let Some(accepted) = self
-            .app
-            .stopping
-            .run_until_cancelled(listener.accept())
-            .await
-        {
+        while let Some(accepted) = self.stop.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((stream, peer)) => self.start(stream, peer),
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
@@ -74,7 +77,8 @@ impl Connections {
                 }
             }
         }
-        // Closing the listener would reset these, after their clients may have sent a call.
+        // Closing the listener would reset the connections in its backlog, whose clients may already
+        // have sent a call. So those are accepted first.
         while let Some(Ok((stream, peer))) =
             tokio::task::unconstrained(listener.accept()).now_or_never()
         {
@@ -85,9 +89,9 @@ impl Connections {
     }
 
     /// Lets each connection finish its response, and waits for that.
-    pub async fn close(&self) {
+    pub async fn close(&self, behind_proxy: bool) {
         self.tasks.close();
-        if self.app.options.behind_proxy {
+        if behind_proxy {
             let _ = timeout(PROXY_GRACE, self.tasks.wait()).await;
         }
         self.closing.cancel();
@@ -100,6 +104,7 @@ impl Connections {
         match &self.tls {
             None => self.tasks.spawn(in_place(this.serve(stream, peer))),
             Some(tls) => {
+                // Boxed, so that the connection's task doesn't keep room for the handshake all its life.
                 let handshake = Box::pin(timeout(HANDSHAKE, tls.accept(stream)));
                 self.tasks.spawn(async move {
                     if let Some(Ok(Ok(stream))) = this.closing.run_until_cancelled(handshake).await
@@ -118,15 +123,15 @@ impl Connections {
     ) {
         // Here rather than on the routes, so that no route can be added outside the guard.
         let guarded = service_fn(|mut request: Request<Incoming>| {
-            let refusal = self.app.site.refusal(request.headers());
-            if let Some(why) = refusal.filter(|_| !health::is_probe(request.uri().path())) {
+            let refusal = self.site.refusal(request.headers());
+            if let Some(why) = refusal.filter(|_| !probes::is_probe(request.uri().path())) {
                 return Either::Left(ready(Ok::<_, Infallible>(
                     (StatusCode::FORBIDDEN, why).into_response(),
                 )));
             }
             request.extensions_mut().insert(ConnectInfo(peer));
             Either::Right(self.routes.call(request).map_ok(|mut response| {
-                if self.app.stopping.is_cancelled() {
+                if self.stop.is_cancelled() {
                     response
                         .headers_mut()
                         .entry(header::CONNECTION)

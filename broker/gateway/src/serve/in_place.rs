@@ -19,12 +19,12 @@ const POLLING: u8 = 1;
 const WOKEN: u8 = 2;
 
 #[derive(Default)]
-struct Alarm {
+struct WakeState {
     state: AtomicU8,
     task: AtomicWaker,
 }
 
-impl Wake for Alarm {
+impl Wake for WakeState {
     fn wake(self: Arc<Self>) {
         if self.state.swap(WOKEN, Ordering::AcqRel) == WAITING {
             self.task.wake();
@@ -33,17 +33,21 @@ impl Wake for Alarm {
 }
 
 pub async fn in_place<T>(future: impl Future<Output = T>) -> T {
-    let (mut future, alarm) = (pin!(future), Arc::new(Alarm::default()));
-    let waker = Waker::from(alarm.clone());
+    let mut future = pin!(future);
+    let wake_state = Arc::new(WakeState::default());
+    let waker = Waker::from(wake_state.clone());
     let poll = |task: &mut Context| {
-        alarm.task.register(task.waker());
+        wake_state.task.register(task.waker());
         for _ in 0..MOST_POLLS {
-            alarm.state.swap(POLLING, Ordering::AcqRel);
+            wake_state.state.swap(POLLING, Ordering::AcqRel);
             let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
             let rest = || {
-                alarm
-                    .state
-                    .compare_exchange(POLLING, WAITING, Ordering::AcqRel, Ordering::Acquire)
+                wake_state.state.compare_exchange(
+                    POLLING,
+                    WAITING,
+                    Ordering::AcqRel,
+                    Ordering::Acquire,
+                )
             };
             if poll.is_ready() || rest().is_ok() {
                 return poll;

@@ -1,110 +1,27 @@
 //! Listening and serving until told to stop.
 
 mod connections;
-mod health;
+mod gateway;
 mod in_place;
 mod listener;
+mod options;
+mod probes;
 mod tls;
 
 use std::io::Write;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::Router;
-use axum::middleware::from_fn;
-use broker_disk::Places;
 use connections::Connections;
+use gateway::Gateway;
+pub use options::{Options, Storage};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::app::App;
 use crate::site::Site;
 use crate::store::{Purpose, Store};
-use crate::{api, dashboard, fields, oauth, relay};
-
-/// Where the gateway's state is.
-#[derive(Clone, clap::Args)]
-pub struct Storage {
-    /// The folder for the gateway's data [default: the platform's state folder]
-    #[arg(long, global = true, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-    /// Keep state in PostgreSQL rather than SQLite
-    #[arg(
-        long,
-        global = true,
-        value_name = "URL",
-        env = "BROKER_DATABASE_URL",
-        hide_env_values = true
-    )]
-    pub database: Option<String>,
-}
-
-impl Storage {
-    pub fn folder(&self) -> std::io::Result<PathBuf> {
-        self.data
-            .as_ref()
-            .map_or_else(|| Ok(Places::from_env()?.gateway()), std::path::absolute)
-    }
-
-    pub async fn open(&self) -> anyhow::Result<Store> {
-        Ok(Store::open(&self.folder()?, self.database.as_deref()).await?)
-    }
-}
-
-#[derive(clap::Parser)]
-pub struct Options {
-    /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDRESS:PORT")]
-    pub listen: SocketAddr,
-    /// The https URL at which people and devices reach this gateway
-    #[arg(long, value_name = "URL", env = "BROKER_PUBLIC_URL")]
-    pub public_url: Option<url::Url>,
-    /// Serve https with this PEM certificate chain, which is read again when it changes
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    pub tls_cert: Option<PathBuf>,
-    /// The certificate's PEM private key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
-    /// A reverse proxy in front does the TLS, and is trusted for X-Forwarded-For
-    #[arg(long, requires = "public_url")]
-    pub behind_proxy: bool,
-    /// Start the servers that devices ask for without waiting for an admin
-    #[arg(long)]
-    pub auto_approve: bool,
-    /// Never fetch OAuth clients' metadata documents, so that clients register instead
-    #[arg(long)]
-    pub no_client_documents: bool,
-    /// Delete audit entries after this many days, or with 0 never
-    #[arg(long, default_value_t = 90, value_name = "DAYS")]
-    pub audit_days: u16,
-    /// The bearer token for /metrics, which is otherwise served only when there is no --public-url
-    #[arg(
-        long,
-        value_name = "TOKEN",
-        env = "BROKER_METRICS_TOKEN",
-        hide_env_values = true
-    )]
-    pub metrics_token: Option<String>,
-    /// When told to stop, wait this long for the calls in flight
-    #[arg(long, default_value_t = 25, value_name = "SECONDS")]
-    pub drain_timeout: u64,
-    #[command(flatten)]
-    pub relay: relay::Options,
-}
-
-impl Options {
-    /// For a gateway that serves its own machine, and can open no connection.
-    pub fn on(listen: SocketAddr) -> Self {
-        Self {
-            listen,
-            public_url: None,
-            no_client_documents: true,
-            ..clap::Parser::parse_from(["serve"])
-        }
-    }
-}
 
 /// Runs the gateway. `bound` is called once it listens, before any thread starts or the store is opened.
 pub fn serve(
@@ -112,7 +29,12 @@ pub fn serve(
     options: Options,
     bound: impl FnOnce(SocketAddr) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let site = Site::new(&options)?;
+    let site = Arc::new(Site::new(
+        options.listen,
+        options.public_url.as_ref(),
+        options.tls_cert.is_some(),
+        options.behind_proxy,
+    )?);
     let files = options.tls_cert.clone().zip(options.tls_key.clone());
     let tls = files
         .map(|(certificate, key)| tls::acceptor(certificate, key))
@@ -129,15 +51,16 @@ pub fn serve(
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let mut told_to_stop =
             async || tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ());
-        let app = App::start(storage.open().await?, site, options).await?;
-        announce(&app, address).await?;
-        let connections = Connections::new(app.clone(), routes(app.clone()), tls);
+        let store = storage.open().await?;
+        let gateway = Gateway::start(store.clone(), &options).await?;
+        announce(&store, &site, address).await?;
+        let stop = &gateway.health.stop;
+        let routes = gateway.routes(&site, &options);
+        let connections = Connections::new(site, stop.clone(), routes, tls);
         let accepting = tokio::spawn(
             connections
                 .clone()
@@ -146,18 +69,20 @@ pub fn serve(
 
         told_to_stop().await;
         tracing::info!("stopping once the calls in flight have ended");
-        app.stopping.cancel();
+        stop.cancel();
         accepting.await?;
-        let drained = async { tokio::join!(relay::drain(&app), connections.close()) };
+        let drained =
+            async { tokio::join!(gateway.drain(), connections.close(options.behind_proxy)) };
         tokio::select! {
             _ = drained => {}
-            () = tokio::time::sleep(Duration::from_secs(app.options.drain_timeout)) => {
+            () = tokio::time::sleep(Duration::from_secs(options.drain_timeout)) => {
                 tracing::warn!("some calls were cut off: --drain-timeout has passed");
             }
             () = told_to_stop() => {}
         }
-        app.audit
-            .flush(&app.store)
+        gateway
+            .audit
+            .flush()
             .await
             .context("the last calls are missing from the audit trail")
     });
@@ -165,22 +90,12 @@ pub fn serve(
     outcome
 }
 
-fn routes(app: Arc<App>) -> Router {
-    let small = api::routes()
-        .merge(oauth::routes())
-        .merge(dashboard::routes(&app));
-    relay::routes()
-        .merge(health::routes())
-        .merge(small.layer(from_fn(fields::bound_body)))
-        .with_state(app)
-}
-
-async fn announce(app: &App, address: SocketAddr) -> anyhow::Result<()> {
-    let origin = app.site.origin_on(address);
-    app.store.set_origin(&origin).await?;
+async fn announce(store: &Store, site: &Site, address: SocketAddr) -> anyhow::Result<()> {
+    let origin = site.origin_on(address);
+    store.set_origin(&origin).await?;
     tracing::info!("listening on {address}, as {origin}");
-    if !app.store.users().await?.iter().any(|user| user.admin) {
-        let link = app.store.create_link(Purpose::FirstAdmin, None).await?;
+    if !store.users().await?.iter().any(|user| user.admin) {
+        let link = store.create_link(Purpose::FirstAdmin, None).await?;
         // Not in the log, since it is a secret. A closed stdout is no reason not to serve.
         let _ = writeln!(
             std::io::stdout(),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
 use super::{Result, Store, StoredServer, User, caption};
+use crate::ids::DeviceId;
 
 pub(super) const HOUR: i64 = 3_600_000_000;
 
@@ -42,7 +43,7 @@ impl Subject {
             kind: "admin".into(),
             user: user.into(),
             owner: owner.map(|owner| owner.name.clone()).unwrap_or_default(),
-            owner_id: owner.map(|owner| owner.id.clone()).unwrap_or_default(),
+            owner_id: owner.map(|owner| owner.id.to_string()).unwrap_or_default(),
             action: action.into(),
             outcome: "ok".into(),
             ..Self::default()
@@ -56,16 +57,16 @@ impl Subject {
         }
     }
 
-    pub fn on_device(self, device: &str) -> Self {
+    pub fn on_device(self, device: &DeviceId) -> Self {
         Self {
-            device: device.into(),
+            device: device.to_string(),
             ..self
         }
     }
 
     pub fn on_server(self, server: &StoredServer) -> Self {
         Self {
-            server: server.slug.clone(),
+            server: server.slug.to_string(),
             ..self.on_device(&server.device)
         }
     }
@@ -121,7 +122,7 @@ impl Timing {
     }
 }
 
-pub struct Entry {
+pub struct AuditEntry {
     pub subject: Subject,
     pub timing: Timing,
 }

@@ -9,7 +9,8 @@ use sqlx::query::QueryAs;
 use sqlx::{Any, FromRow};
 
 use super::audit::HOUR;
-use super::{Entry, Result, Store, Subject, Timing};
+use super::{AuditEntry, Result, Store, Subject, Timing};
+use crate::ids::UserId;
 
 /// The condition on `audit_subjects` whose parameters [`Filter::query`] binds.
 macro_rules! matching {
@@ -32,7 +33,7 @@ pub enum Show {
 #[derive(Clone, Default)]
 pub struct Filter {
     /// The owner's id. `None` is everyone.
-    pub owner: Option<String>,
+    pub owner: Option<UserId>,
     pub show: Show,
     /// Up to [`Filter::WORDS`] words, which must all occur.
     pub words: String,
@@ -89,7 +90,7 @@ impl Store {
         filter: &Filter,
         until: i64,
         count: usize,
-    ) -> Result<Vec<Entry>> {
+    ) -> Result<Vec<AuditEntry>> {
         // The newest entries can only belong to as many subjects, the most recently seen.
         let query = filter.query(concat!(
             "SELECT id, details, CASE WHEN last_at <= $8 THEN last_at
@@ -103,7 +104,7 @@ impl Store {
             .bind(count as i64)
             .fetch_all(&self.pool)
             .await?;
-        let mut entries: Vec<Entry> = Vec::new();
+        let mut entries: Vec<AuditEntry> = Vec::new();
         let mut connection = self.pool.acquire().await?;
         for (id, details, latest) in subjects {
             let oldest = entries.get(count - 1).map_or(0, |entry| entry.timing.at);
@@ -116,7 +117,7 @@ impl Store {
             );
             let query = query.bind(id).bind(oldest).bind(until).bind(count as i64);
             let (subject, rows) = (subject(&details)?, query.fetch_all(&mut *connection).await?);
-            let entry = |(at, micros, count)| Entry {
+            let entry = |(at, micros, count)| AuditEntry {
                 subject: subject.clone(),
                 timing: Timing { at, micros, count },
             };

@@ -1,6 +1,7 @@
 //! Where each device is connected.
 
 use super::{Result, Store, now};
+use crate::ids::{DeviceId, UserId};
 
 /// What a device says of itself.
 pub struct Hello {
@@ -10,7 +11,7 @@ pub struct Hello {
     pub client_version: String,
 }
 
-pub struct Whereabouts {
+pub struct DeviceLocation {
     /// The number of the newest connection.
     pub connection: i64,
     /// The replica that took it.
@@ -25,8 +26,8 @@ impl Store {
     /// One that was moving stays so for a moment, until every replica can have heard where it is.
     pub async fn device_connected(
         &self,
-        user: &str,
-        device: &str,
+        user: &UserId,
+        device: &DeviceId,
         hello: &Hello,
         replica: &str,
     ) -> Result<Option<i64>> {
@@ -59,11 +60,11 @@ impl Store {
             .pop())
     }
 
-    pub async fn device_whereabouts(
+    pub async fn device_location(
         &self,
-        user: &str,
-        device: &str,
-    ) -> Result<Option<Whereabouts>> {
+        user: &UserId,
+        device: &DeviceId,
+    ) -> Result<Option<DeviceLocation>> {
         let query = sqlx::query_as(
             "SELECT connection, replica, moving_until FROM devices WHERE user_id = $1 AND id = $2",
         );
@@ -72,7 +73,7 @@ impl Store {
             .bind(device)
             .fetch_optional(&self.pool)
             .await?;
-        Ok(row.map(|(connection, replica, until)| Whereabouts {
+        Ok(row.map(|(connection, replica, until)| DeviceLocation {
             connection,
             replica,
             moving: until > now(),
@@ -82,8 +83,8 @@ impl Store {
     /// Says that a device which `replica` is sending away should be back by `until`.
     pub async fn device_moving(
         &self,
-        user: &str,
-        device: &str,
+        user: &UserId,
+        device: &DeviceId,
         replica: &str,
         until: i64,
     ) -> Result<()> {

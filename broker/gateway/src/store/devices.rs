@@ -3,9 +3,10 @@
 use sqlx::Row;
 
 use super::{Result, Store};
+use crate::ids::{DeviceId, UserId};
 
 pub struct Device {
-    pub id: String,
+    pub id: DeviceId,
     pub label: String,
     pub hostname: String,
     pub os: String,
@@ -17,7 +18,7 @@ pub struct Device {
 }
 
 impl Store {
-    pub async fn devices(&self, user: &str) -> Result<Vec<Device>> {
+    pub async fn devices(&self, user: &UserId) -> Result<Vec<Device>> {
         let query = sqlx::query(
             "SELECT id, label, hostname, os, client_version, connected_at,
                  (SELECT COUNT(*) FROM tokens WHERE user_id = $1 AND device_id = devices.id) AS keys
@@ -39,7 +40,7 @@ impl Store {
     }
 
     /// Removes a device with its keys and servers. Returns whether there was one.
-    pub async fn remove_device(&self, user: &str, id: &str) -> Result<bool> {
+    pub async fn remove_device(&self, user: &UserId, id: &DeviceId) -> Result<bool> {
         let query = sqlx::query("DELETE FROM devices WHERE user_id = $1 AND id = $2")
             .bind(user)
             .bind(id);

@@ -8,6 +8,7 @@ use sqlx::any::AnyRow;
 
 use super::tokens::{decode_limits, encode_limits, insert_token};
 use super::{NewToken, Result, Store, now};
+use crate::ids::{HolderId, UserId};
 use crate::limits::Limits;
 use crate::secret;
 
@@ -17,7 +18,7 @@ const ACCESS_SECONDS: i64 = 3600;
 const REFRESH_SECONDS: i64 = 90 * 86_400;
 
 pub struct NewGrant<'a> {
-    pub user: &'a str,
+    pub user: &'a UserId,
     pub client_id: &'a str,
     pub client_name: &'a str,
     pub redirect_uri: &'a str,
@@ -27,8 +28,8 @@ pub struct NewGrant<'a> {
 }
 
 pub struct Grant {
-    pub id: String,
-    pub user: String,
+    pub id: HolderId,
+    pub user: UserId,
     pub client_id: String,
     pub client_name: String,
     pub redirect_uri: String,
@@ -156,7 +157,7 @@ impl Store {
     }
 
     /// Newest first.
-    pub async fn grants(&self, user: &str) -> Result<Vec<Grant>> {
+    pub async fn grants(&self, user: &UserId) -> Result<Vec<Grant>> {
         let query = "SELECT * FROM grants WHERE user_id = $1 AND expires_at > $2 ORDER BY created_at DESC, id";
         let rows = sqlx::query(query)
             .bind(user)

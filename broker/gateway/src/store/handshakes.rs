@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::{Result, Store};
+use crate::ids::{DeviceId, UserId};
 
-pub struct Remembered {
+pub struct StoredHandshake {
     /// A hash of how the server was launched. Another launch is another process.
     pub launch: String,
     /// A [`broker_mcp::Memory`], as JSON.
@@ -13,7 +14,11 @@ pub struct Remembered {
 
 impl Store {
     /// By the ids of a device's servers.
-    pub async fn handshakes(&self, user: &str, device: &str) -> Result<HashMap<i64, Remembered>> {
+    pub async fn handshakes(
+        &self,
+        user: &UserId,
+        device: &DeviceId,
+    ) -> Result<HashMap<i64, StoredHandshake>> {
         let query = sqlx::query_as(
             "SELECT id, launch, memory FROM handshakes JOIN servers ON id = server_id
              WHERE user_id = $1 AND device_id = $2",
@@ -22,7 +27,7 @@ impl Store {
             query.bind(user).bind(device).fetch_all(&self.pool).await?;
         Ok(rows
             .into_iter()
-            .map(|(id, launch, memory)| (id, Remembered { launch, memory }))
+            .map(|(id, launch, memory)| (id, StoredHandshake { launch, memory }))
             .collect())
     }
 

@@ -6,6 +6,7 @@ use sqlx::AnyConnection;
 
 use super::users::insert_user;
 use super::{Result, Store, User, now};
+use crate::ids::UserId;
 use crate::secret;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -40,16 +41,16 @@ impl Purpose {
     }
 }
 
-pub struct Link {
+pub struct OneTimeLink {
     pub hash: String,
     pub purpose: Purpose,
     /// Who it signs in, or who made the invitation.
-    pub user: Option<String>,
+    pub user: Option<UserId>,
     pub expires_at: i64,
 }
 
 /// The links that can still be used: the one with this hash, or with `None` all.
-async fn usable(connection: &mut AnyConnection, hash: Option<&str>) -> Result<Vec<Link>> {
+async fn usable(connection: &mut AnyConnection, hash: Option<&str>) -> Result<Vec<OneTimeLink>> {
     let query = sqlx::query_as(
         "SELECT hash, purpose, user_id, expires_at FROM links
          WHERE hash = COALESCE($1, hash) AND expires_at > $2
@@ -60,7 +61,7 @@ async fn usable(connection: &mut AnyConnection, hash: Option<&str>) -> Result<Ve
     let links = rows.into_iter().map(|(hash, purpose, user, expires_at)| {
         let purpose = Purpose::deserialize(purpose.into_deserializer())
             .map_err(|error: serde::de::value::Error| sqlx::Error::Decode(error.into()))?;
-        Ok(Link {
+        Ok(OneTimeLink {
             hash,
             purpose,
             user,
@@ -77,7 +78,7 @@ async fn spend(connection: &mut AnyConnection, hash: &str) -> Result<bool> {
 
 impl Store {
     /// Returns the new link's path and query.
-    pub async fn create_link(&self, purpose: Purpose, user: Option<&str>) -> Result<String> {
+    pub async fn create_link(&self, purpose: Purpose, user: Option<&UserId>) -> Result<String> {
         let code = secret::token("brkl");
         sqlx::query(
             "INSERT INTO links (hash, purpose, user_id, expires_at) VALUES ($1, $2, $3, $4)",
@@ -91,7 +92,7 @@ impl Store {
         Ok(format!("/link?code={code}"))
     }
 
-    pub async fn link(&self, code: &str) -> Result<Option<Link>> {
+    pub async fn link(&self, code: &str) -> Result<Option<OneTimeLink>> {
         Ok(
             usable(&mut *self.pool.acquire().await?, Some(&secret::hash(code)))
                 .await?
@@ -99,22 +100,27 @@ impl Store {
         )
     }
 
-    pub async fn invitations(&self) -> Result<Vec<Link>> {
+    pub async fn invitations(&self) -> Result<Vec<OneTimeLink>> {
         let mut links = usable(&mut *self.pool.acquire().await?, None).await?;
         links.retain(|link| matches!(link.purpose, Purpose::Admin | Purpose::Member));
         Ok(links)
     }
 
     /// Whether it was this call that used the link up.
-    pub async fn spend_link(&self, link: &Link) -> Result<bool> {
+    pub async fn spend_link(&self, link: &OneTimeLink) -> Result<bool> {
         spend(&mut *self.pool.acquire().await?, &link.hash).await
     }
 
     /// Makes the account that `link` invites. `None` if the link has been used meanwhile.
-    pub async fn join(&self, link: &Link, name: &str, password: &str) -> Result<Option<User>> {
+    pub async fn join(
+        &self,
+        link: &OneTimeLink,
+        name: &str,
+        password: &str,
+    ) -> Result<Option<User>> {
         let admin = matches!(link.purpose, Purpose::FirstAdmin | Purpose::Admin);
         let user = User {
-            id: secret::id(),
+            id: secret::id().into(),
             name: name.into(),
             admin,
         };

@@ -4,6 +4,7 @@ use sqlx::Row;
 
 use super::tokens::insert_token;
 use super::{NewToken, Result, Store, now};
+use crate::ids::{DeviceId, UserId};
 use crate::secret;
 
 /// Anyone can begin a login, so past this many the oldest unconfirmed ones go.
@@ -40,8 +41,8 @@ pub enum Poll {
     Expired,
     Done {
         key: String,
-        user: String,
-        device: String,
+        user: UserId,
+        device: DeviceId,
         installation: String,
     },
 }
@@ -120,7 +121,7 @@ impl Store {
     pub async fn decide_login(
         &self,
         user_code: &str,
-        user: &str,
+        user: &UserId,
         confirm: bool,
     ) -> Result<Option<String>> {
         let query = sqlx::query_scalar(
@@ -145,7 +146,7 @@ impl Store {
         let Some(login) = query.fetch_optional(&self.pool).await? else {
             return Ok(Poll::Expired);
         };
-        let Some(user): Option<String> = login.try_get("user_id")? else {
+        let Some(user): Option<UserId> = login.try_get("user_id")? else {
             return Ok(Poll::Pending);
         };
         if login.try_get::<i64, _>("denied")? != 0 {
@@ -197,6 +198,7 @@ impl Store {
         .bind(now())
         .execute(&mut *edit)
         .await?;
+        let device = DeviceId::from(device);
         let old_keys = sqlx::query("DELETE FROM tokens WHERE user_id = $1 AND device_id = $2");
         old_keys
             .bind(&user)
@@ -204,10 +206,8 @@ impl Store {
             .execute(&mut *edit)
             .await?;
         let new = NewToken {
-            user: &user,
             device: Some(&device),
-            label: "login",
-            ..NewToken::default()
+            ..NewToken::new(&user, "login")
         };
         let key = insert_token(&mut edit, &new).await?;
         edit.commit().await?;

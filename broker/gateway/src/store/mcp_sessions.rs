@@ -1,17 +1,34 @@
 //! Legacy MCP clients' sessions.
 
 use super::{Result, Store, now};
+use crate::ids::{HolderId, Target, UserId};
 
 /// A user's least recently used sessions past this many are ended.
 const SESSIONS_PER_USER: i64 = 10_000;
 
 pub struct StoredSession {
-    pub user: String,
-    pub holder: String,
-    pub endpoint: String,
+    pub user: UserId,
+    pub holder: HolderId,
+    pub target: Target,
     pub state: String,
     /// Rises with each change of `state`.
     pub version: i64,
+}
+
+/// The column `endpoint` holds a slug, or for the merged endpoint the empty text, which no slug is.
+fn encode_target(target: &Target) -> &str {
+    match target {
+        Target::Merged => "",
+        Target::Server(slug) => slug,
+    }
+}
+
+fn decode_target(column: String) -> Target {
+    if column.is_empty() {
+        Target::Merged
+    } else {
+        Target::Server(column.into())
+    }
 }
 
 impl Store {
@@ -20,7 +37,7 @@ impl Store {
             .bind(id)
             .bind(&session.user)
             .bind(&session.holder)
-            .bind(&session.endpoint)
+            .bind(encode_target(&session.target))
             .bind(&session.state)
             .bind(session.version)
             .bind(now())
@@ -38,7 +55,7 @@ impl Store {
             row.map(|(user, holder, endpoint, state, version)| StoredSession {
                 user,
                 holder,
-                endpoint,
+                target: decode_target(endpoint),
                 state,
                 version,
             }),

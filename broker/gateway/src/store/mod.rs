@@ -25,20 +25,20 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use audit::{Entry, Subject, Timing};
+pub use audit::{AuditEntry, Subject, Timing};
 pub use audit_search::{Filter, Hour, Show};
 use broker_disk::files::{self, FileError};
 pub use connections::Hello;
 pub use devices::Device;
 pub use grants::{Exchange, Grant, NewGrant};
-pub use handshakes::Remembered;
-pub use links::{Link, Purpose};
+pub use handshakes::StoredHandshake;
+pub use links::{OneTimeLink, Purpose};
 pub use logins::{DeviceLogin, NewLogin, Poll};
 pub use mcp_sessions::StoredSession;
 pub use names::caption;
 use names::{check_name, unused};
 pub use servers::{NewServer, StoredServer};
-pub use sessions::Session;
+pub use sessions::BrowserSession;
 use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::query::Query;
@@ -46,6 +46,8 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Any, AnyPool, ConnectOptions, SqlStr, Transaction};
 pub use tokens::{NewToken, Token};
 pub use users::User;
+
+use crate::ids::UserId;
 
 /// Append only: a database remembers the checksum of each one that it has run.
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -148,7 +150,7 @@ impl Store {
     ///
     /// Every running gateway notices the commit within a moment, whichever process made it. Edits take
     /// turns, so what one reads stays true until it commits.
-    pub async fn edit(&self, user: &str) -> Result<Transaction<'static, Any>> {
+    pub async fn edit(&self, user: &UserId) -> Result<Transaction<'static, Any>> {
         let mut edit = self.pool.begin().await?;
         sqlx::query("UPDATE revision SET latest = latest + 1")
             .execute(&mut *edit)
@@ -164,7 +166,7 @@ impl Store {
     }
 
     /// An edit of one statement. Returns whether that touched a row.
-    async fn change(&self, user: &str, statement: Query<'_, Any, AnyArguments>) -> Result<bool> {
+    async fn change(&self, user: &UserId, statement: Query<'_, Any, AnyArguments>) -> Result<bool> {
         let mut edit = self.edit(user).await?;
         let touched = statement.execute(&mut *edit).await?.rows_affected() > 0;
         if touched {
@@ -180,7 +182,7 @@ impl Store {
     }
 
     /// The users edited after `revision`, each with the revision of that edit, oldest first.
-    pub async fn edited_since(&self, revision: i64) -> Result<Vec<(String, i64)>> {
+    pub async fn edited_since(&self, revision: i64) -> Result<Vec<(UserId, i64)>> {
         let query = "SELECT user_id, revision FROM changes WHERE revision > $1 ORDER BY revision";
         Ok(sqlx::query_as(query)
             .bind(revision)

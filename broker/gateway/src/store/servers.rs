@@ -1,16 +1,18 @@
 //! The servers that are wanted on each device.
 
 use broker_schema::{Server, limit};
+use broker_text::name::is_server_name;
 use broker_text::shell_word;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::{Result, Store, StoreError, now};
+use crate::ids::{DeviceId, Slug, UserId};
 use crate::secret;
 
 pub struct NewServer<'a> {
-    pub user: &'a str,
-    pub device: &'a str,
+    pub user: &'a UserId,
+    pub device: &'a DeviceId,
     pub name: &'a str,
     pub display_name: Option<&'a str>,
     pub command: &'a str,
@@ -22,12 +24,12 @@ pub struct NewServer<'a> {
 #[derive(Clone, PartialEq)]
 pub struct StoredServer {
     pub id: i64,
-    pub user: String,
-    pub device: String,
+    pub user: UserId,
+    pub device: DeviceId,
     /// What the device calls it.
     pub name: String,
     /// What clients call it: unique among the user's servers.
-    pub slug: String,
+    pub slug: Slug,
     pub display_name: Option<String>,
     pub command: String,
     pub args: Vec<String>,
@@ -81,9 +83,7 @@ impl Store {
     /// Adds a server, or replaces the command and approval of the device's server of that name.
     pub async fn put_server(&self, new: NewServer<'_>) -> Result<StoredServer> {
         let name = new.name;
-        if !(1..=64).contains(&name.len())
-            || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
-        {
+        if !is_server_name(name) {
             let rule = "use up to 64 letters, digits and hyphens";
             return Err(StoreError::Refused(format!(
                 "{name:?} can't be a server's name: {rule}"
@@ -146,7 +146,7 @@ impl Store {
     }
 
     /// Whether there was such a server.
-    pub async fn remove_server(&self, user: &str, id: i64) -> Result<bool> {
+    pub async fn remove_server(&self, user: &UserId, id: i64) -> Result<bool> {
         let query = sqlx::query("DELETE FROM servers WHERE user_id = $1 AND id = $2")
             .bind(user)
             .bind(id);
@@ -154,7 +154,7 @@ impl Store {
     }
 
     /// Approves the server only if it still is as the admin saw it: a device may replace its request.
-    pub async fn approve_server(&self, user: &str, seen: &StoredServer) -> Result<bool> {
+    pub async fn approve_server(&self, user: &UserId, seen: &StoredServer) -> Result<bool> {
         let query = sqlx::query(
             "UPDATE servers SET approved = 1 WHERE user_id = $1 AND id = $2 AND command = $3 AND args = $4
              AND COALESCE(working_dir, '') = $5",
@@ -167,7 +167,7 @@ impl Store {
         self.change(user, query).await
     }
 
-    pub async fn enable_server(&self, user: &str, id: i64, enabled: bool) -> Result<bool> {
+    pub async fn enable_server(&self, user: &UserId, id: i64, enabled: bool) -> Result<bool> {
         let query = sqlx::query("UPDATE servers SET enabled = $3 WHERE user_id = $1 AND id = $2");
         self.change(user, query.bind(user).bind(id).bind(i64::from(enabled)))
             .await
@@ -183,8 +183,8 @@ impl Store {
 
     pub async fn server_named(
         &self,
-        user: &str,
-        device: &str,
+        user: &UserId,
+        device: &DeviceId,
         name: &str,
     ) -> Result<Option<StoredServer>> {
         let query = sqlx::query(
@@ -213,7 +213,11 @@ impl Store {
     }
 
     /// A user's servers, approved or not, in the order of their slugs.
-    pub async fn servers(&self, user: &str, device: Option<&str>) -> Result<Vec<StoredServer>> {
+    pub async fn servers(
+        &self,
+        user: &UserId,
+        device: Option<&DeviceId>,
+    ) -> Result<Vec<StoredServer>> {
         let query = match device {
             Some(device) => {
                 sqlx::query("SELECT * FROM servers WHERE user_id = $2 AND device_id = $1")

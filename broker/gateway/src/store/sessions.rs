@@ -3,23 +3,24 @@
 use sqlx::Row;
 
 use super::{Result, Store, User, now};
+use crate::ids::UserId;
 use crate::secret;
 
 const RESET_SECONDS: i64 = 15 * 60;
 
-pub struct Session {
+pub struct BrowserSession {
     pub user: User,
     /// Whether a new password can be set without the old one: there is none, or a link just signed in.
     pub may_reset: bool,
 }
 
-impl Session {
+impl BrowserSession {
     pub const SECONDS: i64 = 14 * 86_400;
 }
 
 impl Store {
     /// Returns the cookie's value.
-    pub async fn begin_session(&self, user: &str, by_link: bool) -> Result<String> {
+    pub async fn begin_session(&self, user: &UserId, by_link: bool) -> Result<String> {
         let cookie = secret::token("brks");
         sqlx::query(
             "INSERT INTO sessions (hash, user_id, may_reset_until, expires_at) VALUES ($1, $2, $3, $4)",
@@ -27,13 +28,13 @@ impl Store {
         .bind(secret::hash(&cookie))
         .bind(user)
         .bind(if by_link { now() + RESET_SECONDS } else { 0 })
-        .bind(now() + Session::SECONDS)
+        .bind(now() + BrowserSession::SECONDS)
         .execute(&self.pool)
         .await?;
         Ok(cookie)
     }
 
-    pub async fn signed_in(&self, cookie: &str) -> Result<Option<Session>> {
+    pub async fn signed_in(&self, cookie: &str) -> Result<Option<BrowserSession>> {
         let query = sqlx::query(
             "SELECT users.*, may_reset_until FROM sessions JOIN users ON id = user_id
              WHERE hash = $1 AND expires_at > $2",
@@ -48,7 +49,7 @@ impl Store {
         };
         let may_reset = row.try_get::<Option<String>, _>("password")?.is_none()
             || row.try_get::<i64, _>("may_reset_until")? > now();
-        Ok(Some(Session {
+        Ok(Some(BrowserSession {
             user: User::from_row(&row)?,
             may_reset,
         }))

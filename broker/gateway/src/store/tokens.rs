@@ -3,27 +3,41 @@
 use sqlx::{AnyConnection, Row};
 
 use super::{Result, Store, User, caption, check_name, now};
+use crate::ids::{DeviceId, HolderId, UserId};
 use crate::limits::Limits;
 use crate::secret;
 
-#[derive(Default)]
 pub struct NewToken<'a> {
-    pub user: &'a str,
+    pub user: &'a UserId,
     /// Makes this a device's key, and enrols the device if it is new.
-    pub device: Option<&'a str>,
+    pub device: Option<&'a DeviceId>,
     /// Makes this an OAuth access token, which ends with its grant.
-    pub grant: Option<&'a str>,
+    pub grant: Option<&'a HolderId>,
     pub label: &'a str,
     pub limits: Limits,
     pub expires_at: Option<i64>,
 }
 
+impl<'a> NewToken<'a> {
+    /// A client's token with no limits and no end.
+    pub fn new(user: &'a UserId, label: &'a str) -> Self {
+        Self {
+            user,
+            device: None,
+            grant: None,
+            label,
+            limits: Limits::default(),
+            expires_at: None,
+        }
+    }
+}
+
 /// A token that has not expired.
 pub struct Token {
     /// Its grant's id if it has one, else its own.
-    pub holder: String,
+    pub holder: HolderId,
     pub user: User,
-    pub device: Option<String>,
+    pub device: Option<DeviceId>,
     pub audience: Option<String>,
     pub label: String,
     pub limits: Limits,
@@ -32,8 +46,8 @@ pub struct Token {
 
 /// A static token or a device's key, as its owner sees it.
 pub struct ListedToken {
-    pub id: String,
-    pub device: Option<String>,
+    pub id: HolderId,
+    pub device: Option<DeviceId>,
     pub label: String,
     pub limits: Limits,
     pub created_at: i64,
@@ -126,7 +140,7 @@ impl Store {
     }
 
     /// Newest first, expired ones included.
-    pub async fn tokens(&self, user: &str) -> Result<Vec<ListedToken>> {
+    pub async fn tokens(&self, user: &UserId) -> Result<Vec<ListedToken>> {
         let query = "SELECT * FROM tokens WHERE user_id = $1 AND grant_id IS NULL ORDER BY created_at DESC, id";
         let rows = sqlx::query(query).bind(user).fetch_all(&self.pool).await?;
         let tokens = rows.iter().map(|row| {
@@ -143,7 +157,7 @@ impl Store {
     }
 
     /// Whose token, key or grant has this id.
-    pub async fn holder_of(&self, id: &str) -> Result<Option<User>> {
+    pub async fn holder_of(&self, id: &HolderId) -> Result<Option<User>> {
         let query = sqlx::query(
             "SELECT * FROM users WHERE id IN
                  (SELECT user_id FROM tokens WHERE id = $1 UNION SELECT user_id FROM grants WHERE id = $1)",
@@ -158,7 +172,7 @@ impl Store {
     }
 
     /// Revokes the user's token, key or grant of this id. Returns its label, if there was one.
-    pub async fn revoke(&self, user: &str, id: &str) -> Result<Option<String>> {
+    pub async fn revoke(&self, user: &UserId, id: &HolderId) -> Result<Option<String>> {
         let mut edit = self.edit(user).await?;
         for statement in [
             "DELETE FROM tokens WHERE user_id = $1 AND id = $2 RETURNING label",

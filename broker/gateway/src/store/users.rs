@@ -4,11 +4,12 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{Result, Store, StoreError, check_name, now};
+use crate::ids::UserId;
 use crate::secret;
 
 #[derive(Clone)]
 pub struct User {
-    pub id: String,
+    pub id: UserId,
     pub name: String,
     pub admin: bool,
 }
@@ -67,7 +68,7 @@ impl Store {
     /// Adds a user who has no password yet.
     pub async fn add_user(&self, name: &str, admin: bool) -> Result<User> {
         let user = User {
-            id: secret::id(),
+            id: secret::id().into(),
             name: name.into(),
             admin,
         };
@@ -75,7 +76,7 @@ impl Store {
         Ok(user)
     }
 
-    pub async fn user(&self, id: &str) -> Result<Option<User>> {
+    pub async fn user(&self, id: &UserId) -> Result<Option<User>> {
         let row = sqlx::query("SELECT * FROM users WHERE id = $1")
             .bind(id)
             .fetch_optional(&self.pool)
@@ -101,14 +102,14 @@ impl Store {
     }
 
     /// The hash of the user's password, if there is one.
-    pub async fn password(&self, user: &str) -> Result<Option<String>> {
+    pub async fn password(&self, user: &UserId) -> Result<Option<String>> {
         let query =
             sqlx::query_scalar("SELECT password FROM users WHERE id = $1 AND password IS NOT NULL");
         Ok(query.bind(user).fetch_optional(&self.pool).await?)
     }
 
     /// Also signs the user's browsers out, and voids their links.
-    pub async fn set_password(&self, user: &str, hash: &str) -> Result<()> {
+    pub async fn set_password(&self, user: &UserId, hash: &str) -> Result<()> {
         let mut edit = self.edit(user).await?;
         let query = sqlx::query("UPDATE users SET password = $2 WHERE id = $1")
             .bind(user)
@@ -127,7 +128,7 @@ impl Store {
     }
 
     /// Also voids the invitations that the user made, which would otherwise outlast their role.
-    pub async fn set_admin(&self, user: &str, admin: bool) -> Result<()> {
+    pub async fn set_admin(&self, user: &UserId, admin: bool) -> Result<()> {
         let mut edit = self.edit(user).await?;
         void_first_links(&mut edit).await?;
         let query = sqlx::query("UPDATE users SET admin = $2 WHERE id = $1")
@@ -141,7 +142,7 @@ impl Store {
     }
 
     /// Removes a user with all that is theirs, except their audit trail.
-    pub async fn remove_user(&self, user: &str) -> Result<bool> {
+    pub async fn remove_user(&self, user: &UserId) -> Result<bool> {
         let mut edit = self.edit(user).await?;
         void_first_links(&mut edit).await?;
         let removed = sqlx::query("DELETE FROM users WHERE id = $1")

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    ACKNOWLEDGED, Client, Era, Error, Filter, LISTEN, List, Method, Nobody, Object, Outcome, Peer,
-    Request, Service, Task,
+    Client, Era, Error, Filter, List, Method, Nobody, Object, Outcome, Peer, Request, Service, Task,
 };
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
@@ -14,33 +13,33 @@ use tokio::sync::oneshot;
 
 use super::Merged;
 use crate::devices::ServerStatus;
+use crate::ids::Slug;
 
 /// Changes that come together, as when a device connects, are announced together.
 const SETTLE: Duration = Duration::from_millis(50);
 
 /// The peer of a listen on one server.
-struct Part {
+struct ServerListener {
     peer: Arc<dyn Peer>,
     /// A watched resource's URI as its server knows it, and as the client does.
     uris: Option<(String, String)>,
+    /// Takes what the server agreed to watch, or its error, whichever comes first.
     verdict: Mutex<Option<oneshot::Sender<Result<Filter, Error>>>>,
     /// Nothing may reach the client before its own acknowledgement.
     open: Arc<std::sync::OnceLock<()>>,
 }
 
-impl Part {
+impl ServerListener {
     fn decide(&self, verdict: Result<Filter, Error>) {
-        let _ = self
-            .verdict
-            .lock()
-            .take()
-            .map(|waiter| waiter.send(verdict));
+        if let Some(waiter) = self.verdict.lock().take() {
+            let _ = waiter.send(verdict);
+        }
     }
 }
 
-impl Peer for Part {
+impl Peer for ServerListener {
     fn notify(&self, method: Method, mut params: Object) {
-        if method == ACKNOWLEDGED {
+        if method == Method::Acknowledged {
             return self.decide(Filter::of(&params));
         }
         if let Some((own, merged)) = &self.uris
@@ -68,26 +67,24 @@ struct Listen<'a> {
 }
 
 impl Listen<'_> {
-    fn part(
+    fn listen_on(
         &self,
-        slug: &str,
+        slug: &Slug,
         filter: &Filter,
         uris: Option<(String, String)>,
     ) -> (Task, oneshot::Receiver<Result<Filter, Error>>) {
         let (verdict, receiver) = oneshot::channel();
-        let part = Arc::new(Part {
+        let listener = Arc::new(ServerListener {
             peer: self.peer.clone(),
             uris,
             verdict: Some(verdict).into(),
             open: self.open.clone(),
         });
-        let (route, request) = (
-            self.merged.route(slug),
-            Request::new(LISTEN, filter.params(), self.client.clone()),
-        );
+        let route = self.merged.route(slug);
+        let request = Request::new(Method::Listen, filter.params(), self.client.clone());
         let task = Task::spawn(async move {
-            if let Err(error) = route.call(request, part.clone()).await {
-                part.decide(Err(error));
+            if let Err(error) = route.call(request, listener.clone()).await {
+                listener.decide(Err(error));
             }
         });
         (task, receiver)
@@ -99,7 +96,7 @@ impl Listen<'_> {
             uris: BTreeSet::from([own.clone()]),
             ..Filter::default()
         };
-        let (task, verdict) = self.part(&slug, &filter, Some((own, uri.into())));
+        let (task, verdict) = self.listen_on(&slug, &filter, Some((own, uri.into())));
         let accepted = verdict.await.unwrap_or_else(|_| Ok(Filter::default()))?;
         (accepted == filter)
             .then_some(task)
@@ -107,23 +104,20 @@ impl Listen<'_> {
     }
 
     /// The servers that are ready and may be seen.
-    async fn members(&self) -> Result<BTreeMap<String, ServerStatus>, Error> {
+    async fn servers(&self) -> Result<BTreeMap<Slug, ServerStatus>, Error> {
         let catalog = self.merged.catalog().await?;
         let visible = catalog
-            .members
+            .servers
             .iter()
-            .filter(|member| self.merged.principal.limits.allows_server(&member.slug));
+            .filter(|server| self.merged.principal.limits.allows_server(&server.slug));
         Ok(visible
-            .filter_map(|member| Some((member.slug.clone(), member.ready()?.clone())))
+            .filter_map(|server| Some((server.slug.clone(), server.ready()?.clone())))
             .collect())
     }
 }
 
 /// The lists that differ between two sets of servers.
-fn difference(
-    old: &BTreeMap<String, ServerStatus>,
-    new: &BTreeMap<String, ServerStatus>,
-) -> Filter {
+fn difference(old: &BTreeMap<Slug, ServerStatus>, new: &BTreeMap<Slug, ServerStatus>) -> Filter {
     let having = |has: fn(&ServerStatus) -> bool| {
         [old, new].map(|servers| servers.iter().filter(move |(_, status)| has(status)))
     };
@@ -133,10 +127,8 @@ fn difference(
     };
     let [old_tools, new_tools] = having(|status| !status.tools.is_empty())
         .map(|servers| servers.map(|(slug, status)| (slug, &status.tools)));
-    let (prompts, resources) = (
-        differ(|status| status.has_prompts),
-        differ(|status| status.has_resources),
-    );
+    let prompts = differ(|status| status.has_prompts);
+    let resources = differ(|status| status.has_resources);
     Filter {
         tools: old_tools.ne(new_tools),
         prompts,
@@ -149,15 +141,16 @@ impl Merged {
     pub(super) async fn listen(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let mut filter = Filter::of(&request.params)?;
         filter.rest &= request.client.era() == Era::Legacy;
-        let (space, mut changes) = (self.space(), self.app.bus.watch(&self.principal.user));
-        let mut late = space.lists.late.subscribe();
+        let cache = self.cache();
+        let mut changes = self.relay.bus.watch(&self.principal.user);
+        let mut late = cache.lists.late.subscribe();
         let listen = Listen {
             merged: self,
             client: request.client,
             peer,
             open: Arc::default(),
         };
-        let mut members = listen.members().await?;
+        let mut servers = listen.servers().await?;
 
         let uris = std::mem::take(&mut filter.uris);
         let mut watches = Vec::new();
@@ -188,13 +181,13 @@ impl Merged {
             tools: false,
             ..filter.clone()
         };
-        let mut parts = BTreeMap::new();
+        let mut listeners = BTreeMap::new();
         loop {
-            parts.retain(|slug, _| members.contains_key(slug));
-            for slug in members.keys().filter(|_| each != Filter::default()) {
-                parts
+            listeners.retain(|slug, _| servers.contains_key(slug));
+            for slug in servers.keys().filter(|_| each != Filter::default()) {
+                listeners
                     .entry(slug.clone())
-                    .or_insert_with(|| listen.part(slug, &each, None).0);
+                    .or_insert_with(|| listen.listen_on(slug, &each, None).0);
             }
             tokio::select! {
                 Ok((slug, list)) = late.recv() => {
@@ -205,9 +198,9 @@ impl Merged {
                 _ = changes.changed() => {
                     tokio::time::sleep(SETTLE).await;
                     changes.mark_unchanged();
-                    let Ok(now) = listen.members().await else { continue };
-                    difference(&members, &now).changes().for_each(announce);
-                    members = now;
+                    let Ok(now) = listen.servers().await else { continue };
+                    difference(&servers, &now).changes().for_each(announce);
+                    servers = now;
                 }
             }
         }

@@ -11,17 +11,18 @@ use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::Merged;
+use crate::ids::Slug;
 
 /// A server slower than this is listed as it last answered, and its answer is announced when it comes.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WAIT: Duration = Duration::from_secs(1);
 
 /// Each item with its name or URI.
 pub type Items = Arc<Vec<(String, Json)>>;
 
 pub struct Lists {
-    slots: Mutex<HashMap<(String, List), watch::Sender<Slot>>>,
+    slots: Mutex<HashMap<(Slug, List), watch::Sender<Slot>>>,
     /// Says which list of which server has changed after a client stopped waiting for it.
-    pub late: broadcast::Sender<(String, List)>,
+    pub late: broadcast::Sender<(Slug, List)>,
 }
 
 impl Default for Lists {
@@ -47,23 +48,23 @@ impl Merged {
         &self,
         list: List,
         fresh: bool,
-    ) -> Result<Vec<(String, Items)>, Error> {
+    ) -> Result<Vec<(Slug, Items)>, Error> {
         let catalog = self.catalog().await?;
-        let members = catalog.members.iter().filter(|member| {
-            let has = member.ready().is_some_and(|status| {
+        let servers = catalog.servers.iter().filter(|server| {
+            let has = server.ready().is_some_and(|status| {
                 if list == List::Prompts {
                     status.has_prompts
                 } else {
                     status.has_resources
                 }
             });
-            has && self.principal.limits.allows_all_of(&member.slug)
+            has && self.principal.limits.allows_all_of(&server.slug)
         });
-        let slugs: Vec<_> = members.map(|member| member.slug.clone()).collect();
+        let slugs: Vec<_> = servers.map(|server| server.slug.clone()).collect();
         let items = join_all(
             slugs
                 .iter()
-                .map(|slug| self.items(slug, list, fresh, PATIENCE))
+                .map(|slug| self.items(slug, list, fresh, WAIT))
                 .collect::<Vec<_>>(),
         )
         .await;
@@ -75,10 +76,10 @@ impl Merged {
         &self,
         list: List,
         claims: impl Fn(&str) -> bool,
-    ) -> Result<Option<String>, Error> {
-        let (catalog, space) = (self.catalog().await?, self.space());
-        let slots = space.lists.slots.lock();
-        let had = |slug: &String| {
+    ) -> Result<Option<Slug>, Error> {
+        let (catalog, cache) = (self.catalog().await?, self.cache());
+        let slots = cache.lists.slots.lock();
+        let had = |slug: &Slug| {
             let items = slots
                 .get(&(slug.clone(), list))
                 .and_then(|slot| slot.borrow().items.clone());
@@ -86,36 +87,36 @@ impl Merged {
                 && items.is_some_and(|items| items.iter().any(|(key, _)| claims(key)))
         };
         Ok(catalog
-            .members
+            .servers
             .iter()
-            .filter(|member| member.ready().is_none())
-            .map(|member| member.slug.clone())
+            .filter(|server| server.ready().is_none())
+            .map(|server| server.slug.clone())
             .find(had))
     }
 
     pub(super) async fn items(
         &self,
-        slug: &str,
+        slug: &Slug,
         list: List,
         fresh: bool,
-        patience: Duration,
+        wait: Duration,
     ) -> Items {
         let slot = self
-            .space()
+            .cache()
             .lists
             .slots
             .lock()
-            .entry((slug.into(), list))
+            .entry((slug.clone(), list))
             .or_default()
             .clone();
         let mut deadline = None;
         slot.send_if_modified(|state| {
             if fresh || state.items.is_none() {
                 let since = *state.fetching_since.get_or_insert_with(|| {
-                    tokio::spawn(self.clone().fetch(slug.into(), list, slot.clone()));
+                    tokio::spawn(self.clone().fetch(slug.clone(), list, slot.clone()));
                     Instant::now()
                 });
-                deadline = (!state.slow || patience > PATIENCE).then(|| since + patience);
+                deadline = (!state.slow || wait > WAIT).then(|| since + wait);
             }
             false
         });
@@ -130,13 +131,13 @@ impl Merged {
         slot.borrow().items.clone().unwrap_or_default()
     }
 
-    async fn fetch(self, slug: String, list: List, slot: watch::Sender<Slot>) {
+    async fn fetch(self, slug: Slug, list: List, slot: watch::Sender<Slot>) {
         let fetched = list.fetch(&self.route(&slug)).await;
         slot.send_modify(|state| {
             let slow = state
                 .fetching_since
                 .take()
-                .is_some_and(|since| since.elapsed() >= PATIENCE);
+                .is_some_and(|since| since.elapsed() >= WAIT);
             let unawaited = std::mem::replace(&mut state.slow, slow) || slow;
             let Ok(new) = fetched else { return };
             let old = state.items.clone().unwrap_or_default();
@@ -146,7 +147,7 @@ impl Merged {
                     .map(|(_, item)| item.text())
                     .eq(new.iter().map(|(_, item)| item.text()))
             {
-                let _ = self.space().lists.late.send((slug, list));
+                let _ = self.cache().lists.late.send((slug, list));
             }
             state.items = Some(new.into());
         });

@@ -7,43 +7,46 @@ mod resources;
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{Error, Json, LISTEN, List, Nobody, Object, Outcome, Peer, Request, Service};
+use broker_mcp::{Error, Json, List, Method, Nobody, Object, Outcome, Peer, Request, Service};
 use futures_util::future::BoxFuture;
 pub use lists::Lists;
 
-use super::catalog::{Catalog, Space};
+use super::Relay;
+use super::catalog::{Catalog, UserCache};
 use super::names;
 use super::route::{Route, unknown};
-use crate::app::App;
 use crate::auth::Principal;
-use crate::devices::{self, ServerState};
+use crate::devices::ServerState;
+use crate::ids::Slug;
 
 /// How long a server that answers may take to list its tools, while one of them is being called.
 const LISTING_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Merged {
-    pub app: Arc<App>,
+    pub relay: Arc<Relay>,
     pub principal: Arc<Principal>,
 }
 
 impl Merged {
-    fn space(&self) -> Arc<Space> {
-        self.app.relay.spaces.of(&self.app, &self.principal.user)
+    fn cache(&self) -> Arc<UserCache> {
+        self.relay.caches.of(&self.principal.user)
     }
 
     pub async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
-        self.space().catalog(&self.app).await
+        self.cache().catalog().await
     }
 
-    fn route(&self, slug: &str) -> Route {
+    fn route(&self, slug: &Slug) -> Route {
         Route {
-            app: self.app.clone(),
+            relay: self.relay.clone(),
             principal: self.principal.clone(),
-            slug: slug.into(),
+            slug: slug.clone(),
         }
     }
 
+    /// Everything but a call of a known tool is boxed. A future is as large as its largest branch, and
+    /// this one is allocated for every call.
     async fn answer(&self, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let name = |params: &Object, key| {
             params
@@ -51,25 +54,25 @@ impl Merged {
                 .map(String::from)
                 .ok_or_else(|| Error::invalid_params(format!("{key} must be a string")))
         };
-        match &*request.method.clone() {
+        match request.method.clone() {
             _ if request.one_way => Ok(Object::new()),
-            "tools/call" => {
+            Method::CallTool => {
                 let (slug, tool) = self
                     .find_tool(&name(&request.params, "name")?, &request)
                     .await?;
                 request.params.set("name", &*tool);
                 self.route(&slug).call(request, peer).await
             }
-            "prompts/get" => {
+            Method::GetPrompt => {
                 let (slug, prompt) =
                     Box::pin(self.find_prompt(&name(&request.params, "name")?, &request)).await?;
                 request.params.set("name", &*prompt);
                 self.route(&slug).call(request, peer).await
             }
-            "resources/read" => {
+            Method::ReadResource => {
                 Box::pin(self.read(&name(&request.params, "uri")?, request, peer)).await
             }
-            "completion/complete" => {
+            Method::Complete => {
                 let target = request.params.child("ref");
                 let (key, (slug, own)) = match name(&target, "uri") {
                     Ok(uri) => ("uri", Box::pin(self.find_resource(&uri)).await?),
@@ -81,10 +84,10 @@ impl Merged {
                 request.params.set("ref", target.with(key, &*own));
                 self.route(&slug).call(request, peer).await
             }
-            "server/discover" => Ok(describe()),
-            LISTEN => Box::pin(self.listen(request, peer)).await,
+            Method::Discover => Ok(describe()),
+            Method::Listen => Box::pin(self.listen(request, peer)).await,
             method => {
-                let list = List::of(method).ok_or_else(|| Error::method_not_found(method))?;
+                let list = List::of(&method).ok_or_else(|| Error::method_not_found(&method))?;
                 if request
                     .params
                     .str("cursor")
@@ -125,7 +128,7 @@ impl Merged {
     }
 
     /// The slug and the server's own name for a tool.
-    async fn find_tool(&self, name: &str, request: &Request) -> Result<(String, String), Error> {
+    async fn find_tool(&self, name: &str, request: &Request) -> Result<(Slug, String), Error> {
         let found = |catalog: &Catalog| {
             let tool = catalog
                 .tool(name)
@@ -135,18 +138,20 @@ impl Merged {
         match found(&*self.catalog().await?) {
             Some(found) => Ok(found),
             None => {
+                // Boxed for the reason given at `answer`.
                 Box::pin(self.await_owner("tool", name, request)).await?;
                 found(&*self.catalog().await?).ok_or_else(|| unknown("tool", name))
             }
         }
     }
 
-    async fn find_prompt(&self, name: &str, request: &Request) -> Result<(String, String), Error> {
+    async fn find_prompt(&self, name: &str, request: &Request) -> Result<(Slug, String), Error> {
         let slug = self.await_owner("prompt", name, request).await?;
-        for fresh in [false, true]
-            .into_iter()
-            .filter(|_| self.principal.limits.allows_all_of(&slug))
-        {
+        if !self.principal.limits.allows_all_of(&slug) {
+            return Err(unknown("prompt", name));
+        }
+        // The cached list is tried first, and then a fresh one.
+        for fresh in [false, true] {
             let items = self.items(&slug, List::Prompts, fresh, LISTING_LIMIT).await;
             let merged = names::merged(&slug, items.iter().map(|(name, _)| name.as_str()));
             if let Some(index) = merged.iter().position(|merged| merged == name) {
@@ -158,27 +163,24 @@ impl Merged {
 
     /// The slug that a merged name starts with, once that server is ready, or why it won't be. A client
     /// may well call by a list that it got before the server went down.
-    async fn await_owner(
-        &self,
-        what: &str,
-        name: &str,
-        request: &Request,
-    ) -> Result<String, Error> {
-        let roster = self.space().roster(&self.app).await?;
-        let mut owners = roster
+    async fn await_owner(&self, what: &str, name: &str, request: &Request) -> Result<Slug, Error> {
+        let index = self.cache().index().await?;
+        let mut owners = index
             .values()
-            .filter(|entry| self.principal.limits.allows_server(&entry.slug));
-        let entry = owners
-            .find(|entry| names::belongs_to(name, &entry.slug))
+            .filter(|server| self.principal.limits.allows_server(&server.slug));
+        let server = owners
+            .find(|server| names::belongs_to(name, &server.slug))
             .ok_or_else(|| unknown(what, name))?;
-        let mut changes = self.app.bus.watch(&self.principal.user);
-        let discover = Request::new("server/discover", Object::new(), request.client.clone());
-        self.route(&entry.slug)
+        let mut changes = self.relay.bus.watch(&self.principal.user);
+        let discover = Request::new(Method::Discover, Object::new(), request.client.clone());
+        self.route(&server.slug)
             .call(discover, Arc::new(Nobody))
             .await?;
         let listed = async {
             let state = async || {
-                devices::server_status(&self.app, &entry.key, &entry.name)
+                self.relay
+                    .devices
+                    .server_status(&server.key, &server.name)
                     .await
                     .map(|status| status.state)
             };
@@ -187,13 +189,13 @@ impl Merged {
         let late = |_| {
             Error::unavailable(format!(
                 "Server {} has not listed its tools yet",
-                entry.slug
+                server.slug
             ))
         };
         tokio::time::timeout(LISTING_LIMIT, listed)
             .await
             .map_err(late)?;
-        Ok(entry.slug.clone())
+        Ok(server.slug.clone())
     }
 }
 

@@ -10,17 +10,20 @@ use broker_mcp::{Era, Error, Json, List, Object, Outcome, Peer, Request, Service
 
 use super::Merged;
 use super::lists::Items;
+use crate::ids::Slug;
 
 const SCHEME: &str = "broker://";
 
-pub fn merge(list: List, servers: &[(String, Items)]) -> Vec<Json> {
+pub fn merge(list: List, servers: &[(Slug, Items)]) -> Vec<Json> {
     let items = || {
         servers
             .iter()
             .flat_map(|(slug, items)| items.iter().map(move |(uri, item)| (slug, uri, item)))
     };
     let mut owners = HashMap::<_, usize>::new();
-    items().for_each(|(_, uri, _)| *owners.entry(uri).or_default() += 1);
+    for (_, uri, _) in items() {
+        *owners.entry(uri).or_default() += 1;
+    }
     let listed = items().filter_map(|(slug, uri, item)| match owners[uri] {
         1 if !uri.starts_with(SCHEME) => Some(item.clone()),
         _ => Some(
@@ -59,7 +62,7 @@ fn not_found(code: i64, uri: &str) -> Error {
 impl Merged {
     /// The one server that lists the URI or a template for it, else every server that has resources. With
     /// them, the URI as they know it.
-    async fn candidates(&self, uri: &str) -> Result<(Vec<String>, String), Error> {
+    async fn candidates(&self, uri: &str) -> Result<(Vec<Slug>, String), Error> {
         if let Some((slug, own)) = uri
             .strip_prefix(SCHEME)
             .and_then(|rest| rest.split_once('/'))
@@ -77,7 +80,8 @@ impl Merged {
                 .iter()
                 .filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
             let owners: Vec<_> = owners.map(|(slug, _)| slug.clone()).collect();
-            // Its owner's error is the answer, and not another server's resource of the same name.
+            // If the server that last listed it is down, the client must get that server's error, and
+            // not another server's resource with the same URI.
             if owners.is_empty()
                 && let Some(absent) = self.absent_owner(list, claims).await?
             {
@@ -95,7 +99,7 @@ impl Merged {
     }
 
     /// The slug, and the server's own URI.
-    pub(super) async fn find_resource(&self, uri: &str) -> Result<(String, String), Error> {
+    pub(super) async fn find_resource(&self, uri: &str) -> Result<(Slug, String), Error> {
         let (slugs, own) = self.candidates(uri).await?;
         match &slugs[..] {
             [] => Err(not_found(code::INVALID_PARAMS, uri)),
@@ -137,7 +141,7 @@ impl Merged {
     }
 }
 
-fn ambiguous(slugs: &[String], uri: &str) -> Error {
+fn ambiguous(slugs: &[Slug], uri: &str) -> Error {
     let servers = slugs.join(", ");
     Error::invalid_params(format!(
         "That may be a resource of any of {servers}: ask for {SCHEME}SERVER/{uri:.500}"

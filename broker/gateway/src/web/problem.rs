@@ -6,7 +6,7 @@ use axum::{Extension, Json};
 use http::{StatusCode, header};
 use serde_json::json;
 
-use crate::pace::Wait;
+use crate::rate_limit::RetryAfter;
 use crate::store::StoreError;
 
 #[derive(Clone)]
@@ -59,8 +59,8 @@ impl From<StoreError> for Problem {
     }
 }
 
-impl From<Wait> for Problem {
-    fn from(Wait(seconds): Wait) -> Self {
+impl From<RetryAfter> for Problem {
+    fn from(RetryAfter(seconds): RetryAfter) -> Self {
         let text = format!("Too many tries. Try again in {seconds} s.");
         Self {
             retry_after: Some(seconds),

@@ -1,29 +1,31 @@
 //! What a device reports as wrong with a server, as the error that callers get.
 
 use broker_mcp::{Error, Json, Object};
+use broker_schema::FailureKind;
 use serde::{Deserialize, Serialize};
 
-/// The member of an error's `data` that carries it, to other replicas too.
+/// The member of an error's `data` that carries the failure, to clients and to other replicas.
 const MEMBER: &str = "serverTrouble";
 
-/// The tunnel has no code for a refusal. A device's policy names this command in it.
-const REFUSAL: &str = "server approve";
+/// A daemon that sends no [`FailureKind`] is known to have refused a server only by this wording.
+const UNTYPED_REFUSAL: &str = "server approve";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Trouble {
+pub enum ServerFailure {
+    /// The device's policy has no rule for it, and its owner can approve it.
     Refused,
     NotStarted,
     Stopped,
     Undelivered,
 }
 
-impl Trouble {
-    pub(super) fn of_spawn(report: &str) -> Self {
-        if report.contains(REFUSAL) {
-            Self::Refused
-        } else {
-            Self::NotStarted
+impl ServerFailure {
+    pub(super) fn of_spawn(kind: Option<FailureKind>, report: &str) -> Self {
+        match kind {
+            Some(FailureKind::Unapproved) => Self::Refused,
+            None if report.contains(UNTYPED_REFUSAL) => Self::Refused,
+            _ => Self::NotStarted,
         }
     }
 

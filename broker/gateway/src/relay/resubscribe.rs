@@ -1,10 +1,10 @@
-//! A listen on one server that lasts through its device's absences.
+//! A listen on one server, subscribed again whenever the server or its device comes back.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use broker_mcp::{ACKNOWLEDGED, Era, Error, Filter, Method, Object, Outcome, Peer, Request, code};
+use broker_mcp::{Era, Error, Filter, Method, Object, Outcome, Peer, Request, code};
 use futures_util::future::BoxFuture;
 
 use super::route::Route;
@@ -26,50 +26,57 @@ impl Route {
             };
         }
         request.params = filter.params();
-        let lasting = Arc::new(Lasting {
+        let resubscriber = Arc::new(Resubscriber {
             peer,
             filter,
             acknowledged: false.into(),
             missed: false.into(),
         });
-        let mut changes = self.app.bus.watch(&self.principal.user);
+        let mut changes = self.relay.bus.watch(&self.principal.user);
         loop {
             let ended = async {
-                self.forward(&*self.callable().await?, request.clone(), lasting.clone())
-                    .await
+                self.forward(
+                    &*self.callable().await?,
+                    request.clone(),
+                    resubscriber.clone(),
+                )
+                .await
             }
             .await;
-            // A legacy client has no way to hear that its stream is dead.
+            // A legacy client can't be told that a subscription failed, and would never ask again. So
+            // its listen waits for a server that is down from the start.
             let waits = request.client.era() == Era::Legacy
                 && ended
                     .as_ref()
                     .is_err_and(|error| error.code() == code::UNAVAILABLE);
-            if !waits && !lasting.acknowledged.load(Ordering::Relaxed) {
+            if !waits && !resubscriber.acknowledged.load(Ordering::Relaxed) {
                 return ended;
             }
-            lasting.missed.store(true, Ordering::Relaxed);
+            resubscriber.missed.store(true, Ordering::Relaxed);
             let _ = tokio::time::timeout(RELISTEN, changes.changed()).await;
         }
     }
 }
 
 /// The peer of one listen after another, which its client takes for one.
-struct Lasting {
+struct Resubscriber {
     peer: Arc<dyn Peer>,
     filter: Filter,
+    /// The client gets only the first acknowledgement.
     acknowledged: AtomicBool,
+    /// Changes may have gone unannounced since the last listen ended.
     missed: AtomicBool,
 }
 
-impl Peer for Lasting {
+impl Peer for Resubscriber {
     fn notify(&self, method: Method, params: Object) {
-        if method != ACKNOWLEDGED || !self.acknowledged.swap(true, Ordering::Relaxed) {
+        if method != Method::Acknowledged || !self.acknowledged.swap(true, Ordering::Relaxed) {
             self.peer.notify(method, params);
         }
         if self.missed.swap(false, Ordering::Relaxed) {
-            self.filter
-                .changes()
-                .for_each(|change| self.peer.notify(change, Object::new()));
+            for change in self.filter.changes() {
+                self.peer.notify(change, Object::new());
+            }
         }
     }
 

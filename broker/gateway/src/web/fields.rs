@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use url::form_urlencoded;
 
-use crate::problem::Problem;
+use super::Problem;
 
 const LARGEST: usize = 256 << 10;
 const MOST_FIELDS: usize = 5000;

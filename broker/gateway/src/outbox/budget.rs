@@ -8,12 +8,14 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::ids::HolderId;
+
 /// Messages up to this size aren't counted: they cost about what their connection does.
 pub const FREE: usize = 16 << 10;
 const BUDGET: usize = 512 << 20;
 
 #[derive(Default)]
-pub struct Budgets(Mutex<HashMap<String, Arc<Semaphore>>>);
+pub struct Budgets(Mutex<HashMap<HolderId, Arc<Semaphore>>>);
 
 pub struct Charge(Option<Arc<OwnedSemaphorePermit>>);
 
@@ -26,14 +28,14 @@ pub fn spent(what: &str) -> Error {
 
 impl Budgets {
     /// `None` if the holder's budget has no room.
-    pub fn charge(&self, holder: &str, size: usize) -> Option<Charge> {
+    pub fn charge(&self, holder: &HolderId, size: usize) -> Option<Charge> {
         if size <= FREE {
             return Some(Charge(None));
         }
         let budget = self
             .0
             .lock()
-            .entry(holder.into())
+            .entry(holder.clone())
             .or_insert_with(|| Semaphore::new(BUDGET).into())
             .clone();
         Some(Charge(Some(
@@ -83,14 +85,17 @@ mod tests {
     fn room_returns_with_the_last_slice_and_holders_dont_share() {
         let budgets = Budgets::default();
         let slice = budgets
-            .charge("a", BUDGET)
+            .charge(&"a".into(), BUDGET)
             .unwrap()
             .attach(Bytes::from_static(b"text"))
             .slice(1..);
         budgets.sweep();
-        assert!(budgets.charge("a", FREE + 1).is_none());
-        assert!(budgets.charge("a", FREE).is_some() && budgets.charge("b", BUDGET).is_some());
+        assert!(budgets.charge(&"a".into(), FREE + 1).is_none());
+        assert!(
+            budgets.charge(&"a".into(), FREE).is_some()
+                && budgets.charge(&"b".into(), BUDGET).is_some()
+        );
         drop(slice);
-        assert!(budgets.charge("a", BUDGET).is_some());
+        assert!(budgets.charge(&"a".into(), BUDGET).is_some());
     }
 }

@@ -3,22 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{Client, Filter, Handshake, Json, LISTEN, List, Method, Nobody, Object, Outcome};
+use broker_mcp::{Client, Filter, Handshake, Json, List, Method, Nobody, Object, Outcome};
 use broker_mcp::{Peer, Phase, Request, Revision, Service, Upstream};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::{DeviceKey, ServerState, ServerStatus, Tool, Trouble, announce};
-use crate::app::App;
+use super::{DeviceKey, LocalDirectory, ServerFailure, ServerState, ServerStatus, Tool};
 
 const LIST_RETRY: Duration = Duration::from_secs(15);
 /// Bounds the work that a server causes by announcing changes without pause.
 const LIST_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Follower {
-    pub app: Arc<App>,
+pub struct StatusMonitor {
+    pub directory: Arc<LocalDirectory>,
     pub key: DeviceKey,
     pub connection: i64,
     pub upstream: Arc<Upstream>,
@@ -41,26 +40,31 @@ impl Peer for ToolsChanged {
     }
 }
 
-impl Follower {
+impl StatusMonitor {
+    /// Runs until the server is closed. `saved` is its memory as the store has it, in JSON.
+    ///
+    /// The query and the listing are boxed, so that an idle server's task doesn't keep room for them.
     pub async fn run(self, id: i64, launch: String, mut saved: String) {
         let filter = Filter {
             tools: true,
             ..Filter::default()
         };
         let listen = Request::new(
-            LISTEN,
+            Method::Listen,
             filter.params(),
             Arc::new(Client::own(Revision::MODERN)),
         );
         let follow = async {
-            let (mut phases, mut first) = (self.upstream.phase(), true);
+            let mut phases = self.upstream.phase();
+            let mut first = true;
             loop {
                 let phase = phases.borrow_and_update().clone();
                 let memory = Json::of(&self.upstream.memory()).text().into_owned();
-                // Until the device says whether the process is new, what is on record may be right.
+                // At first the upstream knows nothing. The stored handshake must not be overwritten with
+                // that, because the device may be about to say that the same process still runs.
                 let unheard = std::mem::take(&mut first) && matches!(phase, Phase::Opening);
                 if memory != saved && !unheard {
-                    match Box::pin(self.app.store.put_handshake(id, &launch, &memory)).await {
+                    match Box::pin(self.directory.store.put_handshake(id, &launch, &memory)).await {
                         Ok(()) => saved = memory,
                         Err(error) => tracing::warn!("a server's handshake was not saved: {error}"),
                     }
@@ -77,7 +81,7 @@ impl Follower {
         }
     }
 
-    /// Never returns.
+    /// Publishes the status for `phase`, and keeps the tools current while it is ready. Never returns.
     async fn report(&self, phase: Phase) {
         match phase {
             Phase::Opening => self.publish(ServerStatus::default()),
@@ -85,7 +89,7 @@ impl Follower {
                 ServerState::Failed,
                 format!("The handshake failed: {error}"),
             ),
-            Phase::Down(error) if Trouble::of(&error) == Some(Trouble::Refused) => {
+            Phase::Down(error) if ServerFailure::of(&error) == Some(ServerFailure::Refused) => {
                 self.publish_failure(ServerState::Refused, error.to_string())
             }
             Phase::Down(error) => self.publish_failure(ServerState::Failed, error.to_string()),
@@ -102,14 +106,15 @@ impl Follower {
         std::future::pending().await
     }
 
+    /// Returns whether the listing succeeded.
     async fn list_tools(&self, handshake: &Handshake) -> bool {
+        // This listing covers any change that was announced before it, so that wake-up is used up.
         let _already_covered = futures_util::FutureExt::now_or_never(self.changed.0.notified());
-        let (has_prompts, has_resources) =
-            (handshake.has(&["prompts"]), handshake.has(&["resources"]));
+
         let mut status = ServerStatus {
             state: ServerState::Ready,
-            has_prompts,
-            has_resources,
+            has_prompts: handshake.has(&["prompts"]),
+            has_resources: handshake.has(&["resources"]),
             ..ServerStatus::default()
         };
         match List::Tools.fetch(&*self.upstream).await {
@@ -126,7 +131,7 @@ impl Follower {
                 );
             }
             Err(_) if !handshake.has(&["tools"]) => {}
-            // The phase is about to say why.
+            // The server has gone down, and the change of phase is about to publish why.
             Err(_) if self.upstream.handshake().is_none() => return false,
             Err(error) => {
                 status.tools = self.status.lock().tools.clone();
@@ -155,7 +160,7 @@ impl Follower {
         if *status != new {
             *status = new;
             drop(status);
-            announce(&self.app, &self.key, self.connection);
+            self.directory.announce(&self.key, self.connection);
         }
     }
 }

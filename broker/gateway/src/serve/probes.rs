@@ -6,16 +6,31 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use broker_text::Secret;
 use http::{HeaderMap, StatusCode, header};
 
-use crate::app::App;
-use crate::{auth, secret};
+use crate::devices::LocalDirectory;
+use crate::health::Health;
+use crate::metrics::Metrics;
+use crate::site::Site;
+use crate::{secret, web};
 
-pub fn routes() -> Router<Arc<App>> {
+pub struct Probes {
+    pub site: Arc<Site>,
+    pub health: Arc<Health>,
+    pub metrics: Arc<Metrics>,
+    pub devices: Arc<LocalDirectory>,
+    pub metrics_token: Option<Secret>,
+    /// Whether the gateway has a `--public-url`.
+    pub is_public: bool,
+}
+
+pub fn routes(probes: Probes) -> Router {
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
+        .with_state(Arc::new(probes))
 }
 
 /// These are asked for by a replica's own address rather than the gateway's name.
@@ -23,24 +38,24 @@ pub fn is_probe(path: &str) -> bool {
     matches!(path, "/healthz" | "/readyz" | "/metrics")
 }
 
-async fn ready(State(app): State<Arc<App>>) -> (StatusCode, String) {
-    match app.unready() {
+async fn ready(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
+    match probes.health.unready() {
         Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
         None => (StatusCode::OK, "ok\n".into()),
     }
 }
 
-async fn metrics(State(app): State<Arc<App>>, headers: HeaderMap) -> Response {
-    let allowed = match app
-        .options
+async fn metrics(State(probes): State<Arc<Probes>>, headers: HeaderMap) -> Response {
+    let allowed = match probes
         .metrics_token
-        .as_deref()
+        .as_ref()
+        .map(Secret::expose)
         .filter(|token| !token.is_empty())
     {
         Some(token) => {
-            auth::credential(&headers, "bearer").is_some_and(|sent| secret::same(sent, token))
+            web::credential(&headers, "bearer").is_some_and(|sent| secret::same(sent, token))
         }
-        None => app.options.public_url.is_none() && app.site.refusal(&headers).is_none(),
+        None => !probes.is_public && probes.site.refusal(&headers).is_none(),
     };
     if !allowed {
         let why = "Set BROKER_METRICS_TOKEN for the gateway, and send it as a bearer token.\n";
@@ -51,9 +66,8 @@ async fn metrics(State(app): State<Arc<App>>, headers: HeaderMap) -> Response {
         )
             .into_response();
     }
-    let text = app
-        .audit
+    let text = probes
         .metrics
-        .render(app.devices.count(), app.unready().is_none());
+        .render(probes.devices.count(), probes.health.unready().is_none());
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
 }

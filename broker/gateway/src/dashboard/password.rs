@@ -4,8 +4,8 @@ use argon2::Argon2;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use tokio::sync::Semaphore;
 
-use crate::problem::Problem;
 use crate::secret;
+use crate::web::Problem;
 
 pub const SHORTEST: usize = 10;
 

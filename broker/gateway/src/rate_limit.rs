@@ -41,16 +41,16 @@ impl Rate {
 
 /// The seconds until another try is allowed.
 #[derive(Debug, PartialEq)]
-pub struct Wait(pub u64);
+pub struct RetryAfter(pub u64);
 
-pub struct Pace {
+pub struct RateLimiter {
     hasher: RandomState,
     start: Instant,
     /// When each counter will have drained, in milliseconds from `start`.
     drained: Mutex<HashMap<&'static str, Vec<u64>>>,
 }
 
-impl Default for Pace {
+impl Default for RateLimiter {
     fn default() -> Self {
         Self {
             hasher: RandomState::new(),
@@ -60,12 +60,12 @@ impl Default for Pace {
     }
 }
 
-impl Pace {
-    pub fn admit(&self, rate: Rate, key: impl Hash) -> Result<(), Wait> {
+impl RateLimiter {
+    pub fn admit(&self, rate: Rate, key: impl Hash) -> Result<(), RetryAfter> {
         self.admit_at(self.start.elapsed().as_millis() as u64, rate, key)
     }
 
-    fn admit_at(&self, now: u64, rate: Rate, key: impl Hash) -> Result<(), Wait> {
+    fn admit_at(&self, now: u64, rate: Rate, key: impl Hash) -> Result<(), RetryAfter> {
         let interval = rate.interval.as_millis() as u64;
         let mut rates = self.drained.lock();
         let counters = rates.entry(rate.name).or_insert_with(|| vec![0; COUNTERS]);
@@ -73,7 +73,7 @@ impl Pace {
         let next = now.max(*drained) + interval;
         match next.saturating_sub(now + interval * u64::from(rate.burst)) {
             0 => *drained = next,
-            early => return Err(Wait(early.div_ceil(1000))),
+            early => return Err(RetryAfter(early.div_ceil(1000))),
         }
         Ok(())
     }
@@ -93,14 +93,14 @@ mod tests {
 
     #[test]
     fn a_burst_is_allowed_and_then_one_for_each_interval() {
-        let (pace, rate) = (Pace::default(), Rate::new("test", 3, 2000));
+        let (limiter, rate) = (RateLimiter::default(), Rate::new("test", 3, 2000));
         let admitted = |now| {
             (0..10)
-                .filter(|_| pace.admit_at(now, rate, "a").is_ok())
+                .filter(|_| limiter.admit_at(now, rate, "a").is_ok())
                 .count()
         };
         assert_eq!(admitted(0), 3);
-        assert_eq!(pace.admit_at(500, rate, "a"), Err(Wait(2)));
+        assert_eq!(limiter.admit_at(500, rate, "a"), Err(RetryAfter(2)));
         assert_eq!(
             [admitted(2000), admitted(3000), admitted(1_000_000)],
             [1, 0, 3]

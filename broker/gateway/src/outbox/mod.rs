@@ -1,5 +1,7 @@
 //! Messages that wait for a client to read them, within bounds, and the last that it was sent.
 
+pub mod budget;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -8,12 +10,14 @@ use bytes::Bytes;
 use http::StatusCode;
 use tokio::sync::watch;
 
-use super::budget::{self, Budgets};
+use self::budget::Budgets;
+use crate::ids::HolderId;
 
 /// Past this many unread bytes, the oldest notifications are dropped.
 const UNREAD: usize = 4 << 20;
 /// This much of what was sent is kept for a client that resumes.
 const HISTORY: usize = 1 << 20;
+/// What an event is counted as beyond its text, so that many tiny ones are bounded too.
 const OVERHEAD: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,14 +77,14 @@ struct State {
     /// The number of the last event that was taken.
     taken: u64,
     finished: bool,
-    /// Counts readers: each ends the one before it.
+    /// The number of the newest reader. An older one sees that it differs, and ends.
     reader: u64,
 }
 
 #[derive(Default)]
 pub struct Outbox {
     state: watch::Sender<State>,
-    budget: Option<(Arc<Budgets>, String)>,
+    budget: Option<(Arc<Budgets>, HolderId)>,
 }
 
 impl Outlet for Outbox {
@@ -95,12 +99,15 @@ impl Outlet for Outbox {
             ),
         };
         let text = message.to_text();
-        let (size, mut pieces) = (text.size(), text.into_pieces());
+        let size = text.size();
+        let mut pieces = text.into_pieces();
         if let Some((budgets, holder)) = &self.budget {
             match (budgets.charge(holder, size), message) {
-                (Some(charge), _) => pieces
-                    .iter_mut()
-                    .for_each(|piece| *piece = charge.attach(std::mem::take(piece))),
+                (Some(charge), _) => {
+                    for piece in &mut pieces {
+                        *piece = charge.attach(std::mem::take(piece));
+                    }
+                }
                 (None, Message::Response { id, .. }) if id.text().len() < budget::FREE / 2 => {
                     return self.send(Message::Response {
                         id,
@@ -126,10 +133,10 @@ impl Outlet for Outbox {
 }
 
 impl Outbox {
-    pub fn new(budgets: &Arc<Budgets>, holder: &str) -> Arc<Self> {
+    pub fn new(budgets: &Arc<Budgets>, holder: &HolderId) -> Arc<Self> {
         Arc::new(Self {
             state: watch::Sender::default(),
-            budget: Some((budgets.clone(), holder.into())),
+            budget: Some((budgets.clone(), holder.clone())),
         })
     }
 
@@ -168,18 +175,21 @@ impl Outbox {
 
     /// Ends any earlier reader. With `after`, what was sent after that event is sent again.
     pub fn read(self: &Arc<Self>, after: Option<u64>) -> Reader {
-        let (mut ticket, mut gap, mut starts_after) = (0, false, 0);
+        let mut ticket = 0;
+        let mut gap = false;
+        let mut starts_after = 0;
         self.state.send_modify(|state| {
             state.reader += 1;
-            (ticket, starts_after) = (state.reader, after.unwrap_or(state.taken));
+            ticket = state.reader;
+            starts_after = after.unwrap_or(state.taken);
             if let Some(after) = after {
                 let events = std::mem::take(&mut state.sent)
                     .list
                     .into_iter()
                     .chain(std::mem::take(&mut state.unread).list);
-                events
-                    .filter(|event| event.number > after)
-                    .for_each(|event| state.unread.push(event));
+                for event in events.filter(|event| event.number > after) {
+                    state.unread.push(event);
+                }
                 gap = state.finished && after < state.taken && state.unread.list.is_empty();
             }
         });
@@ -215,10 +225,11 @@ impl Reader {
             if state.reader == self.ticket {
                 events = std::mem::take(&mut state.unread).list;
                 state.taken = events.back().map_or(state.taken, |event| event.number);
-                events
-                    .iter()
-                    .filter(|_| keep)
-                    .for_each(|event| state.sent.push(event.clone()));
+                if keep {
+                    for event in &events {
+                        state.sent.push(event.clone());
+                    }
+                }
                 state.sent.trim(HISTORY, |_| true);
             }
             false

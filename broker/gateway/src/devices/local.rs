@@ -1,0 +1,130 @@
+//! The devices that are connected to this process.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use broker_mcp::{Error, Request};
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use super::DeviceKey;
+use super::link::{CallPermit, DeviceLink};
+use crate::bus::{Bus, Change};
+use crate::health::Health;
+use crate::store::Store;
+
+/// How long a call waits for a moving device before it looks for it again.
+const MOVE_POLL: Duration = Duration::from_millis(250);
+
+/// The other replicas, as the devices that are connected here need them.
+pub trait Replicas: Send + Sync {
+    /// The device's link number `connection` has opened or closed, or one of its servers has changed.
+    fn announce(&self, key: &DeviceKey, connection: i64);
+}
+
+pub struct LocalDirectory {
+    pub(super) store: Store,
+    pub(super) bus: Arc<Bus>,
+    pub(super) health: Arc<Health>,
+    pub(super) call_timeout: Duration,
+    /// `None` in a gateway that stands alone.
+    pub(super) replicas: Option<Arc<dyn Replicas>>,
+    /// One task for each open socket.
+    pub(super) tunnels: TaskTracker,
+    links: Mutex<HashMap<DeviceKey, Arc<DeviceLink>>>,
+}
+
+impl LocalDirectory {
+    pub fn new(store: Store, bus: Arc<Bus>, health: Arc<Health>, call_timeout: Duration) -> Self {
+        Self {
+            store,
+            bus,
+            health,
+            call_timeout,
+            replicas: None,
+            tunnels: TaskTracker::new(),
+            links: Mutex::default(),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.links.lock().len()
+    }
+
+    /// Waits until every device has been sent away, which begins at the order to stop.
+    pub async fn drain(&self) {
+        self.tunnels.close();
+        self.tunnels.wait().await;
+    }
+
+    pub(super) fn link(&self, key: &DeviceKey) -> Option<Arc<DeviceLink>> {
+        self.links.lock().get(key).cloned()
+    }
+
+    pub(super) fn links(&self) -> Vec<Arc<DeviceLink>> {
+        self.links.lock().values().cloned().collect()
+    }
+
+    /// `None` if the device isn't connected here, or is being sent away.
+    pub(super) fn admit(&self, key: &DeviceKey, request: &Request) -> Option<CallPermit> {
+        self.link(key)?.admit(request)
+    }
+
+    /// Of this link and any other of the same device, keeps the newer and ends the older. Two links may
+    /// get here in the opposite order to that in which the store numbered them.
+    pub(super) fn add(&self, link: &Arc<DeviceLink>) {
+        let mut links = self.links.lock();
+        let current = links
+            .entry(link.key.clone())
+            .or_insert_with(|| link.clone());
+        current.end_if_older_than(link.connection);
+        link.end_if_older_than(current.connection);
+        if current.connection < link.connection {
+            *current = link.clone();
+        }
+    }
+
+    pub(super) fn remove(&self, link: &DeviceLink) {
+        let mut links = self.links.lock();
+        if links
+            .get(&link.key)
+            .is_some_and(|current| current.connection == link.connection)
+        {
+            links.remove(&link.key);
+        }
+    }
+
+    /// Tells watchers, here and on every replica, that something about this device has changed.
+    pub(super) fn announce(&self, key: &DeviceKey, connection: i64) {
+        if let Some(replicas) = &self.replicas {
+            replicas.announce(key, connection);
+        }
+        self.bus.publish(&key.user, Change::Live);
+    }
+
+    /// The error for a call whose device was not found. During an outage it may well be connected.
+    pub(super) fn why_unreachable(&self, key: &DeviceKey) -> Error {
+        match self.health.outage() {
+            Some(why) => Error::unavailable(format!("The gateway can't reach the device: {why}")),
+            None => key.offline(),
+        }
+    }
+
+    /// Waits a moment if the device is *moving*: a stopping gateway has sent it away, and it should
+    /// be back soon. Returns whether it was.
+    pub(super) async fn wait_if_moving(&self, key: &DeviceKey) -> bool {
+        let mut changes = self.bus.watch(&key.user);
+        // If a gateway that stands alone is stopping, the device can only come back to its successor.
+        let wont_come_back = self.health.stop.is_cancelled() && self.replicas.is_none();
+        if wont_come_back || self.health.outage().is_some() {
+            return false;
+        }
+        let location = self.store.device_location(&key.user, &key.device).await;
+        let moving = matches!(location, Ok(Some(location)) if location.moving);
+        if moving {
+            let _ = tokio::time::timeout(MOVE_POLL, changes.changed()).await;
+        }
+        moving
+    }
+}

@@ -1,0 +1,181 @@
+//! Devices on other replicas: finding them, and calling them.
+//!
+//! The store says which replica took a device's newest connection, and that replica says whether it
+//! still has it. The answer is cached until a notice says that the device has changed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use broker_mcp::{Client, Error, Json, Peer, Request, instance};
+use broker_schema::Control;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::local::Replicas;
+use super::{DeviceKey, DeviceStatus};
+use crate::cluster::{Cluster, Delivery};
+use crate::health::Health;
+use crate::store::Store;
+
+/// A replica that has frozen must not hold up the listing of other devices' tools for long.
+const STATUS_LIMIT: Duration = Duration::from_secs(5);
+
+/// What one replica can ask of the one that a device is connected to.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    /// Comes with the client's method and params.
+    Call {
+        key: DeviceKey,
+        server: String,
+        client: Arc<Client>,
+        one_way: bool,
+    },
+    /// Answered with a [`DeviceStatus`] as `status`.
+    Status {
+        key: DeviceKey,
+    },
+    Control {
+        key: DeviceKey,
+        frame: Box<Control>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notice {
+    /// The device has come or gone, or one of its servers has changed.
+    Device { key: DeviceKey, connection: i64 },
+}
+
+pub struct RemoteDevice {
+    replica: String,
+    pub status: DeviceStatus,
+}
+
+/// One look-up, shared by all who ask while it runs. It holds `None` for a device that is offline, and
+/// stays empty if it fails, so that the next caller tries again.
+type Lookup = Arc<OnceCell<Option<Arc<RemoteDevice>>>>;
+
+pub struct RemoteDevices {
+    store: Store,
+    health: Arc<Health>,
+    cluster: Arc<Cluster>,
+    lookups: Mutex<HashMap<DeviceKey, Lookup>>,
+}
+
+impl RemoteDevices {
+    pub fn new(store: Store, health: Arc<Health>, cluster: Arc<Cluster>) -> Self {
+        Self {
+            store,
+            health,
+            cluster,
+            lookups: Mutex::default(),
+        }
+    }
+
+    pub async fn locate(&self, key: &DeviceKey) -> Option<Arc<RemoteDevice>> {
+        let lookup = self.lookups.lock().entry(key.clone()).or_default().clone();
+        // Boxed, so that the many calls which find the answer cached don't carry the query's state.
+        let found = lookup.get_or_try_init(|| Box::pin(self.look_up(key))).await;
+        found.ok()?.clone()
+    }
+
+    async fn look_up(&self, key: &DeviceKey) -> anyhow::Result<Option<Arc<RemoteDevice>>> {
+        anyhow::ensure!(self.health.outage().is_none());
+        let location = self.store.device_location(&key.user, &key.device).await?;
+        let replica = location.and_then(|location| location.replica);
+        let Some(replica) = replica.filter(|replica| replica != instance()) else {
+            return Ok(None);
+        };
+        let operation = Operation::Status { key: key.clone() };
+        let delivery = timeout(STATUS_LIMIT, self.cluster.ask(&replica, &operation)).await?;
+        let answer = delivery.into_outcome().transpose()?;
+        let status = answer.and_then(|answer| answer.get("status").and_then(Json::read));
+        Ok(status.map(|status| Arc::new(RemoteDevice { replica, status })))
+    }
+
+    pub fn forget(&self, key: &DeviceKey) {
+        self.lookups.lock().remove(key);
+    }
+
+    pub fn forget_all(&self) {
+        self.lookups.lock().clear();
+    }
+
+    /// Only these can pile up, since a connected device is forgotten when it leaves.
+    pub fn forget_offline(&self) {
+        self.lookups
+            .lock()
+            .retain(|_, lookup| matches!(lookup.get(), Some(Some(_))));
+    }
+
+    /// Returns the devices that were thought to be there.
+    pub fn forget_those_on(&self, replica: &str) -> Vec<DeviceKey> {
+        let mut lookups = self.lookups.lock();
+        let there = lookups.extract_if(
+            |_, lookup| matches!(lookup.get(), Some(Some(device)) if device.replica == replica),
+        );
+        there.map(|(key, _)| key).collect()
+    }
+
+    pub async fn call(
+        &self,
+        key: &DeviceKey,
+        server: &str,
+        request: &Request,
+        peer: &Arc<dyn Peer>,
+    ) -> Delivery {
+        let Some(device) = self.locate(key).await else {
+            return Delivery::NotSent;
+        };
+        let Request {
+            method,
+            params,
+            client,
+            one_way,
+        } = request.clone();
+        let operation = Operation::Call {
+            key: key.clone(),
+            server: server.into(),
+            client,
+            one_way,
+        };
+        let delivery = self
+            .cluster
+            .call(&device.replica, &operation, method, params, &**peer)
+            .await;
+        if matches!(delivery, Delivery::NotSent) {
+            self.forget(key);
+        }
+        delivery
+    }
+
+    /// `None` if the device has left that replica.
+    pub async fn send(
+        &self,
+        device: &RemoteDevice,
+        key: &DeviceKey,
+        frame: Control,
+    ) -> Option<Result<(), Error>> {
+        let operation = Operation::Control {
+            key: key.clone(),
+            frame: frame.into(),
+        };
+        let delivery = self.cluster.ask(&device.replica, &operation).await;
+        Some(delivery.into_outcome()?.map(drop))
+    }
+}
+
+impl Replicas for RemoteDevices {
+    fn announce(&self, key: &DeviceKey, connection: i64) {
+        self.forget(key);
+        self.cluster.announce(&Notice::Device {
+            key: key.clone(),
+            connection,
+        });
+    }
+}

@@ -1,0 +1,173 @@
+//! Putting the layers together, each with only the parts that it uses, and stopping them in order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+
+use super::Options;
+use super::probes::{self, Probes};
+use crate::api::{self, Api};
+use crate::audit::Audit;
+use crate::auth::Authenticator;
+use crate::bus::Bus;
+use crate::cluster::Cluster;
+use crate::dashboard::{self, Dashboard};
+use crate::devices::{ClusteredDirectory, Directory, LocalDirectory};
+use crate::edit_feed::EditFeed;
+use crate::health::Health;
+use crate::metrics::Metrics;
+use crate::oauth::{self, OAuth};
+use crate::rate_limit::RateLimiter;
+use crate::relay::Relay;
+use crate::site::Site;
+use crate::store::Store;
+
+pub struct Gateway {
+    pub health: Arc<Health>,
+    pub audit: Arc<Audit>,
+    store: Store,
+    auth: Arc<Authenticator>,
+    metrics: Arc<Metrics>,
+    feed: Arc<EditFeed>,
+    cluster: Option<Arc<Cluster>>,
+    devices: Directory,
+    relay: Arc<Relay>,
+}
+
+impl Gateway {
+    /// Builds everything below HTTP, and starts its background tasks.
+    pub async fn start(store: Store, options: &Options) -> anyhow::Result<Arc<Self>> {
+        let cluster = match &options.nats {
+            Some(urls) => Some(Arc::new(Cluster::connect(urls.expose()).await?)),
+            None => None,
+        };
+        anyhow::ensure!(
+            cluster.is_none() || store.is_shared(),
+            "replicas share their state, so --nats needs --database postgres://..."
+        );
+        let bus = Arc::new(Bus::default());
+        let metrics = Arc::new(Metrics::default());
+        let health = Arc::new(Health::new(cluster.clone()));
+        let auth = Arc::new(Authenticator::new(store.clone()));
+        let audit = Arc::new(Audit::new(store.clone(), metrics.clone()));
+        let feed = Arc::new(EditFeed::new(store.clone(), auth.clone(), bus.clone()).await?);
+
+        let call_timeout = Duration::from_secs(options.call_timeout.into());
+        let local = LocalDirectory::new(store.clone(), bus.clone(), health.clone(), call_timeout);
+        let devices = match &cluster {
+            Some(cluster) => {
+                Directory::Clustered(Arc::new(ClusteredDirectory::new(local, cluster.clone())))
+            }
+            None => Directory::Local(Arc::new(local)),
+        };
+        let relay = Arc::new(Relay::new(
+            store.clone(),
+            devices.clone(),
+            cluster.clone(),
+            bus,
+            audit.clone(),
+            health.clone(),
+        ));
+        if let Some(cluster) = &cluster
+            && let Directory::Clustered(devices) = &devices
+        {
+            cluster
+                .start(devices.clone(), relay.sessions.clone())
+                .await?;
+        }
+
+        tokio::spawn(feed.clone().follow(health.clone()));
+        tokio::spawn(audit.clone().keep_writing());
+        let gateway = Arc::new(Self {
+            health,
+            audit,
+            store,
+            auth,
+            metrics,
+            feed,
+            cluster,
+            devices,
+            relay,
+        });
+        let client_timeout = Duration::from_secs(options.client_timeout.into());
+        tokio::spawn(gateway.clone().free_idle_memory(client_timeout));
+        tokio::spawn(gateway.clone().delete_expired(options.audit_days));
+        Ok(gateway)
+    }
+
+    pub fn routes(&self, site: &Arc<Site>, options: &Options) -> Router {
+        let limiter = Arc::new(RateLimiter::default());
+        let api = Api {
+            site: site.clone(),
+            auth: self.auth.clone(),
+            limiter: limiter.clone(),
+            health: self.health.clone(),
+            store: self.store.clone(),
+            feed: self.feed.clone(),
+            devices: self.devices.clone(),
+            relay: self.relay.clone(),
+            auto_approve: options.auto_approve,
+        };
+        let oauth = Arc::new(OAuth {
+            site: site.clone(),
+            limiter: limiter.clone(),
+            store: self.store.clone(),
+            feed: self.feed.clone(),
+            client_documents: !options.no_client_documents,
+        });
+        let dashboard = Dashboard {
+            site: site.clone(),
+            limiter,
+            metrics: self.metrics.clone(),
+            store: self.store.clone(),
+            feed: self.feed.clone(),
+            devices: self.devices.clone(),
+            relay: self.relay.clone(),
+            oauth: oauth.clone(),
+            auto_approve: options.auto_approve,
+        };
+        let probes = Probes {
+            site: site.clone(),
+            health: self.health.clone(),
+            metrics: self.metrics.clone(),
+            devices: self.devices.local().clone(),
+            metrics_token: options.metrics_token.clone(),
+            is_public: options.public_url.is_some(),
+        };
+        api::routes(api)
+            .merge(oauth::routes(oauth))
+            .merge(dashboard::routes(dashboard))
+            .merge(probes::routes(probes))
+    }
+
+    /// After the order to stop: waits until the calls in flight have ended and their replies have left.
+    pub async fn drain(&self) {
+        self.devices.local().drain().await;
+        self.relay.drain().await;
+        if let Some(cluster) = &self.cluster {
+            cluster.drain().await;
+        }
+    }
+
+    async fn free_idle_memory(self: Arc<Self>, client_timeout: Duration) {
+        loop {
+            tokio::time::sleep(client_timeout / 4).await;
+            if let Directory::Clustered(devices) = &self.devices {
+                devices.sweep();
+            }
+            self.relay.sweep(client_timeout).await;
+        }
+    }
+
+    async fn delete_expired(self: Arc<Self>, audit_days: u16) {
+        let retention = (audit_days > 0).then(|| Duration::from_hours(24 * u64::from(audit_days)));
+        loop {
+            self.auth.sweep();
+            if let Err(error) = self.store.sweep(retention).await {
+                tracing::warn!("expired records could not be deleted: {error}");
+            }
+            tokio::time::sleep(Duration::from_hours(1)).await;
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The gateway's command-line options.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use broker_disk::Places;
+use broker_text::Secret;
+
+use crate::store::Store;
+
+/// Where the gateway's state is.
+#[derive(Clone, clap::Args)]
+pub struct Storage {
+    /// The folder for the gateway's data [default: the platform's state folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Keep state in PostgreSQL rather than SQLite
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "BROKER_DATABASE_URL",
+        hide_env_values = true
+    )]
+    pub database: Option<Secret>,
+}
+
+impl Storage {
+    pub fn folder(&self) -> std::io::Result<PathBuf> {
+        self.data
+            .as_ref()
+            .map_or_else(|| Ok(Places::from_env()?.gateway()), std::path::absolute)
+    }
+
+    pub async fn open(&self) -> anyhow::Result<Store> {
+        let database = self.database.as_ref().map(|url| url.expose().as_str());
+        Ok(Store::open(&self.folder()?, database).await?)
+    }
+}
+
+#[derive(clap::Parser)]
+pub struct Options {
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDRESS:PORT")]
+    pub listen: SocketAddr,
+    /// The https URL at which people and devices reach this gateway
+    #[arg(long, value_name = "URL", env = "BROKER_PUBLIC_URL")]
+    pub public_url: Option<url::Url>,
+    /// Serve https with this PEM certificate chain, which is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// A reverse proxy in front does the TLS, and is trusted for X-Forwarded-For
+    #[arg(long, requires = "public_url")]
+    pub behind_proxy: bool,
+    /// Start the servers that devices ask for without waiting for an admin
+    #[arg(long)]
+    pub auto_approve: bool,
+    /// Never fetch OAuth clients' metadata documents, so that clients register instead
+    #[arg(long)]
+    pub no_client_documents: bool,
+    /// Delete audit entries after this many days, or with 0 never
+    #[arg(long, default_value_t = 90, value_name = "DAYS")]
+    pub audit_days: u16,
+    /// The bearer token for /metrics, which is otherwise served only when there is no --public-url
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "BROKER_METRICS_TOKEN",
+        hide_env_values = true
+    )]
+    pub metrics_token: Option<Secret>,
+    /// When told to stop, wait this long for the calls in flight
+    #[arg(long, default_value_t = 25, value_name = "SECONDS")]
+    pub drain_timeout: u64,
+    /// End a call after this long without an answer or progress
+    #[arg(long, default_value_t = 300, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub call_timeout: u32,
+    /// Drop the subscriptions and unread messages of a client that has been gone this long
+    #[arg(long, default_value_t = 600, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub client_timeout: u32,
+    /// Reach the other replicas through these NATS servers, separated by commas
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "BROKER_NATS_URL",
+        hide_env_values = true
+    )]
+    pub nats: Option<Secret>,
+}
+
+impl Options {
+    /// For a gateway that serves its own machine, and can open no connection.
+    pub fn on(listen: SocketAddr) -> Self {
+        Self {
+            listen,
+            public_url: None,
+            no_client_documents: true,
+            ..clap::Parser::parse_from(["serve"])
+        }
+    }
+}
