@@ -13,9 +13,7 @@ use broker_ipc::{Channel, Message};
 use broker_keeper::platform;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
-use nix::unistd::{Pid, setsid};
-
-use crate::Error;
+use nix::unistd::Pid;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -29,7 +27,7 @@ pub enum Kind {
 
 impl Kind {
     /// Its word on the command line, and the name of its process.
-    fn names(self) -> (&'static str, &'static CStr) {
+    pub fn names(self) -> (&'static str, &'static CStr) {
         match self {
             Self::Keeper => ("keep", c"broker-keeper"),
             Self::Filter => ("filter", c"broker-filter"),
@@ -41,19 +39,6 @@ impl Kind {
         [Self::Keeper, Self::Filter, Self::Scrubber]
             .into_iter()
             .find(|kind| kind.names().0 == word)
-    }
-
-    /// Makes this process such a helper, until its job is done.
-    pub fn run(self) -> Result<(), Error> {
-        platform::set_name(self.names().1);
-        // Ctrl-C then reaches only the spawner, which stops its helpers in the right order.
-        setsid().map_err(Error::Session)?;
-        match self {
-            Self::Keeper => broker_keeper::run()?,
-            Self::Filter => broker_filter::run()?,
-            Self::Scrubber => broker_scrubber::run()?,
-        }
-        Ok(())
     }
 }
 

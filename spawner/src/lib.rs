@@ -31,6 +31,7 @@ use broker_policy::Machine;
 use broker_sandbox::Account;
 
 use self::error::Error;
+use self::helper::Kind;
 use self::options::{Command, Options};
 
 /// The tunnel protocol's limit. It is restated so that none of the protocol's code is linked here.
@@ -61,8 +62,22 @@ fn run() -> Result<(), Error> {
             outcome
         }
         Command::Serve(name) => serve::run(prepare(&options)?, &name),
-        Command::Helper(kind) => kind.run(),
+        Command::Helper(kind) => run_helper(kind),
     }
+}
+
+/// Makes this process a helper, until its job is done.
+fn run_helper(kind: Kind) -> Result<(), Error> {
+    let (_, process_name) = kind.names();
+    platform::set_name(process_name);
+    // Ctrl-C then reaches only the spawner, which stops its helpers in the right order.
+    nix::unistd::setsid().map_err(Error::Session)?;
+    match kind {
+        Kind::Keeper => broker_keeper::run()?,
+        Kind::Filter => broker_filter::run()?,
+        Kind::Scrubber => broker_scrubber::run()?,
+    }
+    Ok(())
 }
 
 /// Readies this process to be the ancestor of servers, and gathers the facts about the machine.

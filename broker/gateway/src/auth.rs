@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::ids::{DeviceId, HolderId, UserId};
 use crate::limits::Limits;
 use crate::secret;
-use crate::store::{self, Store, Token, User};
+use crate::store::{self, Store, Token};
 
 #[derive(Default)]
 pub struct Principal {
@@ -41,15 +41,6 @@ impl Principal {
             limits: token.limits,
             expires_at: token.expires_at,
             revocation: CancellationToken::new(),
-        }
-    }
-
-    /// The user, with none of an admin's rights: no token carries those.
-    pub fn owner(&self) -> User {
-        User {
-            id: self.user.clone(),
-            name: self.user_name.clone(),
-            admin: false,
         }
     }
 
@@ -158,7 +149,7 @@ impl Authenticator {
         for (hash, old) in in_use {
             // The holder is looked up rather than the token. A token that has merely expired may finish
             // the calls that it began, and its holder still exists.
-            if self.store.holder_of(&old.holder).await?.is_none() {
+            if !self.store.holder_exists(&old.holder).await? {
                 self.cache.lock().by_hash.remove(&hash);
                 old.revocation.cancel();
             }

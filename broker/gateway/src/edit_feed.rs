@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::auth::Authenticator;
 use crate::bus::{Bus, Change};
 use crate::health::Health;
-use crate::store::{self, Store, Subject};
+use crate::store::{self, Store};
 
 /// Another process's edit takes at most this long to be noticed.
 const POLL: Duration = Duration::from_millis(400);
@@ -41,12 +41,6 @@ impl EditFeed {
             *applied = revision;
         }
         Ok(())
-    }
-
-    /// Records a change that this process has just made, and applies it.
-    pub async fn changed(&self, change: Subject) -> store::Result<()> {
-        self.catch_up().await?;
-        self.store.note(change).await
     }
 
     /// Polls for ever. Each poll also tells `health` whether the database answers.

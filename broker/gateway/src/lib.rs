@@ -25,6 +25,7 @@ mod store;
 mod audit;
 mod auth;
 mod edit_feed;
+mod edits;
 mod health;
 
 // Where each device is connected, and the calls to its servers.
@@ -45,5 +46,8 @@ mod dashboard;
 mod cli;
 pub mod local;
 pub mod serve;
+
+#[cfg(test)]
+mod testing;
 
 pub use cli::{Args, run};

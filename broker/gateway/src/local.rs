@@ -1,10 +1,14 @@
 //! The one user and one device of a gateway that serves only the machine it runs on.
+//!
+//! These changes copy the owner's policy file into the store at each start and reload. Nobody makes
+//! them through the gateway, so they bypass `edits` and leave nothing in the audit trail.
 
 use std::path::Path;
 
 use anyhow::Context;
 use broker_disk::files;
 use broker_schema::Server;
+use broker_text::Secret;
 
 use crate::ids::{DeviceId, UserId};
 use crate::secret;
@@ -13,8 +17,8 @@ use crate::store::{NewServer, NewToken, Purpose, Store};
 pub const USER: &str = "local";
 
 pub struct Enrolment {
-    pub device_key: String,
-    pub client_token: String,
+    pub device_key: Secret,
+    pub client_token: Secret,
 }
 
 /// Makes sure that the local user, `device`, and exactly these approved servers on it exist.
@@ -29,13 +33,16 @@ pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<En
 /// The path and query of a one-time link that signs the enrolled user in to the dashboard.
 ///
 /// It may be called while the gateway runs. No thread is left when it returns.
-pub fn sign_in_link(data: &Path) -> anyhow::Result<String> {
+pub fn sign_in_link(data: &Path) -> anyhow::Result<Secret> {
     with_store(data, async |store| {
         let user = store
             .user_named(USER)
             .await?
             .context("the local user has not been enrolled")?;
-        Ok(store.create_link(Purpose::SignIn, Some(&user.id)).await?)
+        let mut edit = store.edit().await?;
+        let link = edit.create_link(Purpose::SignIn, Some(&user.id)).await?;
+        edit.commit_unaudited().await?;
+        Ok(link)
     })
 }
 
@@ -62,14 +69,20 @@ async fn enrol_in(
 ) -> anyhow::Result<Enrolment> {
     let user = match store.user_named(USER).await? {
         Some(user) => user.id,
-        None => store.add_user(USER, true).await?.id,
+        None => {
+            let mut edit = store.edit().await?;
+            let user = edit.add_user(USER, true, None).await?;
+            edit.commit_unaudited().await?;
+            user.id
+        }
     };
     let device_key = kept_token(store, &data.join("device-key"), &user, Some(device)).await?;
     let client_token = kept_token(store, &data.join("client-token"), &user, None).await?;
     let mut stale = store.servers(&user, Some(device)).await?;
     stale.retain(|old| servers.iter().all(|server| *server.server_id != old.name));
+    let mut edit = store.edit().await?;
     for old in stale {
-        store.remove_server(&user, old.id).await?;
+        edit.remove_server(&user, old.id).await?;
     }
     for server in servers {
         let new = NewServer {
@@ -82,8 +95,9 @@ async fn enrol_in(
             working_dir: server.working_dir.as_deref(),
             approved: true,
         };
-        store.put_server(new).await?;
+        edit.put_server(new).await?;
     }
+    edit.commit_unaudited().await?;
     Ok(Enrolment {
         device_key,
         client_token,
@@ -96,18 +110,20 @@ async fn kept_token(
     path: &Path,
     user: &UserId,
     device: Option<&DeviceId>,
-) -> anyhow::Result<String> {
+) -> anyhow::Result<Secret> {
     let kept = files::read_text(path)?.trim().to_owned();
     let known = store.token_by_hash(&secret::hash(&kept)).await?;
     if known.is_some_and(|token| token.user.id == *user && token.device.as_ref() == device) {
-        return Ok(kept);
+        return Ok(kept.into());
     }
-    let token = store
+    let mut edit = store.edit().await?;
+    let token = edit
         .create_token(NewToken {
             device,
             ..NewToken::new(user, "broker up")
         })
         .await?;
-    files::replace(path, token.as_bytes(), 0o600)?;
+    edit.commit_unaudited().await?;
+    files::replace(path, token.expose().as_bytes(), 0o600)?;
     Ok(token)
 }

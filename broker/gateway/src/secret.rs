@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use broker_text::Secret;
 use ring::digest;
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -19,8 +20,8 @@ pub fn id() -> String {
 }
 
 /// 256 random bits after a prefix that tells people and secret scanners what they have found.
-pub fn token(prefix: &str) -> String {
-    format!("{prefix}_{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()))
+pub fn token(prefix: &str) -> Secret {
+    format!("{prefix}_{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>())).into()
 }
 
 /// A token is too long to guess, so a fast hash protects it as well as a slow one would.

@@ -19,7 +19,7 @@ pub fn ready(origin: &str, token: &Secret, places: &Places, as_json: bool) -> Re
     let cursor = json!({"mcpServers": {"broker": {"url": url, "headers": headers}}});
     let vs_code = json!({"servers": {"broker": {"type": "http", "url": url, "headers": headers}}});
     let logs = places.logs.display();
-    let sign_in_link = broker_gateway::local::sign_in_link(&places.gateway())?;
+    let sign_in_link = broker_gateway::local::sign_in_link(&places.gateway())?.into_exposed();
     writeln!(
         stdout,
         "

@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let origin = format!("http://{gateway_address}");
     let settings = Config {
         backend_url: Some(origin.clone()),
-        api_key: Some(enrolment.device_key.into()),
+        api_key: Some(enrolment.device_key),
         device_id: Some(DEVICE.into()),
         ..Config::default()
     };
@@ -95,8 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         daemon,
         gateway,
     };
-    let token = Secret::new(enrolment.client_token);
-    let outcome = supervisor.serve(&origin, &token, args.json);
+    let outcome = supervisor.serve(&origin, &enrolment.client_token, args.json);
     let _ = std::fs::remove_file(places.temporary_rule());
     outcome.map(|()| ExitCode::SUCCESS)
 }

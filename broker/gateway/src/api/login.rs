@@ -6,14 +6,16 @@ use axum::Json;
 use axum::extract::State;
 use axum::extract::rejection::JsonRejection;
 use axum::response::IntoResponse;
+use broker_text::Secret;
 use http::{StatusCode, header};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Api;
+use crate::edits::LoginPoll;
 use crate::rate_limit::{Rate, network};
 use crate::secret;
-use crate::store::{DeviceLogin, NewLogin, Poll, Subject, caption};
+use crate::store::{DeviceLogin, NewLogin, caption};
 use crate::web::DeviceAuth;
 use crate::web::Problem;
 use crate::web::Visit;
@@ -57,7 +59,7 @@ pub async fn code(
     };
     let (device_code, user_code) = api.store.begin_login(new).await?;
     let reply = json!({
-        "device_code": device_code,
+        "device_code": device_code.expose(),
         "user_code": user_code,
         "verification_uri": format!("{}/device", visit.origin),
         "verification_uri_complete": format!("{}/device?code={user_code}", visit.origin),
@@ -69,8 +71,8 @@ pub async fn code(
 
 #[derive(Deserialize)]
 pub struct TokenRequest {
-    device_code: String,
-    code_verifier: String,
+    device_code: Secret,
+    code_verifier: Secret,
 }
 
 pub async fn token(
@@ -82,34 +84,27 @@ pub async fn token(
         .admit(Rate::DEVICE_POLL, network(visit.address))?;
     let Json(request) = body?;
     match api
-        .store
+        .editor
         .poll_login(&request.device_code, &request.code_verifier)
         .await?
     {
-        Poll::Pending => Err(Problem::bad(
+        LoginPoll::Pending => Err(Problem::bad(
             "authorization_pending",
             "Nobody has confirmed the code yet.",
         )),
-        Poll::Denied => Err(Problem::bad("access_denied", "The login was denied.")),
-        Poll::Expired => Err(Problem::bad(
+        LoginPoll::Denied => Err(Problem::bad("access_denied", "The login was denied.")),
+        LoginPoll::Expired => Err(Problem::bad(
             "expired_token",
             "The code is unknown, used or expired.",
         )),
-        Poll::Done {
-            key,
-            user,
-            device,
-            installation,
-        } => {
-            // The device's old keys have just been revoked.
-            api.feed.catch_up().await?;
+        LoginPoll::Done(enrolled) => {
             let reply = json!({
-                "access_token": key,
+                "access_token": enrolled.key.expose(),
                 "token_type": "Bearer",
-                "client_installation_id": installation,
-                "device_id": device,
+                "client_installation_id": enrolled.installation,
+                "device_id": enrolled.device,
                 "scope": SCOPES,
-                "user_id": user,
+                "user_id": enrolled.user,
                 "org_id": "default",
             });
             Ok(([(header::CACHE_CONTROL, "no-store")], Json(reply)))
@@ -117,15 +112,9 @@ pub async fn token(
     }
 }
 
-pub async fn revoke(
-    State(api): State<Arc<Api>>,
-    DeviceAuth {
-        principal: key,
-        device,
-    }: DeviceAuth,
-) -> Result<StatusCode, Problem> {
-    api.store.revoke(&key.user, &key.holder).await?;
-    let change = Subject::change(&key.user_name, "device.logout", Some(&key.owner()));
-    api.feed.changed(change.on_device(&device)).await?;
+pub async fn revoke(State(api): State<Arc<Api>>, auth: DeviceAuth) -> Result<StatusCode, Problem> {
+    api.editor
+        .log_out(auth.actor(), &auth.principal.holder)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

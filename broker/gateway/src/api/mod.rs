@@ -14,7 +14,7 @@ use axum::routing::{delete, get, post};
 
 use crate::auth::Authenticator;
 use crate::devices::Directory;
-use crate::edit_feed::EditFeed;
+use crate::edits::Editor;
 use crate::health::Health;
 use crate::rate_limit::RateLimiter;
 use crate::relay::Relay;
@@ -28,10 +28,9 @@ pub struct Api {
     pub limiter: Arc<RateLimiter>,
     pub health: Arc<Health>,
     pub store: Store,
-    pub feed: Arc<EditFeed>,
+    pub editor: Arc<Editor>,
     pub devices: Directory,
     pub relay: Arc<Relay>,
-    pub auto_approve: bool,
 }
 
 impl AsRef<Site> for Api {

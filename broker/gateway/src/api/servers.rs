@@ -10,22 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Api;
-use crate::auth::Principal;
+
 use crate::devices::DeviceKey;
-use crate::ids::DeviceId;
-use crate::store::{NewServer, StoredServer, Subject};
+use crate::edits::ServerSpec;
+use crate::store::StoredServer;
 use crate::web::DeviceAuth;
 use crate::web::Problem;
-
-fn device(key: &Principal) -> &DeviceId {
-    key.device
-        .as_ref()
-        .expect("a device's key names its device")
-}
-
-async fn named(api: &Api, key: &Principal, name: &str) -> Result<Option<StoredServer>, Problem> {
-    Ok(api.store.server_named(&key.user, device(key), name).await?)
-}
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -37,30 +27,17 @@ pub struct Wanted {
 
 pub async fn request(
     State(api): State<Arc<Api>>,
-    DeviceAuth { principal: key, .. }: DeviceAuth,
+    auth: DeviceAuth,
     body: Result<Json<Wanted>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
     let Json(wanted) = body?;
-    let args = wanted.args.unwrap_or_default();
-    let unchanged = named(&api, &key, &wanted.name).await?.is_some_and(|old| {
-        old.approved
-            && old.command == wanted.command
-            && old.args == args
-            && old.working_dir.is_none()
-    });
-    let new = NewServer {
-        user: &key.user,
-        device: device(&key),
+    let spec = ServerSpec {
         name: &wanted.name,
         display_name: wanted.display_name.as_deref(),
         command: &wanted.command,
-        args: &args,
-        working_dir: None,
-        approved: api.auto_approve || unchanged,
+        args: &wanted.args.unwrap_or_default(),
     };
-    let server = api.store.put_server(new).await?;
-    let change = Subject::change(&key.user_name, "server.request", Some(&key.owner()));
-    api.feed.changed(change.on_server(&server)).await?;
+    let server = api.editor.request_server(auth.actor(), spec).await?;
     Ok(Json(
         json!({"request_id": server.id, "auto_approved": server.approved}),
     ))
@@ -68,38 +45,27 @@ pub async fn request(
 
 pub async fn withdraw(
     State(api): State<Arc<Api>>,
-    DeviceAuth { principal: key, .. }: DeviceAuth,
+    auth: DeviceAuth,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let pending = named(&api, &key, &name)
-        .await?
-        .filter(|server| !server.approved);
-    delete(
-        &api,
-        &key,
-        pending.ok_or_else(|| Problem::not_found("No request of that name is pending."))?,
-    )
-    .await
+    let removed = api
+        .editor
+        .remove_own_server(auth.actor(), &name, true)
+        .await;
+    removed.map_err(|error| Problem::of_edit(error, "No request of that name is pending."))?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn remove(
     State(api): State<Arc<Api>>,
-    DeviceAuth { principal: key, .. }: DeviceAuth,
+    auth: DeviceAuth,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let server = named(&api, &key, &name).await?;
-    delete(
-        &api,
-        &key,
-        server.ok_or_else(|| Problem::not_found("This device has no such server."))?,
-    )
-    .await
-}
-
-async fn delete(api: &Api, key: &Principal, server: StoredServer) -> Result<StatusCode, Problem> {
-    api.store.remove_server(&key.user, server.id).await?;
-    let change = Subject::change(&key.user_name, "server.remove", Some(&key.owner()));
-    api.feed.changed(change.on_server(&server)).await?;
+    let removed = api
+        .editor
+        .remove_own_server(auth.actor(), &name, false)
+        .await;
+    removed.map_err(|error| Problem::of_edit(error, "This device has no such server."))?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -112,15 +78,12 @@ pub struct Page {
 /// `items` are the approved servers. `pending`, our own addition, are those that wait for an admin.
 pub async fn list(
     State(api): State<Arc<Api>>,
-    DeviceAuth { principal: key, .. }: DeviceAuth,
+    auth: DeviceAuth,
     Query(page): Query<Page>,
 ) -> Result<Json<Value>, Problem> {
-    let servers = api.store.servers(&key.user, Some(device(&key))).await?;
-    let live = api
-        .devices
-        .status(&DeviceKey::new(&key.user, device(&key)))
-        .await
-        .unwrap_or_default();
+    let key = DeviceKey::new(&auth.principal.user, &auth.device);
+    let servers = api.store.servers(&key.user, Some(&key.device)).await?;
+    let live = api.devices.status(&key).await.unwrap_or_default();
     let item = |server: &StoredServer| {
         json!({
             "name": server.name,

@@ -19,10 +19,8 @@ pub async fn run(storage: &Storage, args: Args) -> anyhow::Result<()> {
         storage.database.is_none(),
         "back a PostgreSQL database up with pg_dump"
     );
-    let (source, file) = (
-        storage.folder()?.join(SQLITE_FILE),
-        std::path::absolute(args.file)?,
-    );
+    let source = storage.folder()?.join(SQLITE_FILE);
+    let file = std::path::absolute(args.file)?;
     ensure!(
         source.exists(),
         "there is no {}: name the gateway's folder with --data",

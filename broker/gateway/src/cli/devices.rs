@@ -1,10 +1,10 @@
 //! `broker gateway device`.
 
-use anyhow::Context;
 use broker_text::printable;
 use serde_json::json;
 
-use super::{Listing, Owner, change, only, user_named};
+use super::{Listing, Owner, editor, explain, only, user_named};
+use crate::edits::Actor;
 use crate::ids::DeviceId;
 use crate::store::Store;
 
@@ -36,12 +36,11 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Approve { user_code, user } => {
             let user = user_named(store, &user).await?;
-            let label = store.decide_login(&user_code, &user.id, true).await?;
-            let label =
-                label.context("no login waits with that code: run `broker ctl login` again")?;
-            store
-                .note(change("device.confirm", &user).named(&label))
-                .await?;
+            let label = editor(store)
+                .decide_login(Actor::Operator, &user.id, &user_code, true)
+                .await;
+            let hint = "no login waits with that code: run `broker ctl login` again";
+            let label = label.map_err(|error| explain(error, hint))?;
             println!(
                 "Confirmed \"{}\" as a device of {}.",
                 printable(&label),
@@ -80,9 +79,8 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 }
             }
             let user = only(owners, "device", &id, "--user")?;
-            store.remove_device(&user.id, &id).await?;
-            store
-                .note(change("device.remove", &user).on_device(&id))
+            editor(store)
+                .remove_device(Actor::Operator, &user.id, &id)
                 .await?;
         }
     }

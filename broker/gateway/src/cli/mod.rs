@@ -18,11 +18,9 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::edits::{EditError, Editor};
 use crate::serve::{self, Storage};
-use crate::store::{Store, Subject, User};
-
-/// Who the audit trail says ran these commands.
-const OPERATOR: &str = "(command line)";
+use crate::store::{Store, User};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -99,9 +97,16 @@ async fn administer(storage: &Storage, command: Admin) -> anyhow::Result<()> {
     }
 }
 
-/// An audit entry for a change to something of `owner`'s.
-fn change(action: &str, owner: &User) -> Subject {
-    Subject::change(OPERATOR, action, Some(owner))
+fn editor(store: &Store) -> Editor {
+    Editor::outside_gateway(store.clone())
+}
+
+/// The error of a failed edit, with `text` to say what was not found.
+fn explain(error: EditError, text: &'static str) -> anyhow::Error {
+    match error {
+        EditError::NotFound => anyhow::anyhow!(text),
+        other => other.into(),
+    }
 }
 
 #[derive(clap::Args)]

@@ -1,11 +1,11 @@
 //! `broker gateway server`.
 
-use anyhow::ensure;
 use serde_json::json;
 
-use super::{Listing, Owner, change, only};
+use super::{Listing, Owner, editor, only};
+use crate::edits::Actor;
 use crate::ids::DeviceId;
-use crate::store::{Store, StoredServer, User};
+use crate::store::{Store, StoredServer};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -34,16 +34,11 @@ pub struct Choice {
 }
 
 impl Choice {
-    async fn find(&self, store: &Store) -> anyhow::Result<(User, StoredServer)> {
+    async fn find(&self, store: &Store) -> anyhow::Result<StoredServer> {
         let mut found = Vec::new();
         for user in self.owner.users(store).await? {
             let servers = store.servers(&user.id, self.device.as_ref()).await?;
-            found.extend(
-                servers
-                    .into_iter()
-                    .filter(|it| it.name == self.name)
-                    .map(|it| (user.clone(), it)),
-            );
+            found.extend(servers.into_iter().filter(|it| it.name == self.name));
         }
         only(found, "server", &self.name, "--user and --device")
     }
@@ -52,13 +47,9 @@ impl Choice {
 pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Approve(choice) => {
-            let (user, server) = choice.find(store).await?;
-            ensure!(
-                store.approve_server(&user.id, &server).await?,
-                "the request has just changed: look again"
-            );
-            store
-                .note(change("server.approve", &user).on_server(&server))
+            let server = choice.find(store).await?;
+            editor(store)
+                .approve_server(Actor::Operator, server.id, &server.fingerprint())
                 .await?;
             println!("Approved {}: {}", server.name, server.command_line());
         }
@@ -93,10 +84,9 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             )?;
         }
         Command::Remove(choice) => {
-            let (user, server) = choice.find(store).await?;
-            store.remove_server(&user.id, server.id).await?;
-            store
-                .note(change("server.remove", &user).on_server(&server))
+            let server = choice.find(store).await?;
+            editor(store)
+                .remove_server(Actor::Operator, server.id)
                 .await?;
         }
     }

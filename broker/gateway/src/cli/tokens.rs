@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use serde_json::json;
 
 use super::listing::time;
-use super::{Listing, Owner, change, user_named};
+use super::{Listing, Owner, editor, explain, user_named};
+use crate::edits::Actor;
 use crate::ids::{DeviceId, HolderId, Slug};
 use crate::limits::Limits;
 use crate::store::{NewToken, Store, now};
@@ -90,11 +91,8 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                     eprintln!("Note: {} has no server named {:?} yet.", user.name, &**slug);
                 }
             }
-            println!("{}", store.create_token(new).await?);
-            let done = change("token.create", &user).named(&create.label);
-            store
-                .note(done.on_device(&create.device.unwrap_or_default()))
-                .await?;
+            let token = editor(store).create_token(Actor::Operator, new).await?;
+            println!("{}", token.expose());
         }
         Command::List { owner, listing } => {
             let mut rows = Vec::new();
@@ -134,13 +132,9 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             listing.print(&["id", "user", "kind", "label", "reach", "expires"], &rows)?;
         }
         Command::Revoke { id } => {
-            let Some(user) = store.holder_of(&id).await? else {
-                bail!("no token has that id: see `broker gateway token list`");
-            };
-            let label = store.revoke(&user.id, &id).await?.unwrap_or_default();
-            store
-                .note(change("token.revoke", &user).named(&label))
-                .await?;
+            let revoked = editor(store).revoke(Actor::Operator, &id).await;
+            let hint = "no token has that id: see `broker gateway token list`";
+            revoked.map_err(|error| explain(error, hint))?;
         }
     }
     Ok(())

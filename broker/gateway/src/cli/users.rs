@@ -1,10 +1,12 @@
 //! `broker gateway user`.
 
+use broker_text::Secret;
 use serde_json::json;
 
-use super::{Listing, OPERATOR, change, user_named};
-use crate::ids::UserId;
-use crate::store::{Purpose, Store, Subject};
+use super::{Listing, editor, user_named};
+use crate::edits::Actor;
+
+use crate::store::Store;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -36,25 +38,25 @@ pub enum Command {
 }
 
 pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
-    let done = match command {
+    let editor = editor(store);
+    match command {
         Command::Add { name, admin } => {
-            let user = store.add_user(&name, admin).await?;
-            change("user.add", &user).named(user.role())
+            editor.add_user(Actor::Operator, &name, admin).await?;
         }
         Command::Invite { admin } => {
-            let purpose = Purpose::invitation(admin);
-            print_link(store, purpose, None).await?;
-            Subject::change(OPERATOR, "user.invite", None).named(purpose.name())
+            let link = editor.invite(Actor::Operator, admin).await?;
+            print_link(store, &link).await?;
         }
         Command::Link { name } => {
             let user = user_named(store, &name).await?;
-            print_link(store, Purpose::SignIn, Some(&user.id)).await?;
-            change("user.link", &user)
+            let link = editor.create_sign_in_link(&user.id).await?;
+            print_link(store, &link).await?;
         }
         Command::Role { name, role } => {
             let user = user_named(store, &name).await?;
-            store.set_admin(&user.id, role == "admin").await?;
-            change("user.role", &user).named(&role)
+            editor
+                .set_role(Actor::Operator, &user.id, role == "admin")
+                .await?;
         }
         Command::List(listing) => {
             let users = store.users().await?;
@@ -62,22 +64,21 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 .iter()
                 .map(|user| json!({"name": user.name, "role": user.role()}))
                 .collect();
-            return Ok(listing.print(&["name", "role"], &rows)?);
+            listing.print(&["name", "role"], &rows)?;
         }
         Command::Remove { name } => {
             let user = user_named(store, &name).await?;
-            store.remove_user(&user.id).await?;
-            change("user.remove", &user)
+            editor.remove_user(Actor::Operator, &user.id).await?;
         }
-    };
-    Ok(store.note(done).await?)
+    }
+    Ok(())
 }
 
-async fn print_link(store: &Store, purpose: Purpose, user: Option<&UserId>) -> anyhow::Result<()> {
+async fn print_link(store: &Store, link: &Secret) -> anyhow::Result<()> {
     let origin = store.origin().await?.unwrap_or_else(|| {
         eprintln!("This gateway has not run yet, so put its URL in front of this:");
         String::new()
     });
-    println!("{origin}{}", store.create_link(purpose, user).await?);
+    println!("{origin}{}", link.expose());
     Ok(())
 }

@@ -1,12 +1,21 @@
 //! One's own password.
 
 use axum::response::Response;
+use broker_text::Secret;
 use maud::html;
+use serde::Deserialize;
 
 use super::password;
 use super::widgets::card;
 use super::{Member, Page, sign_in};
 use crate::web::Problem;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PasswordForm {
+    current: Secret,
+    password: Secret,
+}
 
 fn may_reset(member: &Member) -> bool {
     member
@@ -40,23 +49,20 @@ pub async fn show(member: Member) -> Response {
 }
 
 pub async fn set_password(member: Member) -> Page {
-    let (store, user) = (&member.dashboard.store, &member.user);
+    let form: PasswordForm = member.input.parse()?;
+    let user = &member.user;
     if !may_reset(&member)
-        && sign_in::check(&member, &user.name, member.fields.get("current"))
+        && sign_in::check(&member, &user.name, &form.current)
             .await?
             .is_none()
     {
         return Err(Problem::forbidden("The current password is wrong."));
     }
-    store
-        .set_password(
-            &user.id,
-            &password::hash(member.fields.get("password")).await?,
-        )
+    let hash = password::hash(&form.password).await?;
+    let cookie = member
+        .dashboard
+        .editor
+        .set_password(&user.id, &hash)
         .await?;
-    store.note(member.change("user.password", user)).await?;
-    Ok(member.continue_as(
-        &store.begin_session(&user.id, false).await?,
-        "/account?done=password",
-    ))
+    Ok(member.continue_as(&cookie, "/account?done=password"))
 }

@@ -4,6 +4,7 @@ use axum::body::Body;
 use axum::response::IntoResponse;
 use http::header;
 use maud::{Markup, html};
+use serde::Deserialize;
 
 use super::widgets::{Tone, badge, dotted, duration, empty, grouped};
 use super::{Member, Page, chart};
@@ -19,17 +20,23 @@ const SHOWS: [(&str, &str, Show); 4] = [
     ("changes", "Changes", Show::Changes),
 ];
 
-fn filter(member: &Member) -> Result<Filter, Problem> {
-    let words = member.fields.get("q");
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Search {
+    q: String,
+    show: String,
+    until: String,
+}
+
+fn filter(member: &Member, search: &Search) -> Result<Filter, Problem> {
+    let words = &search.q;
     if words.split_whitespace().count() > Filter::WORDS || words.len() > 1000 {
         return Err(Problem::invalid(format!(
             "Search for at most {} words.",
             Filter::WORDS
         )));
     }
-    let show = SHOWS
-        .iter()
-        .find(|(key, ..)| *key == member.fields.get("show"));
+    let show = SHOWS.iter().find(|(key, ..)| *key == search.show);
     Ok(Filter {
         owner: (!member.user.admin).then(|| member.user.id.clone()),
         show: show.map(|&(.., show)| show).unwrap_or_default(),
@@ -73,9 +80,12 @@ fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
 }
 
 pub async fn show(member: Member) -> Page {
-    let (store, filter) = (&member.dashboard.store, filter(&member)?);
-    let (words, show) = (member.fields.get("q"), member.fields.get("show"));
-    let until = member.fields.get("until").parse().unwrap_or(i64::MAX);
+    let search: Search = member.input.parse()?;
+    let store = &member.dashboard.store;
+    let filter = filter(&member, &search)?;
+    let words = search.q.as_str();
+    let show = search.show.as_str();
+    let until = search.until.parse().unwrap_or(i64::MAX);
     let (entries, hours) = tokio::try_join!(
         store.search_audit(&filter, until, PAGE + 1),
         store.audit_hours(&filter)
@@ -122,7 +132,8 @@ pub async fn show(member: Member) -> Page {
 }
 
 pub async fn export(member: Member) -> Page {
-    let lines = Body::from_stream(member.dashboard.store.export_audit(filter(&member)?, 0));
+    let filter = filter(&member, &member.input.parse()?)?;
+    let lines = Body::from_stream(member.dashboard.store.export_audit(filter, 0));
     let file = (
         header::CONTENT_DISPOSITION,
         "attachment; filename=audit.jsonl",

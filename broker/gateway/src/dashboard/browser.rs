@@ -9,36 +9,50 @@ use std::sync::Arc;
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
+use broker_text::Secret;
+use cookie::{Cookie, SameSite};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use maud::html;
+use serde::Deserialize;
 
 use super::{Dashboard, Page};
+use crate::edits::Actor;
 use crate::ids::UserId;
 use crate::secret;
-use crate::store::{BrowserSession, Subject, User};
+use crate::store::{BrowserSession, User};
 use crate::web::Problem;
 use crate::web::Visit;
-use crate::web::{Fields, with_query};
+use crate::web::{FormData, with_query};
 
 pub const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+/// The fields that any request may have.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CommonFields {
+    csrf: String,
+    done: String,
+}
+
 pub struct Browser {
     pub dashboard: Arc<Dashboard>,
     pub visit: Visit,
-    pub fields: Fields,
-    pub cookie: String,
+    pub input: FormData,
+    /// Which notice to show about the change that led here.
+    pub done: String,
+    pub cookie: Secret,
     pub session: Option<BrowserSession>,
 }
 
 impl Browser {
     pub fn csrf(&self) -> String {
-        secret::hash(&format!("csrf {}", self.cookie))
+        secret::hash(&format!("csrf {}", self.cookie.expose()))
     }
 
     /// Goes on to `path` with another cookie, as signing in and out must.
-    pub fn continue_as(&self, cookie: &str, path: &str) -> Response {
+    pub fn continue_as(&self, cookie: &Secret, path: &str) -> Response {
         (
             [(header::SET_COOKIE, set_cookie(&self.visit, cookie))],
             Redirect::to(path),
@@ -66,32 +80,28 @@ fn cookie_name(visit: &Visit) -> String {
     }
 }
 
-fn set_cookie(visit: &Visit, value: &str) -> String {
-    let (name, secure) = (
-        cookie_name(visit),
-        if is_https(visit) { "; Secure" } else { "" },
-    );
-    format!(
-        "{name}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
-        BrowserSession::SECONDS
-    )
+fn set_cookie(visit: &Visit, value: &Secret) -> String {
+    Cookie::build((cookie_name(visit), value.expose()))
+        .path("/")
+        .max_age(cookie::time::Duration::seconds(BrowserSession::SECONDS))
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .secure(is_https(visit))
+        .to_string()
 }
 
-fn sent_cookie(visit: &Visit, headers: &HeaderMap) -> Option<String> {
+/// Other programs on this host share the `Cookie` header, and may put bytes outside ASCII in it. So it
+/// is decoded here: axum-extra's `CookieJar` would skip such a header whole, and our cookie with it.
+fn sent_cookie(visit: &Visit, headers: &HeaderMap) -> Option<Secret> {
     let name = cookie_name(visit);
-    let lines = headers
-        .get_all(header::COOKIE)
-        .iter()
-        .map(|line| String::from_utf8_lossy(line.as_bytes()));
-    let all = lines.collect::<Vec<_>>().join(";");
-    let mut pairs = all
-        .split(';')
-        .filter_map(|pair| pair.trim().split_once('='));
-    pairs
-        .find(|(key, value)| *key == name && !value.is_empty())
-        .map(|(_, value)| value.into())
+    let lines = headers.get_all(header::COOKIE).iter();
+    let mut cookies = lines
+        .flat_map(|line| Cookie::split_parse(String::from_utf8_lossy(line.as_bytes())).flatten());
+    let ours = cookies.find(|cookie| cookie.name() == name && !cookie.value().is_empty())?;
+    Some(ours.value().into())
 }
 
+/// The middleware around every page.
 pub async fn serve_page(
     State(dashboard): State<Arc<Dashboard>>,
     visit: Visit,
@@ -99,7 +109,8 @@ pub async fn serve_page(
     next: Next,
 ) -> Page {
     let (mut parts, body) = request.into_parts();
-    let fields = Fields::from_request(Request::from_parts(parts.clone(), body), &()).await?;
+    let input = FormData::from_request(Request::from_parts(parts.clone(), body), &()).await?;
+    let CommonFields { csrf, done } = input.parse()?;
     let sent = sent_cookie(&visit, &parts.headers);
     let session = match &sent {
         Some(cookie) => dashboard.store.signed_in(cookie).await?,
@@ -109,13 +120,14 @@ pub async fn serve_page(
     let browser = Arc::new(Browser {
         dashboard,
         visit,
-        fields,
+        input,
+        done,
         cookie,
         session,
     });
 
     let reads = parts.method.is_safe();
-    let mut response = if reads || secret::same(browser.fields.get("csrf"), &browser.csrf()) {
+    let mut response = if reads || secret::same(&csrf, &browser.csrf()) {
         parts.extensions.insert(browser.clone());
         next.run(Request::from_parts(parts, Default::default()))
             .await
@@ -168,30 +180,23 @@ pub struct Admin(pub Member);
 
 impl Member {
     /// The user with this id, if that is the member or the member is an admin.
-    pub async fn overseen(&self, id: &UserId) -> Result<User, Problem> {
+    pub async fn visible_user(&self, id: &UserId) -> Result<User, Problem> {
         let user = self
             .dashboard
             .store
             .user(id)
             .await?
             .filter(|user| self.user.admin || user.id == self.user.id);
-        user.ok_or_else(missing)
+        user.ok_or_else(Problem::missing)
     }
 
-    pub fn change(&self, action: &str, owner: &User) -> Subject {
-        Subject::change(&self.user.name, action, Some(owner))
-    }
-
-    /// Records and applies a change, and goes on to `path`.
-    pub async fn done(&self, change: Subject, path: &str) -> Page {
-        self.dashboard.feed.changed(change).await?;
-        Ok(Redirect::to(path).into_response())
+    pub fn actor(&self) -> Actor<'_> {
+        Actor::User(&self.user.id)
     }
 }
 
-/// The same for what doesn't exist and what is someone else's.
-pub fn missing() -> Problem {
-    Problem::not_found("There is nothing here. It may have been removed.")
+pub fn redirect(path: &str) -> Page {
+    Ok(Redirect::to(path).into_response())
 }
 
 impl<S: Sync> FromRequestParts<S> for Guest {

@@ -2,14 +2,22 @@
 
 use axum::extract::Path;
 use maud::{Markup, html};
+use serde::Deserialize;
 use url::Url;
 
-use super::browser::missing;
+use super::browser::redirect;
 use super::widgets::{Tone, badge, card, copyable, danger, dotted, empty, live, relative};
 use super::{Member, Page, reach};
 use crate::ids::HolderId;
 use crate::store::{NewToken, now};
 use crate::web::Problem;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TokenForm {
+    label: String,
+    days: String,
+}
 
 fn revoke_button(member: &Member, id: &str, name: &str) -> Markup {
     member.form(
@@ -110,28 +118,35 @@ pub async fn token_form(member: Member) -> Page {
 }
 
 pub async fn create_token(member: Member) -> Page {
-    let label = member.fields.given("label").unwrap_or("token");
-    let days = member
-        .fields
-        .given("days")
-        .map(str::parse::<u16>)
-        .transpose();
-    let days = days.map_err(|_| Problem::invalid("Give the token's life as a number of days."))?;
+    let form: TokenForm = member.input.parse()?;
+    let label = if form.label.is_empty() {
+        "token"
+    } else {
+        &form.label
+    };
+    let days = match form.days.parse::<u16>() {
+        Ok(days) => Some(days),
+        Err(_) if form.days.is_empty() => None,
+        Err(_) => {
+            return Err(Problem::invalid(
+                "Give the token's life as a number of days.",
+            ));
+        }
+    };
     let new = NewToken {
         limits: reach::chosen(&member)?,
         expires_at: days.map(|days| now() + i64::from(days) * 86_400),
         ..NewToken::new(&member.user.id, label)
     };
-    let token = member.dashboard.store.create_token(new).await?;
-    member
+    let token = member
         .dashboard
-        .feed
-        .changed(member.change("token.create", &member.user).named(label))
+        .editor
+        .create_token(member.actor(), new)
         .await?;
     let content = html! {
         section.card.padded {
             p.notice.warn { "Copy it now. Only its hash is kept, so it can't be shown again." }
-            div #token { (copyable(&token)) }
+            div #token { (copyable(token.expose())) }
             p.muted {
                 "Send it to " code { (member.visit.origin) "/mcp" } " as "
                 code { "Authorization: Bearer TOKEN" } "."
@@ -147,16 +162,6 @@ pub async fn create_token(member: Member) -> Page {
 }
 
 pub async fn revoke(member: Member, Path(id): Path<HolderId>) -> Page {
-    let label = member
-        .dashboard
-        .store
-        .revoke(&member.user.id, &id)
-        .await?
-        .ok_or_else(missing)?;
-    member
-        .done(
-            member.change("token.revoke", &member.user).named(&label),
-            "/clients",
-        )
-        .await
+    member.dashboard.editor.revoke(member.actor(), &id).await?;
+    redirect("/clients")
 }

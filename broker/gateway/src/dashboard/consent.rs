@@ -3,26 +3,37 @@
 use axum::response::{IntoResponse, Redirect};
 use http::{StatusCode, header};
 use maud::html;
+use serde::Deserialize;
 
 use super::browser::POLICY;
 use super::widgets::hidden;
 use super::{Member, Page, reach};
 use crate::limits::Limits;
-use crate::oauth::Authorization;
+use crate::oauth::{Authorization, AuthorizationRequest};
 use crate::web::Problem;
 
-async fn request(member: &Member) -> Result<Authorization<'_>, Problem> {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConsentForm {
+    decision: String,
+}
+
+async fn check<'a>(
+    member: &'a Member,
+    query: &'a AuthorizationRequest,
+) -> Result<Authorization<'a>, Problem> {
     Authorization::read(
         &member.dashboard.oauth,
         &member.user,
         &member.visit.origin,
-        &member.fields,
+        query,
     )
     .await
 }
 
 pub async fn ask(member: Member) -> Page {
-    let request = request(&member).await?;
+    let query = member.input.parse()?;
+    let request = check(&member, &query).await?;
     let host = request.redirect.authority();
     if let Err(problem) = request.audience() {
         // Anyone can register any address, so going there at once would make this an open redirect.
@@ -63,7 +74,7 @@ pub async fn ask(member: Member) -> Page {
             "Allow this only if you have just asked that client to connect. "
             "It can then call these tools as you."
         }
-        @for name in Authorization::PARAMETERS { (hidden(name, member.fields.get(name))) }
+        @for (name, value) in query.fields() { (hidden(name, value)) }
         div.choices {
             button name="decision" value="deny" { "Deny" }
             button.primary name="decision" value="allow" { "Allow" }
@@ -75,8 +86,10 @@ pub async fn ask(member: Member) -> Page {
 }
 
 pub async fn answer(member: Member) -> Page {
-    let request = request(&member).await?;
-    let url = match (member.fields.get("decision"), request.server()) {
+    let query = member.input.parse()?;
+    let request = check(&member, &query).await?;
+    let form: ConsentForm = member.input.parse()?;
+    let url = match (form.decision.as_str(), request.server()) {
         ("allow", Some(slug)) => {
             request
                 .allow(

@@ -1,16 +1,32 @@
 //! Devices, and confirming their logins.
 
 use maud::{Markup, html};
+use serde::Deserialize;
 
-use super::browser::missing;
+use super::browser::redirect;
 use super::home::Inventory;
 use super::widgets::{
     Tone, badge, card, copyable, count, danger, dotted, empty, hidden, live, relative,
 };
 use super::{Member, Page};
+use crate::ids::{DeviceId, UserId};
 use crate::rate_limit::Rate;
 use crate::store::caption;
 use crate::web::Problem;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RemoveForm {
+    user: UserId,
+    device: DeviceId,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CodeForm {
+    code: String,
+    decision: String,
+}
 
 pub fn first_steps(member: &Member) -> Markup {
     let advice = html! {
@@ -70,37 +86,25 @@ pub async fn show(member: Member) -> Page {
 }
 
 pub async fn remove(member: Member) -> Page {
-    let (owner, device) = (
-        member.overseen(&member.fields.get("user").into()).await?,
-        &member.fields.get("device").into(),
-    );
-    if !member
-        .dashboard
-        .store
-        .remove_device(&owner.id, device)
-        .await?
-    {
-        return Err(missing());
-    }
-    let back = if owner.id == member.user.id {
-        "/devices".into()
-    } else {
-        format!("/people/{}", owner.id)
-    };
+    let form: RemoveForm = member.input.parse()?;
     member
-        .done(
-            member.change("device.remove", &owner).on_device(device),
-            &back,
-        )
-        .await
+        .dashboard
+        .editor
+        .remove_device(member.actor(), &form.user, &form.device)
+        .await?;
+    if form.user == member.user.id {
+        redirect("/devices")
+    } else {
+        redirect(&format!("/people/{}", form.user))
+    }
 }
 
-fn unknown_code() -> Problem {
-    Problem::not_found("No login waits with that code. Check it, or run `broker ctl login` again.")
-}
+const UNKNOWN_CODE: &str =
+    "No login waits with that code. Check it, or run `broker ctl login` again.";
 
 pub async fn code_form(member: Member) -> Page {
-    let Some(code) = member.fields.given("code") else {
+    let CodeForm { code, .. } = member.input.parse()?;
+    if code.is_empty() {
         let content = html! {
             form action="/device" {
                 p.muted {
@@ -113,7 +117,7 @@ pub async fn code_form(member: Member) -> Page {
             }
         };
         return Ok(member.dialog("Connect a device", content));
-    };
+    }
     member
         .dashboard
         .limiter
@@ -121,9 +125,9 @@ pub async fn code_form(member: Member) -> Page {
     let login = member
         .dashboard
         .store
-        .waiting_login(code)
+        .waiting_login(&code)
         .await?
-        .ok_or_else(unknown_code)?;
+        .ok_or_else(|| Problem::not_found(UNKNOWN_CODE))?;
     let form = html! {
         p.user-code { (login.user_code) }
         dl {
@@ -145,23 +149,19 @@ pub async fn code_form(member: Member) -> Page {
 }
 
 pub async fn decide(member: Member) -> Page {
-    let (user, confirm) = (&member.user, member.fields.get("decision") == "confirm");
-    member.dashboard.limiter.admit(Rate::USER_CODE, &user.id)?;
-    let label = member
+    let form: CodeForm = member.input.parse()?;
+    let user = &member.user.id;
+    let confirm = form.decision == "confirm";
+    member.dashboard.limiter.admit(Rate::USER_CODE, user)?;
+    let decided = member
         .dashboard
-        .store
-        .decide_login(member.fields.get("code"), &user.id, confirm)
-        .await?;
-    let (action, path) = match confirm {
-        true => ("device.confirm", "/devices?done=confirmed"),
-        false => ("device.deny", "/devices?done=denied"),
-    };
-    member
-        .done(
-            member
-                .change(action, user)
-                .named(&label.ok_or_else(unknown_code)?),
-            path,
-        )
-        .await
+        .editor
+        .decide_login(member.actor(), user, &form.code, confirm)
+        .await;
+    decided.map_err(|error| Problem::of_edit(error, UNKNOWN_CODE))?;
+    redirect(if confirm {
+        "/devices?done=confirmed"
+    } else {
+        "/devices?done=denied"
+    })
 }

@@ -8,7 +8,7 @@ use super::widgets::{card, copyable, count, dotted, empty, live};
 use super::{Member, Page, chart, devices, server};
 use crate::devices::{DeviceKey, DeviceStatus};
 use crate::ids::DeviceId;
-use crate::store::{Device, Filter, StoredServer, User};
+use crate::store::{Device, Filter, PendingServer, StoredServer, User};
 use crate::web::Problem;
 
 const EXAMPLE: &str =
@@ -26,10 +26,8 @@ pub struct Inventory {
 impl Inventory {
     pub async fn of(member: &Member, owner: &User) -> Result<Self, Problem> {
         let dashboard = &member.dashboard;
-        let (devices, servers) = (
-            dashboard.store.devices(&owner.id).await?,
-            dashboard.store.servers(&owner.id, None).await?,
-        );
+        let devices = dashboard.store.devices(&owner.id).await?;
+        let servers = dashboard.store.servers(&owner.id, None).await?;
         let statuses = devices.iter().map(async |device| {
             Some((
                 device.id.clone(),
@@ -76,10 +74,10 @@ impl Inventory {
     }
 }
 
-fn requests(member: &Member, pending: &[(String, StoredServer)]) -> Markup {
+fn requests(member: &Member, pending: &[PendingServer]) -> Markup {
     html! {
         ul.rows {
-            @for (owner, it) in pending {
+            @for PendingServer { owner, server: it } in pending {
                 li {
                     div.grow {
                         a.name href={ "/servers/" (it.id) } { (it.name) }

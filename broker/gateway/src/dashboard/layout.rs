@@ -75,9 +75,7 @@ impl Member {
         let tabs = tabs
             .into_iter()
             .chain(self.user.admin.then_some(("/people", "People")));
-        let notice = NOTICES
-            .iter()
-            .find(|(key, _)| *key == self.fields.get("done"));
+        let notice = NOTICES.iter().find(|(key, _)| *key == self.done);
         let body = html! {
             header.top {
                 (brand())

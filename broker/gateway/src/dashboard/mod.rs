@@ -1,6 +1,8 @@
 //! The pages that people use, rendered here with every value escaped.
 //!
-//! A handler says who may use it by taking a [`Guest`], a [`Member`] or an [`Admin`]. Admins see and
+//! A handler says who may use it by taking a [`Guest`], a [`Member`] or an [`Admin`], and a change is
+//! checked again by its function in `edits`. Admins see and
+//!
 //! remove what others own, but nothing here lets them call it, configure it, or become its owner.
 
 mod account;
@@ -31,7 +33,7 @@ use browser::{Admin, Guest, Member};
 use http::header;
 
 use crate::devices::Directory;
-use crate::edit_feed::EditFeed;
+use crate::edits::Editor;
 use crate::metrics::Metrics;
 use crate::oauth::OAuth;
 use crate::rate_limit::RateLimiter;
@@ -47,11 +49,10 @@ pub struct Dashboard {
     pub limiter: Arc<RateLimiter>,
     pub metrics: Arc<Metrics>,
     pub store: Store,
-    pub feed: Arc<EditFeed>,
+    pub editor: Arc<Editor>,
     pub devices: Directory,
     pub relay: Arc<Relay>,
     pub oauth: Arc<OAuth>,
-    pub auto_approve: bool,
 }
 
 impl AsRef<Site> for Dashboard {

@@ -2,20 +2,31 @@
 
 use axum::extract::Path;
 use maud::html;
+use serde::Deserialize;
 
-use super::browser::missing;
+use super::browser::redirect;
 use super::home::Inventory;
 use super::widgets::{Tone, badge, card, copyable, danger, empty, hidden, live, relative};
-use super::{Admin, Member, Page, devices};
+use super::{Admin, Page, devices};
 use crate::ids::UserId;
-use crate::store::{Purpose, Subject, User};
-use crate::web::Problem;
+use crate::store::Purpose;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RoleForm {
+    role: String,
+}
+
+/// `link` is the hash of the invitation's code.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct InvitationForm {
+    link: String,
+}
 
 pub async fn show(Admin(admin): Admin) -> Page {
-    let (users, invitations) = (
-        admin.dashboard.store.users().await?,
-        admin.dashboard.store.invitations().await?,
-    );
+    let users = admin.dashboard.store.users().await?;
+    let invitations = admin.dashboard.store.invitations().await?;
     let people = html! {
         ul.rows {
             @for user in &users {
@@ -69,16 +80,13 @@ pub async fn show(Admin(admin): Admin) -> Page {
 }
 
 pub async fn invite(Admin(admin): Admin) -> Page {
-    let purpose = Purpose::invitation(admin.fields.get("role") == "admin");
+    let form: RoleForm = admin.input.parse()?;
+    let as_admin = form.role == "admin";
+    let purpose = Purpose::invitation(as_admin);
     let link = admin
         .dashboard
-        .store
-        .create_link(purpose, Some(&admin.user.id))
-        .await?;
-    admin
-        .dashboard
-        .store
-        .note(Subject::change(&admin.user.name, "user.invite", None).named(purpose.name()))
+        .editor
+        .invite(admin.actor(), as_admin)
         .await?;
     let content = html! {
         section.card.padded {
@@ -86,7 +94,7 @@ pub async fn invite(Admin(admin): Admin) -> Page {
                 "Send this link to the new " (purpose.name())
                 ". It works once, for seven days, and can't be shown again."
             }
-            div #invitation { (copyable(format!("{}{link}", admin.visit.origin))) }
+            div #invitation { (copyable(format!("{}{}", admin.visit.origin, link.expose()))) }
         }
     };
     Ok(admin.page(
@@ -98,22 +106,17 @@ pub async fn invite(Admin(admin): Admin) -> Page {
 }
 
 pub async fn uninvite(Admin(admin): Admin) -> Page {
-    let invitations = admin.dashboard.store.invitations().await?;
-    let link = invitations
-        .iter()
-        .find(|link| link.hash == admin.fields.get("link"))
-        .ok_or_else(missing)?;
-    admin.dashboard.store.spend_link(link).await?;
+    let form: InvitationForm = admin.input.parse()?;
     admin
-        .done(
-            Subject::change(&admin.user.name, "user.uninvite", None).named(link.purpose.name()),
-            "/people",
-        )
-        .await
+        .dashboard
+        .editor
+        .cancel_invitation(admin.actor(), &form.link)
+        .await?;
+    redirect("/people")
 }
 
 pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
-    let user = admin.overseen(&id).await?;
+    let user = admin.visible_user(&id).await?;
     let inventory = Inventory::of(&admin, &user).await?;
     let other_role = if user.admin { "member" } else { "admin" };
     let actions = html! {
@@ -138,34 +141,21 @@ pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     Ok(admin.page("/people", &user.name, actions, live("person", content)))
 }
 
-/// Nobody demotes or removes themselves, so an admin always remains.
-async fn other(admin: &Member, id: &UserId) -> Result<User, Problem> {
-    let user = Some(admin.overseen(id).await?).filter(|user| user.id != admin.user.id);
-    user.ok_or_else(|| Problem::invalid("Another admin has to do that to your own account."))
-}
-
 pub async fn set_role(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
-    let user = User {
-        admin: admin.fields.get("role") == "admin",
-        ..other(&admin, &id).await?
-    };
+    let form: RoleForm = admin.input.parse()?;
     admin
         .dashboard
-        .store
-        .set_admin(&user.id, user.admin)
+        .editor
+        .set_role(admin.actor(), &id, form.role == "admin")
         .await?;
-    admin
-        .done(
-            admin.change("user.role", &user).named(user.role()),
-            "/people",
-        )
-        .await
+    redirect("/people")
 }
 
 pub async fn remove(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
-    let user = other(&admin, &id).await?;
-    admin.dashboard.store.remove_user(&user.id).await?;
     admin
-        .done(admin.change("user.remove", &user), "/people")
-        .await
+        .dashboard
+        .editor
+        .remove_user(admin.actor(), &id)
+        .await?;
+    redirect("/people")
 }

@@ -3,11 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
+use serde::Deserialize;
 
 use super::Member;
+use crate::ids::Slug;
 use crate::limits::Limits;
 use crate::store::StoredServer;
 use crate::web::Problem;
+
+/// The fields of [`chooser`], apart from `tools.SLUG` for each server.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ReachForm {
+    reach: String,
+    server: Vec<Slug>,
+}
 
 /// Starts from the servers that there are now, so that later ones aren't shared unasked.
 pub fn chooser(servers: &[StoredServer]) -> Markup {
@@ -41,20 +51,22 @@ pub fn chooser(servers: &[StoredServer]) -> Markup {
 }
 
 pub fn chosen(member: &Member) -> Result<Limits, Problem> {
-    let fields = &member.fields;
-    if fields.get("reach") == "all" {
+    let form: ReachForm = member.input.parse()?;
+    if form.reach == "all" {
         return Ok(Limits(None));
     }
-    let tools = |slug: &str| {
+    let fields: BTreeMap<_, _> = member.input.pairs().collect();
+    let tools = |slug: &Slug| {
         let names = fields
-            .get(&format!("tools.{slug}"))
+            .get(format!("tools.{slug}").as_str())?
             .split([',', ' '])
             .filter(|name| !name.is_empty());
         Some(names.map(String::from).collect::<BTreeSet<_>>()).filter(|names| !names.is_empty())
     };
-    let servers: BTreeMap<_, _> = fields
-        .all("server")
-        .map(|slug| (slug.into(), tools(slug)))
+    let servers: BTreeMap<_, _> = form
+        .server
+        .iter()
+        .map(|slug| (slug.clone(), tools(slug)))
         .collect();
     if servers.is_empty() {
         return Err(Problem::invalid("Choose at least one server."));

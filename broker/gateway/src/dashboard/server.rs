@@ -3,26 +3,40 @@
 use axum::extract::Path;
 use broker_text::head;
 use maud::{Markup, html};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::browser::missing;
+use super::browser::redirect;
 use super::widgets::{Tone, badge, card, copyable, count, danger, empty, hidden, live};
 use super::{Admin, Member, Page, server_forms};
 use crate::devices::{DeviceKey, DeviceStatus, ServerState, ServerStatus};
-use crate::secret;
+
 use crate::store::{StoredServer, User};
 use crate::web::Problem;
 use crate::web::with_query;
 
+/// `seen` is the fingerprint of the command that was on the page.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ApproveForm {
+    seen: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EnableForm {
+    enabled: String,
+}
+
 /// The server and its owner, for that owner or an admin.
-pub async fn overseen(member: &Member, id: i64) -> Result<(StoredServer, User), Problem> {
+async fn visible_server(member: &Member, id: i64) -> Result<(StoredServer, User), Problem> {
     let server = member
         .dashboard
         .store
         .server(id)
         .await?
-        .ok_or_else(missing)?;
-    let owner = member.overseen(&server.user).await?;
+        .ok_or_else(Problem::missing)?;
+    let owner = member.visible_user(&server.user).await?;
     Ok((server, owner))
 }
 
@@ -42,13 +56,8 @@ pub fn state(server: &StoredServer, device: Option<&DeviceStatus>) -> Markup {
     }
 }
 
-/// Ties an approval to the command that was on the page.
-fn fingerprint(server: &StoredServer) -> String {
-    secret::hash(&json!([server.command, server.args, server.working_dir]).to_string())
-}
-
 pub fn approve_button(member: &Member, server: &StoredServer) -> Markup {
-    let form = html! { (hidden("seen", &fingerprint(server))) button.primary { "Approve" } };
+    let form = html! { (hidden("seen", &server.fingerprint())) button.primary { "Approve" } };
     member.form(&format!("/servers/{}/approve", server.id), form)
 }
 
@@ -113,7 +122,7 @@ fn tools(server: &StoredServer, status: Option<&ServerStatus>, owned: bool) -> M
 }
 
 pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
-    let (server, owner) = overseen(&member, id).await?;
+    let (server, owner) = visible_server(&member, id).await?;
     let owned = owner.id == member.user.id;
     let device = member
         .dashboard
@@ -153,55 +162,30 @@ pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
 }
 
 pub async fn approve(Admin(admin): Admin, Path(id): Path<i64>) -> Page {
-    let (server, owner) = overseen(&admin, id).await?;
-    let unchanged = admin.fields.get("seen") == fingerprint(&server);
-    if !unchanged
-        || !admin
-            .dashboard
-            .store
-            .approve_server(&owner.id, &server)
-            .await?
-    {
-        return Err(Problem::invalid(
-            "The device has changed its request since you saw it. Look again.",
-        ));
-    }
+    let form: ApproveForm = admin.input.parse()?;
     admin
-        .done(
-            admin.change("server.approve", &owner).on_server(&server),
-            "/",
-        )
-        .await
+        .dashboard
+        .editor
+        .approve_server(admin.actor(), id, &form.seen)
+        .await?;
+    redirect("/")
 }
 
 pub async fn set_enabled(member: Member, Path(id): Path<i64>) -> Page {
-    let (server, owner) = overseen(&member, id).await?;
-    let enabled = member.fields.get("enabled") == "true";
+    let form: EnableForm = member.input.parse()?;
     member
         .dashboard
-        .store
-        .enable_server(&owner.id, id, enabled)
+        .editor
+        .enable_server(member.actor(), id, form.enabled == "true")
         .await?;
-    let change = member.change(
-        if enabled {
-            "server.enable"
-        } else {
-            "server.disable"
-        },
-        &owner,
-    );
-    member
-        .done(change.on_server(&server), &format!("/servers/{id}"))
-        .await
+    redirect(&format!("/servers/{id}"))
 }
 
 pub async fn remove(member: Member, Path(id): Path<i64>) -> Page {
-    let (server, owner) = overseen(&member, id).await?;
-    member.dashboard.store.remove_server(&owner.id, id).await?;
     member
-        .done(
-            member.change("server.remove", &owner).on_server(&server),
-            "/",
-        )
-        .await
+        .dashboard
+        .editor
+        .remove_server(member.actor(), id)
+        .await?;
+    redirect("/")
 }

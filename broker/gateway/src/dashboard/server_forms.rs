@@ -4,16 +4,35 @@ use std::collections::BTreeMap;
 
 use axum::extract::Path;
 use broker_schema::Control;
+use broker_text::Secret;
 use broker_text::name::is_variable_name;
 use maud::{Markup, html};
+use serde::Deserialize;
 
-use super::browser::missing;
+use super::browser::redirect;
 use super::widgets::card;
 use super::{Member, Page, devices};
 use crate::devices::DeviceKey;
+use crate::edits::ServerSpec;
 use crate::ids::DeviceId;
-use crate::store::{NewServer, StoredServer};
+use crate::store::StoredServer;
 use crate::web::Problem;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AddForm {
+    device: DeviceId,
+    name: String,
+    command: String,
+    args: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ValueForm {
+    name: String,
+    value: Secret,
+}
 
 pub async fn owned(member: &Member, id: i64) -> Result<StoredServer, Problem> {
     member
@@ -22,7 +41,7 @@ pub async fn owned(member: &Member, id: i64) -> Result<StoredServer, Problem> {
         .server(id)
         .await?
         .filter(|server| server.user == member.user.id)
-        .ok_or_else(missing)
+        .ok_or_else(Problem::missing)
 }
 
 pub async fn add_form(member: Member) -> Page {
@@ -61,46 +80,25 @@ pub async fn add_form(member: Member) -> Page {
 }
 
 pub async fn add(member: Member) -> Page {
-    let (store, user, fields) = (&member.dashboard.store, &member.user, &member.fields);
-    let (device, name) = (
-        &DeviceId::from(fields.get("device")),
-        fields.get("name").trim(),
-    );
-    if store
-        .devices(&user.id)
-        .await?
-        .iter()
-        .all(|own| own.id != *device)
-    {
-        return Err(missing());
-    }
-    if store.server_named(&user.id, device, name).await?.is_some() {
-        return Err(Problem::invalid(format!(
-            "{device} has a server named {name} already."
-        )));
-    }
-    let args = fields
-        .get("args")
+    let form: AddForm = member.input.parse()?;
+    let lines = form
+        .args
         .lines()
         .map(str::trim)
         .filter(|line| !line.is_empty());
-    let new = NewServer {
-        user: &user.id,
-        device,
-        name,
+    let args: Vec<_> = lines.map(String::from).collect();
+    let spec = ServerSpec {
+        name: form.name.trim(),
         display_name: None,
-        command: fields.get("command").trim(),
-        args: &args.map(String::from).collect::<Vec<_>>(),
-        working_dir: None,
-        approved: user.admin || member.dashboard.auto_approve,
+        command: form.command.trim(),
+        args: &args,
     };
-    let server = store.put_server(new).await?;
-    member
-        .done(
-            member.change("server.add", user).on_server(&server),
-            &format!("/servers/{}", server.id),
-        )
-        .await
+    let server = member
+        .dashboard
+        .editor
+        .add_server(&member.user.id, &form.device, spec)
+        .await?;
+    redirect(&format!("/servers/{}", server.id))
 }
 
 pub fn value_form(member: &Member, server: &StoredServer) -> Markup {
@@ -123,7 +121,9 @@ pub fn value_form(member: &Member, server: &StoredServer) -> Markup {
 }
 
 pub async fn send_value(member: Member, Path(id): Path<i64>) -> Page {
-    let (server, name) = (owned(&member, id).await?, member.fields.get("name").trim());
+    let server = owned(&member, id).await?;
+    let form: ValueForm = member.input.parse()?;
+    let name = form.name.trim();
     let placeholder = name
         .strip_prefix('{')
         .and_then(|name| name.strip_suffix('}'));
@@ -132,7 +132,7 @@ pub async fn send_value(member: Member, Path(id): Path<i64>) -> Page {
             "Give a variable's name, such as API_KEY, or a placeholder, such as {DIR}.",
         ));
     }
-    let value = BTreeMap::from([(name.into(), member.fields.get("value").into())]);
+    let value = BTreeMap::from([(name.into(), form.value)]);
     let (env, templated_args) = match placeholder {
         Some(_) => (BTreeMap::new(), value),
         None => (value, BTreeMap::new()),
@@ -148,11 +148,10 @@ pub async fn send_value(member: Member, Path(id): Path<i64>) -> Page {
         .send(&DeviceKey::new(&server.user, &server.device), frame)
         .await
         .map_err(|why| Problem::invalid(format!("Nothing was sent: {why}.")))?;
-    let change = member
-        .change("server.value", &member.user)
-        .on_server(&server)
-        .named(name);
     member
-        .done(change, &format!("/servers/{id}?done=sent"))
-        .await
+        .dashboard
+        .editor
+        .record_value_sent(&member.user.id, &server, name)
+        .await?;
+    redirect(&format!("/servers/{id}?done=sent"))
 }

@@ -1,17 +1,30 @@
 //! Signing in with a password or a one-time link, and signing out.
 
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
+use broker_text::Secret;
 use http::StatusCode;
 use maud::{Markup, html};
+use serde::Deserialize;
 
-use super::browser::Browser;
+use super::browser::{Browser, redirect};
 use super::password;
 use super::widgets::hidden;
 use super::{Guest, Page};
+use crate::edits::SignIn;
 use crate::rate_limit::{Rate, network};
 use crate::secret;
-use crate::store::{OneTimeLink, Purpose, Subject, User};
+use crate::store::{OneTimeLink, Purpose, User};
 use crate::web::Problem;
+
+/// The fields of the sign-in page, and of a one-time link's page.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SignInForm {
+    name: String,
+    password: Secret,
+    next: String,
+    code: Secret,
+}
 
 /// Where to go after signing in: a page of ours, whatever the query says.
 fn destination(next: &str) -> &str {
@@ -25,10 +38,10 @@ fn destination(next: &str) -> &str {
     }
 }
 
-fn name_field(browser: &Browser) -> Markup {
+fn name_field(name: &str) -> Markup {
     html! {
         label { "Name"
-            input name="name" value=(browser.fields.get("name")) autocomplete="username" autocapitalize="none"
+            input name="name" value=(name) autocomplete="username" autocapitalize="none"
                 required autofocus;
         }
     }
@@ -43,11 +56,11 @@ pub fn new_password_field(label: &str) -> Markup {
     }
 }
 
-fn login_page(browser: &Browser, wrong: bool) -> Response {
+fn login_page(browser: &Browser, input: &SignInForm, wrong: bool) -> Response {
     let form = html! {
         @if wrong { p.notice.bad role="alert" { "That name or password is wrong." } }
-        (hidden("next", browser.fields.get("next")))
-        (name_field(browser))
+        (hidden("next", &input.next))
+        (name_field(&input.name))
         label { "Password" input type="password" name="password" autocomplete="current-password" required; }
         button.primary { "Sign in" }
         p.muted {
@@ -59,15 +72,20 @@ fn login_page(browser: &Browser, wrong: bool) -> Response {
     browser.dialog("Sign in", browser.form("/login", form))
 }
 
-pub async fn form(guest: Guest) -> Response {
+pub async fn form(guest: Guest) -> Page {
+    let input: SignInForm = guest.input.parse()?;
     match guest.session {
-        Some(_) => Redirect::to(destination(guest.fields.get("next"))).into_response(),
-        None => login_page(&guest, false),
+        Some(_) => redirect(destination(&input.next)),
+        None => Ok(login_page(&guest, &input, false)),
     }
 }
 
 /// Whether `offered` is the password of the user called `name`. Tries are limited.
-pub async fn check(browser: &Browser, name: &str, offered: &str) -> Result<Option<User>, Problem> {
+pub async fn check(
+    browser: &Browser,
+    name: &str,
+    offered: &Secret,
+) -> Result<Option<User>, Problem> {
     let dashboard = &browser.dashboard;
     dashboard
         .limiter
@@ -90,48 +108,39 @@ pub async fn check(browser: &Browser, name: &str, offered: &str) -> Result<Optio
 }
 
 pub async fn with_password(guest: Guest) -> Page {
-    match check(
-        &guest,
-        guest.fields.get("name").trim(),
-        guest.fields.get("password"),
-    )
-    .await?
-    {
-        Some(user) => begin(&guest, &user, "user.sign_in", false).await,
-        None => Ok((StatusCode::FORBIDDEN, login_page(&guest, true)).into_response()),
+    let input: SignInForm = guest.input.parse()?;
+    let Some(user) = check(&guest, input.name.trim(), &input.password).await? else {
+        return Ok((StatusCode::FORBIDDEN, login_page(&guest, &input, true)).into_response());
+    };
+    let cookie = guest
+        .dashboard
+        .editor
+        .sign_in(signing_in(&guest), &user.id)
+        .await?;
+    Ok(guest.continue_as(&cookie, destination(&input.next)))
+}
+
+fn signing_in(browser: &Browser) -> SignIn<'_> {
+    SignIn {
+        cookie: &browser.cookie,
+        address: browser.visit.address,
     }
 }
 
-async fn begin(browser: &Browser, user: &User, action: &str, by_link: bool) -> Page {
-    let store = &browser.dashboard.store;
-    store.end_session(&browser.cookie).await?;
-    let cookie = store.begin_session(&user.id, by_link).await?;
-    store
-        .note(
-            Subject::change(&user.name, action, Some(user))
-                .named(&browser.visit.address.to_string()),
-        )
-        .await?;
-    Ok(browser.continue_as(&cookie, destination(browser.fields.get("next"))))
-}
-
 pub async fn sign_out(guest: Guest) -> Page {
-    guest.dashboard.store.end_session(&guest.cookie).await?;
+    guest.dashboard.editor.sign_out(&guest.cookie).await?;
     Ok(guest.continue_as(&secret::token("brks"), "/login"))
 }
 
+const SPENT: &str = "This link has been used or has expired. Ask for a new one.";
+
 fn spent() -> Problem {
-    Problem::not_found("This link has been used or has expired. Ask for a new one.")
+    Problem::not_found(SPENT)
 }
 
 /// The request's link, and the user that it signs in if it isn't an invitation.
-async fn link(guest: &Guest) -> Result<(OneTimeLink, Option<User>), Problem> {
-    let link = guest
-        .dashboard
-        .store
-        .link(guest.fields.get("code"))
-        .await?
-        .ok_or_else(spent)?;
+async fn link(guest: &Guest, code: &Secret) -> Result<(OneTimeLink, Option<User>), Problem> {
+    let link = guest.dashboard.store.link(code).await?.ok_or_else(spent)?;
     let user = match (link.purpose, &link.user) {
         (Purpose::SignIn, Some(id)) => {
             Some(guest.dashboard.store.user(id).await?.ok_or_else(spent)?)
@@ -143,14 +152,15 @@ async fn link(guest: &Guest) -> Result<(OneTimeLink, Option<User>), Problem> {
 
 /// Opening a link doesn't use it up, since mail and chat programs open links for their previews.
 pub async fn link_form(guest: Guest) -> Page {
-    let (link, user) = link(&guest).await?;
+    let input: SignInForm = guest.input.parse()?;
+    let (link, user) = link(&guest, &input.code).await?;
     let title = match link.purpose {
         Purpose::FirstAdmin => "Set up your gateway",
         Purpose::Admin | Purpose::Member => "You are invited",
         Purpose::SignIn => "Welcome",
     };
     let form = html! {
-        (hidden("code", guest.fields.get("code")))
+        (hidden("code", input.code.expose()))
         @if let Some(user) = user {
             p.muted { "This link works once." }
             button.primary autofocus { "Sign in as " (user.name) }
@@ -159,7 +169,7 @@ pub async fn link_form(guest: Guest) -> Page {
                 "Choose the name and password of your account. "
                 @if link.purpose != Purpose::Member { "As an admin, you approve servers and invite others." }
             }
-            (name_field(&guest))
+            (name_field(&input.name))
             (new_password_field("Password"))
             button.primary { "Create account" }
         }
@@ -168,25 +178,23 @@ pub async fn link_form(guest: Guest) -> Page {
 }
 
 pub async fn with_link(guest: Guest) -> Page {
-    let store = &guest.dashboard.store;
-    match link(&guest).await? {
-        (link, Some(user)) if store.spend_link(&link).await? => {
-            begin(&guest, &user, "user.sign_in", true).await
-        }
-        (_, Some(_)) => Err(spent()),
-        (link, None) => {
-            guest
-                .dashboard
-                .limiter
-                .admit(Rate::PASSWORD_FROM, network(guest.visit.address))?;
-            let hash = password::hash(guest.fields.get("password")).await?;
-            let user = store
-                .join(&link, guest.fields.get("name").trim(), &hash)
-                .await?
-                .ok_or_else(spent)?;
-            begin(&guest, &user, "user.join", false).await
-        }
-    }
+    let input: SignInForm = guest.input.parse()?;
+    let editor = &guest.dashboard.editor;
+    let (link, user) = link(&guest, &input.code).await?;
+    let cookie = if user.is_some() {
+        editor.sign_in_by_link(signing_in(&guest), &link).await
+    } else {
+        guest
+            .dashboard
+            .limiter
+            .admit(Rate::PASSWORD_FROM, network(guest.visit.address))?;
+        let hash = password::hash(&input.password).await?;
+        editor
+            .join(signing_in(&guest), &link, input.name.trim(), &hash)
+            .await
+    };
+    let cookie = cookie.map_err(|error| Problem::of_edit(error, SPENT))?;
+    Ok(guest.continue_as(&cookie, destination(&input.next)))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use axum::extract::Path;
 use broker_mcp::{Client, Json, Method, Nobody, Object, Request, Revision, Service};
 use broker_text::head;
 use maud::{Markup, html};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::server_forms::owned;
@@ -19,6 +20,13 @@ use crate::store::StoredServer;
 
 /// In characters.
 const LONGEST_SHOWN: usize = 100_000;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TrialForm {
+    tool: String,
+    arguments: String,
+}
 
 /// Arguments to start from: each required one, with an empty value of its type.
 fn skeleton(schema: &Value) -> Value {
@@ -37,8 +45,13 @@ fn skeleton(schema: &Value) -> Value {
     Value::Object(required.map(|name| (name.into(), blank(name))).collect())
 }
 
-async fn tool_page(member: &Member, server: &StoredServer, outcome: Markup) -> Page {
-    let name = member.fields.get("tool");
+async fn tool_page(
+    member: &Member,
+    server: &StoredServer,
+    form: &TrialForm,
+    outcome: Markup,
+) -> Page {
+    let name = form.tool.as_str();
     let device = member
         .dashboard
         .devices
@@ -53,10 +66,7 @@ async fn tool_page(member: &Member, server: &StoredServer, outcome: Markup) -> P
         .unwrap_or_default();
     let schema = &definition["inputSchema"];
     // Never from the query, or a link could fill in a harmful call for one click to run.
-    let typed = member
-        .fields
-        .given("arguments")
-        .filter(|_| !outcome.0.is_empty());
+    let typed = Some(&form.arguments).filter(|typed| !typed.is_empty() && !outcome.0.is_empty());
     let form = html! {
         p.muted { (server::description(&definition)) }
         (hidden("tool", name))
@@ -75,12 +85,15 @@ async fn tool_page(member: &Member, server: &StoredServer, outcome: Markup) -> P
 }
 
 pub async fn form(member: Member, Path(id): Path<i64>) -> Page {
-    tool_page(&member, &owned(&member, id).await?, html! {}).await
+    let server = owned(&member, id).await?;
+    tool_page(&member, &server, &member.input.parse()?, html! {}).await
 }
 
 pub async fn run(member: Member, Path(id): Path<i64>) -> Page {
-    let (server, began) = (owned(&member, id).await?, Instant::now());
-    let (failed, text) = match call(&member, &server).await {
+    let server = owned(&member, id).await?;
+    let form = member.input.parse()?;
+    let began = Instant::now();
+    let (failed, text) = match call(&member, &server, &form).await {
         Ok(json) => readable(&json),
         Err(why) => (true, why),
     };
@@ -95,14 +108,18 @@ pub async fn run(member: Member, Path(id): Path<i64>) -> Page {
             pre #result { (shown) }
         }
     };
-    tool_page(&member, &server, card("Result", outcome)).await
+    tool_page(&member, &server, &form, card("Result", outcome)).await
 }
 
 /// The result as JSON, or the error's message.
-async fn call(member: &Member, server: &StoredServer) -> Result<String, String> {
-    let arguments =
-        Json::parse(member.fields.given("arguments").unwrap_or("{}")).filter(Json::is_object);
-    let params = Object::new().with("name", member.fields.get("tool")).with(
+async fn call(member: &Member, server: &StoredServer, form: &TrialForm) -> Result<String, String> {
+    let typed = if form.arguments.is_empty() {
+        "{}"
+    } else {
+        &form.arguments
+    };
+    let arguments = Json::parse(typed).filter(Json::is_object);
+    let params = Object::new().with("name", form.tool.as_str()).with(
         "arguments",
         arguments.ok_or("The arguments must be a JSON object")?,
     );

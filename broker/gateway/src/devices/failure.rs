@@ -10,7 +10,7 @@ const MEMBER: &str = "serverTrouble";
 /// A daemon that sends no [`FailureKind`] is known to have refused a server only by this wording.
 const UNTYPED_REFUSAL: &str = "server approve";
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ServerFailure {
     /// The device's policy has no rule for it, and its owner can approve it.

@@ -313,12 +313,11 @@ impl OpenLink {
         let servers: Vec<_> = self.link.servers.borrow().values().cloned().collect();
         for hosted in servers {
             for holder in hosted.upstream.parked_holders() {
-                if self
+                if !self
                     .directory
                     .store
-                    .holder_of(&holder.as_str().into())
+                    .holder_exists(&holder.as_str().into())
                     .await?
-                    .is_none()
                 {
                     hosted.upstream.cancel_parked(&holder);
                 }

@@ -10,6 +10,10 @@ mod failure;
 mod hosted;
 mod link;
 
+#[cfg(test)]
+pub mod fake;
+#[cfg(test)]
+mod link_tests;
 mod local;
 mod monitor;
 mod queue;

@@ -1,5 +1,6 @@
 //! Checking an authorization request, and answering it.
 
+use serde::Deserialize;
 use url::Url;
 
 use super::OAuth;
@@ -8,9 +9,42 @@ use super::{MERGED, audience, document, slug};
 use crate::limits::Limits;
 use crate::rate_limit::Rate;
 use crate::secret;
-use crate::store::{NewGrant, Subject, User};
-use crate::web::Fields;
+use crate::store::{NewGrant, User};
+
 use crate::web::Problem;
+
+/// The query of an authorization request, as it came.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AuthorizationRequest {
+    response_type: String,
+    client_id: String,
+    redirect_uri: String,
+    state: String,
+    code_challenge: String,
+    code_challenge_method: String,
+    resource: String,
+}
+
+impl AuthorizationRequest {
+    /// What the consent form has to carry from the request to its answer.
+    pub fn fields(&self) -> [(&'static str, &str); 7] {
+        [
+            ("response_type", &self.response_type),
+            ("client_id", &self.client_id),
+            ("redirect_uri", &self.redirect_uri),
+            ("state", &self.state),
+            ("code_challenge", &self.code_challenge),
+            ("code_challenge_method", &self.code_challenge_method),
+            ("resource", &self.resource),
+        ]
+    }
+}
+
+/// OAuth treats an empty parameter as absent.
+fn given(value: &str) -> Option<&str> {
+    Some(value).filter(|value| !value.is_empty())
+}
 
 /// A request from a known client with one of its own redirect URIs. The rest may still be wrong.
 pub struct Authorization<'a> {
@@ -18,30 +52,19 @@ pub struct Authorization<'a> {
     /// The host that vouches for the name, if the client's id is a URL.
     pub publisher: Option<String>,
     pub redirect: Url,
-    fields: &'a Fields,
+    request: &'a AuthorizationRequest,
     origin: &'a str,
 }
 
 impl<'a> Authorization<'a> {
-    /// What the consent form has to carry from the request to its answer.
-    pub const PARAMETERS: [&'static str; 7] = [
-        "response_type",
-        "client_id",
-        "redirect_uri",
-        "state",
-        "code_challenge",
-        "code_challenge_method",
-        "resource",
-    ];
-
     /// It takes a `user`, so that nobody who isn't signed in can make the gateway fetch.
     pub async fn read(
         oauth: &OAuth,
         user: &User,
         origin: &'a str,
-        fields: &'a Fields,
+        request: &'a AuthorizationRequest,
     ) -> Result<Self, Problem> {
-        let id = Some(fields.get("client_id"))
+        let id = Some(request.client_id.as_str())
             .filter(|id| id.len() <= LONGEST_ID)
             .unwrap_or_default();
         let location = document::url(id).filter(|_| oauth.client_documents);
@@ -60,36 +83,33 @@ impl<'a> Authorization<'a> {
             .redirect_uris
             .first()
             .filter(|_| client.redirect_uris.len() == 1);
-        let redirect = fields.given("redirect_uri").or(only.map(String::as_str));
+        let redirect = given(&request.redirect_uri).or(only.map(String::as_str));
         let redirect = redirect.and_then(|asked| client.redirect(asked));
         Ok(Self {
             redirect: redirect
                 .ok_or_else(|| Problem::invalid("The redirect_uri is not one of the client's."))?,
             client_name: client.name,
             publisher: location.map(|url| url.authority().into()),
-            fields,
+            request,
             origin,
         })
     }
 
     /// The endpoint asked for, or what is wrong with the request.
     pub fn audience(&self) -> Result<&'a str, Problem> {
-        let fields = self.fields;
-        if fields.get("response_type") != "code" {
+        let request = self.request;
+        if request.response_type != "code" {
             return Err(Problem::bad(
                 "unsupported_response_type",
                 "The response_type must be code.",
             ));
         }
-        if fields.get("code_challenge_method") != "S256"
-            || !secret::is_hash(fields.get("code_challenge"))
-        {
+        if request.code_challenge_method != "S256" || !secret::is_hash(&request.code_challenge) {
             return Err(Problem::invalid(
                 "A PKCE code_challenge made by the method S256 is needed.",
             ));
         }
-        let audience = fields
-            .given("resource")
+        let audience = given(&request.resource)
             .map_or(Some(MERGED), |resource| audience(self.origin, resource));
         let why = || {
             format!(
@@ -107,26 +127,17 @@ impl<'a> Authorization<'a> {
 
     /// Records the user's consent. Returns where the browser takes the code.
     pub async fn allow(&self, oauth: &OAuth, user: &User, limits: Limits) -> Result<Url, Problem> {
-        let change =
-            Subject::change(&user.name, "client.connect", Some(user)).named(&limits.to_string());
         let new = NewGrant {
             user: &user.id,
-            client_id: self.fields.get("client_id"),
+            client_id: &self.request.client_id,
             client_name: &self.client_name,
             redirect_uri: self.redirect.as_str(),
             audience: self.audience()?,
-            challenge: self.fields.get("code_challenge"),
+            challenge: &self.request.code_challenge,
             limits,
         };
-        let code = oauth.store.begin_grant(new).await?;
-        oauth
-            .store
-            .note(Subject {
-                token: self.client_name.clone(),
-                ..change
-            })
-            .await?;
-        Ok(self.answer(&[("code", &code)]))
+        let code = oauth.editor.begin_grant(new).await?;
+        Ok(self.answer(&[("code", code.expose())]))
     }
 
     pub fn refuse(&self, problem: &Problem) -> Url {
@@ -138,7 +149,7 @@ impl<'a> Authorization<'a> {
 
     fn answer(&self, pairs: &[(&str, &str)]) -> Url {
         let mut url = self.redirect.clone();
-        let state = self.fields.given("state").map(|state| ("state", state));
+        let state = given(&self.request.state).map(|state| ("state", state));
         url.query_pairs_mut()
             .extend_pairs(pairs)
             .extend_pairs(state)

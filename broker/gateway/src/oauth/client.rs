@@ -126,7 +126,7 @@ pub async fn register(
     }
     let secret = (method != "none").then(|| secret::token("brkx"));
     let client = Client {
-        secret: secret.as_deref().map(secret::hash),
+        secret: secret.as_ref().map(|secret| secret::hash(secret.expose())),
         ..metadata.into_client()
     };
     if client.redirect_uris.is_empty() {
@@ -149,7 +149,7 @@ pub async fn register(
         "response_types": ["code"],
     });
     if let Some(secret) = secret {
-        reply["client_secret"] = secret.into();
+        reply["client_secret"] = secret.into_exposed().into();
         reply["client_secret_expires_at"] = 0.into();
     }
     Ok((

@@ -9,14 +9,14 @@ mod token;
 
 use std::sync::Arc;
 
-pub use authorize::Authorization;
+pub use authorize::{Authorization, AuthorizationRequest};
 use axum::extract::{Path, State};
 use axum::middleware::from_fn;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use crate::edit_feed::EditFeed;
+use crate::edits::Editor;
 use crate::rate_limit::RateLimiter;
 use crate::site::Site;
 use crate::store::Store;
@@ -31,7 +31,7 @@ pub struct OAuth {
     pub site: Arc<Site>,
     pub limiter: Arc<RateLimiter>,
     pub store: Store,
-    pub feed: Arc<EditFeed>,
+    pub editor: Arc<Editor>,
     /// Whether a client's id may be the URL of its metadata, which the gateway then fetches.
     pub client_documents: bool,
 }

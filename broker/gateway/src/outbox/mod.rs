@@ -237,3 +237,45 @@ impl Reader {
         (!events.is_empty()).then_some(events)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use broker_mcp::{Json, Object};
+
+    use super::*;
+
+    fn mebibyte() -> Object {
+        Object::new().with("text", &*"x".repeat(1 << 20))
+    }
+
+    #[tokio::test]
+    async fn a_client_that_reads_nothing_loses_old_notifications_but_no_response() {
+        let outbox = Arc::new(Outbox::default());
+        outbox.send(Message::Response {
+            id: Json::of(&1),
+            outcome: Ok(Object::new()),
+        });
+        for _ in 0..10 {
+            outbox.send(Message::notification("log", mebibyte()));
+        }
+        let events = outbox.read(None).next(false).await.unwrap();
+        let numbers: Vec<_> = events.iter().map(|event| event.number).collect();
+        assert_eq!(numbers, [1, 8, 9, 10, 11]);
+    }
+
+    #[tokio::test]
+    async fn a_new_reader_ends_the_old_one_and_learns_if_the_response_was_too_large_to_keep() {
+        let outbox = Arc::new(Outbox::default());
+        let mut old = outbox.read(None);
+        let mut new = outbox.read(None);
+        outbox.send(Message::Response {
+            id: Json::of(&1),
+            outcome: Ok(mebibyte()),
+        });
+        outbox.finish();
+        assert!(old.next(true).await.is_none());
+        assert_eq!(new.next(true).await.unwrap().len(), 1);
+        assert!(outbox.read(Some(0)).lost_its_end);
+        assert!(!outbox.read(Some(1)).lost_its_end);
+    }
+}

@@ -17,6 +17,10 @@ mod reply;
 mod resubscribe;
 mod route;
 
+#[cfg(test)]
+mod route_tests;
+#[cfg(test)]
+mod session_tests;
 mod sessions;
 mod streams;
 

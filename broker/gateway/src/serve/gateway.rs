@@ -15,6 +15,7 @@ use crate::cluster::Cluster;
 use crate::dashboard::{self, Dashboard};
 use crate::devices::{ClusteredDirectory, Directory, LocalDirectory};
 use crate::edit_feed::EditFeed;
+use crate::edits::Editor;
 use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::oauth::{self, OAuth};
@@ -29,7 +30,7 @@ pub struct Gateway {
     store: Store,
     auth: Arc<Authenticator>,
     metrics: Arc<Metrics>,
-    feed: Arc<EditFeed>,
+    pub editor: Arc<Editor>,
     cluster: Option<Arc<Cluster>>,
     devices: Directory,
     relay: Arc<Relay>,
@@ -52,6 +53,12 @@ impl Gateway {
         let auth = Arc::new(Authenticator::new(store.clone()));
         let audit = Arc::new(Audit::new(store.clone(), metrics.clone()));
         let feed = Arc::new(EditFeed::new(store.clone(), auth.clone(), bus.clone()).await?);
+
+        let editor = Arc::new(Editor::in_gateway(
+            store.clone(),
+            feed.clone(),
+            options.auto_approve,
+        ));
 
         let call_timeout = Duration::from_secs(options.call_timeout.into());
         let local = LocalDirectory::new(store.clone(), bus.clone(), health.clone(), call_timeout);
@@ -77,7 +84,7 @@ impl Gateway {
                 .await?;
         }
 
-        tokio::spawn(feed.clone().follow(health.clone()));
+        tokio::spawn(feed.follow(health.clone()));
         tokio::spawn(audit.clone().keep_writing());
         let gateway = Arc::new(Self {
             health,
@@ -85,7 +92,7 @@ impl Gateway {
             store,
             auth,
             metrics,
-            feed,
+            editor,
             cluster,
             devices,
             relay,
@@ -104,16 +111,15 @@ impl Gateway {
             limiter: limiter.clone(),
             health: self.health.clone(),
             store: self.store.clone(),
-            feed: self.feed.clone(),
+            editor: self.editor.clone(),
             devices: self.devices.clone(),
             relay: self.relay.clone(),
-            auto_approve: options.auto_approve,
         };
         let oauth = Arc::new(OAuth {
             site: site.clone(),
             limiter: limiter.clone(),
             store: self.store.clone(),
-            feed: self.feed.clone(),
+            editor: self.editor.clone(),
             client_documents: !options.no_client_documents,
         });
         let dashboard = Dashboard {
@@ -121,11 +127,10 @@ impl Gateway {
             limiter,
             metrics: self.metrics.clone(),
             store: self.store.clone(),
-            feed: self.feed.clone(),
+            editor: self.editor.clone(),
             devices: self.devices.clone(),
             relay: self.relay.clone(),
             oauth: oauth.clone(),
-            auto_approve: options.auto_approve,
         };
         let probes = Probes {
             site: site.clone(),

@@ -20,8 +20,9 @@ use gateway::Gateway;
 pub use options::{Options, Storage};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::edits::Editor;
 use crate::site::Site;
-use crate::store::{Purpose, Store};
+use crate::store::Store;
 
 /// Runs the gateway. `bound` is called once it listens, before any thread starts or the store is opened.
 pub fn serve(
@@ -57,7 +58,7 @@ pub fn serve(
             async || tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ());
         let store = storage.open().await?;
         let gateway = Gateway::start(store.clone(), &options).await?;
-        announce(&store, &site, address).await?;
+        announce(&store, &gateway.editor, &site, address).await?;
         let stop = &gateway.health.stop;
         let routes = gateway.routes(&site, &options);
         let connections = Connections::new(site, stop.clone(), routes, tls);
@@ -90,16 +91,22 @@ pub fn serve(
     outcome
 }
 
-async fn announce(store: &Store, site: &Site, address: SocketAddr) -> anyhow::Result<()> {
+async fn announce(
+    store: &Store,
+    editor: &Editor,
+    site: &Site,
+    address: SocketAddr,
+) -> anyhow::Result<()> {
     let origin = site.origin_on(address);
     store.set_origin(&origin).await?;
     tracing::info!("listening on {address}, as {origin}");
     if !store.users().await?.iter().any(|user| user.admin) {
-        let link = store.create_link(Purpose::FirstAdmin, None).await?;
+        let link = editor.create_first_admin_link().await?;
         // Not in the log, since it is a secret. A closed stdout is no reason not to serve.
         let _ = writeln!(
             std::io::stdout(),
-            "Open this link to make the first admin's account:\n{origin}{link}"
+            "Open this link to make the first admin's account:\n{origin}{}",
+            link.expose()
         );
     }
     Ok(())

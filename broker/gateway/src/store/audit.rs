@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use sqlx::AssertSqlSafe;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::{Result, Store, StoredServer, User, caption};
 use crate::ids::DeviceId;
@@ -128,79 +128,81 @@ pub struct AuditEntry {
 }
 
 impl Store {
-    /// Adds one entry, now.
-    pub async fn note(&self, subject: Subject) -> Result<()> {
-        self.write_audit(&[(subject, vec![Timing::ended_now(Duration::ZERO)])])
-            .await
-    }
-
     /// Adds all of these entries, or none.
     pub async fn write_audit(&self, batch: &[(Subject, Vec<Timing>)]) -> Result<()> {
-        let identified = batch.iter().map(|(subject, timings)| {
-            let details = serde_json::json!(subject).to_string();
-            let hash = digest(&SHA256, details.as_bytes());
-            (
-                hash.as_ref()[..8]
-                    .iter()
-                    .fold(0, |id, &byte| id << 8 | i64::from(byte)),
-                details,
-                subject,
-                timings,
-            )
-        });
-        let mut identified: Vec<_> = identified.collect();
-        // Replicas lock rows in the same order, so they can't deadlock.
-        identified.sort_by_key(|(id, ..)| *id);
-
-        let mut rows = Vec::new();
         let mut transaction = self.pool.begin().await?;
-        for (id, details, subject, timings) in identified {
-            sqlx::query(
-                "INSERT INTO audit_subjects (id, user_id, kind, failed, last_at, search, details)
+        insert_entries(&mut transaction, batch).await?;
+        Ok(transaction.commit().await?)
+    }
+}
+
+/// The first 8 bytes of a hash, so that replicas give a subject the same id without asking one another.
+fn subject_id(details: &str) -> i64 {
+    let hash = digest(&SHA256, details.as_bytes());
+    i64::from_be_bytes(*hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
+}
+
+pub(super) async fn insert_entries(
+    db: &mut AnyConnection,
+    batch: &[(Subject, Vec<Timing>)],
+) -> Result<()> {
+    let identified = batch.iter().map(|(subject, timings)| {
+        let details = serde_json::json!(subject).to_string();
+        (subject_id(&details), details, subject, timings)
+    });
+    let mut identified: Vec<_> = identified.collect();
+    // Replicas lock rows in the same order, so they can't deadlock.
+    identified.sort_by_key(|(id, ..)| *id);
+
+    let mut rows = Vec::new();
+
+    for (id, details, subject, timings) in identified {
+        sqlx::query(
+            "INSERT INTO audit_subjects (id, user_id, kind, failed, last_at, search, details)
                  VALUES ($1, $2, $3, $4, $5, $6, $7)
                  ON CONFLICT (id) DO UPDATE SET last_at = $5 WHERE audit_subjects.last_at < $5",
-            )
-            .bind(id)
-            .bind(&subject.owner_id)
-            .bind(&subject.kind)
-            .bind(i64::from(subject.failed()))
-            .bind(timings.iter().map(|timing| timing.at).max().unwrap_or(0))
-            .bind(subject.search_text())
-            .bind(details)
-            .execute(&mut *transaction)
-            .await?;
-            let mut hours = BTreeMap::<i64, (i64, i64)>::new();
-            for Timing { at, micros, count } in timings {
-                rows.push(format!("({at},{id},{micros},{count})"));
-                let sums = hours.entry(at - at % HOUR).or_default();
-                *sums = (sums.0 + count, sums.1 + micros);
-            }
-            for (hour, (calls, micros)) in hours.into_iter().filter(|_| subject.kind == "call") {
-                sqlx::query(
-                    "INSERT INTO audit_hours (subject, hour, calls, failures, micros)
+        )
+        .bind(id)
+        .bind(&subject.owner_id)
+        .bind(&subject.kind)
+        .bind(i64::from(subject.failed()))
+        .bind(timings.iter().map(|timing| timing.at).max().unwrap_or(0))
+        .bind(subject.search_text())
+        .bind(details)
+        .execute(&mut *db)
+        .await?;
+        let mut hours = BTreeMap::<i64, (i64, i64)>::new();
+        for Timing { at, micros, count } in timings {
+            rows.push(format!("({at},{id},{micros},{count})"));
+            let (hour_calls, hour_micros) = hours.entry(at - at % HOUR).or_default();
+            *hour_calls += count;
+            *hour_micros += micros;
+        }
+        for (hour, (calls, micros)) in hours.into_iter().filter(|_| subject.kind == "call") {
+            sqlx::query(
+                "INSERT INTO audit_hours (subject, hour, calls, failures, micros)
                      VALUES ($1, $2, $3, $4, $5)
                      ON CONFLICT (subject, hour) DO UPDATE SET calls = audit_hours.calls + $3,
                          failures = audit_hours.failures + $4, micros = audit_hours.micros + $5",
-                )
-                .bind(id)
-                .bind(hour)
-                .bind(calls)
-                .bind(calls * i64::from(subject.failed()))
-                .bind(micros)
-                .execute(&mut *transaction)
-                .await?;
-            }
+            )
+            .bind(id)
+            .bind(hour)
+            .bind(calls)
+            .bind(calls * i64::from(subject.failed()))
+            .bind(micros)
+            .execute(&mut *db)
+            .await?;
         }
-        for rows in rows.chunks(1000) {
-            // Nothing but integers goes into this statement.
-            let insert = format!(
-                "INSERT INTO audit (at, subject, micros, count) VALUES {}",
-                rows.join(",")
-            );
-            sqlx::raw_sql(AssertSqlSafe(insert))
-                .execute(&mut *transaction)
-                .await?;
-        }
-        Ok(transaction.commit().await?)
     }
+    for rows in rows.chunks(1000) {
+        // Nothing but integers goes into this statement.
+        let insert = format!(
+            "INSERT INTO audit (at, subject, micros, count) VALUES {}",
+            rows.join(",")
+        );
+        sqlx::raw_sql(AssertSqlSafe(insert))
+            .execute(&mut *db)
+            .await?;
+    }
+    Ok(())
 }

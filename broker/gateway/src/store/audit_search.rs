@@ -116,7 +116,8 @@ impl Store {
                  ORDER BY at DESC LIMIT $4",
             );
             let query = query.bind(id).bind(oldest).bind(until).bind(count as i64);
-            let (subject, rows) = (subject(&details)?, query.fetch_all(&mut *connection).await?);
+            let subject = subject(&details)?;
+            let rows = query.fetch_all(&mut *connection).await?;
             let entry = |(at, micros, count)| AuditEntry {
                 subject: subject.clone(),
                 timing: Timing { at, micros, count },
@@ -184,10 +185,8 @@ impl Store {
                 let lines = rows.into_iter().map(|(at, micros, count, details)| {
                     let timing = Timing { at, micros, count };
                     let time = humantime::format_rfc3339_micros(timing.time());
-                    let (members, mean) = (
-                        details.trim_start_matches('{'),
-                        timing.mean_micros() as f64 / 1000.0,
-                    );
+                    let members = details.trim_start_matches('{');
+                    let mean = timing.mean_micros() as f64 / 1000.0;
                     format!(
                         "{{\"time\":\"{time}\",\"duration_ms\":{mean},\"count\":{count},{members}\n"
                     )

@@ -3,10 +3,12 @@
 //! A grant's code and refresh tokens are `FAMILY.SECRET`, and each is good once. The family never
 //! changes, so that a spent one is still recognised.
 
-use sqlx::Row;
-use sqlx::any::AnyRow;
+use broker_text::Secret;
+use sqlx::FromRow;
 
-use super::tokens::{decode_limits, encode_limits, insert_token};
+use super::Edit;
+use super::columns::encode_limits;
+use super::tokens::insert_token;
 use super::{NewToken, Result, Store, now};
 use crate::ids::{HolderId, UserId};
 use crate::limits::Limits;
@@ -27,8 +29,10 @@ pub struct NewGrant<'a> {
     pub limits: Limits,
 }
 
+#[derive(FromRow)]
 pub struct Grant {
     pub id: HolderId,
+    #[sqlx(rename = "user_id")]
     pub user: UserId,
     pub client_id: String,
     pub client_name: String,
@@ -42,9 +46,9 @@ pub struct Grant {
 }
 
 pub struct Tokens {
-    pub access: String,
+    pub access: Secret,
     pub expires_in: i64,
-    pub refresh: String,
+    pub refresh: Secret,
 }
 
 pub enum Exchange {
@@ -53,89 +57,51 @@ pub enum Exchange {
     Replayed,
 }
 
-impl Grant {
-    fn from_row(row: &AnyRow) -> Result<Self> {
-        Ok(Self {
-            id: row.try_get("id")?,
-            user: row.try_get("user_id")?,
-            client_id: row.try_get("client_id")?,
-            client_name: row.try_get("client_name")?,
-            redirect_uri: row.try_get("redirect_uri")?,
-            audience: row.try_get("audience")?,
-            challenge: row.try_get("challenge")?,
-            limits: decode_limits(row)?,
-            created_at: row.try_get("created_at")?,
-        })
-    }
+fn family(secret: &Secret) -> &str {
+    secret
+        .expose()
+        .split_once('.')
+        .map_or("", |(family, _)| family)
 }
 
-fn family(secret: &str) -> &str {
-    secret.split_once('.').map_or("", |(family, _)| family)
-}
-
-fn successor(family: &str) -> String {
-    format!("{family}.{}", secret::token("s"))
+fn successor(family: &str) -> Secret {
+    format!("{family}.{}", secret::token("s").expose()).into()
 }
 
 impl Store {
-    /// Returns the authorization code.
-    pub async fn begin_grant(&self, new: NewGrant<'_>) -> Result<String> {
-        let code = successor(&secret::token("brkg"));
-        sqlx::query(
-            "INSERT INTO grants (id, family, latest, challenge, user_id, client_id, client_name, redirect_uri,
-                                 audience, limits, created_at, expires_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
-        )
-        .bind(secret::id())
-        .bind(secret::hash(family(&code)))
-        .bind(secret::hash(&code))
-        .bind(new.challenge)
-        .bind(new.user)
-        .bind(new.client_id)
-        .bind(new.client_name)
-        .bind(new.redirect_uri)
-        .bind(new.audience)
-        .bind(encode_limits(&new.limits))
-        .bind(now())
-        .bind(now() + CODE_SECONDS)
-        .execute(&self.pool)
-        .await?;
-        Ok(code)
-    }
-
     /// The grant that a code or refresh token is from, spent or not.
-    pub async fn grant_of(&self, secret: &str) -> Result<Option<Grant>> {
-        let query = sqlx::query("SELECT * FROM grants WHERE family = $1 AND expires_at > $2");
-        let row = query
+    pub async fn grant_of(&self, secret: &Secret) -> Result<Option<Grant>> {
+        let query = sqlx::query_as("SELECT * FROM grants WHERE family = $1 AND expires_at > $2");
+        let grant = query
             .bind(secret::hash(family(secret)))
             .bind(now())
             .fetch_optional(&self.pool)
             .await?;
-        row.as_ref().map(Grant::from_row).transpose()
+        Ok(grant)
     }
 
-    pub async fn grant_behind(&self, access_token: &str) -> Result<Option<Grant>> {
-        let query = sqlx::query(
+    pub async fn grant_behind(&self, access_token: &Secret) -> Result<Option<Grant>> {
+        let query = sqlx::query_as(
             "SELECT * FROM grants WHERE id = (SELECT grant_id FROM tokens WHERE hash = $1)",
         );
-        let row = query
-            .bind(secret::hash(access_token))
+        let grant = query
+            .bind(secret::hash(access_token.expose()))
             .fetch_optional(&self.pool)
             .await?;
-        row.as_ref().map(Grant::from_row).transpose()
+        Ok(grant)
     }
 
     /// Spends the grant's code or refresh token.
-    pub async fn exchange(&self, grant: &Grant, secret: &str) -> Result<Exchange> {
+    pub async fn exchange(&self, grant: &Grant, secret: &Secret) -> Result<Exchange> {
         let refresh = successor(family(secret));
         let mut transaction = self.pool.begin().await?;
         let spend = sqlx::query(
             "UPDATE grants SET latest = $1, challenge = NULL, expires_at = $2 WHERE id = $3 AND latest = $4",
         )
-        .bind(secret::hash(&refresh))
+        .bind(secret::hash(refresh.expose()))
         .bind(now() + REFRESH_SECONDS)
         .bind(&grant.id)
-        .bind(secret::hash(secret));
+        .bind(secret::hash(secret.expose()));
         if spend.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(Exchange::Replayed);
         }
@@ -159,11 +125,38 @@ impl Store {
     /// Newest first.
     pub async fn grants(&self, user: &UserId) -> Result<Vec<Grant>> {
         let query = "SELECT * FROM grants WHERE user_id = $1 AND expires_at > $2 ORDER BY created_at DESC, id";
-        let rows = sqlx::query(query)
+        let grants = sqlx::query_as(query)
             .bind(user)
             .bind(now())
             .fetch_all(&self.pool)
             .await?;
-        rows.iter().map(Grant::from_row).collect()
+        Ok(grants)
+    }
+}
+
+impl Edit {
+    /// Returns the authorization code.
+    pub async fn begin_grant(&mut self, new: NewGrant<'_>) -> Result<Secret> {
+        let code = successor(secret::token("brkg").expose());
+        sqlx::query(
+            "INSERT INTO grants (id, family, latest, challenge, user_id, client_id, client_name, redirect_uri,
+                                 audience, limits, created_at, expires_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+        )
+        .bind(secret::id())
+        .bind(secret::hash(family(&code)))
+        .bind(secret::hash(code.expose()))
+        .bind(new.challenge)
+        .bind(new.user)
+        .bind(new.client_id)
+        .bind(new.client_name)
+        .bind(new.redirect_uri)
+        .bind(new.audience)
+        .bind(encode_limits(&new.limits))
+        .bind(now())
+        .bind(now() + CODE_SECONDS)
+        .execute(self.db())
+        .await?;
+        Ok(code)
     }
 }

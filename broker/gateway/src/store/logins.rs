@@ -1,7 +1,10 @@
 //! Devices' logins, from the code on their screen to their key (RFC 8628, with PKCE).
 
-use sqlx::Row;
+use broker_text::Secret;
+use sqlx::FromRow;
 
+use super::Edit;
+use super::columns::Flag;
 use super::tokens::insert_token;
 use super::{NewToken, Result, Store, now};
 use crate::ids::{DeviceId, UserId};
@@ -22,6 +25,7 @@ pub struct NewLogin<'a> {
 }
 
 /// A login that waits for someone to confirm it.
+#[derive(FromRow)]
 pub struct DeviceLogin {
     pub user_code: String,
     pub label: String,
@@ -34,21 +38,59 @@ impl DeviceLogin {
     pub const SECONDS: i64 = 600;
 }
 
-pub enum Poll {
-    Pending,
-    Denied,
-    /// Also one that never was, or is asked for without its verifier.
-    Expired,
-    Done {
-        key: String,
-        user: UserId,
-        device: DeviceId,
-        installation: String,
-    },
+/// A login as the device that began it finds it.
+#[derive(FromRow)]
+pub struct LoginState {
+    hash: String,
+    /// Who has confirmed or denied it, once someone has.
+    #[sqlx(rename = "user_id")]
+    pub user: Option<UserId>,
+    #[sqlx(try_from = "Flag")]
+    pub denied: bool,
+    installation: Option<String>,
+    label: String,
+    platform: String,
+}
+
+pub struct EnrolledDevice {
+    pub user: UserId,
+    pub device: DeviceId,
+    pub installation: String,
+    pub key: Secret,
+}
+
+#[derive(FromRow)]
+struct KnownDevice {
+    id: DeviceId,
+    installation: Option<String>,
+    #[sqlx(try_from = "Flag")]
+    has_key: bool,
+}
+
+/// The id and installation that a confirmed login gets. It takes over the device, and so the servers,
+/// of the same installation, or else of a namesake that has logged out. Otherwise it is a new device.
+fn identify(login: &LoginState, known: &[KnownDevice]) -> (DeviceId, String) {
+    let id = id_for(&login.label);
+    let same_installation = known
+        .iter()
+        .find(|device| login.installation.is_some() && device.installation == login.installation);
+    let namesake = known
+        .iter()
+        .find(|device| *device.id == id && !device.has_key);
+    match same_installation.or(namesake) {
+        Some(device) => (
+            device.id.clone(),
+            device.installation.clone().unwrap_or_else(secret::id),
+        ),
+        None => {
+            let id = super::unused(&id, |id| known.iter().any(|device| *device.id == *id));
+            (id.into(), secret::id())
+        }
+    }
 }
 
 /// A user code as it is shown and stored, however it was typed.
-fn tidy(typed: &str) -> String {
+fn normalize_code(typed: &str) -> String {
     let mut code: String = typed.chars().filter(char::is_ascii_alphanumeric).collect();
     code.insert(code.len().min(4), '-');
     code.to_ascii_uppercase()
@@ -65,12 +107,12 @@ fn id_for(label: &str) -> String {
 
 impl Store {
     /// Returns the device's secret code, and the code that it shows its user.
-    pub async fn begin_login(&self, new: NewLogin<'_>) -> Result<(String, String)> {
+    pub async fn begin_login(&self, new: NewLogin<'_>) -> Result<(Secret, String)> {
         let device_code = secret::token("brkc");
         let number = u64::from_be_bytes(secret::random());
         let letters =
             (0..8).map(|place| char::from(LETTERS[(number / 20u64.pow(place) % 20) as usize]));
-        let user_code = tidy(&letters.collect::<String>());
+        let user_code = normalize_code(&letters.collect::<String>());
         sqlx::query(
             "DELETE FROM device_logins WHERE expires_at <= $1 OR user_id IS NULL AND expires_at <=
                  (SELECT expires_at FROM device_logins ORDER BY expires_at DESC LIMIT 1 OFFSET $2)",
@@ -84,7 +126,7 @@ impl Store {
                                         expires_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
         )
-        .bind(secret::hash(&device_code))
+        .bind(secret::hash(device_code.expose()))
         .bind(&user_code)
         .bind(new.challenge)
         .bind(new.installation)
@@ -102,24 +144,30 @@ impl Store {
             "SELECT user_code, label, platform, address FROM device_logins
              WHERE user_code = $1 AND user_id IS NULL AND expires_at > $2",
         );
-        let row = query
-            .bind(tidy(user_code))
-            .bind(now())
-            .fetch_optional(&self.pool)
-            .await?;
-        Ok(
-            row.map(|(user_code, label, platform, address)| DeviceLogin {
-                user_code,
-                label,
-                platform,
-                address,
-            }),
-        )
+        let query = query.bind(normalize_code(user_code)).bind(now());
+        Ok(query.fetch_optional(&self.pool).await?)
     }
 
+    /// `None` if the login has expired, never was, or is asked for without its verifier.
+    pub async fn login_state(
+        &self,
+        device_code: &Secret,
+        verifier: &Secret,
+    ) -> Result<Option<LoginState>> {
+        let query = sqlx::query_as(
+            "SELECT * FROM device_logins WHERE hash = $1 AND challenge = $2 AND expires_at > $3",
+        )
+        .bind(secret::hash(device_code.expose()))
+        .bind(secret::hash(verifier.expose()))
+        .bind(now());
+        Ok(query.fetch_optional(&self.pool).await?)
+    }
+}
+
+impl Edit {
     /// Confirms or denies a login. Returns its label, if it was waiting.
     pub async fn decide_login(
-        &self,
+        &mut self,
         user_code: &str,
         user: &UserId,
         confirm: bool,
@@ -131,91 +179,54 @@ impl Store {
         let query = query
             .bind(user)
             .bind(i64::from(!confirm))
-            .bind(tidy(user_code))
+            .bind(normalize_code(user_code))
             .bind(now());
-        Ok(query.fetch_all(&self.pool).await?.pop())
+        Ok(query.fetch_all(self.db()).await?.pop())
     }
 
-    /// Enrols the device if its login has been confirmed. That works once.
-    pub async fn poll_login(&self, device_code: &str, verifier: &str) -> Result<Poll> {
-        let hash = secret::hash(device_code);
-        let query = sqlx::query(
-            "SELECT * FROM device_logins WHERE hash = $1 AND challenge = $2 AND expires_at > $3",
-        );
-        let query = query.bind(&hash).bind(secret::hash(verifier)).bind(now());
-        let Some(login) = query.fetch_optional(&self.pool).await? else {
-            return Ok(Poll::Expired);
-        };
-        let Some(user): Option<UserId> = login.try_get("user_id")? else {
-            return Ok(Poll::Pending);
-        };
-        if login.try_get::<i64, _>("denied")? != 0 {
-            return Ok(Poll::Denied);
+    /// Spends a login that `user` has confirmed, and replaces the device's keys with a new one. `None` if
+    /// the login has been spent meanwhile.
+    pub async fn enrol_device(
+        &mut self,
+        user: &UserId,
+        login: &LoginState,
+    ) -> Result<Option<EnrolledDevice>> {
+        let spend = sqlx::query("DELETE FROM device_logins WHERE hash = $1").bind(&login.hash);
+        if !self.change(user, spend).await? {
+            return Ok(None);
         }
-        let label: String = login.try_get("label")?;
-        let claimed: Option<String> = login.try_get("installation")?;
-
-        let mut edit = self.edit(&user).await?;
-        let spend = sqlx::query("DELETE FROM device_logins WHERE hash = $1").bind(&hash);
-        if spend.execute(&mut *edit).await?.rows_affected() == 0 {
-            return Ok(Poll::Expired);
-        }
-        let known: Vec<(String, Option<String>, i64)> = sqlx::query_as(
+        let query = sqlx::query_as(
             "SELECT id, installation,
-                 (SELECT COUNT(*) FROM tokens WHERE user_id = $1 AND device_id = devices.id)
+                 (SELECT COUNT(*) FROM tokens WHERE user_id = $1 AND device_id = devices.id) AS has_key
              FROM devices WHERE user_id = $1",
-        )
-        .bind(&user)
-        .fetch_all(&mut *edit)
-        .await?;
-        // The same installation, or a namesake that has logged out, gets its servers back.
-        let mut device = id_for(&label);
-        let same = known
-            .iter()
-            .find(|(_, installation, _)| claimed.is_some() && *installation == claimed);
-        let mut installation = secret::id();
-        match same.or_else(|| {
-            known
-                .iter()
-                .find(|(id, _, keys)| *id == device && *keys == 0)
-        }) {
-            Some((id, old, _)) => {
-                (device, installation) = (id.clone(), old.clone().unwrap_or(installation))
-            }
-            None => {
-                device = super::unused(&device, |id| known.iter().any(|(taken, ..)| taken == id))
-            }
-        }
+);
+        let known = query.bind(user).fetch_all(self.db()).await?;
+        let (device, installation) = identify(login, &known);
         sqlx::query(
             "INSERT INTO devices (user_id, id, installation, label, os, created_at)
              VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (user_id, id) DO UPDATE SET installation = $3",
         )
-        .bind(&user)
+        .bind(user)
         .bind(&device)
         .bind(&installation)
-        .bind(&label)
-        .bind(login.try_get::<String, _>("platform")?)
+        .bind(&login.label)
+        .bind(&login.platform)
         .bind(now())
-        .execute(&mut *edit)
+        .execute(self.db())
         .await?;
-        let device = DeviceId::from(device);
+
         let old_keys = sqlx::query("DELETE FROM tokens WHERE user_id = $1 AND device_id = $2");
-        old_keys
-            .bind(&user)
-            .bind(&device)
-            .execute(&mut *edit)
-            .await?;
+        old_keys.bind(user).bind(&device).execute(self.db()).await?;
         let new = NewToken {
             device: Some(&device),
-            ..NewToken::new(&user, "login")
+            ..NewToken::new(user, "login")
         };
-        let key = insert_token(&mut edit, &new).await?;
-        edit.commit().await?;
-        Ok(Poll::Done {
-            key,
-            user,
+        let key = insert_token(self.db(), &new).await?;
+        Ok(Some(EnrolledDevice {
+            user: user.clone(),
             device,
             installation,
-        })
+            key,
+        }))
     }
 }

@@ -1,34 +1,24 @@
 //! Legacy MCP clients' sessions.
 
+use sqlx::FromRow;
+
+use super::columns::TargetColumn;
 use super::{Result, Store, now};
 use crate::ids::{HolderId, Target, UserId};
 
 /// A user's least recently used sessions past this many are ended.
 const SESSIONS_PER_USER: i64 = 10_000;
 
+#[derive(FromRow)]
 pub struct StoredSession {
+    #[sqlx(rename = "user_id")]
     pub user: UserId,
     pub holder: HolderId,
+    #[sqlx(rename = "endpoint", try_from = "TargetColumn")]
     pub target: Target,
     pub state: String,
     /// Rises with each change of `state`.
     pub version: i64,
-}
-
-/// The column `endpoint` holds a slug, or for the merged endpoint the empty text, which no slug is.
-fn encode_target(target: &Target) -> &str {
-    match target {
-        Target::Merged => "",
-        Target::Server(slug) => slug,
-    }
-}
-
-fn decode_target(column: String) -> Target {
-    if column.is_empty() {
-        Target::Merged
-    } else {
-        Target::Server(column.into())
-    }
 }
 
 impl Store {
@@ -37,7 +27,7 @@ impl Store {
             .bind(id)
             .bind(&session.user)
             .bind(&session.holder)
-            .bind(encode_target(&session.target))
+            .bind(TargetColumn::from(&session.target))
             .bind(&session.state)
             .bind(session.version)
             .bind(now())
@@ -50,16 +40,7 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT user_id, holder, endpoint, state, version FROM mcp_sessions WHERE id = $1",
         );
-        let row = query.bind(id).fetch_optional(&self.pool).await?;
-        Ok(
-            row.map(|(user, holder, endpoint, state, version)| StoredSession {
-                user,
-                holder,
-                target: decode_target(endpoint),
-                state,
-                version,
-            }),
-        )
+        Ok(query.bind(id).fetch_optional(&self.pool).await?)
     }
 
     /// Returns false if the session is no longer at `version`.

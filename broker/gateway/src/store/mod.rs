@@ -2,12 +2,17 @@
 //!
 //! One set of queries serves both. So columns are `TEXT` or `BIGINT` (flags are 0 or 1, times are Unix
 //! seconds), ids are made here rather than by the database, and parameters are written `$1`.
+//!
+//! Reads, and the gateway's own bookkeeping, are methods of [`Store`]. Whatever a person or a device
+//! changes is a method of [`Edit`]. Neither checks who is asking: that is done in `edits`.
 
 mod audit;
 mod audit_search;
+mod columns;
 mod connections;
 mod copy;
 mod devices;
+mod edit;
 mod grants;
 mod handshakes;
 mod links;
@@ -30,20 +35,21 @@ pub use audit_search::{Filter, Hour, Show};
 use broker_disk::files::{self, FileError};
 pub use connections::Hello;
 pub use devices::Device;
+pub use edit::Edit;
 pub use grants::{Exchange, Grant, NewGrant};
 pub use handshakes::StoredHandshake;
 pub use links::{OneTimeLink, Purpose};
-pub use logins::{DeviceLogin, NewLogin, Poll};
+pub use logins::{DeviceLogin, EnrolledDevice, NewLogin};
 pub use mcp_sessions::StoredSession;
 pub use names::caption;
 use names::{check_name, unused};
-pub use servers::{NewServer, StoredServer};
+pub use servers::{NewServer, PendingServer, StoredServer};
 pub use sessions::BrowserSession;
-use sqlx::any::{AnyArguments, AnyPoolOptions};
+use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::query::Query;
+
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{Any, AnyPool, ConnectOptions, SqlStr, Transaction};
+use sqlx::{AnyPool, ConnectOptions, SqlStr};
 pub use tokens::{NewToken, Token};
 pub use users::User;
 
@@ -115,6 +121,7 @@ impl Store {
             // Batches rewrite the same few pages, so the log is reused after 512 KiB rather than 4 MiB.
             let settings =
                 "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 128; PRAGMA temp_store = MEMORY";
+            // The hook's signature asks for a boxed future.
             Box::pin(async move { sqlx::Executor::execute(connection, settings).await.map(drop) })
         });
         Self::migrated(options.connect(&format!("sqlite://{}", url.path())).await?).await
@@ -144,35 +151,6 @@ impl Store {
 
     pub fn pool(&self) -> &AnyPool {
         &self.pool
-    }
-
-    /// Begins a change to a user's account, tokens, devices or servers.
-    ///
-    /// Every running gateway notices the commit within a moment, whichever process made it. Edits take
-    /// turns, so what one reads stays true until it commits.
-    pub async fn edit(&self, user: &UserId) -> Result<Transaction<'static, Any>> {
-        let mut edit = self.pool.begin().await?;
-        sqlx::query("UPDATE revision SET latest = latest + 1")
-            .execute(&mut *edit)
-            .await?;
-        sqlx::query(
-            "INSERT INTO changes VALUES ($1, (SELECT latest FROM revision))
-             ON CONFLICT (user_id) DO UPDATE SET revision = excluded.revision",
-        )
-        .bind(user)
-        .execute(&mut *edit)
-        .await?;
-        Ok(edit)
-    }
-
-    /// An edit of one statement. Returns whether that touched a row.
-    async fn change(&self, user: &UserId, statement: Query<'_, Any, AnyArguments>) -> Result<bool> {
-        let mut edit = self.edit(user).await?;
-        let touched = statement.execute(&mut *edit).await?.rows_affected() > 0;
-        if touched {
-            edit.commit().await?;
-        }
-        Ok(touched)
     }
 
     pub async fn revision(&self) -> Result<i64> {

@@ -1,11 +1,14 @@
 //! Clients' tokens and devices' keys.
 
-use sqlx::{AnyConnection, Row};
+use sqlx::{AnyConnection, FromRow};
 
+use super::Edit;
+use super::columns::encode_limits;
 use super::{Result, Store, User, caption, check_name, now};
 use crate::ids::{DeviceId, HolderId, UserId};
 use crate::limits::Limits;
 use crate::secret;
+use broker_text::Secret;
 
 pub struct NewToken<'a> {
     pub user: &'a UserId,
@@ -33,10 +36,13 @@ impl<'a> NewToken<'a> {
 }
 
 /// A token that has not expired.
+#[derive(FromRow)]
 pub struct Token {
     /// Its grant's id if it has one, else its own.
     pub holder: HolderId,
+    #[sqlx(flatten)]
     pub user: User,
+    #[sqlx(rename = "device_id")]
     pub device: Option<DeviceId>,
     pub audience: Option<String>,
     pub label: String,
@@ -45,8 +51,10 @@ pub struct Token {
 }
 
 /// A static token or a device's key, as its owner sees it.
+#[derive(FromRow)]
 pub struct ListedToken {
     pub id: HolderId,
+    #[sqlx(rename = "device_id")]
     pub device: Option<DeviceId>,
     pub label: String,
     pub limits: Limits,
@@ -54,32 +62,17 @@ pub struct ListedToken {
     pub expires_at: Option<i64>,
 }
 
-pub(super) fn encode_limits(limits: &Limits) -> Option<String> {
-    limits
-        .0
-        .as_ref()
-        .map(|servers| serde_json::json!(servers).to_string())
-}
-
-pub(super) fn decode_limits(row: &sqlx::any::AnyRow) -> Result<Limits> {
-    let json: Option<String> = row.try_get("limits")?;
-    let limits = json.map(|json| serde_json::from_str(&json)).transpose();
-    Ok(Limits(
-        limits.map_err(|error| sqlx::Error::Decode(error.into()))?,
-    ))
-}
-
 pub(super) async fn insert_token(
     connection: &mut AnyConnection,
     new: &NewToken<'_>,
-) -> Result<String> {
+) -> Result<Secret> {
     let token = secret::token(if new.device.is_some() { "brkd" } else { "brk" });
     sqlx::query(
         "INSERT INTO tokens (id, hash, user_id, device_id, grant_id, label, limits, created_at, expires_at)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
     )
     .bind(secret::id())
-    .bind(secret::hash(&token))
+    .bind(secret::hash(token.expose()))
     .bind(new.user)
     .bind(new.device)
     .bind(new.grant)
@@ -92,10 +85,55 @@ pub(super) async fn insert_token(
     Ok(token)
 }
 
+async fn owner_of(db: &mut AnyConnection, id: &HolderId) -> Result<Option<User>> {
+    let query = sqlx::query_as(
+        "SELECT * FROM users WHERE id IN
+             (SELECT user_id FROM tokens WHERE id = $1 UNION SELECT user_id FROM grants WHERE id = $1)",
+);
+    Ok(query.bind(id).fetch_optional(db).await?)
+}
+
 impl Store {
+    /// Whether the token, key or grant with this id has not been revoked.
+    pub async fn holder_exists(&self, id: &HolderId) -> Result<bool> {
+        Ok(owner_of(&mut *self.pool.acquire().await?, id)
+            .await?
+            .is_some())
+    }
+
+    pub async fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
+        let query = sqlx::query_as(
+            "SELECT COALESCE(grant_id, tokens.id) AS holder, users.id, name, admin, device_id, audience,
+                 label, tokens.limits, tokens.expires_at
+             FROM tokens JOIN users ON users.id = tokens.user_id LEFT JOIN grants ON grants.id = grant_id
+             WHERE hash = $1 AND (tokens.expires_at IS NULL OR tokens.expires_at > $2)",
+        );
+        Ok(query
+            .bind(hash)
+            .bind(now())
+            .fetch_optional(&self.pool)
+            .await?)
+    }
+
+    /// Newest first, expired ones included.
+    pub async fn tokens(&self, user: &UserId) -> Result<Vec<ListedToken>> {
+        let query = "SELECT * FROM tokens WHERE user_id = $1 AND grant_id IS NULL ORDER BY created_at DESC, id";
+        Ok(sqlx::query_as(query)
+            .bind(user)
+            .fetch_all(&self.pool)
+            .await?)
+    }
+}
+
+impl Edit {
+    /// Whose token, key or grant has this id.
+    pub async fn owner_of(&mut self, id: &HolderId) -> Result<Option<User>> {
+        owner_of(self.db(), id).await
+    }
+
     /// Returns the token itself, which can't be had again.
-    pub async fn create_token(&self, new: NewToken<'_>) -> Result<String> {
-        let mut edit = self.edit(new.user).await?;
+    pub async fn create_token(&mut self, new: NewToken<'_>) -> Result<Secret> {
+        self.mark_changed(new.user).await?;
         if let Some(device) = new.device {
             check_name("a device's id", device)?;
             let query = sqlx::query(
@@ -105,82 +143,21 @@ impl Store {
                 .bind(new.user)
                 .bind(device)
                 .bind(now())
-                .execute(&mut *edit)
+                .execute(self.db())
                 .await?;
         }
-        let token = insert_token(&mut edit, &new).await?;
-        edit.commit().await?;
-        Ok(token)
-    }
-
-    pub async fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
-        let query = sqlx::query(
-            "SELECT COALESCE(grant_id, tokens.id) AS holder, users.id, name, admin, device_id, audience,
-                 label, tokens.limits, tokens.expires_at
-             FROM tokens JOIN users ON users.id = tokens.user_id LEFT JOIN grants ON grants.id = grant_id
-             WHERE hash = $1 AND (tokens.expires_at IS NULL OR tokens.expires_at > $2)",
-        );
-        let Some(row) = query
-            .bind(hash)
-            .bind(now())
-            .fetch_optional(&self.pool)
-            .await?
-        else {
-            return Ok(None);
-        };
-        Ok(Some(Token {
-            holder: row.try_get("holder")?,
-            user: User::from_row(&row)?,
-            device: row.try_get("device_id")?,
-            audience: row.try_get("audience")?,
-            label: row.try_get("label")?,
-            limits: decode_limits(&row)?,
-            expires_at: row.try_get("expires_at")?,
-        }))
-    }
-
-    /// Newest first, expired ones included.
-    pub async fn tokens(&self, user: &UserId) -> Result<Vec<ListedToken>> {
-        let query = "SELECT * FROM tokens WHERE user_id = $1 AND grant_id IS NULL ORDER BY created_at DESC, id";
-        let rows = sqlx::query(query).bind(user).fetch_all(&self.pool).await?;
-        let tokens = rows.iter().map(|row| {
-            Ok(ListedToken {
-                id: row.try_get("id")?,
-                device: row.try_get("device_id")?,
-                label: row.try_get("label")?,
-                limits: decode_limits(row)?,
-                created_at: row.try_get("created_at")?,
-                expires_at: row.try_get("expires_at")?,
-            })
-        });
-        tokens.collect()
-    }
-
-    /// Whose token, key or grant has this id.
-    pub async fn holder_of(&self, id: &HolderId) -> Result<Option<User>> {
-        let query = sqlx::query(
-            "SELECT * FROM users WHERE id IN
-                 (SELECT user_id FROM tokens WHERE id = $1 UNION SELECT user_id FROM grants WHERE id = $1)",
-        );
-        query
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await?
-            .as_ref()
-            .map(User::from_row)
-            .transpose()
+        insert_token(self.db(), &new).await
     }
 
     /// Revokes the user's token, key or grant of this id. Returns its label, if there was one.
-    pub async fn revoke(&self, user: &UserId, id: &HolderId) -> Result<Option<String>> {
-        let mut edit = self.edit(user).await?;
+    pub async fn revoke(&mut self, user: &UserId, id: &HolderId) -> Result<Option<String>> {
+        self.mark_changed(user).await?;
         for statement in [
             "DELETE FROM tokens WHERE user_id = $1 AND id = $2 RETURNING label",
             "DELETE FROM grants WHERE user_id = $1 AND id = $2 RETURNING client_name",
         ] {
             let query = sqlx::query_scalar(statement).bind(user).bind(id);
-            if let Some(label) = query.fetch_all(&mut *edit).await?.pop() {
-                edit.commit().await?;
+            if let Some(label) = query.fetch_all(self.db()).await?.pop() {
                 return Ok(Some(label));
             }
         }

@@ -1,35 +1,28 @@
 //! Users and their roles.
 
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::{AnyConnection, FromRow};
 
+use super::Edit;
+use super::columns::Flag;
 use super::{Result, Store, StoreError, check_name, now};
 use crate::ids::UserId;
 use crate::secret;
 
-#[derive(Clone)]
+#[derive(Clone, FromRow)]
 pub struct User {
     pub id: UserId,
     pub name: String,
+    #[sqlx(try_from = "Flag")]
     pub admin: bool,
 }
 
 impl User {
-    pub(super) fn from_row(row: &AnyRow) -> Result<Self> {
-        let admin = row.try_get::<i64, _>("admin")? != 0;
-        Ok(Self {
-            id: row.try_get("id")?,
-            name: row.try_get("name")?,
-            admin,
-        })
-    }
-
     pub fn role(&self) -> &'static str {
         if self.admin { "admin" } else { "member" }
     }
 }
 
-pub(super) async fn insert_user(
+async fn insert_user(
     connection: &mut AnyConnection,
     user: &User,
     password: Option<&str>,
@@ -64,41 +57,24 @@ async fn void_first_links(connection: &mut AnyConnection) -> Result<()> {
     Ok(())
 }
 
-impl Store {
-    /// Adds a user who has no password yet.
-    pub async fn add_user(&self, name: &str, admin: bool) -> Result<User> {
-        let user = User {
-            id: secret::id().into(),
-            name: name.into(),
-            admin,
-        };
-        insert_user(&mut *self.pool.acquire().await?, &user, None).await?;
-        Ok(user)
-    }
+async fn user_by_id(db: &mut AnyConnection, id: &UserId) -> Result<Option<User>> {
+    let query = sqlx::query_as("SELECT * FROM users WHERE id = $1");
+    Ok(query.bind(id).fetch_optional(db).await?)
+}
 
+impl Store {
     pub async fn user(&self, id: &UserId) -> Result<Option<User>> {
-        let row = sqlx::query("SELECT * FROM users WHERE id = $1")
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await?;
-        row.as_ref().map(User::from_row).transpose()
+        user_by_id(&mut *self.pool.acquire().await?, id).await
     }
 
     pub async fn user_named(&self, name: &str) -> Result<Option<User>> {
-        let query = sqlx::query("SELECT * FROM users WHERE name = $1").bind(name);
-        query
-            .fetch_optional(&self.pool)
-            .await?
-            .as_ref()
-            .map(User::from_row)
-            .transpose()
+        let query = sqlx::query_as("SELECT * FROM users WHERE name = $1");
+        Ok(query.bind(name).fetch_optional(&self.pool).await?)
     }
 
     pub async fn users(&self) -> Result<Vec<User>> {
-        let rows = sqlx::query("SELECT * FROM users ORDER BY name")
-            .fetch_all(&self.pool)
-            .await?;
-        rows.iter().map(User::from_row).collect()
+        let query = sqlx::query_as("SELECT * FROM users ORDER BY name");
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// The hash of the user's password, if there is one.
@@ -107,49 +83,67 @@ impl Store {
             sqlx::query_scalar("SELECT password FROM users WHERE id = $1 AND password IS NOT NULL");
         Ok(query.bind(user).fetch_optional(&self.pool).await?)
     }
+}
+
+impl Edit {
+    pub async fn user(&mut self, id: &UserId) -> Result<Option<User>> {
+        user_by_id(self.db(), id).await
+    }
+
+    /// `password` is a hash.
+    pub async fn add_user(
+        &mut self,
+        name: &str,
+        admin: bool,
+        password: Option<&str>,
+    ) -> Result<User> {
+        let user = User {
+            id: secret::id().into(),
+            name: name.into(),
+            admin,
+        };
+        insert_user(self.db(), &user, password).await?;
+        Ok(user)
+    }
 
     /// Also signs the user's browsers out, and voids their links.
-    pub async fn set_password(&self, user: &UserId, hash: &str) -> Result<()> {
-        let mut edit = self.edit(user).await?;
+    pub async fn set_password(&mut self, user: &UserId, hash: &str) -> Result<()> {
+        self.mark_changed(user).await?;
         let query = sqlx::query("UPDATE users SET password = $2 WHERE id = $1")
             .bind(user)
             .bind(hash);
-        query.execute(&mut *edit).await?;
+        query.execute(self.db()).await?;
         for statement in [
             "DELETE FROM sessions WHERE user_id = $1",
             "DELETE FROM links WHERE user_id = $1",
         ] {
-            sqlx::query(statement)
-                .bind(user)
-                .execute(&mut *edit)
-                .await?;
+            sqlx::query(statement).bind(user).execute(self.db()).await?;
         }
-        Ok(edit.commit().await?)
+        Ok(())
     }
 
     /// Also voids the invitations that the user made, which would otherwise outlast their role.
-    pub async fn set_admin(&self, user: &UserId, admin: bool) -> Result<()> {
-        let mut edit = self.edit(user).await?;
-        void_first_links(&mut edit).await?;
+    pub async fn set_admin(&mut self, user: &UserId, admin: bool) -> Result<()> {
+        self.mark_changed(user).await?;
+        void_first_links(self.db()).await?;
         let query = sqlx::query("UPDATE users SET admin = $2 WHERE id = $1")
             .bind(user)
             .bind(i64::from(admin));
-        query.execute(&mut *edit).await?;
+        query.execute(self.db()).await?;
         let query =
             sqlx::query("DELETE FROM links WHERE user_id = $1 AND purpose <> 'sign_in'").bind(user);
-        query.execute(&mut *edit).await?;
-        Ok(edit.commit().await?)
+        query.execute(self.db()).await?;
+        Ok(())
     }
 
     /// Removes a user with all that is theirs, except their audit trail.
-    pub async fn remove_user(&self, user: &UserId) -> Result<bool> {
-        let mut edit = self.edit(user).await?;
-        void_first_links(&mut edit).await?;
+    pub async fn remove_user(&mut self, user: &UserId) -> Result<bool> {
+        self.mark_changed(user).await?;
+        void_first_links(self.db()).await?;
         let removed = sqlx::query("DELETE FROM users WHERE id = $1")
             .bind(user)
-            .execute(&mut *edit)
+            .execute(self.db())
             .await?;
-        edit.commit().await?;
         Ok(removed.rows_affected() > 0)
     }
 }

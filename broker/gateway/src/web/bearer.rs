@@ -9,6 +9,7 @@ use http::{HeaderMap, StatusCode, header};
 
 use super::endpoints;
 use crate::auth::{Authenticator, Principal};
+use crate::edits::DeviceActor;
 use crate::ids::DeviceId;
 use crate::site::Site;
 
@@ -68,6 +69,15 @@ pub struct ClientAuth(pub Arc<Principal>);
 pub struct DeviceAuth {
     pub principal: Arc<Principal>,
     pub device: DeviceId,
+}
+
+impl DeviceAuth {
+    pub fn actor(&self) -> DeviceActor<'_> {
+        DeviceActor {
+            owner: &self.principal.user,
+            device: &self.device,
+        }
+    }
 }
 
 impl<S: BearerState> FromRequestParts<Arc<S>> for ClientAuth {

@@ -2,7 +2,7 @@
 
 mod bearer;
 pub mod endpoints;
-mod fields;
+mod forms;
 mod problem;
 
 use std::net::{IpAddr, SocketAddr};
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, FromRequestParts};
 pub use bearer::{ClientAuth, DeviceAuth, credential};
-pub use fields::{Fields, bound_body, with_query};
+pub use forms::{FormData, bound_body, with_query};
 use http::StatusCode;
 use http::request::Parts;
 pub use problem::Problem;

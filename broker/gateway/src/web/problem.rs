@@ -6,6 +6,7 @@ use axum::{Extension, Json};
 use http::{StatusCode, header};
 use serde_json::json;
 
+use crate::edits::EditError;
 use crate::rate_limit::RetryAfter;
 use crate::store::StoreError;
 
@@ -41,6 +42,33 @@ impl Problem {
 
     pub fn not_found(text: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", text)
+    }
+
+    /// The same for what doesn't exist and what is someone else's.
+    pub fn missing() -> Self {
+        Self::not_found("There is nothing here. It may have been removed.")
+    }
+
+    /// The problem for a failed edit, with `text` to say what was not found.
+    pub fn of_edit(error: EditError, text: &str) -> Self {
+        match error {
+            EditError::NotFound => Self::not_found(text),
+            other => other.into(),
+        }
+    }
+}
+
+impl From<EditError> for Problem {
+    fn from(error: EditError) -> Self {
+        match error {
+            EditError::NotFound => Self::missing(),
+            EditError::AdminsOnly => Self::forbidden(error.to_string()),
+            EditError::RequestChanged => {
+                Self::invalid("The device has changed its request since you saw it. Look again.")
+            }
+            EditError::Invalid(why) => Self::invalid(why),
+            EditError::Store(error) => error.into(),
+        }
     }
 }
 

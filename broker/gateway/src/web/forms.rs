@@ -8,6 +8,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use http::{Method, StatusCode};
+use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 
 use super::Problem;
@@ -31,50 +32,46 @@ pub async fn bound_body(request: Request, next: Next) -> Result<Response, Proble
 }
 
 /// A POST's form, or any other request's query.
-#[derive(Default)]
-pub struct Fields(Vec<(String, String)>);
+pub struct FormData(Bytes);
 
-impl Fields {
-    pub fn parse(encoded: &[u8]) -> Result<Self, Problem> {
-        let pairs: Vec<(String, String)> = form_urlencoded::parse(encoded).into_owned().collect();
-        if pairs.len() > MOST_FIELDS {
+impl FormData {
+    fn new(encoded: Bytes) -> Result<Self, Problem> {
+        let form = Self(encoded);
+        if form.pairs().count() > MOST_FIELDS {
             return Err(Problem::invalid("The form has too many fields."));
         }
-        if pairs.iter().any(|(_, value)| value.contains('\0')) {
+        // PostgreSQL can't store one, and would fail the query.
+        if form.pairs().any(|(_, value)| value.contains('\0')) {
             return Err(Problem::invalid("A field holds a NUL character."));
         }
-        Ok(Self(pairs))
+        Ok(form)
     }
 
-    /// Empty if it is absent, which OAuth treats alike.
-    pub fn get(&self, name: &str) -> &str {
-        self.0
-            .iter()
-            .find(|(key, _)| key == name)
-            .map_or("", |(_, value)| value)
+    /// Fields that `T` doesn't have are ignored, so several types can read one form.
+    ///
+    /// Our types take `#[serde(default)]`: OAuth treats an absent field like an empty one, and a page
+    /// has a better error for an empty field than the parser has for a missing one.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        serde_html_form::from_bytes(&self.0)
+            .map_err(|error| Problem::invalid(format!("The form can't be read: {error}.")))
     }
 
-    pub fn given(&self, name: &str) -> Option<&str> {
-        Some(self.get(name)).filter(|value| !value.is_empty())
-    }
-
-    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0
-            .iter()
-            .filter(move |(key, _)| key == name)
-            .map(|(_, value)| value.as_str())
+    /// For fields whose names are not known in advance.
+    pub fn pairs(&self) -> form_urlencoded::Parse<'_> {
+        form_urlencoded::parse(&self.0)
     }
 }
 
-impl<S: Send + Sync> FromRequest<S> for Fields {
+impl<S: Send + Sync> FromRequest<S> for FormData {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         if request.method() != Method::POST {
-            return Self::parse(request.uri().query().unwrap_or_default().as_bytes());
+            let query = request.uri().query().unwrap_or_default();
+            return Self::new(query.to_owned().into());
         }
         let body = Bytes::from_request(request, state).await;
-        Self::parse(&body.map_err(|rejection| Problem::invalid(rejection.body_text()))?)
+        Self::new(body.map_err(|rejection| Problem::invalid(rejection.body_text()))?)
     }
 }
 

@@ -1,0 +1,111 @@
+//! A device for tests, which exchanges frames with its link in memory.
+
+use std::sync::Arc;
+
+use broker_schema::{Control, Frame, mcp_frame};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::link::{DeviceLink, OpenLink};
+use super::queue::{Queue, Queued};
+use crate::store::Hello;
+use crate::testing::{Fixture, soon};
+
+/// Dropping it disconnects it.
+pub struct FakeDevice {
+    pub(super) open: Arc<OpenLink>,
+    frames: UnboundedReceiver<Box<Queued>>,
+}
+
+impl FakeDevice {
+    pub async fn connect(fixture: &Fixture) -> Self {
+        let (queue, frames) = Queue::new();
+        let hello = Hello {
+            label: String::new(),
+            hostname: String::new(),
+            os: String::new(),
+            client_version: String::new(),
+        };
+        let open = DeviceLink::open(
+            fixture.devices.local(),
+            fixture.laptop.clone(),
+            queue,
+            hello,
+            Vec::new(),
+        );
+        Self {
+            open: open.await.unwrap().unwrap().into(),
+            frames,
+        }
+    }
+
+    /// Connects, and reports that `files` has started.
+    pub async fn with_server(fixture: &Fixture) -> Self {
+        let device = Self::connect(fixture).await;
+        device.send(json!({"type": "server_spawn_result", "server_id": "files", "ok": true}));
+        device
+    }
+
+    pub fn send(&self, frame: Value) {
+        self.open.link.receive(&frame.to_string().into());
+    }
+
+    pub fn reply(&self, request: &Value, member: &str, value: Value) {
+        let response = json!({"jsonrpc": "2.0", "id": request["id"], member: value});
+        self.open
+            .link
+            .receive(&mcp_frame("files", &response.to_string()).into());
+    }
+
+    async fn next_text(&mut self) -> String {
+        soon(self.frames.recv()).await.unwrap().text.into_string()
+    }
+
+    pub async fn next_control(&mut self) -> Control {
+        loop {
+            if let Frame::Control(control) = Frame::parse(&self.next_text().await).unwrap() {
+                return control;
+            }
+        }
+    }
+
+    /// Plays a legacy server with the tools `read` and `write`, until one is called. Returns that call.
+    pub async fn next_call(&mut self) -> Value {
+        loop {
+            let frame: Value = serde_json::from_str(&self.next_text().await).unwrap();
+            let request = &frame["frame"];
+            match request["method"].as_str() {
+                Some("tools/call") => return request.clone(),
+                Some("initialize") => {
+                    let info = json!({"name": "fake", "version": "1"});
+                    let result = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info});
+                    self.reply(request, "result", result);
+                }
+                Some("tools/list") => {
+                    let tools = json!([{"name": "read"}, {"name": "write"}]);
+                    self.reply(request, "result", json!({"tools": tools}));
+                }
+                Some(_) if request.get("id").is_some() => {
+                    self.reply(
+                        request,
+                        "error",
+                        json!({"code": -32601, "message": "unknown"}),
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Answers every call with the name of its tool, as `ran`.
+    pub async fn serve(mut self) {
+        loop {
+            let call = self.next_call().await;
+            self.reply(
+                &call,
+                "result",
+                json!({"content": [], "ran": call["params"]["name"]}),
+            );
+        }
+    }
+}

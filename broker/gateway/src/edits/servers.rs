@@ -1,0 +1,171 @@
+//! Adding, approving, disabling and removing servers.
+
+use super::{Actor, Allow, Change, DeviceActor, EditError, Editor, Result};
+use crate::ids::{DeviceId, UserId};
+use crate::store::{NewServer, StoredServer, User};
+
+/// A server as its owner or its device describes it.
+pub struct ServerSpec<'a> {
+    pub name: &'a str,
+    pub display_name: Option<&'a str>,
+    pub command: &'a str,
+    pub args: &'a [String],
+}
+
+impl<'a> ServerSpec<'a> {
+    fn on(self, user: &'a UserId, device: &'a DeviceId, approved: bool) -> NewServer<'a> {
+        NewServer {
+            user,
+            device,
+            name: self.name,
+            display_name: self.display_name,
+            command: self.command,
+            args: self.args,
+            working_dir: None,
+            approved,
+        }
+    }
+}
+
+impl Change {
+    /// Returns the server and its owner, if the actor may make this change to it.
+    async fn authorize_on_server(&mut self, allow: Allow, id: i64) -> Result<(StoredServer, User)> {
+        let server = self.edit.server(id).await?.ok_or(EditError::NotFound)?;
+        let owner = self.authorize(allow, &server.user).await?;
+        Ok((server, owner))
+    }
+}
+
+impl Editor {
+    /// A user adds a server to a device of their own. An admin's needs no further approval.
+    pub async fn add_server(
+        &self,
+        user: &UserId,
+        device: &DeviceId,
+        spec: ServerSpec<'_>,
+    ) -> Result<StoredServer> {
+        let (mut change, owner) = self.begin_own(user).await?;
+        if !change.edit.has_device(user, device).await? {
+            return Err(EditError::NotFound);
+        }
+        if change
+            .edit
+            .server_named(user, device, spec.name)
+            .await?
+            .is_some()
+        {
+            let why = format!("{device} has a server named {} already.", spec.name);
+            return Err(EditError::Invalid(why));
+        }
+        let new = spec.on(user, device, owner.admin || self.auto_approve);
+        let server = change.edit.put_server(new).await?;
+        let entry = change.entry("server.add", &owner).on_server(&server);
+        self.commit(change, entry).await?;
+        Ok(server)
+    }
+
+    /// A device asks for a server, or for a change to one. An approval holds while the command is the same.
+    pub async fn request_server(
+        &self,
+        actor: DeviceActor<'_>,
+        spec: ServerSpec<'_>,
+    ) -> Result<StoredServer> {
+        let (mut change, owner) = self.begin_own(actor.owner).await?;
+        let old = change
+            .edit
+            .server_named(actor.owner, actor.device, spec.name)
+            .await?;
+        let still_approved = old.is_some_and(|old| {
+            old.approved
+                && old.command == spec.command
+                && old.args == spec.args
+                && old.working_dir.is_none()
+        });
+        let new = spec.on(
+            actor.owner,
+            actor.device,
+            still_approved || self.auto_approve,
+        );
+        let server = change.edit.put_server(new).await?;
+        let entry = change.entry("server.request", &owner).on_server(&server);
+        self.commit(change, entry).await?;
+        Ok(server)
+    }
+
+    /// `seen` is the fingerprint of the request that the admin read. The device may have replaced it since.
+    pub async fn approve_server(&self, actor: Actor<'_>, id: i64, seen: &str) -> Result<()> {
+        let mut change = self.begin(actor).await?;
+        let (server, owner) = change.authorize_on_server(Allow::Admin, id).await?;
+        if server.fingerprint() != seen {
+            return Err(EditError::RequestChanged);
+        }
+        change.edit.approve_server(&owner.id, id).await?;
+        let entry = change.entry("server.approve", &owner).on_server(&server);
+        self.commit(change, entry).await
+    }
+
+    pub async fn enable_server(&self, actor: Actor<'_>, id: i64, enabled: bool) -> Result<()> {
+        let mut change = self.begin(actor).await?;
+        let (server, owner) = change.authorize_on_server(Allow::OwnerOrAdmin, id).await?;
+        change.edit.enable_server(&owner.id, id, enabled).await?;
+        let action = if enabled {
+            "server.enable"
+        } else {
+            "server.disable"
+        };
+        let entry = change.entry(action, &owner).on_server(&server);
+        self.commit(change, entry).await
+    }
+
+    pub async fn remove_server(&self, actor: Actor<'_>, id: i64) -> Result<()> {
+        let mut change = self.begin(actor).await?;
+        let (server, owner) = change.authorize_on_server(Allow::OwnerOrAdmin, id).await?;
+        self.finish_removal(change, &server, &owner).await
+    }
+
+    /// A device removes a server of its own. With `only_pending`, an approved one counts as not found.
+    pub async fn remove_own_server(
+        &self,
+        actor: DeviceActor<'_>,
+        name: &str,
+        only_pending: bool,
+    ) -> Result<()> {
+        let (mut change, owner) = self.begin_own(actor.owner).await?;
+        let server = change
+            .edit
+            .server_named(actor.owner, actor.device, name)
+            .await?;
+        let server = server
+            .filter(|server| !(only_pending && server.approved))
+            .ok_or(EditError::NotFound)?;
+        self.finish_removal(change, &server, &owner).await
+    }
+
+    async fn finish_removal(
+        &self,
+        mut change: Change,
+        server: &StoredServer,
+        owner: &User,
+    ) -> Result<()> {
+        change.edit.remove_server(&owner.id, server.id).await?;
+        let entry = change.entry("server.remove", owner).on_server(server);
+        self.commit(change, entry).await
+    }
+
+    /// Records that a user has sent their server a value. The value is stored only on the device, so this
+    /// entry is all that changes here, and it can't share a transaction with the sending.
+    pub async fn record_value_sent(
+        &self,
+        user: &UserId,
+        server: &StoredServer,
+        name: &str,
+    ) -> Result<()> {
+        let mut change = self.begin(Actor::User(user)).await?;
+        let owner = change.authorize(Allow::Owner, &server.user).await?;
+        let entry = change
+            .entry("server.value", &owner)
+            .on_server(server)
+            .named(name);
+        self.commit(change, entry).await
+    }
+}

@@ -1,0 +1,71 @@
+//! Static tokens, devices' keys and OAuth grants.
+
+use broker_text::Secret;
+
+use super::{Actor, Allow, EditError, Editor, Result};
+use crate::ids::HolderId;
+use crate::store::{Grant, NewGrant, NewToken, Subject};
+
+/// Who the audit trail says ended a grant through the OAuth endpoints.
+const CLIENT: &str = "(client)";
+
+/// Why a client's own request ends its grant.
+pub enum GrantEnd {
+    /// It asked for that.
+    Disconnected,
+    /// It sent a code or refresh token that was spent, so someone else may have a copy.
+    Replayed,
+}
+
+impl Editor {
+    /// Returns the token itself, which can't be had again.
+    pub async fn create_token(&self, actor: Actor<'_>, new: NewToken<'_>) -> Result<Secret> {
+        let mut change = self.begin(actor).await?;
+        let owner = change.authorize(Allow::Owner, new.user).await?;
+        let mut entry = change.entry("token.create", &owner).named(new.label);
+        if let Some(device) = new.device {
+            entry = entry.on_device(device);
+        }
+        let token = change.edit.create_token(new).await?;
+        self.commit(change, entry).await?;
+        Ok(token)
+    }
+
+    /// Revokes a token, a device's key or a grant.
+    pub async fn revoke(&self, actor: Actor<'_>, id: &HolderId) -> Result<()> {
+        let mut change = self.begin(actor).await?;
+        let owner = change.edit.owner_of(id).await?.ok_or(EditError::NotFound)?;
+        change.authorize(Allow::Owner, &owner.id).await?;
+        let label = change.edit.revoke(&owner.id, id).await?.unwrap_or_default();
+        let entry = change.entry("token.revoke", &owner).named(&label);
+        self.commit(change, entry).await
+    }
+
+    /// Records a user's consent to a client. Returns the authorization code.
+    pub async fn begin_grant(&self, new: NewGrant<'_>) -> Result<Secret> {
+        let (mut change, owner) = self.begin_own(new.user).await?;
+        let mut entry = change
+            .entry("client.connect", &owner)
+            .named(&new.limits.to_string());
+        entry.token = new.client_name.into();
+        let code = change.edit.begin_grant(new).await?;
+        self.commit(change, entry).await?;
+        Ok(code)
+    }
+
+    /// For a client that has shown a secret of `grant`. A grant that is gone already is no error.
+    pub async fn end_grant(&self, grant: &Grant, why: GrantEnd) -> Result<()> {
+        let mut edit = self.store.edit().await?;
+        let Some(client_name) = edit.revoke(&grant.user, &grant.id).await? else {
+            return Ok(());
+        };
+        let action = match why {
+            GrantEnd::Disconnected => "client.disconnect",
+            GrantEnd::Replayed => "client.replay",
+        };
+        let mut entry = Subject::change(CLIENT, action, edit.user(&grant.user).await?.as_ref());
+        entry.token = client_name;
+        edit.commit(entry).await?;
+        self.apply().await
+    }
+}

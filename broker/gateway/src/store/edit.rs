@@ -1,0 +1,67 @@
+//! The transaction in which an edit is made.
+
+use std::time::Duration;
+
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, Transaction};
+
+use super::audit::insert_entries;
+use super::{Result, Store, Subject, Timing};
+use crate::ids::UserId;
+
+/// A change to accounts, tokens, devices or servers. Dropping it undoes the change.
+///
+/// Edits take turns, across all processes, so what one reads stays true until it commits. It must do
+/// all its reading through itself: other edits that wait for their turn may hold every other
+/// connection of the pool.
+pub struct Edit(Transaction<'static, Any>);
+
+impl Store {
+    pub async fn edit(&self) -> Result<Edit> {
+        let mut edit = Edit(self.pool.begin().await?);
+        // The lock on this one row is what makes edits take turns.
+        sqlx::query("UPDATE revision SET latest = latest + 1")
+            .execute(edit.db())
+            .await?;
+        Ok(edit)
+    }
+}
+
+impl Edit {
+    /// Writes the change and its entry in the audit trail, both or neither.
+    pub async fn commit(mut self, entry: Subject) -> Result<()> {
+        let now = vec![Timing::ended_now(Duration::ZERO)];
+        insert_entries(self.db(), &[(entry, now)]).await?;
+        self.commit_unaudited().await
+    }
+
+    /// For a change that needs no entry. Each caller says why.
+    pub async fn commit_unaudited(self) -> Result<()> {
+        Ok(self.0.commit().await?)
+    }
+
+    pub(super) fn db(&mut self) -> &mut AnyConnection {
+        &mut self.0
+    }
+
+    /// Makes every running gateway read this user's tokens and servers again after the commit.
+    pub(super) async fn mark_changed(&mut self, user: &UserId) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO changes VALUES ($1, (SELECT latest FROM revision))
+             ON CONFLICT (user_id) DO UPDATE SET revision = excluded.revision",
+        );
+        query.bind(user).execute(self.db()).await?;
+        Ok(())
+    }
+
+    /// Runs one statement on things of `user`'s. Returns whether it touched a row.
+    pub(super) async fn change(
+        &mut self,
+        user: &UserId,
+        statement: Query<'_, Any, AnyArguments>,
+    ) -> Result<bool> {
+        self.mark_changed(user).await?;
+        Ok(statement.execute(self.db()).await?.rows_affected() > 0)
+    }
+}
