@@ -9,7 +9,7 @@ use broker_sandbox::AccountError;
 use broker_text::printable;
 
 use crate::options::USAGE;
-use crate::process::StartError;
+use crate::start::StartError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

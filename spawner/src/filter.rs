@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::helper::{Helper, Kind};
-use crate::process::{Pipes, StartError};
+use crate::start::{Pipes, StartError};
 
 pub struct Filter {
     /// Absent once the process has ended.

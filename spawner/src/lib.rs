@@ -22,6 +22,7 @@ mod serve;
 mod server;
 mod servers;
 mod settings;
+mod start;
 
 use std::process::ExitCode;
 

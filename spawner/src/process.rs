@@ -5,11 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use broker_disk::files::FileError;
 use broker_disk::{Places, log};
-use broker_ipc::FailureKind;
+
 use broker_keeper::{Ending, Order, Report};
-use broker_policy::{Launch, LaunchError, Refusal};
+use broker_policy::Launch;
 use broker_scrubber::StreamId;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -19,42 +18,11 @@ use crate::filter::Filter;
 use crate::helper::{Helper, Kind};
 use crate::journal::Journal;
 use crate::scrubber::{self, Scrubber, Stream};
+use crate::start::{Pipes, StartError};
 
 /// A keeper needs 3 s at most to end a tree. One that takes longer has itself been stopped or has
 /// hung, and we do its work.
 const STOP_LIMIT: Duration = Duration::from_secs(4);
-
-/// Why a server got no keeper.
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error(transparent)]
-    Plan(#[from] LaunchError),
-    #[error(transparent)]
-    Pins(#[from] FileError),
-    #[error("can't make its pipes: {0}")]
-    Pipes(io::Error),
-    #[error("can't start its tool filter: {0}")]
-    Filter(broker_ipc::Error),
-    #[error("can't start its keeper: {0}")]
-    Keeper(broker_ipc::Error),
-}
-
-impl StartError {
-    pub fn kind(&self) -> FailureKind {
-        match self {
-            Self::Refused(refusal) => refusal.kind(),
-            _ => FailureKind::NotStarted,
-        }
-    }
-}
-
-/// The client's ends of a server's stdin and stdout.
-pub struct Pipes {
-    pub input: OwnedFd,
-    pub output: OwnedFd,
-}
 
 pub enum Change {
     Started,

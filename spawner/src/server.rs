@@ -12,10 +12,11 @@ use serde_json::json;
 
 use crate::filter::Filter;
 use crate::journal::Journal;
-use crate::process::{ExitReport, Process, StartError};
+use crate::process::{ExitReport, Process};
 use crate::reconcile::{Phase, Slot};
 use crate::scrubber::Scrubber;
 use crate::settings::Batch;
+use crate::start::StartError;
 
 #[derive(Default)]
 pub struct Server {

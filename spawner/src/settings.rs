@@ -8,7 +8,7 @@ use broker_disk::{BackendValues, network};
 use broker_ipc::DesiredServer;
 use broker_policy::{Launch, Machine, Planner, Policy, TemporaryRule, decide};
 
-use crate::process::StartError;
+use crate::start::StartError;
 
 pub struct Settings {
     pub machine: Machine,
