@@ -4,7 +4,7 @@
 //! credential in a usable form, no value sent to a server, and no call's arguments or result.
 //!
 //! The modules are in layers, listed here from the bottom up, and none imports from a layer above
-//! its own. ARCHITECTURE.md has a map.
+//! its own. ARCHITECTURE.md has a map, and `tests/project/test_layers.py` checks the order.
 #![forbid(unsafe_code)]
 
 // Values and small tools, with no I/O.
