@@ -15,8 +15,8 @@ use crate::store::{self, Store, Subject, Timing, caption};
 
 /// How long a call waits for others to be written with.
 const BATCHING: Duration = Duration::from_millis(500);
-/// Within [`BATCHING`], alike calls past this many share an entry, so that a client in a loop can't fill
-/// the disk.
+/// Within [`BATCHING`], alike calls past this many share an entry, so that a client in a loop can't
+/// fill the disk.
 const ONE_BY_ONE: usize = 20;
 /// While the database is away, entries past this many are counted but not kept.
 const MOST_WAITING: usize = 200_000;

@@ -16,7 +16,8 @@ use crate::store::{self, Store, Token};
 pub struct Principal {
     pub user: UserId,
     pub user_name: String,
-    /// Who holds the credential. It owns MCP sessions, so it must stay the same when a token is refreshed.
+    /// Who holds the credential. It owns MCP sessions, so it must stay the same when a token is
+    /// refreshed.
     pub holder: HolderId,
     /// The holder as people know it.
     pub label: String,
@@ -107,8 +108,9 @@ impl Authenticator {
             else {
                 return Ok(None);
             };
-            // If a recheck ran during the query, it may have been for this token's revocation, and it
-            // found nothing in the cache to revoke. The row may then be stale, so it is read again.
+            // If a recheck ran during the query, it may have been for this token's revocation, and
+            // it found nothing in the cache to revoke. The row may then be stale, so it is read
+            // again.
             let mut cache = self.cache.lock();
             if cache.rechecks == rechecks {
                 return Ok(Some(
@@ -147,8 +149,8 @@ impl Authenticator {
                 .collect()
         };
         for (hash, old) in in_use {
-            // The holder is looked up rather than the token. A token that has merely expired may finish
-            // the calls that it began, and its holder still exists.
+            // The holder is looked up rather than the token. A token that has merely expired may
+            // finish the calls that it began, and its holder still exists.
             if !self.store.holder_exists(&old.holder).await? {
                 self.cache.lock().by_hash.remove(&hash);
                 old.revocation.cancel();

@@ -1,7 +1,8 @@
 //! Noticing edits to the store, whichever process made them, and applying them here.
 //!
-//! Each edit raises a revision counter and records whose things it changed. Applying it revokes that
-//! user's cached principals where needed, and wakes the devices and clients that watch the user.
+//! Each edit raises a revision counter and records whose things it changed. Applying it revokes
+//! that user's cached principals where needed, and wakes the devices and clients that watch the
+//! user.
 
 use std::sync::Arc;
 use std::time::Duration;

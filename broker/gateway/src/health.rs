@@ -42,7 +42,8 @@ impl Health {
         }
     }
 
-    /// Which of the services that the gateway needs is down. Stopping is no outage: calls still run.
+    /// Which of the services that the gateway needs is down. Stopping is no outage: calls still
+    /// run.
     pub fn outage(&self) -> Option<&'static str> {
         if !self.database_up.load(Ordering::Relaxed) {
             return Some("the database is unreachable");

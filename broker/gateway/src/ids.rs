@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
 
+use broker_text::name::is_server_name;
 use serde::{Deserialize, Serialize};
 
 /// Declares a name that is plain text in JSON and in the database.
@@ -70,6 +71,17 @@ text_id! {
     /// What clients call a server, as in `/mcp/SLUG`. It is unique among one user's servers, and a
     /// later server may take the slug of one that was removed.
     Slug
+}
+
+impl Slug {
+    /// Whether `text` has a slug's form: a server's name, perhaps with a suffix such as `-2`. So a
+    /// slug can be longer than any name.
+    pub fn is_valid(text: &str) -> bool {
+        is_server_name(text)
+            || text
+                .rsplit_once('-')
+                .is_some_and(|(name, suffix)| is_server_name(name) && is_server_name(suffix))
+    }
 }
 
 /// What an MCP endpoint serves.

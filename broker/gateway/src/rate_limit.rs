@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 /// A rate's keys share this many counters, so memory is fixed however many keys are made up.
 const COUNTERS: usize = 1 << 13;
 
-/// So many at once, then one for each interval.
+/// A leaky bucket: `burst` tries at once, then one for each `interval`.
 #[derive(Clone, Copy)]
 pub struct Rate {
     name: &'static str,
@@ -93,7 +93,8 @@ mod tests {
 
     #[test]
     fn a_burst_is_allowed_and_then_one_for_each_interval() {
-        let (limiter, rate) = (RateLimiter::default(), Rate::new("test", 3, 2000));
+        let limiter = RateLimiter::default();
+        let rate = Rate::new("test", 3, 2000);
         let admitted = |now| {
             (0..10)
                 .filter(|_| limiter.admit_at(now, rate, "a").is_ok())

@@ -102,7 +102,8 @@ impl Site {
 
     /// The address of the client, which behind a proxy is not that of the connection.
     pub fn address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        // The proxy appends the last entry. Any earlier one came from the client, and may be forged.
+        // The proxy appends the last entry. Any earlier one came from the client, and may be
+        // forged.
         let forwarded = || {
             let list = headers
                 .get_all("x-forwarded-for")

@@ -46,7 +46,7 @@ pub use list::List;
 pub use message::{Invalid, Message, Outcome};
 pub use method::{Method, OtherMethod};
 pub use revision::{Era, Revision};
-pub use service::{ACKNOWLEDGED, LISTEN, Nobody, Peer, Request, Service};
+pub use service::{Nobody, Peer, Request, Service};
 pub use session::{Asks, Outlet, Session, Settings, Stream};
 pub use task::Task;
 pub use upstream::{Handshake, Memory, Options, Phase, Upstream, Wire};

@@ -6,9 +6,6 @@ use futures_util::future::BoxFuture;
 
 use crate::{Client, Error, Method, Object, Outcome};
 
-pub const LISTEN: &str = "subscriptions/listen";
-pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
-
 /// Something that answers calls: a server, or a route to some.
 ///
 /// Whatever the client's revision, two methods of the modern one are available. [`Method::Discover`]

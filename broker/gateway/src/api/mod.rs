@@ -59,7 +59,8 @@ pub fn routes(api: Api) -> Router {
         .with_state(Arc::new(api))
 }
 
-/// Each call on servers has two paths, for a login and for an API key. Either credential opens both.
+/// Each call on servers has two paths, for a login and for an API key. Either credential opens
+/// both.
 fn device_routes() -> Router<Arc<Api>> {
     Router::new()
         .route("/api/v1/auth/device/code", post(login::code))

@@ -1,8 +1,8 @@
 //! A stream of bytes from one replica to another, on a channel of its own.
 //!
-//! After the opening, the other replica sends pieces, each marked with a first byte that no JSON starts
-//! with. The first piece is empty, and says that the stream exists. Any unmarked message, such as a
-//! response, ends the stream.
+//! After the opening, the other replica sends pieces, each marked with a first byte that no JSON
+//! starts with. The first piece is empty, and says that the stream exists. Any unmarked message,
+//! such as a response, ends the stream.
 //!
 //! The next piece is sent only when the reader has asked for it. A trunk acknowledges bytes as they
 //! arrive, so without that a reader that has stalled would have them pile up in memory.
@@ -48,7 +48,8 @@ impl Cluster {
 }
 
 impl IncomingCall {
-    /// The other end of [`Cluster::open_stream`]. It returns when the stream ends or the reader leaves.
+    /// The other end of [`Cluster::open_stream`]. It returns when the stream ends or the reader
+    /// leaves.
     pub async fn reply_with_stream(mut self, bytes: impl Stream<Item = Bytes> + Unpin) {
         let mut batches = bytes.ready_chunks(BATCH);
         let mut piece = vec![PIECE_MARK.into()];

@@ -1,7 +1,7 @@
 //! A call from one replica to another, on a channel of its own.
 //!
-//! The caller sends an opening: a line with the operation, then a JSON-RPC notification with the MCP
-//! method and params. Back come the server's notifications and requests, and last a response.
+//! The caller sends an opening: a line with the operation, then a JSON-RPC notification with the
+//! MCP method and params. Back come the server's notifications and requests, and last a response.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,8 +24,8 @@ use crate::outbox::Outbox;
 #[derive(Debug)]
 pub enum Delivery {
     Answered(Outcome),
-    /// The replica did nothing, because the device or session isn't there. Only then may the call be
-    /// sent again.
+    /// The replica did nothing, because the device or session isn't there. Only then may the call
+    /// be sent again.
     NotSent,
     /// The replica can't be reached, so nothing was sent, and trying again would not help.
     Unreachable,
@@ -50,9 +50,9 @@ impl Delivery {
         Some(Err(Error::unavailable(why)))
     }
 
-    /// On the wire, the response's id tells the two answers apart: null for `NotSent`, else 0. A server
-    /// controls the outcome but not this id, so it can't have a call sent again. The encoding can't
-    /// change, because replicas of two versions work together during an upgrade.
+    /// On the wire, the response's id tells the two answers apart: null for `NotSent`, else 0. A
+    /// server controls the outcome but not this id, so it can't have a call sent again. The
+    /// encoding can't change, because replicas of two versions work together during an upgrade.
     fn into_response(self) -> Message {
         match self.into_outcome() {
             Some(outcome) => Message::Response {
@@ -161,7 +161,8 @@ async fn converse(
     }
 }
 
-/// Reads the opening on a channel that another replica has opened, and hands the call to its handler.
+/// Reads the opening on a channel that another replica has opened, and hands the call to its
+/// handler.
 pub(super) async fn serve(
     (first, second): (Arc<impl Handler>, Arc<impl Handler>),
     unsent_responses: TaskTracker,
@@ -213,8 +214,8 @@ impl IncomingCall {
         self.channel.done = true;
     }
 
-    /// Replies with the result of `work`, which gets the MCP method, its params, and the way back to
-    /// the client. It is dropped if the caller leaves.
+    /// Replies with the result of `work`, which gets the MCP method, its params, and the way back
+    /// to the client. It is dropped if the caller leaves.
     pub async fn run<F: Future<Output = Delivery>>(
         self,
         work: impl FnOnce(Method, Object, Arc<dyn Peer>) -> F,

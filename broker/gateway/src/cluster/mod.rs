@@ -1,11 +1,11 @@
 //! Calls and notices between the replicas of one gateway, over NATS.
 //!
-//! This module knows nothing of devices or sessions. The layers above define their own operations and
-//! notices, and answer those of other replicas by implementing [`Handler`].
+//! This module knows nothing of devices or sessions. The layers above define their own operations
+//! and notices, and answer those of other replicas by implementing [`Handler`].
 //!
-//! A call is delivered at most once, and its [`Delivery`] says what is known of it. A notice goes to all
-//! replicas and may be lost, so it must only ever spare them a look at the store: whenever notices may
-//! have been lost, each handler is told to [`Handler::resync`].
+//! A call is delivered at most once, and its [`Delivery`] says what is known of it. A notice goes
+//! to all replicas and may be lost, so it must only ever spare them a look at the store: whenever
+//! notices may have been lost, each handler is told to [`Handler::resync`].
 
 mod byte_stream;
 mod calls;
@@ -34,8 +34,8 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
 /// A layer's side of the cluster.
 ///
-/// Operations and notices are enums whose variants' names differ from those of every other handler, so
-/// a message belongs to the handler that can parse it.
+/// Operations and notices are enums whose variants' names differ from those of every other handler,
+/// so a message belongs to the handler that can parse it.
 pub trait Handler: Send + Sync + 'static {
     type Operation: DeserializeOwned + Send;
     type Notice: DeserializeOwned;

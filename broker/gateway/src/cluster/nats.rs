@@ -10,8 +10,8 @@ use broker_text::printable;
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 
-/// Waits only a moment, so that a replica can start during an outage. The receiver is marked whenever
-/// messages may have been lost.
+/// Waits only a moment, so that a replica can start during an outage. The receiver is marked
+/// whenever messages may have been lost.
 pub async fn connect(urls: &str) -> anyhow::Result<(Client, watch::Receiver<()>)> {
     let servers = urls
         .split(',')
@@ -54,7 +54,8 @@ pub async fn connect(urls: &str) -> anyhow::Result<(Client, watch::Receiver<()>)
     Ok((client, gaps))
 }
 
-/// The event of a retry says only "IO error", even of a bad certificate. A single attempt gives the cause.
+/// The event of a retry says only "IO error", even of a bad certificate. A single attempt gives the
+/// cause.
 async fn explain(servers: Arc<[ServerAddr]>, event: Event) {
     let cause = match login(&servers[0]).connect(&*servers).await {
         Err(error) => error.to_string(),

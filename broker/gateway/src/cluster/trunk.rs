@@ -1,8 +1,9 @@
-//! Channels of whole messages between two replicas, as payloads for any carrier. No I/O.
+//! A *trunk* multiplexes channels of whole messages between two replicas. It does no I/O: it makes
+//! and takes payloads, and `trunks` carries those.
 //!
-//! NATS limits a payload, may drop one, and cuts off a subscriber that falls behind. So messages go in
-//! numbered chunks within a window, and a gap breaks the trunk with all its channels. Nothing is ever sent
-//! twice.
+//! NATS limits a payload, may drop one, and cuts off a subscriber that falls behind. So messages go
+//! in numbered chunks within a window, and a gap breaks the trunk with all its channels. Nothing is
+//! ever sent twice.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -79,13 +80,16 @@ pub enum UnknownTrunk {
 
 impl UnknownTrunk {
     pub fn of(payload: &[u8]) -> Self {
-        match payload
-            .get(HEADER - 1)
-            .is_some_and(|flags| flags & RESET == 0)
-        {
-            false => Self::Ended,
-            true if payload.starts_with(&[0; 8]) => Self::Opening,
-            true => Self::Stale,
+        let Some(flags) = payload.get(HEADER - 1) else {
+            return Self::Ended;
+        };
+        let is_first = payload.starts_with(&0u64.to_be_bytes());
+        if flags & RESET != 0 {
+            Self::Ended
+        } else if is_first {
+            Self::Opening
+        } else {
+            Self::Stale
         }
     }
 

@@ -20,16 +20,17 @@ fn taken(payloads: &mut Payloads) -> Vec<Bytes> {
 /// Returns the channels that the payloads open.
 fn carry(payloads: Vec<Bytes>, to: &Arc<Trunk>) -> Vec<(Channel, Incoming)> {
     let mut opened = Vec::new();
-    payloads
-        .into_iter()
-        .for_each(|payload| to.receive(payload, |channel| opened.push(channel)).unwrap());
+    for payload in payloads {
+        to.receive(payload, |channel| opened.push(channel)).unwrap();
+    }
     opened
 }
 
 #[test]
 fn messages_arrive_whole_in_payloads_of_any_size_and_leaving_closes_the_channel() {
     for size in 22..50 {
-        let ((near, mut payloads), (far, _)) = (Trunk::new("far", size), Trunk::new("near", size));
+        let (near, mut payloads) = Trunk::new("far", size);
+        let (far, _) = Trunk::new("near", size);
         let [one, two] = [near.open().0, near.open().0];
         for (channel, text) in [
             (&one, "the first"),
@@ -52,10 +53,12 @@ fn messages_arrive_whole_in_payloads_of_any_size_and_leaving_closes_the_channel(
 
 #[test]
 fn at_most_4_mib_are_on_their_way() {
-    let ((near, mut there), (far, mut back)) =
-        (Trunk::new("far", 1 << 20), Trunk::new("near", 1 << 20));
-    let (channel, message) = (near.open().0, Bytes::from(vec![7; 20 << 20]));
-    let (mut sending, mut opened) = (Box::pin(channel.send(vec![message.clone()])), Vec::new());
+    let (near, mut there) = Trunk::new("far", 1 << 20);
+    let (far, mut back) = Trunk::new("near", 1 << 20);
+    let channel = near.open().0;
+    let message = Bytes::from(vec![7; 20 << 20]);
+    let mut sending = std::pin::pin!(channel.send(vec![message.clone()]));
+    let mut opened = Vec::new();
     while ready(&mut sending).is_none() {
         let sent = taken(&mut there);
         assert!((1..=4 << 20).contains(&sent.iter().map(Bytes::len).sum::<usize>()));

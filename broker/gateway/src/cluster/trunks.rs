@@ -37,7 +37,8 @@ impl Trunks {
         })
     }
 
-    /// `accept` gets each channel that another replica opens, and `lost` the replica of a trunk that ends.
+    /// `accept` gets each channel that another replica opens, and `lost` the replica of a trunk
+    /// that ends.
     pub async fn start(
         self: &Arc<Self>,
         accept: impl Fn((Channel, Incoming)) + Send + Sync + 'static,
@@ -126,8 +127,8 @@ impl Trunks {
             .count()
             > 0
         {
-            // The handlers hear of it before the calls fail. Otherwise a caller that tries again at once
-            // could still find its device placed on the lost replica.
+            // The handlers hear of it before the calls fail. Otherwise a caller that tries again at
+            // once could still find its device placed on the lost replica.
             if let Some(lost) = self.lost.get() {
                 lost(&trunk.peer);
             }

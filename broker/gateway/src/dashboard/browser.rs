@@ -1,7 +1,7 @@
 //! What is done for every page: who is asking, CSRF protection, and the headers that confine it.
 //!
-//! Every browser has a random cookie, which the store knows only once it is signed in. A form's CSRF
-//! token is derived from the cookie, so it needs no state and works before signing in too.
+//! Every browser has a random cookie, which the store knows only once it is signed in. A form's
+//! CSRF token is derived from the cookie, so it needs no state and works before signing in too.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -65,7 +65,9 @@ fn is_https(visit: &Visit) -> bool {
     visit.origin.starts_with("https:")
 }
 
-/// Over https, the prefix keeps sibling hosts from setting it. Over http, all ports share their cookies.
+/// Over https, the `__Host-` prefix keeps sibling hosts from setting the cookie. Over http the name
+/// has the port, because browsers share cookies among a host's ports and two gateways may run
+/// there.
 fn cookie_name(visit: &Visit) -> String {
     let port = visit
         .origin
@@ -90,8 +92,9 @@ fn set_cookie(visit: &Visit, value: &Secret) -> String {
         .to_string()
 }
 
-/// Other programs on this host share the `Cookie` header, and may put bytes outside ASCII in it. So it
-/// is decoded here: axum-extra's `CookieJar` would skip such a header whole, and our cookie with it.
+/// Other programs on this host share the `Cookie` header, and may put bytes outside ASCII in it. So
+/// it is decoded here: axum-extra's `CookieJar` would skip such a header whole, and our cookie with
+/// it.
 fn sent_cookie(visit: &Visit, headers: &HeaderMap) -> Option<Secret> {
     let name = cookie_name(visit);
     let lines = headers.get_all(header::COOKIE).iter();
@@ -143,7 +146,8 @@ pub async fn serve_page(
             .insert(header::CONTENT_TYPE, value("text/html; charset=utf-8"));
     }
     let headers = response.headers_mut();
-    // A cross-site POST comes without the cookie, and must not be able to replace it.
+    // A new cookie is set only on a read. A cross-site POST comes without the cookie, so setting
+    // one there would let any site sign the user out.
     if sent.is_none() && reads {
         headers.insert(
             header::SET_COOKIE,

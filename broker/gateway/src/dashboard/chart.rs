@@ -28,7 +28,8 @@ pub fn totals(hours: &[Hour]) -> Markup {
     }
 }
 
-/// One bar for each hour, as high as `value`, with the share `marked` of it in the colour of errors.
+/// One bar for each hour, as high as `value`, with the share `marked` of it in the colour of
+/// errors.
 fn bars(
     title: Markup,
     hours: &[Hour],
@@ -56,7 +57,8 @@ fn bars(
                             (grouped(hour.calls)) " calls, " (grouped(hour.failures)) " errors, "
                             (duration(mean(hour.micros, hour.calls)))
                         }
-                        @let (bar, marked) = (height(value(hour)), height(marked(hour)));
+                        @let bar = height(value(hour));
+                        @let marked = height(marked(hour));
                         @for (class, height) in [("slot", 100.0), ("bar", bar), ("marked", marked)] {
                             rect class=(class) x=(index * 10 + 1) width="8"
                                 y=(format!("{:.1}", 100.0 - height)) height=(format!("{height:.1}")) {}

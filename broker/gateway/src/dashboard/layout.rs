@@ -5,7 +5,8 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::browser::{Browser, Member};
 
-/// What a page says after a change, by the `done` in its query. Only these texts can be made to show.
+/// What a page says after a change, by the `done` in its query. Only these texts can be made to
+/// show.
 const NOTICES: [(&str, &str); 4] = [
     (
         "confirmed",

@@ -1,7 +1,7 @@
 //! The pages that people use, rendered here with every value escaped.
 //!
-//! A handler says who may use it by taking a [`Guest`], a [`Member`] or an [`Admin`], and a change is
-//! checked again by its function in `edits`. Admins see and
+//! A handler says who may use it by taking a [`Guest`], a [`Member`] or an [`Admin`], and a change
+//! is checked again by its function in `edits`. Admins see and
 //!
 //! remove what others own, but nothing here lets them call it, configure it, or become its owner.
 

@@ -11,12 +11,11 @@ use crate::limits::Limits;
 use crate::store::StoredServer;
 use crate::web::Problem;
 
-/// The fields of [`chooser`], apart from `tools.SLUG` for each server.
+/// The fields of [`chooser`], apart from `server` and `tools.SLUG` for each server.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ReachForm {
     reach: String,
-    server: Vec<Slug>,
 }
 
 /// Starts from the servers that there are now, so that later ones aren't shared unasked.
@@ -56,17 +55,16 @@ pub fn chosen(member: &Member) -> Result<Limits, Problem> {
         return Ok(Limits(None));
     }
     let fields: BTreeMap<_, _> = member.input.pairs().collect();
-    let tools = |slug: &Slug| {
+    let tools = |slug: &str| {
         let names = fields
             .get(format!("tools.{slug}").as_str())?
             .split([',', ' '])
             .filter(|name| !name.is_empty());
         Some(names.map(String::from).collect::<BTreeSet<_>>()).filter(|names| !names.is_empty())
     };
-    let servers: BTreeMap<_, _> = form
-        .server
-        .iter()
-        .map(|slug| (slug.clone(), tools(slug)))
+    let ticked = member.input.pairs().filter(|(name, _)| name == "server");
+    let servers: BTreeMap<_, _> = ticked
+        .map(|(_, slug)| (Slug::from(&*slug), tools(&slug)))
         .collect();
     if servers.is_empty() {
         return Err(Problem::invalid("Choose at least one server."));

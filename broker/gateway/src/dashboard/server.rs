@@ -61,7 +61,7 @@ pub fn approve_button(member: &Member, server: &StoredServer) -> Markup {
     member.form(&format!("/servers/{}/approve", server.id), form)
 }
 
-/// For the owner alone: a server's last words may quote its data.
+/// For the owner alone: what a failed server printed may quote its data.
 fn last_failure(server: &StoredServer, status: &ServerStatus) -> Markup {
     html! {
         @if status.state == ServerState::Refused {

@@ -92,7 +92,8 @@ pub async fn check(
         .admit(Rate::PASSWORD_FROM, network(browser.visit.address))?;
     dashboard.limiter.admit(Rate::PASSWORD_FOR, name)?;
     let user = dashboard.store.user_named(name).await?;
-    // The query runs for an unknown name too, so that the time taken doesn't tell which names exist.
+    // The query runs for an unknown name too, so that the time taken doesn't tell which names
+    // exist.
     let id = user.as_ref().map(|user| user.id.clone());
     let hash = dashboard.store.password(&id.unwrap_or_default()).await?;
     if password::verify(offered, hash).await {
@@ -128,7 +129,10 @@ fn signing_in(browser: &Browser) -> SignIn<'_> {
 }
 
 pub async fn sign_out(guest: Guest) -> Page {
-    guest.dashboard.editor.sign_out(&guest.cookie).await?;
+    // Without this check, anyone could keep taking the turn that all edits wait for.
+    if guest.session.is_some() {
+        guest.dashboard.editor.sign_out(&guest.cookie).await?;
+    }
     Ok(guest.continue_as(&secret::token("brks"), "/login"))
 }
 

@@ -150,7 +150,8 @@ async fn call(member: &Member, server: &StoredServer, form: &TrialForm) -> Resul
         .into())
 }
 
-/// Whether a result reports a failure, and its text if it is nothing but text, else its JSON as it came.
+/// Whether a result reports a failure, and its text if it is nothing but text, else its JSON as it
+/// came.
 fn readable(json: &str) -> (bool, String) {
     let result: Value = serde_json::from_str(json).unwrap_or_default();
     let blocks = result["content"]

@@ -1,4 +1,5 @@
-//! Noticing that a device has gone silent. The rules are in `broker_liveness`, and this is their timer.
+//! Noticing that a device has gone silent. The rules are in `broker_liveness`, and this is their
+//! timer.
 
 use broker_liveness::{Traffic, Verdict, Watchdog, Watched};
 
@@ -37,8 +38,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_trickle_is_life_and_is_answered_but_our_own_writes_are_not_life() {
-        let (activity, (ours, mut theirs)) = (Activity::default(), tokio::io::duplex(1024));
-        let (mut ours, reassured, start) = (activity.watch(ours), Cell::new(0), Instant::now());
+        let activity = Activity::default();
+        let (ours, mut theirs) = tokio::io::duplex(1024);
+        let mut ours = activity.watch(ours);
+        let reassured = Cell::new(0);
+        let start = Instant::now();
         let traffic = async {
             for _ in 0..100 {
                 theirs.write_u8(0).await.unwrap();

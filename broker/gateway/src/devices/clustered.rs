@@ -1,4 +1,5 @@
-//! The devices of all replicas: choosing between this process and another, and answering the others.
+//! The devices of all replicas: choosing between this process and another, and answering the
+//! others.
 
 use std::sync::Arc;
 

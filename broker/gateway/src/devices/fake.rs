@@ -69,7 +69,8 @@ impl FakeDevice {
         }
     }
 
-    /// Plays a legacy server with the tools `read` and `write`, until one is called. Returns that call.
+    /// Plays a legacy server with the tools `read` and `write`, until one is called. Returns that
+    /// call.
     pub async fn next_call(&mut self) -> Value {
         loop {
             let frame: Value = serde_json::from_str(&self.next_text().await).unwrap();

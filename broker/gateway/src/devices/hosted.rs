@@ -30,8 +30,8 @@ impl HostedServer {
         server: Server,
         remembered: Option<StoredHandshake>,
     ) -> Arc<Self> {
-        // The tunnel gives a process no id, so a hash of its description stands in for one. A stored
-        // handshake is of no use once the description has changed.
+        // The tunnel gives a process no id, so a hash of its description stands in for one. A
+        // stored handshake is of no use once the description has changed.
         let launch = secret::hash(&Json::of(&server).text());
         let saved = remembered
             .filter(|then| then.launch == launch)

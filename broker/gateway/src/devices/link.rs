@@ -20,16 +20,17 @@ use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus};
 use crate::health::LAST_REQUEST;
 use crate::store::{self, Hello, StoredHandshake};
 
-/// How long a call waits for this link to learn of its server. The caller and the link each read the
-/// store after an edit, and the caller may be first.
+/// How long a call waits for this link to learn of its server. The caller and the link each read
+/// the store after an edit, and the caller may be first.
 const CATCH_UP: Duration = Duration::from_secs(3);
-/// Edits that come within this long of one another are applied together, since each look reads every server.
+/// Edits that come within this long of one another are applied together, since each look reads
+/// every server.
 const EDIT_PAUSE: Duration = Duration::from_millis(100);
 /// How long calls wait for a device that was sent away, in seconds.
 const MOVE_LIMIT: i64 = 20;
 
-/// Thousands of devices may connect or be sent away at once. They queue here, so that they neither time
-/// out waiting for a database connection nor take all of those from clients.
+/// Thousands of devices may connect or be sent away at once. They queue here, so that they neither
+/// time out waiting for a database connection nor take all of those from clients.
 static STORE_SLOTS: Semaphore = Semaphore::const_new(4);
 
 pub struct DeviceLink {
@@ -117,7 +118,8 @@ impl DeviceLink {
         }))
     }
 
-    /// Follows the store. Returns the servers that the device must be told of, and those it must remove.
+    /// Follows the store. Returns the servers that the device must be told of, and those it must
+    /// remove.
     fn reconcile(
         &self,
         directory: &Arc<LocalDirectory>,
@@ -136,8 +138,8 @@ impl DeviceLink {
             for server in stored {
                 let wanted = match desired.get(&server.name) {
                     _ if server.approved => server.desired(),
-                    // An approved server whose new command waits for an admin is disabled rather than
-                    // removed, since removing it would delete its values on the device.
+                    // An approved server whose new command waits for an admin is disabled rather
+                    // than removed, since removing it would delete its values on the device.
                     Some(known) => Server {
                         enabled: false,
                         ..known.clone()
@@ -220,8 +222,8 @@ impl DeviceLink {
 
     /// `None` once the device is being sent away.
     pub fn admit(self: Arc<Self>, request: &Request) -> Option<CallPermit> {
-        // A listen has no end, so stopping doesn't wait for it. The token is taken before the check, so that
-        // `send_away` can't find no calls in flight between the two.
+        // A listen has no end, so stopping doesn't wait for it. The token is taken before the
+        // check, so that `send_away` can't find no calls in flight between the two.
         let counted = (request.method != Method::Listen).then(|| self.calls.token());
         (!self.calls.is_closed()).then(|| CallPermit {
             link: self,
@@ -258,7 +260,8 @@ impl CallPermit {
 impl OpenLink {
     /// Runs until the gateway wants the connection closed, and says why.
     ///
-    /// The two steps that query the store are boxed, so that an idle link doesn't keep room for them.
+    /// The two steps that query the store are boxed, so that an idle link doesn't keep room for
+    /// them.
     pub(super) async fn run(&self) -> Ending {
         let mut edits = self.edits.clone();
         loop {
@@ -285,7 +288,8 @@ impl OpenLink {
             directory, link, ..
         } = self;
         let DeviceKey { user, device } = &link.key;
-        // The device may have connected to another replica, and the notice of that may have been lost.
+        // The device may have connected to another replica, and the notice of that may have been
+        // lost.
         if directory.replicas.is_some()
             && let Some(newest) = directory.store.device_location(user, device).await?
         {
@@ -326,8 +330,8 @@ impl OpenLink {
         Ok(())
     }
 
-    /// Finishes the calls in flight. The device is marked as moving first, so that new calls wait for it
-    /// to connect again, and the mark is renewed for as long as a call takes.
+    /// Finishes the calls in flight. The device is marked as moving first, so that new calls wait
+    /// for it to connect again, and the mark is renewed for as long as a call takes.
     async fn send_away(&self) {
         let DeviceKey { user, device } = &self.link.key;
         loop {

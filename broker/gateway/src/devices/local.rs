@@ -19,7 +19,8 @@ const MOVE_POLL: Duration = Duration::from_millis(250);
 
 /// The other replicas, as the devices that are connected here need them.
 pub trait Replicas: Send + Sync {
-    /// The device's link number `connection` has opened or closed, or one of its servers has changed.
+    /// The device's link number `connection` has opened or closed, or one of its servers has
+    /// changed.
     fn announce(&self, key: &DeviceKey, connection: i64);
 }
 
@@ -71,8 +72,8 @@ impl LocalDirectory {
         self.link(key)?.admit(request)
     }
 
-    /// Of this link and any other of the same device, keeps the newer and ends the older. Two links may
-    /// get here in the opposite order to that in which the store numbered them.
+    /// Of this link and any other of the same device, keeps the newer and ends the older. Two links
+    /// may get here in the opposite order to that in which the store numbered them.
     pub(super) fn add(&self, link: &Arc<DeviceLink>) {
         let mut links = self.links.lock();
         let current = links
@@ -115,7 +116,8 @@ impl LocalDirectory {
     /// be back soon. Returns whether it was.
     pub(super) async fn wait_if_moving(&self, key: &DeviceKey) -> bool {
         let mut changes = self.bus.watch(&key.user);
-        // If a gateway that stands alone is stopping, the device can only come back to its successor.
+        // If a gateway that stands alone is stopping, the device can only come back to its
+        // successor.
         let wont_come_back = self.health.stop.is_cancelled() && self.replicas.is_none();
         if wont_come_back || self.health.outage().is_some() {
             return false;

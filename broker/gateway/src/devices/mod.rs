@@ -1,8 +1,8 @@
 //! The directory of devices: which are connected now, what their servers offer, and calls to those.
 //!
-//! The layers above use [`Directory`], and never learn whether a device is connected to this process or
-//! to another replica. Each connected device follows the store by itself, so an edit to its servers
-//! reaches it with no further step.
+//! The layers above use [`Directory`], and never learn whether a device is connected to this
+//! process or to another replica. Each connected device follows the store by itself, so an edit to
+//! its servers reaches it with no further step.
 
 mod activity;
 mod clustered;
@@ -99,8 +99,8 @@ impl Directory {
         sent.unwrap_or_else(|| Err(key.offline()))
     }
 
-    /// Calls a server wherever its device is connected. The call is tried again only while it surely
-    /// went nowhere and the device is expected back.
+    /// Calls a server wherever its device is connected. The call is tried again only while it
+    /// surely went nowhere and the device is expected back.
     ///
     /// The two slower paths are boxed so that their state is not part of every call's future.
     pub async fn call(
@@ -122,9 +122,9 @@ impl Directory {
                     return outcome;
                 }
             }
-            // A device also stops being marked as moving when it reconnects, and it may have done that
-            // between the look above and the one at the store below. So the call fails only if the
-            // device is still not found after the store has said that it isn't moving.
+            // A device also stops being marked as moving when it reconnects, and it may have done
+            // that between the look above and the one at the store below. So the call fails only if
+            // the device is still not found after the store has said that it isn't moving.
             if !moving {
                 return Err(local.why_unreachable(key));
             }

@@ -43,7 +43,8 @@ impl Peer for ToolsChanged {
 impl StatusMonitor {
     /// Runs until the server is closed. `saved` is its memory as the store has it, in JSON.
     ///
-    /// The query and the listing are boxed, so that an idle server's task doesn't keep room for them.
+    /// The query and the listing are boxed, so that an idle server's task doesn't keep room for
+    /// them.
     pub async fn run(self, id: i64, launch: String, mut saved: String) {
         let filter = Filter {
             tools: true,
@@ -60,8 +61,9 @@ impl StatusMonitor {
             loop {
                 let phase = phases.borrow_and_update().clone();
                 let memory = Json::of(&self.upstream.memory()).text().into_owned();
-                // At first the upstream knows nothing. The stored handshake must not be overwritten with
-                // that, because the device may be about to say that the same process still runs.
+                // At first the upstream knows nothing. The stored handshake must not be overwritten
+                // with that, because the device may be about to say that the same process still
+                // runs.
                 let unheard = std::mem::take(&mut first) && matches!(phase, Phase::Opening);
                 if memory != saved && !unheard {
                     match Box::pin(self.directory.store.put_handshake(id, &launch, &memory)).await {
@@ -81,7 +83,8 @@ impl StatusMonitor {
         }
     }
 
-    /// Publishes the status for `phase`, and keeps the tools current while it is ready. Never returns.
+    /// Publishes the status for `phase`, and keeps the tools current while it is ready. Never
+    /// returns.
     async fn report(&self, phase: Phase) {
         match phase {
             Phase::Opening => self.publish(ServerStatus::default()),

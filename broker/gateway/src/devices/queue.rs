@@ -11,6 +11,8 @@ const OVERHEAD: usize = 512;
 
 pub struct Queued {
     pub text: Text,
+    /// Its share of the server's and of the device's bound, which is returned once it has been
+    /// written.
     _room: [Option<OwnedSemaphorePermit>; 2],
 }
 
@@ -108,7 +110,9 @@ mod tests {
         let (queue, mut frames) = Queue::new();
         let wires = ["a", "b", "c", "d", "e"].map(|server| queue.wire(server));
         assert_eq!(wires.each_ref().map(fill), [128, 128, 128, 128, 0]);
-        (0..3).for_each(|_| drop(frames.try_recv()));
+        for _ in 0..3 {
+            drop(frames.try_recv());
+        }
         assert_eq!([fill(&wires[1]), fill(&wires[4])], [0, 3]);
     }
 }

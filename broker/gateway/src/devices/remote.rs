@@ -56,8 +56,8 @@ pub struct RemoteDevice {
     pub status: DeviceStatus,
 }
 
-/// One look-up, shared by all who ask while it runs. It holds `None` for a device that is offline, and
-/// stays empty if it fails, so that the next caller tries again.
+/// One look-up, shared by all who ask while it runs. It holds `None` for a device that is offline,
+/// and stays empty if it fails, so that the next caller tries again.
 type Lookup = Arc<OnceCell<Option<Arc<RemoteDevice>>>>;
 
 pub struct RemoteDevices {

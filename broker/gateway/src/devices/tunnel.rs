@@ -38,8 +38,8 @@ fn closing(code: CloseCode, reason: impl Into<String>) -> CloseFrame {
 }
 
 impl LocalDirectory {
-    /// Serves a device's WebSocket in a task of its own. `socket` yields the connection once the HTTP
-    /// upgrade is done.
+    /// Serves a device's WebSocket in a task of its own. `socket` yields the connection once the
+    /// HTTP upgrade is done.
     pub fn accept<S>(
         self: &Arc<Self>,
         principal: Arc<Principal>,
@@ -66,7 +66,8 @@ impl LocalDirectory {
             close = serve(&directory, &principal, key, &activity, &mut sink, &mut source) => close,
             () = principal.revoked() => Some(closing(CloseCode::Policy, close::CREDENTIAL_REVOKED)),
         };
-        // Closing a socket with unread bytes sends a TCP reset, which could make the device lose the
+        // Closing a socket with unread bytes sends a TCP reset, which could make the device lose
+        // the
 // close frame and its reason. So we read until the device has closed too.
         let goodbye = async {
             let _ = sink.send(Message::Close(close)).await;

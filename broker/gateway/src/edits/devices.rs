@@ -15,7 +15,8 @@ pub enum LoginPoll {
 }
 
 impl Editor {
-    /// Confirms or denies the login that shows `user_code`, as a device of `owner`. Returns its label.
+    /// Confirms or denies the login that shows `user_code`, as a device of `owner`. Returns its
+    /// label.
     pub async fn decide_login(
         &self,
         actor: Actor<'_>,

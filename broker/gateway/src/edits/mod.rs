@@ -1,9 +1,9 @@
 //! Every change that a person, a device or an OAuth client can make, each as one function.
 //!
-//! A function checks that its [`Actor`] may make the change, makes it, and writes its entry in the audit
-//! trail, all in one transaction. So no change is missing from the trail, and a role that is taken away
-//! can't be used by a request that was already under way. The API, the dashboard and the command line
-//! only translate to and from these functions.
+//! A function checks that its [`Actor`] may make the change, makes it, and writes its entry in the
+//! audit trail, all in one transaction. So no change is missing from the trail, and a role that is
+//! taken away can't be used by a request that was already under way. The API, the dashboard and the
+//! command line only translate to and from these functions.
 
 mod devices;
 mod servers;
@@ -36,8 +36,9 @@ pub enum Actor<'a> {
     User(&'a UserId),
 }
 
-/// A device that has shown its key. It can change only itself and its own servers, and never has its
-/// owner's rights as an admin. So the functions that it may call take this in place of an [`Actor`].
+/// A device that has shown its key. It can change only itself and its own servers, and never has
+/// its owner's rights as an admin. So the functions that it may call take this in place of an
+/// [`Actor`].
 #[derive(Clone, Copy)]
 pub struct DeviceActor<'a> {
     pub owner: &'a UserId,
@@ -72,8 +73,8 @@ enum Allow {
 
 pub struct Editor {
     store: Store,
-    /// A running gateway applies an edit before it reports success. Other processes have no feed, and
-    /// the gateways notice their edits at the next poll.
+    /// A running gateway applies an edit before it reports success. Other processes have no feed,
+    /// and the gateways notice their edits at the next poll.
     feed: Option<Arc<EditFeed>>,
     /// Whether a new server starts without waiting for an admin.
     auto_approve: bool,

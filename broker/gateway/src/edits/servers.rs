@@ -64,7 +64,8 @@ impl Editor {
         Ok(server)
     }
 
-    /// A device asks for a server, or for a change to one. An approval holds while the command is the same.
+    /// A device asks for a server, or for a change to one. An approval holds while the command is
+    /// the same.
     pub async fn request_server(
         &self,
         actor: DeviceActor<'_>,
@@ -92,7 +93,8 @@ impl Editor {
         Ok(server)
     }
 
-    /// `seen` is the fingerprint of the request that the admin read. The device may have replaced it since.
+    /// `seen` is the fingerprint of the request that the admin read. The device may have replaced
+    /// it since.
     pub async fn approve_server(&self, actor: Actor<'_>, id: i64, seen: &str) -> Result<()> {
         let mut change = self.begin(actor).await?;
         let (server, owner) = change.authorize_on_server(Allow::Admin, id).await?;
@@ -123,7 +125,8 @@ impl Editor {
         self.finish_removal(change, &server, &owner).await
     }
 
-    /// A device removes a server of its own. With `only_pending`, an approved one counts as not found.
+    /// A device removes a server of its own. With `only_pending`, an approved one counts as not
+    /// found.
     pub async fn remove_own_server(
         &self,
         actor: DeviceActor<'_>,
@@ -152,8 +155,8 @@ impl Editor {
         self.commit(change, entry).await
     }
 
-    /// Records that a user has sent their server a value. The value is stored only on the device, so this
-    /// entry is all that changes here, and it can't share a transaction with the sending.
+    /// Records that a user has sent their server a value. The value is stored only on the device,
+    /// so this entry is all that changes here, and it can't share a transaction with the sending.
     pub async fn record_value_sent(
         &self,
         user: &UserId,

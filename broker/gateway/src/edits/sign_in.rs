@@ -1,5 +1,5 @@
-//! Browsers' sessions and passwords. The caller checks and hashes passwords, which is too slow to do
-//! while other edits wait for their turn.
+//! Browsers' sessions and passwords. The caller checks and hashes passwords, which is too slow to
+//! do while other edits wait for their turn.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,8 @@ use crate::store::{Edit, OneTimeLink, Purpose, Subject, User};
 
 /// The browser that is signing in.
 pub struct SignIn<'a> {
-    /// Its present cookie, which is replaced, so that one planted by someone else is of no use to them.
+    /// Its present cookie, which is replaced, so that one planted by someone else is of no use to
+    /// them.
     pub cookie: &'a Secret,
     pub address: IpAddr,
 }
@@ -77,7 +78,7 @@ impl Editor {
     pub async fn sign_out(&self, cookie: &Secret) -> Result<()> {
         let mut edit = self.store.edit().await?;
         edit.end_session(cookie).await?;
-        // It only gives up access, and the cookie may well be of no session.
+        // It only gives up access, so nobody needs a record of it.
         Ok(edit.commit_unaudited().await?)
     }
 

@@ -7,8 +7,8 @@ use crate::ids::UserId;
 use crate::store::{Purpose, Subject, User};
 
 impl Change {
-    /// As `authorize`, for an admin's change to another account. Nobody demotes or removes themselves, so
-    /// that an admin always remains.
+    /// As `authorize`, for an admin's change to another account. Nobody demotes or removes
+    /// themselves, so that an admin always remains.
     async fn authorize_on_other(&mut self, id: &UserId) -> Result<User> {
         let other = self.authorize(Allow::Admin, id).await?;
         if self.user.as_ref().is_some_and(|user| user.id == other.id) {
@@ -70,8 +70,8 @@ impl Editor {
         self.commit(change, entry.named(link.purpose.name())).await
     }
 
-    /// Returns the path and query of a link that signs the user in. It lets its holder become that user,
-    /// so only the operator can make one.
+    /// Returns the path and query of a link that signs the user in. It lets its holder become that
+    /// user, so only the operator can make one.
     pub async fn create_sign_in_link(&self, id: &UserId) -> Result<Secret> {
         let mut change = self.begin(Actor::Operator).await?;
         let user = change.authorize(Allow::Owner, id).await?;
@@ -85,7 +85,8 @@ impl Editor {
     pub async fn create_first_admin_link(&self) -> Result<Secret> {
         let mut edit = self.store.edit().await?;
         let link = edit.create_link(Purpose::FirstAdmin, None).await?;
-        // Nobody has asked for it: a gateway without an admin makes one at each start. Its use is audited.
+        // Nobody has asked for it: a gateway without an admin makes one at each start. Its use is
+        // audited.
         edit.commit_unaudited().await?;
         Ok(link)
     }

@@ -1,7 +1,8 @@
 //! OAuth clients, and their registration (RFC 7591).
 //!
-//! Anyone may register anything, so a registration proves nothing and need not be kept: the client's id
-//! is its metadata, encoded. Changing the metadata makes another id, which no grant belongs to.
+//! Anyone may register anything, so a registration proves nothing and need not be kept: the
+//! client's id is its metadata, encoded. Changing the metadata makes another id, which no grant
+//! belongs to.
 
 use std::sync::Arc;
 

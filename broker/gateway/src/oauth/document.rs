@@ -1,8 +1,8 @@
 //! Clients whose id is the URL of their metadata.
 //!
-//! A stranger chooses that URL, so the fetch must not reach into the gateway's own network. The name is
-//! resolved once, every address must be public, and the connection goes to those addresses: through no
-//! proxy, and after no redirect.
+//! A stranger chooses that URL, so the fetch must not reach into the gateway's own network. The
+//! name is resolved once, every address must be public, and the connection goes to those addresses:
+//! through no proxy, and after no redirect.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -49,7 +49,8 @@ fn is_public(address: IpAddr) -> bool {
             .expect("a valid block")
             .contains(&address)
     };
-    // Outside 2000::/3 are loopback, local and multicast addresses, and those that embed an IPv4 one.
+    // Outside 2000::/3 are loopback, local and multicast addresses, and those that embed an IPv4
+    // one.
     (address.is_ipv4() || within("2000::/3")) && !NOT_PUBLIC.into_iter().any(within)
 }
 
@@ -77,7 +78,8 @@ async fn fetch(url: &Url, allowed: fn(IpAddr) -> bool) -> Result<Vec<u8>, String
         Some(Host::Ipv6(address)) => vec![(address, port).into()],
         None => Vec::new(),
     };
-    // One answer for both, so that it doesn't tell which names exist inside the network.
+    // A name with no address and one with a private address get the same error, so that it doesn't
+    // tell which names exist inside the network.
     if addresses.is_empty() || !addresses.iter().all(|address| allowed(address.ip())) {
         return Err("its host has no public address".into());
     }

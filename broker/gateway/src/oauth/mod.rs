@@ -126,6 +126,8 @@ mod tests {
             assert_eq!(of(merged), Some("/mcp"));
         }
         assert_eq!(of("https://a.example/mcp/files-2"), Some("/mcp/files-2"));
+        let longest = format!("/mcp/{}-2", "a".repeat(64));
+        assert_eq!(audience("", &longest), Some(&*longest));
         for foreign in [
             "https://a.example.evil.example/mcp",
             "https://a.example@evil.example/mcp",

@@ -87,7 +87,8 @@ pub async fn exchange(
         .filter(|grant| grant.client_id == client);
     let grant = grant
         .ok_or_else(|| bad_grant("The grant is unknown, expired, revoked or another client's."))?;
-    // By the grant's state rather than by grant_type, so that a code can't pass for a refresh token.
+    // Whether PKCE is checked depends on the grant's state and not on `grant_type`. Otherwise a
+    // stolen code could be sent as a refresh token, without its verifier.
     if let Some(challenge) = &grant.challenge {
         if !is_code || *challenge != secret::hash(form.code_verifier.expose()) {
             return Err(bad_grant("The code_verifier is wrong."));

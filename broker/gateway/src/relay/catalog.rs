@@ -109,7 +109,8 @@ impl UserCaches {
     }
 }
 
-/// Each load is boxed, so that a call which finds its value cached doesn't carry the state of a query.
+/// Each load is boxed, so that a call which finds its value cached doesn't carry the state of a
+/// query.
 impl UserCache {
     pub async fn index(&self) -> Result<Arc<ServerIndex>, Error> {
         let load = async {

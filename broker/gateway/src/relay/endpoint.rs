@@ -42,8 +42,8 @@ pub enum Lifetime {
     Endless,
 }
 
-/// The work on a request. The connection's own task polls it while it waits for the reply, so that a
-/// quick call needs no task of its own. It gets one only if it outlasts that wait.
+/// The work on a request. The connection's own task polls it while it waits for the reply, so that
+/// a quick call needs no task of its own. It gets one only if it outlasts that wait.
 pub struct Running {
     work: Option<BoxFuture<'static, ()>>,
     lifetime: Lifetime,
@@ -155,8 +155,8 @@ impl Endpoint {
         }
     }
 
-    /// Completes on revocation. A stream that is `endless` also ends when its token expires or the gateway
-    /// stops, whereas a call is let finish.
+    /// Completes on revocation. A stream that is `endless` also ends when its token expires or the
+    /// gateway stops, whereas a call is let finish.
     pub fn end(&self, endless: bool) -> impl Future<Output = ()> + Send + use<> {
         let principal = self.principal.clone();
         let stopping = endless.then(|| self.relay.health.stop.clone());
@@ -168,8 +168,9 @@ impl Endpoint {
         }
     }
 
-    /// The responses, for a plain JSON reply. `None` means that the reply has to be an event stream:
-    /// the client takes nothing else, something came before the responses, or `wait` has passed.
+    /// The responses, for a plain JSON reply. `None` means that the reply has to be an event
+    /// stream: the client takes nothing else, something came before the responses, or `wait` has
+    /// passed.
     pub async fn responses(
         &self,
         headers: &HeaderMap,

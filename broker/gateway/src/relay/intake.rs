@@ -93,7 +93,8 @@ async fn read_body(
         early
     };
     let not_text = |_| Refusal::bad(Error::new(code::PARSE, "Parse error: not UTF-8"));
-    // The charge lasts as long as the bytes that it is attached to, so those must be the ones that are kept.
+    // Line breaks are removed first, because that makes a copy. The charge lasts as long as the
+    // bytes that it is attached to, so it must be attached to the copy that is kept.
     let bytes = match memchr::memchr2(b'\n', b'\r', &bytes) {
         Some(_) => one_line(bytes.clone().try_into().map_err(not_text)?)
             .map_or(bytes, ByteString::into_bytes),

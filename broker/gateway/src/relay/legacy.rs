@@ -1,4 +1,5 @@
-//! Streamable HTTP as it was in 2025: sessions, a GET stream, and requests that outlive their connection.
+//! Streamable HTTP as it was in 2025: sessions, a GET stream, and requests that outlive their
+//! connection.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::streams;
 use crate::outbox::Outbox;
 
 /// A reply that takes longer becomes a stream, which the client can resume.
-const WAIT: Duration = Duration::from_secs(1);
+const STREAM_AFTER: Duration = Duration::from_secs(1);
 const MAX_BATCH: usize = 1000;
 
 async fn find_session(
@@ -107,7 +108,10 @@ pub async fn post(
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let mut running = endpoint.run(work, &outbox, Lifetime::Answer);
-    let Some(responses) = endpoint.responses(headers, &mut running, WAIT).await? else {
+    let Some(responses) = endpoint
+        .responses(headers, &mut running, STREAM_AFTER)
+        .await?
+    else {
         return Ok(reply::event_stream(
             streams::open_for_request(&session, &request, &outbox),
             endpoint.end(false),
@@ -152,8 +156,8 @@ fn handle(
             .mcp
             .handle(message, endpoint.service(), outbox.clone());
     };
-    // The response is held back until the setting is stored. Otherwise the client's next request could
-    // reach a replica that doesn't know of it yet.
+    // The response is held back until the setting is stored. Otherwise the client's next request
+    // could reach a replica that doesn't know of it yet.
     let sessions = endpoint.relay.sessions.clone();
     let session = session.clone();
     let outbox = outbox.clone();
@@ -210,10 +214,10 @@ async fn initialize(endpoint: Endpoint, message: Message) -> Result<Response, Re
         .take()
         .map(|response| response.to_text().into_pieces());
     let response = reply::json(StatusCode::OK, response.unwrap_or_default());
-    Ok(match relay.sessions.add(&session, &principal.user).await? {
-        true => ([(headers::SESSION, session.id.as_str())], response).into_response(),
-        false => response,
-    })
+    if !relay.sessions.add(&session, &principal.user).await? {
+        return Ok(response);
+    }
+    Ok(([(headers::SESSION, session.id.as_str())], response).into_response())
 }
 
 /// Without a session there is nothing to GET or DELETE, as in the modern revision.

@@ -1,8 +1,8 @@
 //! The MCP endpoints, and the routes from them to servers.
 //!
-//! `/mcp/{server}` is a [`Route`], and `/mcp` is [`Merged`] over routes. Every call passes a route, which
-//! is where a token's limits are applied and the call is audited. The caller has been authenticated by
-//! the time that it gets here, as an [`Endpoint`].
+//! `/mcp/{server}` is a [`Route`], and `/mcp` is [`Merged`] over routes. Every call passes a route,
+//! which is where a token's limits are applied and the call is audited. The caller has been
+//! authenticated by the time that it gets here, as an [`Endpoint`].
 
 mod catalog;
 mod endpoint;
@@ -84,7 +84,8 @@ impl Relay {
         self.caches.of(user).catalog().await
     }
 
-    /// Frees what has gone unused, and the sessions of clients that have been away for `client_timeout`.
+    /// Frees what has gone unused, and the sessions of clients that have been away for
+    /// `client_timeout`.
     pub async fn sweep(&self, client_timeout: Duration) {
         self.caches.sweep();
         self.budgets.sweep();

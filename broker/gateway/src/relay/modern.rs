@@ -15,7 +15,7 @@ use crate::ids::Target;
 use crate::outbox::{Event, Kind};
 
 /// A reply's status depends on its outcome, so it waits this long before it becomes a stream.
-const WAIT: Duration = Duration::from_secs(10);
+const STREAM_AFTER: Duration = Duration::from_secs(10);
 
 impl Endpoint {
     pub async fn post_modern(
@@ -64,7 +64,7 @@ impl Endpoint {
             pieces,
             ..
         }) = self
-            .responses(headers, &mut running, WAIT)
+            .responses(headers, &mut running, STREAM_AFTER)
             .await?
             .and_then(|mut one| one.pop())
         {

@@ -1,7 +1,7 @@
 //! What replicas say to one another about legacy sessions.
 //!
-//! A session's requests may each reach a different replica. Its settings are in the store, but a call in
-//! flight and an event stream exist only on the replica where they began.
+//! A session's requests may each reach a different replica. Its settings are in the store, but a
+//! call in flight and an event stream exist only on the replica where they began.
 
 use std::sync::Arc;
 
@@ -123,7 +123,8 @@ impl Handler for Sessions {
             Notice::Session { session } => self.reload(Vec::from_iter(self.in_memory(&session))),
             Notice::Streaming { session } => {
                 if let Some(session) = self.in_memory(&session) {
-                    // A session has one GET stream. A new reader ends the one that may be open here.
+                    // A session has one GET stream. A new reader ends the one that may be open
+                    // here.
                     drop(session.background.read(None));
                 }
             }

@@ -88,7 +88,8 @@ pub fn json(status: StatusCode, mut pieces: Vec<Bytes>) -> Response {
         .into_response()
 }
 
-/// The events of `reader` as SSE. With a `name`, each has the id `NAME.NUMBER` and is kept for resuming.
+/// The events of `reader` as SSE. With a `name`, each has the id `NAME.NUMBER` and is kept for
+/// resuming.
 pub fn events(reader: Reader, name: Option<String>) -> impl Stream<Item = Bytes> + Send {
     let batches = stream::unfold((reader, name), async |(mut reader, name)| {
         let text = match tokio::time::timeout(KEEP_ALIVE, reader.next(name.is_some())).await {

@@ -18,7 +18,7 @@ impl Route {
         let mut filter = Filter::of(&request.params)?;
         if !self.principal.limits.allows_all_of(&self.slug) {
             if request.client.era() == Era::Legacy && !filter.uris.is_empty() {
-                return Err(Error::method_not_found("resources/subscribe"));
+                return Err(Error::method_not_found(Method::Subscribe.as_str()));
             }
             filter = Filter {
                 tools: filter.tools,
@@ -43,8 +43,8 @@ impl Route {
                 .await
             }
             .await;
-            // A legacy client can't be told that a subscription failed, and would never ask again. So
-            // its listen waits for a server that is down from the start.
+            // A legacy client can't be told that a subscription failed, and would never ask again.
+            // So its listen waits for a server that is down from the start.
             let waits = request.client.era() == Era::Legacy
                 && ended
                     .as_ref()

@@ -56,8 +56,8 @@ impl Route {
             .call(&server.key, &server.name, request, peer)
             .await;
         outcome.map_err(|error| match ServerFailure::of(&error) {
-            // The device's report quotes the server's last output. Like its logs, that may be about tools
-            // which this token may not use.
+            // The device's report quotes the server's last output. Like its logs, that may be about
+            // tools which this token may not use.
             Some(failure) if !self.principal.limits.allows_all_of(&self.slug) => {
                 failure.error(&self.slug, "its owner can see why on the dashboard")
             }
@@ -69,7 +69,8 @@ impl Route {
     fn permit(&self, request: &Request, name: &str) -> Result<(), Error> {
         let limits = &self.principal.limits;
         match &request.method {
-            // The server might read another of the names than the one that is checked and audited here.
+            // The server might read another of the names than the one that is checked and audited
+            // here.
             _ if request.params.is_ambiguous("name") => {
                 Err(Error::invalid_params("params has more than one name"))
             }
@@ -82,7 +83,7 @@ impl Route {
     }
 
     /// Hides what a token that is limited to some tools may not use.
-    fn narrow(&self, method: &Method, mut result: Object) -> Object {
+    fn hide_forbidden(&self, method: &Method, mut result: Object) -> Object {
         let limits = &self.principal.limits;
         if *method == Method::Discover {
             let tools = result.child("capabilities").child("tools");
@@ -121,11 +122,13 @@ impl Route {
         if self.principal.limits.allows_all_of(&self.slug) {
             outcome
         } else {
-            Ok(self.narrow(&method, outcome?))
+            Ok(self.hide_forbidden(&method, outcome?))
         }
     }
 }
 
+/// `Service` is used as a trait object, so its future has to be boxed. Boxing each branch apart
+/// keeps a listen's state out of a call's allocation.
 impl Service for Route {
     fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
         if request.method == Method::Listen {

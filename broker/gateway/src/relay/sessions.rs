@@ -18,7 +18,8 @@ use crate::store::{self, Store, StoredSession};
 
 /// A stored session ends after this many seconds unused.
 const LIFETIME: i64 = 7 * 24 * 3600;
-/// In memory, for one credential. A client that initializes in a loop then ends only its own sessions.
+/// In memory, for one credential. A client that initializes in a loop then ends only its own
+/// sessions.
 const PER_HOLDER: usize = 4096;
 /// How often the store is told that a session is still in use.
 const TOUCH: Duration = Duration::from_secs(3600);
@@ -135,7 +136,8 @@ impl Sessions {
         })
     }
 
-    /// Stores a setting. If another replica changes the session meanwhile, it starts over from that change.
+    /// Stores a setting. If another replica changes the session meanwhile, it starts over from that
+    /// change.
     pub async fn save(&self, session: &LegacySession, setting: &Setting) -> store::Result<()> {
         while let Some(stored) = self.store.session(&session.id).await?
             && let Some(mut settings) = settings(&stored)
@@ -250,8 +252,8 @@ impl Sessions {
         }
     }
 
-    /// Reads these again, because another replica may have changed or ended them. They are marked first,
-    /// so that a request which comes before the reload doesn't use the old copy.
+    /// Reads these again, because another replica may have changed or ended them. They are marked
+    /// first, so that a request which comes before the reload doesn't use the old copy.
     pub fn reload(self: &Arc<Self>, stale: Vec<Arc<LegacySession>>) {
         for session in &stale {
             session.stale.store(true, Ordering::Relaxed);

@@ -1,7 +1,8 @@
 //! A legacy session's event streams, and resuming them on any replica.
 //!
-//! An event's id is `REPLICA.STREAM.NUMBER`. A request's stream is named `SERIAL-ID`, with the request's
-//! id in base64, so that whoever finds the stream gone can still end the request with an error.
+//! An event's id is `REPLICA.STREAM.NUMBER`. A request's stream is named `SERIAL-ID`, with the
+//! request's id in base64, so that whoever finds the stream gone can still end the request with an
+//! error.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -26,7 +27,8 @@ use crate::outbox::Outbox;
 const FINISHED: usize = 16;
 const MAX_ID: usize = 256;
 
-/// The start of a stream, which from 2025-11-25 is an event that gives the client an id to resume from.
+/// The start of a stream, which from 2025-11-25 is an event that gives the client an id to resume
+/// from.
 fn opening(session: &LegacySession, last_event: &str) -> impl Stream<Item = Bytes> + use<> {
     let primed = session.version() >= Some(Revision::V2025_11_25);
     stream::iter([if primed {
@@ -144,7 +146,8 @@ pub async fn get(
             endpoint.end(false),
         ));
     };
-    // A client would come back for ever to a stream that ends without a response, as a cancelled one does.
+    // A cancelled request's stream ends without a response, and a client would keep reconnecting
+    // for that response. Status 204 tells it to stop.
     if let Ok(None) = tokio::time::timeout(
         std::time::Duration::from_millis(100),
         Pin::new(&mut rest).peek(),

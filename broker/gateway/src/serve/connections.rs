@@ -33,8 +33,8 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a request's headers, and so for an idle connection. Longer than proxies keep theirs.
 const HEADERS: Duration = Duration::from_secs(120);
 
-/// A proxy may send a call on an idle connection just as we close it, and can't repeat it. So it is given
-/// this long to use each one up instead.
+/// A proxy may send a call on an idle connection just as we close it, and can't repeat it. So it is
+/// given this long to use each one up instead.
 const PROXY_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Connections {
@@ -77,8 +77,8 @@ impl Connections {
                 }
             }
         }
-        // Closing the listener would reset the connections in its backlog, whose clients may already
-        // have sent a call. So those are accepted first.
+        // Closing the listener would reset the connections in its backlog, whose clients may
+        // already have sent a call. So those are accepted first.
         while let Some(Ok((stream, peer))) =
             tokio::task::unconstrained(listener.accept()).now_or_never()
         {
@@ -104,7 +104,8 @@ impl Connections {
         match &self.tls {
             None => self.tasks.spawn(in_place(this.serve(stream, peer))),
             Some(tls) => {
-                // Boxed, so that the connection's task doesn't keep room for the handshake all its life.
+                // Boxed, so that the connection's task doesn't keep room for the handshake all its
+                // life.
                 let handshake = Box::pin(timeout(HANDSHAKE, tls.accept(stream)));
                 self.tasks.spawn(async move {
                     if let Some(Ok(Ok(stream))) = this.closing.run_until_cancelled(handshake).await

@@ -146,7 +146,8 @@ impl Gateway {
             .merge(probes::routes(probes))
     }
 
-    /// After the order to stop: waits until the calls in flight have ended and their replies have left.
+    /// After the order to stop: waits until the calls in flight have ended and their replies have
+    /// left.
     pub async fn drain(&self) {
         self.devices.local().drain().await;
         self.relay.drain().await;

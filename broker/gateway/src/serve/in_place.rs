@@ -1,8 +1,8 @@
 //! Polling a connection again, in place, when it has woken itself.
 //!
-//! hyper passes a request's body to its handler through a channel, so a connection's task wakes itself
-//! twice for each call. Tokio takes that for a yield, and wakes a sleeping thread to take the task over.
-//! That doubles the gateway's thread wake-ups for a call.
+//! hyper passes a request's body to its handler through a channel, so a connection's task wakes
+//! itself twice for each call. Tokio takes that for a yield, and wakes a sleeping thread to take
+//! the task over. That doubles the gateway's thread wake-ups for a call.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,6 +14,8 @@ use futures_util::task::AtomicWaker;
 /// After this many polls in a row, other tasks get their turn.
 const MOST_POLLS: usize = 4;
 
+// The states of a connection's task. A wake-up during `POLLING` only sets `WOKEN`, and the loop
+// below then polls again. A wake-up during `WAITING` goes on to tokio.
 const WAITING: u8 = 0;
 const POLLING: u8 = 1;
 const WOKEN: u8 = 2;
@@ -77,8 +79,8 @@ mod tests {
     #[test]
     fn the_task_is_woken_from_outside_and_after_many_polls_but_not_by_a_few_of_its_own() {
         for (own_wakes, task_wakes) in [(0, 0), (MOST_POLLS - 1, 0), (MOST_POLLS, 1)] {
-            let (count, (sender, receiver)) =
-                (Arc::<Count>::default(), tokio::sync::oneshot::channel());
+            let count = Arc::<Count>::default();
+            let (sender, receiver) = tokio::sync::oneshot::channel();
             let mut left = own_wakes;
             let restless = std::future::poll_fn(|task| {
                 let Some(fewer) = left.checked_sub(1) else {

@@ -13,7 +13,8 @@ const BACKLOG: i32 = 4096;
 const SILENCE: Duration = Duration::from_secs(60);
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    // Each device holds a descriptor. macOS refuses an unlimited number, so the second try is for it.
+    // Each device holds a descriptor. macOS refuses an unlimited number, so the second try is for
+    // it.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let raise = |to| setrlimit(Resource::RLIMIT_NOFILE, to, most);
     raise(most).or_else(|_| raise(most.min(10_240)))?;

@@ -24,7 +24,8 @@ use crate::edits::Editor;
 use crate::site::Site;
 use crate::store::Store;
 
-/// Runs the gateway. `bound` is called once it listens, before any thread starts or the store is opened.
+/// Runs the gateway. `bound` is called once it listens, before any thread starts or the store is
+/// opened.
 pub fn serve(
     storage: &Storage,
     options: Options,

@@ -26,13 +26,14 @@ struct Files {
 
 impl Files {
     fn load(&self) -> anyhow::Result<Arc<CertifiedKey>> {
-        let (certificate, key) = (self.certificate.display(), self.key.display());
+        let certificate = self.certificate.display();
+        let key = self.key.display();
         let chain = CertificateDer::pem_file_iter(&self.certificate)
             .and_then(Iterator::collect::<Result<Vec<_>, _>>)
             .with_context(|| format!("can't read the certificate {certificate}"))?;
         ensure!(!chain.is_empty(), "{certificate} holds no PEM certificate");
         let pem = std::fs::read(&self.key).with_context(|| format!("can't read the key {key}"))?;
-        // The parser's own error may quote the file.
+        // The parser's own error is dropped, because it may quote the key.
         let private = PrivateKeyDer::from_pem_slice(&pem).ok();
         let private =
             private.with_context(|| format!("{key} holds no unencrypted PEM private key"))?;
@@ -63,7 +64,8 @@ impl ResolvesServerCert for Reloading {
             let was_failing = std::mem::replace(&mut current.failing, loaded.is_err());
             match loaded {
                 Ok(pair) => current.pair = pair,
-                // A renewal writes the two files one after the other.
+                // A renewal writes the two files one after the other, so for a moment they may not
+                // match.
                 Err(error) if !was_failing => {
                     tracing::warn!("keeping the old certificate: {error:#}")
                 }

@@ -136,7 +136,8 @@ impl Store {
     }
 }
 
-/// The first 8 bytes of a hash, so that replicas give a subject the same id without asking one another.
+/// The first 8 bytes of a hash, so that replicas give a subject the same id without asking one
+/// another.
 fn subject_id(details: &str) -> i64 {
     let hash = digest(&SHA256, details.as_bytes());
     i64::from_be_bytes(*hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes"))

@@ -23,7 +23,8 @@ pub struct DeviceLocation {
 impl Store {
     /// Returns the connection's number, unless the device has been removed.
     ///
-    /// One that was moving stays so for a moment, until every replica can have heard where it is.
+    /// A device that was moving stays marked so for 3 s more. Until the notice of its arrival
+    /// reaches another replica, calls there must go on waiting rather than fail.
     pub async fn device_connected(
         &self,
         user: &UserId,

@@ -10,7 +10,8 @@ use super::{Result, Store, StoreError};
 const BATCH: usize = 500;
 
 impl Store {
-    /// Copies this SQLite store into an unused one, whole or not at all. Returns the number of rows.
+    /// Copies this SQLite store into an unused one, whole or not at all. Returns the number of
+    /// rows.
     pub async fn copy_to(&self, target: &Store) -> Result<usize> {
         let mut from = self.pool.begin().await?;
         let mut to = target.pool.begin().await?;
@@ -39,7 +40,8 @@ impl Store {
                 sqlx::query_as("SELECT name, type FROM pragma_table_info($1) ORDER BY cid")
                     .bind(&table);
             let columns: Vec<(String, String)> = columns.fetch_all(&mut *from).await?;
-            // The names are those of our own migrations, which both stores have just been checked against.
+            // The names are those of our own migrations, which both stores have just been checked
+            // against.
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {}", quoted(&table))))
                 .execute(&mut *to)
                 .await?;

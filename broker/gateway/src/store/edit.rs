@@ -12,8 +12,8 @@ use crate::ids::UserId;
 
 /// A change to accounts, tokens, devices or servers. Dropping it undoes the change.
 ///
-/// Edits take turns, across all processes, so what one reads stays true until it commits. It must do
-/// all its reading through itself: other edits that wait for their turn may hold every other
+/// Edits take turns, across all processes, so what one reads stays true until it commits. It must
+/// do all its reading through itself: other edits that wait for their turn may hold every other
 /// connection of the pool.
 pub struct Edit(Transaction<'static, Any>);
 

@@ -67,8 +67,9 @@ struct KnownDevice {
     has_key: bool,
 }
 
-/// The id and installation that a confirmed login gets. It takes over the device, and so the servers,
-/// of the same installation, or else of a namesake that has logged out. Otherwise it is a new device.
+/// The id and installation that a confirmed login gets. It takes over the device, and so the
+/// servers, of the same installation, or else of a namesake that has logged out. Otherwise it is a
+/// new device.
 fn identify(login: &LoginState, known: &[KnownDevice]) -> (DeviceId, String) {
     let id = id_for(&login.label);
     let same_installation = known
@@ -184,8 +185,8 @@ impl Edit {
         Ok(query.fetch_all(self.db()).await?.pop())
     }
 
-    /// Spends a login that `user` has confirmed, and replaces the device's keys with a new one. `None` if
-    /// the login has been spent meanwhile.
+    /// Spends a login that `user` has confirmed, and replaces the device's keys with a new one.
+    /// `None` if the login has been spent meanwhile.
     pub async fn enrol_device(
         &mut self,
         user: &UserId,

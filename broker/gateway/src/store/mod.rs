@@ -1,10 +1,10 @@
 //! Everything that outlives the process, in SQLite or PostgreSQL.
 //!
-//! One set of queries serves both. So columns are `TEXT` or `BIGINT` (flags are 0 or 1, times are Unix
-//! seconds), ids are made here rather than by the database, and parameters are written `$1`.
+//! One set of queries serves both. So columns are `TEXT` or `BIGINT` (flags are 0 or 1, times are
+//! Unix seconds), ids are made here rather than by the database, and parameters are written `$1`.
 //!
-//! Reads, and the gateway's own bookkeeping, are methods of [`Store`]. Whatever a person or a device
-//! changes is a method of [`Edit`]. Neither checks who is asking: that is done in `edits`.
+//! Reads, and the gateway's own bookkeeping, are methods of [`Store`]. Whatever a person or a
+//! device changes is a method of [`Edit`]. Neither checks who is asking: that is done in `edits`.
 
 mod audit;
 mod audit_search;
@@ -107,7 +107,9 @@ impl Store {
     async fn sqlite(options: AnyPoolOptions, path: &Path) -> Result<Self> {
         // SQLite, unlike PostgreSQL, has no lock of its own for migrating.
         let _alone = files::lock(path)?;
-        // Closing any descriptor of an open database would drop this process's locks on it.
+        // The file is made here so that it is private from the start. An existing one is not
+        // opened: POSIX drops all of a process's locks on a file when any descriptor of it is
+        // closed, SQLite's locks included.
         if !path.exists() {
             OpenOptions::new()
                 .create(true)
@@ -118,7 +120,8 @@ impl Store {
         }
         let url = SqliteConnectOptions::new().filename(path).to_url_lossy();
         let options = options.max_connections(4).test_before_acquire(false).after_connect(|connection, _| {
-            // Batches rewrite the same few pages, so the log is reused after 512 KiB rather than 4 MiB.
+            // Batches rewrite the same few pages, so the log is reused after 512 KiB rather than 4
+            // MiB.
             let settings =
                 "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 128; PRAGMA temp_store = MEMORY";
             // The hook's signature asks for a boxed future.

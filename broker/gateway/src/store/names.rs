@@ -4,14 +4,16 @@ use super::{Result, StoreError};
 
 /// Whether it would move the cursor, reorder text or not show.
 fn is_hidden(character: char) -> bool {
-    // After a letter, Rust's escaping leaves alone the combining marks that many scripts need.
-    match character.is_ascii() {
-        true => character.is_ascii_control(),
-        false => format!("a{character}").escape_debug().count() > 2,
+    if character.is_ascii() {
+        return character.is_ascii_control();
     }
+    // Rust's debug escaping knows which characters don't print. It also escapes a combining mark at
+    // the start of a text, and many scripts need those, so the character is put after a letter.
+    format!("a{character}").escape_debug().count() > 2
 }
 
-/// Someone's name for something, made fit to store and show: short, on one line, and with nothing hidden.
+/// Someone's name for something, made fit to store and show: short, on one line, and with nothing
+/// hidden.
 pub fn caption(text: &str) -> String {
     let shown = |character| {
         if is_hidden(character) {

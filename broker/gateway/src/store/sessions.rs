@@ -15,7 +15,8 @@ const RESET_SECONDS: i64 = 15 * 60;
 pub struct BrowserSession {
     #[sqlx(flatten)]
     pub user: User,
-    /// Whether a new password can be set without the old one: there is none, or a link just signed in.
+    /// Whether a new password can be set without the old one: there is none, or a link just signed
+    /// in.
     #[sqlx(try_from = "Flag")]
     pub may_reset: bool,
 }

@@ -60,7 +60,8 @@ impl Store {
         Ok(())
     }
 
-    /// Writes a consistent copy of a SQLite database into an empty file, while others go on using it.
+    /// Writes a consistent copy of a SQLite database into an empty file, while others go on using
+    /// it.
     pub async fn copy_sqlite(&self, to: &Path) -> Result<()> {
         let path = to
             .to_str()

@@ -47,7 +47,8 @@ async fn insert_user(
     }
 }
 
-/// An old link for the first admin must not come back to life when the last admin goes.
+/// A link for the first admin works only while there is no admin. Such links are deleted before any
+/// change that could remove the last one, since they would otherwise work again.
 async fn void_first_links(connection: &mut AnyConnection) -> Result<()> {
     sqlx::query(
         "DELETE FROM links WHERE purpose = 'first_admin' AND EXISTS (SELECT 1 FROM users WHERE admin = 1)",

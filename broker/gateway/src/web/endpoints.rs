@@ -1,6 +1,6 @@
 //! The paths of the MCP endpoints, which are also the resources that OAuth tokens are for.
 
-use broker_text::name::is_server_name;
+use crate::ids::Slug;
 
 pub const MERGED: &str = "/mcp";
 
@@ -22,7 +22,7 @@ pub fn challenge(origin: &str, path: &str, sent_token: bool) -> String {
 /// The one server that an endpoint's path names.
 pub fn slug(path: &str) -> Option<&str> {
     path.strip_prefix("/mcp/")
-        .filter(|slug| is_server_name(slug))
+        .filter(|slug| Slug::is_valid(slug))
 }
 
 /// By its shape alone, so that it doesn't tell which servers exist.

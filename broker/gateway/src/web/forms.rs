@@ -1,5 +1,6 @@
 //! Small request bodies, and the fields of forms and queries.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::body::to_bytes;
@@ -8,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use http::{Method, StatusCode};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use url::form_urlencoded;
 
 use super::Problem;
@@ -47,16 +48,22 @@ impl FormData {
         Ok(form)
     }
 
-    /// Fields that `T` doesn't have are ignored, so several types can read one form.
+    /// Fields that `T` doesn't have are ignored, so several types can read one form. Of a field
+    /// that is repeated, as OAuth's `resource` may be, the first counts.
     ///
-    /// Our types take `#[serde(default)]`: OAuth treats an absent field like an empty one, and a page
-    /// has a better error for an empty field than the parser has for a missing one.
+    /// Our types take `#[serde(default)]`: OAuth treats an absent field like an empty one, and a
+    /// page has a better error for an empty field than the parser has for a missing one.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        serde_html_form::from_bytes(&self.0)
-            .map_err(|error| Problem::invalid(format!("The form can't be read: {error}.")))
+        let mut fields = BTreeMap::new();
+        for (name, value) in self.pairs() {
+            fields.entry(name).or_insert(value);
+        }
+        T::deserialize(fields.into_deserializer()).map_err(|error: value::Error| {
+            Problem::invalid(format!("The form can't be read: {error}."))
+        })
     }
 
-    /// For fields whose names are not known in advance.
+    /// For fields that repeat, or whose names are not known in advance.
     pub fn pairs(&self) -> form_urlencoded::Parse<'_> {
         form_urlencoded::parse(&self.0)
     }
@@ -84,5 +91,26 @@ pub fn with_query(path: &str, fields: &[(&str, &str)]) -> String {
     {
         query if query.is_empty() => path.into(),
         query => format!("{path}?{query}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default, serde::Deserialize)]
+    #[serde(default)]
+    struct Example {
+        repeated: String,
+        absent: String,
+    }
+
+    #[test]
+    fn the_first_of_a_repeated_field_counts_and_a_nul_is_refused() {
+        let form = FormData::new("other=1&repeated=a+%26&repeated=b".into());
+        let example: Example = form.and_then(|form| form.parse()).ok().unwrap();
+        assert_eq!(example.repeated, "a &");
+        assert_eq!(example.absent, "");
+        assert!(FormData::new("other=%00".into()).is_err());
     }
 }

@@ -1,4 +1,5 @@
-//! Why a request failed, in OAuth's shape, which the device calls share. The dashboard makes a page of it.
+//! Why a request failed, in OAuth's shape, which the device calls share. The dashboard makes a page
+//! of it.
 
 use axum::extract::rejection::JsonRejection;
 use axum::response::{AppendHeaders, IntoResponse, Response};

@@ -25,7 +25,7 @@ struct ServerListener {
     uris: Option<(String, String)>,
     /// Takes what the server agreed to watch, or its error, whichever comes first.
     verdict: Mutex<Option<oneshot::Sender<Result<Filter, Error>>>>,
-    /// Nothing may reach the client before its own acknowledgement.
+    /// Set once the client has had its acknowledgement. No notification may reach it before that.
     open: Arc<std::sync::OnceLock<()>>,
 }
 
@@ -199,7 +199,9 @@ impl Merged {
                     tokio::time::sleep(SETTLE).await;
                     changes.mark_unchanged();
                     let Ok(now) = listen.servers().await else { continue };
-                    difference(&servers, &now).changes().for_each(announce);
+                    for change in difference(&servers, &now).changes() {
+                        announce(change);
+                    }
                     servers = now;
                 }
             }

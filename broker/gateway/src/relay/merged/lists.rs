@@ -13,14 +13,15 @@ use tokio::time::{Instant, timeout_at};
 use super::Merged;
 use crate::ids::Slug;
 
-/// A server slower than this is listed as it last answered, and its answer is announced when it comes.
-const WAIT: Duration = Duration::from_secs(1);
+/// A server slower than this is listed as it last answered, and its answer is announced when it
+/// comes.
+const SLOW_LIST: Duration = Duration::from_secs(1);
 
 /// Each item with its name or URI.
 pub type Items = Arc<Vec<(String, Json)>>;
 
 pub struct Lists {
-    slots: Mutex<HashMap<(Slug, List), watch::Sender<Slot>>>,
+    slots: Mutex<HashMap<(Slug, List), watch::Sender<CachedList>>>,
     /// Says which list of which server has changed after a client stopped waiting for it.
     pub late: broadcast::Sender<(Slug, List)>,
 }
@@ -34,8 +35,9 @@ impl Default for Lists {
     }
 }
 
+/// One list of one server. At most one fetch of it runs at a time, which all who ask share.
 #[derive(Default)]
-struct Slot {
+struct CachedList {
     items: Option<Items>,
     fetching_since: Option<Instant>,
     /// Its last answer was late, so nobody waits for the next.
@@ -64,7 +66,7 @@ impl Merged {
         let items = join_all(
             slugs
                 .iter()
-                .map(|slug| self.items(slug, list, fresh, WAIT))
+                .map(|slug| self.items(slug, list, fresh, SLOW_LIST))
                 .collect::<Vec<_>>(),
         )
         .await;
@@ -77,7 +79,8 @@ impl Merged {
         list: List,
         claims: impl Fn(&str) -> bool,
     ) -> Result<Option<Slug>, Error> {
-        let (catalog, cache) = (self.catalog().await?, self.cache());
+        let catalog = self.catalog().await?;
+        let cache = self.cache();
         let slots = cache.lists.slots.lock();
         let had = |slug: &Slug| {
             let items = slots
@@ -94,6 +97,8 @@ impl Merged {
             .find(had))
     }
 
+    /// One server's list. If none is cached, or a `fresh` one is wanted, it waits up to `wait` for
+    /// a fetch, and then returns whatever is cached.
     pub(super) async fn items(
         &self,
         slug: &Slug,
@@ -116,7 +121,7 @@ impl Merged {
                     tokio::spawn(self.clone().fetch(slug.clone(), list, slot.clone()));
                     Instant::now()
                 });
-                deadline = (!state.slow || wait > WAIT).then(|| since + wait);
+                deadline = (!state.slow || wait > SLOW_LIST).then(|| since + wait);
             }
             false
         });
@@ -131,13 +136,13 @@ impl Merged {
         slot.borrow().items.clone().unwrap_or_default()
     }
 
-    async fn fetch(self, slug: Slug, list: List, slot: watch::Sender<Slot>) {
+    async fn fetch(self, slug: Slug, list: List, slot: watch::Sender<CachedList>) {
         let fetched = list.fetch(&self.route(&slug)).await;
         slot.send_modify(|state| {
             let slow = state
                 .fetching_since
                 .take()
-                .is_some_and(|since| since.elapsed() >= WAIT);
+                .is_some_and(|since| since.elapsed() >= SLOW_LIST);
             let unawaited = std::mem::replace(&mut state.slow, slow) || slow;
             let Ok(new) = fetched else { return };
             let old = state.items.clone().unwrap_or_default();

@@ -45,8 +45,8 @@ impl Merged {
         }
     }
 
-    /// Everything but a call of a known tool is boxed. A future is as large as its largest branch, and
-    /// this one is allocated for every call.
+    /// Everything but a call of a known tool is boxed. A future is as large as its largest branch,
+    /// and this one is allocated for every call.
     async fn answer(&self, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let name = |params: &Object, key| {
             params
@@ -161,8 +161,8 @@ impl Merged {
         Err(unknown("prompt", name))
     }
 
-    /// The slug that a merged name starts with, once that server is ready, or why it won't be. A client
-    /// may well call by a list that it got before the server went down.
+    /// The slug that a merged name starts with, once that server is ready, or why it won't be. A
+    /// client may well call by a list that it got before the server went down.
     async fn await_owner(&self, what: &str, name: &str, request: &Request) -> Result<Slug, Error> {
         let index = self.cache().index().await?;
         let mut owners = index
@@ -219,6 +219,7 @@ fn describe() -> Object {
 
 impl Service for Merged {
     fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
+        // `Service` is used as a trait object, so its future has to be boxed.
         Box::pin(self.answer(request, peer))
     }
 }

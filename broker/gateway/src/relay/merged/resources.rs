@@ -1,7 +1,7 @@
 //! Finding a resource's server.
 //!
-//! URIs stay as they are, since results link to them. Only those that two servers share are listed as
-//! `broker://SLUG/URI`, a form that is accepted for any.
+//! URIs stay as they are, since results link to them. Only those that two servers share are listed
+//! as `broker://SLUG/URI`, a form that is accepted for any.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -60,8 +60,8 @@ fn not_found(code: i64, uri: &str) -> Error {
 }
 
 impl Merged {
-    /// The one server that lists the URI or a template for it, else every server that has resources. With
-    /// them, the URI as they know it.
+    /// The one server that lists the URI or a template for it, else every server that has
+    /// resources. With them, the URI as they know it.
     async fn candidates(&self, uri: &str) -> Result<(Vec<Slug>, String), Error> {
         if let Some((slug, own)) = uri
             .strip_prefix(SCHEME)
@@ -80,8 +80,8 @@ impl Merged {
                 .iter()
                 .filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
             let owners: Vec<_> = owners.map(|(slug, _)| slug.clone()).collect();
-            // If the server that last listed it is down, the client must get that server's error, and
-            // not another server's resource with the same URI.
+            // If the server that last listed it is down, the client must get that server's error,
+            // and not another server's resource with the same URI.
             if owners.is_empty()
                 && let Some(absent) = self.absent_owner(list, claims).await?
             {
