@@ -17,8 +17,6 @@ pub struct Machine {
     pub network: Settings,
     /// Files of broker's own that lie outside `places`, such as the socket between the services.
     pub private: Vec<PathBuf>,
-    /// Whether one of our own processes has a secret on its command line, as `broker up` may.
-    pub secret_in_arguments: bool,
 }
 
 impl Machine {
@@ -32,7 +30,6 @@ impl Machine {
                 .collect(),
             network,
             private: Vec::new(),
-            secret_in_arguments: false,
         }
     }
 

@@ -1,17 +1,21 @@
 //! From an allowed server to its launch: finding its program, and working out its grant.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use broker_disk::paths::{self, ResolvedPath};
-use broker_sandbox::{Area, Grant, Unenforceable};
+use broker_sandbox::{Area, Caps, Grant, Host, Mode, Network, Unenforceable};
 use broker_text::Secret;
 use broker_text::secrets::url_password;
 
 use crate::cache::Cache;
 use crate::environment::{self, MachineSettings};
 use crate::program::Programs;
+use crate::proxies::{self, UnusableProxy};
 use crate::write_grants::WriteGrants;
-use crate::{Allowed, Excluded, Exclusions, Launch, LaunchDetails, Machine, Policy, Program, Rule};
+use crate::{
+    Allowed, Excluded, Exclusions, Launch, LaunchDetails, Machine, Policy, Program, Rule, Sandbox,
+};
 
 /// Why a rule can't be launched on this machine as it is now.
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +35,8 @@ pub enum LaunchError {
     #[error("a package launcher, like `python -m`, loads code from its working directory, and a server can write {}. Remove `working_dir`", .0.display())]
     WritableWorkingDir(PathBuf),
     #[error(transparent)]
+    Proxy(#[from] UnusableProxy),
+    #[error(transparent)]
     Excluded(#[from] Excluded),
     #[error(transparent)]
     Unenforceable(#[from] Unenforceable),
@@ -44,38 +50,24 @@ pub struct Planner<'a> {
     /// For read grants. It knows no rule's program: `write_grants` has its own, which does.
     exclusions: Exclusions,
     write_grants: WriteGrants<'a>,
-    /// The names of the rules that may put a secret on a command line.
-    with_secret_arguments: Vec<&'a String>,
     programs: Programs<'a>,
-    /// By whether all of /proc is among them.
-    system_areas: Cache<bool, Vec<Area>>,
+    system_areas: OnceCell<Vec<Area>>,
     /// By whether they are for a package launcher.
     settings: Cache<bool, MachineSettings>,
-    implied_grants: Cache<PathBuf, Result<ImpliedGrant, Excluded>>,
-}
-
-/// The right to read a path that the rule doesn't name, but that its program needs.
-#[derive(Clone)]
-struct ImpliedGrant {
-    /// Absent if a server could redirect the path. The program then has to do without it.
-    area: Option<Area>,
-    links: Vec<PathBuf>,
+    /// The right to read each path that no rule names, but that some program needs. It is absent if
+    /// a server could redirect the path: the program then has to do without it.
+    implied_grants: Cache<PathBuf, Result<Option<Area>, Excluded>>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(machine: &'a Machine, policy: &'a Policy) -> Self {
-        let with_secret_arguments = policy
-            .servers
-            .iter()
-            .filter(|(_, rule)| rule.has_secret_argument());
         Self {
             machine,
             homes: machine.homes(),
             exclusions: Exclusions::new(machine, []),
             write_grants: WriteGrants::new(machine, policy),
-            with_secret_arguments: with_secret_arguments.map(|(name, _)| name).collect(),
             programs: Programs::new(machine),
-            system_areas: Cache::new(),
+            system_areas: OnceCell::new(),
             settings: Cache::new(),
             implied_grants: Cache::new(),
         }
@@ -84,7 +76,7 @@ impl<'a> Planner<'a> {
     pub fn launch(&self, allowed: Allowed) -> Result<Launch, LaunchError> {
         let rule = allowed.rule;
         let program = self.program(rule)?;
-        let grant = self.grant_for(&allowed.name, rule, &program)?;
+        let mut grant = self.grant_for(&allowed.name, rule, &program)?;
         let home = self.homes.join(&*allowed.name);
         let working_dir = match &rule.working_dir {
             Some(folder) => self.working_dir(folder, rule, &program)?,
@@ -102,8 +94,17 @@ impl<'a> Planner<'a> {
             .map(Secret::from);
         let secrets = passwords.chain(allowed.secrets.iter().cloned()).collect();
 
+        let mut env = environment::build(&allowed, &program, &home, settings, self.machine);
+        if let Some(Grant {
+            network: Network::Hosts { proxies, .. },
+            ..
+        }) = &mut grant
+        {
+            *proxies = proxies::replace(&mut env, &allowed)?;
+        }
+
         Ok(Launch(LaunchDetails {
-            env: environment::build(&allowed, &program, &home, settings, self.machine),
+            env,
             name: allowed.name,
             program: program.file,
             args: allowed.args,
@@ -153,14 +154,22 @@ impl<'a> Planner<'a> {
         rule: &Rule,
         program: &Program,
     ) -> Result<Option<Grant>, LaunchError> {
-        if !rule.sandbox {
-            return Ok(None);
-        }
+        let mode = match rule.sandbox {
+            Sandbox::Off => return Ok(None),
+            Sandbox::Basic => Mode::Basic,
+            Sandbox::Full => Mode::Supervised(Caps {
+                memory: rule.memory,
+                processes: rule.processes,
+            }),
+        };
+        let home = Area::whole(self.homes.join(name));
         let mut grant = Grant {
-            read: self.system_areas(name),
-            write: vec![Area::whole(self.homes.join(name))],
-            network: rule.network,
-            ..Grant::default()
+            read: self.system_areas().to_vec(),
+            home: Some(home.root.clone()),
+            write: vec![home],
+            network: network(rule),
+            sockets: Vec::new(),
+            mode,
         };
 
         let settings = self.settings(program);
@@ -173,19 +182,13 @@ impl<'a> Planner<'a> {
             let implied = self
                 .implied_grants
                 .get(path.clone(), || self.implied_grant(path))?;
-            if let Some(area) = implied.area
+            if let Some(area) = implied
                 && !grant.read.iter().any(|granted| granted.covers(&area.root))
             {
                 grant.read.push(area);
             }
-            grant.links.extend(implied.links);
         }
 
-        for path in rule.read.iter().chain(&rule.write).chain(&rule.working_dir) {
-            grant
-                .links
-                .extend(ResolvedPath::of(&self.machine.expand(path)).links);
-        }
         // A hole in a write grant, such as another rule's program, can still be read.
         for path in rule.read.iter().chain(&rule.write) {
             grant
@@ -206,16 +209,9 @@ impl<'a> Planner<'a> {
         Ok(Some(grant))
     }
 
-    fn system_areas(&self, name: &str) -> Vec<Area> {
-        // Whoever can read /proc sees every process's arguments. So a server gets all of it only
-        // while no process but its own can have a secret there.
-        let with_processes = !self.machine.secret_in_arguments
-            && self
-                .with_secret_arguments
-                .iter()
-                .all(|other| *other == name);
-        self.system_areas.get(with_processes, || {
-            let folders = broker_sandbox::system_folders(with_processes).into_iter();
+    fn system_areas(&self) -> &[Area] {
+        self.system_areas.get_or_init(|| {
+            let folders = broker_sandbox::system_folders().into_iter();
             folders
                 .map(|path| self.exclusions.system(Path::new(path)))
                 .collect()
@@ -229,7 +225,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn implied_grant(&self, path: &Path) -> Result<ImpliedGrant, Excluded> {
+    fn implied_grant(&self, path: &Path) -> Result<Option<Area>, Excluded> {
         let area = match self.exclusions.readable(path) {
             // People keep a CA's certificate in broker's settings folder, and it is no secret.
             Err(_) if is_certificate(path) => Area::whole(path),
@@ -239,10 +235,7 @@ impl<'a> Planner<'a> {
         let is_redirectable = links
             .iter()
             .any(|link| self.write_grants.can_redirect(link));
-        Ok(ImpliedGrant {
-            area: (!is_redirectable).then_some(area),
-            links,
-        })
+        Ok((!is_redirectable).then_some(area))
     }
 
     /// Expands a path that the rule names, and checks that it exists and that no server controls
@@ -265,6 +258,18 @@ impl<'a> Planner<'a> {
     fn unreachable(&self, path: PathBuf) -> LaunchError {
         let account = self.machine.account.name.clone();
         LaunchError::Unreachable { path, account }
+    }
+}
+
+fn network(rule: &Rule) -> Network {
+    match (rule.network, rule.sandbox) {
+        (Some(false), _) => Network::Closed,
+        // Without a supervisor the network is all or nothing.
+        (Some(true), _) | (None, Sandbox::Basic) => Network::Anywhere,
+        (None, _) => Network::Hosts {
+            allowed: rule.hosts.clone().unwrap_or(vec![Host::PUBLIC]),
+            proxies: Vec::new(),
+        },
     }
 }
 

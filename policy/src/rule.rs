@@ -1,13 +1,15 @@
 //! One server's rule: its shape, and what makes it valid.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use broker_ipc::DesiredServer;
+use broker_sandbox::{Host, MemorySize};
 use broker_text::name::{InvalidServerName, ServerName, is_variable_name};
 use serde::{Deserialize, Serialize};
 
 /// Paths are absolute or begin with `~`. docs/policy.md describes each key.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
     pub command: String,
@@ -20,28 +22,47 @@ pub struct Rule {
     pub remote_env: Vec<String>,
     pub read: Vec<String>,
     pub write: Vec<String>,
-    pub network: bool,
+    /// `true` is anywhere and `false` is nowhere. Without it, `hosts` decides.
+    pub network: Option<bool>,
+    /// Without it, the public internet.
+    pub hosts: Option<Vec<Host>>,
     pub sockets: Vec<String>,
-    pub sandbox: bool,
+    pub memory: Option<MemorySize>,
+    pub processes: Option<NonZeroU32>,
+    pub sandbox: Sandbox,
     pub tools: Option<Tools>,
 }
 
-impl Default for Rule {
-    fn default() -> Self {
-        Self {
-            command: String::new(),
-            args: Vec::new(),
-            path: Vec::new(),
-            placeholders: BTreeMap::new(),
-            working_dir: None,
-            env: BTreeMap::new(),
-            remote_env: Vec::new(),
-            read: Vec::new(),
-            write: Vec::new(),
-            network: true,
-            sockets: Vec::new(),
-            sandbox: true,
-            tools: None,
+/// Written as `true`, `"basic"` or `false`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "toml::Value", into = "toml::Value")]
+pub enum Sandbox {
+    #[default]
+    Full,
+    /// Without the supervisor, for a system that can't have one.
+    Basic,
+    Off,
+}
+
+impl TryFrom<toml::Value> for Sandbox {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::Boolean(true) => Ok(Self::Full),
+            toml::Value::Boolean(false) => Ok(Self::Off),
+            toml::Value::String(word) if word == "basic" => Ok(Self::Basic),
+            _ => Err("`sandbox` is true, \"basic\" or false"),
+        }
+    }
+}
+
+impl From<Sandbox> for toml::Value {
+    fn from(sandbox: Sandbox) -> Self {
+        match sandbox {
+            Sandbox::Full => true.into(),
+            Sandbox::Basic => "basic".into(),
+            Sandbox::Off => false.into(),
         }
     }
 }
@@ -85,6 +106,12 @@ pub enum RuleError {
     UnusedPlaceholder(String),
     #[error("`network = false` needs the sandbox: remove `sandbox = false`")]
     NetworkWithoutSandbox,
+    #[error(
+        "`network` means anywhere or nowhere, and leaves nothing for `hosts` to say: remove one of them"
+    )]
+    NetworkWithHosts,
+    #[error("`{0}` needs the full sandbox: remove `sandbox`, or `{0}`")]
+    NeedsSupervisor(&'static str),
 }
 
 impl Rule {
@@ -97,12 +124,6 @@ impl Rule {
             args: self.args.clone(),
             ..DesiredServer::default()
         }
-    }
-
-    pub(crate) fn has_secret_argument(&self) -> bool {
-        self.placeholders
-            .values()
-            .any(|kind| matches!(kind, Placeholder::Any(_) | Placeholder::Secret(_)))
     }
 
     /// Fails with the first thing that is wrong with this rule, or with its name.
@@ -136,8 +157,25 @@ impl Rule {
                 return Err(RuleError::UnusedPlaceholder(key.clone()));
             }
         }
-        if !self.sandbox && !self.network {
+        self.check_sandbox()
+    }
+
+    /// A limit that would not be enforced is refused, so that nothing runs weaker than it reads.
+    fn check_sandbox(&self) -> Result<(), RuleError> {
+        if self.network.is_some() && self.hosts.is_some() {
+            return Err(RuleError::NetworkWithHosts);
+        }
+        if self.sandbox == Sandbox::Off && self.network == Some(false) {
             return Err(RuleError::NetworkWithoutSandbox);
+        }
+        for (key, is_set) in [
+            ("hosts", self.hosts.is_some()),
+            ("memory", self.memory.is_some()),
+            ("processes", self.processes.is_some()),
+        ] {
+            if is_set && self.sandbox != Sandbox::Full {
+                return Err(RuleError::NeedsSupervisor(key));
+            }
         }
         Ok(())
     }

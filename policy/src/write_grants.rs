@@ -73,7 +73,7 @@ impl<'a> WriteGrants<'a> {
     }
 
     /// Whether some server could replace `link`, and so choose what a grant through it reaches at
-    /// the next start. Nothing can be replaced directly in a folder that has a hole below it.
+    /// the next start. No link can be made or replaced directly in a folder that has a hole below it.
     pub fn can_redirect(&self, link: &Path) -> bool {
         let is_in_split_folder =
             |area: &Area| link.parent().is_some_and(|folder| area.is_split_at(folder));

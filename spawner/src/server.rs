@@ -163,16 +163,12 @@ impl Server {
         }
     }
 
-    /// `mechanism` names the sandbox that this kernel gives.
-    pub fn state(&self, name: &str, mechanism: &str) -> ServerState {
+    pub fn state(&self, name: &str) -> ServerState {
         let process = self.process.as_ref();
         let filter = process.and_then(|process| process.filter.as_ref());
-        let confinement = |process: &Process| {
-            if process.launch.grant.is_some() {
-                mechanism
-            } else {
-                "none"
-            }
+        let confinement = |process: &Process| match &process.launch.grant {
+            Some(grant) => broker_sandbox::mechanism(grant.mode),
+            None => "none".into(),
         };
         ServerState {
             name: name.into(),
@@ -184,7 +180,7 @@ impl Server {
             pid: process.and_then(|process| process.pid).map(Pid::as_raw),
             started_at: process.and(self.started_at.clone()),
             restarts: self.slot.restarts,
-            confinement: process.map(confinement).map(String::from),
+            confinement: process.map(confinement),
             last_error: self
                 .last_error
                 .as_ref()

@@ -150,14 +150,11 @@ impl Servers {
     }
 
     pub fn states(&self) -> Vec<ServerState> {
-        let mechanism = broker_sandbox::mechanism();
         let wanted = self
             .by_name
             .iter()
             .filter(|(_, server)| server.slot.wanted.is_some());
-        wanted
-            .map(|(name, server)| server.state(name, &mechanism))
-            .collect()
+        wanted.map(|(name, server)| server.state(name)).collect()
     }
 
     pub fn pending(&self) -> Pending {

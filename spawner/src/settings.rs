@@ -20,14 +20,10 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn load(mut machine: Machine, with_temporary_rule: bool) -> Result<Self, FileError> {
+    pub fn load(machine: Machine, with_temporary_rule: bool) -> Result<Self, FileError> {
         let temporary = with_temporary_rule
             .then(|| TemporaryRule::load(&machine.places.temporary_rule()))
             .transpose()?;
-        // That rule's secrets may stand on the command line of `broker up`.
-        machine.secret_in_arguments = temporary
-            .as_ref()
-            .is_some_and(|rule| !rule.secrets.is_empty());
         let mut settings = Self {
             values: BackendValues::load(&machine.places.values())?,
             machine,

@@ -38,7 +38,7 @@ fn add_host_rule(path: &Path) -> Result<Policy> {
     let rule = Rule {
         command: "broker".into(),
         args,
-        network: false,
+        network: Some(false),
         ..Rule::default()
     };
     let mut file = PolicyFile::open(path)?;
@@ -88,7 +88,7 @@ fn rule_for_command(
 
     draft.rule.read = all_absolute(&args.read)?;
     draft.rule.write = all_absolute(&args.write)?;
-    draft.rule.network = !args.no_network;
+    draft.rule.network = args.no_network.then_some(false);
     draft.accept_proposals();
 
     let warnings = validate(&name, &draft.rule, policy, machine)?;

@@ -13,12 +13,15 @@ pub enum Error {
     Capabilities(io::Error),
     #[error("can't close the process to debuggers: {0}")]
     HideMemory(io::Error),
-    #[error("can't cover the folders that the grant leaves out: {0}")]
-    Mounts(io::Error),
     #[error("can't set up Landlock: {0}")]
     Landlock(io::Error),
     #[error("can't install the seccomp filter: {0}")]
     Seccomp(io::Error),
+    #[error(
+        "this system doesn't let it have a supervisor ({0}). Some containers, WSL2's mirrored networking and \
+         kernel.yama.ptrace_scope above 1 rule that out. To run it in a weaker sandbox, give its rule `sandbox = \"basic\"`"
+    )]
+    Supervisor(io::Error),
     #[error("can't apply the Seatbelt profile: {0}")]
     Seatbelt(io::Error),
 }
@@ -32,7 +35,7 @@ pub enum Unenforceable {
     )]
     NoLandlock,
     #[error(
-        "`sockets` needs Landlock ABI 9 and this kernel has {abi}. Upgrade it, or give the rule `sandbox = false`"
+        "without a supervisor, `sockets` needs Landlock ABI 9 and this kernel has {abi}. Upgrade it, or take `sandbox = \"basic\"` out of the rule"
     )]
     Sockets { abi: i32 },
 }

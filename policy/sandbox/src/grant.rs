@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use broker_disk::paths;
 use serde::{Deserialize, Serialize};
 
+use crate::{Caps, Network};
+
 /// Besides its dot-entries, a home folder has these two that hold credentials or programs.
 pub(crate) const HIDDEN_IN_HOME: [&str; 2] = ["Library", "bin"];
 
@@ -16,12 +18,22 @@ pub struct Grant {
     /// May be read and run.
     pub read: Vec<Area>,
     pub write: Vec<Area>,
-    pub network: bool,
-    /// The Unix sockets that it may connect to.
+    /// The server's private home, which is among `write`. The owner's tools don't go there, so the
+    /// [protected names](crate::protected) are ordinary names in it.
+    pub home: Option<PathBuf>,
+    pub network: Network,
+    /// The Unix sockets that it may connect to, besides its own.
     pub sockets: Vec<PathBuf>,
-    /// The symbolic links that lead to the granted paths. They need no right of their own, but a
-    /// folder that holds one must not be covered by a mount.
-    pub links: Vec<PathBuf>,
+    pub mode: Mode,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    /// Landlock and seccomp alone.
+    #[default]
+    Basic,
+    /// A supervisor answers the calls that those two can't judge. On macOS, Seatbelt judges them.
+    Supervised(Caps),
 }
 
 /// A file, or a folder with holes in it. Every path here is free of links.
@@ -53,8 +65,8 @@ impl Area {
     /// Whether `folder` has a hole somewhere below it.
     ///
     /// A Landlock right on a folder holds for all below it, and can't be taken back further down.
-    /// Such a folder therefore gets no right itself, and is granted entry by entry. Nothing can be
-    /// made, removed or renamed directly in it.
+    /// Such a folder therefore gets no right itself, and is granted entry by entry. Only a supervisor
+    /// can list it, or make and remove entries directly in it.
     pub fn is_split_at(&self, folder: &Path) -> bool {
         let mut holes = self.except.iter().chain(&self.homes);
         holes.any(|hole| hole.starts_with(folder))

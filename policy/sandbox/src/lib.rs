@@ -7,8 +7,13 @@
 //! This crate decides nothing about what a server should get. Its only `unsafe` is in [`sys`].
 
 mod account;
+mod address;
 mod error;
 mod grant;
+mod host;
+mod limits;
+mod network;
+pub mod protected;
 mod role;
 pub mod sys;
 
@@ -20,10 +25,14 @@ mod macos;
 mod seatbelt;
 
 pub use account::{Account, AccountError};
+pub use address::AddressClass;
 pub use error::{Error, Unenforceable};
-pub use grant::{Area, Grant, is_hidden_in_home};
+pub use grant::{Area, Grant, Mode, is_hidden_in_home};
+pub use host::{Alias, AliasSource, Host, HostPattern, InvalidHost, host_name};
+pub use limits::{Caps, InvalidMemorySize, MemorySize};
 #[cfg(target_os = "linux")]
 pub use linux::*;
 #[cfg(target_os = "macos")]
 pub use macos::*;
+pub use network::{Network, Proxy, ProxyProtocol};
 pub use role::{RESOLVER_FILES, Role};

@@ -2,12 +2,9 @@
 
 use nix::unistd::Pid;
 
-use crate::{Account, Error, Grant, Role, Unenforceable, seatbelt, sys};
+use crate::{Account, Error, Grant, Mode, Role, Unenforceable, seatbelt, sys};
 
-/// Seatbelt can leave a hole in a folder without closing the folder itself.
-pub const SPLIT_FOLDER: &str = "";
-
-pub fn mechanism() -> String {
+pub fn mechanism(_: Mode) -> String {
     "Seatbelt".into()
 }
 
@@ -22,7 +19,7 @@ pub fn can_enforce(_: &Grant) -> Result<(), Unenforceable> {
 }
 
 /// What every server may read. `/System/Volumes` holds the users' files too, so not all of `/System`.
-pub fn system_folders(_processes: bool) -> Vec<&'static str> {
+pub fn system_folders() -> Vec<&'static str> {
     let programs = [
         "/usr",
         "/bin",

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use crate::grant::HIDDEN_IN_HOME;
-use crate::{Area, Grant, Role};
+use crate::{Area, Grant, Network, Role};
 
 /// `kern.procargs2` would give other processes' arguments and environment.
 const BASE: &str = r#"(version 1)
@@ -34,7 +34,7 @@ const NETWORK: &str = r#"(allow network-outbound (remote ip "*:*"))
 "#;
 
 pub fn server(grant: &Grant) -> String {
-    let network = if grant.network {
+    let network = if grant.network != Network::Closed {
         [RESOLVER, NETWORK].concat()
     } else {
         String::new()

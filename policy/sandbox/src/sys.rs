@@ -130,6 +130,33 @@ pub(crate) fn landlock_abi() -> i32 {
     abi.max(0) as i32
 }
 
+/// Installs a seccomp filter, and returns the descriptor on which its notifications arrive.
+#[cfg(target_os = "linux")]
+pub(crate) fn install_with_listener(
+    program: &[seccompiler::sock_filter],
+) -> io::Result<std::os::fd::OwnedFd> {
+    use std::os::fd::FromRawFd;
+    // Without the second flag, a signal could interrupt a call that the supervisor has already made,
+    // and its restart would make it twice.
+    const FLAGS: libc::c_ulong =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let filter = libc::sock_fprog {
+        len: program.len().try_into().map_err(io::Error::other)?,
+        filter: program.as_ptr().cast_mut().cast(),
+    };
+    // SAFETY: seccompiler's instructions have the kernel's layout, and the kernel only reads them.
+    let listener = Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            FLAGS,
+            &raw const filter,
+        )
+    })?;
+    // SAFETY: the call has just made this descriptor, so nothing else owns it.
+    Ok(unsafe { FromRawFd::from_raw_fd(listener as i32) })
+}
+
 #[cfg(target_os = "macos")]
 pub(crate) fn seatbelt(profile: &str) -> io::Result<()> {
     use std::ffi::{CStr, c_char, c_int};

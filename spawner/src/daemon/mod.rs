@@ -15,6 +15,7 @@ use broker_disk::files::{self, FileError};
 use broker_disk::state::ConnectionState;
 use broker_ipc::signals::{self, Signals, readable, wait};
 use broker_policy::Machine;
+use broker_sandbox::{Caps, Mode};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::geteuid;
@@ -81,7 +82,7 @@ impl Daemon {
             "{} has {} rule(s); the sandbox is {}",
             places.policy().display(),
             settings.policy.servers.len(),
-            broker_sandbox::mechanism()
+            broker_sandbox::mechanism(Mode::Supervised(Caps::default()))
         ));
         if geteuid().is_root() {
             journal.say(format!(

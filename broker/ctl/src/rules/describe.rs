@@ -1,6 +1,6 @@
 //! A rule in the words that the owner is shown.
 
-use broker_policy::{Placeholder, Rule};
+use broker_policy::{Placeholder, Rule, Sandbox};
 use broker_text::{printable, shell_word};
 
 use crate::terminal::{BAD, command_line, paint};
@@ -27,7 +27,7 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
     fact("variables", &command_line(&variables));
     fact("your secrets", &command_line(secret_names));
     fact("backend sets", &command_line(&rule.remote_env));
-    if rule.sandbox {
+    if rule.sandbox != Sandbox::Off {
         fact(
             "reads",
             &paths_and(&rule.read, "the system and its own program"),
@@ -36,7 +36,7 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
         fact("sockets", &command_line(&rule.sockets));
         fact(
             "network",
-            if rule.network {
+            if rule.network != Some(false) {
                 "may connect anywhere"
             } else {
                 "none"

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use broker_disk::SecretVariables;
-use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule};
+use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule, Sandbox};
 use broker_text::name::is_variable_name;
 use broker_text::secrets::is_secret_name;
 use broker_text::{Secret, printable, shell_word};
@@ -82,7 +82,7 @@ impl RuleDraft {
         let mut advice = self.notes.clone();
         let program = Path::new(&self.rule.command);
         let runs_containers = program.ends_with("docker") || program.ends_with("podman");
-        if runs_containers && self.rule.sandbox && self.rule.sockets.is_empty() {
+        if runs_containers && self.rule.sandbox != Sandbox::Off && self.rule.sockets.is_empty() {
             advice.push(format!(
                 "The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox"
             ));
@@ -100,7 +100,7 @@ impl RuleDraft {
         };
         self.proposals
             .drain(..)
-            .filter(|proposal| rule.sandbox && !is_granted(&proposal.path))
+            .filter(|proposal| rule.sandbox != Sandbox::Off && !is_granted(&proposal.path))
             .collect()
     }
 
@@ -240,7 +240,7 @@ impl RuleDraft {
     /// Drops the proposals of what the server can read anyway or may not be granted at all, and
     /// makes those read-only that may not be granted for writing.
     fn narrow_proposals(&mut self, program: Program, machine: &Machine) {
-        let system = broker_sandbox::system_folders(true);
+        let system = broker_sandbox::system_folders();
         self.proposals.retain(|proposal| {
             let path = Path::new(&proposal.path);
             !program.code.iter().any(|code| path.starts_with(code))

@@ -211,7 +211,7 @@ mod tests {
         let before = "[servers.a] # one\ncommand = 'cat' # two\n# three\nread = [\n  '/a', # four\n]\nnetwork = true # five\n";
         let rule = Rule {
             read: vec!["/a".into(), "/b".into()],
-            network: false,
+            network: Some(false),
             ..cat()
         };
         let text = edited(before, |file| file.set("a", &rule).unwrap());

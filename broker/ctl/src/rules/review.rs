@@ -170,7 +170,7 @@ pub fn requested_rule(request: &PendingServer, old: Option<&Rule>) -> Result<Rul
 
 /// The roots of `areas`, without the system's folders that every server may read.
 fn non_system_roots(areas: &[Area]) -> Vec<String> {
-    let system = broker_sandbox::system_folders(true);
+    let system = broker_sandbox::system_folders();
     let system: Vec<_> = system
         .iter()
         .map(|folder| paths::real(Path::new(folder)))

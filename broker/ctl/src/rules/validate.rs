@@ -104,9 +104,8 @@ fn describe_exceptions(area: &Area) -> String {
         ""
     };
     format!(
-        "The grant of {} leaves out {}{more}.{}",
+        "The grant of {} leaves out {}{more}.",
         area.root.display(),
         left_out.join(", "),
-        broker_sandbox::SPLIT_FOLDER
     )
 }

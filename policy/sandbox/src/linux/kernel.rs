@@ -1,17 +1,12 @@
 //! What this kernel can enforce, and what it leaves open.
 
-use crate::{Grant, Unenforceable, sys};
+use crate::{Grant, Mode, Unenforceable, sys};
 
 /// The oldest Landlock that lets a file be moved between two granted folders, which package
 /// launchers need.
 const MIN_ABI: i32 = 2;
 /// The first that can allow one Unix socket and deny the others.
 const SOCKETS_ABI: i32 = 9;
-
-/// Follows a sentence which says that a granted folder has a hole in it.
-pub const SPLIT_FOLDER: &str = " So the server can use the files and subfolders that are there when it starts, \
-    but can't add, replace or remove entries directly in that folder, and can list it only where the system \
-    allows user namespaces. Grant a subfolder for full use.";
 
 /// The kernel's Landlock ABI. `BROKER_LANDLOCK_ABI` lowers it, to try what older kernels get.
 pub(super) fn abi() -> i32 {
@@ -21,9 +16,12 @@ pub(super) fn abi() -> i32 {
     sys::landlock_abi().min(cap.unwrap_or(i32::MAX))
 }
 
-/// The mechanism in use, for `status`.
-pub fn mechanism() -> String {
-    format!("Landlock ABI {} and seccomp", abi())
+/// What confines a server in `mode`, for `status`.
+pub fn mechanism(mode: Mode) -> String {
+    match mode {
+        Mode::Basic => format!("Landlock ABI {} and seccomp, with no supervisor", abi()),
+        Mode::Supervised(_) => format!("Landlock ABI {}, seccomp and a supervisor", abi()),
+    }
 }
 
 /// What this kernel leaves open that a newer one would close.
@@ -39,11 +37,11 @@ pub fn gaps() -> Vec<&'static str> {
         ),
         (
             6,
-            "a server may signal its account's other processes, except its keeper and the spawner (closed by Linux 6.12)",
+            "with `sandbox = \"basic\"`, a server may signal its account's other processes, except its keeper and the spawner (closed by Linux 6.12)",
         ),
         (
             SOCKETS_ABI,
-            "rules with `sockets` are refused (they need Landlock ABI 9)",
+            "with `sandbox = \"basic\"`, rules with `sockets` are refused (they need Landlock ABI 9)",
         ),
         (
             10,
@@ -59,14 +57,15 @@ pub fn gaps() -> Vec<&'static str> {
 pub fn can_enforce(grant: &Grant) -> Result<(), Unenforceable> {
     match abi() {
         ..MIN_ABI => Err(Unenforceable::NoLandlock),
-        abi @ ..SOCKETS_ABI if !grant.sockets.is_empty() => Err(Unenforceable::Sockets { abi }),
+        abi @ ..SOCKETS_ABI if grant.mode == Mode::Basic && !grant.sockets.is_empty() => {
+            Err(Unenforceable::Sockets { abi })
+        }
         _ => Ok(()),
     }
 }
 
-/// What every server may read. Without `processes`, it has only the parts of /proc that describe
-/// the machine.
-pub fn system_folders(processes: bool) -> Vec<&'static str> {
+/// What every server may read.
+pub fn system_folders() -> Vec<&'static str> {
     let programs = [
         "/usr",
         "/bin",
@@ -86,19 +85,5 @@ pub fn system_folders(processes: bool) -> Vec<&'static str> {
         "/run/resolvconf",
         "/etc/resolv.conf",
     ];
-    let machine = [
-        "/proc/cpuinfo",
-        "/proc/meminfo",
-        "/proc/stat",
-        "/proc/loadavg",
-        "/proc/uptime",
-        "/proc/version",
-        "/proc/sys",
-    ];
-    [
-        &programs[..],
-        &settings,
-        if processes { &["/proc"] } else { &machine },
-    ]
-    .concat()
+    [&programs[..], &settings].concat()
 }

@@ -17,11 +17,11 @@ const DNS: u16 = 53;
 
 /// Whether Landlock is to restrict the network too.
 #[derive(PartialEq)]
-pub enum Network {
+pub enum Ports {
     /// No port is open unless a rule opens it, as far as this ABI can see to that.
     Closed,
-    /// A server has all of the network or none, which seccomp can decide on any kernel.
-    LeftToSeccomp,
+    /// Left to seccomp, or to a supervisor.
+    Open,
 }
 
 /// A ruleset that is being built. It denies all that no method has allowed.
@@ -31,11 +31,11 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(abi: i32, network: Network) -> io::Result<Self> {
+    pub fn new(abi: i32, ports: Ports) -> io::Result<Self> {
         let abi = ABI::from(abi);
         let create = || -> Result<_, RulesetError> {
             let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-            if network == Network::Closed && abi >= ABI::V4 {
+            if ports == Ports::Closed && abi >= ABI::V4 {
                 ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
             }
             // Signals and abstract Unix sockets then reach only processes in the same sandbox.
@@ -51,20 +51,29 @@ impl Rules {
     }
 
     pub fn read(self, areas: &[Area]) -> io::Result<Self> {
+        self.read_whole(areas.iter().flat_map(Area::entries))
+    }
+
+    pub fn read_whole(self, paths: impl Iterator<Item = PathBuf>) -> io::Result<Self> {
         let rights = AccessFs::from_read(self.abi);
-        self.paths(areas.iter().flat_map(Area::entries), rights)
+        self.paths(paths, rights)
+    }
+
+    pub fn write(self, areas: &[Area]) -> io::Result<Self> {
+        self.write_whole(areas.iter().flat_map(Area::entries))
     }
 
     /// A writable folder gives no use of the devices or sockets in it.
-    pub fn write(self, areas: &[Area]) -> io::Result<Self> {
+    pub fn write_whole(self, paths: impl Iterator<Item = PathBuf>) -> io::Result<Self> {
         let withheld =
             AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix;
         let rights = AccessFs::from_all(self.abi) & !withheld;
-        self.paths(areas.iter().flat_map(Area::entries), rights)
+        self.paths(paths, rights)
     }
 
-    pub fn list(self, folders: Vec<PathBuf>) -> io::Result<Self> {
-        self.paths(folders.into_iter(), AccessFs::ReadDir.into())
+    pub fn devices(self, paths: impl IntoIterator<Item = PathBuf>) -> io::Result<Self> {
+        let rights = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
+        self.paths(paths.into_iter(), rights)
     }
 
     pub fn sockets(self, paths: &[PathBuf]) -> io::Result<Self> {
@@ -105,6 +114,11 @@ impl Rules {
         paths: impl Iterator<Item = PathBuf>,
         rights: BitFlags<AccessFs>,
     ) -> io::Result<Self> {
+        // A right that this ABI doesn't know is not restricted, and so needs no rule.
+        let rights = rights & AccessFs::from_all(self.abi);
+        if rights.is_empty() {
+            return Ok(self);
+        }
         for path in paths {
             let Some(file) = open(&path)? else { continue };
             // The kernel refuses a rule that gives a file a right which only folders have.

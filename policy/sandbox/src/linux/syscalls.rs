@@ -1,17 +1,14 @@
-//! The system calls that each kind of process may make, with the reason for each. x86-64 and AArch64.
+//! The system calls that each of our own confined processes may make, with the reason for each. x86-64 and AArch64.
 
 use libc::*;
 use nix::unistd::Pid;
 
-use super::seccomp::Arg::{Is, IsNot, Masked};
+use super::seccomp::Arg::{Is, Masked};
 use super::seccomp::{Call, calls};
-use crate::{Grant, Role};
+use crate::Role;
 
 /// The bits of a socket's type that aren't flags.
-const KIND: i32 = 0xf;
-const F_SETOWN_EX: i32 = 15;
-const FIOSETOWN: i32 = 0x8901;
-const SIOCSPGRP: i32 = 0x8902;
+pub const KIND: i32 = 0xf;
 
 /// Older spellings that only x86-64 has.
 #[cfg(target_arch = "x86_64")]
@@ -104,56 +101,21 @@ pub fn open_to(role: &Role) -> Vec<Call> {
     list.into_iter().flatten().collect()
 }
 
-/// What a server may not call: the ways around Landlock, and what this `abi` of it doesn't cover.
+/// All that a supervisor may call. It makes its server's calls for it, but starts no process.
 #[rustfmt::skip]
-pub fn closed_to_servers(grant: &Grant, abi: i32, protected: &[Pid]) -> Vec<Call> {
-    let mut families = Vec::new();
-    if grant.network {
-        families.extend([AF_INET, AF_INET6, AF_NETLINK]);
-    }
-    if !grant.sockets.is_empty() {
-        families.push(AF_UNIX);
-    }
-    let other_family: Vec<_> = families.into_iter().map(|family| IsNot(0, family)).collect();
-    let mut list = vec![
-        calls(&[SYS_socket], &other_family, "the user's Unix sockets, and the network unless granted"),
-        calls(&[SYS_socket], &[Is(0, AF_NETLINK), IsNot(2, NETLINK_ROUTE)], "netlink, but for listing interfaces"),
-        calls(&[SYS_socketpair], &[IsNot(0, AF_UNIX)], "pairs of other families"),
-        calls(&[SYS_socketpair], &[Masked(1, KIND, SOCK_DGRAM)], "such a pair can send to any named socket"),
-        calls(&[SYS_socketpair], &[Masked(1, KIND, SOCK_RAW)], "likewise"),
-        calls(&[SYS_listen], &[], "the machine opens no port"),
-        calls(&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], &[], "its requests bypass this filter"),
-        calls(&[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd], &[], "other processes' memory"),
-        calls(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl], &[], "the account's System V memory"),
-        calls(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink], &[], "the account's message queues"),
-        calls(&[SYS_keyctl, SYS_add_key, SYS_request_key], &[], "the account's keyring"),
-        calls(&[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_setns, SYS_syslog], &[], "kernel interfaces that no server needs"),
-        calls(&[SYS_prlimit64], &[IsNot(0, 0)], "it could starve its keeper of descriptors"),
-        calls(&[SYS_ioctl], &[Is(1, TIOCSTI as i32)], "typing into a terminal"),
-        calls(&[SYS_ioctl], &[Is(1, TIOCLINUX as i32)], "pasting into a console"),
+pub fn open_to_supervisor() -> Vec<Call> {
+    let list = [
+        open_to(&Role::Scrubber),
+        calls(&[SYS_ioctl], &[], "its server's calls and their answers; terminals; non-blocking mode"),
+        calls(&[SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_open, SYS_pidfd_getfd], &[], "those calls' arguments; Landlock holds this to the server's tree"),
+        calls(&[SYS_openat, SYS_openat2, SYS_fstat, SYS_lseek, SYS_getdents64, SYS_faccessat, SYS_faccessat2], &[], "finding and opening files"),
+        calls(old::OPEN, &[], "likewise"),
+        calls(&[SYS_mkdirat, SYS_mknodat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_ftruncate, SYS_umask], &[], "changing them"),
+        calls(&[SYS_fchmodat, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_removexattr], &[], "changing their metadata"),
+        calls(&[SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen, SYS_accept4], &[], "the server's sockets, DNS and the proxy"),
+        calls(&[SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername], &[], "likewise"),
+        calls(&[SYS_wait4, SYS_kill, SYS_getpgid, SYS_getsid], &[], "ending the server's tree, and telling who is in it"),
+        calls(&[SYS_nanosleep], &[], "waiting for a fork to finish"),
     ];
-    if abi < 3 {
-        list.extend([
-            calls(&[SYS_truncate, SYS_openat2], &[], "Landlock doesn't see truncation yet"),
-            calls(&[SYS_openat], &[Masked(2, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC)], "which needs no more than read access"),
-            calls(&[SYS_openat], &[Masked(2, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC | O_WRONLY | O_RDWR)], "or, in mode 3, none"),
-            calls(old::OPEN, &[Masked(1, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC)], "likewise"),
-            calls(old::OPEN, &[Masked(1, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC | O_WRONLY | O_RDWR)], "likewise"),
-        ]);
-    }
-    if abi < 6 {
-        let senders = [SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
-        // Each process by its id, each as a group, and "every process that I may signal".
-        for target in protected.iter().flat_map(|pid| [pid.as_raw(), -pid.as_raw()]).chain([-1]) {
-            list.push(calls(&senders, &[Is(0, target)], "Landlock doesn't scope signals yet"));
-        }
-        list.extend([
-            calls(&[SYS_pidfd_send_signal], &[], "a signal whose target this filter can't see"),
-            calls(&[SYS_fcntl], &[Is(1, F_SETOWN)], "a signal sent by way of a descriptor"),
-            calls(&[SYS_fcntl], &[Is(1, F_SETOWN_EX)], "likewise"),
-            calls(&[SYS_ioctl], &[Is(1, FIOSETOWN)], "likewise"),
-            calls(&[SYS_ioctl], &[Is(1, SIOCSPGRP)], "likewise"),
-        ]);
-    }
     list.into_iter().flatten().collect()
 }

@@ -40,5 +40,7 @@ fn check_programs() -> Result<String> {
 
 fn check_sandbox() -> Result<String> {
     broker_sandbox::can_enforce(&Grant::default()).map_err(|fault| anyhow!(fault))?;
-    Ok(broker_sandbox::mechanism())
+    Ok(broker_sandbox::mechanism(broker_sandbox::Mode::Supervised(
+        Default::default(),
+    )))
 }

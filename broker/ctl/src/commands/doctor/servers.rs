@@ -3,7 +3,7 @@
 use anyhow::Result;
 use broker_disk::BackendValues;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
-use broker_policy::{Planner, Policy, decide};
+use broker_policy::{Planner, Policy, Sandbox, decide};
 
 use super::report::Report;
 use crate::installation::Installation;
@@ -44,7 +44,7 @@ pub fn check(installation: &Installation, report: &mut Report) -> Result<()> {
         for warning in ungranted_argument_warnings(name, rule, &planner, &machine) {
             report.note("server", warning);
         }
-        if !rule.sandbox {
+        if rule.sandbox == Sandbox::Off {
             report.note("server", format_args!("{name} runs without a sandbox"));
         }
     }

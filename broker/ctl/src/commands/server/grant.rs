@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use broker_policy::{Machine, Rule};
+use broker_policy::{Machine, Rule, Sandbox};
 use broker_text::name::ServerName;
 use broker_text::shell_word;
 use serde_json::json;
@@ -40,10 +40,18 @@ impl EditGrants {
         for path in &self.revoke {
             revoke(path, name, &mut rule, &machine)?;
         }
-        rule.network |= self.network;
-        rule.sandbox |= self.sandbox;
+        if self.network {
+            rule.network = Some(true);
+        }
+        if self.sandbox {
+            rule.sandbox = Sandbox::Full;
+        }
         let without_new_grants = Rule {
-            network: rule.network && !self.grants.no_network,
+            network: if self.grants.no_network {
+                Some(false)
+            } else {
+                rule.network
+            },
             ..rule.clone()
         };
         self.grants.apply(&mut rule)?;

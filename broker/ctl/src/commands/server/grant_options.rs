@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use broker_policy::Rule;
+use broker_policy::{Rule, Sandbox};
 use broker_text::shell_word;
 
 use crate::user_paths::absolute;
@@ -43,8 +43,12 @@ impl GrantOptions {
                 }
             }
         }
-        rule.network &= !self.no_network;
-        rule.sandbox &= !self.no_sandbox;
+        if self.no_network {
+            rule.network = Some(false);
+        }
+        if self.no_sandbox {
+            rule.sandbox = Sandbox::Off;
+        }
         Ok(())
     }
 
