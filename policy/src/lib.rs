@@ -23,6 +23,7 @@ mod proxies;
 mod rule;
 mod runtime;
 mod temporary;
+pub mod urls;
 mod write_grants;
 
 pub use decision::{Allowed, Refusal, decide, remote_env};

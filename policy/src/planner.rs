@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use broker_disk::paths::{self, ResolvedPath};
-use broker_sandbox::{Area, Caps, Grant, Host, Mode, Network, Unenforceable};
+use broker_sandbox::{Area, Caps, Grant, Mode, Network, Unenforceable};
 use broker_text::Secret;
 use broker_text::secrets::url_password;
 
@@ -267,7 +267,7 @@ fn network(rule: &Rule) -> Network {
         // Without a supervisor the network is all or nothing.
         (Some(true), _) | (None, Sandbox::Basic) => Network::Anywhere,
         (None, _) => Network::Hosts {
-            allowed: rule.hosts.clone().unwrap_or(vec![Host::PUBLIC]),
+            allowed: rule.listed_hosts(),
             proxies: Vec::new(),
         },
     }

@@ -126,6 +126,11 @@ impl Rule {
         }
     }
 
+    /// Its `hosts`, or their default. They count only if it has no `network`.
+    pub fn listed_hosts(&self) -> Vec<Host> {
+        self.hosts.clone().unwrap_or(vec![Host::PUBLIC])
+    }
+
     /// Fails with the first thing that is wrong with this rule, or with its name.
     pub fn check(&self, name: &str) -> Result<(), RuleError> {
         name.parse::<ServerName>()?;

@@ -1,7 +1,8 @@
 //! The command line of `broker up`.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+
+use broker_ctl::rules::GrantOptions;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,15 +18,8 @@ pub struct Args {
     /// A name for COMMAND's server; by default its package's or program's
     #[arg(long, requires = "command")]
     pub(super) name: Option<String>,
-    /// Let COMMAND read this, and no more than read it
-    #[arg(long, value_name = "PATH", requires = "command")]
-    pub(super) read: Vec<PathBuf>,
-    /// Let COMMAND write this. A folder named in its arguments is granted without being asked for
-    #[arg(long, value_name = "PATH", requires = "command")]
-    pub(super) write: Vec<PathBuf>,
-    /// Keep COMMAND off the network
-    #[arg(long, requires = "command")]
-    pub(super) no_network: bool,
+    #[command(flatten)]
+    pub(super) grants: GrantOptions,
     /// Set a variable for COMMAND; a bare NAME passes yours on, as a secret
     #[arg(long, value_name = "NAME[=VALUE]", requires = "command")]
     pub(super) env: Vec<String>,

@@ -25,7 +25,7 @@ use nix::sys::signal::Signal;
 pub use self::args::Args;
 use self::child::Child;
 use self::enrol::{DEVICE, enrol};
-use self::progress::Progress;
+use self::progress::{CommandServer, Progress};
 
 /// How often the gateway is asked whether the servers have started.
 const POLL_INTERVAL: Duration = Duration::from_millis(30);
@@ -51,6 +51,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(
         args.listen.ip().is_loopback(),
         "broker up serves only on loopback. For other machines, run `broker gateway serve`"
+    );
+    ensure!(
+        args.grants.is_empty() || !args.command.is_empty(),
+        "grants and limits are for a COMMAND after `--`. For a rule in policy.toml, use: broker ctl server grant"
     );
     let places = Places::from_env()?;
     if state::is_running(&places) {
@@ -95,15 +99,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         daemon,
         gateway,
     };
-    let outcome = supervisor.serve(&origin, &enrolment.client_token, args.json);
+    let outcome = supervisor.serve(&origin, &enrolment.client_token, &args);
     let _ = std::fs::remove_file(places.temporary_rule());
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
 impl Supervisor {
     /// Serves until a signal says to stop. Both children have ended by the time that it returns.
-    fn serve(mut self, origin: &str, token: &Secret, as_json: bool) -> Result<()> {
-        let command_server = self.command_rule.as_ref().map(|rule| rule.name.clone());
+    fn serve(mut self, origin: &str, token: &Secret, args: &Args) -> Result<()> {
+        let command_server = self
+            .command_rule
+            .as_ref()
+            .map(|rule| CommandServer::new(rule, args));
         let mut progress = Progress::new(origin, token, command_server)?;
         while !progress.poll()? {
             self.daemon.check_running()?;
@@ -115,7 +122,7 @@ impl Supervisor {
         }
         // It holds a runtime and a connection, which are of no use from here on.
         drop(progress);
-        announce::ready(origin, token, &self.places, as_json)?;
+        announce::ready(origin, token, &self.places, args.json)?;
         self.supervise()
     }
 

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use broker_ctl::rules::host_arguments;
+use broker_policy::TemporaryRule;
 use broker_text::{Secret, printable};
 use serde::Deserialize;
 
+use super::args::Args;
 use super::enrol::DEVICE;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,15 +57,18 @@ enum Reported {
 pub struct Progress {
     runtime: tokio::runtime::Runtime,
     request: reqwest::RequestBuilder,
-    /// The name of the server that was given on the command line.
-    command_server: Option<String>,
+    command_server: Option<CommandServer>,
     began: Instant,
     last_reminder: Instant,
     reported: BTreeMap<String, Reported>,
 }
 
 impl Progress {
-    pub fn new(origin: &str, token: &Secret, command_server: Option<String>) -> Result<Self> {
+    pub fn new(
+        origin: &str,
+        token: &Secret,
+        command_server: Option<CommandServer>,
+    ) -> Result<Self> {
         let url = format!("{origin}/api/v1/status").parse()?;
         let clients = broker_web::Clients::new(Default::default());
         let request = clients
@@ -106,8 +112,8 @@ impl Progress {
                 "Still waiting for {names} ({seconds} s). A first download can take a minute."
             );
         }
-        if let Some(name) = &self.command_server
-            && starting.contains(name)
+        if let Some(server) = &self.command_server
+            && starting.contains(&server.name)
         {
             return Ok(false);
         }
@@ -127,8 +133,10 @@ impl Progress {
                 let error = server.error.unwrap_or_default();
                 let lines: Vec<_> = error.lines().map(printable).collect();
                 let error = lines.join("\n  ");
-                if self.command_server.as_ref() == Some(&name) {
-                    bail!(with_advice_for_command(&error, &name));
+                if let Some(server) = &self.command_server
+                    && server.name == name
+                {
+                    bail!(server.reword_advice(&error));
                 }
                 format!("is not running: {error}")
             }
@@ -157,10 +165,34 @@ impl Progress {
     }
 }
 
-/// The daemon advises `broker ctl server grant` when a sandbox keeps a server from a path. That
-/// command edits policy.toml, where the command line's server has no rule. `broker up` has the same
-/// options, so the advice is reworded. Only the message depends on this text, and no decision does.
-fn with_advice_for_command(error: &str, name: &str) -> String {
-    let advice_for_policy = format!("run on the device: broker ctl server grant {name} ");
-    error.replace(&advice_for_policy, "give broker up the option ")
+/// The server that was given on the command line.
+pub struct CommandServer {
+    name: String,
+    /// The hosts that it has without any `--host`, as options. The first `--host` takes their
+    /// place, so advice to give one must repeat them.
+    unnamed_hosts: String,
+}
+
+impl CommandServer {
+    pub fn new(temporary: &TemporaryRule, args: &Args) -> Self {
+        let has_unnamed = temporary.rule.network.is_none() && !args.grants.names_hosts();
+        Self {
+            name: temporary.name.clone(),
+            unnamed_hosts: match has_unnamed {
+                true => host_arguments(&temporary.rule.listed_hosts()),
+                false => String::new(),
+            },
+        }
+    }
+
+    /// The daemon advises `broker ctl server grant` when a sandbox denies something. That command
+    /// edits policy.toml, where this server has no rule. `broker up` has the same options, so the
+    /// advice is reworded. Only the message depends on this text, and no decision does.
+    fn reword_advice(&self, error: &str) -> String {
+        let command = format!("run on the device: broker ctl server grant {} ", self.name);
+        let with_hosts = format!("give broker up the options{} --host ", self.unnamed_hosts);
+        error
+            .replace(&format!("{command}--host "), &with_hosts)
+            .replace(&command, "give broker up the option ")
+    }
 }

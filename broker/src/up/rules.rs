@@ -1,11 +1,10 @@
 //! Which servers `broker up` serves.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
-use broker_ctl::rules::{PolicyFile, RuleDraft, ServerSpec, name_for, validate};
-use broker_ctl::user_paths::absolute;
-use broker_policy::{Machine, Policy, Rule, TemporaryRule};
+use broker_ctl::rules::{PolicyFile, RuleDraft, ServerSpec, describe_network, name_for, validate};
+use broker_policy::{Machine, Policy, Rule, Sandbox, TemporaryRule};
 use broker_text::{printable, shell_word};
 
 use super::args::Args;
@@ -72,10 +71,7 @@ fn rule_for_command(
     if let Some((taken, rule)) = namesake {
         // The policy's rule can stand in only if no part of what the user asked for would be
         // ignored.
-        let has_options = !args.read.is_empty()
-            || !args.write.is_empty()
-            || !args.env.is_empty()
-            || args.no_network;
+        let has_options = !args.grants.is_empty() || !args.env.is_empty();
         let is_same_command = rule.command == draft.rule.command
             && rule.args == draft.rule.args
             && draft.secrets.is_empty();
@@ -86,9 +82,7 @@ fn rule_for_command(
         return Ok(None);
     }
 
-    draft.rule.read = all_absolute(&args.read)?;
-    draft.rule.write = all_absolute(&args.write)?;
-    draft.rule.network = args.no_network.then_some(false);
+    args.grants.apply_to_new(&mut draft.rule)?;
     draft.accept_proposals();
 
     let warnings = validate(&name, &draft.rule, policy, machine)?;
@@ -98,6 +92,14 @@ fn rule_for_command(
     for path in &draft.rule.write {
         eprintln!("{name} may read and write {}", shell_word(path));
     }
+    if draft.rule.hosts.is_some() {
+        eprintln!("{name} may connect to {}", describe_network(&draft.rule));
+    }
+    match draft.rule.sandbox {
+        Sandbox::Full => {}
+        Sandbox::Basic => eprintln!("{name} runs in the basic sandbox, with no supervisor"),
+        Sandbox::Off => eprintln!("{name} runs without a sandbox"),
+    }
     for note in draft.notes.iter().chain(&warnings) {
         eprintln!("{}", printable(note));
     }
@@ -106,8 +108,4 @@ fn rule_for_command(
         rule: draft.rule,
         secrets: draft.secrets,
     }))
-}
-
-fn all_absolute(paths: &[PathBuf]) -> Result<Vec<String>> {
-    paths.iter().map(|path| absolute(path)).collect()
 }

@@ -19,7 +19,8 @@ pub enum Error {
     Seccomp(io::Error),
     #[error(
         "this system doesn't let it have a supervisor ({0}). Some containers, WSL2's mirrored networking and \
-         kernel.yama.ptrace_scope above 1 rule that out. To run it in a weaker sandbox, give its rule `sandbox = \"basic\"`"
+         kernel.yama.ptrace_scope above 1 rule that out. To run it in a weaker sandbox, give --basic-sandbox to \
+         `broker ctl server grant NAME` or `broker up`, which sets `sandbox = \"basic\"`"
     )]
     Supervisor(io::Error),
     #[error("can't apply the Seatbelt profile: {0}")]

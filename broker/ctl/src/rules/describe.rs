@@ -1,9 +1,10 @@
 //! A rule in the words that the owner is shown.
 
 use broker_policy::{Placeholder, Rule, Sandbox};
+use broker_sandbox::Host;
 use broker_text::{printable, shell_word};
 
-use crate::terminal::{BAD, command_line, paint};
+use crate::terminal::{BAD, WARNING, command_line, paint};
 
 /// All that a rule says, a fact to a line, with nothing in it that a terminal would obey.
 pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a String>) -> String {
@@ -34,14 +35,16 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
         );
         fact("writes", &paths_and(&rule.write, "its private home"));
         fact("sockets", &command_line(&rule.sockets));
-        fact(
-            "network",
-            if rule.network != Some(false) {
-                "may connect anywhere"
-            } else {
-                "none"
-            },
-        );
+        fact("network", &describe_network(rule));
+        if let Some(memory) = rule.memory {
+            fact("memory", &format!("at most {memory}"));
+        }
+        if let Some(processes) = rule.processes {
+            fact("processes", &format!("at most {processes}"));
+        }
+        if rule.sandbox == Sandbox::Basic {
+            fact("sandbox", &paint(WARNING, "basic: it has no supervisor"));
+        }
     } else {
         fact(
             "sandbox",
@@ -59,6 +62,21 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
         }
     }
     lines.join("\n")
+}
+
+/// What a sandboxed server may connect to.
+pub fn describe_network(rule: &Rule) -> String {
+    let describe_host = |host: &Host| match *host == Host::PUBLIC {
+        true => "the public internet".to_owned(),
+        false => host.to_string(),
+    };
+    let hosts: Vec<_> = rule.listed_hosts().iter().map(describe_host).collect();
+    match (rule.network, rule.sandbox) {
+        (Some(false), _) => "none".into(),
+        (Some(true), _) | (None, Sandbox::Basic | Sandbox::Off) => "may connect anywhere".into(),
+        (None, Sandbox::Full) if hosts.is_empty() => "no host".into(),
+        (None, Sandbox::Full) => hosts.join(", "),
+    }
 }
 
 /// A line that aligns with those of [`describe`].

@@ -1,15 +1,18 @@
 //! Turning a command line into a rule: its secrets move to the secret store, its paths become
-//! absolute, and the files that it names are proposed as grants.
+//! absolute, and the files and hosts that it names are proposed as grants.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use broker_disk::SecretVariables;
 use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule, Sandbox};
+use broker_sandbox::Host;
 use broker_text::name::is_variable_name;
 use broker_text::secrets::is_secret_name;
 use broker_text::{Secret, printable, shell_word};
 
+use super::grant_options::{add_host, host_arguments};
+use super::named_hosts::{is_link_local, lacks_host, named_hosts};
 use super::secrecy::{is_path, is_secret_setting, looks_secret};
 use super::spec::ServerSpec;
 use super::validate::locate_program;
@@ -31,6 +34,8 @@ pub struct RuleDraft {
     pub secrets: SecretVariables,
     /// Not part of `rule` until they are accepted.
     proposals: Vec<ProposedGrant>,
+    /// Likewise.
+    proposed_hosts: Vec<Host>,
     /// What the owner should be told about how the command line was read.
     pub notes: Vec<String>,
 }
@@ -60,6 +65,8 @@ impl RuleDraft {
                 .insert(key.clone(), Placeholder::Secret(true));
         }
         draft.add_variables(spec);
+        let variables = spec.env.iter().map(|(name, value)| (name, value.expose()));
+        draft.proposed_hosts = named_hosts(args, variables);
         for (previous, arg) in spec.command.iter().zip(args) {
             let arg = draft.rewrite_argument(previous, arg, spec, &base)?;
             draft.rule.args.push(arg);
@@ -104,7 +111,37 @@ impl RuleDraft {
             .collect()
     }
 
+    /// Takes the hosts that the server seems to need and lacks. Those that only the owner's own
+    /// `--host` may grant become a note instead.
+    pub fn take_proposed_hosts(&mut self) -> Vec<Host> {
+        let mut hosts = std::mem::take(&mut self.proposed_hosts);
+        hosts.retain(|host| lacks_host(&self.rule, host));
+        let has_exact_list = self.rule.hosts.is_some();
+        if has_exact_list && !self.rule.listed_hosts().contains(&Host::PUBLIC) {
+            let note =
+                "It may connect only to the hosts that you named. --host public adds the internet";
+            self.notes.push(note.into());
+        }
+        let withheld: Vec<_> = hosts
+            .extract_if(.., |host| has_exact_list || is_link_local(host))
+            .collect();
+        if !withheld.is_empty() {
+            self.notes.push(format!(
+                "Its arguments or variables name hosts that are not granted unasked. To grant them, use{}",
+                host_arguments(&withheld)
+            ));
+        }
+        hosts
+    }
+
+    pub fn accept_host(&mut self, host: &Host) {
+        add_host(&mut self.rule, host);
+    }
+
     pub fn accept_proposals(&mut self) {
+        for host in self.take_proposed_hosts() {
+            self.accept_host(&host);
+        }
         for proposal in self.take_proposals() {
             self.accept(proposal);
         }

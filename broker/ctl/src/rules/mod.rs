@@ -6,7 +6,9 @@
 
 mod describe;
 mod draft;
+mod grant_options;
 mod hazards;
+mod named_hosts;
 mod naming;
 mod policy_file;
 pub(crate) mod review;
@@ -15,8 +17,10 @@ mod spec;
 pub(crate) mod store;
 mod validate;
 
+pub use describe::describe_network;
 pub(crate) use describe::{command_words, describe, labelled_line};
 pub use draft::{ProposedGrant, RuleDraft};
+pub use grant_options::{GrantOptions, host_arguments};
 pub use naming::name_for;
 pub use policy_file::PolicyFile;
 pub(crate) use policy_file::rule_named;

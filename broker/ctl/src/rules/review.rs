@@ -7,14 +7,16 @@ use anyhow::{Result, ensure};
 use broker_disk::paths;
 use broker_disk::stored::{PendingServer, Pins};
 use broker_policy::{Machine, Placeholder, Planner, Policy, Rule};
-use broker_sandbox::Area;
+use broker_sandbox::{Area, Host};
 use broker_text::name::is_variable_name;
 use broker_text::{printable, shell_word};
 use ring::digest::{SHA256, digest};
 use similar::{ChangeTag, TextDiff};
 
 use super::describe::{command_words, describe, labelled_line};
+use super::grant_options::host_arguments;
 use super::hazards::hazards;
+use super::named_hosts::{lacks_host, named_hosts};
 use super::validate::{locate_program, ungranted_argument_warnings, validate};
 use crate::terminal::{BAD, GOOD, WARNING, command_line, paint};
 
@@ -76,6 +78,9 @@ impl Review {
             ));
         }
         warnings.extend(ungranted_argument_warnings(name, &rule, &planner, machine));
+        // The backend wrote these arguments, so the hosts in them are only pointed out.
+        let is_new = !policy.servers.contains_key(name);
+        warnings.extend(ungranted_hosts_warning(&rule, is_new));
         warnings.extend(hazards(&rule));
         for warning in warnings {
             lines.push(format!(
@@ -166,6 +171,22 @@ pub fn requested_rule(request: &PendingServer, old: Option<&Rule>) -> Result<Rul
             .or_insert(Placeholder::Any(true));
     }
     Ok(rule)
+}
+
+fn ungranted_hosts_warning(rule: &Rule, is_new: bool) -> Option<String> {
+    let mut hosts = named_hosts(&rule.args, []);
+    hosts.retain(|host| lacks_host(rule, host));
+    if hosts.is_empty() {
+        return None;
+    }
+    // A new rule gets only the hosts that are named.
+    if is_new && rule.hosts.is_none() {
+        hosts.insert(0, Host::PUBLIC);
+    }
+    Some(format!(
+        "Its arguments name hosts that it is not granted. If you trust it with them, approve it with{}",
+        host_arguments(&hosts)
+    ))
 }
 
 /// The roots of `areas`, without the system's folders that every server may read.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use broker_disk::SecretVariables;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
-use broker_policy::Placeholder;
+use broker_policy::{Placeholder, Rule};
 use serde_json::json;
 
 use super::draft::RuleDraft;
@@ -37,11 +37,24 @@ pub fn save_draft(
     edit_secrets(name, installation, |secrets| {
         secrets.retain(|key, _| !is_stale(key))
     })?;
-    installation.audit(
-        "rule",
-        name,
-        json!({"command": rule.command, "args": rule.args}),
-    )
+    installation.audit("rule", name, audit_details(rule))
+}
+
+/// What the audit log records of a rule that the owner has made or changed.
+pub fn audit_details(rule: &Rule) -> serde_json::Value {
+    json!({
+        "command": rule.command,
+        "args": rule.args,
+        "remote_env": rule.remote_env,
+        "read": rule.read,
+        "write": rule.write,
+        "sockets": rule.sockets,
+        "network": rule.network,
+        "hosts": rule.hosts,
+        "memory": rule.memory,
+        "processes": rule.processes,
+        "sandbox": rule.sandbox,
+    })
 }
 
 /// Changes a server's secrets under the store's lock.

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use broker_disk::BackendValues;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
-use broker_policy::{Planner, Policy, Sandbox, decide};
+use broker_policy::{Planner, Policy, Rule, Sandbox, decide};
 
 use super::report::Report;
 use crate::installation::Installation;
-use crate::rules::ungranted_argument_warnings;
+use crate::rules::{describe_network, ungranted_argument_warnings};
 
 /// An error means that the policy, or the values stored for it, can't be read at all.
 pub fn check(installation: &Installation, report: &mut Report) -> Result<()> {
@@ -37,7 +37,11 @@ pub fn check(installation: &Installation, report: &mut Report) -> Result<()> {
         match plan_launch() {
             Ok(launch) => report.pass(
                 "server",
-                format_args!("{name} runs {}", launch.program.display()),
+                format_args!(
+                    "{name} runs {} ({})",
+                    launch.program.display(),
+                    limits(rule)
+                ),
             ),
             Err(fault) => report.fail("server", format_args!("{name}: {fault}")),
         }
@@ -47,6 +51,23 @@ pub fn check(installation: &Installation, report: &mut Report) -> Result<()> {
         if rule.sandbox == Sandbox::Off {
             report.note("server", format_args!("{name} runs without a sandbox"));
         }
+        if rule.sandbox == Sandbox::Basic {
+            report.note(
+                "server",
+                format_args!("{name} runs in the basic sandbox, with no supervisor"),
+            );
+        }
     }
     Ok(())
+}
+
+fn limits(rule: &Rule) -> String {
+    let mut text = format!("network: {}", describe_network(rule));
+    if let Some(memory) = rule.memory {
+        text += &format!("; memory: {memory}");
+    }
+    if let Some(processes) = rule.processes {
+        text += &format!("; processes: {processes}");
+    }
+    text
 }

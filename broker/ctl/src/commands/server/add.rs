@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use broker_sandbox::Host;
 use broker_text::name::ServerName;
 use broker_text::shell_word;
 
-use super::grant_options::GrantOptions;
 use super::submit::{self, ServerRequest};
 use crate::installation::Installation;
-use crate::rules::{PolicyFile, ProposedGrant, RuleDraft, ServerSpec, describe, store, validate};
+use crate::rules::{
+    GrantOptions, PolicyFile, ProposedGrant, RuleDraft, ServerSpec, describe, store, validate,
+};
 use crate::terminal::{ask, say, warn};
 
 #[derive(clap::Args)]
@@ -45,7 +47,7 @@ pub struct Add {
     working_dir: Option<PathBuf>,
     #[command(flatten)]
     grants: GrantOptions,
-    /// Grant the folders named in the arguments without asking
+    /// Grant the folders and hosts named in the arguments without asking
     #[arg(long, short)]
     yes: bool,
     /// Replace the rule of this name, with its grants and limits
@@ -61,7 +63,7 @@ impl Add {
         let name = &*self.name;
         let machine = installation.machine()?;
         let mut draft = RuleDraft::new(&self.spec()?, &machine)?;
-        self.grants.apply(&mut draft.rule)?;
+        self.grants.apply_to_new(&mut draft.rule)?;
         for key in &self.secret {
             draft.notes.push(format!(
                 "Give {{{key}}} its value with: broker ctl server secret set {name} {key}"
@@ -70,6 +72,11 @@ impl Add {
         for proposal in draft.take_proposals() {
             if let Some(proposal) = self.ask_about(proposal)? {
                 draft.accept(proposal);
+            }
+        }
+        for host in draft.take_proposed_hosts() {
+            if self.wants_host(&host)? {
+                draft.accept_host(&host);
             }
         }
 
@@ -117,6 +124,16 @@ impl Add {
         };
         spec.set_variables(&self.env)?;
         Ok(spec)
+    }
+
+    fn wants_host(&self, host: &Host) -> Result<bool> {
+        let question = format!("May {} connect to {host}? [Y/n]", self.name);
+        let answer = if self.yes { None } else { ask(&question)? };
+        match answer.as_deref() {
+            None | Some("" | "y" | "yes") => Ok(true),
+            Some("n" | "no") => Ok(false),
+            Some(_) => bail!("the answer was not y or n, so nothing was changed"),
+        }
     }
 
     /// The grant as the owner wants it, if at all. With `--yes` or without a terminal it is accepted as

@@ -9,10 +9,9 @@ use broker_text::name::{ServerName, is_server_name};
 use broker_text::printable;
 use serde_json::json;
 
-use super::grant_options::GrantOptions;
 use crate::installation::Installation;
 use crate::rules::review::{Change, Review, requested_rule};
-use crate::rules::{PolicyFile, store};
+use crate::rules::{GrantOptions, PolicyFile, store};
 use crate::terminal::{confirm, is_interactive, print_json, say};
 
 const CHANGED: &str =
@@ -118,12 +117,9 @@ impl Approve {
             Change::Rule(rule) => {
                 file.set(name, rule)?;
                 file.save()?;
-                json!({
-                    "digest": shown.digest(),
-                    "command": rule.command,
-                    "args": rule.args,
-                    "remote_env": rule.remote_env,
-                })
+                let mut details = store::audit_details(rule);
+                details["digest"] = shown.digest().into();
+                details
             }
             Change::Tools(tools) => {
                 let approve = |pins: &mut Pins| {
@@ -160,7 +156,10 @@ fn pending_review(
         let machine = installation.machine()?;
         let old_rule = policy.servers.get(name);
         let review = requested_rule(request, old_rule).and_then(|mut rule| {
-            grants.apply(&mut rule)?;
+            match old_rule {
+                Some(_) => grants.apply(&mut rule)?,
+                None => grants.apply_to_new(&mut rule)?,
+            }
             Review::of_server(name, request, rule, &secret_names, policy, &machine)
         });
         let review = review.map_err(|error| {
@@ -181,7 +180,7 @@ fn pending_review(
         return Ok(None);
     }
     ensure!(
-        grants.to_arguments()?.is_empty(),
+        grants.is_empty(),
         "only tools await approval. For grants, use: broker ctl server grant {name}"
     );
     Ok(Some(Review::of_tools(name, pins)))

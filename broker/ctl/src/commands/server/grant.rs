@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use broker_policy::{Machine, Rule, Sandbox};
+use broker_sandbox::Host;
 use broker_text::name::ServerName;
 use broker_text::shell_word;
-use serde_json::json;
 
-use super::grant_options::GrantOptions;
 use crate::installation::Installation;
-use crate::rules::{PolicyFile, describe, rule_named, store, validate};
+use crate::rules::{GrantOptions, PolicyFile, describe, rule_named, store, validate};
 use crate::terminal::{say, warn};
 use crate::user_paths::absolute;
 
@@ -22,11 +21,23 @@ pub struct EditGrants {
     /// Take back the grant of this path
     #[arg(long, value_name = "PATH")]
     revoke: Vec<PathBuf>,
-    /// Give the network back
+    /// Take this off the server's hosts. `public` is the internet
+    #[arg(long, value_name = "HOST")]
+    revoke_host: Vec<Host>,
+    /// Undo --any-host, which leaves the public internet
+    #[arg(long, conflicts_with = "any_host")]
+    revoke_any_host: bool,
+    /// Undo --no-network, which gives the public internet
     #[arg(long, conflicts_with = "no_network")]
     network: bool,
-    /// Put the server back in its sandbox
-    #[arg(long, conflicts_with = "no_sandbox")]
+    /// Undo --memory
+    #[arg(long, conflicts_with = "memory")]
+    no_memory_cap: bool,
+    /// Undo --processes
+    #[arg(long, conflicts_with = "processes")]
+    no_process_cap: bool,
+    /// Put the server back in the full sandbox
+    #[arg(long, conflicts_with_all = ["no_sandbox", "basic_sandbox"])]
     sandbox: bool,
 }
 
@@ -37,45 +48,56 @@ impl EditGrants {
         let mut file = PolicyFile::open(&installation.places.policy())?;
         let old = rule_named(file.policy(), name)?.clone();
         let mut rule = old.clone();
-        for path in &self.revoke {
-            revoke(path, name, &mut rule, &machine)?;
-        }
-        if self.network {
-            rule.network = Some(true);
-        }
-        if self.sandbox {
-            rule.sandbox = Sandbox::Full;
-        }
-        let without_new_grants = Rule {
-            network: if self.grants.no_network {
-                Some(false)
-            } else {
-                rule.network
-            },
-            ..rule.clone()
-        };
+        self.undo(&mut rule, &machine)?;
         self.grants.apply(&mut rule)?;
 
         match validate(name, &rule, file.policy(), &machine) {
             Ok(warnings) => warnings.iter().for_each(warn),
             // Taking something away must work even on a rule that can't start.
-            Err(error) if rule == without_new_grants => warn(error),
+            Err(error) if self.grants.only_narrow(&old) => warn(error),
             Err(error) => return Err(error),
+        }
+        if self.grants.names_hosts() && rule.network == Some(true) {
+            warn(format_args!(
+                "{name} may connect anywhere already. To hold it to a list, add --revoke-any-host"
+            ));
         }
         if rule != old {
             file.set(name, &rule)?;
             file.save()?;
-            let details = json!({
-                "read": rule.read,
-                "write": rule.write,
-                "sockets": rule.sockets,
-                "network": rule.network,
-                "sandbox": rule.sandbox,
-            });
-            installation.audit("grant", name, details)?;
+            installation.audit("grant", name, store::audit_details(&rule))?;
         }
         let secret_names = store::secret_names(name, installation)?;
         say(format_args!("{name}:\n{}", describe(&rule, &secret_names)));
+        Ok(())
+    }
+
+    /// Carries out the options that take an earlier one back.
+    fn undo(&self, rule: &mut Rule, machine: &Machine) -> Result<()> {
+        for path in &self.revoke {
+            revoke(path, &self.name, rule, machine)?;
+        }
+        match rule.network {
+            Some(false) if self.network => rule.network = None,
+            Some(true) if self.revoke_any_host => rule.network = None,
+            _ => {}
+        }
+        if self.sandbox {
+            rule.sandbox = Sandbox::Full;
+        }
+        ensure!(
+            !self.revoke_any_host || rule.sandbox == Sandbox::Full,
+            "only the full sandbox can keep a server to the public internet: add --sandbox"
+        );
+        for host in &self.revoke_host {
+            revoke_host(host, &self.name, rule)?;
+        }
+        if self.no_memory_cap {
+            rule.memory = None;
+        }
+        if self.no_process_cap {
+            rule.processes = None;
+        }
         Ok(())
     }
 }
@@ -95,5 +117,21 @@ fn revoke(path: &Path, name: &str, rule: &mut Rule, machine: &Machine) -> Result
         "{name} has no grant of {}. See: broker ctl server grant {name}",
         shell_word(&path)
     );
+    Ok(())
+}
+
+/// The list stays in the rule even when it is empty, since no list at all means the internet.
+fn revoke_host(host: &Host, name: &str, rule: &mut Rule) -> Result<()> {
+    ensure!(
+        rule.network != Some(true),
+        "{name} may connect anywhere, and has no list of hosts: add --revoke-any-host"
+    );
+    let mut hosts = rule.listed_hosts();
+    ensure!(
+        rule.network.is_none() && hosts.contains(host),
+        "{host} is not among the hosts of {name}. See: broker ctl server grant {name}"
+    );
+    hosts.retain(|listed| listed != host);
+    rule.hosts = Some(hosts);
     Ok(())
 }

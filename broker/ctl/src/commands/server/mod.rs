@@ -3,7 +3,6 @@
 mod add;
 mod approve;
 mod grant;
-mod grant_options;
 mod list;
 mod remove;
 mod restart;

@@ -1,0 +1,186 @@
+//! The options that `server add`, `server approve`, `server grant` and `broker up` share.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use broker_policy::{Rule, Sandbox};
+use broker_sandbox::{Host, MemorySize};
+use broker_text::shell_word;
+
+use crate::user_paths::absolute;
+
+#[derive(Default, PartialEq, clap::Args)]
+pub struct GrantOptions {
+    /// Let the server read this file or folder
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let the server read and change this file or folder
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Let the server use this Unix socket
+    #[arg(long, value_name = "PATH")]
+    socket: Vec<PathBuf>,
+    /// Let the server connect to this: public, api.example.com, *.example.com, localhost:5432 or
+    /// 10.0.0.0/8. A new rule gets only the hosts that you name
+    #[arg(long, value_name = "HOST")]
+    host: Vec<Host>,
+    /// Let the server connect anywhere, this machine and its networks included
+    #[arg(long, conflicts_with = "host")]
+    any_host: bool,
+    /// Keep the server off the network
+    #[arg(long, conflicts_with_all = ["host", "any_host"])]
+    no_network: bool,
+    /// Cap the memory of the server and all that it starts, as in 512M or 2G
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<MemorySize>,
+    /// Cap the number of the server's processes
+    #[arg(long, value_name = "N")]
+    processes: Option<NonZeroU32>,
+    /// Use the weaker sandbox that has no supervisor, for a system that can't run one
+    #[arg(long)]
+    basic_sandbox: bool,
+    /// Run the server with all the rights of its account, as one that drives Docker needs
+    #[arg(long, conflicts_with_all = ["no_network", "basic_sandbox"])]
+    no_sandbox: bool,
+}
+
+impl GrantOptions {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn names_hosts(&self) -> bool {
+        !self.host.is_empty()
+    }
+
+    /// Whether these can only take something away from `rule`.
+    pub(crate) fn only_narrow(&self, rule: &Rule) -> bool {
+        let lowers_memory = |new: &MemorySize| rule.memory.is_none_or(|old| *new <= old);
+        let lowers_processes = |new: &NonZeroU32| rule.processes.is_none_or(|old| *new <= old);
+        let narrowing = Self {
+            no_network: self.no_network,
+            memory: self.memory.filter(lowers_memory),
+            processes: self.processes.filter(lowers_processes),
+            ..Self::default()
+        };
+        *self == narrowing
+    }
+
+    /// For a rule that is being made. If hosts are named, it gets exactly those.
+    pub fn apply_to_new(&self, rule: &mut Rule) -> Result<()> {
+        if self.names_hosts() {
+            rule.hosts = Some(Vec::new());
+        }
+        self.apply(rule)
+    }
+
+    /// For a rule that exists. Paths and hosts are added to those that it has.
+    pub(crate) fn apply(&self, rule: &mut Rule) -> Result<()> {
+        let lists = [
+            (&self.read, &mut rule.read),
+            (&self.write, &mut rule.write),
+            (&self.socket, &mut rule.sockets),
+        ];
+        for (paths, granted) in lists {
+            for path in paths {
+                let path = absolute(path)?;
+                if !granted.contains(&path) {
+                    granted.push(path);
+                }
+            }
+        }
+        for host in &self.host {
+            add_host(rule, host);
+        }
+        if self.any_host || self.no_network {
+            rule.network = Some(self.any_host);
+            rule.hosts = None;
+        }
+        rule.memory = self.memory.or(rule.memory);
+        rule.processes = self.processes.or(rule.processes);
+        if self.basic_sandbox {
+            rule.sandbox = Sandbox::Basic;
+        }
+        if self.no_sandbox {
+            rule.sandbox = Sandbox::Off;
+        }
+        check_limits_are_enforced(rule)
+    }
+
+    /// These options again, each after a space, for a command that the owner can paste.
+    pub(crate) fn to_arguments(&self) -> Result<String> {
+        let mut words = String::new();
+        for (option, paths) in [
+            ("read", &self.read),
+            ("write", &self.write),
+            ("socket", &self.socket),
+        ] {
+            for path in paths {
+                words += &format!(" --{option} {}", shell_word(&absolute(path)?));
+            }
+        }
+        words += &host_arguments(&self.host);
+        if let Some(memory) = self.memory {
+            words += &format!(" --memory {memory}");
+        }
+        if let Some(processes) = self.processes {
+            words += &format!(" --processes {processes}");
+        }
+        for (flag, is_set) in [
+            (" --any-host", self.any_host),
+            (" --no-network", self.no_network),
+            (" --basic-sandbox", self.basic_sandbox),
+            (" --no-sandbox", self.no_sandbox),
+        ] {
+            if is_set {
+                words += flag;
+            }
+        }
+        Ok(words)
+    }
+}
+
+/// A `--host` option for each of `hosts`, each after a space.
+pub fn host_arguments(hosts: &[Host]) -> String {
+    let option = |host: &Host| format!(" --host {}", shell_word(&host.to_string()));
+    hosts.iter().map(option).collect()
+}
+
+/// Lets the rule's server reach `host` as well as all that it reaches now.
+pub(super) fn add_host(rule: &mut Rule, host: &Host) {
+    let mut hosts = match rule.network {
+        Some(true) => return,
+        Some(false) => Vec::new(),
+        None => rule.listed_hosts(),
+    };
+    if !hosts.contains(host) {
+        hosts.push(host.clone());
+    }
+    rule.network = None;
+    rule.hosts = Some(hosts);
+}
+
+/// A weaker sandbox never drops a limit by itself: the owner has to give that up by name.
+fn check_limits_are_enforced(rule: &Rule) -> Result<()> {
+    if rule.sandbox == Sandbox::Full {
+        return Ok(());
+    }
+    for (is_set, limit, option) in [
+        (rule.hosts.is_some(), "a list of hosts", "--any-host"),
+        (rule.memory.is_some(), "a memory cap", "--no-memory-cap"),
+        (
+            rule.processes.is_some(),
+            "a process cap",
+            "--no-process-cap",
+        ),
+    ] {
+        if is_set {
+            bail!(
+                "only the full sandbox enforces {limit}. Do without one of the two: \
+                `server grant` takes --sandbox for the full sandbox, and {option} to lift the limit"
+            );
+        }
+    }
+    Ok(())
+}
