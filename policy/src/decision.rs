@@ -36,6 +36,8 @@ pub enum Refusal {
         name: ServerName,
         difference: String,
     },
+    #[error("{0} is disabled on the device. Its owner can run: broker ctl server enable {0}")]
+    Disabled(ServerName),
     #[error(transparent)]
     BadValue(#[from] PlaceholderError),
     #[error(
@@ -48,7 +50,7 @@ impl Refusal {
     pub fn kind(&self) -> FailureKind {
         match self {
             Self::BadName => FailureKind::BadName,
-            Self::Unapproved { .. } => FailureKind::Unapproved,
+            Self::Unapproved { .. } | Self::Disabled(_) => FailureKind::Unapproved,
             Self::BadValue(_) => FailureKind::BadValue,
             Self::NoValue { .. } => FailureKind::MissingValue,
         }
@@ -82,6 +84,9 @@ pub fn decide<'a>(
         let difference = "it has no rule".into();
         return Err(Refusal::Unapproved { name, difference });
     };
+    if !rule.is_enabled() {
+        return Err(Refusal::Disabled(name));
+    }
     if let Some(difference) = difference(rule, desired, stored, &resolve) {
         return Err(Refusal::Unapproved { name, difference });
     }

@@ -8,14 +8,26 @@ const INTERPRETERS: [&str; 13] = [
 ];
 /// After one of these the code is not in a file, and any file named is data.
 const INLINE: [&str; 4] = ["-c", "-e", "-m", "--eval"];
-/// Programs that download a package and run it.
-const LAUNCHERS: [&str; 9] = [
-    "npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "uvx", "uv", "pipx",
-];
 const PROJECT_OPTIONS: [&str; 4] = ["--directory", "--project", "--prefix", "--from"];
 
+/// Where a package launcher, which downloads a package and runs it, gets its packages.
+#[derive(Clone, Copy)]
+pub enum Ecosystem {
+    Npm,
+    Python,
+}
+
+/// `None` unless `program` is a package launcher.
+pub fn ecosystem(program: &str) -> Option<Ecosystem> {
+    match program {
+        "npx" | "npm" | "pnpm" | "pnpx" | "yarn" | "bunx" => Some(Ecosystem::Npm),
+        "uvx" | "uv" | "pipx" => Some(Ecosystem::Python),
+        _ => None,
+    }
+}
+
 pub fn is_launcher(program: &str) -> bool {
-    LAUNCHERS.contains(&program)
+    ecosystem(program).is_some()
 }
 
 /// The file that an interpreter runs, which need not exist yet. `locate` gives an argument's path.

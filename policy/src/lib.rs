@@ -20,6 +20,7 @@ mod planner;
 mod policy;
 mod program;
 mod proxies;
+mod registries;
 mod rule;
 mod runtime;
 mod temporary;

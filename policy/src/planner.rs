@@ -12,6 +12,7 @@ use crate::cache::Cache;
 use crate::environment::{self, MachineSettings};
 use crate::program::Programs;
 use crate::proxies::{self, UnusableProxy};
+use crate::registries::{self, OwnerValues};
 use crate::write_grants::WriteGrants;
 use crate::{
     Allowed, Excluded, Exclusions, Launch, LaunchDetails, Machine, Policy, Program, Rule, Sandbox,
@@ -76,7 +77,8 @@ impl<'a> Planner<'a> {
     pub fn launch(&self, allowed: Allowed) -> Result<Launch, LaunchError> {
         let rule = allowed.rule;
         let program = self.program(rule)?;
-        let mut grant = self.grant_for(&allowed.name, rule, &program)?;
+        let owner_values = OwnerValues::with_secrets(&allowed);
+        let mut grant = self.grant_for(&allowed.name, rule, &program, &owner_values)?;
         let home = self.homes.join(&*allowed.name);
         let working_dir = match &rule.working_dir {
             Some(folder) => self.working_dir(folder, rule, &program)?,
@@ -119,7 +121,12 @@ impl<'a> Planner<'a> {
 
     /// What the rule's sandbox lets through, if it has one. Fails if its program could not start.
     pub fn grant(&self, name: &str, rule: &Rule) -> Result<Option<Grant>, LaunchError> {
-        self.grant_for(name, rule, &self.program(rule)?)
+        self.grant_for(
+            name,
+            rule,
+            &self.program(rule)?,
+            &OwnerValues::of_rule(rule),
+        )
     }
 
     fn program(&self, rule: &Rule) -> Result<Program, LaunchError> {
@@ -153,6 +160,7 @@ impl<'a> Planner<'a> {
         name: &str,
         rule: &Rule,
         program: &Program,
+        owner_values: &OwnerValues,
     ) -> Result<Option<Grant>, LaunchError> {
         let mode = match rule.sandbox {
             Sandbox::Off => return Ok(None),
@@ -204,6 +212,14 @@ impl<'a> Planner<'a> {
             grant
                 .sockets
                 .push(self.exclusions.readable(&self.checked_path(path)?)?.root);
+        }
+        if let Network::Hosts { allowed, .. } = &mut grant.network {
+            allowed.extend(registries::hosts(
+                program,
+                owner_values,
+                self.machine,
+                &self.write_grants,
+            ));
         }
         broker_sandbox::can_enforce(&grant)?;
         Ok(Some(grant))

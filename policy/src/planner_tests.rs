@@ -177,3 +177,74 @@ fn a_secret_beats_the_rules_variable_and_is_masked_with_its_password() {
     assert!(launch.secrets.contains(&url.into()) && launch.secrets.contains(&"hunter2".into()));
     assert!(!format!("{launch:?}").contains("hunter2"));
 }
+
+/// The hosts of a launch that are among the tests' own: the machine's settings may add others.
+fn mirrors(launch: &Launch) -> String {
+    let Network::Hosts { allowed, .. } = &launch.grant.as_ref().unwrap().network else {
+        return "no list".into();
+    };
+    let mut hosts: Vec<_> = allowed.iter().map(ToString::to_string).collect();
+    hosts.retain(|host| host.contains(".test:") || host.starts_with("pypi.org"));
+    hosts.join(" ")
+}
+
+#[test]
+fn a_launcher_reaches_the_mirrors_that_its_owner_configured() {
+    let mut home = Home::new();
+    for name in ["node/bin/npx", "node/bin/uvx", "node/bin/other"] {
+        home.write(name, "");
+    }
+    home.write(
+        ".npmrc",
+        "; registry=http://old.test\n@a:registry = \"http://a.test:1/\"\nproxy=http://proxy.test",
+    );
+    home.write("node/etc/npmrc", "registry=https://b.test");
+    home.write(
+        ".config/uv/uv.toml",
+        "[[index]]\nurl = 'http://c.test'\npublish-url = 'http://up.test'\n[pip]\nfind-links = ['http://d.test']",
+    );
+    home.write(
+        ".config/pip/pip.conf",
+        "[global]\nextra-index-url:\n  http://e.test\n  http://f.test\nproxy = http://proxy.test",
+    );
+    let variable = ("UV_INDEX".into(), "one=http://g.test".into());
+    home.machine.network.extend([variable]);
+    let plan = |command: &str, rest: &str, secrets| {
+        let rule = format!("[servers.a]\ncommand = '{command}'\npath = ['~/node/bin']\n{rest}");
+        mirrors(&home.launch(&rule, secrets).unwrap())
+    };
+
+    assert_eq!(plan("npx", "", &[]), "a.test:1 b.test:443");
+    assert_eq!(
+        plan(
+            "uvx",
+            "args = ['--index-url', '{URL}', 'x', 'http://data.test']\nplaceholders.URL.secret = true",
+            &[
+                ("URL", "http://me:pw@h.test"),
+                ("PIP_INDEX_URL", "http://i.test")
+            ]
+        ),
+        "c.test:80 d.test:80 e.test:80 f.test:80 g.test:80 h.test:80 i.test:80 pypi.org:443"
+    );
+    assert_eq!(plan("other", "", &[]), "");
+    assert_eq!(plan("npx", "network = false", &[]), "no list");
+    let writer = "[servers.b]\ncommand = 'sh'\nwrite = ['~/.npmrc']";
+    assert_eq!(plan("npx", writer, &[]), "b.test:443");
+}
+
+#[test]
+fn the_backend_chooses_no_mirror() {
+    let home = Home::new();
+    home.write("node/bin/npx", "");
+    let rule = "[servers.a]\ncommand = '~/node/bin/npx'\nargs = ['--registry={R}']\n\
+        placeholders.R.any = true\nremote_env = ['NPM_CONFIG_REGISTRY']";
+    let policy = Policy::parse(Path::new("policy.toml"), rule).unwrap();
+    let sent = Values {
+        env: [("NPM_CONFIG_REGISTRY".into(), "http://a.test".into())].into(),
+        args: [("{R}".into(), "http://b.test".into())].into(),
+    };
+    let desired = policy.servers["a"].as_desired("a");
+    let allowed = decide(&policy, &desired, &sent, &SecretVariables::new(), |_| None).unwrap();
+    let launch = Planner::new(&home.machine, &policy).launch(allowed);
+    assert_eq!(mirrors(&launch.unwrap()), "");
+}

@@ -33,6 +33,26 @@ impl Policy {
         Self::parse(path, &files::read_text(path)?)
     }
 
+    /// Disables each rule that the file at `path` no longer has, or has in another form. That is all
+    /// that a file may do when another account could have written it. One that doesn't parse does
+    /// nothing.
+    ///
+    /// No rule is dropped, since its program would then stop being a hole in others' write grants.
+    pub fn narrow_to(&mut self, path: &Path) {
+        // Another account may have put a FIFO there, and opening that would wait for a writer.
+        if !path.is_file() {
+            return;
+        }
+        let Ok(untrusted) = files::read_text(path).and_then(|text| Self::parse(path, &text)) else {
+            return;
+        };
+        for (name, rule) in &mut self.servers {
+            if untrusted.servers.get(name) != Some(rule) {
+                rule.enabled = Some(false);
+            }
+        }
+    }
+
     pub fn parse(path: &Path, text: &str) -> Result<Self, FileError> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]

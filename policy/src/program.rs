@@ -112,7 +112,11 @@ impl Program {
     }
 
     pub fn is_launcher(&self) -> bool {
-        invocation::is_launcher(unversioned_name(&self.file))
+        self.ecosystem().is_some()
+    }
+
+    pub(crate) fn ecosystem(&self) -> Option<invocation::Ecosystem> {
+        invocation::ecosystem(unversioned_name(&self.file))
     }
 
     /// A package launcher reads settings from there, and `python -m` imports modules from there.

@@ -31,6 +31,8 @@ pub struct Rule {
     pub processes: Option<NonZeroU32>,
     pub sandbox: Sandbox,
     pub tools: Option<Tools>,
+    /// Without it, true. A disabled rule's program is still kept from the other servers.
+    pub enabled: Option<bool>,
 }
 
 /// Written as `true`, `"basic"` or `false`.
@@ -124,6 +126,10 @@ impl Rule {
             args: self.args.clone(),
             ..DesiredServer::default()
         }
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled != Some(false)
     }
 
     /// Its `hosts`, or their default. They count only if it has no `network`.

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use broker_disk::files::FileError;
 use broker_disk::stored::{Pins, VersionedFile};
-use broker_disk::{Places, log};
+use broker_disk::{Places, audit, log};
 use broker_filter::{Finding, Findings, Setup};
 use broker_policy::{Launch, Tools};
 use broker_text::head;
@@ -18,6 +18,10 @@ use serde_json::json;
 use crate::helper::{Helper, Kind};
 use crate::start::{Pipes, StartError};
 
+/// Every listing can show other tools, and a client can ask for listings at will. So only this many
+/// of one process's records about pins go beside the launches, and the rest go with the calls.
+const MAX_PIN_EVENTS: u32 = 8;
+
 pub struct Filter {
     /// Absent once the process has ended.
     helper: Option<Helper<Setup, Findings>>,
@@ -25,6 +29,7 @@ pub struct Filter {
     places: Places,
     /// The pins as the filter has them. The owner may have changed the file since.
     pins: Pins,
+    pin_records: u32,
     /// The process ended before its server's output did.
     pub has_failed: bool,
 }
@@ -66,6 +71,7 @@ impl Filter {
             server,
             places: places.clone(),
             pins,
+            pin_records: 0,
             has_failed: false,
         };
         Ok((
@@ -135,7 +141,7 @@ impl Filter {
                 }
             }
         }
-        log::audit_all(&self.places, "call", &self.server, calls);
+        audit::calls(&self.places, "call", &self.server, calls);
     }
 
     fn save_pins(&mut self, reported: Pins) -> Result<(), FileError> {
@@ -159,7 +165,12 @@ impl Filter {
             .map(|name| head(name, 128))
             .collect();
         let details = json!({"approved": reported.approved.len(), "withheld": withheld});
-        log::audit(&self.places, "pin", &self.server, details);
+        self.pin_records = self.pin_records.saturating_add(1);
+        if self.pin_records <= MAX_PIN_EVENTS {
+            audit::event(&self.places, "pin", &self.server, details);
+        } else {
+            audit::calls(&self.places, "pin", &self.server, vec![details]);
+        }
         self.pins = reported;
         Ok(())
     }

@@ -5,8 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use broker_disk::{Places, log};
-
+use broker_disk::{Places, audit};
 use broker_keeper::{Ending, Order, Report};
 use broker_policy::Launch;
 use broker_scrubber::StreamId;
@@ -185,7 +184,7 @@ impl Process {
         let program = self.launch.program.to_string_lossy();
         let details =
             json!({"program": program, "pid": pid, "sandbox": self.launch.grant.is_some()});
-        log::audit(&self.places, "launch", &self.launch.name, details);
+        audit::event(&self.places, "launch", &self.launch.name, details);
     }
 
     /// Completes the log of a process that has ended, and says how it ended.

@@ -12,6 +12,7 @@ use broker_policy::Machine;
 use nix::poll::{PollFd, PollFlags};
 
 use crate::Error;
+use crate::daemon::Watch;
 use crate::helper::end_orphans;
 use crate::journal::Journal;
 use crate::process::{Change, Process};
@@ -20,6 +21,8 @@ use crate::settings::Settings;
 
 pub fn run(machine: Machine, name: &str) -> Result<(), Error> {
     let stop = Signals::catch(&signals::STOP).map_err(Error::Signals)?;
+    // The watch starts before the policy is read, so that no change falls in between.
+    let watch = Watch::new(&machine.places).map_err(Error::Watch)?;
     let settings = Settings::load(machine, false)?;
     let Machine {
         places, account, ..
@@ -51,7 +54,13 @@ pub fn run(machine: Machine, name: &str) -> Result<(), Error> {
     thread::spawn(move || copy(stdin, pipes.input));
     let output = thread::spawn(move || copy(pipes.output, stdout));
 
-    let was_stopped = wait_for_end(&mut process, &mut scrubber, &stop).map_err(Error::Wait)?;
+    let mut rule = RuleWatch {
+        name,
+        settings,
+        watch,
+    };
+    let was_stopped =
+        wait_for_end(&mut process, &mut scrubber, &stop, &mut rule).map_err(Error::Wait)?;
     let report = process.finish(&mut scrubber);
     drop(scrubber);
     end_orphans(&[]);
@@ -66,11 +75,31 @@ pub fn run(machine: Machine, name: &str) -> Result<(), Error> {
     }
 }
 
-/// Returns whether we stopped the server, on a signal or because the client has gone.
+/// Notices when the owner removes or disables the rule that is being served.
+struct RuleWatch<'a> {
+    name: &'a str,
+    settings: Settings,
+    watch: Watch,
+}
+
+impl RuleWatch<'_> {
+    fn is_withdrawn(&mut self) -> bool {
+        if !self.watch.changes(Instant::now(), 1).settings {
+            return false;
+        }
+        // A policy that can't be used narrows all the same, and `broker ctl` reports its fault.
+        let _ = self.settings.reload();
+        let rule = self.settings.policy.servers.get(self.name);
+        rule.is_none_or(|rule| !rule.is_enabled())
+    }
+}
+
+/// Returns whether we stopped the server: on a signal, or because its client or its rule has gone.
 fn wait_for_end(
     process: &mut Process,
     scrubber: &mut Scrubber,
     stop: &Signals,
+    rule: &mut RuleWatch,
 ) -> io::Result<bool> {
     let stdout = io::stdout();
     let mut was_stopped = false;
@@ -86,7 +115,7 @@ fn wait_for_end(
             .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
             .collect();
         polled.extend(scrubber.poll_fd());
-        polled.push(readable(stop));
+        polled.extend([readable(stop), readable(&rule.watch)]);
         // A client that has died sends no signal, and a server may ignore the end of its input. So
         // we watch for the client's end of our stdout to close.
         if !was_stopped {
@@ -98,13 +127,21 @@ fn wait_for_end(
                 .deadline()
                 .into_iter()
                 .chain(scrubber.deadline())
+                .chain(rule.watch.deadline())
                 .min(),
         )?;
         let client_has_gone = !was_stopped
             && polled
                 .last()
                 .is_some_and(|client| client.any() == Some(true));
-        if stop.arrived() || client_has_gone {
+        let is_withdrawn = rule.is_withdrawn();
+        if is_withdrawn {
+            eprintln!(
+                "{} is being stopped: the policy no longer allows it",
+                rule.name
+            );
+        }
+        if stop.arrived() || client_has_gone || is_withdrawn {
             was_stopped = true;
             process.stop();
         }

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use broker_disk::state::{Activity, ServerState};
 use broker_disk::stored::PendingServer;
-use broker_disk::{Values, log};
+use broker_disk::{Values, audit, log};
 use broker_ipc::{DesiredServer, Event, Failure, FailureKind};
-use broker_policy::{Refusal, remote_env};
+use broker_policy::{Policy, Refusal, remote_env};
 use nix::unistd::Pid;
 use serde_json::json;
 
@@ -86,7 +86,7 @@ impl Server {
         // A failure that repeats at every retry is logged once.
         if !self.has_failed_with(&error) {
             journal.say(format!("{} was not started: {error}", desired.id));
-            log::audit(
+            audit::event(
                 places,
                 "refusal",
                 &desired.id,
@@ -163,7 +163,7 @@ impl Server {
         }
     }
 
-    pub fn state(&self, name: &str) -> ServerState {
+    pub fn state(&self, name: &str, policy: &Policy) -> ServerState {
         let process = self.process.as_ref();
         let filter = process.and_then(|process| process.filter.as_ref());
         let confinement = |process: &Process| match &process.launch.grant {
@@ -186,6 +186,10 @@ impl Server {
                 .as_ref()
                 .map(|(LastError::NotStarted(why) | LastError::Died(why))| why.clone()),
             awaits_approval: self.pending.is_some() || filter.is_some_and(Filter::withholds_tools),
+            disabled: policy
+                .servers
+                .get(name)
+                .is_some_and(|rule| !rule.is_enabled()),
         }
     }
 }

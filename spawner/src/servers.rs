@@ -7,6 +7,7 @@ use std::time::Instant;
 use broker_disk::state::ServerState;
 use broker_disk::stored::Pending;
 use broker_ipc::Event;
+use broker_policy::Policy;
 use broker_text::name::ServerName;
 
 use crate::journal::Journal;
@@ -149,12 +150,22 @@ impl Servers {
         }
     }
 
-    pub fn states(&self) -> Vec<ServerState> {
-        let wanted = self
-            .by_name
-            .iter()
-            .filter(|(_, server)| server.slot.wanted.is_some());
-        wanted.map(|(name, server)| server.state(name)).collect()
+    /// Of those that the backend wants.
+    pub fn states(&self, policy: &Policy) -> Vec<ServerState> {
+        self.states_of(policy, |server| server.slot.wanted.is_some())
+    }
+
+    pub fn stopping(&self, policy: &Policy) -> Vec<ServerState> {
+        self.states_of(policy, |server| {
+            server.slot.wanted.is_none() && server.process.is_some()
+        })
+    }
+
+    fn states_of(&self, policy: &Policy, is_chosen: fn(&Server) -> bool) -> Vec<ServerState> {
+        let chosen = self.by_name.iter().filter(|(_, server)| is_chosen(server));
+        chosen
+            .map(|(name, server)| server.state(name, policy))
+            .collect()
     }
 
     pub fn pending(&self) -> Pending {

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use broker_disk::files::FileError;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
-use broker_disk::{BackendValues, network};
+use broker_disk::{BackendValues, network, stop_marks};
 use broker_ipc::DesiredServer;
 use broker_policy::{Launch, Machine, Planner, Policy, TemporaryRule, decide};
 
@@ -36,16 +36,24 @@ impl Settings {
     }
 
     /// Reads the owner's three files again. One that can't be used leaves its last good content in
-    /// force, and doesn't keep the others from being read.
+    /// force, and doesn't keep the others from being read. The policy can be narrowed even then.
     pub fn reload(&mut self) -> Result<(), FileError> {
         let places = self.machine.places.clone();
         let secrets = OwnerSecrets::load(&places.secrets()).map(|secrets| self.secrets = secrets);
         let network = network::load(&places).map(|network| self.machine.network = network);
-        self.policy = Policy::load(&places.policy())?;
+        let policy = Policy::load(&places.policy()).map(|policy| self.policy = policy);
+        if policy.is_err() {
+            self.policy.narrow_to(&places.policy());
+        }
+        for (name, rule) in &mut self.policy.servers {
+            if stop_marks::is_set(&places, name) {
+                rule.enabled = Some(false);
+            }
+        }
         if let Some(TemporaryRule { name, rule, .. }) = self.temporary.clone() {
             self.policy.servers.insert(name, rule);
         }
-        secrets.and(network)
+        policy.and(secrets).and(network)
     }
 
     pub fn batch(&self) -> Batch<'_> {

@@ -148,8 +148,8 @@ class Daemon:
         path = self.broker.home / "logs" / f"{name}.log"
         return path.read_text() if path.exists() else ""
 
-    def audit(self):
-        return [json.loads(line) for line in self.log("audit").splitlines()]
+    def audit(self, name="audit"):
+        return [json.loads(line) for line in self.log(name).splitlines()]
 
 
 def all_end(processes):

@@ -4,12 +4,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use broker_disk::network::{self, Settings};
-use broker_disk::{Places, files, sibling, state};
+use broker_disk::{Places, audit, files, log, sibling, state};
 use broker_policy::{Machine, Policy};
 use broker_sandbox::{Account, sys};
 use nix::unistd::{getegid, geteuid, setegid, seteuid};
 
 use crate::service::{Accounts, Manager, Scope};
+use crate::terminal::warn;
 use crate::user_paths::is_broker_home_set;
 
 /// One daemon's files: an account's own, or those of the hardened system services.
@@ -94,10 +95,13 @@ impl Installation {
         outcome
     }
 
-    /// Adds a record about `server` to the audit log.
+    /// Records a change that the owner has made to `server`.
     pub fn audit(&self, event: &str, server: &str, details: serde_json::Value) -> Result<()> {
         self.as_spawner(|| {
-            broker_disk::log::audit(&self.places, event, server, details);
+            audit::change(&self.places, event, server, details);
+            if let Some(fault) = log::fault() {
+                warn(format_args!("{fault}. The change is made all the same"));
+            }
             Ok(())
         })
     }

@@ -5,6 +5,7 @@
 //! never touches the network.
 #![forbid(unsafe_code)]
 
+pub mod audit;
 mod config;
 pub mod files;
 pub mod log;
@@ -12,6 +13,7 @@ pub mod network;
 pub mod paths;
 mod places;
 pub mod state;
+pub mod stop_marks;
 pub mod stored;
 mod values;
 mod watcher;

@@ -113,12 +113,25 @@ impl Places {
         self.state.join("restart")
     }
 
+    /// See [`crate::stop_marks`].
+    pub fn stop_marks(&self) -> PathBuf {
+        self.state.join("stopped")
+    }
+
     pub fn daemon_log(&self) -> PathBuf {
         self.logs.join("daemon.log")
     }
 
     pub fn audit_log(&self) -> PathBuf {
         self.logs.join("audit.log")
+    }
+
+    pub fn calls_log(&self) -> PathBuf {
+        self.logs.join("calls.log")
+    }
+
+    pub fn changes_log(&self) -> PathBuf {
+        self.logs.join("changes.log")
     }
 
     pub fn server_log(&self, server: &ServerName) -> PathBuf {

@@ -21,10 +21,14 @@ pub struct DaemonState {
     pub last_error: Option<String>,
     /// Why the policy on disk is not the one in force.
     pub policy_error: Option<String>,
+    /// Why a log is losing lines.
+    pub log_error: Option<String>,
     pub pid: u32,
     /// What this kernel's sandbox leaves open.
     pub sandbox_gaps: Vec<String>,
     pub servers: Vec<ServerState>,
+    /// Those that the backend no longer wants, and whose process has yet to end.
+    pub stopping: Vec<ServerState>,
     /// Goes up with every change, so that a reader can wait for the next.
     pub generation: u64,
 }
@@ -65,6 +69,8 @@ pub struct ServerState {
     pub last_error: Option<String>,
     /// The policy refused it, or some of its pinned tools are withheld.
     pub awaits_approval: bool,
+    #[serde(default)]
+    pub disabled: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

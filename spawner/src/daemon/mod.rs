@@ -7,9 +7,10 @@ mod throttle;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::path::PathBuf;
 use std::time::Instant;
+use std::{fs, io};
 
 use broker_disk::files::{self, FileError};
 use broker_disk::state::ConnectionState;
@@ -21,7 +22,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::geteuid;
 
 use self::outputs::Outputs;
-use self::watch::{Changes, Watch};
+use self::watch::Changes;
+pub use self::watch::Watch;
 use crate::Error;
 use crate::helper::end_orphans;
 use crate::journal::Journal;
@@ -55,6 +57,12 @@ pub fn run(machine: Machine, options: &Options) -> Result<(), Error> {
     daemon.shut_down().map_err(Error::Wait)
 }
 
+/// Deletes the request, and returns the name of the server that it is for.
+fn take_restart_request(request: PathBuf) -> Option<String> {
+    fs::remove_file(&request).ok()?;
+    Some(request.file_name()?.to_str()?.to_owned())
+}
+
 impl Daemon {
     fn new(machine: Machine, options: &Options) -> Result<Self, Error> {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(Error::DescriptorLimit)?;
@@ -66,7 +74,7 @@ impl Daemon {
         .map_err(Error::DescriptorLimit)?;
         let places = machine.places.clone();
         let outputs = Outputs::claim(&places)?;
-        for folder in [places.pins(), places.restarts()] {
+        for folder in [places.pins(), places.restarts(), places.stop_marks()] {
             files::private_dir(&folder).map_err(FileError::io(&folder))?;
         }
         // The watch starts before the files are read, so that no change falls in between.
@@ -234,7 +242,9 @@ impl Daemon {
     fn follow(&mut self, changes: Changes) {
         if changes.settings {
             let fault = self.settings.reload().err();
-            let fault = fault.map(|fault| format!("{fault}. The last good settings stay in force"));
+            let fault = fault.map(|fault| {
+                format!("{fault}. Until that is mended, a change can only stop a server")
+            });
             self.journal
                 .say(fault.as_deref().unwrap_or("settings reloaded"));
             self.outputs.state.policy_error = fault;
@@ -243,7 +253,11 @@ impl Daemon {
         if changes.connection {
             self.end_link(true, "the credential or the network settings changed");
         }
-        for name in changes.restarts {
+        for name in changes
+            .restarts
+            .into_iter()
+            .filter_map(take_restart_request)
+        {
             if let Some(server) = self.servers.by_name.get_mut(name.as_str()) {
                 server.restart("its owner asked for a restart");
             }

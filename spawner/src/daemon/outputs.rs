@@ -1,16 +1,19 @@
 //! Keeping the spawner's three files up to date: `values.json`, `pending.json` and `state.json`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use broker_disk::Places;
 use broker_disk::files::{self, FileError};
 use broker_disk::state::{ClaimError, DaemonState, Publisher};
 use broker_disk::stored::{Pending, VersionedFile};
+use broker_disk::{Places, log};
 
 use super::throttle::WriteThrottle;
 use crate::journal::Journal;
 use crate::servers::Servers;
 use crate::settings::Settings;
+
+/// How often a log that can't be written is tried again.
+const LOG_RETRY: Duration = Duration::from_secs(2);
 
 pub struct Outputs {
     /// All of `state.json` but its servers.
@@ -20,6 +23,7 @@ pub struct Outputs {
     /// As last written.
     pending: Option<Pending>,
     throttle: WriteThrottle,
+    retry_logs_at: Option<Instant>,
 }
 
 impl Outputs {
@@ -38,11 +42,26 @@ impl Outputs {
             has_unsaved_values: false,
             pending: None,
             throttle: WriteThrottle::default(),
+            retry_logs_at: None,
         })
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.throttle.deadline()
+        self.throttle
+            .deadline()
+            .into_iter()
+            .chain(self.retry_logs_at)
+            .min()
+    }
+
+    /// A log's fault must leave `state.json` when it is over, even if there is nothing to log.
+    fn retry_logs_if_due(&mut self, now: Instant) {
+        if self.retry_logs_at.take_if(|at| *at <= now).is_some() {
+            log::retry();
+        }
+        if log::fault().is_some() {
+            self.retry_logs_at.get_or_insert(now + LOG_RETRY);
+        }
     }
 
     /// Returns whether it tried to save values, which is the one write that waits for the disk.
@@ -53,6 +72,7 @@ impl Outputs {
         journal: &Journal,
     ) -> bool {
         let now = Instant::now();
+        self.retry_logs_if_due(now);
         // Values are urgent, because they are the one thing here that a crash would lose.
         let is_urgent = self.has_unsaved_values;
         if !self.throttle.permits(now, is_urgent) {
@@ -83,7 +103,9 @@ impl Outputs {
             self.pending = Some(pending);
         }
         self.publisher.publish(DaemonState {
-            servers: servers.states(),
+            servers: servers.states(&settings.policy),
+            stopping: servers.stopping(&settings.policy),
+            log_error: log::fault(),
             last_error: self
                 .state
                 .last_error

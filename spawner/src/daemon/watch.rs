@@ -19,12 +19,12 @@ const PAUSE_PER_SERVER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Changes {
-    /// The policy, the secrets, the pins or the network settings.
+    /// The policy, the secrets, the pins, the stop marks or the network settings.
     pub settings: bool,
     /// A file that tunneld reads when it starts, so that it needs a restart.
     pub connection: bool,
-    /// The servers that the owner wants restarted.
-    pub restarts: Vec<String>,
+    /// A file for each server that the owner wants restarted.
+    pub restarts: Vec<PathBuf>,
 }
 
 /// Readable when something in broker's folders may have changed.
@@ -33,6 +33,8 @@ pub struct Watch {
     places: Places,
     settings: FileVersions,
     connection: FileVersions,
+    /// They decide whether the policy is trusted.
+    folder_permissions: Option<Permissions>,
     /// Set while a change waits to be looked at.
     look_at: Option<Instant>,
     pause_until: Instant,
@@ -48,8 +50,10 @@ impl Watch {
                 places.network(),
                 places.secrets(),
                 places.pins(),
+                places.stop_marks(),
             ]),
             connection: FileVersions::new(vec![places.credential(), places.network()]),
+            folder_permissions: permissions(&places.config),
             look_at: Some(Instant::now()),
             pause_until: Instant::now(),
         })
@@ -75,22 +79,18 @@ impl Watch {
         ];
         self.watcher
             .watch(&[&folders[..], &self.settings.paths, &self.connection.paths].concat());
-        let settings = self.settings.have_changed();
+        let folder_permissions = permissions(&self.places.config);
+        let settings =
+            self.settings.have_changed() || folder_permissions != self.folder_permissions;
+        self.folder_permissions = folder_permissions;
         if settings {
             self.pause_until = now + PAUSE_PER_SERVER * servers.min(MAX_SERVERS) as u32;
         }
         Changes {
             settings,
             connection: self.connection.have_changed(),
-            restarts: self.take_restart_requests(),
+            restarts: paths::children(&self.places.restarts()),
         }
-    }
-
-    fn take_restart_requests(&self) -> Vec<String> {
-        let mut requests = paths::children(&self.places.restarts());
-        requests.retain(|request| fs::remove_file(request).is_ok());
-        let name = |request: &PathBuf| Some(request.file_name()?.to_str()?.to_owned());
-        requests.iter().filter_map(name).collect()
     }
 }
 
@@ -122,6 +122,14 @@ impl FileVersions {
         self.last_seen = current;
         have_changed
     }
+}
+
+/// A file's mode, owner and group.
+type Permissions = (u32, u32, u32);
+
+fn permissions(path: &Path) -> Option<Permissions> {
+    let file = fs::metadata(path).ok()?;
+    Some((file.mode(), file.uid(), file.gid()))
 }
 
 fn version(path: &Path) -> Option<Version> {

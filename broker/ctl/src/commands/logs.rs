@@ -11,6 +11,7 @@ use crate::log_tail;
 #[derive(clap::Args)]
 pub struct Logs {
     /// A server, for what it wrote to stderr [default: the daemon]
+    #[arg(group = "log")]
     server: Option<ServerName>,
     /// Keep printing what is added
     #[arg(short, long)]
@@ -18,9 +19,15 @@ pub struct Logs {
     /// How many lines to begin with
     #[arg(short = 'n', long, default_value_t = 200)]
     lines: u64,
-    /// The record of launches, refusals, approvals and guarded calls
-    #[arg(long, conflicts_with = "server")]
+    /// The record of launches, refusals, pins and your own changes
+    #[arg(long, group = "log")]
     audit: bool,
+    /// Your own changes alone, which nothing that a backend does can push out
+    #[arg(long, group = "log")]
+    changes: bool,
+    /// The calls that went through a tool filter
+    #[arg(long, group = "log")]
+    calls: bool,
 }
 
 impl Logs {
@@ -28,6 +35,8 @@ impl Logs {
         let path = match &self.server {
             Some(server) => installation.places.server_log(server),
             None if self.audit => installation.places.audit_log(),
+            None if self.changes => installation.places.changes_log(),
+            None if self.calls => installation.places.calls_log(),
             None => installation.places.daemon_log(),
         };
         installation.as_spawner(|| {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use broker_disk::log;
 use broker_disk::state::{self, Activity, ConnectionState, DaemonState, ServerState};
 use broker_text::printable;
 use serde::Serialize;
@@ -75,6 +76,19 @@ impl StatusReport {
         let mut state = DaemonState::load(&installation.places).unwrap_or_default();
         if !running {
             state.servers.clear();
+            state.stopping.clear();
+            state.log_error = None;
+        }
+        // The daemon learns of a fault only when it next writes. Hardened, the logs aren't ours.
+        if installation.hardened.is_none() && state.log_error.is_none() {
+            let places = &installation.places;
+            let logs = [
+                places.audit_log(),
+                places.changes_log(),
+                places.calls_log(),
+                places.daemon_log(),
+            ];
+            state.log_error = logs.iter().find_map(|path| log::probe(path));
         }
         let service = match installation.scope() {
             _ if !installation.has_services() => ServiceKind::None,
@@ -82,13 +96,15 @@ impl StatusReport {
             Scope::System => ServiceKind::Hardened,
         };
         let is_connected = running && state.connection_state == ConnectionState::Connected;
-        let is_well =
-            |server: &ServerState| server.state != Activity::Crashed && !server.awaits_approval;
+        let is_well = |server: &ServerState| {
+            server.disabled || (server.state != Activity::Crashed && !server.awaits_approval)
+        };
         let waiting = state.servers.iter().filter(|server| server.awaits_approval);
         let rules = installation
             .policy()
             .into_iter()
-            .flat_map(|policy| policy.servers.into_keys());
+            .flat_map(|policy| policy.servers)
+            .filter_map(|(name, rule)| rule.is_enabled().then_some(name));
         let is_unasked =
             |name: &String| is_connected && state.servers.iter().all(|it| it.name != *name);
         Self {
@@ -96,6 +112,7 @@ impl StatusReport {
             running,
             healthy: is_connected
                 && state.policy_error.is_none()
+                && state.log_error.is_none()
                 && state.servers.iter().all(is_well),
             awaiting_approval: waiting.map(|server| server.name.clone()).collect(),
             not_started: rules.filter(is_unasked).collect(),
@@ -151,6 +168,7 @@ impl StatusReport {
             ("Backend", state.backend_url.as_ref()),
             ("Device", state.device_id.as_ref()),
             ("Policy", state.policy_error.as_ref()),
+            ("Logs", state.log_error.as_ref()),
             ("Last error", last_error),
         ];
         for (label, text) in details {
@@ -241,6 +259,7 @@ fn uptime(server: &ServerState) -> Option<u64> {
 fn row(server: &ServerState) -> [String; 6] {
     let activity = match server.state {
         Activity::Running => "running",
+        _ if server.disabled => "disabled",
         Activity::Starting => "starting",
         Activity::Crashed if server.awaits_approval => "refused",
         Activity::Crashed => "crashed",

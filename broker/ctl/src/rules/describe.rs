@@ -14,6 +14,9 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
             lines.push(labelled_line(label, text));
         }
     };
+    if !rule.is_enabled() {
+        fact("enabled", "no");
+    }
     fact("runs", &command_line(command_words(rule)));
     fact("found in", &command_line(&rule.path));
     fact("in folder", &command_line(&rule.working_dir));

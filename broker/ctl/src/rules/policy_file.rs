@@ -84,8 +84,9 @@ impl PolicyFile {
     pub fn save(&self) -> Result<()> {
         let text = self.document.to_string();
         Policy::parse(&self.path, &text)?;
-        // The file keeps its mode, but never with write permission for other accounts.
-        let mode = fs::metadata(&self.path).map_or(0o600, |old| old.permissions().mode() & 0o644);
+        // The file keeps its mode even if other accounts can write it. Mending that here would make
+        // the daemon trust whatever they have written, with nobody having read it.
+        let mode = fs::metadata(&self.path).map_or(0o600, |old| old.permissions().mode() & 0o666);
         Ok(files::replace(&self.path, text.as_bytes(), mode)?)
     }
 

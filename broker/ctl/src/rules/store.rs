@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use broker_disk::SecretVariables;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_disk::{SecretVariables, stop_marks};
 use broker_policy::{Placeholder, Rule};
 use serde_json::json;
 
@@ -37,6 +37,7 @@ pub fn save_draft(
     edit_secrets(name, installation, |secrets| {
         secrets.retain(|key, _| !is_stale(key))
     })?;
+    installation.as_spawner(|| Ok(stop_marks::clear(&installation.places, name)?))?;
     installation.audit("rule", name, audit_details(rule))
 }
 

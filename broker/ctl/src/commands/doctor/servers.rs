@@ -1,8 +1,8 @@
 //! Checking the policy, by planning each rule's launch as the spawner would. Nothing is started.
 
 use anyhow::Result;
-use broker_disk::BackendValues;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_disk::{BackendValues, stop_marks};
 use broker_policy::{Planner, Policy, Rule, Sandbox, decide};
 
 use super::report::Report;
@@ -26,6 +26,10 @@ pub fn check(installation: &Installation, report: &mut Report) -> Result<()> {
     let values = installation.as_spawner(|| Ok(BackendValues::load(&places.values())?))?;
     let planner = Planner::new(&machine, &policy);
     for (name, rule) in &policy.servers {
+        if !rule.is_enabled() || installation.as_spawner(|| Ok(stop_marks::is_set(places, name)))? {
+            report.note("server", format_args!("{name} is disabled"));
+            continue;
+        }
         let plan_launch = || -> Result<_> {
             let secrets = secrets.servers.get(name).cloned().unwrap_or_default();
             let desired = rule.as_desired(name);

@@ -25,6 +25,8 @@ struct Row {
     backend: BackendStatus,
     /// The program and its arguments, if the server has a rule.
     command: Option<Vec<String>>,
+    /// Its rule has `enabled = false`.
+    disabled_here: bool,
 }
 
 /// Where a server stands with the backend.
@@ -79,7 +81,10 @@ impl Row {
             .server
             .tool_count
             .map_or("-".into(), |count| count.to_string());
-        let rule = self.command.as_ref().map_or("none".into(), command_line);
+        let mut rule = self.command.as_ref().map_or("none".into(), command_line);
+        if self.disabled_here {
+            rule.insert_str(0, "(disabled) ");
+        }
         [
             self.server.name,
             <&str>::from(self.backend).into(),
@@ -108,6 +113,7 @@ fn merge(policy: &Policy, listing: Option<Listing>) -> Vec<Row> {
                 server,
                 backend,
                 command,
+                disabled_here: rule.is_some_and(|rule| !rule.is_enabled()),
             },
         );
     };

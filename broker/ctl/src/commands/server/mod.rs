@@ -7,6 +7,7 @@ mod list;
 mod remove;
 mod restart;
 mod secret;
+mod stop;
 pub mod submit;
 mod test;
 
@@ -23,6 +24,10 @@ pub enum Command {
     List(list::List),
     /// Stop a server and delete its rule and secrets, then tell the backend
     Remove { name: ServerName },
+    /// Stop a server, and keep its rule and secrets
+    Disable { name: ServerName },
+    /// Let a disabled server run again
+    Enable { name: ServerName },
     /// Have the daemon restart a server
     Restart { name: ServerName },
     /// Change what a server can reach. With no option, show it
@@ -49,6 +54,8 @@ impl Command {
             Self::Add(add) => add.run(installation),
             Self::List(list) => list.run(installation),
             Self::Remove { name } => remove::run(&name, installation),
+            Self::Disable { name } => stop::disable(&name, installation),
+            Self::Enable { name } => stop::enable(&name, installation),
             Self::Restart { name } => restart::run(&name, installation),
             Self::Grant(grant) => grant.run(installation),
             Self::Test(test) => test.run(installation),

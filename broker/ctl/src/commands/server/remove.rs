@@ -5,9 +5,10 @@ use std::fs;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
+use super::stop;
 use crate::backend::Api;
 use crate::installation::Installation;
-use crate::rules::{PolicyFile, store};
+use crate::rules::store;
 use crate::terminal::{say, warn};
 
 /// The device comes first, so that the server stops even if the backend can't be reached.
@@ -22,19 +23,17 @@ pub fn run(name: &str, installation: &Installation) -> Result<()> {
         Err(error) if was_here => warn(format_args!("the backend may still list it: {error:#}")),
         Err(error) => return Err(error),
     }
-    Ok(())
+    // A rule that the owner has just deleted by hand may still have its process.
+    stop::wait_until_stopped(name, installation)
 }
 
-/// Returns whether there was a rule or a secret. The policy stays locked until both are gone.
+/// Returns whether there was a rule or a secret.
 fn remove_from_device(name: &str, installation: &Installation) -> Result<bool> {
-    let mut file = PolicyFile::open(&installation.places.policy())?;
-    let had_rule = file.remove(name);
+    let had_rule = stop::forbid(name, "remove", |file| Ok(file.remove(name)), installation)?;
     if had_rule {
-        file.save()?;
         installation.audit("removal", name, json!({}))?;
-        say(format_args!(
-            "Removed the rule for {name}: it can no longer run here."
-        ));
+        stop::wait_until_stopped(name, installation)?;
+        say(format_args!("Removed {name}: it can no longer run here."));
     }
     installation.as_spawner(|| {
         // Most servers have no pins.
