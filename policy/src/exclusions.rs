@@ -18,6 +18,13 @@ const USER_SERVICES: [&str; 3] = [
     "Library/LaunchAgents",
 ];
 const SYSTEM_SERVICES: [&str; 3] = ["/etc/systemd", "/usr/lib/systemd", "/Library/LaunchDaemons"];
+/// On macOS these belong to the user, and hold the data and the passwords of Homebrew's databases.
+const HOMEBREW_DATA: [&str; 4] = [
+    "/opt/homebrew/var",
+    "/opt/homebrew/etc",
+    "/usr/local/var",
+    "/usr/local/etc",
+];
 
 /// A grant whose whole target is excluded.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -110,10 +117,13 @@ impl Exclusions {
         Ok(area)
     }
 
-    /// A folder that every server may read. Only broker's own files are taken out of it.
+    /// A folder that every server may read. broker's own files and Homebrew's data are taken out.
     pub fn system(&self, path: &Path) -> Area {
         let mut area = Area::whole(path);
         area.leave_out(&self.private);
+        if cfg!(target_os = "macos") {
+            area.leave_out(&HOMEBREW_DATA.map(PathBuf::from));
+        }
         area
     }
 }

@@ -102,7 +102,11 @@ impl<'a> Planner<'a> {
             ..
         }) = &mut grant
         {
-            *proxies = proxies::replace(&mut env, &allowed)?;
+            *proxies = if cfg!(target_os = "macos") {
+                proxies::find(&env, &allowed)
+            } else {
+                proxies::replace(&mut env, &allowed)?
+            };
         }
 
         Ok(Launch(LaunchDetails {

@@ -5,8 +5,9 @@
 
 use broker_disk::SecretVariables;
 use broker_sandbox::{Host, HostPattern, Proxy, ProxyProtocol};
+use broker_text::Secret;
 
-use crate::Allowed;
+use crate::{Allowed, urls};
 
 /// In any letter case.
 const VARIABLES: [&str; 5] = [
@@ -28,14 +29,7 @@ pub struct UnusableProxy(String);
 pub fn replace(env: &mut SecretVariables, allowed: &Allowed) -> Result<Vec<Proxy>, UnusableProxy> {
     let mut proxies = Vec::new();
     for (name, value) in env {
-        let names_proxy = VARIABLES
-            .iter()
-            .any(|known| name.eq_ignore_ascii_case(known));
-        // npm's own words for "no proxy" are among these.
-        let is_unset = matches!(value.expose().trim(), "" | "false" | "null");
-        // The supervisor connects to a proxy whatever `hosts` says, so the backend may not choose one.
-        let is_from_backend = allowed.remote_env.get(name) == Some(value);
-        if !names_proxy || is_unset || is_from_backend {
+        if !is_owners_proxy(name, value, allowed) {
             continue;
         }
         let proxy = parse(value.expose().trim()).ok_or_else(|| UnusableProxy(name.clone()))?;
@@ -47,6 +41,30 @@ pub fn replace(env: &mut SecretVariables, allowed: &Allowed) -> Result<Vec<Proxy
         *value = format!("http://{}", Proxy::stand_in(index)).into();
     }
     Ok(proxies)
+}
+
+/// The proxies that `env` names, for a system with no supervisor. The server talks to them itself,
+/// so only their addresses matter.
+pub fn find(env: &SecretVariables, allowed: &Allowed) -> Vec<Proxy> {
+    let address = |url: &str| match urls::hosts(url).first() {
+        Some(host) => parse(&host.to_string()),
+        None => parse(url),
+    };
+    env.iter()
+        .filter(|(name, value)| is_owners_proxy(name, value, allowed))
+        .filter_map(|(_, value)| address(value.expose().trim()))
+        .collect()
+}
+
+fn is_owners_proxy(name: &str, value: &Secret, allowed: &Allowed) -> bool {
+    let names_proxy = VARIABLES
+        .iter()
+        .any(|known| name.eq_ignore_ascii_case(known));
+    // npm's own words for "no proxy" are among these.
+    let is_unset = matches!(value.expose().trim(), "" | "false" | "null");
+    // A proxy is connected to whatever `hosts` says, so the backend may not choose one.
+    let is_from_backend = allowed.remote_env.get(name) == Some(value);
+    names_proxy && !is_unset && !is_from_backend
 }
 
 fn parse(url: &str) -> Option<Proxy> {

@@ -39,4 +39,14 @@ pub enum Unenforceable {
         "without a supervisor, `sockets` needs Landlock ABI 9 and this kernel has {abi}. Upgrade it, or take `sandbox = \"basic\"` out of the rule"
     )]
     Sockets { abi: i32 },
+    #[error(
+        "macOS's sandbox can't tell {0} from other machines. Its `hosts` can be \"public\", \"public:PORT\", \
+         \"localhost\" and \"localhost:PORT\". Add one that covers it, as with --host public"
+    )]
+    Host(crate::Host),
+    #[error(
+        "macOS's sandbox can't cap memory or processes. Take `memory` and `processes` out of the rule, \
+         as with --no-memory-cap and --no-process-cap"
+    )]
+    Caps,
 }

@@ -11,11 +11,14 @@ pub fn mechanism(_: Mode) -> String {
 pub fn gaps() -> Vec<&'static str> {
     vec![
         "a server's descendant that starts a session of its own outlives the server, still confined",
+        "\"public\" in `hosts` includes private and link-local addresses, and all that a proxy connects to",
+        "a protected name can come into a write grant, or be changed there, inside a folder that is moved",
+        "a port that `hosts` opens on localhost can also be listened on, at any address of this machine",
     ]
 }
 
-pub fn can_enforce(_: &Grant) -> Result<(), Unenforceable> {
-    Ok(())
+pub fn can_enforce(grant: &Grant) -> Result<(), Unenforceable> {
+    seatbelt::can_enforce(grant)
 }
 
 /// What every server may read. `/System/Volumes` holds the users' files too, so not all of `/System`.
@@ -42,7 +45,18 @@ pub fn system_folders() -> Vec<&'static str> {
         "/private/var/select",
         "/private/var/run/resolv.conf",
     ];
-    [&programs[..], &system, &settings].concat()
+    // Homebrew's `etc` is a hole in `/opt` or `/usr`, but its TLS, git and npm need these.
+    let homebrew = [
+        "/opt/homebrew/etc/openssl@3",
+        "/opt/homebrew/etc/ca-certificates",
+        "/opt/homebrew/etc/gitconfig",
+        "/opt/homebrew/etc/npmrc",
+        "/usr/local/etc/openssl@3",
+        "/usr/local/etc/ca-certificates",
+        "/usr/local/etc/gitconfig",
+        "/usr/local/etc/npmrc",
+    ];
+    [&programs[..], &system, &settings, &homebrew].concat()
 }
 
 /// Confines a server. Its signals stay inside its own sandbox, so it can't signal `_protected`.

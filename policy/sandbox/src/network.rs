@@ -14,7 +14,8 @@ pub enum Network {
     Closed,
     Hosts {
         allowed: Vec<Host>,
-        /// The server's variables name [`Proxy::stand_in`] in place of each of these.
+        /// The server's variables name [`Proxy::stand_in`] in place of each of these, except on
+        /// macOS, where it talks to them itself.
         proxies: Vec<Proxy>,
     },
     Anywhere,

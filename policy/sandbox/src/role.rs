@@ -5,7 +5,7 @@ use std::path::PathBuf;
 /// One of our own processes that parses bytes from the network or from a server. None can start a
 /// process or send a signal.
 pub enum Role {
-    /// tunneld: connects to one TCP port, and resolves names.
+    /// tunneld: connects to one TCP port, and resolves names. Port 0 stands for none.
     Tunnel { port: u16 },
     /// A tool filter: has its pipes and nothing else.
     Filter,

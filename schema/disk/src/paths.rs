@@ -1,6 +1,8 @@
 //! Where a path really leads, and through which symbolic links.
 
+use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 /// As many links as Linux follows before it gives up with `ELOOP`.
@@ -29,7 +31,14 @@ impl ResolvedPath {
                 Component::ParentDir => {
                     self.real.pop();
                 }
-                _ => self.real.push(part),
+                _ => {
+                    self.real.push(part);
+                    if cfg!(target_os = "macos")
+                        && let Some(name) = name_on_disk(&self.real)
+                    {
+                        self.real.set_file_name(name);
+                    }
+                }
             }
             if self.links.len() < MAX_LINKS
                 && let Ok(target) = fs::read_link(&self.real)
@@ -45,6 +54,24 @@ impl ResolvedPath {
     pub fn links_and_target(self) -> impl Iterator<Item = PathBuf> {
         self.links.into_iter().chain([self.real])
     }
+}
+
+/// How the disk spells the last part of `path`, if that exists.
+///
+/// macOS and its sandbox take `/users/ME` for `/Users/me`, while we compare paths byte by byte. A
+/// grant in the one spelling would therefore lack the holes that are known in the other.
+fn name_on_disk(path: &Path) -> Option<OsString> {
+    let entry = fs::symlink_metadata(path).ok()?;
+    // `realpath` respells a name, but would go on to a link's target.
+    let candidates = if entry.is_symlink() {
+        children(path.parent()?)
+    } else {
+        vec![fs::canonicalize(path).ok()?]
+    };
+    let is_the_entry =
+        |other: &PathBuf| fs::symlink_metadata(other).is_ok_and(|other| other.ino() == entry.ino());
+    let spelled = candidates.into_iter().find(is_the_entry)?;
+    Some(spelled.file_name()?.into())
 }
 
 /// Where `path` leads, free of links and of `..`. It need not exist.
