@@ -50,7 +50,7 @@ def test_a_server_has_stopped_when_ctl_returns_and_stays_so(daemon, fault, comma
     if fault == "syntax":
         write_policy(daemon.broker, daemon.rules)
     else:
-        (policy if fault == "file mode" else policy.parent).chmod(0o700)
+        (policy if fault == "file mode" else policy.parent).chmod(0o755)
     daemon.state(lambda state: not state["policy_error"])
     assert server_state(daemon, "gone")["confinement"] is None and running(other)
 
