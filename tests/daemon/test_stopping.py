@@ -8,6 +8,7 @@ import pytest
 
 from harness import running, wait_for
 from harness.backend import all_end, write_policy
+from harness.stdio import USER
 
 # Only SIGKILL ends it, so a command that didn't wait would return while it runs.
 STUBBORN = "trap '' TERM; while :; do sleep 1; done"
@@ -92,7 +93,8 @@ def test_an_edit_of_an_untrusted_policy_stops_servers_and_starts_none(daemon):
 
 def test_a_server_on_stdio_stops_when_its_rule_is_disabled(daemon):
     daemon.allow("echo", "echo '{}'; exec sleep 600")
-    process = daemon.broker.start("stdio", "--server", "echo", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    process = daemon.broker.start("stdio", "--server", "echo", *USER, **pipes)
     assert json.loads(process.stdout.readline()) == {}
     family = process.children(recursive=True)
     daemon.broker.run("ctl", "server", "disable", "echo")
