@@ -131,7 +131,9 @@ def test_the_tool_filter_holds_for_listings_and_calls_and_logs_each_call(owner, 
     owner.daemon.process.terminate()
     owner.daemon.process.wait(30)
     calls = [
-        (record["tool"], record["outcome"]) for record in owner.daemon.audit("calls") if record["event"] == "call"
+        (record["tool"], record["outcome"])
+        for record in owner.daemon.audit("calls")
+        if record["event"] == "call"
     ]
     assert calls == [("echo", "ok"), ("get-env", "refused")]
     assert "argument-value" not in owner.daemon.log("audit") + owner.daemon.log("calls")
