@@ -225,6 +225,10 @@ impl<'a> Planner<'a> {
                 &self.write_grants,
             ));
         }
+        // Other processes' arguments often hold tokens, so /proc opens only to a rule that names it.
+        for area in grant.read.iter_mut().chain(&mut grant.write) {
+            area.leave_out([&PathBuf::from("/proc")]);
+        }
         broker_sandbox::can_enforce(&grant)?;
         Ok(Some(grant))
     }

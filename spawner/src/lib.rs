@@ -23,6 +23,7 @@ mod server;
 mod servers;
 mod settings;
 mod start;
+mod supervisor;
 
 use std::process::ExitCode;
 

@@ -18,8 +18,9 @@ use crate::helper::{Helper, Kind};
 use crate::journal::Journal;
 use crate::scrubber::{self, Scrubber, Stream};
 use crate::start::{Pipes, StartError};
+use crate::supervisor::Supervisor;
 
-/// A keeper needs 3 s at most to end a tree. One that takes longer has itself been stopped or has
+/// A keeper needs 3.4 s at most to end a tree. One that takes longer has itself been stopped or has
 /// hung, and we do its work.
 const STOP_LIMIT: Duration = Duration::from_secs(4);
 
@@ -34,6 +35,7 @@ pub struct Process {
     /// The server's own, once it has started.
     pub pid: Option<Pid>,
     pub filter: Option<Filter>,
+    pub supervisor: Supervisor,
     pub stderr: StreamId,
     /// tunneld's last word on whether it has written half a line to the server.
     pub mid_line: bool,
@@ -71,12 +73,14 @@ impl Process {
             }
             None => (None, pipes),
         };
-        let stdio = vec![stdin.into(), stdout.into(), stderr.into()];
+        let (supervisor, notices) =
+            Supervisor::new(&launch, places, echo).map_err(StartError::Pipes)?;
+        let descriptors = vec![stdin.into(), stdout.into(), stderr.into(), notices];
         let keeper = Helper::start(
             Kind::Keeper,
             Some(&launch.name),
             &Order::from(&launch),
-            stdio,
+            descriptors,
         )
         .map_err(StartError::Keeper)?;
         let stderr = scrubber.open(Stream {
@@ -92,6 +96,7 @@ impl Process {
             launch,
             pid: None,
             filter,
+            supervisor,
             stderr,
             mid_line: false,
             places: places.clone(),
@@ -134,7 +139,9 @@ impl Process {
     /// Call [`advance`](Self::advance) when one of these is readable, or at the deadline.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let keeper = self.keeper.iter().map(|keeper| keeper.channel.as_fd());
-        keeper.chain(self.filter.as_ref().and_then(Filter::descriptor))
+        keeper
+            .chain(self.supervisor.descriptor())
+            .chain(self.filter.as_ref().and_then(Filter::descriptor))
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -155,6 +162,7 @@ impl Process {
                 self.stop();
             }
         }
+        self.supervisor.receive();
         if let Some(keeper) = &mut self.keeper {
             match keeper.channel.receive() {
                 Ok(None) if !is_overdue => return None,
@@ -162,7 +170,9 @@ impl Process {
                     self.record_start(pid);
                     return Some(Change::Started);
                 }
-                Ok(Some((Report::Ended(ending), _))) => self.ending = Some(ending),
+                Ok(Some((Report::Ended(ending), _))) => {
+                    self.ending = Some(self.supervisor.ending_of_server(ending))
+                }
                 // The keeper has hung or died.
                 Ok(None) | Err(_) => {
                     if let Some(group) = self.pid {
@@ -196,10 +206,18 @@ impl Process {
                 format!("{name} lost its tool filter.")
             }
             Some(ending @ Ending::NotStarted { .. }) => format!("{name}: {ending}."),
+            Some(ending @ Ending::OverMemory(cap)) => format!(
+                "{name} {ending}. To raise it, run on the device: broker ctl server grant {name} --memory {}",
+                cap.doubled()
+            ),
             Some(ending) => format!("{name} {ending}."),
             None => format!("{name} lost its keeper."),
         };
-        if let Some(hint) = summary.hint {
+        let denied = self
+            .supervisor
+            .last_denial()
+            .map(|denial| denial.advice(name));
+        if let Some(hint) = summary.hint.or(denied) {
             headline = format!("{headline} {hint}");
         }
         ExitReport {

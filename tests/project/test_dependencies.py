@@ -22,9 +22,10 @@ BELOW = {
     "sandbox": {"text", "disk"},
     "policy": {"text", "disk", "ipc", "sandbox"},
     "filter": {"text", "disk", "ipc", "sandbox", "policy"},
-    "keeper": {"text", "disk", "ipc", "sandbox", "policy"},
+    "supervisor": {"text", "disk", "sandbox"},
+    "keeper": {"text", "disk", "ipc", "sandbox", "policy", "supervisor"},
     "scrubber": {"text", "disk", "ipc", "sandbox"},
-    "spawner": {"text", "disk", "ipc", "sandbox", "policy", "filter", "keeper", "scrubber"},
+    "spawner": {"text", "disk", "ipc", "sandbox", "policy", "filter", "keeper", "scrubber", "supervisor"},
     "tunneld": {"text", "disk", "ipc", "sandbox", "schema", "dial", "liveness"},
 }
 

@@ -7,6 +7,7 @@
 
 pub mod audit;
 mod config;
+mod denial;
 pub mod files;
 pub mod log;
 pub mod network;
@@ -19,6 +20,7 @@ mod values;
 mod watcher;
 
 pub use config::Config;
+pub use denial::{Denial, DenialKind};
 pub use places::{Places, SYSTEM_HOME, sibling};
 pub use values::{BackendValues, Values, ValuesTooLarge};
 pub use watcher::Watcher;

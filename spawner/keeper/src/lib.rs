@@ -1,23 +1,26 @@
-//! The keeper: one server's parent. It starts the server in its sandbox, and sees to it that no
-//! descendant outlives the server, a stop, or the spawner.
+//! The keeper: it starts one server in its sandbox, and sees to it that no descendant outlives the
+//! server, its supervisor, a stop, or the spawner.
 //!
 //! It has the spawner's rights, and with `broker-sandbox` it is the code that uses root's. It reads
-//! one [`Order`] from the spawner, and nothing at all from the server or the network.
+//! one [`Order`] from the spawner, and nothing from the running server, its supervisor or the network.
 #![forbid(unsafe_code)]
 
 mod home;
 mod messages;
 pub mod platform;
 mod stage;
+#[cfg(target_os = "linux")]
+mod supervised;
 mod tree;
 
 use std::io;
+use std::os::fd::OwnedFd;
 
 use broker_ipc::Channel;
-use broker_ipc::signals::{self, Signals, readable, wait};
-use nix::sys::signal::Signal;
+use broker_policy::LaunchDetails;
 
-pub use self::messages::{Ending, Order, Report};
+pub use self::messages::{Ending, Notice, Order, Report};
+use self::stage::Started;
 use self::tree::Tree;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,35 +36,46 @@ pub enum Error {
 /// Runs until the server's whole tree is gone.
 pub fn run() -> Result<(), Error> {
     platform::adopt_orphans().map_err(Error::Subreaper)?;
-    let child_ended = Signals::catch(&[Signal::SIGCHLD]).map_err(Error::Signals)?;
-    let stop = Signals::catch(&signals::STOP).map_err(Error::Signals)?;
     let mut spawner = Channel::<Report, Order>::from_stdin().map_err(broker_ipc::Error::Io)?;
-    let (Order(launch), stdio) = spawner.receive_with()?;
+    let (Order(launch), descriptors) = spawner.receive_with()?;
 
     // A report that can't be sent means that the spawner is gone, which ends the tree anyway.
-    let ending = match stage::start(&launch, stdio) {
+    let (started, mut spawner) = stage::start(spawner, |progress| {
+        become_child(&launch, descriptors, progress)
+    });
+    let ending = match started {
         Err(cause) => Ending::NotStarted {
             program: launch.program.display().to_string(),
             cause,
         },
-        Ok(server) => {
-            let _ = spawner.send(
-                &Report::Started {
-                    pid: server.as_raw(),
-                },
-                vec![],
-            );
-            let mut tree = Tree::new(server, child_ended);
-            while tree.is_server_running() && !stop.arrived() {
-                let mut polled = [readable(&spawner), readable(&tree), readable(&stop)];
-                // The spawner sends nothing more, so its channel is readable only at its end.
-                if wait(&mut polled, None).is_err() || polled[0].any() == Some(true) {
-                    break;
-                }
+        Ok(Started { child, server }) => {
+            let mut tree = Tree::new(child).map_err(Error::Signals)?;
+            let pid = server.as_raw();
+            let _ = spawner.send(&Report::Started { pid }, vec![]);
+            while tree.goes_on(&spawner, None) {}
+            match child == server {
+                true => tree.end(),
+                false => tree.end_through_supervisor(),
             }
-            tree.end()
         }
     };
     let _ = spawner.send(&Report::Ended(ending), vec![]);
     Ok(())
+}
+
+/// Turns a copy of the keeper into the server, or into its supervisor.
+fn become_child(
+    launch: &LaunchDetails,
+    [stdin, stdout, stderr, notices]: [OwnedFd; 4],
+    progress: &mut stage::Progress,
+) -> Result<(), stage::StageError> {
+    let stage = stage::Stage::prepare(launch, [stdin, stdout, stderr])?;
+    #[cfg(target_os = "linux")]
+    if let Some(grant) = &launch.grant
+        && let broker_sandbox::Mode::Supervised(caps) = grant.mode
+    {
+        return supervised::run(stage, grant, caps, notices, progress);
+    }
+    drop(notices);
+    stage.become_unsupervised_server(progress)
 }

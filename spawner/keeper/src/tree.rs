@@ -1,12 +1,13 @@
 //! A server and all of its descendants, and ending them.
 //!
-//! The keeper is a subreaper: a descendant whose parent dies becomes the keeper's own child. So
-//! when the keeper has no child left, the tree is gone.
+//! Keepers and supervisors are subreapers: a descendant whose parent dies becomes our own child. So
+//! when we have no child left, the tree is gone.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use broker_ipc::signals::{Signals, readable, wait};
+use broker_ipc::signals::{self, Signals, readable, wait};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -17,29 +18,41 @@ use crate::{Ending, platform};
 /// How long a server has to act on the end of its input, and then its tree on SIGTERM.
 const AFTER_EOF: Duration = Duration::from_secs(1);
 const AFTER_TERM: Duration = Duration::from_secs(2);
+/// What a supervisor gets on top of those, to kill what is left and say how the server ended.
+const FOR_SUPERVISOR: Duration = Duration::from_millis(400);
 const BETWEEN_KILLS: Duration = Duration::from_millis(10);
 
-/// Readable when a child has ended.
 pub struct Tree {
-    /// Also the id of the process group that the server leads.
+    /// Our own child, which also leads a process group. To a keeper, a supervisor is the server.
     server: Pid,
     /// How the server itself ended, once it has.
     ending: Option<Ending>,
     child_ended: Signals,
+    stop: Signals,
 }
 
 impl Tree {
-    /// `child_ended` must have been catching SIGCHLD since before the server started.
-    pub fn new(server: Pid, child_ended: Signals) -> Self {
-        Self {
+    pub fn new(server: Pid) -> io::Result<Self> {
+        Ok(Self {
             server,
             ending: None,
-            child_ended,
-        }
+            child_ended: Signals::catch(&[Signal::SIGCHLD])?,
+            stop: Signals::catch(&signals::STOP)?,
+        })
     }
 
-    pub fn is_server_running(&mut self) -> bool {
-        self.reap() && self.ending.is_none()
+    /// Sleeps until something happens or `deadline`, and returns whether the server should go on
+    /// running. The spawner sends nothing, so its channel is readable only once it has closed that.
+    pub fn goes_on(&mut self, spawner: &impl AsFd, deadline: Option<Instant>) -> bool {
+        if !self.is_server_running() {
+            return false;
+        }
+        let mut polled = [
+            readable(spawner),
+            readable(&self.stop),
+            readable(&self.child_ended),
+        ];
+        wait(&mut polled, deadline).is_ok() && polled[0].any() != Some(true) && !self.stop.arrived()
     }
 
     /// Ends every process that is left, gently at first, and returns how the server ended.
@@ -47,11 +60,31 @@ impl Tree {
         self.wait_while(AFTER_EOF, Self::is_server_running);
         self.signal(Signal::SIGTERM);
         self.wait_while(AFTER_TERM, Self::reap);
+        self.kill()
+    }
+
+    /// Leaves the gentle part to our child, a supervisor. If that has died, its server gets no time.
+    pub fn end_through_supervisor(mut self) -> Ending {
+        if self.is_server_running() {
+            let _ = kill(self.server, Signal::SIGTERM);
+            self.wait_while(
+                AFTER_EOF + AFTER_TERM + FOR_SUPERVISOR,
+                Self::is_server_running,
+            );
+        }
+        self.kill()
+    }
+
+    pub fn kill(mut self) -> Ending {
         // The children of those that die in one round are our own children in the next.
         while self.signal(Signal::SIGKILL) {
             self.wait_while(BETWEEN_KILLS, Self::reap);
         }
         self.ending.unwrap_or(Ending::Signalled(None))
+    }
+
+    fn is_server_running(&mut self) -> bool {
+        self.reap() && self.ending.is_none()
     }
 
     /// Collects the children that have ended, and returns whether any child is left.
@@ -95,11 +128,5 @@ impl Tree {
         while condition(self) && Instant::now() < deadline {
             let _ = wait(&mut [readable(&self.child_ended)], Some(deadline));
         }
-    }
-}
-
-impl AsFd for Tree {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.child_ended.as_fd()
     }
 }

@@ -34,7 +34,7 @@ use crate::scrubber::Scrubber;
 use crate::servers::Servers;
 use crate::settings::Settings;
 
-/// Each server costs us up to five descriptors, and the usual soft limit is 1,024 or less.
+/// Each server costs us up to six descriptors, and the usual soft limit is 1,024 or less.
 const DESCRIPTORS: u64 = 10_240;
 
 /// The descriptors that `poll` found ready.

@@ -16,7 +16,10 @@ use self::kernel::abi;
 pub use self::kernel::{can_enforce, gaps, mechanism, system_folders};
 use self::landlock::{Ports, Rules};
 use self::seccomp::{Action, Call, Filter};
-pub use self::server::{ServerLayer, confine_supervisor, enter, enter_supervisor, restrict_files};
+pub use self::server::{
+    ServerLayer, confine_supervisor, enter, enter_supervisor, is_open_to_every_server,
+    restrict_files,
+};
 pub use self::server_calls::{STAND_IN_DESCRIPTORS, SYS_FCHMODAT2};
 use crate::{Area, Error, Grant, RESOLVER_FILES, Role};
 

@@ -8,7 +8,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
@@ -37,6 +37,12 @@ const BASIC_PROC: [&str; 8] = [
     "/proc/sys",
     "/proc/self",
 ];
+
+/// Whether `path` is one of the devices that a supervised server can open by itself.
+pub fn is_open_to_every_server(path: &Path) -> bool {
+    let mut devices = HARMLESS_DEVICES.iter().chain(&["/dev/tty"]);
+    devices.any(|device| path == Path::new(device))
+}
 
 /// Confines the calling process as a server with no supervisor, and makes it `account`. It can
 /// never signal `protected`, the processes that must stay able to end it.

@@ -23,6 +23,16 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(prctl::set_child_subreaper(true)?)
 }
 
+/// Puts this process and its descendants first in line for the kernel's out-of-memory killer.
+pub fn make_expendable() -> io::Result<()> {
+    // The files in /proc/self belong to root while a process is not dumpable. For this moment the
+    // account's unconfined processes could read one server's secrets, as they can once it runs.
+    prctl::set_dumpable(true)?;
+    let written = fs::write("/proc/self/oom_score_adj", "1000");
+    prctl::set_dumpable(false)?;
+    written
+}
+
 /// The children of our main thread, which is the one that starts processes and is given orphans.
 pub fn children() -> Vec<Pid> {
     let Ok(listed) = fs::read_to_string(format!("/proc/self/task/{}/children", Pid::this())) else {

@@ -16,6 +16,10 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
+pub fn make_expendable() -> io::Result<()> {
+    Ok(())
+}
+
 pub fn children() -> Vec<Pid> {
     Vec::new()
 }
