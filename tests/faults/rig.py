@@ -30,7 +30,7 @@ HERE = Path(__file__).parent
 # The last has a tool filter in its pipes.
 SERVERS = ["a", "b", "c"]
 CENSUS = {"broker": 1, "broker-spawner": 1, "broker-tunneld": 1, "broker-filter": 1}
-CENSUS |= {"broker-scrubber": 1, "broker-keeper": 3, "python": 3, "sleep": 3}
+CENSUS |= {"broker-scrubber": 1, "broker-keeper": 3, "broker-super": 3, "python": 3, "sleep": 3}
 UNAVAILABLE = -31001
 PR_SET_CHILD_SUBREAPER, PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL = 36, 47, 4
 MNT_DETACH = 2

@@ -1,11 +1,12 @@
 import ctypes
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from harness import open_folder
+from harness import open_folder, wait_for
 from harness.stdio import AS_ACCOUNT, hand_over
 
 
@@ -56,6 +57,18 @@ class Owner:
         answer = self.tunnel.ask(server, {"code": code})
         assert "value" in answer, f"{code}: {answer}"
         return answer["value"]
+
+    def run(self, script, server="probe"):
+        """Runs statements in the server, and returns what they leave in `result`."""
+        return self.value(f"exec({textwrap.dedent(script)!r}) or globals().pop('result', None)", server)
+
+    def error(self, code, server="probe"):
+        return self.tunnel.ask(server, {"code": code}).get("error")
+
+    def advice(self, options, server="probe"):
+        """Waits until the server's log has the command that would lift a denial."""
+        command = f"broker ctl server grant {server} {options}\n"
+        wait_for(lambda: command in self.daemon.log(f"child-{server}"))
 
     def denied(self, *attempts, server="probe"):
         for code in attempts:

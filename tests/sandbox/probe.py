@@ -14,11 +14,11 @@ def syscall(*args):
         raise OSError(ctypes.get_errno(), "")
 
 
-names = {"os": os, "syscall": syscall, "keeper": os.getppid()}
-exec("import fcntl, resource, socket, subprocess, termios", names)
+names = {"os": os, "syscall": syscall, "supervisor": os.getppid()}
+exec("import ctypes, fcntl, resource, socket, subprocess, sys, termios, threading, time", names)
 for line in sys.stdin:
     try:
         answer = {"value": eval(json.loads(line)["code"], names)}
     except OSError as error:
-        answer = {"error": errno.errorcode[error.errno]}
+        answer = {"error": errno.errorcode.get(error.errno) or type(error).__name__}
     print(json.dumps(answer, default=str), flush=True)

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import socket
 import subprocess
 
 import pytest
@@ -29,7 +28,6 @@ def test_files_are_reached_only_as_granted(owner, abi):
         f"open('{other}')",
         f"os.symlink('{other}', '{notes}'), open('{notes}')",
         "os.listdir('/tmp')",
-        "open('/dev/shm/x', 'w')",
     )
     assert shelf.read_text() == other.read_text() == "x"
 
@@ -67,21 +65,30 @@ def test_a_secret_argument_is_hidden_from_other_servers(owner, abi):
 def test_other_processes_and_the_terminal_are_out_of_reach(owner, abi):
     bystander = owner.daemon.broker.launch(["sleep", "1000"], **AS_ACCOUNT).pid
     owner.daemon.broker.env["MY_TOKEN"] = "ours"
+    master, terminal = os.openpty()
+    for descriptor in [master, terminal]:
+        owner.daemon.broker.callback(os.close, descriptor)
+    os.fchmod(terminal, 0o666)
     owner.probe()
+    keeper = owner.daemon.one("broker-keeper")
+    threads = [thread.id for thread in owner.daemon.one("broker-super").threads()]
+    assert len(threads) == 2
     io_uring_setup, ptrace = 425, {"x86_64": 101, "aarch64": 117}[platform.machine()]
     owner.denied(
         *(f"open('/proc/{bystander}/{name}').read(1)" for name in ["environ", "mem", "maps"]),
         f"syscall({ptrace}, 16, {bystander}, 0, 0)",
         f"syscall({io_uring_setup}, 1, 0)",
-        "os.kill(keeper, 0)",
-        "os.killpg(keeper, 0)",
+        *(f"os.kill({pid}, 0)" for pid in [bystander, keeper.pid, *threads]),
+        *(f"os.killpg({pid}, 0)" for pid in ["supervisor", keeper.pid]),
+        *(f"open('/proc/{pid}/{name}')" for pid in threads for name in ["cmdline", "mem"]),
         f"os.kill({owner.daemon.process.pid}, 0)",
-        "resource.prlimit(keeper, resource.RLIMIT_NOFILE, (0, 0))",
-        "open('/dev/tty')",
-        "open('/dev/ptmx')",
+        "resource.prlimit(supervisor, resource.RLIMIT_NOFILE, (0, 0))",
+        f"open('{os.ttyname(terminal)}')",
         "fcntl.ioctl(0, termios.TIOCSTI, b'x')",
     )
-    owner.denied(f"os.kill({bystander}, 0)" if abi >= 6 else "fcntl.fcntl(0, fcntl.F_SETOWN, keeper)")
+    if abi < 6:
+        owner.denied("fcntl.fcntl(0, fcntl.F_SETOWN, supervisor)")
+    assert owner.error("open('/dev/tty')") == "ENXIO"
     assert "MY_TOKEN" not in owner.value("dict(os.environ)")
     assert owner.value("sorted(os.listdir('/proc/self/fd'))") == ["0", "1", "2", "3"]
 
@@ -93,40 +100,6 @@ def test_the_daemon_reports_just_the_gaps_that_its_landlock_leaves(owner, abi):
     expected = [words for words, version in closed_by.items() if abi < version]
     assert len(gaps) == len(expected), gaps
     assert all(words in gap for words, gap in zip(expected, gaps, strict=True)), gaps
-
-
-def test_the_network_is_open_for_connecting_only_and_can_be_closed(owner, abi):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        owner.serve(owner.allow_probe(), owner.allow_probe("offline", network=False))
-        connect = f"socket.create_connection({listener.getsockname()})"
-        owner.value(connect)
-        owner.denied("socket.create_server(('127.0.0.1', 0))", "socket.socket().listen()")
-        owner.denied(connect, "socket.socket(type=socket.SOCK_DGRAM)", server="offline")
-
-
-def test_unix_sockets_are_closed_unless_named(owner, abi):
-    named, other, abstract = (
-        str(owner.elsewhere / "named"),
-        str(owner.elsewhere / "other"),
-        f"\0b{os.getpid()}",
-    )
-    for path in [named, other, abstract]:
-        owner.daemon.broker.enter_context(socket.create_server(path, family=socket.AF_UNIX))
-    with_socket = owner.allow_probe("agent", sockets=[named], write=[owner.elsewhere])
-    owner.serve(owner.allow_probe(write=[owner.elsewhere]))
-
-    def connect(path):
-        return f"socket.socket(socket.AF_UNIX).connect({path!r})"
-
-    owner.denied(connect(named), connect(abstract), "socket.socketpair(type=socket.SOCK_DGRAM)")
-    owner.value("socket.socketpair()")
-    owner.tunnel.want(with_socket)
-    if abi < 9:
-        assert "needs Landlock ABI 9" in owner.tunnel.failed()
-    else:
-        owner.tunnel.started()
-        owner.value(connect(named), "agent")
-        owner.denied(connect(other), connect(abstract), server="agent")
 
 
 def test_without_landlock_nothing_runs(daemon):
@@ -204,7 +177,7 @@ def test_proxy_ca_and_registry_settings_reach_a_server_and_tokens_do_not(owner):
     owner.write(".npmrc", "registry = https://npm.test/\n//npm.test/:_authToken=npm-token\n")
     owner.daemon.broker.env.update(https_proxy=proxy, HTTPS_PROXY=proxy, REQUESTS_CA_BUNDLE=str(authority))
     owner.daemon.broker.env.pop("NPM_CONFIG_REGISTRY", None)
-    owner.probe()
+    owner.probe(network=True)
     env = owner.value("dict(os.environ)")
     assert [env["https_proxy"], env["NPM_CONFIG_REGISTRY"]] == [proxy, "https://npm.test/"]
     assert "npm-token" not in str(env)

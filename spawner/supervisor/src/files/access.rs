@@ -69,6 +69,12 @@ impl Access {
         if self.home.as_ref() == Some(&area.root) {
             return Ok(());
         }
+        // git writes a file's new content to its `.lock` first, so the two are granted together.
+        let locked = match path.extension() {
+            Some(ending) if ending == "lock" => path.with_extension(""),
+            _ => path.to_owned(),
+        };
+        let is_named = |file: &Path| self.writable.iter().any(|area| area.root == file);
         // The root is the owner's own choice, so only the names below it are looked at.
         let mut folder = area.root.clone();
         let mut is_in_git = false;
@@ -77,10 +83,16 @@ impl Access {
             is_in_git |= is_same(name, protected::GIT);
             if is_protected(name)
                 || (is_same(name, protected::GIT) && entry == path)
-                || projects::is_git_setting(&folder, name)
                 || (entry == path && projects::would_make_repository(&folder, name))
             {
                 return Err(Refusal::Protected(entry));
+            }
+            if projects::is_git_setting(&folder, name) && !(entry == path && is_named(&locked)) {
+                return Err(Refusal::Protected(if entry == path {
+                    locked
+                } else {
+                    entry
+                }));
             }
             // The folder that holds `.git` is the last one that can be a project.
             if !is_in_git || is_same(name, protected::GIT) {

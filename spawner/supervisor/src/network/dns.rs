@@ -86,7 +86,8 @@ pub fn answer(
     };
     if settings.has_resolver(resolver.ip()) {
         let addresses = query.addresses_in(&answer);
-        for name in origins {
+        // The whole name comes last, which makes it the one that a denial shows.
+        for name in origins.rev() {
             reach.learn(name, &addresses);
         }
     }
