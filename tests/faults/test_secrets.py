@@ -15,7 +15,7 @@ def test_no_secret_is_in_a_log_state_file_report_or_process_list(daemon):
     login += 'client_access_token = "planted-token"\nedison_secret_key = "planted-key"\n'
     (broker.home / "config.toml").write_text(login)
     talker, quiet = (
-        daemon.allow("talker", TALKER, remote_env=["BACKENDS"]),
+        daemon.allow("talker", TALKER, remote_env=["BACKENDS"], network=True),
         daemon.allow("quiet", "exec cat", tools={"deny": ["x"]}),
     )
     broker.run("ctl", "server", "secret", "set", "talker", "OWNERS", input="planted-by-owner\n")

@@ -153,7 +153,10 @@ def race(closed_file, protected_new, protected_old, closed_port, closed_socket, 
 
     def binding():
         with socket.socket(socket.AF_UNIX) as unbound:
-            return (libc.bind(unbound.fileno(), address, 110), libc.remove(b"x" + protected_new.encode()[1:]))[0]
+            return (
+                libc.bind(unbound.fileno(), address, 110),
+                libc.remove(b"x" + protected_new.encode()[1:]),
+            )[0]
 
     address, swap = swapping(unix("x" + protected_new[1:]), unix(protected_new))
     run("bind", swap, {"AF_UNIX": binding})

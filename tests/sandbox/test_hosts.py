@@ -95,7 +95,9 @@ def test_hosts_narrows_and_widens_and_other_names_reach_no_resolver(owner, abi, 
     owner.denied("socket.create_connection(('api.example.com', 81))")
     for name in ["other.example.org", "a-secret.example.org", "example.com"]:
         assert owner.error(get(name)) == "gaierror"
-    assert "not known" in owner.output("python", "-c", f"{get('a-secret.test')}", env={"RES_OPTIONS": "use-vc"})
+    assert "not known" in owner.output(
+        "python", "-c", f"{get('a-secret.test')}", env={"RES_OPTIONS": "use-vc"}
+    )
     assert internet.visits == []
     assert not [name for name in internet.asked if "example.org" in name or "secret" in name]
     owner.advice("--host other.example.org")
@@ -112,7 +114,9 @@ def test_real_clients_reach_listed_hosts_and_no_others(owner, abi, internet, mus
         "Node": lambda name: owner.output("node", "-e", fetch, name),
         "c-ares": lambda name: owner.output("node", "-e", c_ares + by_address, name),
         "Python": lambda name: owner.output("python", "-c", urllib, name),
-        "DNS over TCP": lambda name: owner.output("python", "-c", urllib, name, env={"RES_OPTIONS": "use-vc"}),
+        "DNS over TCP": lambda name: owner.output(
+            "python", "-c", urllib, name, env={"RES_OPTIONS": "use-vc"}
+        ),
         "Go": lambda name: owner.output(
             program("hey"), "-n=1", "-c=1", f"http://{name}/", env={"GODEBUG": "netdns=go"}
         ),
@@ -198,7 +202,9 @@ def proxy(request, owner, internet):
     if request.param == "socks5":
         internet.serve(socketserver.ThreadingTCPServer(address, Socks))
     else:
-        settings = owner.write("tinyproxy.conf", f"Port 3128\nListen {address[0]}\nBasicAuth me {PROXY_PASSWORD}\n")
+        settings = owner.write(
+            "tinyproxy.conf", f"Port 3128\nListen {address[0]}\nBasicAuth me {PROXY_PASSWORD}\n"
+        )
         hosts = owner.write("hosts", "".join(f"{address} {name}\n" for name, address in NAMES.items()))
         own_hosts = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts]
         broker.launch([*own_hosts, program("tinyproxy"), "-d", "-c", settings])
@@ -233,7 +239,10 @@ def test_a_proxy_works_and_is_no_way_round_hosts(owner, abi, internet, proxy, ho
         assert owner.run(through_proxy("api.example.com", tunnel)) == [200, "93.184.216.34 body"]
         for host in closed:
             assert owner.run(through_proxy(host, tunnel))[0] in (400, 403), host
-    assert owner.output("python", "-c", "import httpx; print(httpx.get('http://api.example.com/').status_code)") == "200\n"
+    assert (
+        owner.output("python", "-c", "import httpx; print(httpx.get('http://api.example.com/').status_code)")
+        == "200\n"
+    )
     stand_in = owner.value("os.environ['HTTP_PROXY']")
     assert "[200]" in owner.output(program("hey"), "-n=1", "-c=1", "-x", stand_in, "http://api.example.com/")
     owner.denied("socket.create_connection(('10.0.0.8', 3128))")

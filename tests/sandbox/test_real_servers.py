@@ -11,7 +11,6 @@ import pytest
 from harness import TOOLS
 from harness.environment import DEBIAN_PROGRAMS, DEBIAN_ROOT
 from harness.published import FILESYSTEM, GIT, MEMORY, PINNING, TIME
-from harness.stdio import AS_ACCOUNT
 
 NPM = "@modelcontextprotocol/server-"
 
@@ -62,15 +61,15 @@ def test_memory_by_npx_from_a_node_under_the_home_folder(owner):
     assert "kept" in client.works("read_graph")
 
 
-def test_filesystem_by_npx(owner):
-    client = start(owner, "npx", "-y", FILESYSTEM, owner.elsewhere, write=[owner.elsewhere])
+def test_filesystem_by_npx_with_no_host_but_its_registry(owner):
+    client = start(owner, "npx", "-y", FILESYSTEM, owner.elsewhere, write=[owner.elsewhere], hosts=[])
     client.works("write_file", path=f"{owner.elsewhere}/note", content="hello")
     assert "note" in client.works("list_directory", path=str(owner.elsewhere))
 
 
-def test_time_by_uvx(owner):
+def test_time_by_uvx_with_no_host_but_its_registry(owner):
     owner.daemon.broker.env["BROKER_LANDLOCK_ABI"] = "2"
-    client = start(owner, "uvx", TIME)
+    client = start(owner, "uvx", TIME, hosts=[])
     assert json.loads(client.works("get_current_time", timezone="Asia/Tokyo"))["datetime"].endswith("+09:00")
 
 
@@ -96,11 +95,10 @@ def test_filesystem_with_a_home_folder_edits_documents_and_nothing_that_runs_or_
     client.works("edit_file", path=str(note), edits=[{"oldText": "old", "newText": "new"}])
     assert note.read_text() == "new"
     # This server lists every folder on the way to a new file.
-    if subprocess.run(["unshare", "-Urm", "true"], **AS_ACCOUNT).returncode == 0:
-        client.works("write_file", path=f"{home}/notes/b.txt", content="made")
-        assert "notes" in client.works("list_directory", path=str(home))
-    else:
-        client.fails("list_directory", path=str(home))
+    client.works("write_file", path=f"{home}/notes/b.txt", content="made")
+    for content in ["made", "replaced"]:
+        client.works("write_file", path=f"{home}/todo.txt", content=content)
+    assert "todo.txt" in client.works("list_directory", path=str(home))
     for path in [key.parent, broker.home / "logs"]:
         assert "EACCES" in client.fails("list_directory", path=str(path))
 

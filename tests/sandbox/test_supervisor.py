@@ -131,7 +131,9 @@ def test_where_no_supervisor_can_run_only_the_explicit_choice_does(owner, restri
     owner.tunnel.started()
     owner.denied(f"open('{secret}')", "open('/proc/1/cmdline')", "os.kill(supervisor, 0)")
     assert owner.value("open('/proc/self/oom_score_adj').read()") == "1000\n"
-    daemon.state(lambda state: state["servers"] and "no supervisor" in str(state["servers"][0]["confinement"]))
+    daemon.state(
+        lambda state: state["servers"] and "no supervisor" in str(state["servers"][0]["confinement"])
+    )
 
     owner.tunnel.want(full)
     failure = owner.tunnel.failed()
