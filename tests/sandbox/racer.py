@@ -5,6 +5,7 @@
 
 import collections
 import ctypes
+import functools
 import os
 import socket
 import struct
@@ -148,7 +149,7 @@ def race(closed_file, protected_new, protected_old, closed_port, closed_socket, 
     ]:
         listener.settimeout(10)
         address, swap = swapping(own, closed)
-        call = {listener.family.name: lambda given=(listener, address, len(own)): connecting(*given)}
+        call = {listener.family.name: functools.partial(connecting, listener, address, len(own))}
         run("connect", swap, call)
 
     def binding():

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_metadata_changes_only_in_write_grants(owner, abi):
     own, shelf, key = (owner.write(name) for name in ["own/file", "shelf/file", ".ssh/key"])
     (own.parent / "link").symlink_to(key)
     owner.probe(write=[own.parent], read=[shelf.parent])
-    closed = [shelf, shelf.parent, key, key.parent, owner.daemon.broker.home]
+    closed = [shelf, shelf.parent, key, key.parent, owner.daemon.broker.home / "policy.toml"]
     before = list(map(metadata, closed))
 
     for path in closed:
@@ -56,35 +57,21 @@ def test_metadata_changes_only_in_write_grants(owner, abi):
 
 def test_files_that_the_supervisor_makes_are_as_the_kernel_would_make_them(owner, abi):
     """The same calls give the same results and errors in the sandbox as without one."""
-    script = """
+    calls = Path(__file__).with_name("file_calls.txt").read_text().splitlines()
+    script = f"""
         import errno, tempfile
         os.chdir(tempfile.mkdtemp())
         result = []
-        for code in '''
-            os.umask(0o027) and None; os.mkdir('d'); os.mkdir('d/'); os.mkdir('x/y'); open('f', 'w').write('abc')
-            oct(os.stat('f').st_mode), oct(os.stat('d').st_mode); open('f', 'x'); open('f/'); open('new/', 'w')
-            open('d', 'w'); os.symlink('f', 'l'); os.open('l', os.O_NOFOLLOW | os.O_WRONLY); open('l', 'a').write('d')
-            os.symlink('made', 'dangling'); open('dangling', 'x'); open('dangling', 'w').close(); os.unlink('made')
-            os.symlink('loop', 'loop'); open('loop', 'w'); os.symlink('d', 'ld'); os.rmdir('ld/'); os.unlink('d')
-            open('ld/../d/./g', 'w').close(); open('none/../h', 'w'); open('f/../h', 'w'); os.rmdir('d'); os.rmdir('.')
-            os.link('l', 'hard'); os.link('l', 'l2', follow_symlinks=False); os.stat('f').st_nlink; os.readlink('l2')
-            os.rename('d', 'e'); os.rename('f', 'e'); os.rename('none', 'x'); os.truncate('l', 2); open('f').read()
-            os.truncate('e', 0); os.mkfifo('p'); os.open('p', os.O_WRONLY | os.O_NONBLOCK); open('', 'w')
-            os.get_inheritable(os.open('f', os.O_WRONLY)); fcntl.fcntl(open('f', 'a'), fcntl.F_GETFL); open('n' * 300, 'w')
-            tempfile.TemporaryFile().write(b'x'); os.chmod('none', 0); os.chmod('f', 0); open('f', 'w'); os.unlink('f')
-            subprocess.check_output('cat p & echo through >p && wait', shell=True)
-            subprocess.check_output(['bash', '-c', 'cat <(echo piped) /dev/null >/dev/stdout'])
-            sorted(os.listdir())
-        '''.replace(';', '\\n').strip().splitlines():
+        for code in {calls}:
             try:
-                result.append([code, repr(eval(code.strip()))])
+                result.append([code, repr(eval(code))])
             except OSError as error:
                 result.append([code, errno.errorcode[error.errno]])
     """
     owner.serve(owner.allow_probe(), owner.allow_probe("free", sandbox=False))
     confined = owner.run(script)
     assert confined == owner.run(script, "free")
-    assert len(confined) > 50
+    assert len(confined) == len(calls)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import TOOLS, needs_root, program, wait_for
+from harness import NETWORK, TOOLS, needs_root, program, wait_for
 from harness.backend import KEY, Daemon
 from harness.cluster import Postgres
 from harness.proxy import copy
@@ -52,7 +52,7 @@ def internet():
 
 @pytest.fixture
 def owner(internet, broker):
-    broker.env = {key: value for key, value in broker.env.items() if "proxy" not in key.lower()}
+    broker.env = {key: value for key, value in broker.env.items() if key not in NETWORK}
     return OwnerOnline(Daemon(broker))
 
 
@@ -68,7 +68,8 @@ def musl_client(tmp_path_factory):
 
 def get(host):
     host = f"[{host}]" if ":" in host else host
-    return f"(c := __import__('http.client').client.HTTPConnection('{host}'), c.request('GET', '/'))[0].getresponse().read().decode()"
+    request = f"(c := __import__('http.client').client.HTTPConnection('{host}')).request('GET', '/')"
+    return f"{request} or c.getresponse().read().decode()"
 
 
 def test_by_default_it_has_the_public_internet_and_nothing_nearer(owner, abi, internet):
@@ -250,7 +251,8 @@ def test_a_proxy_works_and_is_no_way_round_hosts(owner, abi, internet, proxy, ho
     # A second request on the connection goes nowhere.
     owner.run("""
         raw = socket.create_connection(('127.77.0.1', 3128))
-        raw.sendall(b''.join(b'GET http://%s/ HTTP/1.1\\r\\n\\r\\n' % host for host in [b'api.example.com', b'10.1.2.3']))
+        request = b'GET http://%s/ HTTP/1.1\\r\\n\\r\\n'
+        raw.sendall(request % b'api.example.com' + request % b'10.1.2.3')
         raw.makefile('rb').read()
     """)
     assert internet.visits == [NAMES["api.example.com"]] * 5

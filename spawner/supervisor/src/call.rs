@@ -12,7 +12,8 @@ use nix::unistd::Pid;
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use crate::{processes, sys, workers};
+use crate::status::status_field;
+use crate::{sys, workers};
 
 /// No page is smaller, so a read that stays within this alignment can't run into unmapped memory.
 const PAGE: u64 = 4096;
@@ -76,7 +77,7 @@ impl Call {
 
     /// The process that the calling thread belongs to.
     pub fn process(&self) -> Result<Pid, Errno> {
-        let id = processes::status_field(self.thread, "Tgid", 10).ok_or(Errno::SRCH)?;
+        let id = status_field(self.thread, "Tgid", 10).ok_or(Errno::SRCH)?;
         Ok(Pid::from_raw(id as i32))
     }
 

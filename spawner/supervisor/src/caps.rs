@@ -19,7 +19,8 @@ use rustix::io::Errno;
 
 use crate::call::{Call, Outcome, Reply};
 use crate::denials::Denials;
-use crate::processes::{children, field, members};
+use crate::processes::{children, members};
+use crate::status::field;
 
 /// About as fast as one thread can touch new pages. The pause between two looks is the time that
 /// it would take at this rate to use up what is left.

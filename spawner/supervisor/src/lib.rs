@@ -19,6 +19,7 @@ mod dispatch;
 mod files;
 mod network;
 mod processes;
+mod status;
 mod sys;
 mod workers;
 

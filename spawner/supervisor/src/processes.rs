@@ -12,6 +12,7 @@ use rustix::fs::{Mode, OFlags, open, readlinkat};
 use rustix::io::Errno;
 
 use crate::call::{Outcome, Reply};
+use crate::status::status_field;
 
 /// The folder in /proc of a process or thread of the server's tree. It stays that one's folder even
 /// if the id is used again. Fails with EPERM for any other process.
@@ -56,24 +57,6 @@ pub fn children(thread: &Path) -> Vec<Pid> {
     let listed = fs::read_to_string(thread.join("children")).unwrap_or_default();
     let ids = listed.split_whitespace().filter_map(|id| id.parse().ok());
     ids.map(Pid::from_raw).collect()
-}
-
-/// The number in a line such as `Tgid: 12` of a thread's status.
-pub fn status_field(thread: Pid, name: &str, radix: u32) -> Option<u64> {
-    field(
-        &fs::read(format!("/proc/{thread}/status")).ok()?,
-        name,
-        radix,
-    )
-}
-
-/// A process chooses its own name, which need not be UTF-8. The kernel escapes a newline in it.
-pub fn field(table: &[u8], name: &str, radix: u32) -> Option<u64> {
-    let table = String::from_utf8_lossy(table);
-    let value = table
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-    u64::from_str_radix(value.split_whitespace().next()?, radix).ok()
 }
 
 pub fn guard_process(id: i32) -> Outcome {

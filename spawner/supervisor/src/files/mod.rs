@@ -29,7 +29,7 @@ pub use self::resolve::{Entry, PathArgument, Resolver, through_proc};
 use self::terminals::Terminals;
 use crate::call::{Call, Outcome, Reply};
 use crate::denials::Denials;
-use crate::processes::status_field;
+use crate::status::status_field;
 
 pub struct Files {
     pub resolver: Resolver,
