@@ -2,10 +2,11 @@
 
 Usage: . tests/tools.sh && python tests/bench/sandbox.py [--rounds 5] [--peer NAME=COMMAND]
 
-Each job runs under `broker stdio --server`, with the default sandbox and with `sandbox = false`, in interleaved
-rounds, and each figure is a median. A start lasts until the answer to `initialize`, and a cold one begins with an
-empty cache. The commit is `git add` and `git commit` of 1,500 new files of 2 KB in 50 folders of a write grant. A peer
-runs each job with no sandbox of ours, after COMMAND, in which {folder} stands for all that the job writes.
+Each job runs under `broker stdio --server`, with the default sandbox and with `sandbox = false`, in
+interleaved rounds, and each figure is a median. A start lasts until the answer to `initialize`, and a cold
+one begins with an empty cache. The commit is `git add` and `git commit` of 1,500 new files of 2 KB in 50
+folders of a write grant. A peer runs each job after COMMAND, in which {folder} stands for all that the job
+writes, and with no sandbox of ours.
 """
 
 import argparse

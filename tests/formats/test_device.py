@@ -47,14 +47,24 @@ def test_a_rule_gives_its_server_the_same_secrets_variables_and_grants(online):
     assert attempt(notes, f"open('{top}/private/file')") == "PermissionError"
     connect = f"socket.create_connection(('127.0.0.1', {online.proxy.server_port})).close()"
     assert attempt(notes, connect) == "PermissionError"
-    assert attempt(online.client(TOKEN, "remote"), connect) is None
     assert attempt(online.client(TOKEN, "unconfined"), f"open('{top}/private/file').read()") == "private"
 
 
-def test_a_named_socket_is_open_to_its_server_where_the_kernel_can_enforce_that(online):
-    if any("`sockets`" in gap for gap in online.status()["sandbox_gaps"]):
-        assert "needs Landlock ABI 9" in online.gateway.reaches(TOKEN, "agent", "failed")["error"]
-        return
+def test_a_rule_that_relied_on_loopback_has_it_again_after_the_changelogs_step(online):
+    port = online.proxy.server_port
+    connect = f"socket.create_connection(('127.0.0.1', {port})).close()"
+    assert attempt(online.client(TOKEN, "remote"), connect) == "PermissionError"
+
+    def pid():
+        return next(server["pid"] for server in online.status()["servers"] if server["name"] == "remote")
+
+    before = wait_for(pid)
+    online.ctl("server", "grant", "remote", "--host", f"localhost:{port}")
+    wait_for(lambda: pid() not in (None, before))
+    assert attempt(online.client(TOKEN, "remote"), connect) is None
+
+
+def test_a_named_socket_is_open_to_its_server(online):
     connect = f"socket.socket(socket.AF_UNIX).connect('{online.top}/agent.sock')"
     assert attempt(online.client(TOKEN, "agent"), connect) is None
     assert attempt(online.client(TOKEN, "remote"), connect) == "PermissionError"
