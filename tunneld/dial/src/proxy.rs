@@ -7,25 +7,30 @@ use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::address::{host_and_port, is_loopback};
+use crate::address::{host_and_port, is_https, is_loopback, port};
 
 /// The most that is read of a proxy's answer.
 const MAX_ANSWER: usize = 16 << 10;
 const MAX_HEADERS: usize = 64;
 
-/// The proxy variables, parsed.
-pub struct Proxies(Matcher);
+/// The proxy variables.
+pub struct Proxies {
+    all: String,
+    http: String,
+    https: String,
+    exceptions: String,
+}
 
 impl Proxies {
     /// A variable that can't be parsed counts as unset. [`ignored_proxies`] says so.
     pub fn new(settings: &Settings) -> Self {
         let get = |name: &str| settings.get(name).cloned().unwrap_or_default();
-        let builder = Matcher::builder()
-            .all(get("ALL_PROXY"))
-            .http(get("HTTP_PROXY"))
-            .https(get("HTTPS_PROXY"))
-            .no(get("NO_PROXY"));
-        Self(builder.build_lossy())
+        Self {
+            all: get("ALL_PROXY"),
+            http: get("HTTP_PROXY"),
+            https: get("HTTPS_PROXY"),
+            exceptions: get("NO_PROXY"),
+        }
     }
 
     /// The proxy that leads to `url`, if any. Plain http to this machine never goes through one, which
@@ -34,8 +39,43 @@ impl Proxies {
         if url.scheme_str() == Some("http") && url.host().is_some_and(is_loopback) {
             return None;
         }
-        self.0.intercept(url)
+        let exceptions = self.exceptions.split(',');
+        let exceptions = exceptions.filter_map(|entry| exception_at(entry.trim(), port(url)));
+        Matcher::builder()
+            .all(&self.all)
+            .http(&self.http)
+            .https(&self.https)
+            .no(Vec::from_iter(exceptions).join(","))
+            .build_lossy()
+            .intercept(url)
     }
+
+    /// The variable that names the proxy for `url`.
+    pub fn variable(&self, url: &Uri) -> &'static str {
+        match is_https(url) {
+            true if is_proxy_url(&self.https) => "HTTPS_PROXY",
+            false if is_proxy_url(&self.http) => "HTTP_PROXY",
+            _ => "ALL_PROXY",
+        }
+    }
+}
+
+fn is_proxy_url(url: &str) -> bool {
+    !url.is_empty() && Matcher::builder().all(url).build_strict().is_ok()
+}
+
+/// An entry of `NO_PROXY` as [`Matcher`] takes it, which knows neither ports nor `*.domain`. `None` if
+/// the entry is for another port.
+fn exception_at(entry: &str, port: u16) -> Option<&str> {
+    let host = match entry.rsplit_once(':') {
+        // An IPv6 address has colons of its own, and takes a port only after brackets.
+        Some((host, only)) if !host.contains(':') || host.ends_with(']') => {
+            (only.parse() == Ok(port)).then_some(host)?
+        }
+        _ => entry,
+    };
+    let host = host.trim_start_matches('[').trim_end_matches(']');
+    Some(host.strip_prefix("*.").unwrap_or(host))
 }
 
 /// A warning for each variable that would apply to a backend, but that [`Proxies`] can't parse. None
@@ -53,14 +93,31 @@ pub fn ignored_proxies(settings: &Settings) -> impl Iterator<Item = String> {
 /// Why a proxy gave no tunnel. Each message completes a sentence that begins with the proxy's address.
 #[derive(Debug, thiserror::Error)]
 pub enum ProxyError {
-    #[error("is not an http or https proxy")]
-    OtherScheme,
+    #[error("is a SOCKS proxy, and only http and https proxies can be used")]
+    Socks,
+    #[error(
+        "wants a login by {0}, and only Basic can be sent. A local relay that speaks it, such as px or \
+         cntlm, can stand in between"
+    )]
+    OtherLogin(String),
     #[error("broke off ({0})")]
     Broke(#[from] io::Error),
     #[error("refused the way to {target} with status {status}")]
     Refused { target: String, status: u16 },
     #[error("gave no HTTP answer")]
     NoAnswer,
+}
+
+impl ProxyError {
+    /// What to do about it, if `variable` names the proxy.
+    pub(crate) fn advice(&self, variable: &str) -> String {
+        match self {
+            Self::Socks | Self::OtherLogin(_) => {
+                format!("Name another proxy in {variable}, or list the host in NO_PROXY")
+            }
+            _ => format!("Check {variable}, and the user and password in it"),
+        }
+    }
 }
 
 /// Sends `CONNECT` on a stream to `proxy`. After a success, the stream leads to `origin`. This is
@@ -70,9 +127,6 @@ pub async fn open_tunnel(
     proxy: &Intercept,
     origin: &Uri,
 ) -> Result<(), ProxyError> {
-    if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) {
-        return Err(ProxyError::OtherScheme);
-    }
     let target = host_and_port(origin);
     let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
     if let Some(login) = proxy.basic_auth() {
@@ -90,11 +144,32 @@ pub async fn open_tunnel(
         match (response.parse(&answer), response.code) {
             (Ok(httparse::Status::Partial), _) => {}
             (Ok(httparse::Status::Complete(_)), Some(200..300)) => return Ok(()),
+            (Ok(httparse::Status::Complete(_)), Some(407))
+                if let Some(schemes) = other_logins(response.headers) =>
+            {
+                return Err(ProxyError::OtherLogin(schemes));
+            }
             (_, Some(status)) => return Err(ProxyError::Refused { target, status }),
             (_, None) => break,
         }
     }
     Err(ProxyError::NoAnswer)
+}
+
+/// The ways to log in that a proxy offers, if Basic is not among them.
+fn other_logins(headers: &[httparse::Header]) -> Option<String> {
+    let challenges = headers
+        .iter()
+        .filter(|header| header.name.eq_ignore_ascii_case("proxy-authenticate"))
+        .filter_map(|header| str::from_utf8(header.value).ok());
+    // Commas part the challenges, and also their parameters, which have an `=`.
+    let schemes: Vec<_> = challenges
+        .flat_map(|list| list.split(','))
+        .filter_map(|challenge| challenge.split_whitespace().next())
+        .filter(|word| word.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+        .collect();
+    let has_basic = schemes.iter().any(|it| it.eq_ignore_ascii_case("basic"));
+    (!has_basic && !schemes.is_empty()).then(|| schemes.join(" or "))
 }
 
 #[cfg(test)]
@@ -120,6 +195,43 @@ mod tests {
         assert!(proxy_to("http://localhost:7878").is_none());
         assert!(proxy_to("http://[::1]:7878").is_none());
         assert!(proxy_to("https://localhost:7878").is_some());
+    }
+
+    #[test]
+    fn no_proxy_takes_ports_and_wildcards() {
+        let exceptions = "a.example:8443, *.b.example,[2001:db8::1]:443,2001:db8::2,192.0.2.0/24";
+        let settings = [
+            ("ALL_PROXY".into(), "http://proxy.example".into()),
+            ("NO_PROXY".into(), exceptions.into()),
+        ];
+        let proxies = Proxies::new(&settings.into());
+        for (authority, direct) in [
+            ("a.example:8443", true),
+            ("a.example", false),
+            ("x.b.example", true),
+            ("xb.example", false),
+            ("[2001:db8::1]", true),
+            ("[2001:db8::1]:444", false),
+            ("[2001:db8::2]:444", true),
+            ("192.0.2.7", true),
+        ] {
+            let url = format!("https://{authority}").parse().unwrap();
+            assert_eq!(proxies.to(&url).is_none(), direct, "{authority}");
+            assert_eq!(proxies.variable(&url), "ALL_PROXY");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_login_that_we_cannot_give_is_named() {
+        let offer =
+            "HTTP/1.1 407 Who?\r\nProxy-Authenticate: Negotiate\r\nproxy-authenticate: NTLM";
+        let (outcome, _) = ask(&format!("{offer}\r\n\r\n")).await;
+        assert!(matches!(outcome, Err(ProxyError::OtherLogin(it)) if it == "Negotiate or NTLM"));
+        let (outcome, _) = ask(&format!("{offer}, Basic realm=\"x\"\r\n\r\n")).await;
+        assert!(matches!(
+            outcome,
+            Err(ProxyError::Refused { status: 407, .. })
+        ));
     }
 
     #[tokio::test]

@@ -32,8 +32,8 @@ pub enum DialError {
     Resolve(String, io::Error),
     #[error("can't connect to {0}: {1}. Check the address and that it is up")]
     Connect(String, io::Error),
-    #[error("the proxy {0} {1}. Check HTTPS_PROXY, and the user and password in it")]
-    Proxy(String, ProxyError),
+    #[error("the proxy {0} {1}. {advice}", advice = .1.advice(.2))]
+    Proxy(String, ProxyError, &'static str),
     #[error("TLS with {0} failed: {1}. If it has a private CA, name its file in BROKER_CA_FILE")]
     Tls(String, io::Error),
 }
@@ -42,13 +42,17 @@ pub enum DialError {
 pub struct Route {
     origin: Uri,
     proxy: Option<Intercept>,
+    /// The variable that names `proxy`.
+    variable: &'static str,
     /// Absent if neither the origin nor the proxy needs it, since loading roots costs time and memory.
     tls: Option<TlsConnector>,
 }
 
 impl Route {
     pub fn new(origin: Uri, settings: &Settings) -> Result<Self, TrustError> {
-        let proxy = Proxies::new(settings).to(&origin);
+        let proxies = Proxies::new(settings);
+        let proxy = proxies.to(&origin);
+        let variable = proxies.variable(&origin);
         let needs_tls =
             is_https(&origin) || proxy.as_ref().is_some_and(|proxy| is_https(proxy.uri()));
         let tls = if needs_tls {
@@ -56,7 +60,12 @@ impl Route {
         } else {
             None
         };
-        Ok(Self { origin, proxy, tls })
+        Ok(Self {
+            origin,
+            proxy,
+            variable,
+            tls,
+        })
     }
 
     /// The only TCP port that this route connects to.
@@ -74,6 +83,10 @@ impl Route {
         wrap: impl FnOnce(TcpStream) -> S,
     ) -> Result<Box<dyn Stream>, DialError> {
         let hop = self.first_hop();
+        let proxy_failed = |cause| DialError::Proxy(host_and_port(hop), cause, self.variable);
+        if hop.scheme_str().is_some_and(|it| it.starts_with("socks")) {
+            return Err(proxy_failed(ProxyError::Socks));
+        }
         let socket = Box::new(wrap(connect(hop).await?));
         let mut stream = self.add_tls_if_https(hop, socket).await?;
         let Some(proxy) = &self.proxy else {
@@ -81,7 +94,7 @@ impl Route {
         };
         open_tunnel(&mut stream, proxy, &self.origin)
             .await
-            .map_err(|cause| DialError::Proxy(host_and_port(hop), cause))?;
+            .map_err(proxy_failed)?;
         self.add_tls_if_https(&self.origin, stream).await
     }
 
