@@ -44,6 +44,52 @@ def test_a_call_is_recorded_with_who_what_where_and_how_it_ended(world):
     assert 'broker_calls_total{outcome="denied"} 1\n' in metrics and "broker_devices_connected 1\n" in metrics
 
 
+def test_a_call_that_reaches_no_server_is_recorded_too(broker):
+    world = World(broker, Gateway(broker, "--auto-approve"))
+    for name in ["files", "mail", "off"]:
+        world.puppet(name, "modern")
+    world.ready("files", "mail", "off")
+    world.gateway.request_server(world.gateway.device_key("alice", "offline"), "away", "program")
+    alice = signed_in(world.gateway, "alice")
+    assert alice.post(alice.server_path("off") + "/enabled", enabled="false").status_code == 303
+    limits = ["--tool", "mail/echo", "--server", "away", "--server", "off", "--expires", "1d"]
+    token = world.gateway.admin("token", "create", "--user", "alice", "--label", "stray", *limits)
+    client = Modern(world.endpoint(), token)
+    for tool in ["files_echo", "away_echo", "off_echo", "mail_unknown", "unknown"]:
+        assert "error" in client.call(tool)
+    assert "error" in client.request("prompts/get", name="mail_greet")
+    assert "error" in client.request("resources/read", uri="puppet://shared")
+    assert Modern(world.endpoint("files"), token).start_call("echo").status == 404
+    assert client.start("tools/call", {"name": "mail_echo"}, headers={"Mcp-Name": "other"}).status == 400
+    created, *calls = wait_for(lambda: len(found := audit(world.gateway, "stray")) == 10 and found)
+    assert created["limits"].startswith("away, mail (echo), off, until 20")
+    assert [(call["action"], call["server"], call["name"], call["outcome"]) for call in calls] == [
+        ("tools/call", "", "files_echo", "denied"),
+        ("tools/call", "away", "away_echo", "unavailable"),
+        ("tools/call", "off", "off_echo", "unavailable"),
+        ("tools/call", "mail", "mail_unknown", "denied"),
+        ("tools/call", "", "unknown", "denied"),
+        ("prompts/get", "mail", "mail_greet", "denied"),
+        ("resources/read", "", "", "denied"),
+        ("request", "files", "", "denied"),
+        ("tools/call", "", "mail_echo", "denied"),
+    ]
+
+
+def test_failed_sign_ins_and_denied_consents_are_recorded_without_what_was_typed(world):
+    for name in ["alice", "my password by mistake"]:
+        assert Visitor(world.url).submit("/login", name=name, password="wrong").status_code == 403
+    failed = wait_for(lambda: len(found := audit(world.gateway, "user.sign_in", "denied")) == 2 and found)
+    assert [(entry["owner"], entry["name"]) for entry in failed] == [
+        ("alice", "127.0.0.1"),
+        ("", "127.0.0.1"),
+    ]
+    assert "mistake" not in json.dumps(failed)
+    OAuthClient(world.url).authorize(world.alice, {"decision": "deny"})
+    [denied] = audit(world.gateway, "client.connect", "denied")
+    assert (denied["user"], denied["token"]) == ("alice", "Test client")
+
+
 def test_pages_chart_and_export_agree_and_only_admins_see_others(world):
     token = world.gateway.admin("token", "create", "--user", "alice", "--label", "many")
     client = Modern(world.endpoint(), token)

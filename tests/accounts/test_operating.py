@@ -129,3 +129,23 @@ def test_replicas_on_postgresql_take_turns_at_every_step(broker):
     one.admin("user", "remove", "alice")
     assert not alice.is_signed_in()
     assert "could not be deleted" not in one.log.read_text() + two.log.read_text()
+
+
+def test_a_second_gateway_on_one_folder_is_refused(broker):
+    gateway = Gateway(broker)
+    second = broker.run("gateway", *gateway.storage, "serve", "--listen", "127.0.0.1:0", check=False)
+    assert second.returncode and f"another gateway is serving from {gateway.data}" in second.stderr
+
+
+def test_a_damaged_database_is_named_with_the_way_back_and_left_as_it_is(broker):
+    data = broker.top / "gateway"
+    broker.run("gateway", "--data", data, "user", "add", "alice")
+    broker.run("gateway", "--data", data, "backup", "copy.db")
+    whole = (broker.top / "copy.db").read_bytes()
+    for number, damaged in enumerate([whole[:20_000], b"not a database" * 1000]):
+        file = broker.top / f"damaged{number}/gateway.db"
+        file.parent.mkdir()
+        file.write_bytes(damaged)
+        said = broker.run("gateway", "--data", file.parent, "serve", "--listen", "127.0.0.1:0", check=False)
+        assert f"{file} is damaged" in said.stderr and "broker gateway backup" in said.stderr
+        assert file.read_bytes() == damaged

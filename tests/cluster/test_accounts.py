@@ -21,7 +21,7 @@ def test_a_client_gets_consent_calls_and_keeps_its_session_through_a_refresh(wor
     held = session.start_call("legacy_hold", progress=0, gate="revoked", steps=1)
     held.next()
     client.post("revoke", token=token)
-    assert held.rest() == []
+    assert "was revoked" in held.next()["error"]["message"] and held.rest() == []
     wait_for(lambda: {session.start("ping").status for _ in range(3)} == {401})
 
 

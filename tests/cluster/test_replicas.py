@@ -102,11 +102,18 @@ def test_an_outage_shows_in_readyz_keeps_newcomers_out_and_ends_without_a_restar
     for replica in world.cluster.replicas:
         wait_for(lambda: reason in web.get(f"{replica.url}/readyz").text, 30)  # noqa: B023
         assert web.get(f"{replica.url}/readyz").status_code == 503
-    assert reason in on(world, holder, Legacy).greeting["error"]["message"]
-    # A call to a device on the same replica needs neither.
-    assert value(local.call("echo", n=1)) == {"n": 1}
-    assert name != "nats" or reason in remote.call("echo")["error"]["message"]
+        assert web.get(f"{replica.url}/readyz?exclude=nats").is_success == (name == "nats")
+    if name == "nats":
+        assert reason in on(world, holder, Legacy).greeting["error"]["message"]
+        # A call to a device on the same replica doesn't need it.
+        assert value(local.call("echo", n=1)) == {"n": 1}
+        assert reason in remote.call("echo")["error"]["message"]
+    else:
+        # The token may have been revoked through a server that this replica can't reach.
+        wait_for(lambda: local.start_call("echo").status == 503)
     service.start()
+    world.cluster.ready()
+    assert value(local.call("echo", n=2)) == {"n": 2}
     wait_for(lambda: "result" in remote.call("echo"), 30)
 
 

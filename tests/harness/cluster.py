@@ -87,21 +87,53 @@ class Postgres(Service):
         ask = [program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "broker"]
         return subprocess.run(ask).returncode == 0
 
+    def sql(self, *statements):
+        """Runs each in a transaction of its own, and returns what they print."""
+        commands = [f"--command={statement}" for statement in statements]
+        psql = [program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", self.url, *commands]
+        return subprocess.check_output(psql, text=True).strip()
+
+    def configure(self, setting, value):
+        self.sql(f"ALTER SYSTEM SET {setting} = '{value}'", "SELECT pg_reload_conf()")
+
+
+class Standby(Postgres):
+    """An asynchronous copy of `primary`, which is stopped for a moment to make it."""
+
+    def __init__(self, broker, primary):
+        Service.__init__(self, broker, None)
+        self.primary = primary
+        primary.stop()
+        subprocess.run(["cp", "-a", primary.folder / "data", self.folder], check=True)
+        (self.folder / "data/standby.signal").touch()
+        primary.start()
+        self.command = [self.port if word == primary.port else word for word in primary.command]
+        self.url = primary.url.replace(str(primary.port), str(self.port))
+        self.start()
+        self.configure("primary_conninfo", primary.url)
+
+    def fall_behind(self):
+        """Takes all that has been committed so far, and nothing after that."""
+        end = self.primary.sql("SELECT pg_current_wal_flush_lsn()")
+        wait_for(lambda: self.sql(f"SELECT pg_last_wal_replay_lsn() >= '{end}'") == "t", 60)
+        self.configure("primary_conninfo", "")
+        wait_for(lambda: self.primary.sql("SELECT count(*) FROM pg_stat_replication") == "0", 60)
+
+    def promote(self):
+        assert self.sql("SELECT pg_promote()") == "t"
+
 
 class Nats(Service):
-    def __init__(self, broker, authority=None):
+    """With a `config`, that file's text says who may connect."""
+
+    def __init__(self, broker, authority=None, config=None):
         super().__init__(broker, authority)
-        self.command = [
-            program("nats-server"),
-            "-a",
-            "127.0.0.1",
-            "-p",
-            self.port,
-            "--user",
-            "u",
-            "--pass",
-            "n@ts",
-        ]
+        self.command = [program("nats-server"), "-a", "127.0.0.1", "-p", self.port]
+        if config:
+            (self.folder / "nats.conf").write_text(config)
+            self.command += ["-c", "nats.conf"]
+        else:
+            self.command += ["--user", "u", "--pass", "n@ts"]
         if authority:
             self.command += ["--tls", "--tlscert", self.pem, "--tlskey", self.pem]
         self.url = f"{'tls' if authority else 'nats'}://u:n%40ts@127.0.0.1:{self.port}"

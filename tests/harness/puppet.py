@@ -212,5 +212,7 @@ def take(line):
 if __name__ == "__main__":
     if "slow-start" in QUIRKS:
         time.sleep(4)
+    if "very-slow-start" in QUIRKS:
+        time.sleep(14)
     for line in sys.stdin:
         take(line)

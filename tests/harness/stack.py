@@ -25,11 +25,12 @@ def bearer(token):
 class Gateway:
     """`broker gateway serve` on loopback. `options` go to `serve`; replicas share a `database`.
 
-    With `pem`, a file of a certificate and its key, it serves https.
+    With `pem`, a file of a certificate and its key, it serves https. `descriptors` is its `ulimit -n`.
     """
 
-    def __init__(self, broker, *options, database=None, pem=None, wait=True):
+    def __init__(self, broker, *options, database=None, pem=None, wait=True, descriptors=None):
         self.broker = broker
+        self.descriptors = descriptors
         self.options = [*options, *(["--tls-cert", pem, "--tls-key", pem] if pem else [])]
         self.port = broker.reserve_port()
         self.url = f"{'https' if pem else 'http'}://127.0.0.1:{self.port}"
@@ -40,7 +41,10 @@ class Gateway:
 
     def start(self, wait=True):
         serve = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options]
-        self.process = self.broker.start("gateway", *self.storage, *serve, log=self.log)
+        command = [self.broker.program, "gateway", *self.storage, *serve]
+        if self.descriptors:
+            command = ["sh", "-c", f'ulimit -n {self.descriptors} && exec "$@"', "sh", *command]
+        self.process = self.broker.launch(command, log=self.log)
         if wait:
             wait_for(self.answers, 60)
 

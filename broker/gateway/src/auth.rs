@@ -2,15 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::health::Health;
 use crate::ids::{DeviceId, HolderId, UserId};
 use crate::limits::Limits;
 use crate::secret;
 use crate::store::{self, Store, Token};
+
+/// How long a revocation is remembered, in case the database loses it.
+const REMEMBERED_FOR: Duration = Duration::from_hours(24);
+/// Anyone can cause a look-up, by making a token up. So they may take only this many connections.
+const LOOK_UPS_AT_ONCE: usize = 2;
 
 #[derive(Default)]
 pub struct Principal {
@@ -70,92 +77,125 @@ impl Principal {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum AuthError {
+    #[error("the database has not confirmed lately which tokens are revoked")]
+    Unconfirmed,
+    #[error(transparent)]
+    Store(#[from] store::StoreError),
+}
+
 pub struct Authenticator {
     store: Store,
+    health: Arc<Health>,
     cache: Mutex<Cache>,
+    look_ups: Semaphore,
 }
 
 #[derive(Default)]
 struct Cache {
     by_hash: HashMap<String, Arc<Principal>>,
-    /// Counts calls of [`Authenticator::recheck`], so that a look-up can tell if one overlapped it.
+    /// Counts rechecks, so that a look-up can tell if one overlapped it.
     rechecks: u64,
+    /// The revocations that this process has seen, and when.
+    revoked: HashMap<HolderId, Instant>,
 }
 
+/// The principals that were in use when a recheck began, by their tokens' hashes.
+pub struct InUse(Vec<(String, Arc<Principal>)>);
+
 impl Authenticator {
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: Store, health: Arc<Health>) -> Self {
         Self {
             store,
+            health,
             cache: Mutex::default(),
+            look_ups: Semaphore::new(LOOK_UPS_AT_ONCE),
         }
     }
 
-    pub async fn principal(&self, token: &str) -> store::Result<Option<Arc<Principal>>> {
+    pub async fn principal(&self, token: &str) -> Result<Option<Arc<Principal>>, AuthError> {
+        if !self.health.knows_revocations().await {
+            return Err(AuthError::Unconfirmed);
+        }
         let hash = secret::hash(token);
+        if let Some(principal) = self.cache.lock().by_hash.get(&hash) {
+            return Ok(principal.is_current().then(|| principal.clone()));
+        }
+        // Boxed, so that the query is not part of every request's future.
+        Box::pin(self.look_up(hash)).await
+    }
+
+    async fn look_up(&self, hash: String) -> Result<Option<Arc<Principal>>, AuthError> {
+        let _turn = self.look_ups.acquire().await;
+        // Those ahead may have waited out their deadlines, and this one would do the same.
+        if self.health.database_outage().is_some() {
+            return Err(AuthError::Unconfirmed);
+        }
         loop {
-            let rechecks = {
-                let cache = self.cache.lock();
-                if let Some(principal) = cache.by_hash.get(&hash) {
-                    return Ok(principal.is_current().then(|| principal.clone()));
-                }
-                cache.rechecks
-            };
-            let Some(principal) = self
-                .store
-                .token_by_hash(&hash)
-                .await?
-                .map(Principal::from_token)
-            else {
+            let rechecks = self.cache.lock().rechecks;
+            let Some(token) = self.store.token_by_hash(&hash).await? else {
                 return Ok(None);
             };
-            // If a recheck ran during the query, it may have been for this token's revocation, and
-            // it found nothing in the cache to revoke. The row may then be stale, so it is read
-            // again.
             let mut cache = self.cache.lock();
+            if cache.revoked.contains_key(&token.holder) {
+                return Ok(None);
+            }
+            // If a recheck began during the query, it may have been for this token's revocation,
+            // and it found nothing in the cache to revoke. The row may then be stale, so it is read
+            // again.
             if cache.rechecks == rechecks {
-                return Ok(Some(
-                    cache
-                        .by_hash
-                        .entry(hash)
-                        .or_insert_with(|| principal.into())
-                        .clone(),
-                ));
+                let entry = cache.by_hash.entry(hash);
+                let principal = entry.or_insert_with(|| Principal::from_token(token).into());
+                return Ok(Some(principal.clone()));
             }
         }
     }
 
-    /// Frees the memory of tokens that have expired and are no longer in use.
+    /// Frees the memory of old revocations, and of tokens that have expired and are not in use.
     pub fn sweep(&self) {
         let now = store::now();
-        self.cache.lock().by_hash.retain(|_, principal| {
+        let mut cache = self.cache.lock();
+        cache.by_hash.retain(|_, principal| {
             Arc::strong_count(principal) > 1 || principal.expires_at.is_none_or(|at| at > now)
         });
+        cache.revoked.retain(|_, at| at.elapsed() < REMEMBERED_FOR);
     }
 
-    /// Revokes those of a user's principals that the store no longer vouches for.
-    pub async fn recheck(&self, user: &UserId) -> store::Result<()> {
-        let in_use: Vec<_> = {
-            let mut cache = self.cache.lock();
-            cache.rechecks += 1;
-            cache
-                .by_hash
-                .retain(|_, principal| principal.user != *user || Arc::strong_count(principal) > 1);
-            let theirs = cache
-                .by_hash
-                .iter()
-                .filter(|(_, principal)| principal.user == *user);
-            theirs
-                .map(|(hash, principal)| (hash.clone(), principal.clone()))
-                .collect()
-        };
-        for (hash, old) in in_use {
-            // The holder is looked up rather than the token. A token that has merely expired may
-            // finish the calls that it began, and its holder still exists.
-            if !self.store.holder_exists(&old.holder).await? {
+    pub fn remember_revoked<'a>(&self, holders: impl Iterator<Item = &'a HolderId>) {
+        let seen = holders.map(|holder| (holder.clone(), Instant::now()));
+        self.cache.lock().revoked.extend(seen);
+    }
+
+    pub fn was_revoked(&self, holder: &HolderId) -> bool {
+        self.cache.lock().revoked.contains_key(holder)
+    }
+
+    /// Forgets the idle principals of a user, or of all, and returns the others. The caller must
+    /// read the store only after this, so that it doesn't miss a token that is newer than its read.
+    pub fn begin_recheck(&self, user: Option<&UserId>) -> InUse {
+        let concerned = |principal: &Principal| user.is_none_or(|user| principal.user == *user);
+        let mut cache = self.cache.lock();
+        cache.rechecks += 1;
+        cache
+            .by_hash
+            .retain(|_, principal| !concerned(principal) || Arc::strong_count(principal) > 1);
+        let in_use = cache
+            .by_hash
+            .iter()
+            .filter(|(_, principal)| concerned(principal))
+            .map(|(hash, principal)| (hash.clone(), principal.clone()));
+        InUse(in_use.collect())
+    }
+
+    /// Revokes the principals whose holder is gone. The holder counts rather than the token: a
+    /// token that has merely expired may finish the calls that it began.
+    pub fn finish_recheck(&self, in_use: InUse, has_holder: impl Fn(&Principal) -> bool) {
+        for (hash, principal) in in_use.0 {
+            if !has_holder(&principal) {
                 self.cache.lock().by_hash.remove(&hash);
-                old.revocation.cancel();
+                principal.revocation.cancel();
             }
         }
-        Ok(())
     }
 }

@@ -29,6 +29,11 @@ impl Rate {
     pub const PASSWORD_FOR: Self = Self::new("password for", 40, 2000);
     pub const USER_CODE: Self = Self::new("user code", 30, 5000);
     pub const CLIENT_DOCUMENT: Self = Self::new("client document", 20, 3000);
+    /// Requests without a credential. Past this rate they are slowed rather than refused, since the
+    /// address may be a whole company's.
+    pub const STRANGER: Self = Self::new("stranger", 1000, 10);
+    /// The changes of one user and their devices. Each adds to the audit trail.
+    pub const EDIT: Self = Self::new("edit", 2000, 200);
 
     const fn new(name: &'static str, burst: u32, milliseconds: u64) -> Self {
         Self {

@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::ensure;
 
 use http::uri::Authority;
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderValue, header};
 use url::{Position, Url};
 
 pub struct Site {
@@ -16,7 +16,16 @@ pub struct Site {
     public: Option<String>,
     /// Of this process's own listener.
     scheme: &'static str,
-    behind_proxy: bool,
+    /// How many proxies in front add to `X-Forwarded-For`.
+    proxy_hops: usize,
+    /// Other origins whose pages may use the MCP and OAuth endpoints.
+    allowed_origins: Vec<HeaderValue>,
+}
+
+fn is_only_origin(url: &Url) -> bool {
+    matches!(&url[Position::BeforePath..], "" | "/")
+        && url.has_host()
+        && !url.authority().contains('@')
 }
 
 impl Site {
@@ -24,11 +33,12 @@ impl Site {
         listen: SocketAddr,
         public_url: Option<&Url>,
         tls: bool,
-        behind_proxy: bool,
+        proxy_hops: usize,
+        allowed_origins: &[Url],
     ) -> anyhow::Result<Self> {
         if !listen.ip().is_loopback() {
             ensure!(
-                tls || behind_proxy,
+                tls || proxy_hops > 0,
                 "refusing to serve plain http on {}: give --tls-cert and --tls-key, or --behind-proxy if a \
                  reverse proxy in front does the TLS",
                 listen
@@ -46,19 +56,36 @@ impl Site {
                 "--public-url must be https, or http on loopback"
             );
             ensure!(
-                &url[Position::BeforePath..] == "/" && !url.authority().contains('@'),
+                is_only_origin(url),
                 "--public-url must be only a scheme, a host and perhaps a port"
             );
+        }
+        let mut origins = Vec::new();
+        for url in allowed_origins {
+            ensure!(
+                is_only_origin(url) && !url.authority().contains('*'),
+                "--allow-origin must be only a scheme, a host and perhaps a port, with no wildcard"
+            );
+            origins.push(url[..Position::BeforePath].parse()?);
         }
         Ok(Self {
             public: public_url.map(|url| url.origin().ascii_serialization()),
             scheme: if tls { "https" } else { "http" },
-            behind_proxy,
+            proxy_hops,
+            allowed_origins: origins,
         })
     }
 
+    pub fn is_behind_proxy(&self) -> bool {
+        self.proxy_hops > 0
+    }
+
+    pub fn allowed_origins(&self) -> &[HeaderValue] {
+        &self.allowed_origins
+    }
+
     /// Why a request with these headers is not for us, if that is so.
-    pub fn refusal(&self, headers: &HeaderMap) -> Option<&'static str> {
+    pub fn refusal(&self, path: &str, headers: &HeaderMap) -> Option<&'static str> {
         let host = host(headers);
         let public = self
             .public
@@ -76,14 +103,14 @@ impl Site {
                 "This gateway doesn't go by that Host. Its operator can set --public-url.\n",
             );
         }
-        let origin = headers
-            .get(header::ORIGIN)?
-            .to_str()
-            .unwrap_or_default()
-            .split_once("://");
+        let origin = headers.get(header::ORIGIN)?;
+        if self.allowed_origins.contains(origin) && is_for_clients(path) {
+            return None;
+        }
+        let origin = origin.to_str().unwrap_or_default().split_once("://");
         let ours = origin.is_some()
             && (origin == public || origin == Some((self.scheme, host)) && local());
-        (!ours).then_some("Pages from another Origin may not call this gateway.\n")
+        (!ours).then_some("Pages from another Origin may not call this gateway. Its operator can set --allow-origin.\n")
     }
 
     /// Our own origin, for a request that was not refused.
@@ -102,26 +129,24 @@ impl Site {
 
     /// The address of the client, which behind a proxy is not that of the connection.
     pub fn address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        // The proxy appends the last entry. Any earlier one came from the client, and may be
-        // forged.
-        let forwarded = || {
-            let list = headers
-                .get_all("x-forwarded-for")
-                .iter()
-                .next_back()?
-                .to_str()
-                .ok()?;
-            let last = list.rsplit(',').next()?.trim();
-            last.parse()
-                .ok()
-                .or_else(|| Some(last.parse::<SocketAddr>().ok()?.ip()))
-        };
-        self.behind_proxy
-            .then(forwarded)
-            .flatten()
-            .unwrap_or(peer)
-            .to_canonical()
+        // Each proxy appends the address that it was called from. Any entry before theirs came
+        // from the client, and may be forged, so the list is read from its end and as bytes.
+        let lines = headers.get_all("x-forwarded-for").iter().rev();
+        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+        let forwarded = entries.take(self.proxy_hops).last().and_then(|entry| {
+            let entry = str::from_utf8(entry).ok()?.trim();
+            let with_port = || Some(entry.parse::<SocketAddr>().ok()?.ip());
+            entry.parse().ok().or_else(with_port)
+        });
+        forwarded.unwrap_or(peer).to_canonical()
     }
+}
+
+/// Whether an MCP client needs this path. None of these takes a cookie.
+fn is_for_clients(path: &str) -> bool {
+    let is_endpoint = path == "/mcp" || path.starts_with("/mcp/");
+    let is_oauth = matches!(path, "/oauth/register" | "/oauth/token" | "/oauth/revoke");
+    is_endpoint || is_oauth || path.starts_with("/.well-known/")
 }
 
 fn host(headers: &HeaderMap) -> &str {
@@ -129,4 +154,22 @@ fn host(headers: &HeaderMap) -> &str {
         .get(header::HOST)
         .and_then(|host| host.to_str().ok())
         .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_client_is_the_entry_that_the_outermost_proxy_added() {
+        let mut headers = HeaderMap::new();
+        let first = HeaderValue::from_bytes(b"\xff, 192.0.2.9, 192.0.2.1:80").unwrap();
+        headers.append("x-forwarded-for", first);
+        headers.append("x-forwarded-for", "192.0.2.2".parse().unwrap());
+        let peer: SocketAddr = "127.0.0.1:1".parse().unwrap();
+        for (hops, client) in [(0, "127.0.0.1"), (1, "192.0.2.2"), (2, "192.0.2.1")] {
+            let site = Site::new(peer, None, false, hops, &[]).unwrap();
+            assert_eq!(site.address(peer.ip(), &headers).to_string(), client);
+        }
+    }
 }

@@ -64,7 +64,7 @@ impl Fixture {
         let store = Store::open(folder.path(), None).await.unwrap();
         let bus = Arc::new(Bus::default());
         let health = Arc::new(Health::new(None));
-        let auth = Arc::new(Authenticator::new(store.clone()));
+        let auth = Arc::new(Authenticator::new(store.clone(), health.clone()));
         let audit = Arc::new(Audit::new(store.clone(), Arc::default()));
         let feed = EditFeed::new(store.clone(), auth.clone(), bus.clone())
             .await

@@ -15,17 +15,17 @@ mod trunk;
 mod trunk_tests;
 mod trunks;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::connection;
 use broker_mcp::Json;
 use bytes::Bytes;
 pub use calls::{Delivery, IncomingCall};
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 use trunks::Trunks;
 
@@ -56,36 +56,42 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 pub struct Cluster {
-    nats: async_nats::Client,
+    nats: nats::Nats,
     trunks: Arc<Trunks>,
     notices: mpsc::UnboundedSender<Bytes>,
-    /// Marked whenever messages may have been lost.
-    gaps: watch::Receiver<()>,
     /// Responses to other replicas that are ready but not yet sent.
     unsent_responses: TaskTracker,
 }
 
 impl Cluster {
-    pub async fn connect(urls: &str) -> anyhow::Result<Self> {
-        let (nats, gaps) = nats::connect(urls).await?;
+    pub async fn connect(urls: &str, credentials: Option<&Path>) -> anyhow::Result<Self> {
+        let nats = nats::connect(urls, credentials).await?;
         let (notices, mut queue) = mpsc::unbounded_channel();
-        let publisher = nats.clone();
+        let publisher = nats.client.clone();
         tokio::spawn(async move {
             while let Some(notice) = queue.recv().await {
                 let _ = publisher.publish(NOTICES, notice).await;
             }
         });
         Ok(Self {
-            trunks: Trunks::new(nats.clone()),
+            trunks: Trunks::new(nats.client.clone()),
             nats,
             notices,
-            gaps,
             unsent_responses: TaskTracker::new(),
         })
     }
 
     pub fn is_connected(&self) -> bool {
-        self.nats.connection_state() == connection::State::Connected
+        self.nats.is_connected()
+    }
+
+    /// Why other replicas can't be reached, if that is so.
+    pub fn outage(&self) -> Option<&'static str> {
+        if self.nats.is_denied() {
+            Some("NATS denies the gateway's subjects")
+        } else {
+            (!self.is_connected()).then_some("NATS is unreachable")
+        }
     }
 
     /// Begins to pass other replicas' calls and notices to the two handlers. `first` gets the first
@@ -111,7 +117,9 @@ impl Cluster {
             }
         };
         self.trunks.start(accept, lost).await?;
-        let notices = self.nats.subscribe(NOTICES).await?;
+        let notices = self.nats.client.subscribe(NOTICES).await?;
+        let subjects = [NOTICES.into(), trunks::unused_subject()];
+        tokio::spawn(self.nats.clone().keep_probing(subjects));
         tokio::spawn(self.clone().receive_notices(notices, handlers));
         Ok(())
     }
@@ -121,7 +129,7 @@ impl Cluster {
         mut notices: async_nats::Subscriber,
         (first, second): (Arc<impl Handler>, Arc<impl Handler>),
     ) {
-        let mut gaps = self.gaps.clone();
+        let mut gaps = self.nats.gaps.clone();
         loop {
             tokio::select! {
                 Some(message) = notices.next() => {
@@ -160,7 +168,7 @@ impl Cluster {
         self.unsent_responses.wait().await;
         let flushed = async {
             self.trunks.flush().await;
-            self.nats.flush().await
+            self.nats.client.flush().await
         };
         let _ = tokio::time::timeout(FLUSH_LIMIT, flushed).await;
     }

@@ -28,6 +28,11 @@ fn subject(to: &str, from: &str, trunk: &str) -> Subject {
     format!("broker.v1.to.{to}.{from}.{trunk}").into()
 }
 
+/// A subject like those of trunks, on which no replica listens.
+pub fn unused_subject() -> String {
+    subject("-", instance(), "-").into_string()
+}
+
 impl Trunks {
     pub fn new(nats: async_nats::Client) -> Arc<Self> {
         Arc::new(Self {

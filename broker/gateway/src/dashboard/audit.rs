@@ -68,10 +68,10 @@ fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
                 code { (what) }
                 div.muted { (detail) @if timing.count > 1 { ", " (grouped(timing.count)) " times" } }
             }
-            td.where { (subject.server) div.muted { (subject.device) } }
+            td.where { (subject.server) (subject.limits) div.muted { (subject.device) } }
             td.outcome {
                 @let tone = if subject.failed() { Tone::Bad } else { Tone::Good };
-                @if call { (badge(tone, &subject.outcome.replace('_', " "))) }
+                @if call || subject.failed() { (badge(tone, &subject.outcome.replace('_', " "))) }
                 @else { (badge(Tone::Idle, "change")) }
             }
             td.took { @if call { (duration(timing.mean_micros())) } }

@@ -108,10 +108,16 @@ pub async fn answer(member: Member) -> Page {
                 )
                 .await?
         }
-        _ => request.refuse(&Problem::bad(
-            "access_denied",
-            "The user denied the request.",
-        )),
+        _ => {
+            let editor = &member.dashboard.editor;
+            editor
+                .deny_consent(&member.user.id, &request.client_name)
+                .await?;
+            request.refuse(&Problem::bad(
+                "access_denied",
+                "The user denied the request.",
+            ))
+        }
     };
     Ok(Redirect::to(url.as_str()).into_response())
 }

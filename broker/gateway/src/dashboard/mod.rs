@@ -32,9 +32,9 @@ use axum::routing::{MethodRouter, get, post};
 use browser::{Admin, Guest, Member};
 use http::header;
 
+use crate::audit::Audit;
 use crate::devices::Directory;
 use crate::edits::Editor;
-use crate::metrics::Metrics;
 use crate::oauth::OAuth;
 use crate::rate_limit::RateLimiter;
 use crate::relay::Relay;
@@ -47,7 +47,7 @@ type Page = Result<Response, Problem>;
 pub struct Dashboard {
     pub site: Arc<Site>,
     pub limiter: Arc<RateLimiter>,
-    pub metrics: Arc<Metrics>,
+    pub audit: Arc<Audit>,
     pub store: Store,
     pub editor: Arc<Editor>,
     pub devices: Directory,

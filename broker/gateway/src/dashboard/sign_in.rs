@@ -99,7 +99,9 @@ pub async fn check(
     if password::verify(offered, hash).await {
         return Ok(user);
     }
-    dashboard.metrics.failed_sign_ins.inc();
+    dashboard
+        .audit
+        .record_failed_sign_in(user, browser.visit.address);
     // Without the name, since people type their password there by mistake.
     tracing::info!(
         "a wrong name or password came from {}",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::Path;
-use broker_mcp::{Client, Json, Method, Nobody, Object, Request, Revision, Service};
+use broker_mcp::{Client, Json, Method, Nobody, Object, Request, Revision};
 use broker_text::head;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -15,7 +15,8 @@ use super::widgets::{Tone, badge, card, duration, hidden};
 use super::{Member, Page, server};
 use crate::auth::Principal;
 use crate::devices::DeviceKey;
-use crate::relay::Route;
+use crate::ids::Target;
+use crate::relay::Endpoint;
 use crate::store::StoredServer;
 
 /// In characters.
@@ -134,12 +135,10 @@ async fn call(member: &Member, server: &StoredServer, form: &TrialForm) -> Resul
         id: broker_mcp::nonce(),
         ..Client::own(Revision::LATEST_LEGACY)
     };
-    let route = Route {
-        relay: member.dashboard.relay.clone(),
-        principal,
-        slug: server.slug.clone(),
-    };
-    let result = route
+    let relay = member.dashboard.relay.clone();
+    let endpoint = Endpoint::new(relay, principal, Target::Server(server.slug.clone()));
+    let result = endpoint
+        .service()
         .call(
             Request::new(Method::CallTool, params, client.into()),
             Arc::new(Nobody),

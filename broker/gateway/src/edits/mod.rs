@@ -22,6 +22,7 @@ pub use tokens::GrantEnd;
 
 use crate::edit_feed::EditFeed;
 use crate::ids::{DeviceId, UserId};
+use crate::rate_limit::{Rate, RateLimiter, RetryAfter};
 use crate::store::{Edit, Store, StoreError, Subject, User};
 
 /// Who the audit trail says ran a command.
@@ -54,6 +55,8 @@ pub enum EditError {
     AdminsOnly,
     #[error("the request has just changed: look again")]
     RequestChanged,
+    #[error("too many changes: try again in {} s", .0.0)]
+    TooMany(RetryAfter),
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
@@ -78,6 +81,7 @@ pub struct Editor {
     feed: Option<Arc<EditFeed>>,
     /// Whether a new server starts without waiting for an admin.
     auto_approve: bool,
+    limiter: RateLimiter,
 }
 
 impl Editor {
@@ -86,6 +90,7 @@ impl Editor {
             store,
             feed: Some(feed),
             auto_approve,
+            limiter: RateLimiter::default(),
         }
     }
 
@@ -94,10 +99,16 @@ impl Editor {
             store,
             feed: None,
             auto_approve: false,
+            limiter: RateLimiter::default(),
         }
     }
 
     async fn begin(&self, actor: Actor<'_>) -> Result<Change> {
+        if let Actor::User(id) = actor {
+            self.limiter
+                .admit(Rate::EDIT, id)
+                .map_err(EditError::TooMany)?;
+        }
         let mut edit = self.store.edit().await?;
         let user = match actor {
             Actor::Operator => None,

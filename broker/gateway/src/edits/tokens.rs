@@ -1,9 +1,11 @@
 //! Static tokens, devices' keys and OAuth grants.
 
+use std::time::{Duration, SystemTime};
+
 use broker_text::Secret;
 
 use super::{Actor, Allow, EditError, Editor, Result};
-use crate::ids::HolderId;
+use crate::ids::{HolderId, UserId};
 use crate::store::{Grant, NewGrant, NewToken, Subject};
 
 /// Who the audit trail says ended a grant through the OAuth endpoints.
@@ -17,14 +19,26 @@ pub enum GrantEnd {
     Replayed,
 }
 
+fn describe_limits(token: &NewToken) -> String {
+    let limits = &token.limits;
+    match token.expires_at {
+        Some(at) => {
+            let end = SystemTime::UNIX_EPOCH + Duration::from_secs(at.unsigned_abs());
+            format!("{limits}, until {}", humantime::format_rfc3339(end))
+        }
+        None => limits.to_string(),
+    }
+}
+
 impl Editor {
     /// Returns the token itself, which can't be had again.
     pub async fn create_token(&self, actor: Actor<'_>, new: NewToken<'_>) -> Result<Secret> {
         let mut change = self.begin(actor).await?;
         let owner = change.authorize(Allow::Owner, new.user).await?;
         let mut entry = change.entry("token.create", &owner).named(new.label);
-        if let Some(device) = new.device {
-            entry = entry.on_device(device);
+        match new.device {
+            Some(device) => entry = entry.on_device(device),
+            None => entry.limits = describe_limits(&new),
         }
         let token = change.edit.create_token(new).await?;
         self.commit(change, entry).await?;
@@ -51,6 +65,15 @@ impl Editor {
         let code = change.edit.begin_grant(new).await?;
         self.commit(change, entry).await?;
         Ok(code)
+    }
+
+    /// Changes nothing but the audit trail.
+    pub async fn deny_consent(&self, user: &UserId, client_name: &str) -> Result<()> {
+        let (change, owner) = self.begin_own(user).await?;
+        let mut entry = change.entry("client.connect", &owner);
+        entry.token = client_name.into();
+        entry.outcome = "denied".into();
+        self.commit(change, entry).await
     }
 
     /// For a client that has shown a secret of `grant`. A grant that is gone already is no error.

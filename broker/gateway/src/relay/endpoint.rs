@@ -3,23 +3,37 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{Service, Task};
+use broker_mcp::{Error, Json, Message, Outlet, Service, Task, code};
 use futures_util::future::BoxFuture;
 
 use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 
 use super::intake::accepts;
-use super::reply::{EVENTS, JSON, Refusal};
+use super::record::{self, Audited};
+use super::reply::{EVENTS, JSON, KEEP_ALIVE, Refusal};
 use super::{Merged, Relay, Route};
 use crate::auth::Principal;
 use crate::ids::{Slug, Target};
+use crate::metrics::Outcome;
+use crate::outbox::budget::{Budget, Charge};
 use crate::outbox::{Event, Outbox};
+
+/// A request that its credential's pace would hold up for longer is refused instead.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// A stream stays open this long after a revocation, so that the error can still be read.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+/// What the audit trail has for the method of a request that was refused before that was read.
+pub const UNREAD: &str = "request";
 
 /// `/mcp` or `/mcp/{server}`, and who is calling it.
 pub struct Endpoint {
     pub(super) relay: Arc<Relay>,
     pub(super) principal: Arc<Principal>,
     pub(super) target: Target,
+    pub(super) budget: Arc<Budget>,
+    /// For the messages of this request. The work on them takes it over.
+    pub(super) charge: Mutex<Option<Charge>>,
 }
 
 /// Marks an outbox finished when the work that fills it ends or is dropped.
@@ -56,6 +70,15 @@ impl Running {
         self.work.take().map(Task::spawn)
     }
 
+    /// Whether the client takes only JSON, and the work is not done yet.
+    pub fn needs_late_json(&self, headers: &HeaderMap) -> bool {
+        self.work.is_some() && !accepts(headers, EVENTS)
+    }
+
+    pub async fn all_responses(mut self) -> Vec<Event> {
+        self.responses(false).await.unwrap_or_default()
+    }
+
     async fn responses(&mut self, streams: bool) -> Option<Vec<Event>> {
         if let Some(work) = &mut self.work {
             tokio::select! {
@@ -79,25 +102,52 @@ impl Drop for Running {
 }
 
 impl Endpoint {
+    /// For a call that doesn't come over HTTP.
+    pub fn new(relay: Arc<Relay>, principal: Arc<Principal>, target: Target) -> Self {
+        Self {
+            budget: relay.budgets.of(&principal.user, &principal.holder),
+            charge: None.into(),
+            relay,
+            principal,
+            target,
+        }
+    }
+
     /// Every request to an MCP endpoint passes here first.
     pub async fn open(
         relay: Arc<Relay>,
         principal: Arc<Principal>,
         target: Target,
     ) -> Result<Self, Refusal> {
-        let endpoint = Self {
-            relay,
-            principal,
-            target,
-        };
+        let endpoint = Self::new(relay, principal, target);
+        let wait = endpoint.budget.pace.wait();
+        if !wait.is_zero() {
+            // Boxed, so that the timer is not part of every call's future.
+            Box::pin(tokio::time::sleep(wait.min(LONGEST_WAIT))).await;
+        }
+        if wait > LONGEST_WAIT {
+            let why = "This token has had too many requests refused, or opened too many sessions: slow down";
+            // It adds nothing to the pace, so that the token can recover.
+            endpoint.audit_refusal(UNREAD, String::new(), Outcome::Denied);
+            return Err(Refusal::too_many(Error::new(code::OVER_LIMIT, why)));
+        }
         // If the store is down, the request goes on and gets that error in JSON-RPC's own form.
         if let Target::Server(slug) = &endpoint.target
             && let Ok(None) = endpoint.route(slug).server().await
         {
             let why = format!("You have no server named {slug:.200}, or this token may not use it");
+            endpoint.budget.pace.count_refusal(0);
+            endpoint.audit_refusal(UNREAD, String::new(), Outcome::Denied);
             return Err(Refusal::invalid(StatusCode::NOT_FOUND, why));
         }
         Ok(endpoint)
+    }
+
+    /// For a request that never reaches [`Self::service`].
+    pub(super) fn audit_refusal(&self, method: &str, name: String, outcome: Outcome) {
+        let mut call = record::asked(&self.principal, &self.target, method, name);
+        call.outcome = outcome;
+        self.relay.audit.record(call, Duration::ZERO);
     }
 
     pub fn route(&self, slug: &Slug) -> Route {
@@ -117,16 +167,47 @@ impl Endpoint {
 
     pub fn service(&self) -> Arc<dyn Service> {
         match &self.target {
-            Target::Merged => Arc::new(self.merged()),
-            Target::Server(slug) => Arc::new(self.route(slug)),
+            Target::Merged => Arc::new(Audited::new(self, self.merged())),
+            Target::Server(slug) => Arc::new(Audited::new(self, self.route(slug))),
         }
     }
 
     pub fn outbox(&self) -> Arc<Outbox> {
-        Outbox::new(&self.relay.budgets, &self.principal.holder)
+        Outbox::new(self.budget.clone())
     }
 
-    /// `work` fills `outbox`, and is cut short by revocation.
+    /// Starts the work on one message. A revocation cuts it short, and a request then gets an error
+    /// that says so.
+    pub fn revocable(
+        &self,
+        message: Message,
+        outlet: Arc<dyn Outlet>,
+        start: &dyn Fn(Message) -> BoxFuture<'static, ()>,
+    ) -> impl Future<Output = ()> + Send + use<> {
+        let id: Option<Json> = match &message {
+            Message::Request { id, .. } => Some(id.clone()),
+            _ => None,
+        };
+        let principal = self.principal.clone();
+        let work = start(message);
+        async move {
+            let finished = principal.revocation.run_until_cancelled(work).await;
+            if let (None, Some(id)) = (finished, id) {
+                let why = "The token was revoked during the call, whose outcome is unknown";
+                let outcome = Err(Error::unavailable(why));
+                outlet.send(Message::Response { id, outcome });
+            }
+        }
+    }
+
+    /// Runs the work on messages that get no answer. It goes on by itself if it has to wait long
+    /// for a server.
+    pub async fn accept(&self, work: impl Future + Send + 'static, outbox: &Arc<Outbox>) {
+        let mut running = self.run(work, outbox, Lifetime::Answer);
+        let _ = tokio::time::timeout(KEEP_ALIVE, running.responses(false)).await;
+    }
+
+    /// `work` fills `outbox`.
     pub fn run(
         &self,
         work: impl Future + Send + 'static,
@@ -137,17 +218,25 @@ impl Endpoint {
         let guards = (
             FinishOnDrop(outbox.clone()),
             (!endless).then(|| self.relay.calls.token()),
+            self.charge.lock().take(),
         );
-        let end = self.end(endless);
         // Boxed, so that it can move to a task after it has begun.
-        let work = Box::pin(async move {
-            let _guards = guards;
-            tokio::select! {
-                biased;
-                () = end => {}
-                _ = work => {}
-            }
-        });
+        let work: BoxFuture<_> = if endless {
+            let end = self.end(true);
+            Box::pin(async move {
+                let _guards = guards;
+                tokio::select! {
+                    biased;
+                    _ = work => {}
+                    () = end => {}
+                }
+            })
+        } else {
+            Box::pin(async move {
+                let _guards = guards;
+                work.await;
+            })
+        };
         Running {
             work: Some(work),
             lifetime,
@@ -155,44 +244,39 @@ impl Endpoint {
         }
     }
 
-    /// Completes on revocation. A stream that is `endless` also ends when its token expires or the
-    /// gateway stops, whereas a call is let finish.
+    /// Completes on revocation. A stream that is `endless` also ends when its token expires, when
+    /// the gateway stops, and when a revocation could go unnoticed, whereas a call is let finish.
     pub fn end(&self, endless: bool) -> impl Future<Output = ()> + Send + use<> {
         let principal = self.principal.clone();
-        let stopping = endless.then(|| self.relay.health.stop.clone());
+        let health = self.relay.health.clone();
         async move {
-            match stopping {
-                Some(stopping) => drop(stopping.run_until_cancelled(principal.revoked()).await),
-                None => principal.revocation.cancelled().await,
+            if endless {
+                tokio::select! {
+                    () = principal.revoked() => {}
+                    () = health.stop.cancelled() => {}
+                    () = health.lapsed() => {}
+                }
+            } else {
+                principal.revocation.cancelled().await;
+                tokio::time::sleep(LAST_WORDS).await;
             }
         }
     }
 
-    /// The responses, for a plain JSON reply. `None` means that the reply has to be an event
-    /// stream: the client takes nothing else, something came before the responses, or `wait` has
-    /// passed.
+    /// The responses, for a plain JSON reply. `None` means that the reply has to be streamed: the
+    /// client takes only events, something came before the responses, or `wait` has passed.
     pub async fn responses(
         &self,
         headers: &HeaderMap,
         running: &mut Running,
         wait: Duration,
-    ) -> Result<Option<Vec<Event>>, Refusal> {
-        let responses = match (accepts(headers, JSON), accepts(headers, EVENTS)) {
-            (false, _) => None,
-            (true, false) => running.responses(false).await,
-            (true, true) => tokio::time::timeout(wait, running.responses(true))
-                .await
-                .ok()
-                .flatten(),
-        };
-        match responses {
-            Some(none) if none.is_empty() && self.principal.revocation.is_cancelled() => {
-                Err(Refusal::invalid(
-                    StatusCode::UNAUTHORIZED,
-                    "The token was revoked during the call",
-                ))
-            }
-            responses => Ok(responses.filter(|responses| !responses.is_empty())),
+    ) -> Option<Vec<Event>> {
+        if !accepts(headers, JSON) {
+            return None;
         }
+        let streams = accepts(headers, EVENTS);
+        let wait = if streams { wait } else { KEEP_ALIVE };
+        let responses = tokio::time::timeout(wait, running.responses(streams)).await;
+        responses.ok()?.filter(|responses| !responses.is_empty())
     }
 }

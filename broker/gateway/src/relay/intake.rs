@@ -1,17 +1,16 @@
 //! Reading a POST, and telling which era it is of.
 
-use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::response::Response;
-use broker_mcp::{ByteString, Error, Json, Message, Revision, code, headers, one_line, revision};
-use broker_schema::limit;
+use broker_mcp::{Json, Message, Method, Revision, headers, revision};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 
-use super::endpoint::Endpoint;
-use super::legacy;
+use super::body::{self, Messages};
+use super::endpoint::{Endpoint, UNREAD};
 use super::reply::{EVENTS, JSON, Refusal};
-use crate::outbox::budget;
+use super::{legacy, record};
+use crate::metrics::Outcome;
 
 pub fn accepts(headers: &HeaderMap, kind: &str) -> bool {
     let mut lists = headers
@@ -32,11 +31,7 @@ fn is_type(value: &str, kind: &str) -> bool {
         .is_some_and(|value| value.trim().eq_ignore_ascii_case(kind))
 }
 
-async fn read_body(
-    endpoint: &Endpoint,
-    headers: &HeaderMap,
-    body: Body,
-) -> Result<ByteString, Refusal> {
+fn check_types(headers: &HeaderMap) -> Result<(), Refusal> {
     if !headers
         .get(header::CONTENT_TYPE)
         .is_some_and(|value| value.to_str().is_ok_and(|value| is_type(value, JSON)))
@@ -52,86 +47,73 @@ async fn read_body(
             "Accept must list application/json and text/event-stream",
         ));
     }
-    let too_large = || {
-        Refusal::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            Error::new(code::OVER_LIMIT, "The body is over the limit of 64 MiB"),
-        )
-    };
-    let announced = body
-        .size_hint()
-        .lower()
-        .try_into()
-        .ok()
-        .filter(|size| *size <= limit::FRAME)
-        .ok_or_else(too_large)?;
-    let charge = |size| {
-        let charge = endpoint
-            .relay
-            .budgets
-            .charge(&endpoint.principal.holder, size);
-        charge.ok_or_else(|| {
-            Refusal::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                budget::spent("The call was not sent"),
-            )
-        })
-    };
-    let early = charge(announced)?;
-    let bytes = axum::body::to_bytes(body, limit::FRAME)
-        .await
-        .map_err(|_| too_large())?;
-    if !endpoint.principal.is_current() {
-        return Err(Refusal::invalid(
-            StatusCode::UNAUTHORIZED,
-            "The token ended while the body was being sent",
-        ));
-    }
-    let charge = if bytes.len() > announced {
-        charge(bytes.len())?
-    } else {
-        early
-    };
-    let not_text = |_| Refusal::bad(Error::new(code::PARSE, "Parse error: not UTF-8"));
-    // Line breaks are removed first, because that makes a copy. The charge lasts as long as the
-    // bytes that it is attached to, so it must be attached to the copy that is kept.
-    let bytes = match memchr::memchr2(b'\n', b'\r', &bytes) {
-        Some(_) => one_line(bytes.clone().try_into().map_err(not_text)?)
-            .map_or(bytes, ByteString::into_bytes),
-        None => bytes,
-    };
-    charge.attach(bytes).try_into().map_err(not_text)
+    Ok(())
+}
+
+/// What has been learned of a request, in case it is refused.
+#[derive(Default)]
+struct Seen {
+    bytes: usize,
+    /// Of a request that is not in a batch.
+    id: Option<Json>,
+    method: Option<Method>,
+    name: Option<Json>,
 }
 
 pub async fn post(endpoint: Endpoint, request: Request) -> Result<Response, Refusal> {
-    let (Parts { headers, .. }, body) = request.into_parts();
-    let text = read_body(&endpoint, &headers, body).await?;
-    let invalid = |invalid: broker_mcp::Invalid| Refusal {
-        id: invalid.id,
-        ..Refusal::bad(invalid.error)
+    let mut seen = Seen::default();
+    let mut refusal = match answer(&endpoint, request, &mut seen).await {
+        Ok(response) => return Ok(response),
+        Err(refusal) => refusal,
     };
-    if let Some(batch) = Message::parse_batch(&text) {
-        let batch = batch
-            .into_iter()
-            .collect::<Result<_, _>>()
-            .map_err(invalid)?;
-        return legacy::post(endpoint, &headers, batch, true).await;
+    let outcome = if refusal.status.is_client_error() {
+        endpoint.budget.pace.count_refusal(seen.bytes);
+        Outcome::Denied
+    } else {
+        Outcome::Unavailable
+    };
+    let method = seen.method.unwrap_or_else(|| UNREAD.into());
+    if record::is_audited(&method) {
+        let name = record::name_of(&method, seen.name.as_ref());
+        endpoint.audit_refusal(&method, name, outcome);
     }
-    let mut message = Message::parse(text).map_err(invalid)?;
-    let (id, claim) = match &mut message {
-        Message::Request { id, params, .. } => {
-            // Parses `_meta` now and keeps it parsed, since several later steps read it.
-            params.meta(|_| ());
-            (id.clone(), revision::claimed(params))
-        }
-        _ => (Json::NULL, None),
+    refusal.id = seen.id.unwrap_or(refusal.id);
+    Err(refusal)
+}
+
+async fn answer(
+    endpoint: &Endpoint,
+    request: Request,
+    seen: &mut Seen,
+) -> Result<Response, Refusal> {
+    let (Parts { headers, .. }, body) = request.into_parts();
+    check_types(&headers)?;
+    let (messages, charge) = body::read(&endpoint.budget, body, &mut seen.bytes).await?;
+    *endpoint.charge.lock() = Some(charge);
+    if !endpoint.principal.is_current() {
+        let why = "The token ended while the body was being sent";
+        return Err(Refusal::invalid(StatusCode::UNAUTHORIZED, why));
+    }
+    if !endpoint.relay.health.knows_revocations().await {
+        let why = "The gateway's database is unavailable, so the token can't be checked";
+        return Err(Refusal::unavailable(broker_mcp::Error::unavailable(why)));
+    }
+    let message = match messages {
+        Messages::Batch(batch) => return legacy::post(endpoint, &headers, batch, true).await,
+        Messages::One(message) => message,
     };
-    let reply = if claim.is_some() || is_modern(&headers) {
+    let mut claim = None;
+    if let Message::Request { id, method, params } = &message {
+        seen.id = Some(id.clone());
+        seen.method = Some(method.clone());
+        seen.name = params.get("name").cloned();
+        claim = revision::claimed(params);
+    }
+    if claim.is_some() || is_modern(&headers) {
         endpoint.post_modern(&headers, message, claim).await
     } else {
         legacy::post(endpoint, &headers, vec![message], false).await
-    };
-    reply.map_err(|refusal| Refusal { id, ..refusal })
+    }
 }
 
 pub fn is_modern(headers: &HeaderMap) -> bool {

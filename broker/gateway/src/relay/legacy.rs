@@ -12,14 +12,13 @@ use http::{HeaderMap, StatusCode, header};
 
 use super::endpoint::{Endpoint, Lifetime};
 use super::intake::{accepts, is_modern};
-use super::reply::{self, EVENTS, Refusal};
+use super::reply::{self, EVENTS, KEEP_ALIVE, Refusal};
 use super::sessions::{LegacySession, Setting};
 use super::streams;
-use crate::outbox::Outbox;
+use crate::outbox::{Event, Outbox};
 
 /// A reply that takes longer becomes a stream, which the client can resume.
 const STREAM_AFTER: Duration = Duration::from_secs(1);
-const MAX_BATCH: usize = 1000;
 
 async fn find_session(
     endpoint: &Endpoint,
@@ -59,7 +58,7 @@ async fn find_session(
 }
 
 pub async fn post(
-    endpoint: Endpoint,
+    endpoint: &Endpoint,
     headers: &HeaderMap,
     mut messages: Vec<Message>,
     batch: bool,
@@ -75,19 +74,14 @@ pub async fn post(
     };
     if !batch && let Some(message) = messages.pop_if(|message| opens(message)) {
         // Boxed, so that its queries are not part of every call's future.
-        return Box::pin(initialize(endpoint, message)).await;
+        return Box::pin(initialize(endpoint, headers, message)).await;
     }
-    let session = find_session(&endpoint, headers).await?;
+    let session = find_session(endpoint, headers).await?;
     let modern = |message: &Message| matches!(message, Message::Request { params, .. } if revision::claimed(params).is_some());
     let unfit = |message: &Message| opens(message) || modern(message);
-    if batch
-        && (session.version() != Some(Revision::V2025_03_26)
-            || messages.len() > MAX_BATCH
-            || messages.iter().any(unfit))
-    {
-        let rule = format!(
-            "Only revision 2025-03-26 has batches, of up to {MAX_BATCH} messages and without initialize or modern requests"
-        );
+    if batch && (session.version() != Some(Revision::V2025_03_26) || messages.iter().any(unfit)) {
+        let rule =
+            "Only revision 2025-03-26 has batches, and without initialize or modern requests";
         return Err(Refusal::invalid(StatusCode::BAD_REQUEST, rule));
     }
     let request = messages.iter().find_map(|message| {
@@ -98,25 +92,35 @@ pub async fn post(
         }
     });
     let outbox = endpoint.outbox();
-    let work = join_all(
-        messages
-            .into_iter()
-            .map(|message| handle(&endpoint, &session, message, &outbox)),
-    );
+    let work = join_all(messages.into_iter().map(|message| {
+        endpoint.revocable(message, outbox.clone(), &|message| {
+            handle(endpoint, &session, message, &outbox)
+        })
+    }));
     let Some(request) = request else {
-        work.await;
+        endpoint.accept(work, &outbox).await;
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let mut running = endpoint.run(work, &outbox, Lifetime::Answer);
-    let Some(responses) = endpoint
+    if let Some(responses) = endpoint
         .responses(headers, &mut running, STREAM_AFTER)
-        .await?
-    else {
-        return Ok(reply::event_stream(
-            streams::open_for_request(&session, &request, &outbox),
-            endpoint.end(false),
-        ));
-    };
+        .await
+    {
+        return Ok(reply::json(StatusCode::OK, joined(responses, batch)));
+    }
+    if running.needs_late_json(headers) {
+        return Ok(reply::late_json(async move {
+            joined(running.all_responses().await, batch)
+        }));
+    }
+    Ok(reply::event_stream(
+        streams::open_for_request(&session, &request, &outbox),
+        endpoint.end(false),
+    ))
+}
+
+/// The responses as one JSON text.
+fn joined(responses: Vec<Event>, batch: bool) -> Vec<Bytes> {
     let mut pieces = Vec::new();
     for response in responses {
         if batch {
@@ -125,10 +129,10 @@ pub async fn post(
         }
         pieces.extend(response.pieces);
     }
-    if batch {
+    if batch && !pieces.is_empty() {
         pieces.push(Bytes::from_static(b"]"));
     }
-    Ok(reply::json(StatusCode::OK, pieces))
+    pieces
 }
 
 /// The work on one message. It is boxed because each kind of message has a future of its own type.
@@ -156,6 +160,15 @@ fn handle(
             .mcp
             .handle(message, endpoint.service(), outbox.clone());
     };
+    if let (Setting::Subscribe(_), Message::Request { id, .. }) = (&setting, &message)
+        && let Err(error) = endpoint.relay.sessions.make_room(&endpoint.budget)
+    {
+        outbox.send(Message::Response {
+            id: id.clone(),
+            outcome: Err(error),
+        });
+        return Box::pin(async {});
+    }
     // The response is held back until the setting is stored. Otherwise the client's next request
     // could reach a replica that doesn't know of it yet.
     let sessions = endpoint.relay.sessions.clone();
@@ -189,35 +202,65 @@ impl Outlet for LastMessage {
     }
 }
 
-async fn initialize(endpoint: Endpoint, message: Message) -> Result<Response, Refusal> {
-    let Endpoint {
-        relay,
-        principal,
-        target,
-    } = &endpoint;
-    if let Some(why) = relay.health.outage() {
+async fn initialize(
+    endpoint: &Endpoint,
+    headers: &HeaderMap,
+    message: Message,
+) -> Result<Response, Refusal> {
+    if let Some(why) = endpoint.relay.health.outage() {
         return Err(Refusal::unavailable(Error::unavailable(format!(
             "The gateway takes no new clients now: {why}"
         ))));
     }
-    let session = relay
-        .sessions
-        .create(broker_mcp::nonce(), &principal.holder, target);
+    let sessions = endpoint.relay.sessions.clone();
+    sessions
+        .make_room(&endpoint.budget)
+        .map_err(Refusal::too_many)?;
+    let principal = &endpoint.principal;
+    let session = sessions.create(
+        broker_mcp::nonce(),
+        &principal.user,
+        &principal.holder,
+        &endpoint.target,
+    );
+    let session_header = [(headers::SESSION, session.id.clone())];
     let last = Arc::new(LastMessage::default());
-    session
-        .mcp
-        .handle(message, endpoint.service(), last.clone())
-        .await;
-    let response = last
-        .0
-        .lock()
-        .take()
-        .map(|response| response.to_text().into_pieces());
-    let response = reply::json(StatusCode::OK, response.unwrap_or_default());
-    if !relay.sessions.add(&session, &principal.user).await? {
-        return Ok(response);
+    let work = endpoint.revocable(message, last.clone(), &|message| {
+        session
+            .mcp
+            .handle(message, endpoint.service(), last.clone())
+    });
+    // Gives the response, and whether the session was kept.
+    let mut opening = Box::pin(async move {
+        work.await;
+        let kept = sessions.add(&session).await;
+        let response = last.0.lock().take();
+        (response, kept)
+    });
+    let text = |response: Option<Message>| {
+        let pieces = response.map(|response| response.to_text().into_pieces());
+        pieces.unwrap_or_default()
+    };
+
+    if let Ok((response, kept)) = tokio::time::timeout(KEEP_ALIVE, &mut opening).await {
+        let response = reply::json(StatusCode::OK, text(response));
+        return Ok((kept?.then_some(session_header), response).into_response());
     }
-    Ok(([(headers::SESSION, session.id.as_str())], response).into_response())
+    // The server is still starting. The headers can't wait for it, so they name a session that may
+    // never come to be.
+    let late = async move {
+        let (mut response, kept) = opening.await;
+        if let (Some(Message::Response { outcome, .. }), Err(error)) = (&mut response, kept) {
+            *outcome = Err(reply::database_down(error));
+        }
+        text(response)
+    };
+    let response = if accepts(headers, EVENTS) {
+        reply::late_event(late)
+    } else {
+        reply::late_json(late)
+    };
+    Ok((session_header, response).into_response())
 }
 
 /// Without a session there is nothing to GET or DELETE, as in the modern revision.

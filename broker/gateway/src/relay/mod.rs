@@ -1,9 +1,10 @@
 //! The MCP endpoints, and the routes from them to servers.
 //!
 //! `/mcp/{server}` is a [`Route`], and `/mcp` is [`Merged`] over routes. Every call passes a route,
-//! which is where a token's limits are applied and the call is audited. The caller has been
-//! authenticated by the time that it gets here, as an [`Endpoint`].
+//! which is where a token's limits are applied. The caller has been authenticated by the time that
+//! it gets here, as an [`Endpoint`], which audits all that it asks for.
 
+mod body;
 mod catalog;
 mod endpoint;
 pub mod intake;
@@ -32,7 +33,7 @@ use catalog::{Catalog, UserCaches};
 pub use endpoint::Endpoint;
 use merged::Merged;
 pub use reply::Refusal;
-pub use route::Route;
+use route::Route;
 pub use sessions::Sessions;
 use tokio_util::task::TaskTracker;
 

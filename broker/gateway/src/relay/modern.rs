@@ -41,13 +41,12 @@ impl Endpoint {
             REQUESTS.fetch_add(1, Ordering::Relaxed)
         );
         let outbox = self.outbox();
-        let work = Session::new(client, self.principal.holder.to_string(), outbox.clone()).handle(
-            message,
-            self.service(),
-            outbox.clone(),
-        );
+        let session = Session::new(client, self.principal.holder.to_string(), outbox.clone());
+        let work = self.revocable(message, outbox.clone(), &|message| {
+            session.handle(message, self.service(), outbox.clone())
+        });
         let Some(endless) = endless else {
-            work.await;
+            self.accept(work, &outbox).await;
             return Ok(StatusCode::ACCEPTED.into_response());
         };
         let mut running = self.run(
@@ -65,10 +64,16 @@ impl Endpoint {
             ..
         }) = self
             .responses(headers, &mut running, STREAM_AFTER)
-            .await?
+            .await
             .and_then(|mut one| one.pop())
         {
             return Ok(reply::json(status, pieces));
+        }
+        if running.needs_late_json(headers) {
+            return Ok(reply::late_json(async {
+                let response = running.all_responses().await.pop();
+                response.map(|event| event.pieces).unwrap_or_default()
+            }));
         }
         // A client cancels by hanging up. That drops the stream, so the stream owns the task.
         let call = running.into_task();

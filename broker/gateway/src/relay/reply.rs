@@ -15,7 +15,9 @@ use crate::store::StoreError;
 
 pub const JSON: &str = "application/json";
 pub const EVENTS: &str = "text/event-stream";
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// No reply is silent for longer, since proxies end one that is. Envoy's limit is 15 s.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(10);
+const COMMENT: &[u8] = b": keep-alive\n\n";
 
 /// A JSON-RPC error with an HTTP status.
 pub struct Refusal {
@@ -39,6 +41,10 @@ impl Refusal {
 
     pub fn bad(error: Error) -> Self {
         Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
+    pub fn too_many(error: Error) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, error)
     }
 
     pub fn unavailable(error: Error) -> Self {
@@ -88,6 +94,35 @@ pub fn json(status: StatusCode, mut pieces: Vec<Bytes>) -> Response {
         .into_response()
 }
 
+/// `filler` now, and again after each [`KEEP_ALIVE`], until `text` is ready.
+fn filled(
+    filler: &'static [u8],
+    text: impl Future<Output = Vec<Bytes>> + Send + 'static,
+) -> impl Stream<Item = Bytes> + Send {
+    let filler = move || vec![Bytes::from_static(filler)];
+    let rest = stream::unfold(Some(Box::pin(text)), move |text| async move {
+        let mut text = text?;
+        Some(match tokio::time::timeout(KEEP_ALIVE, &mut text).await {
+            Ok(pieces) => (pieces, None),
+            Err(_) => (filler(), Some(text)),
+        })
+    });
+    stream::iter([filler()]).chain(rest).flat_map(stream::iter)
+}
+
+/// A JSON reply that is not ready yet. White space before a value is part of JSON.
+pub fn late_json(text: impl Future<Output = Vec<Bytes>> + Send + 'static) -> Response {
+    let headers = [("content-type", JSON), ("x-accel-buffering", "no")];
+    let body = Body::from_stream(filled(b"\n", text).map(Ok::<_, Infallible>));
+    (headers, body).into_response()
+}
+
+/// An event stream of one message that is not ready yet.
+pub fn late_event(text: impl Future<Output = Vec<Bytes>> + Send + 'static) -> Response {
+    let event = async { framed(String::new(), text.await).collect() };
+    event_stream(filled(COMMENT, event), std::future::pending())
+}
+
 /// The events of `reader` as SSE. With a `name`, each has the id `NAME.NUMBER` and is kept for
 /// resuming.
 pub fn events(reader: Reader, name: Option<String>) -> impl Stream<Item = Bytes> + Send {
@@ -97,7 +132,7 @@ pub fn events(reader: Reader, name: Option<String>) -> impl Stream<Item = Bytes>
                 .into_iter()
                 .flat_map(|event| frame(event, name.as_deref()))
                 .collect(),
-            Err(_) => vec![Bytes::from_static(b": keep-alive\n\n")],
+            Err(_) => vec![Bytes::from_static(COMMENT)],
         };
         Some((stream::iter(text), (reader, name)))
     });
@@ -108,10 +143,14 @@ fn frame(event: Event, name: Option<&str>) -> impl Iterator<Item = Bytes> + use<
     let id = name
         .map(|name| format!("id: {name}.{}\n", event.number))
         .unwrap_or_default();
+    framed(id, event.pieces)
+}
+
+fn framed(id: String, pieces: Vec<Bytes>) -> impl Iterator<Item = Bytes> {
     let start = Bytes::from(id + "event: message\ndata: ");
     [start]
         .into_iter()
-        .chain(event.pieces)
+        .chain(pieces)
         .chain([Bytes::from_static(b"\n\n")])
 }
 

@@ -36,7 +36,7 @@ impl Route {
         loop {
             let ended = async {
                 self.forward(
-                    &*self.callable().await?,
+                    &*self.callable(&request).await?,
                     request.clone(),
                     resubscriber.clone(),
                 )

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::Relay;
 use super::catalog::ServerRecord;
-use super::record::Record;
+use super::record;
 use crate::auth::Principal;
 use crate::devices::ServerFailure;
 use crate::ids::Slug;
@@ -33,11 +33,12 @@ impl Route {
             .cloned())
     }
 
-    pub(super) async fn callable(&self) -> Result<Arc<ServerRecord>, Error> {
+    pub(super) async fn callable(&self, request: &Request) -> Result<Arc<ServerRecord>, Error> {
         let server = self
             .server()
             .await?
             .ok_or_else(|| Error::unavailable(format!("There is no server {}", self.slug)))?;
+        record::note_server(&server, request);
         match server.blocked {
             Some(why) => Err(Error::unavailable(format!("Server {} {why}", self.slug))),
             None => Ok(server),
@@ -50,6 +51,7 @@ impl Route {
         request: Request,
         peer: Arc<dyn Peer>,
     ) -> Outcome {
+        record::note_allowed(&request);
         let outcome = self
             .relay
             .devices
@@ -105,20 +107,15 @@ impl Route {
     }
 
     async fn answer(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
-        let server = self.callable().await?;
+        let server = self.callable(&request).await?;
         let method = request.method.clone();
-        let record = Record::new(self, &server, &request);
-        if let Err(error) = self.permit(&request, &request.params.str("name").unwrap_or_default()) {
-            record.denied();
-            return Err(error);
-        }
+        self.permit(&request, &request.params.str("name").unwrap_or_default())?;
         let peer = if self.principal.limits.allows_all_of(&self.slug) {
             peer
         } else {
             Arc::new(WithoutLogs(peer))
         };
         let outcome = self.forward(&server, request, peer).await;
-        record.answered(&outcome);
         if self.principal.limits.allows_all_of(&self.slug) {
             outcome
         } else {

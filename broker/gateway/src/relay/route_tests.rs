@@ -5,10 +5,10 @@ use std::sync::Arc;
 use broker_mcp::{Json, Method, Nobody, Object, Outcome, Request, Service, Task, code};
 use serde_json::json;
 
-use super::{Merged, Route};
+use super::Endpoint;
 use crate::devices::fake::FakeDevice;
 use crate::edits::Actor;
-use crate::ids::UserId;
+use crate::ids::{Target, UserId};
 use crate::limits::Limits;
 use crate::testing::{Fixture, request, soon, tool_call};
 
@@ -18,15 +18,21 @@ fn only_read() -> Limits {
     ))
 }
 
-async fn route(fixture: &Fixture, user: &UserId, limits: Limits) -> Route {
-    Route {
-        relay: fixture.relay.clone(),
-        principal: fixture.principal(user, limits).await,
-        slug: "files".into(),
-    }
+async fn service(
+    fixture: &Fixture,
+    user: &UserId,
+    limits: Limits,
+    target: Target,
+) -> Arc<dyn Service> {
+    let principal = fixture.principal(user, limits).await;
+    Endpoint::new(fixture.relay.clone(), principal, target).service()
 }
 
-async fn call(service: &impl Service, request: Request) -> Outcome {
+async fn route(fixture: &Fixture, user: &UserId, limits: Limits) -> Arc<dyn Service> {
+    service(fixture, user, limits, Target::Server("files".into())).await
+}
+
+async fn call(service: &Arc<dyn Service>, request: Request) -> Outcome {
     soon(service.call(request, Arc::new(Nobody))).await
 }
 
@@ -73,10 +79,7 @@ async fn a_limited_token_sees_and_calls_only_its_tools_and_each_try_is_audited()
 async fn the_merged_endpoint_applies_the_same_limits_under_its_own_names() {
     let fixture = Fixture::new().await;
     let _device = Task::spawn(FakeDevice::with_server(&fixture).await.serve());
-    let merged = Merged {
-        relay: fixture.relay.clone(),
-        principal: fixture.principal(&fixture.alice, only_read()).await,
-    };
+    let merged = service(&fixture, &fixture.alice, only_read(), Target::Merged).await;
     assert_eq!(
         call(&merged, tool_call("files_read"))
             .await

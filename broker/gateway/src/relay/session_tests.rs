@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 use super::sessions::Setting;
 use super::{Endpoint, Sessions, intake, streams};
 use crate::auth::Principal;
+use crate::devices::fake::FakeDevice;
+use crate::edits::Actor;
 use crate::ids::Target;
 use crate::limits::Limits;
 use crate::outbox::Outbox;
@@ -134,4 +136,46 @@ async fn a_stream_resumes_after_the_event_named_and_only_in_the_copy_that_has_it
     assert!(rest.contains("second") && !rest.contains("first"), "{rest}");
     let other_copy = other_replica(&fixture).find(&id).await.unwrap().unwrap();
     assert!(other_copy.resume(first).is_none());
+}
+
+#[tokio::test]
+async fn a_churn_of_sessions_ends_none_that_has_a_call_and_loses_none_that_is_idle() {
+    let fixture = Fixture::new().await;
+    let mut device = FakeDevice::with_server(&fixture).await;
+    let (principal, busy) = initialize(&fixture).await;
+    let sessions = &fixture.relay.sessions;
+    let params = json!({"name": "files_read"});
+    let call = json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params});
+    let stream = post(&fixture, &principal, Target::Merged, &busy, call).await;
+    device.next_call().await;
+
+    let budget = fixture.relay.budgets.of(&principal.user, &principal.holder);
+    let mut settings = sessions.in_memory(&busy).unwrap().mcp.settings().unwrap();
+    settings.subscriptions = (0..1000).map(|number| number.to_string()).collect();
+    for id in 0..20 {
+        sessions.make_room(&budget).unwrap();
+        let session = sessions.create(
+            id.to_string(),
+            &principal.user,
+            &principal.holder,
+            &Target::Merged,
+        );
+        session.mcp.restore(settings.clone());
+        assert!(sessions.add(&session).await.unwrap());
+    }
+    assert!(sessions.all_in_memory().len() < 11);
+    assert!(sessions.in_memory(&busy).unwrap().mcp.is_busy());
+    assert!(sessions.in_memory("0").is_none() && sessions.find("0").await.unwrap().is_some());
+
+    let editor = &fixture.editor;
+    editor
+        .revoke(Actor::Operator, &principal.holder)
+        .await
+        .unwrap();
+    let text = soon(axum::body::to_bytes(stream.into_body(), usize::MAX)).await;
+    let text = String::from_utf8(text.unwrap().into()).unwrap();
+    assert!(
+        text.contains(r#""id":2,"error""#) && text.contains("was revoked"),
+        "{text}"
+    );
 }

@@ -6,21 +6,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use broker_mcp::{Json, Level, Method, Object, Revision, Service, Session, Settings};
+use broker_mcp::{Error, Json, Level, Method, Object, Revision, Service, Session, Settings, code};
 use parking_lot::Mutex;
 
 use super::replicas::Notice;
 use crate::cluster::Cluster;
 use crate::ids::{HolderId, Target, UserId};
 use crate::outbox::Outbox;
-use crate::outbox::budget::Budgets;
+use crate::outbox::budget::{Budget, Budgets};
 use crate::store::{self, Store, StoredSession};
 
 /// A stored session ends after this many seconds unused.
 const LIFETIME: i64 = 7 * 24 * 3600;
-/// In memory, for one credential. A client that initializes in a loop then ends only its own
-/// sessions.
-const PER_HOLDER: usize = 4096;
+/// The weight of one credential's sessions in memory. Past it, its idle ones leave memory, and are
+/// loaded again if they are used.
+const PER_HOLDER: usize = 32 << 20;
+/// About what a session, and each of its subscriptions, takes beyond the text of its settings.
+const SESSION_WEIGHT: usize = 8 << 10;
+const SUBSCRIPTION_WEIGHT: usize = 4 << 10;
 /// How often the store is told that a session is still in use.
 const TOUCH: Duration = Duration::from_secs(3600);
 
@@ -34,7 +37,9 @@ pub struct Sessions {
 /// This process's copy of a session.
 pub struct LegacySession {
     pub id: String,
+    user: UserId,
     pub holder: HolderId,
+    budget: Arc<Budget>,
     pub target: Target,
     pub mcp: Arc<Session>,
     /// Feeds the GET stream.
@@ -54,6 +59,8 @@ pub struct State {
     pub listening: Option<Arc<dyn Service>>,
     /// The stored version that this copy has.
     version: i64,
+    /// Its part of [`Budget::sessions`].
+    weight: usize,
     used: Instant,
     /// When the store was last told of its use.
     touched: Option<Instant>,
@@ -81,16 +88,37 @@ fn settings(stored: &StoredSession) -> Option<Settings> {
     serde_json::from_str(&stored.state).ok()
 }
 
+impl Drop for LegacySession {
+    fn drop(&mut self) {
+        let weight = self.state.get_mut().weight;
+        self.budget.sessions.fetch_sub(weight, Ordering::Relaxed);
+    }
+}
+
 impl LegacySession {
+    /// `text` is the length of the settings as they are stored.
+    fn weigh(&self, state: &mut State, settings: &Settings, text: usize) {
+        let weight = SESSION_WEIGHT + text + SUBSCRIPTION_WEIGHT * settings.subscriptions.len();
+        let total = &self.budget.sessions;
+        total.fetch_add(weight, Ordering::Relaxed);
+        total.fetch_sub(state.weight, Ordering::Relaxed);
+        state.weight = weight;
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.background.has_reader() || self.mcp.is_busy()
+    }
+
     /// The revision that the client speaks.
     pub fn version(&self) -> Option<Revision> {
         self.mcp.settings().map(|settings| settings.client.version)
     }
 
-    fn adopt(&self, version: i64, settings: Settings) {
+    fn adopt(&self, version: i64, settings: Settings, text: usize) {
         let mut state = self.state.lock();
         if version > state.version {
             state.version = version;
+            self.weigh(&mut state, &settings, text);
             let subscriptions_changed = self.mcp.restore(settings);
             if subscriptions_changed && let Some(service) = &state.listening {
                 self.mcp.listen(service);
@@ -115,12 +143,21 @@ impl Sessions {
     }
 
     /// A session that is neither stored nor kept yet.
-    pub fn create(&self, id: String, holder: &HolderId, target: &Target) -> Arc<LegacySession> {
-        let background = Outbox::new(&self.budgets, holder);
+    pub fn create(
+        &self,
+        id: String,
+        user: &UserId,
+        holder: &HolderId,
+        target: &Target,
+    ) -> Arc<LegacySession> {
+        let budget = self.budgets.of(user, holder);
+        let background = Outbox::new(budget.clone());
         Arc::new(LegacySession {
             mcp: Session::new(id.clone(), holder.to_string(), background.clone()),
             id,
+            user: user.clone(),
             holder: holder.clone(),
+            budget,
             target: target.clone(),
             background,
             copy: crate::secret::id(),
@@ -128,6 +165,7 @@ impl Sessions {
                 streams: BTreeMap::new(),
                 listening: None,
                 version: 0,
+                weight: 0,
                 used: Instant::now(),
                 touched: None,
             }
@@ -139,6 +177,7 @@ impl Sessions {
     /// Stores a setting. If another replica changes the session meanwhile, it starts over from that
     /// change.
     pub async fn save(&self, session: &LegacySession, setting: &Setting) -> store::Result<()> {
+        let _turn = session.budget.turn.lock().await;
         while let Some(stored) = self.store.session(&session.id).await?
             && let Some(mut settings) = settings(&stored)
         {
@@ -147,12 +186,15 @@ impl Sessions {
                 Setting::Subscribe(uri) => drop(settings.subscriptions.insert(uri.clone())),
                 Setting::Unsubscribe(uri) => drop(settings.subscriptions.remove(uri)),
             }
+            let text = Json::of(&settings).text().into_owned();
+            // The settings are written whole each time, but mostly over their own pages.
+            session.budget.pace.count_session_write(text.len() / 32);
             if self
                 .store
-                .change_session(&session.id, stored.version, &Json::of(&settings).text())
+                .change_session(&session.id, stored.version, &text)
                 .await?
             {
-                session.adopt(stored.version + 1, settings);
+                session.adopt(stored.version + 1, settings, text.len());
                 self.announce(Notice::Session {
                     session: session.id.clone(),
                 });
@@ -171,44 +213,60 @@ impl Sessions {
     }
 
     /// Keeps a session if its `initialize` succeeded, and says whether it did.
-    pub async fn add(&self, session: &Arc<LegacySession>, user: &UserId) -> store::Result<bool> {
+    pub async fn add(&self, session: &Arc<LegacySession>) -> store::Result<bool> {
         let Some(settings) = session.mcp.settings() else {
             return Ok(false);
         };
-
-        self.store
-            .add_session(
-                &session.id,
-                &StoredSession {
-                    user: user.clone(),
-                    holder: session.holder.clone(),
-                    target: session.target.clone(),
-                    state: Json::of(&settings).text().into(),
-                    version: 1,
-                },
-            )
-            .await?;
-        session.state.lock().touched = Some(Instant::now());
+        let stored = StoredSession {
+            user: session.user.clone(),
+            holder: session.holder.clone(),
+            target: session.target.clone(),
+            state: Json::of(&settings).text().into(),
+            version: 1,
+        };
+        session.budget.pace.count_session_write(stored.state.len());
+        let _turn = session.budget.turn.lock().await;
+        self.store.add_session(&session.id, &stored).await?;
+        let mut state = session.state.lock();
+        state.touched = Some(Instant::now());
+        session.weigh(&mut state, &settings, stored.state.len());
+        drop(state);
         self.by_id
             .lock()
             .insert(session.id.clone(), session.clone());
-        if let Some(oldest) = self.excess_of(&session.holder) {
-            self.end(&oldest).await?;
-        }
         Ok(true)
     }
 
-    /// The holder's least used session, if it has too many.
-    fn excess_of(&self, holder: &HolderId) -> Option<String> {
-        let sessions = self.by_id.lock();
-        let theirs = || {
-            sessions
-                .values()
-                .filter(|session| session.holder == *holder)
-        };
-        let over = sessions.len() > PER_HOLDER && theirs().count() > PER_HOLDER;
-        over.then(|| theirs().min_by_key(|session| session.state.lock().used))?
-            .map(|session| session.id.clone())
+    /// Drops a credential's least used sessions from memory, if it has too many. One with a call in
+    /// flight or an open stream stays.
+    pub fn make_room(&self, budget: &Arc<Budget>) -> Result<(), Error> {
+        let weight = || budget.sessions.load(Ordering::Relaxed);
+        if weight() < PER_HOLDER {
+            return Ok(());
+        }
+        let mut sessions = self.by_id.lock();
+        // Another reference is that of a request which has found the session but not entered it.
+        let is_idle = |it: &Arc<LegacySession>| Arc::strong_count(it) == 1 && !it.is_in_use();
+        let mut idle: Vec<_> = sessions
+            .values()
+            .filter(|session| Arc::ptr_eq(&session.budget, budget) && is_idle(session))
+            .map(|session| (session.state.lock().used, session.id.clone()))
+            .collect();
+        idle.sort_unstable();
+        for (_, id) in idle {
+            // More than is needed goes, so that the search isn't repeated for the next session.
+            if weight() < PER_HOLDER - PER_HOLDER / 32 {
+                break;
+            }
+            if let Some(session) = sessions.remove(&id) {
+                session.close();
+            }
+        }
+        if weight() < PER_HOLDER {
+            return Ok(());
+        }
+        let why = "This token has too many sessions and subscriptions in use: end some";
+        Err(Error::new(code::OVER_LIMIT, why))
     }
 
     pub async fn find(&self, id: &str) -> store::Result<Option<Arc<LegacySession>>> {
@@ -230,11 +288,13 @@ impl Sessions {
             self.close(id);
             return Ok(None);
         };
+        // A session that exists is served even without room. The store bounds how many there are.
+        let _ = self.make_room(&self.budgets.of(&stored.user, &stored.holder));
         let mut sessions = self.by_id.lock();
-        let session = sessions
-            .entry(id.into())
-            .or_insert_with(|| self.create(id.into(), &stored.holder, &stored.target));
-        session.adopt(stored.version, settings);
+        let session = sessions.entry(id.into()).or_insert_with(|| {
+            self.create(id.into(), &stored.user, &stored.holder, &stored.target)
+        });
+        session.adopt(stored.version, settings, stored.state.len());
         session.stale.store(false, Ordering::Relaxed);
         Ok(Some(session.clone()))
     }
@@ -271,12 +331,14 @@ impl Sessions {
         let mut used = Vec::new();
         self.by_id.lock().retain(|id, session| {
             let mut state = session.state.lock();
-            if session.background.has_reader() || session.mcp.is_busy() {
+            if session.is_in_use() {
                 state.used = Instant::now();
             }
-            if state
-                .touched
-                .is_none_or(|touched| touched.elapsed() > TOUCH)
+            // The store ends the least recently used first, which must not be one with a call.
+            if session.mcp.is_busy()
+                || state
+                    .touched
+                    .is_none_or(|touched| touched.elapsed() > TOUCH)
             {
                 state.touched = Some(Instant::now());
                 used.push(id.clone());

@@ -68,6 +68,20 @@ pub fn open_for_request(
 }
 
 impl LegacySession {
+    /// For a client that has missed events, any of which may have announced a change.
+    fn announce_every_change(&self) {
+        let lists = Filter {
+            tools: true,
+            prompts: true,
+            resources: true,
+            ..Filter::default()
+        };
+        for method in lists.changes() {
+            self.background
+                .send(Message::notification(method, Object::new()));
+        }
+    }
+
     /// The rest of a stream that this replica has, after the event with the id `last_event`.
     pub fn resume(&self, last_event: &str) -> Option<BoxStream<'static, Bytes>> {
         let (name, number) = last_event.rsplit_once('.')?;
@@ -85,6 +99,9 @@ impl LegacySession {
         let reader = outbox.read(Some(number.parse().ok()?));
         if reader.lost_its_end {
             return None;
+        }
+        if reader.missed && Arc::ptr_eq(&outbox, &self.background) {
+            self.announce_every_change();
         }
         Some(reply::events(reader, Some(name.into())).boxed())
     }
@@ -187,17 +204,8 @@ fn open_background(endpoint: &Endpoint, session: &LegacySession, missed: bool) -
     endpoint.relay.sessions.announce(Notice::Streaming {
         session: session.id.clone(),
     });
-    let lists = Filter {
-        tools: missed,
-        prompts: missed,
-        resources: missed,
-        ..Filter::default()
-    };
-    for method in lists.changes() {
-        session.background.send(Message::Notification {
-            method,
-            params: Object::new(),
-        });
+    if missed || reader.missed {
+        session.announce_every_change();
     }
     let name = format!("{}.{}", instance(), session.copy);
     let opening = opening(session, &format!("{name}.{}", reader.starts_after));

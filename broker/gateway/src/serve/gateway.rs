@@ -23,6 +23,7 @@ use crate::rate_limit::RateLimiter;
 use crate::relay::Relay;
 use crate::site::Site;
 use crate::store::Store;
+use crate::web;
 
 pub struct Gateway {
     pub health: Arc<Health>,
@@ -40,7 +41,12 @@ impl Gateway {
     /// Builds everything below HTTP, and starts its background tasks.
     pub async fn start(store: Store, options: &Options) -> anyhow::Result<Arc<Self>> {
         let cluster = match &options.nats {
-            Some(urls) => Some(Arc::new(Cluster::connect(urls.expose()).await?)),
+            Some(urls) => {
+                let credentials = options.nats_creds.as_deref();
+                Some(Arc::new(
+                    Cluster::connect(urls.expose(), credentials).await?,
+                ))
+            }
             None => None,
         };
         anyhow::ensure!(
@@ -50,7 +56,7 @@ impl Gateway {
         let bus = Arc::new(Bus::default());
         let metrics = Arc::new(Metrics::default());
         let health = Arc::new(Health::new(cluster.clone()));
-        let auth = Arc::new(Authenticator::new(store.clone()));
+        let auth = Arc::new(Authenticator::new(store.clone(), health.clone()));
         let audit = Arc::new(Audit::new(store.clone(), metrics.clone()));
         let feed = Arc::new(EditFeed::new(store.clone(), auth.clone(), bus.clone()).await?);
 
@@ -85,6 +91,7 @@ impl Gateway {
         }
 
         tokio::spawn(feed.follow(health.clone()));
+        tokio::spawn(health.clone().announce_lapses());
         tokio::spawn(audit.clone().keep_writing());
         let gateway = Arc::new(Self {
             health,
@@ -125,7 +132,7 @@ impl Gateway {
         let dashboard = Dashboard {
             site: site.clone(),
             limiter,
-            metrics: self.metrics.clone(),
+            audit: self.audit.clone(),
             store: self.store.clone(),
             editor: self.editor.clone(),
             devices: self.devices.clone(),
@@ -140,8 +147,7 @@ impl Gateway {
             metrics_token: options.metrics_token.clone(),
             is_public: options.public_url.is_some(),
         };
-        api::routes(api)
-            .merge(oauth::routes(oauth))
+        web::with_cors(api::routes(api).merge(oauth::routes(oauth)), site)
             .merge(dashboard::routes(dashboard))
             .merge(probes::routes(probes))
     }

@@ -4,6 +4,7 @@ mod connections;
 mod gateway;
 mod in_place;
 mod listener;
+mod occupancy;
 mod options;
 mod probes;
 mod tls;
@@ -31,16 +32,23 @@ pub fn serve(
     options: Options,
     bound: impl FnOnce(SocketAddr) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
+    let proxy_hops = if options.behind_proxy {
+        options.proxy_hops.into()
+    } else {
+        0
+    };
     let site = Arc::new(Site::new(
         options.listen,
         options.public_url.as_ref(),
         options.tls_cert.is_some(),
-        options.behind_proxy,
+        proxy_hops,
+        &options.allow_origin,
     )?);
     let files = options.tls_cert.clone().zip(options.tls_key.clone());
     let tls = files
         .map(|(certificate, key)| tls::acceptor(certificate, key))
         .transpose()?;
+    let descriptor_limit = listener::raise_descriptor_limit()?;
     let listener = listener::bind(options.listen).with_context(|| {
         format!(
             "can't listen on {} (choose another with --listen)",
@@ -48,6 +56,7 @@ pub fn serve(
         )
     })?;
     let address = listener.local_addr()?;
+    let _only_gateway = storage.claim()?;
     bound(address)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
@@ -62,7 +71,7 @@ pub fn serve(
         announce(&store, &gateway.editor, &site, address).await?;
         let stop = &gateway.health.stop;
         let routes = gateway.routes(&site, &options);
-        let connections = Connections::new(site, stop.clone(), routes, tls);
+        let connections = Connections::new(site, stop.clone(), routes, tls, descriptor_limit);
         let accepting = tokio::spawn(
             connections
                 .clone()
@@ -70,11 +79,14 @@ pub fn serve(
         );
 
         told_to_stop().await;
+        gateway.health.set_leaving();
+        // A load balancer goes on sending requests until its health check has failed.
+        let delay = Duration::from_secs(options.stop_delay);
+        let _ = tokio::time::timeout(delay, told_to_stop()).await;
         tracing::info!("stopping once the calls in flight have ended");
         stop.cancel();
         accepting.await?;
-        let drained =
-            async { tokio::join!(gateway.drain(), connections.close(options.behind_proxy)) };
+        let drained = async { tokio::join!(gateway.drain(), connections.close()) };
         tokio::select! {
             _ = drained => {}
             () = tokio::time::sleep(Duration::from_secs(options.drain_timeout)) => {

@@ -1,9 +1,11 @@
 //! The gateway's command-line options.
 
+use std::fs::{File, TryLockError};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use broker_disk::Places;
+use anyhow::{Context, bail};
+use broker_disk::{Places, files};
 use broker_text::Secret;
 
 use crate::store::Store;
@@ -32,6 +34,25 @@ impl Storage {
             .map_or_else(|| Ok(Places::from_env()?.gateway()), std::path::absolute)
     }
 
+    /// The lock that makes this the only gateway on its SQLite folder. Two would each see only
+    /// their own devices, and report the other's as offline.
+    pub(super) fn claim(&self) -> anyhow::Result<Option<File>> {
+        if self.database.is_some() {
+            return Ok(None);
+        }
+        let folder = self.folder()?;
+        let lock = files::open_lock(&folder.join("serve"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(lock)),
+            Err(TryLockError::WouldBlock) => bail!(
+                "another gateway is serving from {}: stop it, or give this one another --data. \
+                 Replicas need --database and --nats",
+                folder.display()
+            ),
+            Err(error) => Err(error).with_context(|| format!("can't lock {}", folder.display())),
+        }
+    }
+
     pub async fn open(&self) -> anyhow::Result<Store> {
         let database = self.database.as_ref().map(|url| url.expose().as_str());
         Ok(Store::open(&self.folder()?, database).await?)
@@ -55,6 +76,12 @@ pub struct Options {
     /// A reverse proxy in front does the TLS, and is trusted for X-Forwarded-For
     #[arg(long, requires = "public_url")]
     pub behind_proxy: bool,
+    /// How many proxies in front add to X-Forwarded-For
+    #[arg(long, default_value_t = 1, value_name = "COUNT", requires = "behind_proxy", value_parser = clap::value_parser!(u8).range(1..))]
+    pub proxy_hops: u8,
+    /// Let the pages of this origin use the MCP and OAuth endpoints. May be repeated
+    #[arg(long, value_name = "URL")]
+    pub allow_origin: Vec<url::Url>,
     /// Start the servers that devices ask for without waiting for an admin
     #[arg(long)]
     pub auto_approve: bool,
@@ -72,6 +99,9 @@ pub struct Options {
         hide_env_values = true
     )]
     pub metrics_token: Option<Secret>,
+    /// When told to stop, first fail the probes and go on serving for this long
+    #[arg(long, default_value_t = 0, value_name = "SECONDS")]
+    pub stop_delay: u64,
     /// When told to stop, wait this long for the calls in flight
     #[arg(long, default_value_t = 25, value_name = "SECONDS")]
     pub drain_timeout: u64,
@@ -89,6 +119,9 @@ pub struct Options {
         hide_env_values = true
     )]
     pub nats: Option<Secret>,
+    /// Sign in to NATS with the JWT and seed in this credentials file
+    #[arg(long, value_name = "FILE", env = "BROKER_NATS_CREDS")]
+    pub nats_creds: Option<PathBuf>,
 }
 
 impl Options {

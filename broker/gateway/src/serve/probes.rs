@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use broker_text::Secret;
@@ -27,7 +27,7 @@ pub struct Probes {
 
 pub fn routes(probes: Probes) -> Router {
     Router::new()
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .with_state(Arc::new(probes))
@@ -38,8 +38,25 @@ pub fn is_probe(path: &str) -> bool {
     matches!(path, "/healthz" | "/readyz" | "/metrics")
 }
 
-async fn ready(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
-    match probes.health.unready() {
+async fn alive(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
+    verdict(probes.health.stopping())
+}
+
+/// NATS fails for all replicas at once, and they can still serve their own devices. So a load
+/// balancer asks with `?exclude=nats`, or it would be left with none.
+async fn ready(
+    State(probes): State<Arc<Probes>>,
+    RawQuery(query): RawQuery,
+) -> (StatusCode, String) {
+    let health = &probes.health;
+    verdict(match query.as_deref() {
+        Some("exclude=nats") => health.stopping().or_else(|| health.database_outage()),
+        _ => health.unready(),
+    })
+}
+
+fn verdict(fault: Option<&str>) -> (StatusCode, String) {
+    match fault {
         Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
         None => (StatusCode::OK, "ok\n".into()),
     }
@@ -55,7 +72,7 @@ async fn metrics(State(probes): State<Arc<Probes>>, headers: HeaderMap) -> Respo
         Some(token) => {
             web::credential(&headers, "bearer").is_some_and(|sent| secret::same(sent, token))
         }
-        None => !probes.is_public && probes.site.refusal(&headers).is_none(),
+        None => !probes.is_public && probes.site.refusal("/metrics", &headers).is_none(),
     };
     if !allowed {
         let why = "Set BROKER_METRICS_TOKEN for the gateway, and send it as a bearer token.\n";

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::AssertSqlSafe;
 
+use super::pool::Connection;
 use super::{Result, Store, StoredServer, User, caption};
 use crate::ids::DeviceId;
 
@@ -34,6 +35,9 @@ pub struct Subject {
     /// The tool or prompt, or what was changed.
     pub name: String,
     pub outcome: String,
+    /// What a new token may reach. Other entries leave it out, and so keep their ids.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub limits: String,
 }
 
 impl Subject {
@@ -144,7 +148,7 @@ fn subject_id(details: &str) -> i64 {
 }
 
 pub(super) async fn insert_entries(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     batch: &[(Subject, Vec<Timing>)],
 ) -> Result<()> {
     let identified = batch.iter().map(|(subject, timings)| {

@@ -117,7 +117,7 @@ impl Store {
             );
             let query = query.bind(id).bind(oldest).bind(until).bind(count as i64);
             let subject = subject(&details)?;
-            let rows = query.fetch_all(&mut *connection).await?;
+            let rows = query.fetch_all(&mut connection).await?;
             let entry = |(at, micros, count)| AuditEntry {
                 subject: subject.clone(),
                 timing: Timing { at, micros, count },

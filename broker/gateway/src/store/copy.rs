@@ -13,8 +13,8 @@ impl Store {
     /// Copies this SQLite store into an unused one, whole or not at all. Returns the number of
     /// rows.
     pub async fn copy_to(&self, target: &Store) -> Result<usize> {
-        let mut from = self.pool.begin().await?;
-        let mut to = target.pool.begin().await?;
+        let mut from = self.pool.without_deadline().begin().await?;
+        let mut to = target.pool.without_deadline().begin().await?;
         // This row's lock also keeps every edit out until the copy is done.
         sqlx::query("UPDATE revision SET latest = latest")
             .execute(&mut *to)

@@ -2,24 +2,33 @@
 
 use std::time::Duration;
 
+use sqlx::Any;
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, Transaction};
+use tokio::sync::OwnedMutexGuard;
 
 use super::audit::insert_entries;
+use super::pool::{Connection, DEADLINE, timed_out};
 use super::{Result, Store, Subject, Timing};
 use crate::ids::UserId;
 
 /// A change to accounts, tokens, devices or servers. Dropping it undoes the change.
 ///
 /// Edits take turns, across all processes, so what one reads stays true until it commits. It must
-/// do all its reading through itself: other edits that wait for their turn may hold every other
-/// connection of the pool.
-pub struct Edit(Transaction<'static, Any>);
+/// do all its reading through itself, to see its own changes.
+pub struct Edit {
+    transaction: Connection,
+    _turn: OwnedMutexGuard<()>,
+}
 
 impl Store {
     pub async fn edit(&self) -> Result<Edit> {
-        let mut edit = Edit(self.pool.begin().await?);
+        // This process's edits queue here first, so that they don't fill the pool while they wait.
+        let turn = tokio::time::timeout(DEADLINE, self.edit_turn.clone().lock_owned()).await;
+        let mut edit = Edit {
+            _turn: turn.map_err(|_| timed_out(DEADLINE))?,
+            transaction: self.pool.begin().await?,
+        };
         // The lock on this one row is what makes edits take turns.
         sqlx::query("UPDATE revision SET latest = latest + 1")
             .execute(edit.db())
@@ -38,11 +47,11 @@ impl Edit {
 
     /// For a change that needs no entry. Each caller says why.
     pub async fn commit_unaudited(self) -> Result<()> {
-        Ok(self.0.commit().await?)
+        Ok(self.transaction.commit().await?)
     }
 
-    pub(super) fn db(&mut self) -> &mut AnyConnection {
-        &mut self.0
+    pub(super) fn db(&mut self) -> &mut Connection {
+        &mut self.transaction
     }
 
     /// Makes every running gateway read this user's tokens and servers again after the commit.

@@ -102,7 +102,7 @@ impl Store {
         .bind(now() + REFRESH_SECONDS)
         .bind(&grant.id)
         .bind(secret::hash(secret.expose()));
-        if spend.execute(&mut *transaction).await?.rows_affected() == 0 {
+        if spend.execute(&mut transaction).await?.rows_affected() == 0 {
             return Ok(Exchange::Replayed);
         }
         let new = NewToken {
@@ -137,6 +137,7 @@ impl Store {
 impl Edit {
     /// Returns the authorization code.
     pub async fn begin_grant(&mut self, new: NewGrant<'_>) -> Result<Secret> {
+        self.mark_changed(new.user).await?;
         let code = successor(secret::token("brkg").expose());
         sqlx::query(
             "INSERT INTO grants (id, family, latest, challenge, user_id, client_id, client_name, redirect_uri,

@@ -1,9 +1,10 @@
 //! One-time links, which make an account or sign in to one.
 
 use broker_text::Secret;
-use sqlx::{AnyConnection, FromRow};
+use sqlx::FromRow;
 
 use super::Edit;
+use super::pool::Connection;
 
 use super::{Result, Store, StoreError, now};
 use crate::ids::UserId;
@@ -66,7 +67,7 @@ pub struct OneTimeLink {
 }
 
 /// The links that can still be used: the one with this hash, or with `None` all.
-async fn usable(connection: &mut AnyConnection, hash: Option<&str>) -> Result<Vec<OneTimeLink>> {
+async fn usable(connection: &mut Connection, hash: Option<&str>) -> Result<Vec<OneTimeLink>> {
     let query = sqlx::query_as(
         "SELECT hash, purpose, user_id, expires_at FROM links
          WHERE hash = COALESCE($1, hash) AND expires_at > $2
@@ -79,7 +80,7 @@ async fn usable(connection: &mut AnyConnection, hash: Option<&str>) -> Result<Ve
 impl Store {
     pub async fn link(&self, code: &Secret) -> Result<Option<OneTimeLink>> {
         Ok(usable(
-            &mut *self.pool.acquire().await?,
+            &mut self.pool.acquire().await?,
             Some(&secret::hash(code.expose())),
         )
         .await?
@@ -87,7 +88,7 @@ impl Store {
     }
 
     pub async fn invitations(&self) -> Result<Vec<OneTimeLink>> {
-        let mut links = usable(&mut *self.pool.acquire().await?, None).await?;
+        let mut links = usable(&mut self.pool.acquire().await?, None).await?;
         links.retain(|link| link.purpose.is_invitation());
         Ok(links)
     }

@@ -222,6 +222,7 @@ impl Edit {
             device: Some(&device),
             ..NewToken::new(user, "login")
         };
+        self.mark_changed(new.user).await?;
         let key = insert_token(self.db(), &new).await?;
         Ok(Some(EnrolledDevice {
             user: user.clone(),

@@ -6,8 +6,11 @@ use super::columns::TargetColumn;
 use super::{Result, Store, now};
 use crate::ids::{HolderId, Target, UserId};
 
-/// A user's least recently used sessions past this many are ended.
-const SESSIONS_PER_USER: i64 = 10_000;
+/// A credential's least recently used sessions past either of these are ended.
+const SESSIONS_PER_HOLDER: i64 = 8192;
+const TEXT_PER_HOLDER: i64 = 32 << 20;
+/// Past this many, a user loses sessions of the credentials that have the most.
+const SESSIONS_PER_USER: i64 = 20_000;
 
 #[derive(FromRow)]
 pub struct StoredSession {
@@ -79,14 +82,21 @@ impl Store {
         let query = sqlx::query(
             "DELETE FROM mcp_sessions WHERE id IN (
                  SELECT id FROM (
-                     SELECT id, used_at, ROW_NUMBER() OVER (PARTITION BY user_id ORDER BY used_at DESC) AS place
-                     FROM mcp_sessions
-                 ) AS ranked WHERE used_at < $1 OR place > $2
+                     SELECT *, ROW_NUMBER() OVER (PARTITION BY user_id ORDER BY place) AS user_place
+                     FROM (
+                         SELECT id, user_id, used_at, ROW_NUMBER() OVER newest AS place,
+                             SUM(LENGTH(state)) OVER newest AS length
+                         FROM mcp_sessions
+                         WINDOW newest AS (PARTITION BY holder ORDER BY used_at DESC, id)
+                     ) AS by_holder
+                 ) AS by_user WHERE used_at < $1 OR user_place > $2 OR place > $3 OR length > $4
              )",
         );
         query
             .bind(unused_since)
             .bind(SESSIONS_PER_USER)
+            .bind(SESSIONS_PER_HOLDER)
+            .bind(TEXT_PER_HOLDER)
             .execute(&self.pool)
             .await?;
         Ok(())

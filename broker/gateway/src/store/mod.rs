@@ -13,29 +13,33 @@ mod connections;
 mod copy;
 mod devices;
 mod edit;
+mod follower;
 mod grants;
 mod handshakes;
 mod links;
 mod logins;
 mod mcp_sessions;
 mod names;
+mod pool;
+mod postgres;
 mod servers;
 mod sessions;
+mod sqlite;
 mod tokens;
 mod upkeep;
 mod users;
 
-use std::fs::OpenOptions;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use audit::{AuditEntry, Subject, Timing};
 pub use audit_search::{Filter, Hour, Show};
-use broker_disk::files::{self, FileError};
+use broker_disk::files::FileError;
 pub use connections::Hello;
 pub use devices::Device;
 pub use edit::Edit;
+pub use follower::Follower;
 pub use grants::{Exchange, Grant, NewGrant};
 pub use handshakes::StoredHandshake;
 pub use links::{OneTimeLink, Purpose};
@@ -43,17 +47,13 @@ pub use logins::{DeviceLogin, EnrolledDevice, NewLogin};
 pub use mcp_sessions::StoredSession;
 pub use names::caption;
 use names::{check_name, unused};
+use pool::Pool;
 pub use servers::{NewServer, PendingServer, StoredServer};
 pub use sessions::BrowserSession;
-use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AnyPool, ConnectOptions, SqlStr};
+use sqlx::{AnyConnection, SqlStr};
 pub use tokens::{NewToken, Token};
 pub use users::User;
-
-use crate::ids::UserId;
 
 /// Append only: a database remembers the checksum of each one that it has run.
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -65,10 +65,31 @@ const MIGRATIONS: &[(&str, &str)] = &[
 
 pub const SQLITE_FILE: &str = "gateway.db";
 
+/// How long connecting, or waiting for a free connection, may take.
+const ACQUIRE_LIMIT: Duration = Duration::from_secs(5);
+/// A migration may rewrite a large table, or wait for another replica that does.
+const MIGRATION_LIMIT: Duration = Duration::from_mins(10);
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the database failed: {0}")]
-    Database(#[from] sqlx::Error),
+    Database(sqlx::Error),
+    #[error(
+        "{} is damaged ({cause}). Stop the gateway, and move that file away together with its -wal and \
+         -shm files. Then put a copy from `broker gateway backup` in its place, or start without one: \
+         clients and devices then need new tokens",
+        file.display()
+    )]
+    Damaged { file: PathBuf, cause: sqlx::Error },
+    #[error(
+        "the database is read-only: name the primary in --database, or list every server there"
+    )]
+    ReadOnly,
+    #[error(
+        "the pooler in front of PostgreSQL can't be used: {0}. Connect directly, or give PgBouncer \
+         `pool_mode = session` and `ignore_startup_parameters = extra_float_digits`"
+    )]
+    Pooler(&'static str),
     #[error("the database was written by a newer broker, and is untouched: upgrade this one")]
     Newer,
     #[error("the database could not be brought up to date: {0}")]
@@ -78,6 +99,17 @@ pub enum StoreError {
     /// The request was wrong, and the text says how.
     #[error("{0}")]
     Refused(String),
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(cause: sqlx::Error) -> Self {
+        if sqlite::is_damage(&cause) {
+            let file = SQLITE_FILE.into();
+            Self::Damaged { file, cause }
+        } else {
+            Self::Database(cause)
+        }
+    }
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -90,84 +122,59 @@ pub fn now() -> i64 {
 
 #[derive(Clone)]
 pub struct Store {
-    pool: AnyPool,
+    pool: Pool,
+    /// `None` for SQLite.
+    servers: Option<Arc<postgres::Servers>>,
+    edit_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Store {
     /// Opens the PostgreSQL `database` if one is given, else SQLite in the folder `data`.
     pub async fn open(data: &Path, database: Option<&str>) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let options = AnyPoolOptions::new().acquire_timeout(Duration::from_secs(5));
-        match database {
-            Some(url) => Self::migrated(options.max_connections(8).connect(url).await?).await,
-            None => Self::sqlite(options, &data.join(SQLITE_FILE)).await,
-        }
-    }
-
-    async fn sqlite(options: AnyPoolOptions, path: &Path) -> Result<Self> {
-        // SQLite, unlike PostgreSQL, has no lock of its own for migrating.
-        let _alone = files::lock(path)?;
-        // The file is made here so that it is private from the start. An existing one is not
-        // opened: POSIX drops all of a process's locks on a file when any descriptor of it is
-        // closed, SQLite's locks included.
-        if !path.exists() {
-            OpenOptions::new()
-                .create(true)
-                .append(true)
-                .mode(0o600)
-                .open(path)
-                .map_err(FileError::io(path))?;
-        }
-        let url = SqliteConnectOptions::new().filename(path).to_url_lossy();
-        let options = options.max_connections(4).test_before_acquire(false).after_connect(|connection, _| {
-            // Batches rewrite the same few pages, so the log is reused after 512 KiB rather than 4
-            // MiB.
-            let settings =
-                "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 128; PRAGMA temp_store = MEMORY";
-            // The hook's signature asks for a boxed future.
-            Box::pin(async move { sqlx::Executor::execute(connection, settings).await.map(drop) })
-        });
-        Self::migrated(options.connect(&format!("sqlite://{}", url.path())).await?).await
-    }
-
-    async fn migrated(pool: AnyPool) -> Result<Self> {
-        let steps = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
-            Migration::new(
-                version,
-                name.into(),
-                MigrationType::Simple,
-                SqlStr::from_static(sql),
-                false,
-            )
-        });
-        match Migrator::with_migrations(steps.collect()).run(&pool).await {
-            Ok(()) => Ok(Self { pool }),
-            Err(MigrateError::VersionMissing(_)) => Err(StoreError::Newer),
-            Err(error) => Err(StoreError::Migration(error)),
-        }
+        let servers = database.map(postgres::Servers::parse).transpose()?;
+        let pool = match &servers {
+            Some(servers) => {
+                let (pool, mut connection) = servers.first_pool().await?;
+                migrate(&mut connection).await?;
+                sqlx::Connection::close(connection).await?;
+                pool
+            }
+            None => sqlite::open(&data.join(SQLITE_FILE)).await?,
+        };
+        Ok(Self {
+            pool: Pool::new(pool),
+            servers: servers.map(Arc::new),
+            edit_turn: Arc::default(),
+        })
     }
 
     /// Whether other machines can use it too.
     pub fn is_shared(&self) -> bool {
-        self.pool.connect_options().database_url.scheme() != "sqlite"
+        self.servers.is_some()
     }
 
-    pub fn pool(&self) -> &AnyPool {
+    pub fn pool(&self) -> &Pool {
         &self.pool
     }
+}
 
-    pub async fn revision(&self) -> Result<i64> {
-        Ok(sqlx::query_scalar("SELECT latest FROM revision")
-            .fetch_one(&self.pool)
-            .await?)
-    }
-
-    /// The users edited after `revision`, each with the revision of that edit, oldest first.
-    pub async fn edited_since(&self, revision: i64) -> Result<Vec<(UserId, i64)>> {
-        let query = "SELECT user_id, revision FROM changes WHERE revision > $1 ORDER BY revision";
-        Ok(sqlx::query_as(query)
-            .bind(revision)
-            .fetch_all(&self.pool)
-            .await?)
+async fn migrate(connection: &mut AnyConnection) -> Result<()> {
+    let steps = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
+        Migration::new(
+            version,
+            name.into(),
+            MigrationType::Simple,
+            SqlStr::from_static(sql),
+            false,
+        )
+    });
+    let migrator = Migrator::with_migrations(steps.collect());
+    match tokio::time::timeout(MIGRATION_LIMIT, migrator.run(connection)).await {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(MigrateError::VersionMissing(_))) => Err(StoreError::Newer),
+        Ok(Err(MigrateError::Execute(error))) if sqlite::is_damage(&error) => Err(error.into()),
+        Ok(Err(error)) => Err(StoreError::Migration(error)),
+        Err(_) => Err(pool::timed_out(MIGRATION_LIMIT).into()),
     }
 }

@@ -3,10 +3,11 @@
 use broker_schema::{Server, limit};
 use broker_text::name::is_server_name;
 use broker_text::shell_word;
-use sqlx::{AnyConnection, FromRow};
+use sqlx::FromRow;
 
 use super::Edit;
 use super::columns::{Flag, JsonList};
+use super::pool::Connection;
 use super::{Result, Store, StoreError, now};
 use crate::ids::{DeviceId, Slug, UserId};
 use crate::secret;
@@ -82,14 +83,14 @@ impl StoredServer {
     }
 }
 
-async fn server_by_id(db: &mut AnyConnection, id: i64) -> Result<Option<StoredServer>> {
+async fn server_by_id(db: &mut Connection, id: i64) -> Result<Option<StoredServer>> {
     let query = sqlx::query_as("SELECT * FROM servers WHERE id = $1");
     Ok(query.bind(id).fetch_optional(db).await?)
 }
 
 impl Store {
     pub async fn server(&self, id: i64) -> Result<Option<StoredServer>> {
-        server_by_id(&mut *self.pool.acquire().await?, id).await
+        server_by_id(&mut self.pool.acquire().await?, id).await
     }
 
     /// The requests that have waited longest for an admin.

@@ -1,9 +1,10 @@
 //! Clients' tokens and devices' keys.
 
-use sqlx::{AnyConnection, FromRow};
+use sqlx::FromRow;
 
 use super::Edit;
 use super::columns::encode_limits;
+use super::pool::Connection;
 use super::{Result, Store, User, caption, check_name, now};
 use crate::ids::{DeviceId, HolderId, UserId};
 use crate::limits::Limits;
@@ -63,7 +64,7 @@ pub struct ListedToken {
 }
 
 pub(super) async fn insert_token(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     new: &NewToken<'_>,
 ) -> Result<Secret> {
     let token = secret::token(if new.device.is_some() { "brkd" } else { "brk" });
@@ -85,7 +86,7 @@ pub(super) async fn insert_token(
     Ok(token)
 }
 
-async fn owner_of(db: &mut AnyConnection, id: &HolderId) -> Result<Option<User>> {
+async fn owner_of(db: &mut Connection, id: &HolderId) -> Result<Option<User>> {
     let query = sqlx::query_as(
         "SELECT * FROM users WHERE id IN
              (SELECT user_id FROM tokens WHERE id = $1 UNION SELECT user_id FROM grants WHERE id = $1)",
@@ -96,7 +97,7 @@ async fn owner_of(db: &mut AnyConnection, id: &HolderId) -> Result<Option<User>>
 impl Store {
     /// Whether the token, key or grant with this id has not been revoked.
     pub async fn holder_exists(&self, id: &HolderId) -> Result<bool> {
-        Ok(owner_of(&mut *self.pool.acquire().await?, id)
+        Ok(owner_of(&mut self.pool.acquire().await?, id)
             .await?
             .is_some())
     }

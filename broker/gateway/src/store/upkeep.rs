@@ -68,7 +68,7 @@ impl Store {
             .ok_or_else(|| StoreError::Refused("choose a path that is UTF-8".into()))?;
         sqlx::query("VACUUM INTO $1")
             .bind(path)
-            .execute(&self.pool)
+            .execute(&self.pool.without_deadline())
             .await?;
         Ok(())
     }

@@ -1,9 +1,10 @@
 //! Users and their roles.
 
-use sqlx::{AnyConnection, FromRow};
+use sqlx::FromRow;
 
 use super::Edit;
 use super::columns::Flag;
+use super::pool::Connection;
 use super::{Result, Store, StoreError, check_name, now};
 use crate::ids::UserId;
 use crate::secret;
@@ -23,7 +24,7 @@ impl User {
 }
 
 async fn insert_user(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     user: &User,
     password: Option<&str>,
 ) -> Result<()> {
@@ -49,7 +50,7 @@ async fn insert_user(
 
 /// A link for the first admin works only while there is no admin. Such links are deleted before any
 /// change that could remove the last one, since they would otherwise work again.
-async fn void_first_links(connection: &mut AnyConnection) -> Result<()> {
+async fn void_first_links(connection: &mut Connection) -> Result<()> {
     sqlx::query(
         "DELETE FROM links WHERE purpose = 'first_admin' AND EXISTS (SELECT 1 FROM users WHERE admin = 1)",
     )
@@ -58,14 +59,14 @@ async fn void_first_links(connection: &mut AnyConnection) -> Result<()> {
     Ok(())
 }
 
-async fn user_by_id(db: &mut AnyConnection, id: &UserId) -> Result<Option<User>> {
+async fn user_by_id(db: &mut Connection, id: &UserId) -> Result<Option<User>> {
     let query = sqlx::query_as("SELECT * FROM users WHERE id = $1");
     Ok(query.bind(id).fetch_optional(db).await?)
 }
 
 impl Store {
     pub async fn user(&self, id: &UserId) -> Result<Option<User>> {
-        user_by_id(&mut *self.pool.acquire().await?, id).await
+        user_by_id(&mut self.pool.acquire().await?, id).await
     }
 
     pub async fn user_named(&self, name: &str) -> Result<Option<User>> {

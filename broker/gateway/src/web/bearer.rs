@@ -7,8 +7,8 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 
-use super::endpoints;
-use crate::auth::{Authenticator, Principal};
+use super::{Caller, endpoints};
+use crate::auth::{AuthError, Authenticator, Principal};
 use crate::edits::DeviceActor;
 use crate::ids::DeviceId;
 use crate::site::Site;
@@ -50,13 +50,22 @@ async fn authenticate(parts: &Parts, state: &impl BearerState) -> Result<Arc<Pri
         ));
     };
     let why = match auth.principal(token).await {
-        Ok(Some(principal)) if principal.is_good_at(parts.uri.path()) => return Ok(principal),
+        Ok(Some(principal)) if principal.is_good_at(parts.uri.path()) => {
+            if let Some(caller) = parts.extensions.get::<Arc<Caller>>() {
+                caller.authenticated(&principal);
+            }
+            return Ok(principal);
+        }
         Ok(Some(_)) => "The token is for another URL.\n",
         Ok(None) => "The token is unknown, expired or revoked.\n",
         Err(error) => {
-            tracing::warn!("a token could not be checked: {error}");
-            let why = "The gateway's database is unavailable.\n";
-            return Err((StatusCode::SERVICE_UNAVAILABLE, why).into_response());
+            // An outage has been logged once already.
+            if let AuthError::Store(error) = error {
+                tracing::warn!("a token could not be checked: {error}");
+            }
+            let why = "The gateway's database is unavailable, so the token can't be checked.\n";
+            let retry = [(header::RETRY_AFTER, "1")];
+            return Err((StatusCode::SERVICE_UNAVAILABLE, retry, why).into_response());
         }
     };
     Err(refuse(parts, state.as_ref(), why))

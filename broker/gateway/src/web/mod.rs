@@ -1,6 +1,8 @@
 //! What the API, OAuth and the dashboard share: who is asking, small bodies, and errors.
 
 mod bearer;
+mod caller;
+mod cors;
 pub mod endpoints;
 mod forms;
 mod problem;
@@ -10,6 +12,8 @@ use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, FromRequestParts};
 pub use bearer::{ClientAuth, DeviceAuth, credential};
+pub use caller::{Caller, CallerState};
+pub use cors::with_cors;
 pub use forms::{FormData, bound_body, with_query};
 use http::StatusCode;
 use http::request::Parts;

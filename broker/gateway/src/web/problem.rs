@@ -67,6 +67,7 @@ impl From<EditError> for Problem {
             EditError::RequestChanged => {
                 Self::invalid("The device has changed its request since you saw it. Look again.")
             }
+            EditError::TooMany(retry) => retry.into(),
             EditError::Invalid(why) => Self::invalid(why),
             EditError::Store(error) => error.into(),
         }

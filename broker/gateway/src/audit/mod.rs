@@ -1,17 +1,21 @@
 //! Where the relay reports each finished call. Reporting never waits: calls are written in batches.
 
+mod allowance;
+
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use self::allowance::Allowance;
 use crate::auth::Principal;
-use crate::ids::{DeviceId, Slug};
+use crate::ids::{DeviceId, HolderId, Slug};
 use crate::metrics::{Metrics, Outcome};
-use crate::store::{self, Store, Subject, Timing, caption};
+use crate::store::{self, Store, Subject, Timing, User, caption};
 
 /// How long a call waits for others to be written with.
 const BATCHING: Duration = Duration::from_millis(500);
@@ -21,8 +25,19 @@ const ONE_BY_ONE: usize = 20;
 /// While the database is away, entries past this many are counted but not kept.
 const MOST_WAITING: usize = 200_000;
 
+/// An allowance that has gone unused for this long is full again, and is forgotten.
+const ALLOWANCE_KEPT: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Call,
+    /// The principal stands for the account that a stranger tried.
+    FailedSignIn,
+}
+
 /// A call, without its arguments or result.
 pub struct Call {
+    pub kind: Kind,
     pub principal: Arc<Principal>,
     /// The name that the client gave itself.
     pub client: String,
@@ -51,8 +66,9 @@ impl Hash for Call {
 
 impl Call {
     /// What two calls must share to be written as one entry.
-    fn likeness(&self) -> ([&str; 6], Outcome) {
+    fn likeness(&self) -> ([&str; 7], Outcome) {
         let Self {
+            kind: _,
             principal,
             client,
             device,
@@ -62,15 +78,28 @@ impl Call {
             outcome,
         } = self;
         (
-            [&principal.holder, client, device, server, method, name],
+            [
+                &principal.holder,
+                &principal.user_name,
+                client,
+                device,
+                server,
+                method,
+                name,
+            ],
             *outcome,
         )
     }
 
     fn subject(&self) -> Subject {
+        let (kind, user) = match self.kind {
+            Kind::Call => ("call", &*self.principal.user_name),
+            Kind::FailedSignIn => ("admin", "(stranger)"),
+        };
         Subject {
-            kind: "call".into(),
-            user: self.principal.user_name.clone(),
+            kind: kind.into(),
+            user: user.into(),
+            limits: String::new(),
             owner: self.principal.user_name.clone(),
             owner_id: self.principal.user.to_string(),
             token: self.principal.label.clone(),
@@ -88,14 +117,28 @@ impl Call {
 struct Waiting {
     calls: HashMap<Call, Vec<Timing>>,
     entries: usize,
+    allowances: HashMap<HolderId, Allowance>,
 }
 
 impl Waiting {
-    fn add(&mut self, call: Call, new: Timing) {
-        let timings = self.calls.entry(call).or_default();
+    fn add(&mut self, mut call: Call, new: Timing) {
+        let holder = &call.principal.holder;
+        let allowance = match self.allowances.get_mut(holder) {
+            Some(allowance) => allowance,
+            None => self.allowances.entry(holder.clone()).or_default(),
+        };
+        allowance.last_used = new.at;
+        let timings = match self.calls.get_mut(&call) {
+            Some(timings) => timings,
+            None => {
+                allowance.fit(&mut call, new.at);
+                self.calls.entry(call).or_default()
+            }
+        };
         let recent =
             |earlier: &Timing| (0..BATCHING.as_micros() as i64).contains(&(new.at - earlier.at));
-        let crowded = timings.iter().nth_back(ONE_BY_ONE).is_some_and(recent);
+        let crowded = timings.iter().nth_back(ONE_BY_ONE).is_some_and(recent)
+            || !timings.is_empty() && !allowance.allows_repeat(new.at);
         match timings.last_mut().filter(|_| crowded) {
             Some(last) => {
                 *last = Timing {
@@ -109,6 +152,14 @@ impl Waiting {
                 self.entries += 1;
             }
         }
+    }
+
+    fn take_batch(&mut self) -> impl Iterator<Item = (Call, Vec<Timing>)> + use<> {
+        let unused_since = Timing::ended_now(Duration::ZERO).at - ALLOWANCE_KEPT.as_micros() as i64;
+        self.allowances
+            .retain(|_, allowance| allowance.last_used > unused_since);
+        self.entries = 0;
+        std::mem::take(&mut self.calls).into_iter()
     }
 }
 
@@ -134,6 +185,32 @@ impl Audit {
 
     pub fn record(&self, call: Call, duration: Duration) {
         self.metrics.count_call(call.outcome, duration);
+        self.add(call, duration);
+    }
+
+    /// `account` is the user whose name was given, if there is one. Any other name is left out,
+    /// since people type their password there by mistake. All strangers share one allowance.
+    pub fn record_failed_sign_in(&self, account: Option<User>, from: IpAddr) {
+        self.metrics.failed_sign_ins.inc();
+        let principal = account.map(|user| Principal {
+            user: user.id,
+            user_name: user.name,
+            ..Principal::default()
+        });
+        let attempt = Call {
+            kind: Kind::FailedSignIn,
+            principal: principal.unwrap_or_default().into(),
+            client: String::new(),
+            device: DeviceId::default(),
+            server: Slug::default(),
+            method: "user.sign_in".into(),
+            name: from.to_string(),
+            outcome: Outcome::Denied,
+        };
+        self.add(attempt, Duration::ZERO);
+    }
+
+    fn add(&self, call: Call, duration: Duration) {
         let mut waiting = self.waiting.lock();
         match waiting.entries {
             MOST_WAITING.. => {
@@ -163,10 +240,8 @@ impl Audit {
         if !batch.is_empty() {
             self.store.write_audit(&batch).await?;
         }
-        let waiting = std::mem::take(&mut *self.waiting.lock());
+        let waiting = self.waiting.lock().take_batch();
         *batch = waiting
-            .calls
-            .into_iter()
             .map(|(call, timings)| (call.subject(), timings))
             .collect();
         if !batch.is_empty() {
@@ -183,6 +258,7 @@ mod tests {
 
     fn call(name: &str) -> Call {
         Call {
+            kind: Kind::Call,
             principal: Arc::default(),
             client: String::new(),
             device: DeviceId::default(),
@@ -190,6 +266,38 @@ mod tests {
             method: String::new(),
             name: name.into(),
             outcome: Outcome::Ok,
+        }
+    }
+
+    #[test]
+    fn calls_that_all_differ_are_counted_whole_and_hide_neither_a_success_nor_another_token() {
+        let mut waiting = Waiting::default();
+        let at = |at| Timing {
+            at,
+            micros: 0,
+            count: 1,
+        };
+        for number in 0..100_000 {
+            let mut denied = call(&number.to_string());
+            denied.client = number.to_string();
+            denied.method = number.to_string();
+            denied.outcome = Outcome::Denied;
+            waiting.add(denied, at(number));
+        }
+        let counted: i64 = waiting.calls.values().flatten().map(|it| it.count).sum();
+        assert_eq!(counted, 100_000);
+        assert!(waiting.entries < 700, "{}", waiting.entries);
+
+        let mut anothers = call("theirs");
+        anothers.outcome = Outcome::Denied;
+        anothers.principal = Arc::new(Principal {
+            holder: "another".into(),
+            ..Principal::default()
+        });
+        for call in [call("ran"), anothers] {
+            let name = call.name.clone();
+            waiting.add(call, at(100_000));
+            assert!(waiting.calls.keys().any(|call| call.name == name));
         }
     }
 

@@ -1,0 +1,153 @@
+"""One caller must not harm another: each kind of abuse alone, and in the long test all of them at once."""
+
+import json
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from accounts.people import audit
+from gateway import abusers
+from gateway.abusers import MIB, Caller, tool_call
+from harness import Broker, running, wait_for
+from harness.client import Legacy, value
+from harness.stack import Gateway
+from harness.world import World
+
+# Most of it is the pool of 1 GiB for requests and results. docs/gateway.md states it.
+MEMORY_BOUND = 1280 * MIB
+SECONDS = int(os.environ.get("BROKER_TEST_ABUSE_SECONDS", 300))
+
+
+@pytest.fixture(autouse=True)
+def many_descriptors():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+
+
+@pytest.fixture
+def world(broker):
+    world = World(broker, Gateway(broker, "--auto-approve", descriptors=1024))
+    world.puppet("puppet", "legacy")
+    return world.ready("puppet")
+
+
+def another_token(world, *limits, user="alice"):
+    return world.gateway.admin("token", "create", "--user", user, *limits)
+
+
+@pytest.mark.parametrize("kind", [abusers.idle_connections, abusers.hoarded_connections])
+def test_connections_past_the_limit_cost_only_the_caller_who_opened_them(world, kind):
+    client = world.client(Legacy, "puppet")
+    held = client.start_call("hold", progress=0, gate="kept", steps=1)
+    held.next()
+    abuser = Caller(world.gateway.port, another_token(world))
+    for _ in range(11):
+        kind(abuser)
+    world.client(Legacy, "puppet").call("release", gates=["kept"])
+    assert value(held.next()) == "kept"
+    abuser.let_go()
+
+
+@pytest.mark.parametrize(
+    "kind, rounds, mebibytes",
+    [
+        (abusers.unfinished_requests, 30, 120),
+        (abusers.departed_clients, 1, 80),
+        (abusers.refused_batches, 1, 160),
+    ],
+)
+def test_memory_stays_in_proportion(world, kind, rounds, mebibytes):
+    before = peak_memory(world.gateway)
+    abuser = Caller(world.gateway.port, another_token(world))
+    for _ in range(rounds):
+        kind(abuser)
+    assert value(world.client(Legacy, "puppet").call("echo")) == {}
+    assert peak_memory(world.gateway) - before < mebibytes * MIB
+    abuser.let_go()
+
+
+def peak_memory(gateway):
+    if sys.platform != "linux":
+        return gateway.process.memory_info().rss
+    status = Path(f"/proc/{gateway.process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+
+def test_a_loop_of_denied_calls_is_counted_whole_in_few_entries(world):
+    abuser = Caller(world.gateway.port, another_token(world, "--label", "loop", "--tool", "puppet/echo"))
+    for _ in range(4):
+        abusers.denied_calls(abuser)
+    abuser.post(tool_call("echo"))
+
+    def entries():
+        found = audit(world.gateway, "loop", "tools/call")
+        return sum(entry["count"] for entry in found) == 2001 and found
+
+    found = wait_for(entries)
+    assert len(found) < 400
+    assert [entry["name"] for entry in found if entry["outcome"] == "ok"] == ["echo"]
+
+
+def latencies(caller, seconds):
+    """Calls 100 times a second, with a new connection and session each second. Every call must succeed."""
+    times = []
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        caller.connection.close()
+        assert caller.initialize()[0] == 200
+        status, large = caller.post(tool_call("big", size=MIB))
+        assert status == 200 and len(large) > MIB, large
+        for number in range(100):
+            start = time.perf_counter()
+            status, reply = caller.post(tool_call("echo", number=number))
+            times.append(time.perf_counter() - start)
+            assert status == 200 and value(json.loads(reply[reply.index(b"{") :])) == {"number": number}
+            time.sleep(0.01)
+    return sorted(times)
+
+
+def p99(times):
+    return times[len(times) * 99 // 100]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_ten_abusers_at_once_cost_an_honest_client_no_call_and_little_time(world, binaries):
+    gateway = world.gateway
+    elsewhere = world.broker.enter_context(Broker(binaries))
+    hostile = World(elsewhere, gateway, user="mallory")
+    hostile.puppet("puppet", "legacy")
+    hostile.ready("puppet")
+    honest = Caller(gateway.port, world.token)
+    quiet = latencies(honest, min(SECONDS, 20))
+    disk_before = sum(file.stat().st_size for file in gateway.data.iterdir())
+
+    # The abusers and their device stand for other machines, so they must not take the gateway's processors.
+    processes = [hostile.device.process, *hostile.device.process.children(recursive=True)]
+    logs = {kind.__name__: elsewhere.top / f"{kind.__name__}.rounds" for kind in abusers.KINDS}
+    for name, log in logs.items():
+        limits = ["--tool", "puppet/echo"] if name in ("denied_calls", "refused_batches") else []
+        token = another_token(world, *limits, user="mallory")
+        command = [sys.executable, abusers.__file__, name, gateway.port, token]
+        processes.append(elsewhere.launch(command, log=log))
+    for process in processes:
+        os.sched_setscheduler(process.pid, os.SCHED_IDLE, os.sched_param(0))
+    cpu_before = sum(gateway.process.cpu_times()[:2])
+    abused = latencies(honest, SECONDS)
+
+    assert all(map(running, processes))
+    rounds = {name: log.read_text().count("round\n") for name, log in logs.items()}
+    grown = sum(file.stat().st_size for file in gateway.data.iterdir()) - disk_before
+    print(f"\nrounds of abuse: {rounds}")
+    for name, times in [("quiet", quiet), ("abused", abused)]:
+        figures = [f"{1000 * seconds:.2f}" for seconds in [times[len(times) // 2], p99(times), times[-1]]]
+        print(f"{name}: {len(times)} calls; median, p99 and slowest in ms: {', '.join(figures)}")
+    print(f"peak memory {peak_memory(gateway) // MIB} MiB, database +{grown // MIB} MiB")
+    print(f"gateway's CPU {sum(gateway.process.cpu_times()[:2]) - cpu_before:.0f} s in {SECONDS} s")
+    assert all(rounds.values())
+    assert p99(abused) < 5 * p99(quiet)
+    assert peak_memory(gateway) < MEMORY_BOUND
