@@ -185,7 +185,13 @@ mod tests {
         drop(writer);
         spawner.send(&Event::Ready, vec![]).unwrap();
         spawner
-            .send(&Event::Started { server: "a".into() }, vec![reader.into()])
+            .send(
+                &Event::Started {
+                    server: "a".into(),
+                    process: crate::ProcessId(1),
+                },
+                vec![reader.into()],
+            )
             .unwrap();
 
         assert!(tunneld.receive().unwrap().unwrap().1.is_empty());

@@ -98,6 +98,7 @@ mod tests {
 
     fn stray_line(line: &str) -> Request {
         Request::StrayLine {
+            process: crate::ProcessId(1),
             is_cut: false,
             server: "files".into(),
             line: line.into(),

@@ -1,6 +1,6 @@
 //! All that tunneld and the spawner can say to each other.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use broker_disk::state::{ConnectionState, Identity};
 use broker_disk::{SecretVariables, Values};
@@ -28,24 +28,59 @@ pub enum Request {
     Want(DesiredServer),
     /// Stop a server, and with `forget` delete the values that the backend sent for it.
     Drop { server: String, forget: bool },
-    /// Add to a server's stored values, and restart it. Answered by one [`Event::Settled`].
+    /// Add to a server's stored values, and restart it, if its rule admits them. Answered by one
+    /// [`Event::Settled`].
     Store { server: String, values: Values },
-    /// The server has stopped reading its input.
-    Unresponsive { server: String },
+    /// Replace this process, which is of no use any more.
+    Unresponsive {
+        server: String,
+        process: ProcessId,
+        symptom: Symptom,
+    },
     /// A line of the server's stdout that is no message, for its log.
     StrayLine {
         server: String,
+        process: ProcessId,
         line: String,
         /// This is only the start of the line, so it may end in the first part of a secret.
         is_cut: bool,
     },
     /// Whether tunneld is part way through writing a line to the server. If it dies then, the next
     /// tunneld must end that line before it writes another.
-    Writing { server: String, mid_line: bool },
+    Writing {
+        server: String,
+        process: ProcessId,
+        mid_line: bool,
+    },
+    /// Delete the stored values of every server but these. A server's number tells it from an earlier one
+    /// of the same name.
+    KeepValues(BTreeMap<String, u64>),
+    /// Change a server's stored values, and restart it if they then differ. Answered by one
+    /// [`Event::ValuesEdited`] with the same `request`.
+    EditValues {
+        request: u64,
+        server: String,
+        set: Values,
+        unset: Vec<String>,
+    },
 }
 
 impl Message for Request {
     const MAX_BYTES: usize = 256 << 10;
+}
+
+/// Names one process. The spawner never gives an id twice, so a request that was meant for a process which
+/// has ended can't act on its successor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId(pub u64);
+
+/// How a process that still runs has shown that it is stuck.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Symptom {
+    NotReading,
+    ClosedOutput,
+    /// The backend has had no answer from it, even to a ping.
+    NotAnswering,
 }
 
 /// A server as the backend describes it.
@@ -66,19 +101,36 @@ pub enum Event {
     Welcome { version: String },
     /// A server that outlived the last tunneld. Carries its stdin and stdout. `mid_line` is the
     /// last that [`Request::Writing`] said of it.
-    Resumed { server: String, mid_line: bool },
+    Resumed {
+        server: String,
+        process: ProcessId,
+        mid_line: bool,
+    },
     /// Every running server has been named in a `Resumed`.
     Ready,
     /// A new process. Carries its stdin and stdout.
-    Started { server: String },
+    Started { server: String, process: ProcessId },
     /// No process was started.
     Failed { server: String, failure: Failure },
     /// Close the server's stdin: it is being stopped.
-    Stopping { server: String },
+    Stopping { server: String, process: ProcessId },
     /// The process tree is gone. `why` is absent if the backend asked for that.
-    Ended { server: String, why: Option<String> },
+    Ended {
+        server: String,
+        process: ProcessId,
+        why: Option<String>,
+    },
     /// One request about this server has had its whole effect.
     Settled { server: String },
+    /// The edit is on the disk, or was refused and has changed nothing.
+    ValuesEdited {
+        request: u64,
+        server: String,
+        refusal: Option<String>,
+        /// The names that have a value now.
+        names: Vec<String>,
+        is_restarting: bool,
+    },
 }
 
 impl Message for Event {

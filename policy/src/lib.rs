@@ -8,6 +8,7 @@
 //! Nothing here starts a process, changes a file or touches the network.
 #![forbid(unsafe_code)]
 
+mod admission;
 mod cache;
 mod decision;
 mod environment;
@@ -27,6 +28,7 @@ mod temporary;
 pub mod urls;
 mod write_grants;
 
+pub use admission::{NotAdmitted, admit};
 pub use decision::{Allowed, Refusal, decide, remote_env};
 pub use exclusions::{Excluded, Exclusions};
 pub use launch::{Launch, LaunchDetails};

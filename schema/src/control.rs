@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use broker_text::Secret;
 use serde::{Deserialize, Serialize};
 
-use crate::lenient::{null_as_default, unknown_as_absent};
-use crate::{FailureKind, ServerId, TunnelError};
+use crate::lenient::{null_as_default, unknown_as_absent, unknown_as_default};
+use crate::{
+    Extensions, FailureKind, KnownServers, ProcessId, ServerId, TunnelError, ValuesEdit,
+    ValuesOutcome,
+};
 
 /// Values by name. Any of them may be a credential.
 type Variables = BTreeMap<String, Secret>;
@@ -35,12 +38,50 @@ pub enum Control {
         /// Servers whose process has kept running since an earlier connection.
         #[serde(default, deserialize_with = "null_as_default")]
         currently_running: Vec<ServerId>,
+        /// The additions to the protocol that the device has.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_default",
+            skip_serializing_if = "Extensions::is_empty"
+        )]
+        #[cfg_attr(feature = "json-schema", schemars(with = "Vec<String>"))]
+        extensions: Extensions,
+        /// With `resume`: the link that the device would carry on with.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_absent",
+            skip_serializing_if = "Option::is_none"
+        )]
+        link: Option<String>,
     },
     /// The backend's answer, with the whole set of servers that it wants on the device.
     ServerHello {
         protocol_version: u32,
         #[serde(default, deserialize_with = "null_as_default")]
         servers: Vec<Server>,
+        /// Those of the device's extensions that the backend has too.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_default",
+            skip_serializing_if = "Extensions::is_empty"
+        )]
+        #[cfg_attr(feature = "json-schema", schemars(with = "Vec<String>"))]
+        extensions: Extensions,
+        /// With `resume`: the link that this connection carries. If it is the one that the device named,
+        /// the link is resumed and this hello says nothing else.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_absent",
+            skip_serializing_if = "Option::is_none"
+        )]
+        link: Option<String>,
+        /// With `values`: as in `known_servers`.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_absent",
+            skip_serializing_if = "Option::is_none"
+        )]
+        known_servers: Option<KnownServers>,
     },
     /// From the backend: a change to that set. `added` and `updated` mean the same.
     DesiredStateUpdate {
@@ -70,7 +111,8 @@ pub enum Control {
         #[cfg_attr(feature = "json-schema", schemars(with = "Strings"))]
         templated_args: Variables,
     },
-    /// From the device: the outcome of one attempt to start a server. With `ok`, the process is a new one.
+    /// From the device: the outcome of one attempt to start a server. With `ok`, the process is a new one,
+    /// unless it was `already_running`.
     ServerSpawnResult {
         server_id: ServerId,
         ok: bool,
@@ -83,6 +125,43 @@ pub enum Control {
             skip_serializing_if = "Option::is_none"
         )]
         failure_kind: Option<FailureKind>,
+        /// With `ok` and `process_ids`: the process that now runs.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_absent",
+            skip_serializing_if = "Option::is_none"
+        )]
+        process: Option<ProcessId>,
+        /// With `process_ids`, a request for a server that runs is answered too. Its process may have had
+        /// a handshake before.
+        #[serde(
+            default,
+            deserialize_with = "unknown_as_default",
+            skip_serializing_if = "std::ops::Not::not"
+        )]
+        already_running: bool,
+    },
+    /// From the backend, with `process_ids`: this process no longer answers, and is to be replaced.
+    ServerRestart {
+        server_id: ServerId,
+        process: ProcessId,
+    },
+    /// From the backend, with `values`: whose values the device may keep. It comes before a
+    /// `desired_state_update` that changes this.
+    KnownServers {
+        servers: KnownServers,
+    },
+    /// From the backend, with `values`. It is answered by a `values_result` with the same `request`.
+    ValuesEdit {
+        request: u64,
+        server_id: ServerId,
+        edit: ValuesEdit,
+    },
+    /// From the device, with `values`: the edit is on its disk, or was refused.
+    ValuesResult {
+        request: u64,
+        server_id: ServerId,
+        outcome: ValuesOutcome,
     },
     TunnelError(TunnelError),
     /// From either end, and answered with `pong`.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::lenient::{null_as_default, unknown_as_absent};
-use crate::{RequestId, ServerId};
+use crate::{ProcessId, RequestId, ServerId};
 
 /// A failure of one call, of one server or, without `server_id`, of the connection.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,13 @@ pub struct TunnelError {
         skip_serializing_if = "Option::is_none"
     )]
     pub failure_kind: Option<FailureKind>,
+    /// With `process_ids`: the process that the error is about, if it is about one.
+    #[serde(
+        default,
+        deserialize_with = "unknown_as_absent",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub process: Option<ProcessId>,
 }
 
 /// What a `tunnel_error` reports.

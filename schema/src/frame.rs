@@ -5,13 +5,15 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use sonic_rs::LazyValue;
 
-use crate::Control;
+use crate::{Control, ProcessId};
 
 /// One text message of the tunnel. It borrows from that text, so that an MCP message is not copied.
 pub enum Frame<'a> {
     /// `frame` is one well-formed JSON object, exactly as it was sent.
     Mcp {
         server_id: Cow<'a, str>,
+        /// With `process_ids`: the process that it is for, or from.
+        process: Option<ProcessId>,
         frame: &'a str,
     },
     Control(Control),
@@ -40,6 +42,9 @@ struct Envelope<'a> {
     kind: Cow<'a, str>,
     #[serde(borrow)]
     server_id: Option<BorrowedText<'a>>,
+    /// Read as text, since a peer without the extension may mean anything by this name.
+    #[serde(borrow)]
+    process: Option<LazyValue<'a>>,
     #[serde(borrow)]
     frame: Option<LazyValue<'a>>,
 }
@@ -60,7 +65,12 @@ impl<'a> Frame<'a> {
             (Some(BorrowedText(server_id)), Some(Cow::Borrowed(frame)))
                 if frame.starts_with('{') =>
             {
-                Ok(Self::Mcp { server_id, frame })
+                let process = envelope.process.and_then(|id| id.as_raw_str().parse().ok());
+                Ok(Self::Mcp {
+                    server_id,
+                    process: process.map(ProcessId),
+                    frame,
+                })
             }
             _ => Err(FrameError::NotAMessage),
         }
@@ -86,9 +96,10 @@ pub fn is_object(text: &str) -> bool {
 }
 
 /// What goes before an MCP message to make it a frame. [`MCP_SUFFIX`] goes after it.
-pub fn mcp_prefix(server_id: &str) -> String {
+pub fn mcp_prefix(server_id: &str, process: Option<ProcessId>) -> String {
+    let process = process.map_or(String::new(), |id| format!(r#""process":{id},"#));
     format!(
-        r#"{{"type":"mcp_frame","server_id":{},"frame":"#,
+        r#"{{"type":"mcp_frame","server_id":{},{process}"frame":"#,
         serde_json::Value::from(server_id)
     )
 }
@@ -98,7 +109,7 @@ pub const MCP_SUFFIX: &str = "}";
 
 /// Wraps `message`, which must be one JSON object.
 pub fn mcp_frame(server_id: &str, message: &str) -> String {
-    [&mcp_prefix(server_id), message, MCP_SUFFIX].concat()
+    [&mcp_prefix(server_id, None), message, MCP_SUFFIX].concat()
 }
 
 #[cfg(test)]
@@ -114,7 +125,10 @@ mod tests {
     #[test]
     fn members_come_in_any_order_and_null_is_absent() {
         let text = r#"{"frame": {"a" : 1.0}, "new":[], "server_id":"\u0061", "type":"mcp_frame"}"#;
-        let Ok(Frame::Mcp { server_id, frame }) = Frame::parse(text) else {
+        let Ok(Frame::Mcp {
+            server_id, frame, ..
+        }) = Frame::parse(text)
+        else {
             panic!("not read as an mcp_frame");
         };
         assert_eq!(server_id, "a");

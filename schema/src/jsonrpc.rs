@@ -48,6 +48,24 @@ pub fn method_of(message: &str) -> Option<String> {
     serde_json::from_str::<Members>(message).ok()?.method
 }
 
+/// The id of the call that `message` cancels, if it is a cancellation.
+pub fn id_of_cancelled(message: &str) -> Option<RequestId> {
+    #[derive(Deserialize)]
+    struct Notification {
+        method: String,
+        params: Params,
+    }
+    #[derive(Deserialize)]
+    struct Params {
+        #[serde(rename = "requestId", deserialize_with = "repeatable_id")]
+        call: Option<RequestId>,
+    }
+
+    let notification: Notification = serde_json::from_str(message).ok()?;
+    let is_cancellation = notification.method == "notifications/cancelled";
+    notification.params.call.filter(|_| is_cancellation)
+}
+
 /// The id of a reply that was too large to keep, from its first and last bytes. SDKs write the id
 /// either before the result or after it, so it is in one of the two.
 ///

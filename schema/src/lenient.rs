@@ -10,6 +10,13 @@ pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
+/// As [`unknown_as_absent`], for a member whose absence means its default.
+pub fn unknown_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Ok(unknown_as_absent(from)?.unwrap_or_default())
+}
+
 /// For a member that only adds detail: a value from a later release must not cost the whole frame.
 pub fn unknown_as_absent<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,

@@ -15,12 +15,13 @@
 //! a time with vector instructions, where `serde_json` takes 8.
 //!
 //! `sonic-rs` has much `unsafe` code and sees bytes from the network, so it gets only two small jobs:
-//! [`Frame::parse`] reads the three members of the envelope with it, and [`is_object`] validates a
+//! [`Frame::parse`] reads the four members of the envelope with it, and [`is_object`] validates a
 //! line. `serde_json` decodes and encodes all else. A property test and the fuzz target `frame`
 //! check that the two agree on what is an object. The spawner doesn't link this crate.
 #![forbid(unsafe_code)]
 
 mod control;
+mod extensions;
 mod failure;
 mod frame;
 #[cfg(feature = "json-schema")]
@@ -28,14 +29,17 @@ mod json_schema;
 mod jsonrpc;
 mod lenient;
 mod server_id;
+mod values;
 
 pub use control::{Control, Server};
+pub use extensions::{Extensions, ProcessId};
 pub use failure::{ErrorCode, FailureKind, TunnelError};
 pub use frame::{Frame, FrameError, MCP_SUFFIX, is_object, mcp_frame, mcp_prefix};
 #[cfg(feature = "json-schema")]
 pub use json_schema::json_schema;
-pub use jsonrpc::{RequestId, id_of_call, id_of_cut_reply, method_of};
+pub use jsonrpc::{RequestId, id_of_call, id_of_cancelled, id_of_cut_reply, method_of};
 pub use server_id::ServerId;
+pub use values::{KnownServers, ValuesEdit, ValuesOutcome};
 
 /// Both hellos carry it, and the two must be equal.
 pub const PROTOCOL_VERSION: u32 = 2;
@@ -48,8 +52,11 @@ pub const DEVICE_ID_HEADERS: [&str; 2] = ["x-edison-device-id", "x-sealgate-devi
 /// The header for the optional secret key, in the same two spellings.
 pub const SECRET_KEY_HEADERS: [&str; 2] = ["x-edison-secret-key", "x-sealgate-secret-key"];
 
-/// Reasons that a backend gives with WebSocket close code 1008.
+/// Reasons for closing the WebSocket. A backend gives its own with close code 1008.
 pub mod close {
+    /// From a device, with code 1001: it won't resume this link. A proxy may close a WebSocket with any
+    /// code, so only the reason shows this.
+    pub const DEVICE_STOPPING: &str = "device stopping";
     /// Another connection has come with the same device id.
     pub const REPLACED: &str = "connection replaced";
     pub const CREDENTIAL_REVOKED: &str = "client credential revoked";

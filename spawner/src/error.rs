@@ -13,6 +13,8 @@ use crate::start::StartError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("can't read the files that tunneld uses: {0}")]
+    Digest(broker_ipc::Error),
     #[error("{0}; {USAGE}")]
     Usage(lexopt::Error),
     #[error(transparent)]

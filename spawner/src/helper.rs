@@ -23,6 +23,8 @@ pub enum Kind {
     Filter,
     /// One for all servers. It is confined.
     Scrubber,
+    /// For a moment, whenever the file with the token has been touched.
+    Digest,
 }
 
 impl Kind {
@@ -32,11 +34,12 @@ impl Kind {
             Self::Keeper => ("keep", c"broker-keeper"),
             Self::Filter => ("filter", c"broker-filter"),
             Self::Scrubber => ("scrub", c"broker-scrubber"),
+            Self::Digest => ("digest", c"broker-digest"),
         }
     }
 
     pub fn named(word: &str) -> Option<Self> {
-        [Self::Keeper, Self::Filter, Self::Scrubber]
+        [Self::Keeper, Self::Filter, Self::Scrubber, Self::Digest]
             .into_iter()
             .find(|kind| kind.names().0 == word)
     }

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod daemon;
+mod digest;
 mod error;
 mod filter;
 mod helper;
@@ -16,6 +17,7 @@ mod journal;
 mod link;
 mod options;
 mod process;
+mod process_id;
 mod reconcile;
 mod scrubber;
 mod serve;
@@ -78,6 +80,7 @@ fn run_helper(kind: Kind) -> Result<(), Error> {
         Kind::Keeper => broker_keeper::run()?,
         Kind::Filter => broker_filter::run()?,
         Kind::Scrubber => broker_scrubber::run()?,
+        Kind::Digest => digest::run().map_err(Error::Digest)?,
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use broker_disk::{Places, audit};
+use broker_ipc::ProcessId;
 use broker_keeper::{Ending, Order, Report};
 use broker_policy::Launch;
 use broker_scrubber::StreamId;
@@ -16,6 +17,7 @@ use serde_json::json;
 use crate::filter::Filter;
 use crate::helper::{Helper, Kind};
 use crate::journal::Journal;
+use crate::process_id;
 use crate::scrubber::{self, Scrubber, Stream};
 use crate::start::{Pipes, StartError};
 use crate::supervisor::Supervisor;
@@ -31,6 +33,7 @@ pub enum Change {
 }
 
 pub struct Process {
+    pub id: ProcessId,
     pub launch: Launch,
     /// The server's own, once it has started.
     pub pid: Option<Pid>,
@@ -93,6 +96,7 @@ impl Process {
             prefix: "",
         });
         Ok(Self {
+            id: process_id::next(),
             launch,
             pid: None,
             filter,

@@ -5,7 +5,7 @@ use std::time::Instant;
 use broker_disk::state::{Activity, ServerState};
 use broker_disk::stored::PendingServer;
 use broker_disk::{Values, audit, log};
-use broker_ipc::{DesiredServer, Event, Failure, FailureKind};
+use broker_ipc::{DesiredServer, Event, Failure, FailureKind, ProcessId};
 use broker_policy::{Policy, Refusal, remote_env};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -101,7 +101,13 @@ impl Server {
         self.last_error == Some(LastError::NotStarted(error.to_string()))
     }
 
-    pub fn started(&mut self, name: &str, journal: &Journal, now: Instant) -> Event {
+    pub fn started(
+        &mut self,
+        name: &str,
+        process: ProcessId,
+        journal: &Journal,
+        now: Instant,
+    ) -> Event {
         journal.say(format!("{name} started"));
         self.slot.started(now);
         self.started_at = Some(log::now());
@@ -109,12 +115,14 @@ impl Server {
             .take_if(|error| matches!(error, LastError::NotStarted(_)));
         Event::Started {
             server: name.into(),
+            process,
         }
     }
 
     pub fn ended(
         &mut self,
         name: &str,
+        process: ProcessId,
         report: ExitReport,
         journal: &Journal,
         now: Instant,
@@ -126,13 +134,18 @@ impl Server {
         if was_stopped {
             let why = stop_reason.map(|reason| format!("{name} was stopped: {reason}."));
             journal.say(why.clone().unwrap_or_else(|| format!("{name} was stopped")));
-            return Event::Ended { server, why };
+            return Event::Ended {
+                server,
+                process,
+                why,
+            };
         }
         journal.say(&report.headline);
         if report.had_started {
             self.last_error = Some(LastError::Died(report.headline.clone()));
             Event::Ended {
                 server,
+                process,
                 why: Some(report.to_string()),
             }
         } else {

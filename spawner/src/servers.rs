@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use broker_disk::state::ServerState;
 use broker_disk::stored::Pending;
-use broker_ipc::Event;
+use broker_ipc::{Event, ProcessId};
 use broker_policy::Policy;
 use broker_text::name::ServerName;
 
@@ -39,8 +39,10 @@ impl Servers {
         }
     }
 
-    pub fn process(&mut self, name: &str) -> Option<&mut Process> {
-        self.by_name.get_mut(name)?.process.as_mut()
+    /// `None` if that process has ended.
+    pub fn process(&mut self, name: &str, id: ProcessId) -> Option<&mut Process> {
+        let process = self.by_name.get_mut(name)?.process.as_mut();
+        process.filter(|process| process.id == id)
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
@@ -82,6 +84,7 @@ impl Servers {
                 continue;
             }
             while let Some(mut process) = server.process.take() {
+                let id = process.id;
                 match process.advance(now) {
                     None => {
                         server.process = Some(process);
@@ -91,13 +94,13 @@ impl Servers {
                         let pipes = process.copy_pipes().unwrap_or_default();
                         server.process = Some(process);
                         self.outbox
-                            .push((server.started(name, &self.journal, now), pipes));
+                            .push((server.started(name, id, &self.journal, now), pipes));
                     }
                     Some(Change::Ended) => {
                         let report = process.finish(scrubber);
                         self.has_orphans |= report.ending.is_none();
                         self.outbox
-                            .push((server.ended(name, report, &self.journal, now), vec![]));
+                            .push((server.ended(name, id, report, &self.journal, now), vec![]));
                     }
                 }
             }
@@ -123,11 +126,12 @@ impl Servers {
                         }
                     }
                     Step::Stop => {
-                        if let Some(process) = &mut server.process {
-                            process.stop();
-                        }
+                        let process = server.process.as_mut();
+                        let process = process.expect("only a running server is told to stop");
+                        process.stop();
                         Event::Stopping {
                             server: name.to_string(),
+                            process: process.id,
                         }
                     }
                     Step::Settle => Event::Settled {

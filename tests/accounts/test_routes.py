@@ -71,6 +71,7 @@ ROUTES = {
     "POST /servers/{id}/enabled": NOT_THEIRS,
     "POST /servers/{id}/remove": NOT_THEIRS,
     "POST /servers/{id}/values": NOT_THEIRS,
+    "POST /servers/{id}/values/unset": NOT_THEIRS,
     "GET /servers/{id}/try": NOT_THEIRS,
     "POST /servers/{id}/try": NOT_THEIRS,
     "GET /clients": OWN_PAGE,
@@ -189,7 +190,8 @@ def test_an_admin_sees_a_members_server_but_cannot_use_or_configure_it(scene):
     name, admin = new_user(scene.gateway, "--admin")
     admin.headers |= bearer(scene.gateway.admin("token", "create", "--user", name))
     assert "puppet.py" in attempt(scene, admin, "GET /servers/{id}").text
-    for route in ["GET /servers/{id}/try", "POST /servers/{id}/try", "POST /servers/{id}/values"]:
+    values = ["POST /servers/{id}/values", "POST /servers/{id}/values/unset"]
+    for route in ["GET /servers/{id}/try", "POST /servers/{id}/try", *values]:
         assert attempt(scene, admin, route).status_code == 404, route
     for route in ["POST /servers/new", "POST /mcp/{server}"]:
         assert attempt(scene, admin, route).status_code == 404, route
@@ -214,7 +216,8 @@ def test_every_route_but_the_probes_refuses_a_foreign_host_or_origin(scene, head
         visitor = Visitor(scene.gateway.url, headers=headers)
         for route in ROUTES.keys() - {"GET /healthz", "GET /readyz", "GET /metrics"}:
             reply = attempt(scene, visitor, route, csrf=scene.alice.csrf)
-            assert (reply.status_code, header in reply.text) == (403, True), route
+            status = 421 if header == "Host" else 403
+            assert (reply.status_code, header in reply.text) == (status, True), route
 
 
 def test_every_page_is_confined(scene):

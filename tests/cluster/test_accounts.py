@@ -35,5 +35,5 @@ def test_every_replica_shows_tries_and_sends_values_to_a_server(world):
     away = next(replica for replica in world.cluster.replicas if replica is not world.cluster.holder())
     alice = Visitor(away.url, headers=alice.headers)
     alice.get(page)
-    assert alice.post(f"{page}/values", name="UNLISTED", value="1").status_code == 303
-    assert "UNLISTED" in world.gateway.reaches(world.token, "modern", "refused")["error"]
+    refused = alice.post(f"{page}/values", name="UNLISTED", value="1")
+    assert refused.status_code == 400 and "UNLISTED is not in the rule" in refused.text

@@ -24,6 +24,7 @@ def test_the_upgrade_and_the_hello_name_the_device(daemon):
     headers = tunnel.socket.request.headers
     assert tunnel.socket.request.path == "/api/v1/stdio-tunnel/ws"
     assert headers["Authorization"] == f"Bearer {KEY}"
+    assert headers["User-Agent"].startswith("broker/")
     for brand in ["Edison", "SealGate"]:
         assert [headers[f"X-{brand}-Device-Id"], headers[f"X-{brand}-Secret-Key"]] == ["laptop", "s3"]
     hello = [tunnel.hello[key] for key in ["type", "protocol_version", "label", "currently_running"]]
@@ -63,6 +64,21 @@ def test_a_rejected_credential_waits_for_a_new_one(daemon, status):
     log_in(daemon, "new")
     assert daemon.accept().socket.request.headers["Authorization"] == "Bearer new"
     assert daemon.attempts == 2
+
+
+def test_writing_the_same_settings_again_keeps_the_connection(daemon):
+    log_in(daemon, "same")
+    daemon.launch("--label", "x")
+    tunnel = daemon.accept()
+    daemon.state(state_is("connected"))
+    (daemon.broker.home / "config.toml").touch()
+    log_in(daemon, "same")
+    # This change is looked at together with those, or after them.
+    daemon.allow("echo", "exec cat")
+    wait_for(lambda: "settings reloaded" in daemon.log())
+    tunnel.send("ping")
+    tunnel.next("pong")
+    assert daemon.attempts == 1
 
 
 def test_a_revoked_credential_stops_the_servers(daemon):

@@ -123,7 +123,7 @@ def test_well_formed_requests_start_nothing_unlisted_and_get_no_secret(daemon, l
         assert link.events_up_to(SETTLED) == [FAILED]
     link.send(STORE + text("echo") + pairs({}) + pairs({"-": "/etc/passwd"}), want("echo", "/bin/cat", ["-"]))
     assert STARTED not in link.events_up_to(FAILED)
-    link.send(STRAY + text("../../policy.toml") + text("x") + b"\0", DROP + text("leaky") + b"\1")
+    link.send(STRAY + text("../../policy.toml") + count(1) + text("x") + b"\0", DROP + text("leaky") + b"\1")
     link.send(STORE + text("leaky") + pairs({"TOKEN": "theirs"}) + pairs({}))
     link.send(want("leaky", "/bin/sh", daemon.rules["leaky"]["args"]))
     link.events_up_to(ENDED)
@@ -139,7 +139,7 @@ def test_well_formed_requests_start_nothing_unlisted_and_get_no_secret(daemon, l
         framed(b"\x63"),
         framed(WANT + b"\xfd" + b"\xff" * 8),
         framed(UNRESPONSIVE + b"\2\xff\xfe"),
-        framed(UNRESPONSIVE + text("echo") + b"more"),
+        framed(UNRESPONSIVE + text("echo") + count(1) + b"\0more"),
         framed(HELLO + b"\0"),
         b"\xff" * 5,
         random.Random(1).randbytes(300_000),

@@ -1,6 +1,6 @@
 """Injects seeded faults under load, checks every call and process, and prints Markdown.
 
-Usage: . tests/tools.sh && python tests/faults/chaos.py [--faults 1000] [--seed 1]
+Usage: . tests/tools.sh && python tests/faults/chaos.py [--faults 1000] [--seed 1] [--gateways 3]
 
 Each round has every kind of fault once, in an order that the seed gives. A fault's time runs until
 every client has had a new call answered. We restart the spawner and the gateway, as a service manager would.
@@ -30,13 +30,15 @@ from harness import (  # noqa: E402
 )
 from harness.backend import all_end  # noqa: E402
 
-# Each of these takes half a minute, so it comes only in every tenth round.
-RARE = ["lose_link"]
+# No call may fail through one of these.
+LINK_FAULTS = ["cut_link", "drop_link", "flap_link", "lose_link", "stall_link", "slow_link", "jump_clock"]
 FAULTS = [
-    *["kill_server", "kill_keeper", "kill_filter", "kill_tunneld", "kill_spawner", "kill_gateway"],
-    *["cut_link", "stall_link", "slow_link", "jump_clock", "change_rule", "remove_rule", "break_policy"],
-    *["fill_device_disk", "fill_gateway_disk"],
+    *["kill_server", "kill_keeper", "kill_filter", "kill_tunneld", "kill_spawner"],
+    *LINK_FAULTS,
+    *["kill_gateway", "change_rule", "remove_rule", "break_policy", "fill_device_disk", "fill_gateway_disk"],
 ]
+# The loss of a replica or its services is in tests/cluster.
+CLUSTER_FAULTS = [*LINK_FAULTS, "kill_server", "kill_tunneld"]
 
 
 class Chaos:
@@ -100,6 +102,18 @@ class Chaos:
         self.rig.wire.cut()
         self.struck = time.monotonic()
 
+    def drop_link(self):
+        with self.rig.wire.down():
+            time.sleep(self.chance.uniform(0.5, 3))
+        self.struck = time.monotonic()
+
+    def flap_link(self):
+        """Cuts that fall in the hello, or in the replay that follows it."""
+        for _ in range(4):
+            self.rig.wire.cut()
+            time.sleep(self.chance.choice([0.003, 0.02, 0.2]))
+        self.struck = time.monotonic()
+
     def lose_link(self):
         self.rig.wire.lose()
         self.struck = time.monotonic()
@@ -155,7 +169,7 @@ class Chaos:
                 self.load.wait_until_served()
 
     def fill_gateway_disk(self):
-        """Calls go on. The gateway records each device that connects, so that waits for room."""
+        """Calls go on. A link is resumed without a write to the database."""
         with self.rig.full("gateway"):
             self.linger()
             self.load.wait_until_served()
@@ -163,9 +177,9 @@ class Chaos:
             self.linger()
 
     def deal(self, count):
-        deck = []
-        for round in range(count // len(FAULTS) + 1):
-            kinds = FAULTS + (RARE if round % 10 == 9 else [])
+        kinds = FAULTS if len(self.rig.gateways) == 1 else CLUSTER_FAULTS
+        count, deck = count or len(kinds), []
+        while len(deck) < count:
             deck += self.chance.sample(kinds, len(kinds))
         return deck[:count]
 
@@ -174,11 +188,14 @@ class Chaos:
         self.load.wait_until_served()
         for number, fault in enumerate(self.deal(count)):
             print(number, fault, end=" ", file=sys.stderr, flush=True)
+            failed_before = self.load.failures.copy()
             getattr(self, fault)()
             self.load.wait_until_served()
+            failed = self.load.failures - failed_before
+            assert not (failed and fault in LINK_FAULTS), f"calls failed through {fault}: {failed}"
             times[fault].append(time.monotonic() - self.struck)
             print(f"{times[fault][-1]:.2f} s, load {os.getloadavg()[0]:.1f}", file=sys.stderr)
-            wait_for(lambda: self.rig.census() == CENSUS)
+            wait_for(lambda: self.rig.census() == CENSUS | {"broker": len(self.rig.gateways)})
         self.load.stop()
         return times
 
@@ -195,20 +212,21 @@ class Chaos:
         assert answered <= ran.keys()
         # A writer that is stopped may leave half a line, which is ended so that it joins no other.
         assert kinds["torn"] <= self.writers_killed * len(SERVERS)
-        for log in [self.rig.gateway.log, self.rig.device.log]:
+        for log in [*(gateway.log for gateway in self.rig.gateways), self.rig.device.log]:
             assert "panicked" not in log.read_text(), log.read_text()
         return len(ran)
 
 
 def main(options):
     with staged_programs("release") as programs, Broker(programs) as broker:
-        chaos = Chaos(rig := Rig(broker), options.seed)
+        chaos = Chaos(rig := Rig(broker, options.gateways), options.seed)
         try:
             times = chaos.run(options.faults)
             ran = chaos.audit()
             rig.device.stop()
-            rig.gateway.kill()
-            assert not rig.processes()
+            for gateway in rig.gateways:
+                gateway.kill()
+            assert rig.census() == {}
         except BaseException:
             print("", rig.census(), rig.gateway.servers(rig.token), sep="\n", file=sys.stderr)
             raise
@@ -229,7 +247,8 @@ def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=len(FAULTS))
+    parser.add_argument("--faults", type=int, help="by default, one round")
+    parser.add_argument("--gateways", type=int, choices=[1, 3], default=1)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--unshared", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -23,6 +23,7 @@ import psutil
 from faults.wire import Wire
 from harness import TOOLS, open_folder, wait_for
 from harness.client import Legacy, Modern, value
+from harness.cluster import Cluster
 from harness.stack import Device, Gateway
 from harness.world import PYTHON
 
@@ -31,6 +32,7 @@ HERE = Path(__file__).parent
 SERVERS = ["a", "b", "c"]
 CENSUS = {"broker": 1, "broker-spawner": 1, "broker-tunneld": 1, "broker-filter": 1}
 CENSUS |= {"broker-scrubber": 1, "broker-keeper": 3, "broker-super": 3, "python": 3, "sleep": 3}
+SERVICES = ["postgres", "nats-server", "nginx"]
 UNAVAILABLE = -31001
 PR_SET_CHILD_SUBREAPER, PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL = 36, 47, 4
 MNT_DETACH = 2
@@ -38,7 +40,7 @@ libc = ctypes.CDLL(None)
 
 
 class Rig:
-    def __init__(self, broker):
+    def __init__(self, broker, gateways=1):
         self.broker, self.scratch = broker, broker.enter_context(open_folder())
         self.disks = {"device": broker.home, "gateway": broker.top / "gateway"}
         for folder in self.disks.values():
@@ -54,8 +56,16 @@ class Rig:
         self.ledger, script = self.scratch / "ledger", shutil.copy(HERE / "witness.py", self.scratch)
         self.ledger.touch()
         self.ledger.chmod(0o666)
-        self.gateway = Gateway(broker, "--auto-approve")
-        self.token, self.wire = self.gateway.add_user("alice"), Wire(self.gateway.port)
+        if gateways == 1:
+            self.gateways = [Gateway(broker, "--auto-approve")]
+            self.url = self.gateways[0].url
+        else:
+            self.cluster = Cluster(broker, gateways)
+            self.gateways, self.url = self.cluster.replicas, self.cluster.nginx.url
+        self.gateway = self.gateways[0]
+        self.token = self.gateway.add_user("alice")
+        # The device comes back on another replica each time.
+        self.wire = Wire(*(gateway.port for gateway in self.gateways))
         self.device = Device(broker, self.gateway, "alice", url=self.wire.url)
         self.commands = {name: [name, PYTHON, "-IS", script, name, self.ledger] for name in SERVERS}
         for name in SERVERS:
@@ -120,7 +130,8 @@ class Rig:
 
     def census(self):
         with contextlib.suppress(psutil.NoSuchProcess):
-            return collections.Counter(process.name() for process in self.processes())
+            names = (process.name() for process in self.processes())
+            return collections.Counter(name for name in names if name not in SERVICES)
 
     def server(self, name):
         (found,) = [process for process in self.processes("python") if process.cmdline()[-2] == name]
@@ -169,7 +180,7 @@ class Load:
                 self.answered.add(call)
 
     def _open(self, server, era):
-        client = era(f"{self.rig.gateway.url}/mcp/{server}", self.rig.token)
+        client = era(f"{self.rig.url}/mcp/{server}", self.rig.token)
         return client if era is Modern or "Mcp-Session-Id" in client.headers else None
 
     def _call(self, client, server, call, chance):

@@ -14,12 +14,17 @@ def run_chaos(binaries, *options):
 
 
 def test_through_every_fault_calls_end_run_once_and_leave_no_process(binaries):
-    """One round: every kind of fault that takes less than half a minute."""
+    """One round: every kind of fault."""
     run_chaos(binaries)
+
+
+def test_every_call_outlasts_a_link_fault_when_the_device_comes_back_on_another_replica(binaries):
+    run_chaos(binaries, "--gateways", "3")
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", range(1, 7))
-def test_the_same_holds_through_eleven_rounds_and_a_lost_link(binaries, seed):
-    run_chaos(binaries, "--faults", "167", "--seed", str(seed))
+@pytest.mark.parametrize("gateways", ["1", "3"])
+def test_the_same_holds_through_many_rounds(binaries, seed, gateways):
+    run_chaos(binaries, "--faults", "167", "--seed", str(seed), "--gateways", gateways)

@@ -1,6 +1,8 @@
 """Telling slow from dead. Each case outlasts tunneld's 25 s limit on silence, so all run at once."""
 
+import base64
 import contextlib
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import pytest
 
 from faults.wire import served
 from harness import TOOLS, Broker, wait_for
+from harness.backend import Daemon
 from harness.client import Legacy, value
 from harness.stack import web
 from harness.world import PYTHON
@@ -15,10 +18,15 @@ from harness.world import PYTHON
 MIB = 1 << 20
 
 
+def noise(size):
+    return base64.b64encode(random.Random(0).randbytes(size)).decode()
+
+
 def crossing(size, rate, up):
     def case(broker):
         _, wire, client = served(broker, rate)
-        arguments = {"size": size} if up else {"size": 1, "pad": "x" * size}
+        # Base64 of random bytes compresses to no less than the size of those.
+        arguments = {"size": size, "noise": True} if up else {"size": 1, "pad": noise(size)}
         call = {
             "jsonrpc": "2.0",
             "id": 1,
@@ -28,7 +36,7 @@ def crossing(size, rate, up):
         began = time.monotonic()
         reply = web.post(client.url, headers=client.headers, json=call, timeout=280).text
         print(f"{size} bytes {'up' if up else 'down'} at {rate * 8} bit/s: {time.monotonic() - began:.1f} s")
-        assert f'"{"x" * arguments["size"]}"' in reply, reply[:1000]
+        assert f'"{noise(size) if up else "x"}"' in reply, reply[:1000]
         assert value(client.call("echo", n=1)) == {"n": 1} and wire.opened == 1
 
     return case
@@ -38,8 +46,7 @@ def a_lost_link_is_replaced_and_an_idle_server_outlasts_it(broker):
     _, wire, client = served(broker)
     pid = value(client.call("seen"))["pid"]
     wire.lose()
-    assert "outcome of a call in flight is unknown" in client.call("echo")["error"]["message"]
-    wait_for(lambda: "result" in client.call("echo"), 60)
+    assert value(client.call("echo", n=1)) == {"n": 1}
     assert value(client.call("seen"))["pid"] == pid and wire.opened == 2
 
 
@@ -61,6 +68,17 @@ def a_server_that_takes_half_a_minute_to_start_is_waited_for(broker):
     assert (broker.home / "logs/child-late.log").read_text().count("downloading") == 1
 
 
+def a_device_that_was_refused_once_comes_back(broker):
+    daemon = Daemon(broker)
+    daemon.status = 403
+    daemon.launch()
+    daemon.state(lambda state: state["connection_state"] == "needs_reauth")
+    daemon.status = None
+    wait_for(lambda: daemon.attempts == 2, 60)
+    daemon.accept()
+    daemon.state(lambda state: state["connection_state"] == "connected")
+
+
 CASES = {
     "a_big_frame_goes_up": crossing(7 * MIB, 250_000, up=True),
     "a_big_frame_comes_down": crossing(7 * MIB, 250_000, up=False),
@@ -71,6 +89,7 @@ CASES = {
     case.__name__: case
     for case in [
         a_lost_link_is_replaced_and_an_idle_server_outlasts_it,
+        a_device_that_was_refused_once_comes_back,
         a_quiet_link_and_a_quiet_stream_are_kept_alive,
         a_server_that_takes_half_a_minute_to_start_is_waited_for,
     ]

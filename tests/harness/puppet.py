@@ -3,10 +3,12 @@
 It is strict. As a legacy server it refuses a call before `initialize`, and a second `initialize`.
 """
 
+import base64
 import itertools
 import json
 import os
 import queue
+import random
 import sys
 import threading
 import time
@@ -110,8 +112,16 @@ def call(params):
         case "crash":
             print("the disk is on fire", file=sys.stderr, flush=True)
             os._exit(3)
+        case "big" if arguments.get("noise"):
+            noise = base64.b64encode(random.Random(0).randbytes(arguments["size"])).decode()
+            return {"content": [{"type": "text", "text": noise}]}
         case "big":
             return {"content": [{"type": "text", "text": "x" * arguments["size"]}]}
+        case "close_output":
+            os.close(1)
+            threading.Event().wait()
+        case "variable":
+            return text(os.environ.get(arguments["name"]))
         case "fail":
             raise Failure(arguments)
         case "add":

@@ -26,7 +26,7 @@ BELOW = {
     "keeper": {"text", "disk", "ipc", "sandbox", "policy", "supervisor"},
     "scrubber": {"text", "disk", "ipc", "sandbox"},
     "spawner": {"text", "disk", "ipc", "sandbox", "policy", "filter", "keeper", "scrubber", "supervisor"},
-    "tunneld": {"text", "disk", "ipc", "sandbox", "schema", "dial", "liveness"},
+    "tunneld": {"text", "disk", "ipc", "sandbox", "schema", "dial", "link", "liveness"},
 }
 
 

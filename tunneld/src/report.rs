@@ -1,7 +1,7 @@
 //! The frames that tell the backend how a server fares, and their wording.
 
 use broker_ipc::Failure;
-use broker_schema::{Control, ErrorCode, FailureKind, RequestId, ServerId, TunnelError};
+use broker_schema::{Control, ErrorCode, FailureKind, ProcessId, RequestId, ServerId, TunnelError};
 use broker_text::head;
 
 use crate::hub::Undeliverable;
@@ -9,12 +9,15 @@ use crate::hub::Undeliverable;
 /// An id that was refused for its length is repeated only up to here.
 const MAX_QUOTED_ID: usize = 256;
 
-pub fn started(server: &ServerId) -> Control {
+/// `process` is given only to a backend with the `process_ids` extension, here and below.
+pub fn started(server: &ServerId, process: Option<ProcessId>, already_running: bool) -> Control {
     Control::ServerSpawnResult {
         server_id: server.clone(),
         ok: true,
         error: None,
         failure_kind: None,
+        process,
+        already_running,
     }
 }
 
@@ -27,6 +30,8 @@ pub fn not_started(server: &ServerId, failure: Failure) -> [Control; 2] {
         ok: false,
         error: Some(failure.message.clone()),
         failure_kind,
+        process: None,
+        already_running: false,
     };
     let error = Control::TunnelError(TunnelError {
         server_id: Some(server),
@@ -34,6 +39,7 @@ pub fn not_started(server: &ServerId, failure: Failure) -> [Control; 2] {
         code: ErrorCode::SpawnFailed,
         message: failure.message,
         failure_kind,
+        process: None,
     });
     [result, error]
 }
@@ -53,15 +59,15 @@ fn on_the_wire(kind: broker_ipc::FailureKind) -> FailureKind {
     }
 }
 
-pub fn offline(server: &ServerId, why: String) -> Control {
-    error(server, None, ErrorCode::ServerOffline, why)
+pub fn offline(server: &ServerId, process: Option<ProcessId>, why: String) -> Control {
+    about_process(server, process, ErrorCode::ServerOffline, why)
 }
 
-pub fn unresponsive(server: &ServerId, waiting: usize) -> Control {
+pub fn unresponsive(server: &ServerId, process: Option<ProcessId>, waiting: usize) -> Control {
     let message = format!(
         "{server} has stopped reading, with {waiting} bytes waiting; it is being restarted"
     );
-    error(server, None, ErrorCode::ServerUnresponsive, message)
+    about_process(server, process, ErrorCode::ServerUnresponsive, message)
 }
 
 /// A call from the backend was not given to the server.
@@ -77,6 +83,7 @@ pub fn undelivered(server: &ServerId, call: RequestId, reason: Undeliverable) ->
         }
         Undeliverable::NeedsHandshake => "has stopped, and needs a new handshake",
         Undeliverable::NotRunning => "is not running",
+        Undeliverable::ProcessEnded => "has stopped",
         Undeliverable::NotStarted => "could not be started",
     };
     let message = format!("{server} {why}; the call was not delivered");
@@ -91,6 +98,22 @@ pub fn output_dropped(server: &ServerId, call: Option<RequestId>) -> Control {
     error(server, call, ErrorCode::FrameTooLarge, message)
 }
 
+fn about_process(
+    server: &ServerId,
+    process: Option<ProcessId>,
+    code: ErrorCode,
+    message: String,
+) -> Control {
+    Control::TunnelError(TunnelError {
+        server_id: Some(server.clone()),
+        related_jsonrpc_id: None,
+        code,
+        message,
+        failure_kind: None,
+        process,
+    })
+}
+
 fn error(server: &ServerId, call: Option<RequestId>, code: ErrorCode, message: String) -> Control {
     Control::TunnelError(TunnelError {
         server_id: Some(server.clone()),
@@ -98,5 +121,6 @@ fn error(server: &ServerId, call: Option<RequestId>, code: ErrorCode, message: S
         code,
         message,
         failure_kind: None,
+        process: None,
     })
 }

@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use broker_ipc::{Channel, Error, Event, Request};
+use broker_ipc::{Channel, Error, Event, Request, Symptom};
+use broker_schema::ProcessId;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio::sync::Notify;
@@ -53,9 +54,18 @@ impl Spawner {
         }
     }
 
+    /// Has a process replaced, unless it has ended.
+    pub fn restart(&self, server: &str, process: ProcessId, symptom: Symptom) {
+        self.ask(&Request::Unresponsive {
+            server: server.into(),
+            process: broker_ipc::ProcessId(process.0),
+            symptom,
+        });
+    }
+
     /// Sends a line of a server's stdout that is no MCP message to that server's log, which the
     /// spawner keeps. The line is dropped if there are many, or if requests are waiting.
-    pub fn log_stray_output(&self, server: &str, line: &[u8]) {
+    pub fn log_stray_output(&self, server: &str, process: ProcessId, line: &[u8]) {
         if self.stray_since.get().elapsed() >= Duration::from_secs(1) {
             self.stray_since.set(Instant::now());
             self.stray_lines.set(0);
@@ -67,6 +77,7 @@ impl Spawner {
         let kept = &line[..line.len().min(MAX_STRAY_LINE)];
         self.ask(&Request::StrayLine {
             server: server.into(),
+            process: broker_ipc::ProcessId(process.0),
             line: String::from_utf8_lossy(kept).into(),
             is_cut: kept.len() < line.len(),
         });

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use broker_ipc::signals::{self, Signals};
 use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
 use broker_sandbox::{Account, AccountError, Role};
 use lexopt::prelude::*;
@@ -86,6 +87,7 @@ fn run() -> Result<(), Error> {
     start_logging();
     let target = Target::load(flags);
     let resolver = ResolverFiles::current();
+    let stop = Signals::catch(&signals::STOP)?;
 
     Account::choose(options.user.as_deref())?.assume_alone()?;
     // Nothing listens on port 0, so without a target we can connect nowhere.
@@ -96,7 +98,7 @@ fn run() -> Result<(), Error> {
         .enable_io()
         .enable_time()
         .build()?;
-    let outcome = LocalSet::new().block_on(&runtime, tasks::run(spawner, target, resolver));
+    let outcome = LocalSet::new().block_on(&runtime, tasks::run(spawner, target, resolver, stop));
     // Dropping the runtime would wait for a name lookup that is under way.
     runtime.shutdown_background();
     Ok(outcome?)

@@ -1,8 +1,10 @@
 //! Which backend to dial, with which credential and by which route. Finding that out reads files, so it
 //! is done once, before tunneld confines itself.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::fs::FileExt;
 
 use broker_dial::login::{self, ConfigError, Login};
@@ -16,6 +18,8 @@ use tracing::warn;
 pub struct Target {
     pub login: Login,
     pub route: Route,
+    /// Where the last connection went: to the backend, or to the proxy.
+    pub last_address: Cell<Option<SocketAddr>>,
 }
 
 /// Why there is nothing to dial. tunneld keeps running all the same, to show this in `state.json`.
@@ -47,7 +51,11 @@ impl Target {
             warn!("{warning}");
         }
         let route = Route::new(login.origin.clone(), &settings)?;
-        Ok(Self { login, route })
+        Ok(Self {
+            login,
+            route,
+            last_address: Cell::new(None),
+        })
     }
 
     /// The backend's origin, as it is shown to the user.

@@ -2,9 +2,12 @@
 //! the backend.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 
+use broker_ipc::signals::Signals;
 use broker_ipc::{Channel, Error, Event, Request};
+use tokio::net::UnixStream;
 use tokio::task::spawn_local;
 
 use crate::backend::{self, ResolverFiles};
@@ -12,14 +15,21 @@ use crate::pump::Pump;
 use crate::spawner::Spawner;
 use crate::target::{Target, TargetError};
 
-/// Returns `Ok` when the spawner has gone, or when a new tunneld has to take our place.
+/// Returns `Ok` when the spawner has gone, at a signal to `stop`, or when a new tunneld has to take our place.
 pub async fn run(
     channel: Channel<Request, Event>,
     target: Result<Target, TargetError>,
     resolver: ResolverFiles,
+    stop: Signals,
 ) -> Result<(), Error> {
     let pump = Pump::new(Spawner::new(channel)?);
-    match serve(pump, target, resolver).await {
+    let stop = UnixStream::from_std(stop.as_fd().try_clone_to_owned()?.into())?;
+    let outcome = tokio::select! {
+        outcome = serve(pump.clone(), target, resolver) => outcome,
+        _ = stop.readable() => Ok(()),
+    };
+    pump.uplink.leave().await;
+    match outcome {
         Err(Error::Closed) => Ok(()),
         outcome => outcome,
     }

@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::ensure;
 
 use http::uri::Authority;
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use url::{Position, Url};
 
 pub struct Site {
@@ -85,7 +85,7 @@ impl Site {
     }
 
     /// Why a request with these headers is not for us, if that is so.
-    pub fn refusal(&self, path: &str, headers: &HeaderMap) -> Option<&'static str> {
+    pub fn refusal(&self, path: &str, headers: &HeaderMap) -> Option<(StatusCode, &'static str)> {
         let host = host(headers);
         let public = self
             .public
@@ -99,9 +99,9 @@ impl Site {
         if !public.is_some_and(|(_, name)| name.eq_ignore_ascii_case(bare))
             && (host.contains('@') || !local())
         {
-            return Some(
-                "This gateway doesn't go by that Host. Its operator can set --public-url.\n",
-            );
+            // Not 403, which a device would take for a refusal of its credential.
+            let why = "This gateway doesn't go by that Host. Its operator can set --public-url.\n";
+            return Some((StatusCode::MISDIRECTED_REQUEST, why));
         }
         let origin = headers.get(header::ORIGIN)?;
         if self.allowed_origins.contains(origin) && is_for_clients(path) {
@@ -110,7 +110,8 @@ impl Site {
         let origin = origin.to_str().unwrap_or_default().split_once("://");
         let ours = origin.is_some()
             && (origin == public || origin == Some((self.scheme, host)) && local());
-        (!ours).then_some("Pages from another Origin may not call this gateway. Its operator can set --allow-origin.\n")
+        let why = "Pages from another Origin may not call this gateway. Its operator can set --allow-origin.\n";
+        (!ours).then_some((StatusCode::FORBIDDEN, why))
     }
 
     /// Our own origin, for a request that was not refused.

@@ -49,7 +49,7 @@ pub use revision::{Era, Revision};
 pub use service::{Nobody, Peer, Request, Service};
 pub use session::{Asks, Outlet, Session, Settings, Stream};
 pub use task::Task;
-pub use upstream::{Handshake, Memory, Options, Phase, Upstream, Wire};
+pub use upstream::{Handshake, Memory, Options, Origin, Phase, Upstream, Wire};
 
 /// 128 random bits in hex: a name that nobody can guess and that is never made twice.
 pub fn nonce() -> String {

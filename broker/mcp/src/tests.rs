@@ -306,6 +306,34 @@ async fn a_silent_server_is_sent_16384_calls_and_the_rest_fail_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_is_stuck_after_120_s_of_silence_since_an_abandoned_call_unless_one_is_still_wanted()
+ {
+    let server = Server::ready().await;
+    let upstream = server.0.clone();
+    let stuck = tokio::spawn(async move { upstream.stuck(|| true).await });
+    let wait = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
+    let client = server.client("a");
+
+    // It times out after 60 s. The ping that follows is answered, which clears the server.
+    client.0(json!({"id": 1, "method": "m"}));
+    wait(70).await;
+    let ping = server.1.take().await.pop().unwrap();
+    assert_eq!(ping["method"], "ping");
+    server.says(json!({"id": ping["id"], "result": {}}));
+    wait(1000).await;
+    assert!(!stuck.is_finished());
+
+    // The second call times out at 60 s, and the third is wanted from 170 s to 230 s.
+    client.0(json!({"id": 2, "method": "m"}));
+    wait(170).await;
+    client.0(json!({"id": 3, "method": "m"}));
+    wait(55).await;
+    assert!(!stuck.is_finished());
+    wait(6).await;
+    assert!(stuck.is_finished());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_listener_is_not_woken_by_others_and_ends_with_its_server() {
     let (server, polls) = (Server::ready().await, Arc::new(Mutex::new(0)));
     let listen = || {

@@ -9,6 +9,9 @@ pub struct Args {
     /// The loopback address to serve on; port 0 picks a free one
     #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDRESS:PORT")]
     pub(super) listen: SocketAddr,
+    /// How long a call may go without its answer or progress; by default an hour
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) call_timeout: Option<u32>,
     /// Print one line of JSON, with `url` and `token`, once it can serve
     #[arg(long)]
     pub(super) json: bool,

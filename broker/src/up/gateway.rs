@@ -18,15 +18,21 @@ use super::child::Child;
 pub struct Args {
     listen: SocketAddr,
     data: std::path::PathBuf,
+    call_timeout: Option<u32>,
 }
 
 /// Starts the gateway, and waits until it listens. Returns the address that it got.
-pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Child, SocketAddr)> {
+pub(super) fn start(
+    listen: SocketAddr,
+    call_timeout: Option<u32>,
+    places: &Places,
+) -> Result<(Child, SocketAddr)> {
     let mut command = Command::new(sibling("broker")?);
     command
         .arg("up-gateway")
         .arg(listen.to_string())
         .arg(places.gateway())
+        .args(call_timeout.map(|seconds| seconds.to_string()))
         .stdin(Stdio::null())
         .env_clear();
     // The only variable that it gets. It makes the sandbox behave as on an older kernel.
@@ -41,7 +47,13 @@ pub(super) fn start(listen: SocketAddr, places: &Places) -> Result<(Child, Socke
 }
 
 /// The gateway's process, which is `broker` run again as `broker up-gateway`.
-pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
+pub fn run(
+    Args {
+        listen,
+        data,
+        call_timeout,
+    }: Args,
+) -> Result<ExitCode> {
     #[expect(unsafe_code)]
     // SAFETY: only the command line has been parsed so far, which opens nothing.
     unsafe {
@@ -54,7 +66,9 @@ pub fn run(Args { listen, data }: Args) -> Result<ExitCode> {
         data: Some(data.clone()),
         database: None,
     };
-    serve(&storage, Options::on(listen), |address| {
+    let mut options = Options::on(listen);
+    options.call_timeout = call_timeout.unwrap_or(options.call_timeout);
+    serve(&storage, options, |address| {
         broker_sandbox::confine(&Role::Gateway { data })?;
         println!("{address}");
         std::thread::spawn(stop_when_parent_ends);

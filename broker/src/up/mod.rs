@@ -40,6 +40,7 @@ struct Supervisor {
     /// The rule of the server that was given on the command line.
     command_rule: Option<TemporaryRule>,
     gateway_address: SocketAddr,
+    call_timeout: Option<u32>,
     stop: Signals,
     child_ended: Signals,
     // Fields are dropped in order, so the servers end before their gateway does.
@@ -73,7 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let stop = Signals::catch(&signals::STOP)?;
     let child_ended = Signals::catch(&[Signal::SIGCHLD])?;
-    let (gateway, gateway_address) = gateway::start(args.listen, &places)?;
+    let (gateway, gateway_address) = gateway::start(args.listen, args.call_timeout, &places)?;
     let origin = format!("http://{gateway_address}");
     let settings = Config {
         backend_url: Some(origin.clone()),
@@ -94,6 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         policy,
         command_rule,
         gateway_address,
+        call_timeout: args.call_timeout,
         stop,
         child_ended,
         daemon,
@@ -155,7 +157,8 @@ impl Supervisor {
             eprintln!("{ended}; starting it again");
             // On the address that it had, which the clients know, even if the user asked for any
             // free port.
-            let (gateway, _) = gateway::start(self.gateway_address, &self.places)?;
+            let (gateway, _) =
+                gateway::start(self.gateway_address, self.call_timeout, &self.places)?;
             self.gateway = gateway;
         }
         if let Err(ended) = self.daemon.check_running() {

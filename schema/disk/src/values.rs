@@ -18,6 +18,12 @@ pub struct Values {
     pub args: SecretVariables,
 }
 
+impl Values {
+    pub fn names(&self) -> Vec<String> {
+        self.env.keys().chain(self.args.keys()).cloned().collect()
+    }
+}
+
 /// The whole file. Values are kept apart by backend, so that logging in to another one never
 /// hands it a server with the first one's secrets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +32,9 @@ pub struct BackendValues {
     pub current: String,
     /// By backend, and then by server.
     pub backends: BTreeMap<String, BTreeMap<String, Values>>,
+    /// In the same way: the backend's number for the server whose values these are, if it has given one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub owners: BTreeMap<String, BTreeMap<String, u64>>,
 }
 
 impl VersionedFile for BackendValues {}
@@ -72,7 +81,56 @@ impl BackendValues {
         let servers = self.backends.get_mut(&self.current);
         let removed = servers.and_then(|servers| servers.remove(server));
         self.backends.retain(|_, servers| !servers.is_empty());
+        if let Some(owners) = self.owners.get_mut(&self.current) {
+            owners.remove(server);
+        }
+        self.owners.retain(|_, owners| !owners.is_empty());
         removed.is_some()
+    }
+
+    pub fn unset(&mut self, server: &str, names: &[String]) {
+        let servers = self.backends.get_mut(&self.current);
+        let Some(values) = servers.and_then(|servers| servers.get_mut(server)) else {
+            return;
+        };
+        for name in names {
+            values.env.remove(name);
+            values.args.remove(name);
+        }
+        if *values == Values::default() {
+            self.forget(server);
+        }
+    }
+
+    /// Records whose the server's values are, if it has any.
+    pub fn set_owner(&mut self, server: &str, owner: u64) {
+        let servers = self.backends.get(&self.current);
+        if servers.is_some_and(|servers| servers.contains_key(server)) {
+            let owners = self.owners.entry(self.current.clone()).or_default();
+            owners.insert(server.into(), owner);
+        }
+    }
+
+    /// Deletes the values of every server that isn't `known`, or is known by another number than they
+    /// were stored for. Returns those servers.
+    pub fn keep_only(&mut self, known: &BTreeMap<String, u64>) -> Vec<String> {
+        let servers = self.backends.get(&self.current).into_iter().flatten();
+        let servers: Vec<_> = servers.map(|(server, _)| server.clone()).collect();
+        let mut forgotten = Vec::new();
+        for server in servers {
+            let owners = self.owners.get(&self.current);
+            let owner = owners.and_then(|owners| owners.get(&server));
+            match known.get(&server) {
+                Some(number) if owner.is_none_or(|owner| owner == number) => {
+                    self.set_owner(&server, *number)
+                }
+                _ => {
+                    self.forget(&server);
+                    forgotten.push(server);
+                }
+            }
+        }
+        forgotten
     }
 }
 
@@ -102,6 +160,22 @@ mod tests {
                 .is_ok()
         });
         assert_eq!(accepted.count(), 39);
+    }
+
+    #[test]
+    fn values_outlive_neither_their_server_nor_its_replacement_by_one_of_the_same_name() {
+        let mut stored = BackendValues::default();
+        for server in ["kept", "removed", "replaced"] {
+            stored.merge(server, values("ONE", 1)).unwrap();
+        }
+        let before = [("kept", 1), ("removed", 2), ("replaced", 3)];
+        let before = before.map(|(name, number)| (name.into(), number));
+        assert!(stored.keep_only(&before.into()).is_empty());
+        let after = [("kept".into(), 1), ("replaced".into(), 4)];
+        assert_eq!(stored.keep_only(&after.into()), ["removed", "replaced"]);
+        assert_eq!(stored.get("kept"), values("ONE", 1));
+        stored.unset("kept", &["ONE".into()]);
+        assert_eq!(stored, BackendValues::default());
     }
 
     #[test]

@@ -4,9 +4,10 @@
 mod outputs;
 mod requests;
 mod throttle;
+mod values;
 mod watch;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -25,6 +26,7 @@ use self::outputs::Outputs;
 use self::watch::Changes;
 pub use self::watch::Watch;
 use crate::Error;
+use crate::digest::{self, Digest};
 use crate::helper::end_orphans;
 use crate::journal::Journal;
 use crate::link::{Cost, Link, LinkError};
@@ -48,6 +50,10 @@ struct Daemon {
     watch: Watch,
     outputs: Outputs,
     journal: Journal,
+    /// As the backend last listed them, in `KeepValues`.
+    known_servers: BTreeMap<String, u64>,
+    /// Of the files that tunneld reads when it starts.
+    connection_digest: Option<Digest>,
 }
 
 pub fn run(machine: Machine, options: &Options) -> Result<(), Error> {
@@ -106,6 +112,8 @@ impl Daemon {
             settings,
             watch,
             outputs,
+            known_servers: BTreeMap::new(),
+            connection_digest: digest::of_connection_files(&places),
             journal,
         })
     }
@@ -238,6 +246,19 @@ impl Daemon {
         }
     }
 
+    /// After a file that tunneld reads has been written or touched. A tunneld that has a link keeps it
+    /// unless the content differs. Any other is replaced, which makes it try again at once.
+    fn needs_new_tunneld(&mut self) -> bool {
+        let digest = digest::of_connection_files(&self.settings.machine.places);
+        let is_unchanged = digest.is_some() && digest == self.connection_digest;
+        self.connection_digest = digest;
+        let may_have_link = matches!(
+            self.outputs.state.connection_state,
+            ConnectionState::Connected | ConnectionState::Reconnecting
+        );
+        !(is_unchanged && may_have_link)
+    }
+
     /// Acts on what the owner has changed on disk.
     fn follow(&mut self, changes: Changes) {
         if changes.settings {
@@ -250,7 +271,7 @@ impl Daemon {
             self.outputs.state.policy_error = fault;
             self.servers.replan(&self.settings);
         }
-        if changes.connection {
+        if changes.connection && self.needs_new_tunneld() {
             self.end_link(true, "the credential or the network settings changed");
         }
         for name in changes

@@ -1,15 +1,15 @@
 //! All that tunneld can ask, in one `match`. Every name and size is checked again here.
 
+use broker_disk::log;
 use broker_disk::state::{ConnectionState, Identity};
-use broker_disk::{Values, log};
-use broker_ipc::{DesiredServer, Event, Failure, FailureKind, Request};
+use broker_ipc::{DesiredServer, Event, Failure, FailureKind, Request, Symptom};
 use broker_policy::Refusal;
-use broker_text::name::{ServerName, is_server_name};
+use broker_text::name::ServerName;
 use broker_text::{head, printable};
 
 use super::Daemon;
 use crate::MAX_SERVERS;
-use crate::link::{Cost, LinkError};
+use crate::link::LinkError;
 use crate::reconcile::Phase;
 
 /// With [`MAX_SERVERS`], this bounds our memory and the size of `pending.json`.
@@ -43,24 +43,47 @@ impl Daemon {
                 }
             }
             Request::Store { server, values } => self.store(&server, values),
-            Request::Unresponsive { server } => {
-                if let Some(server) = self.servers.by_name.get_mut(server.as_str())
-                    && server.process.is_some()
+            Request::KeepValues(known) => self.keep_values(known),
+            Request::EditValues {
+                request,
+                server,
+                set,
+                unset,
+            } => self.edit_values(request, &server, set, &unset),
+            Request::Unresponsive {
+                server,
+                process,
+                symptom,
+            } => {
+                if self.servers.process(&server, process).is_some()
+                    && let Some(server) = self.servers.by_name.get_mut(server.as_str())
+                    && matches!(server.slot.phase, Phase::Running { .. })
                 {
-                    server.restart("it no longer read its input");
+                    server.restart(match symptom {
+                        Symptom::NotReading => "it no longer read its input",
+                        Symptom::ClosedOutput => "it had closed its output",
+                        Symptom::NotAnswering => {
+                            "it had answered nothing, not even a ping, for 120 s"
+                        }
+                    });
                 }
             }
-            Request::Writing { server, mid_line } => {
-                if let Some(process) = self.servers.process(&server) {
+            Request::Writing {
+                server,
+                process,
+                mid_line,
+            } => {
+                if let Some(process) = self.servers.process(&server, process) {
                     process.mid_line = mid_line;
                 }
             }
             Request::StrayLine {
                 server,
+                process,
                 line,
                 is_cut,
             } => {
-                if let Some(process) = self.servers.process(&server) {
+                if let Some(process) = self.servers.process(&server, process) {
                     let start = head(&line, MAX_STRAY_LINE);
                     self.scrubber.stray_line(
                         process.stderr,
@@ -86,6 +109,7 @@ impl Daemon {
         });
         if key.as_ref() != Some(&values.current) {
             self.servers.dismiss_all();
+            self.known_servers.clear();
             self.outputs.has_unsaved_values |= key.is_some() && !values.backends.is_empty();
             values.current = key.unwrap_or_default();
         }
@@ -110,6 +134,7 @@ impl Daemon {
             {
                 let event = Event::Resumed {
                     server: name.to_string(),
+                    process: process.id,
                     mid_line: process.mid_line,
                 };
                 self.servers.outbox.push((event, process.copy_pipes()?));
@@ -176,27 +201,8 @@ impl Daemon {
         Ok(name)
     }
 
-    /// Values may come before their server does, so they are stored for any valid name.
-    fn store(&mut self, name: &str, values: Values) {
-        if !is_server_name(name) {
-            return self.settle_now(name, None);
-        }
-        self.link.budget.spend(Cost::Heavy, 1);
-        if let Err(error) = self.settings.values.merge(name, values) {
-            return self.settle_now(name, Some(Failure::new(FailureKind::OverLimit, error)));
-        }
-        self.outputs.has_unsaved_values = true;
-        match self.servers.by_name.get_mut(name) {
-            Some(server) => {
-                server.slot.restart();
-                server.slot.add_pending_ack();
-            }
-            None => self.settle_now(name, None),
-        }
-    }
-
     /// Answers a request that has no effect on any process. `name` has not been checked.
-    fn settle_now(&mut self, name: &str, failure: Option<Failure>) {
+    pub(super) fn settle_now(&mut self, name: &str, failure: Option<Failure>) {
         let server = head(name, 256).to_owned();
         if let Some(failure) = failure {
             self.servers.outbox.push((

@@ -4,12 +4,14 @@
 mod budget;
 mod source;
 
-use std::io;
+use std::io::{self, Read};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
-use broker_ipc::signals::readable;
+use broker_ipc::signals::{readable, wait};
 use broker_ipc::{Channel, Event, Request, VERSION};
 use broker_sandbox::Account;
 use broker_scrubber::StreamId;
@@ -27,6 +29,9 @@ use crate::scrubber::{self, Scrubber, Stream};
 const MAX_BACKLOG: usize = 2048;
 /// A tunneld that lasted this long was not failing at its start, so the next one starts at once.
 const STEADY: Duration = Duration::from_secs(2);
+
+/// How long a tunneld that we end has, to tell the backend that it won't be back.
+const GOODBYE_LIMIT: Duration = Duration::from_millis(300);
 
 /// Why a link ends. The servers go on, and another tunneld takes its place.
 #[derive(Debug, thiserror::Error)]
@@ -202,6 +207,9 @@ impl Link {
     /// got as far as `Hello`, this returns its last line, which says why.
     pub fn end(&mut self, scrubber: &mut Scrubber, is_planned: bool) -> Option<String> {
         let mut tunneld = self.tunneld.take()?;
+        if is_planned && tunneld.phase == Phase::Established {
+            wait_for_goodbye(tunneld.channel.socket());
+        }
         if let Some(child) = &mut tunneld.child {
             let _ = child.kill();
             let _ = child.wait();
@@ -213,5 +221,20 @@ impl Link {
         }
         let last_line = scrubber.close(tunneld.stderr, None).tail.pop();
         last_line.filter(|_| tunneld.phase == Phase::AwaitingHello)
+    }
+}
+
+/// Tells tunneld to exit, by ending what we send, and waits until it has closed the socket.
+fn wait_for_goodbye(mut socket: &UnixStream) {
+    let deadline = Instant::now() + GOODBYE_LIMIT;
+    let _ = socket.shutdown(Shutdown::Write);
+    while Instant::now() < deadline {
+        let _ = wait(&mut [readable(socket)], Some(deadline));
+        // Its last requests are discarded.
+        match socket.read(&mut [0; 4096]) {
+            Ok(1..) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Ok(0) | Err(_) => return,
+        }
     }
 }

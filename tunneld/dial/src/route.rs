@@ -1,6 +1,7 @@
 //! A byte stream to an origin: TCP, then the proxy's tunnel if there is a proxy, then TLS.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,12 +83,21 @@ impl Route {
         &self,
         wrap: impl FnOnce(TcpStream) -> S,
     ) -> Result<Box<dyn Stream>, DialError> {
+        self.open_at(None, wrap).await
+    }
+
+    /// As [`Self::open`]. With an `address` that the name has had before, it isn't resolved.
+    pub async fn open_at<S: Stream + 'static>(
+        &self,
+        address: Option<SocketAddr>,
+        wrap: impl FnOnce(TcpStream) -> S,
+    ) -> Result<Box<dyn Stream>, DialError> {
         let hop = self.first_hop();
         let proxy_failed = |cause| DialError::Proxy(host_and_port(hop), cause, self.variable);
         if hop.scheme_str().is_some_and(|it| it.starts_with("socks")) {
             return Err(proxy_failed(ProxyError::Socks));
         }
-        let socket = Box::new(wrap(connect(hop).await?));
+        let socket = Box::new(wrap(connect(hop, address).await?));
         let mut stream = self.add_tls_if_https(hop, socket).await?;
         let Some(proxy) = &self.proxy else {
             return Ok(stream);
@@ -118,10 +128,14 @@ impl Route {
 }
 
 /// Tries each of the peer's addresses in turn.
-async fn connect(peer: &Uri) -> Result<TcpStream, DialError> {
-    let addresses = lookup_host((host(peer), port(peer)))
-        .await
-        .map_err(|error| DialError::Resolve(host(peer).into(), error))?;
+async fn connect(peer: &Uri, known: Option<SocketAddr>) -> Result<TcpStream, DialError> {
+    let addresses = match known {
+        Some(address) => vec![address],
+        None => lookup_host((host(peer), port(peer)))
+            .await
+            .map_err(|error| DialError::Resolve(host(peer).into(), error))?
+            .collect(),
+    };
     let mut last_error = io::Error::from(io::ErrorKind::AddrNotAvailable);
     for address in addresses {
         match timeout(TIME_PER_ADDRESS, TcpStream::connect(address)).await {

@@ -7,7 +7,7 @@
 //! | End | Type | Pings | Gives up |
 //! |---|---|---|---|
 //! | Device | [`Heartbeat`] | Every 15 s | After 25 s without life, or when the machine has slept |
-//! | Gateway | [`Watchdog`] | After 8 s in which it received and sent nothing back | After 48 to 56 s without life |
+//! | Gateway | [`Watchdog`] | After 8 s in which it received and sent nothing back, or 24 s of quiet | After 48 to 56 s without life |
 //!
 //! This crate never looks at what the bytes say, and sends nothing itself.
 #![forbid(unsafe_code)]

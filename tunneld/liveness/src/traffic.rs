@@ -57,7 +57,8 @@ impl Traffic {
         self.0.wrote.swap(false, Ordering::Relaxed)
     }
 
-    fn note_life(&self) {
+    /// For a peer whose bytes come by another way than a watched socket.
+    pub fn note_life(&self) {
         // 64 bits of nanoseconds last for 584 years.
         let elapsed = (now() - self.0.created).as_nanos() as u64;
         self.0.last_life.store(elapsed, Ordering::Relaxed);

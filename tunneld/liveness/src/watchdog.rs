@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 /// A device is gone after this many checks in a row find no life. Counting checks, and not time,
 /// keeps a gateway that was itself stalled from dropping every device before it has read their bytes.
 pub(crate) const SILENT_CHECKS: u32 = 6;
+/// The protocol lets a device ping rarely or never. So from this many on, each check pings it.
+const QUIET_CHECKS: u32 = 3;
 
 /// What the gateway should do after a check.
 #[derive(Debug, PartialEq)]
@@ -38,10 +40,10 @@ impl Watchdog {
             return if wrote { Verdict::Wait } else { Verdict::Ping };
         }
         self.silent_checks += 1;
-        if self.silent_checks < SILENT_CHECKS {
-            Verdict::Wait
-        } else {
-            Verdict::GiveUp
+        match self.silent_checks {
+            ..QUIET_CHECKS => Verdict::Wait,
+            QUIET_CHECKS..SILENT_CHECKS => Verdict::Ping,
+            SILENT_CHECKS.. => Verdict::GiveUp,
         }
     }
 }
@@ -61,12 +63,16 @@ mod tests {
     }
 
     #[test]
-    fn it_gives_up_at_the_sixth_silent_check_in_a_row() {
+    fn it_pings_a_quiet_device_and_gives_up_at_the_sixth_silent_check_in_a_row() {
         let start = Instant::now();
         let later = start + Duration::from_secs(49);
         let mut watchdog = Watchdog::default();
-        for last_life in [start; 6].into_iter().chain([later; 6]) {
-            assert_eq!(watchdog.check(last_life, true), Verdict::Wait);
+        for last_life in [start, later] {
+            for expected in [Verdict::Wait, Verdict::Ping] {
+                for _ in 0..3 {
+                    assert_eq!(watchdog.check(last_life, true), expected);
+                }
+            }
         }
         assert_eq!(watchdog.check(later, true), Verdict::GiveUp);
     }

@@ -1,24 +1,30 @@
 //! One connection to the backend, from our hello to its end.
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use broker_dial::login::hostname;
 use broker_disk::Values;
 use broker_disk::state::ConnectionState;
-use broker_ipc::{Request, VERSION};
+use broker_ipc::{Request, Symptom, VERSION};
+use broker_link::SharedLink;
 use broker_liveness::{Beat, Heartbeat, Traffic};
-use broker_schema::{Control, Frame, PROTOCOL_VERSION, Server, TunnelError};
+use broker_schema::{
+    Control, Extensions, Frame, KnownServers, PROTOCOL_VERSION, Server, TunnelError,
+};
 use broker_text::{head, printable};
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::SplitStream;
+use tokio::sync::Notify;
 use tokio::time::sleep_until;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tracing::{info, warn};
 
 use super::disconnect::Disconnect;
-use super::upgrade;
+use super::{upgrade, values};
 use crate::hub::Event;
 use crate::pump::{Pipes, Pump};
 use crate::target::Target;
@@ -31,15 +37,16 @@ pub struct Ended {
     pub greeted_for: Option<Duration>,
 }
 
-/// Dials, and serves the connection until it ends.
-pub async fn run(pump: &Rc<Pump>, target: &Target) -> Ended {
+/// Dials, and serves the connection until it ends. With an `address`, no name is resolved.
+pub async fn run(pump: &Rc<Pump>, target: &Target, address: Option<SocketAddr>) -> Ended {
     let connection = Connection {
         pump,
         target,
         traffic: Traffic::default(),
         greeted_at: Cell::new(None),
+        has_greeted: Notify::new(),
     };
-    let why = connection.serve().await;
+    let why = connection.serve(address).await;
     Ended {
         why,
         greeted_for: connection.greeted_at.get().map(|at| at.elapsed()),
@@ -51,22 +58,27 @@ struct Connection<'a> {
     target: &'a Target,
     traffic: Traffic,
     greeted_at: Cell<Option<Instant>>,
+    has_greeted: Notify,
 }
 
 impl Connection<'_> {
-    async fn serve(&self) -> Disconnect {
-        let (socket, shutdown) = match upgrade::open(self.target, &self.traffic).await {
+    async fn serve(&self, address: Option<SocketAddr>) -> Disconnect {
+        let (socket, shutdown) = match upgrade::open(self.target, address, &self.traffic).await {
             Ok(opened) => opened,
             Err(why) => return why,
         };
         let (sink, stream) = socket.split();
         let uplink = &self.pump.uplink;
-        uplink.connect(sink, &self.hello()).await;
+        if uplink.link().is_none() {
+            self.pump.use_extensions(Extensions::default());
+        }
+        uplink.plain.connect(sink, &self.hello()).await;
         let why = tokio::select! {
             biased;
             why = self.read(stream) => why,
             why = self.keep_alive() => why,
-            never = uplink.send_posted() => match never {},
+            why = self.carry_link() => why,
+            never = uplink.plain.send_posted() => match never {},
         };
         shutdown.shut_down();
         uplink.disconnect().await;
@@ -83,6 +95,26 @@ impl Connection<'_> {
             os: std::env::consts::OS.into(),
             client_version: VERSION.into(),
             currently_running: self.pump.currently_running(),
+            extensions: Extensions::OURS,
+            link: self.pump.uplink.link_id(),
+        }
+    }
+
+    /// The link that this connection carries. There is none before the backend's hello.
+    fn link(&self) -> Option<Rc<SharedLink>> {
+        self.greeted_at.get().and_then(|_| self.pump.uplink.link())
+    }
+
+    async fn carry_link(&self) -> Disconnect {
+        let link = loop {
+            self.has_greeted.notified().await;
+            if let Some(link) = self.link() {
+                break link;
+            }
+        };
+        tokio::select! {
+            error = self.pump.uplink.carry(&link) => Disconnect::Broke(error),
+            () = link.lost(&self.traffic, || 0) => Disconnect::SilentInUse,
         }
     }
 
@@ -99,37 +131,94 @@ impl Connection<'_> {
 
     /// Applies the backend's frames in order.
     async fn read(&self, mut stream: SplitStream<Socket>) -> Disconnect {
+        let mut frames = Vec::new();
         loop {
-            let text = match stream.next().await {
-                Some(Ok(Message::Text(text))) => text,
+            let applied = match stream.next().await {
+                Some(Ok(Message::Text(text))) => self.apply_text(&text).await,
+                Some(Ok(Message::Binary(packet))) => self.apply_packet(packet, &mut frames).await,
                 Some(Ok(Message::Close(frame))) => {
                     return Disconnect::from_close(self.target.url(), frame);
                 }
-                // The protocol has no binary messages, and tungstenite answers WebSocket pings.
+                // tungstenite answers WebSocket pings.
                 Some(Ok(_)) => continue,
                 // This error's own message can quote the text, which may hold a secret.
                 Some(Err(Error::Utf8(_))) => return Disconnect::NotUtf8,
                 Some(Err(error)) => return Disconnect::Broke(error),
                 None => return Disconnect::Ended,
             };
-            match Frame::parse(&text) {
-                Ok(Frame::Mcp { server_id, frame }) => self.pump.deliver(&server_id, frame),
-                Ok(Frame::Control(frame)) => {
-                    if let Err(why) = self.apply(frame).await {
-                        return why;
-                    }
-                }
-                Err(error) => warn!("dropped {} bytes from the backend: {error}", text.len()),
+            if let Err(why) = applied {
+                return why;
             }
         }
     }
 
-    async fn apply(&self, frame: Control) -> Result<(), Disconnect> {
+    /// The link counts a packet's frames as delivered, so nothing here may wait between two of them: the
+    /// connection could end meanwhile.
+    async fn apply_packet(&self, packet: Bytes, frames: &mut Vec<Bytes>) -> Result<(), Disconnect> {
+        // Without the extension, the protocol has binary messages ignored.
+        let Some(link) = self.link() else {
+            return Ok(());
+        };
+        link.receive(packet, frames)
+            .map_err(Disconnect::BadPacket)?;
+        let mut events = Vec::new();
+        for frame in frames.drain(..) {
+            let text = simdutf8::basic::from_utf8(&frame).map_err(|_| Disconnect::NotUtf8)?;
+            self.apply(text, &mut events)?;
+            for event in events.drain(..) {
+                self.pump.handle(event);
+            }
+        }
+        self.pump.spawner.wait_for_room().await;
+        Ok(())
+    }
+
+    /// One frame can make thousands of requests to the spawner, so we keep pace with it after each.
+    async fn apply_text(&self, text: &str) -> Result<(), Disconnect> {
+        let mut events = Vec::new();
+        self.apply(text, &mut events)?;
+        for event in events {
+            self.pump.handle(event);
+            self.pump.spawner.wait_for_room().await;
+        }
+        self.pump.spawner.wait_for_room().await;
+        Ok(())
+    }
+
+    /// Acts on one frame, and appends to `events` what the hub must hear of it.
+    fn apply(&self, text: &str, events: &mut Vec<Event<Pipes>>) -> Result<(), Disconnect> {
+        match Frame::parse(text) {
+            Ok(Frame::Mcp {
+                server_id,
+                process,
+                frame,
+            }) => self.pump.deliver(&server_id, process, frame),
+            Ok(Frame::Control(frame)) => return self.apply_control(frame, events),
+            Err(error) => warn!("dropped {} bytes from the backend: {error}", text.len()),
+        }
+        Ok(())
+    }
+
+    fn apply_control(
+        &self,
+        frame: Control,
+        events: &mut Vec<Event<Pipes>>,
+    ) -> Result<(), Disconnect> {
         match frame {
             Control::ServerHello {
                 protocol_version: PROTOCOL_VERSION,
                 servers,
-            } => self.greeted(servers).await,
+                extensions,
+                link,
+                known_servers,
+            } => {
+                if self.greeted(extensions.agreed(), link) == Greeting::Resumed {
+                    // This changes no server, and lets the spawner start processes again.
+                    events.push(Event::KeepOnly(self.pump.wanted()));
+                } else {
+                    self.replace_servers(servers, known_servers, events);
+                }
+            }
             Control::ServerHello {
                 protocol_version, ..
             } => {
@@ -141,55 +230,88 @@ impl Connection<'_> {
                 updated,
                 removed,
             } => {
-                for server in removed {
-                    self.submit(Event::Remove(server)).await;
-                }
-                for server in added.into_iter().chain(updated) {
-                    self.submit(Event::Describe(server)).await;
-                }
+                events.extend(removed.into_iter().map(Event::Remove));
+                events.extend(added.into_iter().chain(updated).map(Event::Describe));
             }
             Control::ServerEnvUpdate { server_id, env } => {
                 let args = Default::default();
-                self.submit(Event::Store(server_id, Values { env, args }))
-                    .await;
+                events.push(Event::Store(server_id, Values { env, args }));
             }
             Control::ServerSpecUpdate {
                 server_id,
                 env,
                 templated_args: args,
-            } => {
-                self.submit(Event::Store(server_id, Values { env, args }))
-                    .await;
+            } => events.push(Event::Store(server_id, Values { env, args })),
+            Control::ServerRestart { server_id, process } => {
+                self.pump
+                    .spawner
+                    .restart(&server_id, process, Symptom::NotAnswering);
             }
+            Control::KnownServers { servers } => values::keep_only(self.pump, servers),
+            Control::ValuesEdit {
+                request,
+                server_id,
+                edit,
+            } => values::edit(self.pump, request, server_id, edit),
             Control::TunnelError(error) => log_or_disconnect(&error)?,
             Control::Ping => self.pump.uplink.post(&Control::Pong),
             // Its bytes have already counted as life.
             Control::Pong => {}
             // Only a device sends these.
-            Control::ClientHello { .. } | Control::ServerSpawnResult { .. } => {}
+            Control::ClientHello { .. }
+            | Control::ServerSpawnResult { .. }
+            | Control::ValuesResult { .. } => {}
         }
         Ok(())
     }
 
-    async fn greeted(&self, servers: Vec<Server>) {
-        info!("connected to {}", self.target.url());
-        self.greeted_at.set(Some(Instant::now()));
+    /// Takes up the link that the backend's hello names. Only a connection's first hello can do that.
+    fn greeted(&self, extensions: Extensions, link: Option<String>) -> Greeting {
         self.pump.spawner.ask(&Request::Connection {
             state: ConnectionState::Connected,
             error: None,
         });
-        let ids = servers.iter().map(|server| server.server_id.clone());
-        self.submit(Event::KeepOnly(ids.collect())).await;
-        for server in servers {
-            self.submit(Event::Describe(server)).await;
+        if self.greeted_at.get().is_some() {
+            return Greeting::New;
         }
+        self.greeted_at.set(Some(Instant::now()));
+        self.has_greeted.notify_one();
+        let link = link.filter(|_| extensions.resume);
+        if link.is_some() && link == self.pump.uplink.link_id() {
+            info!(
+                "connected to {} again, and nothing was lost",
+                self.target.url()
+            );
+            return Greeting::Resumed;
+        }
+        info!("connected to {}", self.target.url());
+        self.pump.use_extensions(extensions);
+        self.pump.uplink.replace_link(link);
+        Greeting::New
     }
 
-    /// One frame can make thousands of requests to the spawner, so we keep pace with it after each.
-    async fn submit(&self, event: Event<Pipes>) {
-        self.pump.handle(event);
-        self.pump.spawner.wait_for_room().await;
+    fn replace_servers(
+        &self,
+        servers: Vec<Server>,
+        known: Option<KnownServers>,
+        events: &mut Vec<Event<Pipes>>,
+    ) {
+        // First, so that no server starts with the values of an earlier one of its name.
+        if let Some(known) = known {
+            values::keep_only(self.pump, known);
+        }
+        let ids = servers.iter().map(|server| server.server_id.clone());
+        events.push(Event::KeepOnly(ids.collect()));
+        events.extend(servers.into_iter().map(Event::Describe));
     }
+}
+
+#[derive(PartialEq)]
+enum Greeting {
+    /// The backend carries on where the last connection ended.
+    Resumed,
+    /// It has sent the whole set of servers that it wants.
+    New,
 }
 
 /// An error about one server is only logged. One that names no server ends the connection.

@@ -28,6 +28,10 @@ pub enum Disconnect {
     NotReady { url: String, status: StatusCode },
     #[error("{url} has no tunnel ({status}). Check that it is the gateway's own URL")]
     NoTunnel { url: String, status: StatusCode },
+    #[error(
+        "the gateway doesn't go by the name in {url} (421). Use its --public-url, or have the proxy pass on the Host"
+    )]
+    WrongHost { url: String },
     #[error("{url} gave no WebSocket ({cause}). Check the URL, and whether it is http or https")]
     NoWebSocket {
         url: String,
@@ -51,6 +55,10 @@ pub enum Disconnect {
     BackendError(String),
     #[error(transparent)]
     Lost(Lost),
+    #[error("the backend has been silent for 6 s with calls in flight")]
+    SilentInUse,
+    #[error("the backend broke the protocol: {0}")]
+    BadPacket(broker_link::ProtocolError),
     #[error("the backend sent text that is not UTF-8")]
     NotUtf8,
     #[error("the connection broke: {0}")]
@@ -62,12 +70,15 @@ pub enum Disconnect {
 /// What to do without a connection.
 #[derive(Debug, PartialEq)]
 pub enum Recovery {
+    /// Dial again at once.
+    RedialNow,
     /// Dial again after the shortest wait.
     RedialSoon,
     /// Dial again after a longer wait than the last.
     BackOff,
-    /// Dialling again can't help.
-    GiveUp(ConnectionState),
+    /// The backend has refused us. That may have been a proxy, or a gateway that has since got its
+    /// database back, so dial again, but rarely.
+    Refused(ConnectionState),
 }
 
 impl Disconnect {
@@ -77,6 +88,8 @@ impl Disconnect {
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             let how = status.as_str().into();
             Self::Rejected { url, how }
+        } else if status == StatusCode::MISDIRECTED_REQUEST {
+            Self::WrongHost { url }
         } else if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             Self::NotReady { url, status }
         } else {
@@ -110,18 +123,31 @@ impl Disconnect {
         }
     }
 
+    /// Whether the link can't be resumed after this.
+    pub fn ends_link(&self) -> bool {
+        matches!(
+            self,
+            Self::Rejected { .. }
+                | Self::OtherProtocol { .. }
+                | Self::Replaced
+                | Self::BackendError(_)
+                | Self::BadPacket(_)
+                | Self::NotUtf8
+        )
+    }
+
     /// `greeted_for` is the time since the backend's hello, if there was one.
     pub fn recovery(&self, greeted_for: Option<Duration>) -> Recovery {
         match self {
-            Self::Rejected { .. } => Recovery::GiveUp(ConnectionState::NeedsReauth),
-            Self::OtherProtocol { .. } => Recovery::GiveUp(ConnectionState::NeedsUpgrade),
+            Self::Rejected { .. } => Recovery::Refused(ConnectionState::NeedsReauth),
+            Self::OtherProtocol { .. } => Recovery::Refused(ConnectionState::NeedsUpgrade),
             // However long it lasted, or two daemons would take the place from each other every second.
             Self::Replaced => Recovery::BackOff,
+            _ if greeted_for.is_some_and(|time| time > STABLE) => Recovery::RedialNow,
             Self::Closed {
                 code: CloseCode::Normal | CloseCode::Away | CloseCode::Restart,
                 ..
             } => Recovery::RedialSoon,
-            _ if greeted_for.is_some_and(|time| time > STABLE) => Recovery::RedialSoon,
             _ => Recovery::BackOff,
         }
     }
@@ -140,19 +166,19 @@ mod tests {
     }
 
     #[test]
-    fn only_a_rejected_credential_or_another_protocol_ends_the_dialling() {
+    fn only_a_rejected_credential_or_another_protocol_is_a_refusal() {
         for rejected in [
             Disconnect::from_status(URL, StatusCode::UNAUTHORIZED),
             Disconnect::from_status(URL, StatusCode::FORBIDDEN),
             closed(CloseCode::Policy, "client credential revoked"),
             closed(CloseCode::Policy, "client installation revoked"),
         ] {
-            let expected = Recovery::GiveUp(ConnectionState::NeedsReauth);
+            let expected = Recovery::Refused(ConnectionState::NeedsReauth);
             assert_eq!(rejected.recovery(LONG), expected, "{rejected}");
         }
         assert_eq!(
             closed(CloseCode::Policy, "protocol_version mismatch: 3").recovery(None),
-            Recovery::GiveUp(ConnectionState::NeedsUpgrade)
+            Recovery::Refused(ConnectionState::NeedsUpgrade)
         );
         for other in [
             Disconnect::from_status(URL, StatusCode::NOT_FOUND),
@@ -165,10 +191,10 @@ mod tests {
     }
 
     #[test]
-    fn the_wait_is_shortest_after_a_clean_close_or_a_connection_that_lasted() {
+    fn the_wait_is_short_after_a_clean_close_and_none_after_a_connection_that_lasted() {
         let clean = Disconnect::from_close(URL, None);
         assert_eq!(clean.recovery(None), Recovery::RedialSoon);
-        assert_eq!(Disconnect::Ended.recovery(LONG), Recovery::RedialSoon);
+        assert_eq!(Disconnect::Ended.recovery(LONG), Recovery::RedialNow);
         assert_eq!(Disconnect::Ended.recovery(Some(STABLE)), Recovery::BackOff);
     }
 

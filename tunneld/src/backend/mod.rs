@@ -4,10 +4,13 @@ mod backoff;
 mod connection;
 mod disconnect;
 mod resolver;
+mod schedule;
 mod upgrade;
+mod values;
 
 use std::future::pending;
 use std::rc::Rc;
+use std::time::Instant;
 
 use broker_disk::state::ConnectionState;
 use broker_ipc::Request;
@@ -17,9 +20,9 @@ use tracing::{info, warn};
 
 use crate::pump::Pump;
 use crate::target::{Target, TargetError};
-use backoff::Backoff;
 use disconnect::Recovery;
 pub use resolver::ResolverFiles;
+use schedule::Schedule;
 
 /// Returns when a new tunneld has to take our place.
 pub async fn stay_connected(
@@ -31,17 +34,33 @@ pub async fn stay_connected(
         Ok(target) => target,
         Err(error) => return give_up(&pump, error.state(), error.to_string()).await,
     };
-    let mut backoff = Backoff::default();
-    while resolver.are_unchanged() {
-        let ended = connection::run(&pump, &target).await;
-        let why = ended.why.to_string();
-        match ended.why.recovery(ended.greeted_for) {
-            Recovery::GiveUp(state) => return give_up(&pump, state, why).await,
-            Recovery::RedialSoon => backoff.reset(),
-            Recovery::BackOff => {}
+    let mut schedule = Schedule::new(Instant::now());
+    loop {
+        // A new tunneld could resolve names again, but could not resume our link. So while that has
+        // calls in flight, we dial the address that the name last had.
+        let address = if resolver.are_unchanged() {
+            None
+        } else if pump.uplink.has_calls() {
+            target.last_address.get()
+        } else {
+            break;
+        };
+        let ended = connection::run(&pump, &target, address).await;
+        let now = Instant::now();
+        if ended.greeted_for.is_some() {
+            schedule.dropped(now);
         }
-        publish(&pump, ConnectionState::Reconnecting, why);
-        sleep(backoff.next_wait(fastrand::f64())).await;
+        if ended.why.ends_link() || schedule.is_too_late_to_resume(now) {
+            pump.uplink.replace_link(None);
+        }
+        let recovery = ended.why.recovery(ended.greeted_for);
+        let state = match recovery {
+            Recovery::Refused(state) => state,
+            _ => ConnectionState::Reconnecting,
+        };
+        publish(&pump, state, ended.why.to_string());
+        let has_link = pump.uplink.link().is_some();
+        sleep(schedule.next_wait(&recovery, has_link, now, fastrand::f64())).await;
     }
     info!("the resolver's files have changed; starting afresh");
 }

@@ -1,6 +1,6 @@
 //! Opening the WebSocket: the dial, and the HTTP upgrade that carries the credential.
 
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use broker_dial::login::Login;
 use broker_liveness::Traffic;
 use broker_schema::{DEVICE_ID_HEADERS, SECRET_KEY_HEADERS, TUNNEL_PATH, limit};
 use http::HeaderValue;
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, USER_AGENT};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_tungstenite::client_async_with_config;
@@ -50,9 +50,10 @@ impl ShutdownHandle {
 /// The socket's bytes are recorded in `traffic`, below TLS.
 pub async fn open(
     target: &Target,
+    address: Option<SocketAddr>,
     traffic: &Traffic,
 ) -> Result<(Socket, ShutdownHandle), Disconnect> {
-    timeout(TIME_LIMIT, dial_and_upgrade(target, traffic))
+    timeout(TIME_LIMIT, dial_and_upgrade(target, address, traffic))
         .await
         .map_err(|_elapsed| Disconnect::TimedOut {
             url: target.url().into(),
@@ -62,14 +63,16 @@ pub async fn open(
 
 async fn dial_and_upgrade(
     target: &Target,
+    address: Option<SocketAddr>,
     traffic: &Traffic,
 ) -> Result<(Socket, ShutdownHandle), Disconnect> {
     let mut shutdown = ShutdownHandle::default();
-    let watch = |socket| {
+    let watch = |socket: TcpStream| {
+        target.last_address.set(socket.peer_addr().ok());
         shutdown = ShutdownHandle::of(&socket);
         traffic.watch(socket)
     };
-    let stream = target.route.open(watch).await?;
+    let stream = target.route.open_at(address, watch).await?;
 
     let request = request(&target.login).map_err(Disconnect::BadRequest)?;
     let config = WebSocketConfig::default()
@@ -100,6 +103,9 @@ fn request(login: &Login) -> Result<Request, Error> {
             headers.insert(name, HeaderValue::try_from(key.expose())?);
         }
     }
+    // Web application firewalls refuse a request that has none.
+    let agent = concat!("broker/", env!("CARGO_PKG_VERSION"));
+    headers.insert(USER_AGENT, HeaderValue::from_static(agent));
     let bearer = format!("Bearer {}", login.token.expose());
     headers.insert(AUTHORIZATION, HeaderValue::try_from(bearer)?);
     Ok(request)

@@ -5,7 +5,7 @@
 
 use broker_disk::Values;
 use broker_ipc::{Failure, Request};
-use broker_schema::{Server, ServerId};
+use broker_schema::{ProcessId, Server, ServerId};
 
 /// Something that may change the table of servers.
 #[derive(Debug)]
@@ -29,9 +29,16 @@ pub enum Event<P> {
 #[derive(Debug)]
 pub enum Change<P> {
     /// Its process outlived the last tunneld. With `mid_line`, that one may have died within a line.
-    Resumed { pipes: Option<P>, mid_line: bool },
+    Resumed {
+        process: ProcessId,
+        pipes: Option<P>,
+        mid_line: bool,
+    },
     /// It has a new process.
-    Started { pipes: Option<P> },
+    Started {
+        process: ProcessId,
+        pipes: Option<P>,
+    },
     /// It was refused, or could not be started.
     Failed(Failure),
     /// Its process is being stopped.
@@ -78,7 +85,9 @@ pub enum Step<P> {
 #[derive(Debug, PartialEq)]
 pub enum Report {
     /// Answer with [`Event::Announced`].
-    Started,
+    Started(ProcessId),
+    /// The backend has asked for a server that runs already, as this process.
+    Running(ProcessId),
     Failed(Failure),
     /// Pass on the rest of its output, and then the reason if there is one.
     Ended {
@@ -116,6 +125,8 @@ pub enum Undeliverable {
     /// It was meant for a process that has died.
     NeedsHandshake,
     NotRunning,
+    /// It names a process that has ended or is being stopped.
+    ProcessEnded,
     /// It was held for a process that never came.
     NotStarted,
 }

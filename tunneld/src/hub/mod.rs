@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use broker_disk::{Values, ValuesTooLarge};
 use broker_ipc::{DesiredServer, Failure, FailureKind, Request};
-use broker_schema::{Server, ServerId, limit};
+use broker_schema::{ProcessId, Server, ServerId, limit};
 
 use entry::Entry;
 pub use events::{Action, Backlog, Change, Delivery, Event, Report, Step, Undeliverable};
@@ -33,6 +33,8 @@ const MAX_ID: usize = 64;
 #[derive(Default)]
 pub struct Hub {
     entries: BTreeMap<ServerId, Entry>,
+    /// Whether the backend has the `process_ids` extension.
+    pub names_processes: bool,
 }
 
 impl Hub {
@@ -41,11 +43,21 @@ impl Hub {
         self.ids_where(Entry::is_running_and_announced).collect()
     }
 
+    pub fn wanted(&self) -> Vec<ServerId> {
+        self.ids_where(Entry::is_wanted).collect()
+    }
+
     /// Decides where one MCP message goes. This runs for every message, so it is apart from
     /// [`handle`](Self::handle), which allocates.
-    pub fn route(&mut self, server: &str, message: &str, backlog: Backlog) -> Delivery {
+    pub fn route(
+        &mut self,
+        server: &str,
+        process: Option<ProcessId>,
+        message: &str,
+        backlog: Backlog,
+    ) -> Delivery {
         match self.entries.get_mut(server) {
-            Some(entry) => entry.route(message, backlog),
+            Some(entry) => entry.route(process, message, backlog),
             None => Delivery::Ignore,
         }
     }
@@ -93,7 +105,8 @@ impl Hub {
         match self.check_want(&id, &request) {
             Ok(()) => {
                 actions.push(Action::Ask(request));
-                self.open(&id, actions).want();
+                let names_processes = self.names_processes;
+                self.open(&id, actions).want(names_processes);
             }
             Err(failure) => {
                 actions.push(Action::Reject(id.clone(), failure));

@@ -1,8 +1,7 @@
-//! Guessing whether the backend and we mean the same process.
+//! For a backend without the `process_ids` extension: guessing whether it and we mean the same process.
 //!
-//! An MCP handshake is made with one process, but frames name only the server. When a process is
+//! An MCP handshake is made with one process, but its frames name only the server. When a process is
 //! replaced, the two ends can disagree in two ways, and this module holds all that we do about it.
-//! An id for each process, carried on the frames, would take its place.
 //!
 //! **The backend may not have heard of a death.** It hears a round trip late. What it sent meanwhile
 //! would reach the new process before any `initialize`, and might run although its caller has been

@@ -8,8 +8,8 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use broker_ipc::Request;
-use broker_schema::{ServerId, limit};
+use broker_ipc::{Request, Symptom};
+use broker_schema::{ProcessId, ServerId, limit};
 use nix::libc::PIPE_BUF;
 use tokio::io::AsyncWrite;
 use tokio::net::unix::pipe::Sender;
@@ -30,9 +30,9 @@ const STALL: Duration = Duration::from_secs(10);
 const MAX_STALLS: u32 = 12;
 /// With more bytes than this waiting, one stall is enough.
 const LARGE_BACKLOG: usize = limit::BUFFERED_PER_SERVER / 2;
-/// When a write fails, the server has usually died. This is how long the spawner has to say so, before
-/// we conclude that the server lives and has closed its stdin.
-const DEATH_NOTICE: Duration = Duration::from_secs(5);
+/// When a pipe closes, the server has usually died. This is how long the spawner has to say so, before
+/// we conclude that the server lives and has closed the pipe itself.
+pub const DEATH_NOTICE: Duration = Duration::from_secs(5);
 
 /// Appends `message` as one line. In valid JSON a line break can stand only between tokens, where a
 /// space means the same.
@@ -61,10 +61,17 @@ struct Queue {
 }
 
 impl Input {
-    pub fn spawn(server: ServerId, pipe: Sender, uplink: Rc<Uplink>, spawner: Rc<Spawner>) -> Self {
+    pub fn spawn(
+        server: ServerId,
+        process: ProcessId,
+        pipe: Sender,
+        uplink: Rc<Uplink>,
+        spawner: Rc<Spawner>,
+    ) -> Self {
         let queue = Rc::new(Queue::default());
         let task = InputTask {
             server,
+            process,
             pipe,
             growth: Growth::default(),
             queue: queue.clone(),
@@ -103,6 +110,7 @@ impl Drop for Input {
 
 struct InputTask {
     server: ServerId,
+    process: ProcessId,
     pipe: Sender,
     growth: Growth,
     queue: Rc<Queue>,
@@ -114,10 +122,14 @@ struct InputTask {
 impl InputTask {
     async fn run(mut self, uplink: Rc<Uplink>) {
         self.write_until_unresponsive().await;
-        uplink.post(&report::unresponsive(&self.server, self.waiting_bytes()));
-        self.spawner.ask(&Request::Unresponsive {
-            server: self.server.into(),
-        });
+        let process = uplink.name(self.process);
+        uplink.post(&report::unresponsive(
+            &self.server,
+            process,
+            self.waiting_bytes(),
+        ));
+        self.spawner
+            .restart(&self.server, self.process, Symptom::NotReading);
     }
 
     async fn write_until_unresponsive(&mut self) {
@@ -174,6 +186,7 @@ impl InputTask {
         self.mid_line = mid_line;
         self.spawner.ask(&Request::Writing {
             server: self.server.to_string(),
+            process: broker_ipc::ProcessId(self.process.0),
             mid_line,
         });
     }

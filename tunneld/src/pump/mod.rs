@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use broker_schema::{ServerId, id_of_call};
+use broker_schema::{Control, Extensions, ProcessId, ServerId, ValuesOutcome, id_of_call};
 
 use crate::hub::{Action, Backlog, Change, Delivery, Event, Hub, Step, Undeliverable};
 use crate::report;
@@ -73,17 +73,34 @@ impl Pump {
         self.hub.borrow().currently_running()
     }
 
+    /// See [`Hub::wanted`].
+    pub fn wanted(&self) -> Vec<ServerId> {
+        self.hub.borrow().wanted()
+    }
+
+    /// The backend has agreed to these, for all frames from here on.
+    pub fn use_extensions(&self, extensions: Extensions) {
+        self.hub.borrow_mut().names_processes = extensions.process_ids;
+        self.uplink.extensions.set(extensions);
+    }
+
     /// Takes one MCP message from the backend. It never waits.
-    pub fn deliver(&self, server: &str, message: &str) {
+    pub fn deliver(&self, server: &str, process: Option<ProcessId>, message: &str) {
+        self.uplink.stop_reply_if_cancelled(server, message);
         let mut servers = self.servers.borrow_mut();
         let Some(queues) = servers.get_mut(server) else {
             return;
         };
+        let process = process.and_then(|process| self.uplink.name(process));
         let backlog = Backlog {
             server: queues.waiting_bytes(),
             device: budget::buffered_on_device(),
         };
-        match self.hub.borrow_mut().route(server, message, backlog) {
+        match self
+            .hub
+            .borrow_mut()
+            .route(server, process, message, backlog)
+        {
             Delivery::Write => queues.input().push_message(message),
             Delivery::Hold => input::push_line(&mut queues.held, message),
             Delivery::Refuse(reason) => self.refuse(server, message, reason),
@@ -95,14 +112,49 @@ impl Pump {
     pub fn handle_spawner(self: &Rc<Self>, event: broker_ipc::Event, descriptors: Vec<OwnedFd>) {
         use broker_ipc::Event as Ipc;
 
-        let pipes = Pipes::open(descriptors);
         let (server, change) = match event {
             Ipc::Welcome { .. } | Ipc::Ready => return,
-            Ipc::Resumed { server, mid_line } => (server, Change::Resumed { pipes, mid_line }),
-            Ipc::Started { server } => (server, Change::Started { pipes }),
+            Ipc::Resumed {
+                server,
+                process,
+                mid_line,
+            } => {
+                let process = ProcessId(process.0);
+                let pipes = Pipes::open(process, descriptors);
+                (
+                    server,
+                    Change::Resumed {
+                        process,
+                        pipes,
+                        mid_line,
+                    },
+                )
+            }
+            Ipc::Started { server, process } => {
+                let process = ProcessId(process.0);
+                let pipes = Pipes::open(process, descriptors);
+                (server, Change::Started { process, pipes })
+            }
             Ipc::Failed { server, failure } => (server, Change::Failed(failure)),
-            Ipc::Stopping { server } => (server, Change::Stopping),
-            Ipc::Ended { server, why } => (server, Change::Ended { why }),
+            Ipc::Stopping { server, .. } => (server, Change::Stopping),
+            Ipc::Ended { server, why, .. } => (server, Change::Ended { why }),
+            Ipc::ValuesEdited {
+                request,
+                server,
+                refusal,
+                names,
+                is_restarting,
+            } => {
+                return self.uplink.post(&Control::ValuesResult {
+                    request,
+                    server_id: server.into(),
+                    outcome: ValuesOutcome {
+                        refusal,
+                        names,
+                        is_restarting,
+                    },
+                });
+            }
             Ipc::Settled { server } => (server, Change::Settled),
         };
         self.handle(Event::Spawner(server.into(), change));
@@ -134,9 +186,19 @@ impl Pump {
             .get_mut(&server)
             .expect("the hub opens a server before its first step");
         match step {
-            Step::Attach(Pipes { stdin, stdout }) => {
-                queues.output.attach(stdout);
-                let input = Input::spawn(server, stdin, self.uplink.clone(), self.spawner.clone());
+            Step::Attach(Pipes {
+                process,
+                stdin,
+                stdout,
+            }) => {
+                queues.output.attach(process, stdout);
+                let input = Input::spawn(
+                    server,
+                    process,
+                    stdin,
+                    self.uplink.clone(),
+                    self.spawner.clone(),
+                );
                 queues.input = Some(input);
             }
             Step::EndLine => queues.input().push_lines(b"\n"),

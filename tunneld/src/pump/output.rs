@@ -6,24 +6,31 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use broker_schema::{Control, MCP_SUFFIX, ServerId, is_object, limit, mcp_prefix};
+use broker_ipc::Symptom;
+use broker_link::Order;
+use broker_schema::{
+    Control, MCP_SUFFIX, ProcessId, ServerId, id_of_cut_reply, is_object, limit, mcp_prefix,
+};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::budget::KEEP_ALLOCATION;
+use super::input::DEATH_NOTICE;
 use super::lines::{Line, Lines};
 use super::pipe::Growth;
 use crate::hub::Report;
 use crate::report;
 use crate::spawner::Spawner;
-use crate::uplink::Uplink;
+use crate::uplink::{Uplink, call_key};
 
 /// How long a read may wait once the process has ended. The pipe has then normally lost its last
 /// writer, but on macOS a descendant can have escaped with it.
 const LAST_READ: Duration = Duration::from_secs(1);
+/// How much of each end of a large message is searched for the id of the call that it answers.
+const SEARCHED_END: usize = 128;
 
 /// The handle of the task that reads, which serves one process after another. When the handle is
 /// dropped, the task finishes what it was told and ends. It is never aborted, since that could leave
@@ -31,7 +38,7 @@ const LAST_READ: Duration = Duration::from_secs(1);
 pub struct Output(UnboundedSender<Command>);
 
 enum Command {
-    Attach(Receiver),
+    Attach(ProcessId, Receiver),
     Report(Report),
 }
 
@@ -44,10 +51,12 @@ impl Output {
         on_announced: impl Fn(bool) + 'static,
     ) -> Self {
         let (sender, commands) = unbounded_channel();
-        let prefix = mcp_prefix(&server);
+        let prefix = mcp_prefix(&server, None);
         let task = OutputTask {
             lines: Lines::new(limit::FRAME - prefix.len() - MCP_SUFFIX.len()),
             server,
+            process: None,
+            closed_at: None,
             prefix,
             pipe: None,
             uplink,
@@ -58,8 +67,8 @@ impl Output {
     }
 
     /// Reads this pipe from now on.
-    pub fn attach(&self, stdout: Receiver) {
-        self.send(Command::Attach(stdout));
+    pub fn attach(&self, process: ProcessId, stdout: Receiver) {
+        self.send(Command::Attach(process, stdout));
     }
 
     pub fn report(&self, report: Report) {
@@ -74,8 +83,12 @@ impl Output {
 
 struct OutputTask {
     server: ServerId,
-    /// The start of this server's `mcp_frame`s.
+    /// The start of this server's `mcp_frame`s, for a backend without process ids.
     prefix: String,
+    /// The latest process, and the start of the frames that name it.
+    process: Option<(ProcessId, String)>,
+    /// When its output ended, until that has been explained by its death or reported to the spawner.
+    closed_at: Option<Instant>,
     /// Absent between processes, and once a process has closed its stdout.
     pipe: Option<(Receiver, Growth)>,
     lines: Lines,
@@ -89,11 +102,25 @@ impl OutputTask {
             let is_worth_freeing = self.lines.buffer().is_worth_freeing();
             // `select!` evaluates a disabled branch too. In a block, the timer is made only if polled.
             let unused = async { sleep(KEEP_ALLOCATION).await };
+            let closed_at = self.closed_at;
+            let lives_on = async {
+                match closed_at {
+                    Some(at) => sleep_until(at + DEATH_NOTICE).await,
+                    None => pending().await,
+                }
+            };
             let command = tokio::select! {
                 biased;
                 command = commands.recv() => command,
                 () = self.read() => {
                     self.forward_lines().await;
+                    continue;
+                }
+                () = lives_on => {
+                    self.closed_at = None;
+                    if let Some((process, _)) = self.process {
+                        self.spawner.restart(&self.server, process, Symptom::ClosedOutput);
+                    }
                     continue;
                 }
                 () = unused, if is_worth_freeing => {
@@ -103,9 +130,21 @@ impl OutputTask {
             };
             match command {
                 None => return,
-                Some(Command::Attach(pipe)) => self.pipe = Some((pipe, Growth::default())),
-                Some(Command::Report(Report::Started)) => {
-                    let flushed = self.send(&[report::started(&self.server)]).await;
+                Some(Command::Attach(process, pipe)) => {
+                    self.process = Some((process, mcp_prefix(&self.server, Some(process))));
+                    self.pipe = Some((pipe, Growth::default()));
+                }
+                Some(Command::Report(Report::Running(process))) => {
+                    let process = self.uplink.name(process);
+                    self.send(
+                        &[report::started(&self.server, process, true)],
+                        Order::InTurn,
+                    )
+                    .await;
+                }
+                Some(Command::Report(Report::Started(process))) => {
+                    let started = report::started(&self.server, self.uplink.name(process), false);
+                    let flushed = self.send(&[started], Order::Last).await;
                     // With our handle gone, the hub would take this for news of a later server of
                     // the same id.
                     if !commands.is_closed() {
@@ -113,12 +152,17 @@ impl OutputTask {
                     }
                 }
                 Some(Command::Report(Report::Failed(failure))) => {
-                    self.send(&report::not_started(&self.server, failure)).await;
+                    self.send(&report::not_started(&self.server, failure), Order::Last)
+                        .await;
                 }
                 Some(Command::Report(Report::Ended { why })) => {
                     self.forward_the_rest().await;
+                    self.closed_at = None;
+                    let process = self.process.take();
                     if let Some(why) = why {
-                        self.send(&[report::offline(&self.server, why)]).await;
+                        let process = process.and_then(|(id, _)| self.uplink.name(id));
+                        self.send(&[report::offline(&self.server, process, why)], Order::Last)
+                            .await;
                     }
                 }
             }
@@ -126,12 +170,14 @@ impl OutputTask {
     }
 
     /// Returns whether there was a connection to flush the frames to.
-    async fn send(&self, frames: &[Control]) -> bool {
-        let mut writer = self.uplink.lock().await;
+    async fn send(&self, frames: &[Control], order: Order) -> bool {
+        let mut batch = self.uplink.batch(&self.server);
         for frame in frames {
-            writer.feed_control(frame).await;
+            batch
+                .send(&[frame.to_json().as_bytes()], || order.clone())
+                .await;
         }
-        writer.flush().await
+        batch.finish().await
     }
 
     /// Reads once, or waits for ever if there is no pipe. Cancelling it loses nothing.
@@ -153,6 +199,7 @@ impl OutputTask {
     /// The end of the output also ends its last line.
     fn close_pipe(&mut self) {
         self.pipe = None;
+        self.closed_at = Some(Instant::now());
         self.lines.fill(|buffer| buffer.extend_from_slice(b"\n"));
     }
 
@@ -164,40 +211,50 @@ impl OutputTask {
         self.forward_lines().await;
     }
 
-    /// Sends every whole line, in one write if they fit. The uplink is locked only once there is
-    /// something to send, so that the first parts of a long line don't queue for it.
+    /// Sends every whole line, in one write if they fit.
     async fn forward_lines(&mut self) {
-        let mut lock = None;
+        let Some((process, named_prefix)) = &self.process else {
+            return;
+        };
+        let mut batch = self.uplink.batch(&self.server);
         while let Some(line) = self.lines.next_line() {
-            let error;
-            let parts: &[&[u8]] = match line {
+            let call = match line {
                 Line::Whole([]) => continue,
                 Line::Whole(line) if is_message(line) => {
-                    &[self.prefix.as_bytes(), line, MCP_SUFFIX.as_bytes()]
-                }
-                Line::Whole(line) => {
-                    self.spawner.log_stray_output(&self.server, line);
+                    let prefix = match self.uplink.name(*process) {
+                        Some(_) => named_prefix,
+                        None => &self.prefix,
+                    };
+                    let parts = [prefix.as_bytes(), line, MCP_SUFFIX.as_bytes()];
+                    batch.send(&parts, || order_of(line)).await;
                     continue;
                 }
-                Line::Dropping => {
-                    error = report::output_dropped(&self.server, None).to_json();
-                    &[error.as_bytes()]
+                Line::Whole(line) => {
+                    self.spawner.log_stray_output(&self.server, *process, line);
+                    continue;
                 }
-                Line::DroppedReply(call) => {
-                    error = report::output_dropped(&self.server, Some(call)).to_json();
-                    &[error.as_bytes()]
-                }
+                Line::Dropping => None,
+                Line::DroppedReply(call) => Some(call),
             };
-            let writer = match &mut lock {
-                Some(writer) => writer,
-                None => lock.insert(self.uplink.lock().await),
-            };
-            writer.feed(parts).await;
+            let error = report::output_dropped(&self.server, call).to_json();
+            batch.send(&[error.as_bytes()], || Order::InTurn).await;
         }
         self.lines.discard_returned();
-        if let Some(mut writer) = lock {
-            writer.flush().await;
-        }
+        batch.finish().await;
+    }
+}
+
+/// A large reply may be passed by what the server says later. All else keeps its order.
+fn order_of(message: &[u8]) -> Order {
+    if message.len() < 8 * SEARCHED_END {
+        return Order::InTurn;
+    }
+    let tail = &message[message.len() - SEARCHED_END..];
+    match id_of_cut_reply(&message[..SEARCHED_END], tail) {
+        Some(call) => Order::Overtakable {
+            call: Some(call_key(&call)),
+        },
+        None => Order::InTurn,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::os::fd::{AsFd, OwnedFd};
 
+use broker_schema::ProcessId;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 /// What Linux gives a new pipe.
@@ -17,15 +18,17 @@ thread_local! {
 
 /// Our ends of one process's pipes.
 pub struct Pipes {
+    pub process: ProcessId,
     pub stdin: Sender,
     pub stdout: Receiver,
 }
 
 impl Pipes {
     /// `None` unless the spawner has sent exactly these two, in this order.
-    pub fn open(descriptors: Vec<OwnedFd>) -> Option<Self> {
+    pub fn open(process: ProcessId, descriptors: Vec<OwnedFd>) -> Option<Self> {
         let [stdin, stdout] = descriptors.try_into().ok()?;
         Some(Self {
+            process,
             stdin: Sender::from_owned_fd(stdin).ok()?,
             stdout: Receiver::from_owned_fd(stdout).ok()?,
         })

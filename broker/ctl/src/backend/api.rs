@@ -124,6 +124,16 @@ impl Api {
         Ok(all)
     }
 
+    /// Opens the tunnel's WebSocket, and closes it again before any hello.
+    pub fn try_upgrade(&self) -> Result<()> {
+        let status = self.http.upgrade(&self.credential)?;
+        ensure!(
+            status == StatusCode::SWITCHING_PROTOCOLS,
+            "the request for a WebSocket got {status}. A proxy or firewall on the way must let the Upgrade header through"
+        );
+        Ok(())
+    }
+
     /// Has the backend revoke the credential. If it doesn't know the credential, that is done.
     pub fn revoke(&self) -> Result<()> {
         let reply = self.request(Method::POST, "auth/device/revoke", None)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use broker_disk::network::Settings;
-use broker_schema::SECRET_KEY_HEADERS;
+use broker_schema::{DEVICE_ID_HEADERS, SECRET_KEY_HEADERS, TUNNEL_PATH};
 use broker_text::{head, printable};
 use broker_web::{Clients, describe};
 use reqwest::{Method, RequestBuilder, StatusCode, header};
@@ -53,11 +53,38 @@ impl HttpClient {
         body: Option<Value>,
         credential: Option<&Credential>,
     ) -> Result<Reply> {
-        let url = self.origin.join(&format!("/api/v1/{path}"))?;
-        let mut request = self.clients.to(&url)?.request(method, url);
+        let mut request = self.build(method, &format!("/api/v1/{path}"), credential)?;
         if let Some(body) = body {
             request = request.json(&body);
         }
+        self.runtime.block_on(self.exchange(request, credential))
+    }
+
+    /// Asks for the tunnel's WebSocket as a daemon does, and returns the status. It sends no hello.
+    pub(super) fn upgrade(&self, credential: &Credential) -> Result<StatusCode> {
+        let mut request = self
+            .build(Method::GET, TUNNEL_PATH, Some(credential))?
+            .version(reqwest::Version::HTTP_11)
+            .header(header::CONNECTION, "Upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            // Any 16 bytes in base64 will do, since the answer to them isn't read.
+            .header(header::SEC_WEBSOCKET_KEY, "YnJva2VyIGN0bCBjaGVjaw==");
+        for name in DEVICE_ID_HEADERS {
+            request = request.header(name, &credential.device_id);
+        }
+        let response = self.runtime.block_on(async { request.send().await });
+        Ok(response.map_err(|error| anyhow!(describe(error)))?.status())
+    }
+
+    fn build(
+        &self,
+        method: Method,
+        path: &str,
+        credential: Option<&Credential>,
+    ) -> Result<RequestBuilder> {
+        let url = self.origin.join(path)?;
+        let mut request = self.clients.to(&url)?.request(method, url);
         if let Some(credential) = credential {
             request = request.bearer_auth(credential.token.expose());
             if let Some(key) = &credential.secret_key {
@@ -66,7 +93,7 @@ impl HttpClient {
                 }
             }
         }
-        self.runtime.block_on(self.exchange(request, credential))
+        Ok(request)
     }
 
     async fn exchange(

@@ -9,6 +9,7 @@
 
 mod byte_stream;
 mod calls;
+mod duplex;
 mod nats;
 mod trunk;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use std::time::Duration;
 use broker_mcp::Json;
 use bytes::Bytes;
 pub use calls::{Delivery, IncomingCall};
+pub use duplex::Duplex;
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -21,6 +21,7 @@ mod server;
 mod server_forms;
 mod sign_in;
 mod trial;
+mod values;
 mod widgets;
 
 use std::sync::Arc;
@@ -79,7 +80,8 @@ pub fn routes(dashboard: Dashboard) -> Router {
         .route("/servers/{id}/approve", post(server::approve))
         .route("/servers/{id}/enabled", post(server::set_enabled))
         .route("/servers/{id}/remove", post(server::remove))
-        .route("/servers/{id}/values", post(server_forms::send_value))
+        .route("/servers/{id}/values", post(values::set))
+        .route("/servers/{id}/values/unset", post(values::unset))
         .route("/servers/{id}/try", get(trial::form).post(trial::run))
         .route("/clients", get(clients::show))
         .route(

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::browser::redirect;
 use super::widgets::{Tone, badge, card, copyable, count, danger, empty, hidden, live};
-use super::{Admin, Member, Page, server_forms};
+use super::{Admin, Member, Page, values};
 use crate::devices::{DeviceKey, DeviceStatus, ServerState, ServerStatus};
 
 use crate::store::{StoredServer, User};
@@ -157,7 +157,7 @@ pub async fn show(member: Member, Path(id): Path<i64>) -> Page {
         @if let Some(status) = status.filter(|_| owned) { (last_failure(&server, status)) }
         (tools(&server, status, owned))
     };
-    let content = html! { (live("server", facts)) @if owned { (server_forms::value_form(&member, &server)) } };
+    let content = html! { (live("server", facts)) @if owned { (values::values_card(&member, &server).await) } };
     Ok(member.page("/", &server.slug, actions, content))
 }
 

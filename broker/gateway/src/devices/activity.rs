@@ -5,7 +5,7 @@ use broker_liveness::{Traffic, Verdict, Watchdog, Watched};
 
 /// The traffic on one device's socket.
 #[derive(Default)]
-pub struct Activity(Traffic);
+pub struct Activity(pub Traffic);
 
 impl Activity {
     pub fn watch<S>(&self, stream: S) -> Watched<S> {
@@ -58,6 +58,6 @@ mod tests {
             () = traffic => {}
             () = activity.silence(|| reassured.set(reassured.get() + 1)) => {}
         }
-        assert_eq!((reassured.get(), start.elapsed().as_secs()), (12, 152));
+        assert_eq!((reassured.get(), start.elapsed().as_secs()), (15, 152));
     }
 }

@@ -3,13 +3,12 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{Error, Json, Object, Request};
-use broker_schema::Control;
+use broker_mcp::{Json, Object, Request};
 
 use super::link::DeviceLink;
 use super::local::Replicas;
 use super::remote::{Notice, Operation, RemoteDevice, RemoteDevices};
-use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus};
+use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus, relayed};
 use crate::bus::Change;
 use crate::cluster::{Cluster, Delivery, Handler, IncomingCall};
 
@@ -65,14 +64,6 @@ impl ClusteredDirectory {
             None => self.remote.locate(key).await.map(Place::Elsewhere),
         }
     }
-
-    /// `None` if the device is offline.
-    pub(super) async fn send(&self, key: &DeviceKey, frame: Control) -> Option<Result<(), Error>> {
-        match self.find(key).await? {
-            Place::Here(link) => Some(link.queue.control(&frame)),
-            Place::Elsewhere(device) => self.remote.send(&device, key, frame).await,
-        }
-    }
 }
 
 impl Handler for ClusteredDirectory {
@@ -95,7 +86,7 @@ impl Handler for ClusteredDirectory {
                         client,
                         one_way,
                     };
-                    match self.local.admit(&key, &request) {
+                    match self.local.admit(&key, &request).await {
                         Some(permit) => {
                             Delivery::Answered(permit.call(&server, request, peer).await)
                         }
@@ -108,6 +99,22 @@ impl Handler for ClusteredDirectory {
                 let link = self.local.link(&key);
                 link.map(|link| Ok(Object::new().with("status", Json::of(&link.status()))))
             }
+            Operation::Resume(resume) => match self.local.resumable(&resume) {
+                Some(link) => {
+                    if let Some(duplex) = call.accept_duplex().await {
+                        link.attach(relayed::connection(duplex));
+                    }
+                    return;
+                }
+                None => None,
+            },
+            Operation::EditValues { key, server, edit } => match self.local.link(&key) {
+                Some(link) => {
+                    let reply = link.edit_values(&server, edit).await;
+                    Some(reply.map(|reply| Object::new().with("reply", Json::of(&reply))))
+                }
+                None => None,
+            },
             Operation::Control { key, frame } => {
                 let link = self.local.link(&key);
                 link.map(|link| link.queue.control(&frame).map(|()| Object::new()))
@@ -118,7 +125,7 @@ impl Handler for ClusteredDirectory {
     }
 
     fn on_notice(self: &Arc<Self>, Notice::Device { key, connection }: Notice) {
-        if let Some(link) = self.local.link(&key) {
+        if let Some(link) = self.local.any_link(&key) {
             link.end_if_older_than(connection);
         }
         self.remote.forget(&key);

@@ -1,6 +1,6 @@
 //! What a device reports as wrong with a server, as the error that callers get.
 
-use broker_mcp::{Error, Json, Object};
+use broker_mcp::{Error, Json, Object, code};
 use broker_schema::FailureKind;
 use serde::{Deserialize, Serialize};
 
@@ -44,4 +44,13 @@ impl ServerFailure {
         let data = Object::new().with(MEMBER, Json::of(&self));
         Error::unavailable(format!("Server {server} {what}: {report:.16000}")).with_data(data)
     }
+}
+
+pub(super) fn full() -> Error {
+    let why = "Too much is already waiting to go to the device, so this was not sent";
+    Error::new(code::OVER_LIMIT, why)
+}
+
+pub(super) fn disconnected() -> Error {
+    Error::unavailable("The device has disconnected, so this was not sent")
 }

@@ -2,24 +2,31 @@
 
 use std::sync::Arc;
 
-use broker_schema::{Control, Frame, mcp_frame};
+use broker_schema::{Control, Extensions, Frame, mcp_frame};
 use serde_json::{Value, json};
-use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::link::{DeviceLink, OpenLink};
-use super::queue::{Queue, Queued};
+use super::link::{Arrival, DeviceLink, OpenLink};
+use super::plain::{Frames, PlainQueue};
+use super::queue::Queue;
 use crate::store::Hello;
 use crate::testing::{Fixture, soon};
 
 /// Dropping it disconnects it.
 pub struct FakeDevice {
     pub(super) open: Arc<OpenLink>,
-    frames: UnboundedReceiver<Box<Queued>>,
+    frames: Frames,
+    /// Until it has been read.
+    hello: Option<Control>,
 }
 
 impl FakeDevice {
     pub async fn connect(fixture: &Fixture) -> Self {
-        let (queue, frames) = Queue::new();
+        Self::connect_with(fixture, Extensions::default()).await
+    }
+
+    /// Frames are exchanged as text, whatever the `extensions`.
+    pub async fn connect_with(fixture: &Fixture, extensions: Extensions) -> Self {
+        let (queue, frames) = PlainQueue::new();
         let hello = Hello {
             label: String::new(),
             hostname: String::new(),
@@ -29,12 +36,18 @@ impl FakeDevice {
         let open = DeviceLink::open(
             fixture.devices.local(),
             fixture.laptop.clone(),
-            queue,
-            hello,
-            Vec::new(),
+            Queue::Plain(queue),
+            Arrival {
+                hello,
+                holder: Default::default(),
+                extensions,
+                running: Vec::new(),
+            },
         );
+        let opened = open.await.unwrap().unwrap();
         Self {
-            open: open.await.unwrap().unwrap().into(),
+            open: opened.open.into(),
+            hello: Some(opened.hello),
             frames,
         }
     }
@@ -58,6 +71,9 @@ impl FakeDevice {
     }
 
     async fn next_text(&mut self) -> String {
+        if let Some(hello) = self.hello.take() {
+            return hello.to_json();
+        }
         soon(self.frames.recv()).await.unwrap().text.into_string()
     }
 

@@ -2,24 +2,30 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{Error, Handshake, Json, Memory, Options, Task, Upstream, code};
-use broker_schema::{Control, ErrorCode, FailureKind, Server, TunnelError};
+use broker_mcp::{Error, Handshake, Json, Memory, Options, Origin, Task, Upstream, code};
+use broker_schema::{ErrorCode, FailureKind, ProcessId, Server, TunnelError};
 use parking_lot::Mutex;
 
+use super::launch::Launch;
 use super::link::DeviceLink;
 use super::monitor::StatusMonitor;
-use super::queue::Queue;
-use super::{LocalDirectory, ServerFailure, ServerStatus};
-use crate::secret;
+use super::queue::{Queue, ServerWire};
+use super::recovery::Recovery;
+use super::{LocalDirectory, ServerFailure, ServerStatus, plain};
 use crate::store::StoredHandshake;
 
 pub struct HostedServer {
     pub upstream: Arc<Upstream>,
     server: Server,
-    /// The stored handshake, which is used if the process turns out to have kept running.
-    earlier: Mutex<Option<Handshake>>,
+    queue: Queue,
+    wire: ServerWire,
+    /// Whether the device has the `process_ids` extension.
+    names_processes: bool,
+    launch: Arc<Launch>,
+    /// The stored handshake and the launch that it was made with, in case that process still runs.
+    earlier: Mutex<Option<(String, Handshake)>>,
     status: Arc<Mutex<ServerStatus>>,
-    monitor: Mutex<Option<Task>>,
+    tasks: Mutex<Vec<Task>>,
 }
 
 impl HostedServer {
@@ -30,19 +36,20 @@ impl HostedServer {
         server: Server,
         remembered: Option<StoredHandshake>,
     ) -> Arc<Self> {
-        // The tunnel gives a process no id, so a hash of its description stands in for one. A
-        // stored handshake is of no use once the description has changed.
-        let launch = secret::hash(&Json::of(&server).text());
+        let launch = Arc::new(Launch::new(&server));
         let saved = remembered
-            .filter(|then| then.launch == launch)
-            .map(|then| then.memory)
+            .filter(|then| launch.has_description_of(&then.launch))
             .unwrap_or_default();
-        let memory: Memory = serde_json::from_str(&saved).unwrap_or_default();
+        let memory: Memory = serde_json::from_str(&saved.memory).unwrap_or_default();
+        let earlier = memory
+            .handshake
+            .map(|handshake| (saved.launch.clone(), handshake));
         let options = Options {
             shared: true,
             timeout: directory.call_timeout,
         };
-        let upstream = Upstream::new(link.queue.wire(&server.server_id), options, memory.first);
+        let wire = link.queue.wire(&server.server_id);
+        let upstream = Upstream::new(wire.clone(), options, memory.first);
         let status = Arc::<Mutex<ServerStatus>>::default();
         let monitor = StatusMonitor {
             directory: directory.clone(),
@@ -52,13 +59,28 @@ impl HostedServer {
             status: status.clone(),
             changed: Arc::default(),
         };
-        let monitor = Some(Task::spawn(monitor.run(id, launch, saved))).into();
+        let recovery = Recovery {
+            upstream: upstream.clone(),
+            server: server.clone(),
+            queue: link.queue.clone(),
+            launch: launch.clone(),
+            presence: link.watch_presence(),
+            names_processes: link.extensions.process_ids,
+        };
+        let tasks = vec![
+            Task::spawn(monitor.run(id, launch.clone(), saved)),
+            Task::spawn(recovery.run()),
+        ];
         Arc::new(Self {
             upstream,
             server,
-            earlier: memory.handshake.into(),
+            queue: link.queue.clone(),
+            wire,
+            names_processes: link.extensions.process_ids,
+            launch,
+            earlier: earlier.into(),
             status,
-            monitor,
+            tasks: tasks.into(),
         })
     }
 
@@ -66,9 +88,40 @@ impl HostedServer {
         self.status.lock().clone()
     }
 
-    /// The process was running before the device connected.
+    /// False for a frame that names another process than the one that we talk to.
+    pub fn is_current(&self, process: Option<ProcessId>) -> bool {
+        let ours = self.launch.process();
+        process.is_none() || ours.is_none() || process == ours
+    }
+
+    /// For a device without process ids, which says only that a process was running before it connected.
     pub fn resume(&self) {
-        self.upstream.resume(self.earlier.lock().take());
+        self.upstream.resume(self.stored_handshake(None));
+    }
+
+    pub fn started(&self, process: Option<ProcessId>, already_running: bool) {
+        if !self.names_processes {
+            return self.upstream.started();
+        }
+        // Without an id, the device sent this before it had our hello, and will say it again.
+        let Some(process) = process else { return };
+        if self.launch.process() == Some(process) {
+            return;
+        }
+        let origin = if already_running {
+            Origin::Running(self.stored_handshake(Some(process)))
+        } else {
+            Origin::New
+        };
+        self.upstream.change_process(origin, || {
+            self.wire.lead_to(process);
+            self.launch.set_process(process);
+        });
+    }
+
+    fn stored_handshake(&self, process: Option<ProcessId>) -> Option<Handshake> {
+        let (launch, handshake) = self.earlier.lock().take()?;
+        (launch == self.launch.name(process)).then_some(handshake)
     }
 
     pub fn not_started(&self, kind: Option<FailureKind>, report: &str) {
@@ -76,7 +129,10 @@ impl HostedServer {
         self.upstream.down(failure.error(&self.server.name, report));
     }
 
-    pub fn failed(&self, failure: &TunnelError, queue: &Queue) {
+    pub fn failed(&self, failure: &TunnelError) {
+        if !self.is_current(failure.process) {
+            return;
+        }
         let name = &self.server.name;
         let message = &failure.message;
         match (&failure.code, &failure.related_jsonrpc_id) {
@@ -86,12 +142,7 @@ impl HostedServer {
                     .exited(ServerFailure::Stopped.error(name, message))
                 {
                     // Not every daemon restarts a server unasked.
-                    let updated = vec![self.server.clone()];
-                    let _ = queue.control(&Control::DesiredStateUpdate {
-                        added: Vec::new(),
-                        updated,
-                        removed: Vec::new(),
-                    });
+                    let _ = self.queue.control(&plain::start(&self.server));
                 }
             }
             (ErrorCode::FrameTooLarge, Some(id)) => {
@@ -112,7 +163,7 @@ impl HostedServer {
 
     /// `what` completes a sentence about the server.
     pub fn close(&self, what: &str) {
-        self.monitor.lock().take();
+        self.tasks.lock().clear();
         self.upstream.close(Error::unavailable(format!(
             "Server {} {what}",
             self.server.name

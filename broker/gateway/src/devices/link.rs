@@ -1,23 +1,30 @@
-//! One connection of one device, from its hello to its end.
+//! One link of one device: its servers and their calls, from a hello until the device is given up.
+//!
+//! With the `resume` extension a link outlives its connections, which `carrier` attaches one after another.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use broker_mcp::{ByteString, Error, Method, Outcome, Peer, Request, Service};
-use broker_schema::{Control, Frame, PROTOCOL_VERSION, Server};
+use broker_schema::{Control, Extensions, Frame, KnownServers, PROTOCOL_VERSION, Server, ServerId};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::connection::Connection;
 use super::hosted::HostedServer;
 use super::queue::Queue;
+use super::values::PendingEdits;
 use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus};
 use crate::health::LAST_REQUEST;
+use crate::ids::HolderId;
 use crate::store::{self, Hello, StoredHandshake};
 
 /// How long a call waits for this link to learn of its server. The caller and the link each read
@@ -35,15 +42,78 @@ static STORE_SLOTS: Semaphore = Semaphore::const_new(4);
 
 pub struct DeviceLink {
     pub key: DeviceKey,
-    /// The store numbers each device's connections, so that replicas agree on which is the newest.
+    /// The store numbers each device's links, so that replicas agree on which is the newest.
     pub connection: i64,
     pub queue: Queue,
+    pub extensions: Extensions,
+    pub edits: PendingEdits,
+    /// What the device names to resume it: this replica's name, a hyphen, and a random number.
+    id: String,
+    /// Whose credential opened it. No other may resume it.
+    holder: HolderId,
+    resumed: mpsc::Sender<Connection>,
+    presence: watch::Sender<Presence>,
+    pings: AtomicU64,
+    pongs: watch::Sender<u64>,
+    /// All of the device's servers, as it has been told of them.
+    known: Mutex<KnownServers>,
     /// What the device has been told to run.
     desired: Mutex<BTreeMap<String, Server>>,
     servers: watch::Sender<BTreeMap<String, Arc<HostedServer>>>,
     /// Closed once the device is being sent away.
     calls: TaskTracker,
     replaced: CancellationToken,
+}
+
+/// What a device's hello says, and whose credential came with it.
+pub struct Arrival {
+    pub hello: Hello,
+    pub holder: HolderId,
+    pub extensions: Extensions,
+    /// The servers whose process has kept running.
+    pub running: Vec<String>,
+}
+
+/// A device's wish to carry on with a link.
+#[derive(Serialize, Deserialize)]
+pub struct Resume {
+    pub key: DeviceKey,
+    pub holder: HolderId,
+    pub link_id: String,
+}
+
+impl Resume {
+    /// The replica that holds the link, if the device is to be believed.
+    pub fn replica(&self) -> Option<&str> {
+        let (replica, _) = self.link_id.split_once('-')?;
+        Some(replica)
+    }
+}
+
+/// Whether a link has a connection. `carrier` has what follows from each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    Connected,
+    Away,
+    Offline,
+    Ended,
+}
+
+/// How the store differs from what the device has been told.
+struct Changes {
+    updated: Vec<Server>,
+    removed: Vec<ServerId>,
+    /// Absent if it is the same.
+    known: Option<KnownServers>,
+}
+
+/// A link that has just been opened.
+pub struct Opened {
+    pub open: OpenLink,
+    /// To send before all else.
+    pub hello: Control,
+    /// The connections on which the device resumes the link.
+    pub resumed: mpsc::Receiver<Connection>,
 }
 
 /// Why the gateway ends a link.
@@ -72,9 +142,8 @@ impl DeviceLink {
         directory: &Arc<LocalDirectory>,
         key: DeviceKey,
         queue: Queue,
-        hello: Hello,
-        running: Vec<String>,
-    ) -> store::Result<Option<OpenLink>> {
+        arrival: Arrival,
+    ) -> store::Result<Option<Opened>> {
         let _turn = STORE_SLOTS.acquire().await;
         let edits = directory.bus.watch_stored(&key.user);
         let stored = directory
@@ -84,13 +153,28 @@ impl DeviceLink {
         let mut memories = directory.store.handshakes(&key.user, &key.device).await?;
         let connection = directory
             .store
-            .device_connected(&key.user, &key.device, &hello, broker_mcp::instance())
+            .device_connected(
+                &key.user,
+                &key.device,
+                &arrival.hello,
+                broker_mcp::instance(),
+            )
             .await?;
         let Some(connection) = connection else {
             return Ok(None);
         };
 
+        let (resumed_sender, resumed) = mpsc::channel(2);
         let link = Arc::new(Self {
+            extensions: arrival.extensions,
+            edits: PendingEdits::default(),
+            id: format!("{}-{}", broker_mcp::instance(), broker_mcp::nonce()),
+            holder: arrival.holder,
+            resumed: resumed_sender,
+            presence: watch::Sender::new(Presence::Connected),
+            pings: AtomicU64::new(0),
+            pongs: watch::Sender::new(0),
+            known: Mutex::default(),
             key,
             connection,
             queue,
@@ -99,37 +183,110 @@ impl DeviceLink {
             calls: TaskTracker::new(),
             replaced: CancellationToken::new(),
         });
-        let servers = link.reconcile(directory, stored, &mut memories).0;
-        let _ = link.queue.control(&Control::ServerHello {
-            protocol_version: PROTOCOL_VERSION,
-            servers,
-        });
-        for (name, hosted) in link.servers.borrow().iter() {
-            if running.contains(name) {
-                hosted.resume();
+        let changes = link.reconcile(directory, stored, &mut memories);
+        let known = link.extensions.values.then(|| link.known.lock().clone());
+        let hello = link.hello(changes.updated, known);
+        // With process ids, the device goes on to say which process each server has.
+        if !link.extensions.process_ids {
+            for (name, hosted) in link.servers.borrow().iter() {
+                if arrival.running.contains(name) {
+                    hosted.resume();
+                }
             }
         }
         directory.add(&link);
         directory.announce(&link.key, connection);
-        Ok(Some(OpenLink {
+        let open = OpenLink {
             link,
             directory: directory.clone(),
             edits,
+        };
+        Ok(Some(Opened {
+            open,
+            hello,
+            resumed,
         }))
     }
 
-    /// Follows the store. Returns the servers that the device must be told of, and those it must
-    /// remove.
+    pub(super) fn hello(
+        &self,
+        servers: Vec<Server>,
+        known_servers: Option<KnownServers>,
+    ) -> Control {
+        Control::ServerHello {
+            protocol_version: PROTOCOL_VERSION,
+            servers,
+            extensions: self.extensions,
+            link: self.extensions.resume.then(|| self.id.clone()),
+            known_servers,
+        }
+    }
+
+    pub(super) fn is_named_by(&self, resume: &Resume) -> bool {
+        self.extensions.resume && self.id == resume.link_id && self.holder == resume.holder
+    }
+
+    /// Carries on over `connection`. If the link has just ended that is dropped, and the device dials again.
+    pub(super) fn attach(&self, connection: Connection) {
+        let _ = self.resumed.try_send(connection);
+    }
+
+    pub(super) fn watch_presence(&self) -> watch::Receiver<Presence> {
+        self.presence.subscribe()
+    }
+
+    pub(super) fn presence(&self) -> Presence {
+        *self.presence.borrow()
+    }
+
+    pub(super) async fn wait_for_presence(&self, is_awaited: impl FnMut(&Presence) -> bool) {
+        let _ = self.presence.subscribe().wait_for(is_awaited).await;
+    }
+
+    pub(super) async fn ended(&self) {
+        self.wait_for_presence(|presence| *presence == Presence::Ended)
+            .await;
+    }
+
+    /// Returns how many pings the device has been sent.
+    pub(super) fn ping(&self) -> Result<u64, Error> {
+        let count = self.pings.fetch_add(1, Ordering::SeqCst) + 1;
+        self.queue.control(&Control::Ping).map(|()| count)
+    }
+
+    /// Waits until the device has read all that is queued now. It applies frames in order, so a pong
+    /// shows that.
+    pub(super) async fn round_trip(&self) -> Result<(), Error> {
+        let pings = self.ping()?;
+        let _ = self
+            .pongs
+            .subscribe()
+            .wait_for(|pongs| *pongs >= pings)
+            .await;
+        Ok(())
+    }
+
+    /// Follows the store. Returns what the device must be told.
     fn reconcile(
         &self,
         directory: &Arc<LocalDirectory>,
         stored: Vec<store::StoredServer>,
         memories: &mut HashMap<i64, StoredHandshake>,
-    ) -> (Vec<Server>, Vec<String>) {
+    ) -> Changes {
         let mut desired = self.desired.lock();
-        let names: HashSet<_> = stored.iter().map(|server| &server.name).collect();
-        let gone = desired.extract_if(.., |name, _| !names.contains(name));
-        let removed: Vec<_> = gone.map(|(name, _)| name).collect();
+        let known: KnownServers = stored
+            .iter()
+            .map(|server| (server.name.as_str().into(), server.id as u64))
+            .collect();
+        let before = std::mem::replace(&mut *self.known.lock(), known.clone());
+        // A server that was removed and added again since the last look has the same name and a new id.
+        let gone = before
+            .iter()
+            .filter(|(name, id)| known.get(*name) != Some(id));
+        let removed: Vec<_> = gone.map(|(name, _)| name.clone()).collect();
+        for name in &removed {
+            desired.remove(name.as_str());
+        }
         let mut updated = Vec::new();
         self.servers.send_modify(|servers| {
             for name in &removed {
@@ -162,31 +319,56 @@ impl DeviceLink {
                 }
             }
         });
-        (updated, removed)
+        Changes {
+            updated,
+            removed,
+            known: (known != before).then_some(known),
+        }
     }
 
     pub(super) fn receive(&self, text: &ByteString) {
         let hosted = |name: &str| self.servers.borrow().get(name).cloned();
         match Frame::parse(text) {
-            Ok(Frame::Mcp { server_id, frame }) => {
-                if let Some(hosted) = hosted(&server_id) {
+            Ok(Frame::Mcp {
+                server_id,
+                process,
+                frame,
+            }) => {
+                if let Some(hosted) = hosted(&server_id)
+                    && hosted.is_current(process)
+                {
                     hosted.upstream.receive(text.slice_ref(frame), None);
                 }
             }
             Ok(Frame::Control(Control::Ping)) => drop(self.queue.control(&Control::Pong)),
+            Ok(Frame::Control(Control::Pong)) => self.pongs.send_modify(|pongs| *pongs += 1),
+            Ok(Frame::Control(Control::ValuesResult {
+                request,
+                server_id,
+                outcome,
+            })) => {
+                if outcome.is_restarting
+                    && let Some(hosted) = hosted(&server_id)
+                {
+                    hosted.upstream.expect_restart();
+                }
+                self.edits.answered(request, outcome);
+            }
             Ok(Frame::Control(Control::ServerSpawnResult {
+                process,
+                already_running,
                 server_id,
                 ok,
                 error,
                 failure_kind,
             })) => match hosted(&server_id) {
-                Some(hosted) if ok => hosted.upstream.started(),
+                Some(hosted) if ok => hosted.started(process, already_running),
                 Some(hosted) => hosted.not_started(failure_kind, &error.unwrap_or_default()),
                 None => {}
             },
             Ok(Frame::Control(Control::TunnelError(error))) => {
                 if let Some(hosted) = error.server_id.as_deref().and_then(hosted) {
-                    hosted.failed(&error, &self.queue);
+                    hosted.failed(&error);
                 }
             }
             Ok(Frame::Control(_)) => {}
@@ -258,6 +440,15 @@ impl CallPermit {
 }
 
 impl OpenLink {
+    pub(super) fn set_presence(&self, presence: Presence) {
+        let before = self.link.presence.send_replace(presence);
+        // `Away` looks the same as `Connected` from outside.
+        if before == Presence::Offline || presence == Presence::Offline {
+            self.directory
+                .announce(&self.link.key, self.link.connection);
+        }
+    }
+
     /// Runs until the gateway wants the connection closed, and says why.
     ///
     /// The two steps that query the store are boxed, so that an idle link doesn't keep room for
@@ -266,20 +457,24 @@ impl OpenLink {
         let mut edits = self.edits.clone();
         loop {
             tokio::select! {
-                _ = edits.changed() => {
-                    if Box::pin(self.follow()).await.is_err() {
-                        sleep(Duration::from_secs(1)).await;
-                        edits.mark_changed();
-                    }
-                    sleep(EDIT_PAUSE).await;
-                }
-                () = self.link.replaced.cancelled() => return Ending::Replaced,
-                () = self.directory.health.stop.cancelled() => {
-                    sleep(LAST_REQUEST).await;
-                    Box::pin(self.send_away()).await;
-                    return Ending::Stopping;
-                }
+                            _ = edits.changed() => {
+                                if Box::pin(self.follow()).await.is_err() {
+                                    sleep(Duration::from_secs(1)).await;
+                                    edits.mark_changed();
+                                }
+                                sleep(EDIT_PAUSE).await;
+                            }
+                            () = self.link.replaced.cancelled() => return Ending::Replaced,
+                            () = self.directory.health.stop.cancelled() => {
+                                sleep(LAST_REQUEST).await;
+                                tokio::select! {
+             biased;
+             () = Box::pin(self.send_away()) => {}
+             () = self.wont_be_back() => {}
             }
+                                return Ending::Stopping;
+                            }
+                        }
         }
     }
 
@@ -295,16 +490,25 @@ impl OpenLink {
         {
             link.end_if_older_than(newest.connection);
         }
-        let (updated, removed) = link.reconcile(
+        let Changes {
+            updated,
+            removed,
+            known,
+        } = link.reconcile(
             directory,
             directory.store.servers(user, Some(device)).await?,
             &mut HashMap::new(),
         );
+        if let Some(servers) = known
+            && link.extensions.values
+        {
+            let _ = link.queue.control(&Control::KnownServers { servers });
+        }
         if !updated.is_empty() || !removed.is_empty() {
             let _ = link.queue.control(&Control::DesiredStateUpdate {
                 added: Vec::new(),
                 updated,
-                removed: removed.into_iter().map(Into::into).collect(),
+                removed,
             });
             directory.announce(&link.key, link.connection);
         }
@@ -328,6 +532,18 @@ impl OpenLink {
             }
         }
         Ok(())
+    }
+
+    /// For a gateway that is stopping, and so takes no connection itself. Only another replica can bring
+    /// the device back, and that isn't waited for beyond a short drop.
+    async fn wont_be_back(&self) {
+        let stands_alone = self.directory.replicas.is_none();
+        let is_gone = |presence: &Presence| match presence {
+            Presence::Connected => false,
+            Presence::Away => stands_alone,
+            Presence::Offline | Presence::Ended => true,
+        };
+        self.link.wait_for_presence(is_gone).await;
     }
 
     /// Finishes the calls in flight. The device is marked as moving first, so that new calls wait
@@ -354,6 +570,10 @@ impl OpenLink {
 impl Drop for OpenLink {
     fn drop(&mut self) {
         self.directory.remove(&self.link);
+        self.link.presence.send_replace(Presence::Ended);
+        if let Queue::Link(packets) = &self.link.queue {
+            packets.close();
+        }
         let lost = format!(
             "is out of reach: device {} went offline, and the outcome of a call in flight is unknown",
             self.link.key.device

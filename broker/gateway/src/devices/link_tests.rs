@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use broker_mcp::{Nobody, Outcome, Task, code};
-use broker_schema::Control;
+use broker_schema::{Control, Extensions};
 use serde_json::json;
 use tokio::task::JoinHandle;
 
 use super::ServerFailure;
 use super::fake::FakeDevice;
-use super::link::Ending;
+use super::link::{Ending, Resume};
 use crate::edits::{Actor, DeviceActor};
 use crate::testing::{Fixture, soon, spec, tool_call};
 
@@ -107,15 +107,16 @@ async fn stopping_admits_no_new_call_and_waits_for_the_one_in_flight() {
     let open = device.open.clone();
     let link = tokio::spawn(async move { open.run().await });
     fixture.health.stop.cancel();
-    let admits = || {
+    let admits = async || {
         fixture
             .devices
             .local()
             .admit(&fixture.laptop, &tool_call("read"))
+            .await
             .is_some()
     };
     soon(async {
-        while admits() {
+        while admits().await {
             tokio::task::yield_now().await;
         }
     })
@@ -151,4 +152,56 @@ async fn a_refusal_is_known_by_its_kind_and_by_its_wording_only_when_no_kind_is_
             "{kind:?}: {report}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_dead_server_behind_a_daemon_without_extensions_is_asked_for_again() {
+    let fixture = Fixture::new().await;
+    let mut device = FakeDevice::with_server(&fixture).await;
+    let _call = start_call(&fixture);
+    device.next_call().await;
+    device.send(json!({"type": "tunnel_error", "server_id": "files", "code": "server_offline"}));
+    let again = super::plain::start(&fixture.files.desired());
+    assert_eq!(device.next_control().await, again);
+}
+
+#[tokio::test]
+async fn only_the_credential_that_opened_a_link_can_resume_it_and_only_by_its_id() {
+    let fixture = Fixture::new().await;
+    let mut device = FakeDevice::connect_with(&fixture, Extensions::OURS).await;
+    let Control::ServerHello { link: Some(id), .. } = device.next_control().await else {
+        panic!("the hello must name the link");
+    };
+    let can_resume = |holder: &str, link_id: &str| {
+        let resume = Resume {
+            key: fixture.laptop.clone(),
+            holder: holder.into(),
+            link_id: link_id.into(),
+        };
+        fixture.devices.local().resumable(&resume).is_some()
+    };
+    assert!(can_resume("", &id));
+    assert!(!can_resume("another key of the same device", &id));
+    assert!(!can_resume("", "guessed"));
+}
+
+#[tokio::test]
+async fn what_an_earlier_process_says_is_not_taken_for_the_present_ones() {
+    let fixture = Fixture::new().await;
+    let mut device = FakeDevice::connect_with(&fixture, Extensions::OURS).await;
+    let started =
+        json!({"type": "server_spawn_result", "server_id": "files", "ok": true, "process": 2});
+    device.send(started.clone());
+    let call = start_call(&fixture);
+    let received = device.next_call().await;
+    device.send(started);
+    device.send(json!({"type": "tunnel_error", "server_id": "files", "code": "server_offline", "process": 1}));
+    for process in [1, 2] {
+        let reply = json!({"jsonrpc": "2.0", "id": received["id"], "result": {"from": process}});
+        device.send(
+            json!({"type": "mcp_frame", "server_id": "files", "process": process, "frame": reply}),
+        );
+    }
+    let result = soon(call).await.unwrap().unwrap();
+    assert_eq!(result.get("from").unwrap().text(), "2");
 }

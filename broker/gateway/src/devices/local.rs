@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{Error, Request};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::DeviceKey;
-use super::link::{CallPermit, DeviceLink};
+use super::link::{CallPermit, DeviceLink, Presence, Resume};
 use crate::bus::{Bus, Change};
+use crate::cluster::Duplex;
 use crate::health::Health;
 use crate::store::Store;
 
@@ -22,6 +24,9 @@ pub trait Replicas: Send + Sync {
     /// The device's link number `connection` has opened or closed, or one of its servers has
     /// changed.
     fn announce(&self, key: &DeviceKey, connection: i64);
+
+    /// A way to the replica that holds the link, if one does and lets it be resumed.
+    fn resume_elsewhere(&self, resume: Resume) -> BoxFuture<'_, Option<Duplex>>;
 }
 
 pub struct LocalDirectory {
@@ -50,7 +55,11 @@ impl LocalDirectory {
     }
 
     pub fn count(&self) -> usize {
-        self.links.lock().len()
+        let links = self.links.lock();
+        links
+            .values()
+            .filter(|link| link.presence() == Presence::Connected)
+            .count()
     }
 
     /// Waits until every device has been sent away, which begins at the order to stop.
@@ -59,17 +68,36 @@ impl LocalDirectory {
         self.tunnels.wait().await;
     }
 
+    /// `None` if the device is offline, even while its link may yet be resumed.
     pub(super) fn link(&self, key: &DeviceKey) -> Option<Arc<DeviceLink>> {
+        self.any_link(key)
+            .filter(|link| link.presence() != Presence::Offline)
+    }
+
+    pub(super) fn any_link(&self, key: &DeviceKey) -> Option<Arc<DeviceLink>> {
         self.links.lock().get(key).cloned()
+    }
+
+    pub(super) fn resumable(&self, resume: &Resume) -> Option<Arc<DeviceLink>> {
+        self.any_link(&resume.key)
+            .filter(|link| link.is_named_by(resume))
     }
 
     pub(super) fn links(&self) -> Vec<Arc<DeviceLink>> {
         self.links.lock().values().cloned().collect()
     }
 
-    /// `None` if the device isn't connected here, or is being sent away.
-    pub(super) fn admit(&self, key: &DeviceKey, request: &Request) -> Option<CallPermit> {
-        self.link(key)?.admit(request)
+    /// `None` if the device isn't connected here, or is being sent away. During a short drop this waits
+    /// for the device, so that a call which fails then has surely not been sent.
+    pub(super) async fn admit(&self, key: &DeviceKey, request: &Request) -> Option<CallPermit> {
+        loop {
+            let link = self.link(key)?;
+            if link.presence() == Presence::Connected {
+                return link.admit(request);
+            }
+            // Boxed, so that its state is not part of every call's future.
+            Box::pin(link.wait_for_presence(|presence| *presence != Presence::Away)).await;
+        }
     }
 
     /// Of this link and any other of the same device, keeps the newer and ends the older. Two links

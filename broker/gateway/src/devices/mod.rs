@@ -5,9 +5,12 @@
 //! its servers reaches it with no further step.
 
 mod activity;
+mod carrier;
 mod clustered;
+mod connection;
 mod failure;
 mod hosted;
+mod launch;
 mod link;
 
 #[cfg(test)]
@@ -16,20 +19,25 @@ pub mod fake;
 mod link_tests;
 mod local;
 mod monitor;
+mod plain;
 mod queue;
+mod recovery;
+mod relayed;
 mod remote;
 mod status;
 mod tunnel;
+mod values;
 
 use std::sync::Arc;
 
 use broker_mcp::{Error, Outcome, Peer, Request};
-use broker_schema::Control;
+use broker_schema::ValuesEdit;
 pub use clustered::ClusteredDirectory;
 pub use failure::ServerFailure;
 pub use local::LocalDirectory;
 use serde::{Deserialize, Serialize};
 pub use status::{DeviceStatus, ServerState, ServerStatus, Tool};
+pub use values::ValuesReply;
 
 use crate::ids::{DeviceId, UserId};
 
@@ -90,13 +98,21 @@ impl Directory {
         }
     }
 
-    /// Queues a control frame for the device.
-    pub async fn send(&self, key: &DeviceKey, frame: Control) -> Result<(), Error> {
-        let sent = match self {
-            Self::Local(local) => local.link(key).map(|link| link.queue.control(&frame)),
-            Self::Clustered(clustered) => clustered.send(key, frame).await,
+    /// Changes or lists the values that the device stores for `server`, and waits for its answer.
+    pub async fn edit_values(
+        &self,
+        key: &DeviceKey,
+        server: &str,
+        edit: ValuesEdit,
+    ) -> Result<ValuesReply, Error> {
+        if let Some(link) = self.local().link(key) {
+            return link.edit_values(server, edit).await;
+        }
+        let reply = match self {
+            Self::Local(_) => None,
+            Self::Clustered(clustered) => clustered.remote.edit_values(key, server, edit).await,
         };
-        sent.unwrap_or_else(|| Err(key.offline()))
+        reply.unwrap_or_else(|| Err(key.offline()))
     }
 
     /// Calls a server wherever its device is connected. The call is tried again only while it
@@ -113,7 +129,7 @@ impl Directory {
         let local = self.local();
         let mut moving = true;
         loop {
-            if let Some(permit) = local.admit(key, &request) {
+            if let Some(permit) = local.admit(key, &request).await {
                 return permit.call(server, request, peer).await;
             }
             if let Self::Clustered(clustered) = self {

@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::launch::Launch;
 use super::{DeviceKey, LocalDirectory, ServerFailure, ServerState, ServerStatus, Tool};
+use crate::store::StoredHandshake;
 
 const LIST_RETRY: Duration = Duration::from_secs(15);
 /// Bounds the work that a server causes by announcing changes without pause.
@@ -41,11 +43,11 @@ impl Peer for ToolsChanged {
 }
 
 impl StatusMonitor {
-    /// Runs until the server is closed. `saved` is its memory as the store has it, in JSON.
+    /// Runs until the server is closed. `saved` is what the store has of it.
     ///
     /// The query and the listing are boxed, so that an idle server's task doesn't keep room for
     /// them.
-    pub async fn run(self, id: i64, launch: String, mut saved: String) {
+    pub async fn run(self, id: i64, launch: Arc<Launch>, mut saved: StoredHandshake) {
         let filter = Filter {
             tools: true,
             ..Filter::default()
@@ -60,14 +62,27 @@ impl StatusMonitor {
             let mut first = true;
             loop {
                 let phase = phases.borrow_and_update().clone();
-                let memory = Json::of(&self.upstream.memory()).text().into_owned();
+                let process = launch.process();
+                let current = StoredHandshake {
+                    launch: launch.name(process),
+                    memory: Json::of(&self.upstream.memory()).text().into_owned(),
+                };
+                // If the process has changed meanwhile, the memory may be of either. The change of
+                // phase that came with it brings us here again.
+                let is_certain = launch.process() == process;
                 // At first the upstream knows nothing. The stored handshake must not be overwritten
                 // with that, because the device may be about to say that the same process still
                 // runs.
                 let unheard = std::mem::take(&mut first) && matches!(phase, Phase::Opening);
-                if memory != saved && !unheard {
-                    match Box::pin(self.directory.store.put_handshake(id, &launch, &memory)).await {
-                        Ok(()) => saved = memory,
+                if current != saved && is_certain && !unheard {
+                    match Box::pin(self.directory.store.put_handshake(
+                        id,
+                        &current.launch,
+                        &current.memory,
+                    ))
+                    .await
+                    {
+                        Ok(()) => saved = current,
                         Err(error) => tracing::warn!("a server's handshake was not saved: {error}"),
                     }
                 }

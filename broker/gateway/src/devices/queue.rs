@@ -2,88 +2,120 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{Error, Message, Text, Wire, code};
-use broker_schema::{Control, MCP_SUFFIX, limit, mcp_prefix};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use broker_link::{Lane, Order, SharedLink};
+use broker_mcp::{Error, Message, Method, Text, Wire, code};
+use broker_schema::{Control, MCP_SUFFIX, ProcessId, limit, mcp_prefix};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
-/// What a frame is counted as beyond its text, so that tiny ones are bounded too.
-const OVERHEAD: usize = 512;
-
-pub struct Queued {
-    pub text: Text,
-    /// Its share of the server's and of the device's bound, which is returned once it has been
-    /// written.
-    _room: [Option<OwnedSemaphorePermit>; 2],
-}
+use super::failure::{disconnected, full};
+use super::plain::PlainQueue;
 
 #[derive(Clone)]
-pub struct Queue {
-    frames: mpsc::UnboundedSender<Box<Queued>>,
-    room: Arc<Semaphore>,
+pub enum Queue {
+    /// The device has the `resume` extension, so what is queued outlasts a connection.
+    Link(Arc<SharedLink>),
+    Plain(PlainQueue),
 }
 
 impl Queue {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Box<Queued>>) {
-        let (frames, receiver) = mpsc::unbounded_channel();
-        (
-            Self {
-                frames,
-                room: Arc::new(Semaphore::new(limit::BUFFERED_PER_DEVICE)),
-            },
-            receiver,
-        )
-    }
-
     pub fn control(&self, frame: &Control) -> Result<(), Error> {
-        self.push(Text::new(&frame.to_json()), None)
+        let text = within_limit(Text::new(&frame.to_json()))?;
+        match self {
+            Self::Link(link) => push(link, Lane::Control, text, || Order::InTurn),
+            Self::Plain(queue) => queue.push(text, None),
+        }
     }
 
     pub fn wire(&self, server: &str) -> ServerWire {
-        let room = Arc::new(Semaphore::new(limit::BUFFERED_PER_SERVER));
         ServerWire {
             queue: self.clone(),
-            prefix: mcp_prefix(server),
-            room,
+            server: server.into(),
+            prefix: Arc::new(mcp_prefix(server, None).into()),
+            plain_room: Arc::new(Semaphore::new(limit::BUFFERED_PER_SERVER)),
         }
-    }
-
-    fn push(&self, text: Text, server_room: Option<&Arc<Semaphore>>) -> Result<(), Error> {
-        let size = text.size();
-        if size > limit::FRAME {
-            return Err(Error::new(
-                code::OVER_LIMIT,
-                "The message is over the limit of 64 MiB, and was not sent",
-            ));
-        }
-        let take = |room: &Arc<Semaphore>| {
-            let full = "Too much is already waiting to go to the device, so this was not sent";
-            room.clone()
-                .try_acquire_many_owned((size + OVERHEAD) as u32)
-                .map_err(|_| Error::new(code::OVER_LIMIT, full))
-        };
-        let queued = Queued {
-            text,
-            _room: [server_room.map(take).transpose()?, Some(take(&self.room)?)],
-        };
-        self.frames
-            .send(Box::new(queued))
-            .map_err(|_| Error::unavailable("The device has disconnected, so this was not sent"))
     }
 }
 
+/// The way to one server. Its clones lead to the same process.
+#[derive(Clone)]
 pub struct ServerWire {
     queue: Queue,
-    prefix: String,
-    room: Arc<Semaphore>,
+    server: String,
+    /// The start of each frame, which names the process if that has an id.
+    prefix: Arc<Mutex<String>>,
+    plain_room: Arc<Semaphore>,
+}
+
+impl ServerWire {
+    pub fn lead_to(&self, process: ProcessId) {
+        *self.prefix.lock() = mcp_prefix(&self.server, Some(process));
+    }
 }
 
 impl Wire for ServerWire {
     fn send(&self, message: Message) -> Result<(), Error> {
-        let mut text = Text::new(&self.prefix);
+        let mut text = Text::new(&self.prefix.lock());
         message.write(&mut text);
         text.push(MCP_SUFFIX);
-        self.queue.push(text, Some(&self.room))
+        let text = within_limit(text)?;
+        let link = match &self.queue {
+            Queue::Link(link) => link,
+            Queue::Plain(queue) => return queue.push(text, Some(&self.plain_room)),
+        };
+        let lane = Lane::Server(&self.server);
+        // A request that has not left whole is taken back, and the server never hears of the call.
+        if let Message::Notification {
+            method: Method::Cancelled,
+            params,
+        } = &message
+            && let Some(call) = params.get("requestId")
+            && link.with(|link| link.cancel(lane, &call.text()))
+        {
+            return Ok(());
+        }
+        push(link, lane, text, || match &message {
+            Message::Request { id, .. } => Order::Overtakable {
+                call: Some(id.text().into()),
+            },
+            Message::Response { .. } => Order::Overtakable { call: None },
+            Message::Notification { .. } => Order::InTurn,
+        })
     }
+}
+
+fn push(
+    link: &SharedLink,
+    lane: Lane,
+    text: Text,
+    order: impl FnOnce() -> Order,
+) -> Result<(), Error> {
+    if link.is_closed() {
+        return Err(disconnected());
+    }
+    let size = text.size();
+    let parts = text.into_pieces();
+    link.with(|link| {
+        if link.try_append(&parts) {
+            return Ok(());
+        }
+        let backlog = link.backlog(lane);
+        if backlog.lane + size > limit::BUFFERED_PER_SERVER
+            || backlog.total + size > limit::BUFFERED_PER_DEVICE
+        {
+            return Err(full());
+        }
+        link.push(lane, parts, order());
+        Ok(())
+    })
+}
+
+fn within_limit(text: Text) -> Result<Text, Error> {
+    if text.size() > limit::FRAME {
+        let why = "The message is over the limit of 64 MiB, and was not sent";
+        return Err(Error::new(code::OVER_LIMIT, why));
+    }
+    Ok(text)
 }
 
 #[cfg(test)]
@@ -107,9 +139,13 @@ mod tests {
             assert!(refused.iter().all(|error| error.code() == code::OVER_LIMIT));
             2000 - refused.len()
         };
-        let (queue, mut frames) = Queue::new();
+        let (queue, mut frames) = PlainQueue::new();
+        let queue = Queue::Plain(queue);
         let wires = ["a", "b", "c", "d", "e"].map(|server| queue.wire(server));
         assert_eq!(wires.each_ref().map(fill), [128, 128, 128, 128, 0]);
+        let linked = Queue::Link(Arc::new(SharedLink::new(false)));
+        let on_link = ["a", "b", "c", "d", "e"].map(|server| fill(&linked.wire(server)));
+        assert_eq!(on_link, [128, 128, 128, 128, 0]);
         for _ in 0..3 {
             drop(frames.try_recv());
         }

@@ -8,20 +8,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{Client, Error, Json, Peer, Request, instance};
-use broker_schema::Control;
+use broker_schema::{Control, ValuesEdit};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
+use super::link::Resume;
 use super::local::Replicas;
-use super::{DeviceKey, DeviceStatus};
-use crate::cluster::{Cluster, Delivery};
+use super::{DeviceKey, DeviceStatus, ValuesReply};
+use crate::cluster::{Cluster, Delivery, Duplex};
 use crate::health::Health;
 use crate::store::Store;
 
 /// A replica that has frozen must not hold up the listing of other devices' tools for long.
 const STATUS_LIMIT: Duration = Duration::from_secs(5);
+const LONGEST_LINK_ID: usize = 256;
 
 /// What one replica can ask of the one that a device is connected to.
 #[derive(Serialize, Deserialize)]
@@ -35,13 +38,17 @@ pub enum Operation {
         one_way: bool,
     },
     /// Answered with a [`DeviceStatus`] as `status`.
-    Status {
+    Status { key: DeviceKey },
+    /// Accepted as a duplex, which then carries the device's WebSocket.
+    Resume(Resume),
+    /// Answered with a [`ValuesReply`] as `reply`.
+    EditValues {
         key: DeviceKey,
+        server: String,
+        edit: ValuesEdit,
     },
-    Control {
-        key: DeviceKey,
-        frame: Box<Control>,
-    },
+    /// Replicas of release 0.1 send values in this way.
+    Control { key: DeviceKey, frame: Box<Control> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -154,23 +161,44 @@ impl RemoteDevices {
         delivery
     }
 
-    /// `None` if the device has left that replica.
-    pub async fn send(
+    /// `None` if the device is offline, or has left its replica.
+    pub async fn edit_values(
         &self,
-        device: &RemoteDevice,
         key: &DeviceKey,
-        frame: Control,
-    ) -> Option<Result<(), Error>> {
-        let operation = Operation::Control {
+        server: &str,
+        edit: ValuesEdit,
+    ) -> Option<Result<ValuesReply, Error>> {
+        let device = self.locate(key).await?;
+        let operation = Operation::EditValues {
             key: key.clone(),
-            frame: frame.into(),
+            server: server.into(),
+            edit,
         };
         let delivery = self.cluster.ask(&device.replica, &operation).await;
-        Some(delivery.into_outcome()?.map(drop))
+        Some(delivery.into_outcome()?.and_then(|answer| {
+            let reply = answer.get("reply").and_then(Json::read);
+            reply.ok_or_else(|| {
+                Error::unavailable("The device's replica gave no answer that this one can read")
+            })
+        }))
     }
 }
 
 impl Replicas for RemoteDevices {
+    fn resume_elsewhere(&self, resume: Resume) -> BoxFuture<'_, Option<Duplex>> {
+        Box::pin(async move {
+            let replica = resume.replica()?.to_owned();
+            // A real id is short, and an operation must not carry whatever a device sends.
+            if resume.link_id.len() > LONGEST_LINK_ID {
+                return None;
+            }
+            let operation = Operation::Resume(resume);
+            timeout(STATUS_LIMIT, self.cluster.open_duplex(&replica, &operation))
+                .await
+                .ok()?
+        })
+    }
+
     fn announce(&self, key: &DeviceKey, connection: i64) {
         self.forget(key);
         self.cluster.announce(&Notice::Device {

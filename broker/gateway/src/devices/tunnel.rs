@@ -1,41 +1,25 @@
-//! The WebSocket that a device dials.
+//! A device's arrival: its hello, and then either a new link or the one that it had.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::ByteString;
-use broker_schema::{Control, Frame, PROTOCOL_VERSION, close, limit};
-use bytes::Bytes;
-use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use broker_link::SharedLink;
+use broker_schema::{Control, Frame, PROTOCOL_VERSION, close};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
-use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 
-use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, frame};
-use tokio_tungstenite::tungstenite::{Error, Message};
-
-use super::activity::Activity;
-use super::link::{DeviceLink, Ending};
-use super::queue::{Queue, Queued};
-use super::{DeviceKey, LocalDirectory};
+use super::carrier::{self, Carried};
+use super::connection::{Connection, closing};
+use super::link::{Arrival, DeviceLink, Resume};
+use super::plain::PlainQueue;
+use super::queue::Queue;
+use super::{DeviceKey, LocalDirectory, relayed};
 use crate::auth::Principal;
 use crate::store::Hello;
 
 const HELLO_LIMIT: Duration = Duration::from_secs(20);
-const CLOSE_LIMIT: Duration = Duration::from_secs(2);
-/// Every device has a read buffer, so it is small.
-const READ_BUFFER: usize = 8 << 10;
-/// A large frame goes out in fragments, so that it is never copied whole.
-const FRAGMENT: usize = 64 << 10;
-
-fn closing(code: CloseCode, reason: impl Into<String>) -> CloseFrame {
-    CloseFrame {
-        code,
-        reason: reason.into().into(),
-    }
-}
 
 impl LocalDirectory {
     /// Serves a device's WebSocket in a task of its own. `socket` yields the connection once the
@@ -50,88 +34,95 @@ impl LocalDirectory {
     {
         let directory = self.clone();
         self.tunnels.spawn(async move {
-        let Some(socket) = socket.await else { return };
-        let activity = Activity::default();
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER)
-            .write_buffer_size(FRAGMENT)
-            .max_message_size(Some(limit::FRAME))
-            .max_frame_size(Some(limit::FRAME));
-        let stream = activity.watch(socket);
-        let (mut sink, mut source) =
-            WebSocketStream::from_raw_socket(stream, Role::Server, Some(config))
-                .await
-                .split();
-        let close = tokio::select! {
-            close = serve(&directory, &principal, key, &activity, &mut sink, &mut source) => close,
-            () = principal.revoked() => Some(closing(CloseCode::Policy, close::CREDENTIAL_REVOKED)),
+            if let Some(socket) = socket.await {
+                directory
+                    .serve(&principal, key, Connection::new(socket).await)
+                    .await;
+            }
+        });
+    }
+
+    /// Nothing changes before the hello, so `broker ctl doctor` can try an upgrade beside a daemon.
+    async fn serve(
+        self: &Arc<Self>,
+        principal: &Principal,
+        key: DeviceKey,
+        mut connection: Connection,
+    ) {
+        let first = tokio::select! {
+            first = timeout(HELLO_LIMIT, connection.first_frame()) => first.ok().flatten(),
+            () = principal.revoked() => return connection.close(Some(carrier::revoked())).await,
         };
-        // Closing a socket with unread bytes sends a TCP reset, which could make the device lose
-        // the
-// close frame and its reason. So we read until the device has closed too.
-        let goodbye = async {
-            let _ = sink.send(Message::Close(close)).await;
-            while let Some(Ok(_)) = source.next().await {}
+        let (arrival, link_id) = match first.map(|text| read_hello(&text, &key, principal)) {
+            Some(Ok(hello)) => hello,
+            Some(Err(why)) => {
+                return connection
+                    .close(Some(closing(CloseCode::Policy, why)))
+                    .await;
+            }
+            None => return connection.close(None).await,
         };
-        let _ = timeout(CLOSE_LIMIT, goodbye).await;
-    });
+        if let Some(link_id) = link_id {
+            let resume = Resume {
+                key: key.clone(),
+                holder: principal.holder.clone(),
+                link_id,
+            };
+            if let Some(link) = self.resumable(&resume) {
+                return link.attach(connection);
+            }
+            if let Some(replicas) = &self.replicas
+                && let Some(home) = replicas.resume_elsewhere(resume).await
+            {
+                let close = tokio::select! {
+                    close = relayed::relay(&mut connection, home) => close,
+                    () = principal.revoked() => Some(carrier::revoked()),
+                    // There is nothing to wait for, since the link resumes by way of another replica.
+                    () = self.health.stop.cancelled() => Some(carrier::stopping()),
+                };
+                return connection.close(close).await;
+            }
+        }
+        self.serve_new_link(principal, key, arrival, connection)
+            .await;
+    }
+
+    async fn serve_new_link(
+        self: &Arc<Self>,
+        principal: &Principal,
+        key: DeviceKey,
+        arrival: Arrival,
+        connection: Connection,
+    ) {
+        let (queue, carried) = if arrival.extensions.resume {
+            let packets = Arc::new(SharedLink::new(arrival.extensions.deflate));
+            (Queue::Link(packets.clone()), Carried::Packets(packets))
+        } else {
+            let (queue, frames) = PlainQueue::new();
+            (Queue::Plain(queue), Carried::Frames(frames))
+        };
+        // Boxed, so that the link's task doesn't keep room for these queries all its life.
+        let refusal: CloseFrame = match Box::pin(DeviceLink::open(self, key, queue, arrival)).await
+        {
+            Ok(Some(opened)) => {
+                return carrier::carry(opened, carried, connection, principal).await;
+            }
+            Ok(None) => closing(CloseCode::Policy, close::INSTALLATION_REVOKED),
+            Err(error) => {
+                tracing::warn!("a device could not be let in: {error}");
+                closing(CloseCode::Again, "the gateway's database is unavailable")
+            }
+        };
+        connection.close(Some(refusal)).await;
     }
 }
 
-async fn serve(
-    directory: &Arc<LocalDirectory>,
+/// Also returns the id of the link that the device would resume.
+fn read_hello(
+    text: &str,
+    key: &DeviceKey,
     principal: &Principal,
-    key: DeviceKey,
-    activity: &Activity,
-    sink: &mut (impl Sink<Message, Error = Error> + Unpin),
-    source: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
-) -> Option<CloseFrame> {
-    let (hello, running) = match hello(&timeout(HELLO_LIMIT, next_text(source)).await.ok()??, &key)
-    {
-        Ok(hello) => hello,
-        Err(reason) => return Some(closing(CloseCode::Policy, reason)),
-    };
-    let (queue, mut frames) = Queue::new();
-    // Boxed, so that the connection's task doesn't keep room for these queries all its life.
-    let open = match Box::pin(DeviceLink::open(directory, key, queue, hello, running)).await {
-        Ok(Some(open)) => open,
-        Ok(None) => return Some(closing(CloseCode::Policy, close::INSTALLATION_REVOKED)),
-        Err(error) => {
-            tracing::warn!("a device could not be let in: {error}");
-            return Some(closing(
-                CloseCode::Again,
-                "the gateway's database is unavailable",
-            ));
-        }
-    };
-    tracing::info!(
-        user = principal.user_name,
-        device = &*open.link.key.device,
-        "device connected"
-    );
-    let read = async {
-        while let Some(text) = next_text(source).await {
-            open.link.receive(&text);
-        }
-    };
-    let close = tokio::select! {
-        () = read => None,
-        _ = write(sink, &mut frames, || open.link.calls_in_flight() > 1) => None,
-        ending = open.run() => Some(match ending {
-            Ending::Replaced => closing(CloseCode::Policy, close::REPLACED),
-            Ending::Stopping => closing(CloseCode::Away, "the gateway is stopping"),
-        }),
-        () = activity.silence(|| drop(open.link.queue.control(&Control::Ping))) => None,
-    };
-    tracing::info!(
-        user = principal.user_name,
-        device = &*open.link.key.device,
-        "device disconnected"
-    );
-    close
-}
-
-fn hello(text: &str, key: &DeviceKey) -> Result<(Hello, Vec<String>), String> {
+) -> Result<(Arrival, Option<String>), String> {
     let Ok(Frame::Control(Control::ClientHello {
         protocol_version,
         device_id,
@@ -140,6 +131,8 @@ fn hello(text: &str, key: &DeviceKey) -> Result<(Hello, Vec<String>), String> {
         os,
         client_version,
         currently_running,
+        extensions,
+        link,
     })) = Frame::parse(text)
     else {
         return Err("the first frame must be client_hello".into());
@@ -153,56 +146,16 @@ fn hello(text: &str, key: &DeviceKey) -> Result<(Hello, Vec<String>), String> {
     if device_id != *key.device {
         return Err("device_id differs from the header".into());
     }
-    Ok((
-        Hello {
+    let arrival = Arrival {
+        hello: Hello {
             label,
             hostname,
             os,
             client_version,
         },
-        currently_running.into_iter().map(Into::into).collect(),
-    ))
-}
-
-async fn next_text(
-    source: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
-) -> Option<ByteString> {
-    loop {
-        if let Message::Text(text) = source.next().await?.ok()? {
-            return Bytes::from(text).try_into().ok();
-        }
-    }
-}
-
-async fn write(
-    sink: &mut (impl Sink<Message, Error = Error> + Unpin),
-    frames: &mut UnboundedReceiver<Box<Queued>>,
-    busy: impl Fn() -> bool,
-) -> Result<(), Error> {
-    while let Some(mut queued) = frames.recv().await {
-        let mut left = queued.text.size();
-        let mut opcode = Data::Text;
-        for mut piece in std::mem::take(&mut queued.text).into_pieces() {
-            while !piece.is_empty() {
-                let fragment = piece.split_to(piece.len().min(FRAGMENT));
-                left -= fragment.len();
-                let opcode = OpCode::Data(std::mem::replace(&mut opcode, Data::Continue));
-                sink.feed(Message::Frame(frame::Frame::message(
-                    fragment,
-                    opcode,
-                    left == 0,
-                )))
-                .await?;
-            }
-        }
-        // With several calls in flight, others may be about to queue a frame. Yielding once lets
-        // them, so that all go out in one system call.
-        if frames.is_empty() && busy() {
-            tokio::task::yield_now().await;
-        }
-        if frames.is_empty() {
-            sink.flush().await?;
-        }
-    }
-    Ok(())
+        holder: principal.holder.clone(),
+        extensions: extensions.agreed(),
+        running: currently_running.into_iter().map(Into::into).collect(),
+    };
+    Ok((arrival, link.filter(|_| extensions.resume)))
 }

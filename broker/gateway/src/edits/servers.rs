@@ -155,7 +155,7 @@ impl Editor {
         self.commit(change, entry).await
     }
 
-    /// Records that a user has sent their server a value. The value is stored only on the device,
+    /// Records that a user has set or unset a value of their server. The value is stored only on the device,
     /// so this entry is all that changes here, and it can't share a transaction with the sending.
     pub async fn record_value_sent(
         &self,

@@ -152,7 +152,7 @@ impl Connections {
         let is_probe = probes::is_probe(path);
         let address = self.site.address(peer.ip(), request.headers());
         let mut response = match self.site.refusal(path, request.headers()) {
-            Some(why) if !is_probe => (StatusCode::FORBIDDEN, why).into_response(),
+            Some(refusal) if !is_probe => refusal.into_response(),
             _ => {
                 request.extensions_mut().insert(ConnectInfo(peer));
                 request.extensions_mut().insert(caller.clone());

@@ -106,7 +106,7 @@ pub struct Options {
     #[arg(long, default_value_t = 25, value_name = "SECONDS")]
     pub drain_timeout: u64,
     /// End a call after this long without an answer or progress
-    #[arg(long, default_value_t = 300, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 3600, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     pub call_timeout: u32,
     /// Drop the subscriptions and unread messages of a client that has been gone this long
     #[arg(long, default_value_t = 600, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]

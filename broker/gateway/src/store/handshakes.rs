@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use super::{Result, Store};
 use crate::ids::{DeviceId, UserId};
 
+#[derive(Default, PartialEq)]
 pub struct StoredHandshake {
-    /// A hash of how the server was launched. Another launch is another process.
+    /// A hash of the server's description and, if its process has an id, a space and that id.
     pub launch: String,
     /// A [`broker_mcp::Memory`], as JSON.
     pub memory: String,

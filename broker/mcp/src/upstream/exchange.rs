@@ -53,6 +53,7 @@ impl Drop for Sent<'_> {
         let mut state = self.upstream.state.lock();
         if let Some(cancellation) = state.calls.abandon(self.call, now()) {
             let _ = self.upstream.wire.send(cancellation);
+            self.upstream.silence.call_abandoned();
         }
     }
 }

@@ -37,6 +37,7 @@ impl Upstream {
 
     /// As [`Self::receive`], for a message that has been parsed.
     pub fn take(&self, message: Message, related: Option<&Json>) {
+        self.silence.heard();
         match message {
             Message::Response { id, outcome } => {
                 self.finish(&id, outcome);

@@ -22,6 +22,7 @@ mod opening;
 mod parking;
 mod prober;
 mod sharing;
+mod silence;
 mod subscriber;
 mod translate;
 
@@ -39,6 +40,7 @@ use self::opening::Opening;
 use self::parking::ParkedCalls;
 use self::prober::Prober;
 use self::sharing::Sharing;
+use self::silence::Silence;
 use crate::{Client, Era, Error, Message, Method, Object, Outcome, Peer, Request, Service, code};
 
 /// How long a call waits for a server that is starting, which may mean downloading it.
@@ -76,6 +78,13 @@ pub enum Phase {
     Down(Error),
 }
 
+/// What a process has been through before we meet it.
+pub enum Origin {
+    New,
+    /// It was running already, and may have been opened before, with this handshake.
+    Running(Option<Handshake>),
+}
+
 /// One server, through any number of its processes. It is called as a [`Service`].
 pub struct Upstream {
     this: Weak<Self>,
@@ -91,6 +100,7 @@ pub struct Upstream {
     /// Why it won't be used again, once it has been closed.
     closed: watch::Sender<Option<Error>>,
     parked: ParkedCalls,
+    silence: Silence,
 }
 
 /// All that must change together when a process begins or ends.
@@ -139,6 +149,7 @@ impl Upstream {
             subscriptions_changed: watch::Sender::new(()),
             closed: watch::Sender::new(None),
             parked: ParkedCalls::default(),
+            silence: Silence::default(),
         })
     }
 
@@ -172,17 +183,28 @@ impl Upstream {
 
     /// There is a new process. Calls to the old one fail; listeners stay.
     pub fn started(&self) {
+        self.change_process(Origin::New, || {});
+    }
+
+    /// The wire leads to another process from now on, once `switch_wire` has run. Nothing that was meant
+    /// for the old process is sent after that.
+    pub fn change_process(&self, origin: Origin, switch_wire: impl FnOnce()) {
         let mut state = self.state.lock();
         state.end_process(&Error::unavailable(
             "The server was restarted during the call, whose outcome is unknown",
         ));
-        self.open(&mut state, None);
+        switch_wire();
+        self.silence.heard();
+        let earlier = match origin {
+            Origin::New => None,
+            Origin::Running(handshake) => Some(handshake.unwrap_or_else(Handshake::assumed)),
+        };
+        self.open(&mut state, earlier);
     }
 
     /// The process was running already, and may have been opened before, with this `handshake`.
     pub fn resume(&self, handshake: Option<Handshake>) {
-        let earlier = handshake.unwrap_or_else(Handshake::assumed);
-        self.open(&mut self.state.lock(), Some(earlier));
+        self.change_process(Origin::Running(handshake), || {});
     }
 
     /// The server has forgotten its handshake and subscriptions. Calls in flight are left for the
@@ -201,6 +223,14 @@ impl Upstream {
             state.phase.send_replace(Phase::Down(error));
         }
         probe_is_suspected
+    }
+
+    /// The process is about to be replaced. It may still answer its calls, and new ones wait for the next.
+    pub fn expect_restart(&self) {
+        let mut state = self.state.lock();
+        state.prober.stop();
+        state.opening.stop();
+        state.phase.send_replace(Phase::Opening);
     }
 
     /// There is no process, or no way to it. Calls fail with `error` until it has [`Self::started`].

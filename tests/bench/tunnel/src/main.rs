@@ -43,6 +43,9 @@ async fn main() -> Result<()> {
             Control::ServerHello {
                 protocol_version: PROTOCOL_VERSION,
                 servers,
+                extensions: Default::default(),
+                link: None,
+                known_servers: None,
             }
             .to_json()
             .into(),

@@ -1,7 +1,4 @@
 //! Checking the way to the backend, the credential, and the daemon's own connection.
-//!
-//! The credential is tried on a REST call. A device has one tunnel, so opening that would close the
-//! daemon's.
 
 use std::time::Duration;
 
@@ -20,10 +17,10 @@ use crate::service::Scope;
 /// An error is a fault of the login's or the network's settings.
 pub fn check_backend(installation: &Installation, report: &mut Report) -> Result<()> {
     let places = &installation.places;
+    let is_connected = state::is_running(places)
+        && DaemonState::load(places)
+            .is_some_and(|state| state.connection_state == ConnectionState::Connected);
     let Some(credential) = Credential::saved(places)? else {
-        let is_connected = state::is_running(places)
-            && DaemonState::load(places)
-                .is_some_and(|state| state.connection_state == ConnectionState::Connected);
         ensure!(is_connected, "not logged in. {}", login::advice());
         report.note(
             "login",
@@ -38,8 +35,12 @@ pub fn check_backend(installation: &Installation, report: &mut Report) -> Result
     match dial(&credential.backend(), &settings) {
         Ok(finding) => {
             report.pass("network", finding);
-            match Api::new(credential, installation)?.list() {
-                Ok(_) => report.pass("login", "the backend accepts the credential"),
+            let api = Api::new(credential, installation)?;
+            match api.list() {
+                Ok(_) => {
+                    report.pass("login", "the backend accepts the credential");
+                    check_upgrade(&api, is_connected, report);
+                }
                 Err(fault) => report.fail("login", fault),
             }
         }
@@ -49,6 +50,18 @@ pub fn check_backend(installation: &Installation, report: &mut Report) -> Result
         note_unsaved_settings(installation, report)?;
     }
     Ok(())
+}
+
+/// Our gateway replaces a device's tunnel only at a hello, but another backend may do so at the upgrade.
+/// So while the daemon has its WebSocket, that one is the proof.
+fn check_upgrade(api: &Api, is_connected: bool, report: &mut Report) {
+    if is_connected {
+        return report.pass("tunnel", "the daemon's WebSocket is open");
+    }
+    match api.try_upgrade() {
+        Ok(()) => report.pass("tunnel", "a WebSocket can be opened"),
+        Err(fault) => report.fail("tunnel", fault),
+    }
 }
 
 /// Connects as tunneld would, up to and including TLS, and says which way it went.

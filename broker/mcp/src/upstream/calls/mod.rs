@@ -125,6 +125,13 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
         self.calls.contains_key(&call)
     }
 
+    /// Whether a client waits for any call but a listing, which a server answers at once.
+    pub fn has_wanted_calls(&self) -> bool {
+        self.calls
+            .values()
+            .any(|call| call.possible_cause().is_some())
+    }
+
     /// Enters a call, and returns the request to send. If that fails, [`Self::finish`] the call.
     pub fn begin(
         &mut self,

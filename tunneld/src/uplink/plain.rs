@@ -1,8 +1,8 @@
-//! Sending to the backend. There are two ways to:
+//! Sending text frames, to a backend without the `resume` extension. There are two ways to:
 //!
-//! - [`Uplink::lock`] is for servers' output. Senders take turns, and each waits while the socket is
+//! - [`Plain::lock`] is for servers' output. Senders take turns, and each waits while the socket is
 //!   full, so that a slow link holds output back in the servers' pipes and not in our memory.
-//! - [`Uplink::post`] is for small frames from code that must not wait.
+//! - [`Plain::post`] is for small frames from code that must not wait.
 //!
 //! While there is no connection, whatever is sent either way is dropped.
 
@@ -28,11 +28,11 @@ pub type Socket = WebSocketStream<Box<dyn Stream>>;
 /// cache, and tungstenite would move all that is left of it after each partial write.
 const FRAGMENT: usize = 256 << 10;
 /// A backend that provokes this many bytes of answers without reading them gets no more of them.
-const MAX_POSTED: usize = 16 << 20;
+pub const MAX_POSTED: usize = 16 << 20;
 
 /// The sending half of whichever connection there is.
 #[derive(Default)]
-pub struct Uplink {
+pub struct Plain {
     writer: Mutex<Writer>,
     posted: RefCell<VecDeque<String>>,
     /// The size of what has been posted and not yet written, which includes what is being written.
@@ -40,7 +40,7 @@ pub struct Uplink {
     has_posted: Notify,
 }
 
-impl Uplink {
+impl Plain {
     /// Begins to use a new connection, on which `hello` is the first frame.
     pub async fn connect(&self, sink: SplitSink<Socket, Message>, hello: &Control) {
         let mut writer = self.lock().await;
@@ -90,7 +90,7 @@ impl Uplink {
 /// failure, and ends the connection.
 #[derive(Default)]
 pub struct Writer {
-    sink: Option<SplitSink<Socket, Message>>,
+    pub sink: Option<SplitSink<Socket, Message>>,
     /// The fragment that is being filled. It is kept for its allocation.
     fragment: BytesMut,
 }

@@ -1,0 +1,95 @@
+//! broker's additions to the protocol. Each hello names those that its sender has, and one is used only
+//! if both name it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A set of extensions. On the wire it is a list of names, of which unknown ones are ignored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<String>", into = "Vec<String>")]
+pub struct Extensions {
+    /// Frames name the process that they are about, and the backend can have one restarted.
+    pub process_ids: bool,
+    /// After the hellos, frames travel in the packets of `broker_link`, which a later connection can
+    /// carry on with.
+    pub resume: bool,
+    /// Those packets may be compressed.
+    pub deflate: bool,
+    /// Stored values are tied to one server, and each edit of them is answered.
+    pub values: bool,
+}
+
+impl Extensions {
+    /// Those that this release has, at both ends.
+    pub const OURS: Self = Self {
+        process_ids: true,
+        resume: true,
+        deflate: true,
+        values: true,
+    };
+
+    /// Those that are in use with a peer that has named `self`.
+    pub fn agreed(self) -> Self {
+        Self {
+            process_ids: self.process_ids && Self::OURS.process_ids,
+            resume: self.resume && Self::OURS.resume,
+            deflate: self.deflate && Self::OURS.deflate,
+            values: self.values && Self::OURS.values,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl From<Vec<String>> for Extensions {
+    fn from(names: Vec<String>) -> Self {
+        let has = |wanted| names.iter().any(|name| name == wanted);
+        Self {
+            process_ids: has("process_ids"),
+            resume: has("resume"),
+            deflate: has("deflate"),
+            values: has("values"),
+        }
+    }
+}
+
+impl From<Extensions> for Vec<String> {
+    fn from(extensions: Extensions) -> Self {
+        let all = [
+            ("process_ids", extensions.process_ids),
+            ("resume", extensions.resume),
+            ("deflate", extensions.deflate),
+            ("values", extensions.values),
+        ];
+        let present = all.into_iter().filter(|(_, is_present)| *is_present);
+        present.map(|(name, _)| name.into()).collect()
+    }
+}
+
+/// Names one process of one server. A device never uses an id twice, and keeps them below 2^53, so that
+/// any JSON parser reads them exactly.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
+#[serde(transparent)]
+pub struct ProcessId(pub u64);
+
+impl fmt::Display for ProcessId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_both_ends_have_is_agreed() {
+        let theirs: Extensions = serde_json::from_str(r#"["teleport","resume"]"#).unwrap();
+        let agreed = serde_json::to_string(&theirs.agreed()).unwrap();
+        assert_eq!(agreed, r#"["resume"]"#);
+    }
+}

@@ -1,0 +1,63 @@
+"""Values that the dashboard sends to a device: refused, listed, unset, and deleted with their server."""
+
+import json
+
+import pytest
+
+from accounts.people import signed_in
+from harness import TOOLS, wait_for
+from harness.client import Legacy, value
+from harness.stack import Gateway
+from harness.world import PYTHON, World
+
+
+@pytest.fixture
+def world(broker):
+    """The rule of `s` admits the variable KEY."""
+    world = World(broker, Gateway(broker, "--auto-approve"))
+    world.puppet("other", "legacy")
+    world.command = ["s", PYTHON, world.programs / "puppet.py", "legacy"]
+    world.device.add(*world.command, read=[world.programs, TOOLS / "conda"], remote_env=["KEY"])
+    world.alice = signed_in(world.gateway, "alice")
+    return world.ready("s")
+
+
+def stored(world):
+    file = world.broker.home / "state/values.json"
+    backends = json.loads(file.read_text())["backends"] if file.exists() else {}
+    return {server: values["env"] for servers in backends.values() for server, values in servers.items()}
+
+
+def key_of_the_server(world):
+    return value(world.client(Legacy, "s").call("variable", name="KEY"))
+
+
+def test_a_value_is_acknowledged_listed_and_unset_and_a_typo_changes_nothing(world):
+    page, client = world.alice.server_path("s"), world.client(Legacy, "s")
+    pid = value(client.call("seen"))["pid"]
+    for typo in ["KYE", "{KEY}"]:
+        refused = world.alice.post(f"{page}/values", name=typo, value="planted")
+        assert refused.status_code == 400 and typo in refused.text and "planted" not in refused.text
+    assert stored(world) == {} and value(client.call("seen"))["pid"] == pid
+
+    assert world.alice.post(f"{page}/values", name="KEY", value="planted").status_code == 303
+    assert stored(world) == {"s": {"KEY": "planted"}} and key_of_the_server(world) == "planted"
+    listing = world.alice.get(page).text
+    assert "<code>KEY</code>" in listing and "planted" not in listing
+
+    assert world.alice.post(f"{page}/values/unset", name="KEY").status_code == 303
+    assert stored(world) == {} and key_of_the_server(world) is None
+
+
+@pytest.mark.parametrize("is_added_again", [False, True])
+def test_the_values_of_a_server_that_was_removed_while_its_device_was_off_are_deleted(world, is_added_again):
+    page = world.alice.server_path("s")
+    assert world.alice.post(f"{page}/values", name="KEY", value="planted").status_code == 303
+    world.device.stop()
+    assert world.alice.post(f"{page}/remove").status_code == 303
+    if is_added_again:
+        world.gateway.request_server(world.device.key, *world.command)
+    world.device.start()
+    wait_for(lambda: stored(world) == {})
+    if is_added_again:
+        assert key_of_the_server(world.ready("s")) is None
