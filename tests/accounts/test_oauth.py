@@ -1,9 +1,13 @@
 """The authorization server, a request at a time."""
 
 import base64
+import contextlib
 import re
 import select
 import socket
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -62,6 +66,36 @@ def test_refresh_tokens_rotate_and_a_replayed_one_ends_the_grant(world, client):
     assert not accepts(world.endpoint(), third["access_token"])
     assert client.refresh(third["refresh_token"])["error"] == "invalid_grant"
     assert audit(world.gateway, "client.replay")[-1]["token"] == "Test client"
+
+
+def test_a_refresh_that_is_repeated_at_once_gives_the_same_successor(world, client):
+    first = client.connect(world.alice)
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(client.refresh, [first["refresh_token"]] * 4))
+    [successor] = {answer["refresh_token"] for answer in answers}
+    assert all(accepts(world.endpoint(), answer["access_token"]) for answer in answers)
+    assert "access_token" in client.refresh(successor)
+
+
+def test_a_refresh_that_is_repeated_later_ends_the_grant(world, client):
+    first = client.connect(world.alice)
+    second = client.refresh(first["refresh_token"])
+    with contextlib.closing(sqlite3.connect(world.gateway.data / "gateway.db")) as database, database:
+        database.execute("UPDATE grants SET refreshed_at = refreshed_at - 31")
+    assert client.refresh(first["refresh_token"])["error"] == "invalid_grant"
+    assert not accepts(world.endpoint(), second["access_token"])
+
+
+@pytest.mark.parametrize("uri", ["cursor://claude.example/oauth/callback", "com.example.app:/callback"])
+def test_an_application_is_sent_its_code_by_its_own_scheme(world, uri):
+    client = OAuthClient(world.url, redirect_uris=[uri])
+    page = client.page(redirect_uri=uri)
+    assert f'id="redirect-host">{uri.split(":")[0]}:<' in world.alice.get(page).text
+    reply = world.alice.submit(page, decision="allow", reach="all")
+    place, _, query = reply.headers["location"].partition("?")
+    assert place == uri
+    assert "access_token" in client.redeem(dict(parse_qsl(query))["code"], redirect_uri=uri)
+    assert world.alice.get(client.page(redirect_uri=uri + "2")).status_code == 400
 
 
 @pytest.mark.parametrize("kind", ["access_token", "refresh_token"])
@@ -123,7 +157,8 @@ def test_a_client_with_a_secret_must_show_it(world):
 
 
 def test_only_safe_redirects_can_be_registered(world):
-    for uri in ["http://client.example/", "javascript:alert(1)", "https://client.example/#x", "nonsense"]:
+    scripts = ["javascript:alert(1)", "JavaScript://a/%0aalert(1)", "data:text/html,a", "file:///a"]
+    for uri in ["http://client.example/", "https://client.example/#x", "nonsense", *scripts]:
         assert OAuthClient(world.url, redirect_uris=[uri]).registered["error"] == "invalid_redirect_uri"
 
 

@@ -9,6 +9,7 @@ use super::browser::redirect;
 use super::widgets::{Tone, badge, card, copyable, danger, dotted, empty, live, relative};
 use super::{Member, Page, reach};
 use crate::ids::HolderId;
+use crate::oauth::destination;
 use crate::store::{NewToken, now};
 use crate::web::Problem;
 
@@ -47,7 +48,7 @@ pub async fn show(member: Member) -> Page {
                 li {
                     div.grow {
                         span.name { (grant.client_name) }
-                        span.muted { (redirect.as_ref().and_then(Url::host_str).unwrap_or_default()) }
+                        span.muted { (redirect.as_ref().map(destination).unwrap_or_default()) }
                         div.muted { (dotted(&[&grant.limits.to_string(), &since])) }
                     }
                     (revoke_button(&member, &grant.id, &grant.client_name))

@@ -9,7 +9,7 @@ use super::browser::POLICY;
 use super::widgets::hidden;
 use super::{Member, Page, reach};
 use crate::limits::Limits;
-use crate::oauth::{Authorization, AuthorizationRequest};
+use crate::oauth::{Authorization, AuthorizationRequest, destination};
 use crate::web::Problem;
 
 #[derive(Default, Deserialize)]
@@ -34,7 +34,7 @@ async fn check<'a>(
 pub async fn ask(member: Member) -> Page {
     let query = member.input.parse()?;
     let request = check(&member, &query).await?;
-    let host = request.redirect.authority();
+    let host = destination(&request.redirect);
     if let Err(problem) = request.audience() {
         // Anyone can register any address, so going there at once would make this an open redirect.
         let content = html! {
@@ -61,7 +61,7 @@ pub async fn ask(member: Member) -> Page {
             dt { "Returns to" }
             dd {
                 strong #redirect-host { (host) }
-                @if request.redirect.scheme() == "http" { span.muted { " (a program on this computer)" } }
+                @if request.redirect.scheme() != "https" { span.muted { " (a program on this computer)" } }
             }
             dt { "Named by" }
             dd { (request.publisher.as_deref().unwrap_or("Itself, unverified")) }

@@ -76,7 +76,36 @@ fn redirect_url(text: &str) -> Option<Url> {
     let plain = |url: &Url| url.fragment().is_none() && !url.authority().contains('@');
     Url::parse(text)
         .ok()
-        .filter(|url| broker_web::is_secure(url) && plain(url))
+        .filter(|url| (broker_web::is_secure(url) || is_private_use(url)) && plain(url))
+}
+
+/// Whether `url` has an application's own scheme (RFC 8252), as `cursor://host/path` and
+/// `com.example.app:/path` do.
+fn is_private_use(url: &Url) -> bool {
+    /// Those that a browser acts on by itself, besides the web's own.
+    const BROWSER_SCHEMES: [&str; 10] = [
+        "about",
+        "blob",
+        "chrome",
+        "data",
+        "filesystem",
+        "intent",
+        "jar",
+        "javascript",
+        "vbscript",
+        "view-source",
+    ];
+    !url.is_special() && !url.cannot_be_a_base() && !BROWSER_SCHEMES.contains(&url.scheme())
+}
+
+/// Where a redirect leads, as a user should judge it. An application is chosen by the scheme alone, so
+/// the host after that could be any name at all.
+pub fn destination(redirect: &Url) -> String {
+    if redirect.is_special() {
+        redirect.authority().into()
+    } else {
+        format!("{}:", redirect.scheme())
+    }
 }
 
 #[derive(Deserialize)]
@@ -131,7 +160,7 @@ pub async fn register(
         ..metadata.into_client()
     };
     if client.redirect_uris.is_empty() {
-        let why = "A redirect URI must be https, or http on loopback, and have no fragment.";
+        let why = "A redirect URI must be https, http on loopback or an application's own scheme, and have no fragment.";
         return Err(Problem::bad("invalid_redirect_uri", why));
     }
     let id = client.id();

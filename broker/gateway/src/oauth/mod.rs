@@ -14,6 +14,7 @@ use axum::extract::{Path, State};
 use axum::middleware::from_fn;
 use axum::routing::{get, post};
 use axum::{Json, Router};
+pub use client::destination;
 use serde_json::{Value, json};
 
 use crate::edits::Editor;

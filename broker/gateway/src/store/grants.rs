@@ -2,6 +2,10 @@
 //!
 //! A grant's code and refresh tokens are `FAMILY.SECRET`, and each is good once. The family never
 //! changes, so that a spent one is still recognised.
+//!
+//! A client with two calls in flight may refresh twice with one token, and one that lost the answer
+//! tries again. So for a short while a spent refresh token gives the same successor once more. The chain
+//! never forks, so if two parties hold it, the one that refreshes later is still caught.
 
 use broker_text::Secret;
 use sqlx::FromRow;
@@ -18,6 +22,8 @@ const CODE_SECONDS: i64 = 120;
 const ACCESS_SECONDS: i64 = 3600;
 /// Counted from the last refresh.
 const REFRESH_SECONDS: i64 = 90 * 86_400;
+/// How long a refresh may be repeated, provided that its successor is unspent.
+const GRACE_SECONDS: i64 = 30;
 
 pub struct NewGrant<'a> {
     pub user: &'a UserId,
@@ -64,8 +70,10 @@ fn family(secret: &Secret) -> &str {
         .map_or("", |(family, _)| family)
 }
 
-fn successor(family: &str) -> Secret {
-    format!("{family}.{}", secret::token("s").expose()).into()
+/// Neither the spent secret nor the stored salt gives the successor without the other.
+fn successor(spent: &Secret, salt: &str) -> Secret {
+    let derived = secret::hash(&format!("{salt} {}", spent.expose()));
+    format!("{}.s_{derived}", family(spent)).into()
 }
 
 impl Store {
@@ -93,17 +101,34 @@ impl Store {
 
     /// Spends the grant's code or refresh token.
     pub async fn exchange(&self, grant: &Grant, secret: &Secret) -> Result<Exchange> {
-        let refresh = successor(family(secret));
+        let salt = secret::token("salt").into_exposed();
+        let mut refresh = successor(secret, &salt);
         let mut transaction = self.pool.begin().await?;
         let spend = sqlx::query(
-            "UPDATE grants SET latest = $1, challenge = NULL, expires_at = $2 WHERE id = $3 AND latest = $4",
+            "UPDATE grants SET latest = $1, challenge = NULL, expires_at = $2, refreshed_at = $5, salt = $6
+             WHERE id = $3 AND latest = $4",
         )
         .bind(secret::hash(refresh.expose()))
         .bind(now() + REFRESH_SECONDS)
         .bind(&grant.id)
-        .bind(secret::hash(secret.expose()));
+        .bind(secret::hash(secret.expose()))
+        // A code gets no grace.
+        .bind(if grant.challenge.is_some() { 0 } else { now() })
+        .bind(salt);
         if spend.execute(&mut transaction).await?.rows_affected() == 0 {
-            return Ok(Exchange::Replayed);
+            let query = "SELECT salt, latest FROM grants WHERE id = $1 AND refreshed_at > $2";
+            let recent: Option<(String, String)> = sqlx::query_as(query)
+                .bind(&grant.id)
+                .bind(now() - GRACE_SECONDS)
+                .fetch_optional(&mut transaction)
+                .await?;
+            let Some((salt, latest)) = recent else {
+                return Ok(Exchange::Replayed);
+            };
+            refresh = successor(secret, &salt);
+            if secret::hash(refresh.expose()) != latest {
+                return Ok(Exchange::Replayed);
+            }
         }
         let new = NewToken {
             user: &grant.user,
@@ -138,7 +163,12 @@ impl Edit {
     /// Returns the authorization code.
     pub async fn begin_grant(&mut self, new: NewGrant<'_>) -> Result<Secret> {
         self.mark_changed(new.user).await?;
-        let code = successor(secret::token("brkg").expose());
+        let code = format!(
+            "{}.{}",
+            secret::token("brkg").expose(),
+            secret::token("s").expose()
+        );
+        let code = Secret::from(code);
         sqlx::query(
             "INSERT INTO grants (id, family, latest, challenge, user_id, client_id, client_name, redirect_uri,
                                  audience, limits, created_at, expires_at)

@@ -61,6 +61,10 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("relay", include_str!("../../migrations/2_relay.sql")),
     ("audit", include_str!("../../migrations/3_audit.sql")),
     ("counts", include_str!("../../migrations/4_counts.sql")),
+    (
+        "refresh grace",
+        include_str!("../../migrations/5_refresh_grace.sql"),
+    ),
 ];
 
 pub const SQLITE_FILE: &str = "gateway.db";
