@@ -168,7 +168,10 @@ class Legacy:
         if request.rpc == "initialize":
             self.sessions.add(session := f"s{next(self.serial)}")
             capabilities = {"tools": {}, "resources": {"subscribe": True}}
-            greeting = result(request, protocolVersion="2025-06-18", capabilities=capabilities)
+            info = {"name": "scripted", "version": "1"}
+            greeting = result(
+                request, protocolVersion="2025-06-18", capabilities=capabilities, serverInfo=info
+            )
             return 200, greeting, {"mcp-session-id": session}
         if request.headers["mcp-session-id"] not in self.sessions:
             return (404 if request.headers["mcp-session-id"] else 400), b""

@@ -29,9 +29,10 @@ class Provider:
                 paths = {"authorization": "authorize", "token": "token", "registration": "register"}
                 endpoints = {f"{name}_endpoint": f"{self.origin}/{path}" for name, path in paths.items()}
                 known = {"issuer": self.origin, "code_challenge_methods_supported": ["S256"]}
+                known["response_types_supported"] = ["code"]
                 return 200, {**endpoints, **known, **self.metadata}
             case "/register":
-                return 201, {"client_id": "registered"}
+                return 201, {"client_id": "registered", "redirect_uris": request.json["redirect_uris"]}
             case "/authorize":
                 self.asked = request.form
                 answer = {"error": "access_denied"} if self.denies else {"code": "c0de"}

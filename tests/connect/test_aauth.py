@@ -140,6 +140,55 @@ def test_a_person_token_is_shown_without_a_new_challenge(agent, world):
     assert calls(world) == ["agent", "person", "person"]
 
 
+def claims_of(token):
+    return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+
+
+@pytest.fixture
+def current(broker, serve, node_dir, world):
+    """Makes the person server one of the current draft: mockin, behind a check of `presented_token`.
+
+    It first answers auth token requests with the errors in `faults`, and keeps the others in `accepted`.
+    """
+    state = types.SimpleNamespace(faults=[], accepted=[])
+
+    def route(request):
+        if "resource_token" in request.json:
+            if state.faults:
+                return 400, {"error": state.faults.pop()}
+            named = claims_of(request.json["resource_token"])["presented_jti"]
+            if (
+                "presented_token" not in request.json
+                or claims_of(request.json["presented_token"])["jti"] != named
+            ):
+                return 400, {"error": "invalid_presented_token"}
+            state.accepted.append(request.json)
+        reply = web.request(
+            request.verb, mockin + request.path, headers=request.headers.items(), content=request.body
+        )
+        return reply.status_code, reply.content
+
+    world.person = serve(route).url
+    mockin = start_node(
+        broker, node_dir, MOCKIN, env={"ISSUER": world.person, "PORT": str(broker.reserve_port())}
+    )
+    return state
+
+
+def test_an_auth_token_request_has_the_token_that_the_resource_was_shown(current, agent):
+    bridge = agent("/auth")
+    assert [caller(bridge.call(tool))["scope"] for tool in ["who", "admin"]] == ["mcp", "mcp admin"]
+    assert [claims_of(body["presented_token"]).get("scope") for body in current.accepted] == [None, "mcp"]
+    assert {body["login_hint"] for body in current.accepted} == {"ann@example.com"}
+
+
+@pytest.mark.parametrize("fault", ["expired_presented_token", "revoked_presented_token"])
+def test_a_presented_token_that_has_ended_starts_the_flow_over(current, agent, world, fault):
+    current.faults.append(fault)
+    assert caller(agent("/auth").call("who"))["kind"] == "auth"
+    assert calls(world) == ["agent", "person", "agent", "person", "auth"]
+
+
 def test_a_question_from_the_person_server_does_not_stall_the_flow(agent, world):
     world.mock(requirement="clarification")
     assert caller(agent("/auth").call("who"))["kind"] == "auth"
@@ -173,7 +222,7 @@ def test_a_foreign_location_is_not_polled(agent, serve, tabs):
     assert other.seen == [] and tabs() == []
 
 
-@pytest.mark.parametrize("forgery", ["iss", "ps", "sub", "agent_jkt", "signature"])
+@pytest.mark.parametrize("forgery", ["iss", "ps", "sub", "agent_jkt", "presented_jti", "signature"])
 def test_a_forged_resource_token_is_not_exchanged(agent, forgery):
     message = agent(f"/forged/{forgery}").call("who")["error"]["message"]
     assert ("signature is not by any key" if forgery == "signature" else f"`{forgery}` is wrong") in message
@@ -274,7 +323,7 @@ def test_a_key_in_hardware_is_not_supported_and_bothers_no_other_server(broker, 
     [
         (["--agent-url", "https://a.invalid"], "pass --key-file"),
         (["--agent-url", "https://a.invalid/path"], "must be https://HOST"),
-        (["--agent-url", "https://a.invalid", "--local", "Me"], "--local must be"),
+        (["--agent-url", "https://a.invalid", "--local", "a+b"], "--local must be"),
         (["--agent-url", "https://a.invalid", "--key-file", "bad"], "not an Ed25519 or P-256 JWK"),
         (["--key-file", "bad"], "pass --agent-url"),
     ],

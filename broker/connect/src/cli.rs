@@ -37,6 +37,9 @@ pub struct Args {
     /// Only print the page of a login or consent, without opening a browser
     #[arg(long)]
     no_open: bool,
+    /// Allow plain http to the server's host, or with =HOST to that one. Anyone on the way can then read tokens and calls
+    #[arg(long, value_name = "HOST", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    allow_http: Vec<String>,
     #[command(flatten)]
     oauth: OAuthArgs,
     #[command(flatten)]
@@ -58,6 +61,15 @@ struct OAuthArgs {
     /// Ask for this scope too
     #[arg(long)]
     scope: Vec<String>,
+    /// Log in although the provider doesn't say that it has PKCE. PKCE is still sent
+    #[arg(long)]
+    assume_pkce: bool,
+    /// Accept metadata that names this issuer, although the server named another
+    #[arg(long, value_name = "ISSUER")]
+    accept_issuer: Option<String>,
+    /// Leave out the `resource` parameter, for a provider that refuses it
+    #[arg(long)]
+    no_resource: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -107,6 +119,9 @@ async fn connect(args: Args) -> anyhow::Result<()> {
         client_metadata_url,
         redirect_uri,
         scope,
+        assume_pkce,
+        accept_issuer,
+        no_resource,
     } = args.oauth;
     let secret = std::env::var("BROKER_CLIENT_SECRET")
         .ok()
@@ -117,6 +132,9 @@ async fn connect(args: Args) -> anyhow::Result<()> {
         client_secret: secret.map(oauth2::ClientSecret::new),
         client_metadata_url,
         redirect_uri,
+        assumes_pkce: assume_pkce,
+        accepted_issuer: accept_issuer,
+        omits_resource: no_resource,
         scopes: scope
             .iter()
             .flat_map(|list| list.split_whitespace())
@@ -130,8 +148,14 @@ async fn connect(args: Args) -> anyhow::Result<()> {
         aauth: args.aauth,
         oauth,
     };
-    let web = Web::new(network::load(&places)?, !args.no_open);
-    let client = Client::new(parse_url(&args.url.unwrap_or_default())?, credentials, web)?;
+    let url = parse_url(&args.url.unwrap_or_default())?;
+    let mut plain_http_hosts = args.allow_http;
+    for host in plain_http_hosts.iter_mut().filter(|host| host.is_empty()) {
+        *host = url.host_str().unwrap_or_default().into();
+    }
+    let web =
+        Web::new(network::load(&places)?, !args.no_open).allowing_plain_http(plain_http_hosts);
+    let client = Client::new(url, credentials, web)?;
     client.check().await?;
     if std::io::stdin().is_terminal() {
         say(

@@ -52,7 +52,7 @@ enum Flows {
 
 impl Client {
     pub fn new(url: Url, credentials: Credentials, web: Web) -> Result<Self> {
-        web::require_secure(&url)?;
+        web.require_secure(&url)?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(invalid!(
                 "a login can't be part of the URL: use --header 'Authorization: Basic ...'"

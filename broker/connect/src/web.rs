@@ -1,13 +1,16 @@
 //! HTTP and the browser, as every kind of authorization uses them.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use broker_disk::network::Settings;
+use broker_text::shell_word;
 use broker_web::{Clients, browser, describe, is_secure};
 use bytes::Bytes;
-use http::header::{ACCEPT, AsHeaderName, CONTENT_TYPE, IntoHeaderName, LOCATION};
+use http::header::{ACCEPT, ACCEPT_ENCODING, AsHeaderName, CONTENT_TYPE, IntoHeaderName, LOCATION};
 use http::{HeaderMap, HeaderValue, Method};
 use reqwest::Response;
+use reqwest::cookie::Jar;
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -71,16 +74,57 @@ impl Request {
 pub struct Web {
     clients: Clients,
     opens_browser: bool,
+    /// Other machines that the user allows to be reached by plain http.
+    plain_http_hosts: Vec<String>,
 }
 
 impl Web {
     /// Without `opens_browser`, a page that the user must visit is only named on stderr.
     pub fn new(settings: Settings, opens_browser: bool) -> Self {
-        let clients = Clients::adjusted(settings, |builder| builder.pool_idle_timeout(IDLE_LIMIT));
+        // A load balancer may keep a session on its node by a cookie. Cookies stay in memory.
+        let cookies = Arc::new(Jar::default());
+        let clients = Clients::adjusted(settings, move |builder| {
+            builder
+                .pool_idle_timeout(IDLE_LIMIT)
+                .cookie_provider(cookies.clone())
+                .gzip(true)
+                .deflate(true)
+                .brotli(true)
+        });
         Self {
             clients,
             opens_browser,
+            plain_http_hosts: Vec::new(),
         }
+    }
+
+    /// Allows plain http to these hosts, on any port.
+    pub fn allowing_plain_http(self, plain_http_hosts: Vec<String>) -> Self {
+        Self {
+            plain_http_hosts,
+            ..self
+        }
+    }
+
+    pub(crate) fn require_secure(&self, url: &Url) -> Result<()> {
+        let host = url.host_str().unwrap_or_default();
+        let is_named = |allowed: &String| allowed.eq_ignore_ascii_case(host);
+        if url.scheme() != "http" || is_secure(url) {
+            require_secure(url)
+        } else if self.plain_http_hosts.iter().any(is_named) {
+            Ok(())
+        } else {
+            Err(invalid!(
+                "refusing http://{host}: use https, or http only on this machine. If you trust everyone on \
+                 the network between with your tokens and calls, pass {}",
+                shell_word(&format!("--allow-http={host}"))
+            ))
+        }
+    }
+
+    /// As [`check_supplied_url`], but with the plain http that the user allows.
+    pub(crate) fn check_supplied_url(&self, source: &Url, url: &str) -> Result<Url> {
+        parse_supplied_url(source, url, |url| self.require_secure(url))
     }
 
     /// Sends `request` once. No redirect is followed.
@@ -88,11 +132,15 @@ impl Web {
         let Request {
             method,
             url,
-            headers,
+            mut headers,
             body,
             timeout,
         } = request;
-        require_secure(&url)?;
+        self.require_secure(&url)?;
+        // Compression is undone but not asked for, since a proxy that compresses holds events back.
+        headers
+            .entry(ACCEPT_ENCODING)
+            .or_insert(HeaderValue::from_static("identity"));
         let client = self.clients.to(&url).map_err(|error| invalid!("{error}"))?;
         let mut outgoing = reqwest::Request::new(method, url.clone());
         *outgoing.headers_mut() = headers;
@@ -113,7 +161,7 @@ impl Web {
             let request = Request::new(Method::GET, url.clone()).with(ACCEPT, "application/json");
             let response = self.send(request.within(SHORT_TIMEOUT)).await?;
             match (response.status().as_u16(), location(&response)) {
-                (300..400, Some(next)) => url = check_supplied_url(&url, next.as_str())?,
+                (300..400, Some(next)) => url = self.check_supplied_url(&url, next.as_str())?,
                 (429 | 500.., _) => return Err(refusal(response).await),
                 // Many sites answer every path with their front page.
                 (200, _) if !has_type(&response, "text/html") => {
@@ -129,14 +177,14 @@ impl Web {
     pub(crate) fn show(&self, purpose: &str, url: &Url) {
         say(format_args!("to {purpose}, open {url}"));
         if self.opens_browser
-            && let Err(error) = browser::open(url)
+            && let Err(error) = browser::open_with_plain_http(url)
         {
             say(error);
         }
     }
 }
 
-pub(crate) fn require_secure(url: &Url) -> Result<()> {
+fn require_secure(url: &Url) -> Result<()> {
     if is_secure(url) {
         return Ok(());
     }
@@ -150,10 +198,18 @@ pub(crate) fn require_secure(url: &Url) -> Result<()> {
 /// Parses and checks a URL that the server at `source` supplied. Only a server on this machine may
 /// point at this machine, or a remote one could use us to reach services that listen on loopback.
 pub(crate) fn check_supplied_url(source: &Url, url: &str) -> Result<Url> {
+    parse_supplied_url(source, url, require_secure)
+}
+
+fn parse_supplied_url(
+    source: &Url,
+    url: &str,
+    check_scheme: impl Fn(&Url) -> Result<()>,
+) -> Result<Url> {
     let is_local = |url: &Url| url.host_str().is_some_and(broker_dial::is_loopback);
     let parsed =
         Url::parse(url).map_err(|error| invalid!("{} named a bad URL: {error}", origin(source)))?;
-    require_secure(&parsed)?;
+    check_scheme(&parsed)?;
     if is_local(&parsed) && !is_local(source) {
         return Err(invalid!(
             "refusing {}: {} may not point at this machine",
@@ -318,6 +374,28 @@ mod tests {
             );
         }
         assert!(check_supplied_url(&far, "https://b.example/").is_ok());
+    }
+
+    #[test]
+    fn plain_http_is_allowed_only_to_the_hosts_that_were_named() {
+        let web =
+            Web::new(Settings::default(), false).allowing_plain_http(vec!["nas.example".into()]);
+        let source = "http://nas.example/mcp".parse().unwrap();
+        assert!(
+            web.check_supplied_url(&source, "http://NAS.example:9000/token")
+                .is_ok()
+        );
+        for url in [
+            "ftp://nas.example/",
+            "http://127.0.0.1/",
+            "http://nas.example.b.example/",
+        ] {
+            assert!(web.check_supplied_url(&source, url).is_err(), "{url}");
+        }
+        let refusal = web
+            .check_supplied_url(&source, "http://b.example/")
+            .unwrap_err();
+        assert!(refusal.to_string().contains("--allow-http=b.example"));
     }
 
     #[test]

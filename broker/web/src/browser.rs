@@ -30,6 +30,14 @@ pub fn open(url: &Url) -> Result<(), OpenError> {
     if !is_secure(url) {
         return Err(OpenError::Insecure);
     }
+    open_with_plain_http(url)
+}
+
+/// As [`open`], for a URL that the user has allowed to be http on another machine.
+pub fn open_with_plain_http(url: &Url) -> Result<(), OpenError> {
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(OpenError::Insecure);
+    }
     let mut failure = io::ErrorKind::NotFound.into();
     for words in commands(&std::env::var("BROWSER").unwrap_or_default(), url) {
         // Our stdout may carry a protocol, and the browser must outlive a signal to our group.

@@ -103,6 +103,10 @@ fn with_tls(settings: &Settings, tls: ClientConfig) -> ClientBuilder {
         .tls_backend_preconfigured(tls)
         .proxy(Proxy::custom(move |url| proxy_for(&proxies, url)))
         .redirect(redirect::Policy::none())
+        // A feature that one crate turns on in reqwest is on for all, and these are for `connect`.
+        .no_gzip()
+        .no_deflate()
+        .no_brotli()
         .connect_timeout(Duration::from_secs(20))
         .user_agent(concat!("broker/", env!("CARGO_PKG_VERSION")))
 }

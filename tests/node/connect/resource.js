@@ -34,10 +34,12 @@ async function authenticate(request, body) {
 const personTokens = new Map();
 
 async function resourceToken(origin, caller, scope, forgery) {
-  const jti = personTokens.get(caller.jkt);
+  const { jti } = caller;
   const ps = caller.ps ?? caller.iss;
   const claims = { iss: origin, dwk: "aauth-resource.json", aud: ps, ps, sub: caller.sub, scope };
-  Object.assign(claims, { agent_jkt: caller.jkt, presented_jti: jti, person_token_jti: jti });
+  Object.assign(claims, { agent_jkt: caller.jkt, presented_jti: jti, login_hint: "ann@example.com" });
+  // mockin follows the draft of August 2026, in which this claim always names the person token.
+  claims.person_token_jti = personTokens.get(caller.jkt);
   if (forgery) claims[forgery] = "https://forged.example";
   const token = await new SignJWT(claims)
     .setProtectedHeader({ alg: "Ed25519", typ: "aa-resource+jwt", kid: key.kid })

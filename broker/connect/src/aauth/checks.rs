@@ -32,6 +32,13 @@ impl Parties<'_> {
     /// `presented` is the person or auth token that the resource answered with this one.
     pub fn resource_token(&self, token: &Jwt, presented: &Jwt) -> Result<()> {
         let claims = &token.claims;
+        // Resources written for the draft of August 2026 give this claim another name, or name the
+        // person token even when they were shown an auth token. Their person servers judge those.
+        let names_presented = presented.header.typ != "aa-person+jwt"
+            || claims
+                .presented_jti
+                .as_ref()
+                .is_none_or(|jti| *jti == presented.claims.jti);
         self.require(
             "resource",
             token,
@@ -42,6 +49,7 @@ impl Parties<'_> {
                 ("agent_jkt", claims.agent_jkt == Some(self.key.thumbprint())),
                 ("ps", claims.ps.as_deref() == Some(self.person_server)),
                 ("sub", claims.sub == presented.claims.sub),
+                ("presented_jti", names_presented),
             ],
         )
     }

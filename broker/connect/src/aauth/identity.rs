@@ -163,10 +163,10 @@ fn server_identifier(what: &str, text: &str) -> Result<Url> {
 }
 
 fn agent_id(local: &str, url: &Url) -> Result<String> {
-    let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.');
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     if !(1..=255).contains(&local.len()) || !local.bytes().all(allowed) {
         return Err(invalid!(
-            "--local must be 1 to 255 of the characters a-z 0-9 - _ ."
+            "--local must be 1 to 255 of the characters A-Z a-z 0-9 - _ ."
         ));
     }
     let host = url.host_str().unwrap_or_default();

@@ -34,6 +34,12 @@ pub struct Claims {
     /// The thumbprint of the agent's request-signing key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent_jkt: Option<String>,
+    /// In a resource token, the `jti` of the token that the resource was shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub presented_jti: Option<String>,
+    /// In a resource token, whom the authorization is for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login_hint: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

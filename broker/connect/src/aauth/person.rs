@@ -19,6 +19,14 @@ use crate::web::{self, Request, Web};
 
 /// Longer than the 45 s for which the server is asked to hold a request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(75);
+/// The errors that a new person token and a new resource token can cure.
+const START_OVER: [&str; 5] = [
+    "expired_presented_token",
+    "revoked_presented_token",
+    "expired_resource_token",
+    "revoked_resource_token",
+    "unknown_person_token",
+];
 
 pub struct PersonServer {
     pub identifier: String,
@@ -68,13 +76,15 @@ impl PersonServer {
         self.issuer_keys.verify(&self.web, &resource_jwt).await?;
 
         let endpoint = |metadata: Metadata| metadata.auth_token_endpoint;
+        let mut body = json!({
+            "resource_token": resource_token.expose(),
+            "presented_token": presented.text().expose(),
+        });
+        if let Some(hint) = &resource_jwt.claims.login_hint {
+            body["login_hint"] = json!(hint);
+        }
         let Some(token) = self
-            .request_token(
-                &session,
-                endpoint,
-                json!({ "resource_token": resource_token.expose() }),
-                "auth_token",
-            )
+            .request_token(&session, endpoint, body, "auth_token")
             .await?
         else {
             session.forget(&resource, &sent);
@@ -130,11 +140,7 @@ impl PersonServer {
         let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         match answer[member].as_str().and_then(Jwt::parse) {
             Some(token) if status == StatusCode::OK => Ok(Some(token)),
-            _ if answer["error"] == "expired_resource_token"
-                || answer["error"] == "unknown_person_token" =>
-            {
-                Ok(None)
-            }
+            _ if START_OVER.iter().any(|code| answer["error"] == *code) => Ok(None),
             _ => Err(invalid!(
                 "{} gave no usable {member} ({status}){}",
                 self.identifier,

@@ -93,10 +93,11 @@ impl SigningSession {
     }
 }
 
-/// Whether the token is in the last fifth of its life, and in its last minute.
+/// Whether the token is in the last fifth of its life, and in its last five minutes. An auth token
+/// expires with the token that was presented for it, and consent may take a while.
 fn is_about_to_expire(token: &Jwt) -> bool {
     let Claims { iat, exp, .. } = token.claims;
-    let margin = (exp.saturating_sub(iat) / 5).min(60);
+    let margin = (exp.saturating_sub(iat) / 5).min(300);
     now() + margin >= exp
 }
 

@@ -2,17 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use broker_text::shell_word;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
 use super::challenge::Challenge;
+use super::options::Options;
 use crate::error::{Result, excerpt, invalid};
-use crate::web::{Web, check_supplied_url, origin};
+use crate::web::{Web, origin};
 
 /// An authorization server, checked, and what the MCP server wants from it.
 pub struct Provider {
+    /// Whose metadata this is. Logins and clients are bound to it.
     pub issuer: String,
+    /// What its metadata and its answers call it. It differs only by `--accept-issuer`.
+    pub claimed_issuer: String,
     pub authorization_endpoint: Url,
     pub token_endpoint: Url,
     pub registration_endpoint: Option<Url>,
@@ -40,6 +45,9 @@ struct ResourceMetadata {
 #[derive(Deserialize, Default)]
 struct ServerMetadata {
     issuer: String,
+    /// The issuer that it was fetched from, if `issuer` is another that the user accepts.
+    #[serde(skip)]
+    fetched_from: Option<String>,
     authorization_endpoint: String,
     token_endpoint: String,
     registration_endpoint: Option<String>,
@@ -50,9 +58,14 @@ struct ServerMetadata {
     authorization_response_iss_parameter_supported: Option<bool>,
 }
 
-pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<Provider> {
+pub async fn discover(
+    web: &Web,
+    server: &Url,
+    challenge: &Challenge,
+    options: &Options,
+) -> Result<Provider> {
     let urls = match &challenge.resource_metadata {
-        Some(url) => vec![check_supplied_url(server, url)?],
+        Some(url) => vec![web.check_supplied_url(server, url)?],
         None => [trimmed_path(server), ""]
             .map(|path| with_path(server, "/.well-known/oauth-protected-resource", path))
             .into(),
@@ -64,10 +77,12 @@ pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<
             match first_document::<ServerMetadata>(web, metadata_urls(&with_path(server, "", "")))
                 .await?
             {
-                Some(metadata) => require_issuer(metadata, &issuer)?,
+                Some(metadata) => require_issuer(metadata, &issuer, options)?,
                 None => default_endpoints(issuer),
             };
         return validate_provider(
+            web,
+            options,
             server,
             metadata,
             server[..Position::AfterPath].into(),
@@ -84,11 +99,13 @@ pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<
     let issuer = described.authorization_servers.first();
     let issuer =
         issuer.ok_or_else(|| invalid!("{} names no authorization server", origin(server)))?;
-    let issuer_url = check_supplied_url(server, issuer)?;
+    let issuer_url = web.check_supplied_url(server, issuer)?;
     let metadata = first_document(web, metadata_urls(&issuer_url)).await?;
     let metadata = metadata.ok_or_else(|| invalid!("{issuer_url} publishes no OAuth metadata"))?;
-    let metadata = require_issuer(metadata, issuer)?;
+    let metadata = require_issuer(metadata, issuer, options)?;
     validate_provider(
+        web,
+        options,
         &issuer_url,
         metadata,
         described.resource,
@@ -98,13 +115,25 @@ pub async fn discover(web: &Web, server: &Url, challenge: &Challenge) -> Result<
 
 /// A final slash may differ, as it often does: both spellings have the same metadata URL, and so
 /// one owner.
-fn require_issuer(metadata: ServerMetadata, issuer: &str) -> Result<ServerMetadata> {
-    if metadata.issuer.trim_end_matches('/') != issuer.trim_end_matches('/') {
+fn require_issuer(
+    mut metadata: ServerMetadata,
+    issuer: &str,
+    options: &Options,
+) -> Result<ServerMetadata> {
+    let is_claimed =
+        |name: &str| metadata.issuer.trim_end_matches('/') == name.trim_end_matches('/');
+    if is_claimed(issuer) {
+        return Ok(metadata);
+    }
+    if !options.accepted_issuer.as_deref().is_some_and(is_claimed) {
         let other = excerpt(&metadata.issuer);
         return Err(invalid!(
-            "the metadata of {issuer} names the issuer {other}"
+            "the metadata of {issuer} names the issuer {other}. If you know that the two are one \
+             provider, pass --accept-issuer {}",
+            shell_word(other)
         ));
     }
+    metadata.fetched_from = Some(issuer.into());
     Ok(metadata)
 }
 
@@ -120,28 +149,33 @@ fn default_endpoints(issuer: String) -> ServerMetadata {
 }
 
 fn validate_provider(
+    web: &Web,
+    options: &Options,
     source: &Url,
     metadata: ServerMetadata,
     resource: String,
     scopes: BTreeSet<String>,
 ) -> Result<Provider> {
-    if !metadata
-        .code_challenge_methods_supported
-        .unwrap_or_default()
-        .contains(&"S256".into())
+    if !options.assumes_pkce
+        && !metadata
+            .code_challenge_methods_supported
+            .unwrap_or_default()
+            .contains(&"S256".into())
     {
         return Err(invalid!(
-            "{} doesn't offer PKCE with S256, which MCP requires",
+            "{} doesn't offer PKCE with S256, which MCP requires. If you know that it has PKCE, as Entra does, \
+             pass --assume-pkce",
             origin(source)
         ));
     }
     Ok(Provider {
-        issuer: metadata.issuer,
-        authorization_endpoint: check_supplied_url(source, &metadata.authorization_endpoint)?,
-        token_endpoint: check_supplied_url(source, &metadata.token_endpoint)?,
+        issuer: metadata.fetched_from.unwrap_or(metadata.issuer.clone()),
+        claimed_issuer: metadata.issuer,
+        authorization_endpoint: web.check_supplied_url(source, &metadata.authorization_endpoint)?,
+        token_endpoint: web.check_supplied_url(source, &metadata.token_endpoint)?,
         registration_endpoint: metadata
             .registration_endpoint
-            .map(|url| check_supplied_url(source, &url))
+            .map(|url| web.check_supplied_url(source, &url))
             .transpose()?,
         auth_methods: metadata
             .token_endpoint_auth_methods_supported

@@ -1,14 +1,12 @@
 //! Getting tokens: the authorization code grant and the refresh grant.
 
 use std::collections::BTreeSet;
-use std::pin::Pin;
 use std::time::Duration;
 
-use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
+use oauth2::basic::{BasicClient, BasicErrorResponse, BasicErrorResponseType, BasicTokenResponse};
 use oauth2::{
-    AsyncHttpClient, AuthType, AuthUrl, AuthorizationCode, ClientId, CsrfToken, EndpointNotSet,
-    EndpointSet, HttpRequest, HttpResponse, PkceCodeChallenge, RedirectUrl, RequestTokenError,
-    Scope, TokenResponse, TokenUrl,
+    AuthType, AuthUrl, AuthorizationCode, ClientId, CsrfToken, EndpointNotSet, EndpointSet,
+    PkceCodeChallenge, RedirectUrl, RequestTokenError, Scope, TokenResponse, TokenUrl,
 };
 use url::Url;
 
@@ -17,7 +15,7 @@ use super::discovery::Provider;
 use super::login::{Login, Registration, VERSION};
 use super::options::Options;
 use crate::error::{Error, Result, excerpt, invalid, say};
-use crate::web::{self, Request, SHORT_TIMEOUT, Web};
+use crate::web::{self, Web};
 
 const LOGIN_LIMIT: Duration = Duration::from_secs(600);
 
@@ -36,24 +34,26 @@ pub async fn log_in(
         .set_auth_uri(AuthUrl::from_url(provider.authorization_endpoint.clone()))
         .set_redirect_uri(RedirectUrl::from_url(client.redirect_uri.clone()));
     let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
-    let (page, state) = oauth
+    let mut authorization = oauth
         .authorize_url(CsrfToken::new_random)
         .add_scopes(scopes.iter().cloned().map(Scope::new))
-        .add_extra_param("resource", &provider.resource)
-        .set_pkce_challenge(challenge)
-        .url();
+        .set_pkce_challenge(challenge);
+    if !options.omits_resource {
+        authorization = authorization.add_extra_param("resource", &provider.resource);
+    }
+    let (page, state) = authorization.url();
     web.show("log in", &page);
     let answer =
         tokio::time::timeout(LOGIN_LIMIT, callback.answer(state, web::origin(&page))).await;
     let answer = answer.map_err(|_| invalid!("the login wasn't finished within 10 minutes"))?;
 
-    let exchange = oauth
+    let mut exchange = oauth
         .exchange_code(authorization_code(&answer, &provider)?)
         .set_pkce_verifier(verifier);
-    let tokens = exchange
-        .add_extra_param("resource", &provider.resource)
-        .request_async(web)
-        .await;
+    if !options.omits_resource {
+        exchange = exchange.add_extra_param("resource", &provider.resource);
+    }
+    let tokens = exchange.request_async(web).await;
     let tokens = tokens.map_err(|error| failure(&provider.issuer, error))?;
     say("logged in");
     Ok(Login {
@@ -64,6 +64,7 @@ pub async fn log_in(
         access: tokens.access_token().clone(),
         refresh: tokens.refresh_token().cloned(),
         refresh_at: refresh_at(&tokens),
+        granted: tokens.scopes().cloned(),
         client,
         scopes,
     })
@@ -75,10 +76,27 @@ pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Opti
         return Ok(None);
     };
     let oauth = token_client(&login.client, &login.token_endpoint, options);
-    let request = oauth
-        .exchange_refresh_token(token)
-        .add_extra_param("resource", &login.resource);
-    match request.request_async(web).await {
+    let send = async |scopes: Vec<Scope>| {
+        let mut request = oauth.exchange_refresh_token(token).add_scopes(scopes);
+        if !options.omits_resource {
+            request = request.add_extra_param("resource", &login.resource);
+        }
+        request.request_async(web).await
+    };
+    // The RFC makes `scope` optional here. Some providers need it, and others refuse it.
+    let asked = || login.scopes.iter().cloned().map(Scope::new).collect();
+    let scopes = login.granted.clone().unwrap_or_else(asked);
+    let mut outcome = send(scopes.clone()).await;
+    if let Err(RequestTokenError::ServerResponse(refusal)) = &outcome
+        && !scopes.is_empty()
+        && matches!(
+            refusal.error(),
+            BasicErrorResponseType::InvalidRequest | BasicErrorResponseType::InvalidScope
+        )
+    {
+        outcome = send(Vec::new()).await;
+    }
+    match outcome {
         Ok(tokens) => Ok(Some(Login {
             access: tokens.access_token().clone(),
             refresh: Some(tokens.refresh_token().unwrap_or(token).clone()),
@@ -94,7 +112,7 @@ pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Opti
 fn authorization_code(answer: &Answer, provider: &Provider) -> Result<AuthorizationCode> {
     let issuer = &provider.issuer;
     let is_from_issuer = match answer.get("iss") {
-        Some(iss) => iss == issuer,
+        Some(iss) => *iss == provider.claimed_issuer,
         None => !provider.always_sends_iss,
     };
     if !is_from_issuer {
@@ -112,8 +130,14 @@ fn authorization_code(answer: &Answer, provider: &Provider) -> Result<Authorizat
         .filter_map(|name| answer.get(name))
         .map(|text| excerpt(text))
         .collect();
+    let advice = match answer.get("error") {
+        Some(error) if error == "invalid_target" => {
+            ". If it takes no `resource` parameter, pass --no-resource"
+        }
+        _ => "",
+    };
     Err(invalid!(
-        "{issuer} refused the login: {}",
+        "{issuer} refused the login: {}{advice}",
         reasons.join(": ")
     ))
 }
@@ -153,41 +177,5 @@ fn failure(issuer: &str, error: RequestTokenError<Error, BasicErrorResponse>) ->
             invalid!("{issuer} gave no usable token{}", web::reason(&body))
         }
         RequestTokenError::Other(cause) => invalid!("{issuer} gave no token: {cause}"),
-    }
-}
-
-impl<'c> AsyncHttpClient<'c> for Web {
-    type Error = Error;
-    type Future = Pin<Box<dyn Future<Output = Result<HttpResponse>> + Send + 'c>>;
-
-    /// A web page or an unexpected status comes from an outage or a proxy, and not from the token
-    /// endpoint. It is returned as an error of the request, so that it isn't taken for a refusal of
-    /// the token.
-    fn call(&'c self, request: HttpRequest) -> Self::Future {
-        Box::pin(async move {
-            let (head, body) = request.into_parts();
-            let url = head
-                .uri
-                .to_string()
-                .parse()
-                .map_err(|error| invalid!("bad token endpoint: {error}"))?;
-            let request = Request {
-                headers: head.headers,
-                body: Some(body.into()),
-                ..Request::new(head.method, url)
-            };
-            let response = self.send(request.within(SHORT_TIMEOUT)).await?;
-            let status = response.status();
-            let headers = response.headers().clone();
-            if !matches!(status.as_u16(), 200 | 400 | 401 | 403)
-                || web::has_type(&response, "text/html")
-            {
-                return Err(web::refusal(response).await);
-            }
-            let mut answer = HttpResponse::new(web::small_body(response).await?);
-            *answer.status_mut() = status;
-            *answer.headers_mut() = headers;
-            Ok(answer)
-        })
     }
 }

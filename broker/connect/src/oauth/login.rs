@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oauth2::{AccessToken, ClientSecret, RefreshToken};
+use oauth2::{AccessToken, ClientSecret, RefreshToken, Scope};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -22,6 +22,9 @@ pub struct Login {
     pub client: Registration,
     /// Those asked for, which may be more than were granted.
     pub scopes: BTreeSet<String>,
+    /// Those granted, if the provider said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub granted: Option<Vec<Scope>>,
     pub access: AccessToken,
     pub refresh: Option<RefreshToken>,
     /// Seconds since 1970, a little before the access token expires.
@@ -47,4 +50,7 @@ pub struct Registration {
     /// Whether the secret goes in a token request's body, rather than in `Authorization`.
     pub secret_in_body: bool,
     pub redirect_uri: Url,
+    /// The scopes that it may ask for, if the provider named any at registration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scopes: Option<BTreeSet<String>>,
 }

@@ -10,6 +10,7 @@ mod login;
 mod options;
 mod registration;
 mod store;
+mod token_endpoint;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -191,7 +192,8 @@ impl OAuth {
         {
             return Ok(Renewal::Adopted);
         }
-        let provider = discovery::discover(&self.web, &self.server, &challenge).await?;
+        let provider =
+            discovery::discover(&self.web, &self.server, &challenge, &self.options).await?;
         registration::check_issuer(stored.as_deref(), &provider, &self.options)?;
         let stored = stored.filter(|login| login.issuer == provider.issuer);
         if may_refresh
@@ -208,10 +210,16 @@ impl OAuth {
             _ => None,
         };
         let callback = Callback::listen(self.options.redirect_uri.as_ref(), known).await?;
-        let client =
-            registration::choose(&self.web, &provider, &self.options, known, callback.uri())
-                .await?;
         let scopes = self.scopes(challenge, &provider, stored.as_deref());
+        let client = registration::choose(
+            &self.web,
+            &provider,
+            &self.options,
+            known,
+            callback.uri(),
+            &scopes,
+        )
+        .await?;
         let login =
             grant::log_in(&self.web, provider, client, scopes, callback, &self.options).await?;
         self.save(login)?;

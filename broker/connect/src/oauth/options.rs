@@ -17,4 +17,10 @@ pub struct Options {
     pub redirect_uri: Option<Url>,
     /// Asked for besides those that the server names.
     pub scopes: Vec<String>,
+    /// Whether to go on with a provider whose metadata doesn't offer PKCE with S256.
+    pub assumes_pkce: bool,
+    /// An issuer that metadata may name in place of the one that it was fetched from.
+    pub accepted_issuer: Option<String>,
+    /// Whether to leave out the `resource` parameter (RFC 8707).
+    pub omits_resource: bool,
 }

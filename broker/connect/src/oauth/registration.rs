@@ -1,8 +1,10 @@
 //! Which client broker is to an authorization server.
 
+use std::collections::BTreeSet;
+
 use oauth2::ClientSecret;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::discovery::Provider;
@@ -37,6 +39,7 @@ pub async fn choose(
     options: &Options,
     known: Option<&Registration>,
     redirect_uri: &Url,
+    scopes: &BTreeSet<String>,
 ) -> Result<Registration> {
     let secret_in_body = provider.offers_auth_method(POST) && !provider.offers_auth_method(BASIC);
     let document = options
@@ -49,21 +52,35 @@ pub async fn choose(
             secret: None,
             secret_in_body,
             redirect_uri: redirect_uri.clone(),
+            scopes: None,
         });
     }
-    if let Some(known) = known.filter(|known| known.redirect_uri == *redirect_uri) {
+    if let Some(known) = known
+        && known.redirect_uri == *redirect_uri
+        && known
+            .scopes
+            .as_ref()
+            .is_none_or(|registered| scopes.is_subset(registered))
+    {
         return Ok(known.clone());
     }
-    register(web, provider, redirect_uri).await
+    register(web, provider, redirect_uri, scopes).await
 }
 
 /// Dynamic client registration (RFC 7591).
-async fn register(web: &Web, provider: &Provider, redirect_uri: &Url) -> Result<Registration> {
+async fn register(
+    web: &Web,
+    provider: &Provider,
+    redirect_uri: &Url,
+    scopes: &BTreeSet<String>,
+) -> Result<Registration> {
     #[derive(Deserialize)]
     struct Issued {
         client_id: String,
         client_secret: Option<ClientSecret>,
         token_endpoint_auth_method: Option<String>,
+        #[serde(default)]
+        scope: Value,
     }
     let by_hand = "Register a client there and pass --client-id, \
                    or give a token with --token-file or --header";
@@ -82,9 +99,20 @@ async fn register(web: &Web, provider: &Provider, redirect_uri: &Url) -> Result<
         "response_types": ["code"],
         "token_endpoint_auth_method": method,
     });
-    let response = web
-        .send(Request::post(endpoint, description.to_string()).within(SHORT_TIMEOUT))
-        .await?;
+    let send = async |description: &Value| {
+        let request = Request::post(endpoint.clone(), description.to_string());
+        web.send(request.within(SHORT_TIMEOUT)).await
+    };
+    // Some providers grant a client only the scopes that it registered with, and others refuse a
+    // registration that names any.
+    let mut with_scopes = description.clone();
+    if !scopes.is_empty() {
+        with_scopes["scope"] = Vec::from_iter(scopes.iter().cloned()).join(" ").into();
+    }
+    let mut response = send(&with_scopes).await?;
+    if !scopes.is_empty() && matches!(response.status().as_u16(), 400 | 403 | 422) {
+        response = send(&description).await?;
+    }
     if !response.status().is_success() {
         return Err(invalid!(
             "can't register a client: {}. {by_hand}",
@@ -106,6 +134,10 @@ async fn register(web: &Web, provider: &Provider, redirect_uri: &Url) -> Result<
             .filter(|secret| !is_public && !secret.secret().is_empty()),
         secret_in_body: granted == POST,
         id: issued.client_id,
+        scopes: issued
+            .scope
+            .as_str()
+            .map(|list| list.split_whitespace().map(String::from).collect()),
         redirect_uri: redirect_uri.clone(),
     })
 }

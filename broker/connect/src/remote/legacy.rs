@@ -25,7 +25,12 @@ pub async fn initialize(remote: &Remote, call: &Call) -> Result<(), Error> {
         Ok(response) => {
             let id = response.headers().get(headers::SESSION).cloned();
             let session = remote.replace_session(HttpSession::streamable(id));
-            return answer::read(remote, call, response, Some(&session)).await;
+            match answer::read(remote, call, response, Some(&session)).await {
+                Err(error) if error.code() == code::METHOD_NOT_FOUND => {
+                    Failure::Refused { status: 405, error }
+                }
+                outcome => return outcome,
+            }
         }
         Err(failure) => failure,
     };
@@ -47,7 +52,12 @@ pub async fn call(remote: &Remote, call: &Call) -> Result<(), Error> {
         match remote.send(post_in(remote, &session, &call.body)).await {
             Ok(response) => return await_answer(remote, &session, call, response).await,
             Err(failure) if session.is_lost_by(&failure) => {}
-            Err(failure) => return Err(failure.into()),
+            Err(failure) => {
+                // Boxed so that this rare future doesn't add to the size of every call's task.
+                if !Box::pin(refuses_every_request(remote, &session, &failure)).await {
+                    return Err(failure.into());
+                }
+            }
         }
     }
     remote.renew_session(&session);
@@ -61,6 +71,23 @@ pub async fn call(remote: &Remote, call: &Call) -> Result<(), Error> {
     }
     let session = ready_session(remote).await;
     call_in(remote, &session, call).await
+}
+
+/// Whether a call's 400 was about its session and not about the call. Servers word that in many ways,
+/// or not at all. It is so if a ping gets the very same refusal.
+async fn refuses_every_request(remote: &Remote, session: &HttpSession, failure: &Failure) -> bool {
+    const PING: &str = r#"{"jsonrpc":"2.0","id":"is-the-session-known","method":"ping"}"#;
+    let has_session = session.has_id() || session.sse_endpoint.is_some();
+    if !has_session || !matches!(failure, Failure::Refused { status: 400, .. }) {
+        return false;
+    }
+    let ping = post_in(remote, session, &Bytes::from_static(PING.as_bytes()));
+    match remote.send(ping.within(web::SHORT_TIMEOUT)).await {
+        Err(second @ Failure::Refused { status: 400, .. }) => {
+            second.to_string() == failure.to_string()
+        }
+        _ => false,
+    }
 }
 
 /// Sends a notification, or a response if there is no `method`.

@@ -90,7 +90,8 @@ impl EventStream {
     }
 }
 
-/// Reads a call's stream until the call has its answer.
+/// Reads a call's stream until the call has its answer. The error is `METHOD_NOT_FOUND` just when
+/// the stream turns out to be that of an HTTP+SSE server, which has not read the call.
 pub async fn read_call_stream(
     remote: &Remote,
     mut response: Response,
@@ -101,6 +102,11 @@ pub async fn read_call_stream(
     loop {
         while let Some(event) = stream.next(remote, &mut response).await {
             match event {
+                // Some servers of the HTTP+SSE transport open their stream for a POST as for a GET.
+                Ok(event) if event.name == "endpoint" => {
+                    let why = "The server speaks only the HTTP+SSE transport of 2024";
+                    return Err(Error::new(code::METHOD_NOT_FOUND, why));
+                }
                 Ok(event) => receive(remote, event, Some(id)),
                 Err(too_large) => return Err(Error::new(code::OVER_LIMIT, too_large.to_string())),
             }
