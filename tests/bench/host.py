@@ -106,10 +106,10 @@ def compare(program, server, tree, files):
     idle = [subprocess.Popen(["cat"], stdin=subprocess.PIPE) for _ in range(IDLE_PROCESSES)]
     processes = sum(name.isdigit() for name in os.listdir("/proc"))
     for tool, size, arguments, peer, goal, rounds, burst in [
-        ("memory/usage", "", {}, ["free"], 5, 30, 10),
-        ("disks/free", "", {"path": "/"}, ["df", "/"], 5, 30, 10),
+        ("memory_usage", "", {}, ["free"], 5, 30, 10),
+        ("disks_free", "", {"path": "/"}, ["df", "/"], 5, 30, 10),
         (
-            "processes/list",
+            "processes_list",
             f", {processes} processes",
             {},
             ["ps", "-eo", "pid,ppid,user,s,rss,args"],
@@ -118,7 +118,7 @@ def compare(program, server, tree, files):
             10,
         ),
         (
-            "files/find",
+            "files_find",
             f", {files:,} files",
             {"path": tree, "name": "*.log"},
             ["find", tree, "-name", "*.log"],
@@ -126,7 +126,7 @@ def compare(program, server, tree, files):
             7,
             1,
         ),
-        ("disks/usage", f", {files:,} files", {"path": tree}, ["du", "-s", tree], 1, 7, 1),
+        ("disks_usage", f", {files:,} files", {"path": tree}, ["du", "-s", tree], 1, 7, 1),
     ]:
         times = medians(rounds, partial(server.call, tool, arguments), partial(spawn, peer), burst=burst)
         row(f"`{tool}`{size}", " ".join(map(str, peer)).replace(str(tree), "DIR"), goal, *times)
@@ -152,25 +152,25 @@ def time_each(server, top):
     for peer in (web, udp):
         threading.Thread(target=peer.serve_forever, daemon=True).start()
     idle, file = subprocess.Popen(["cat"], stdin=subprocess.PIPE), {"path": top / "work/file"}
-    server.call("files/create", file | {"content": "line\n" * 2000})
+    server.call("files_create", file | {"content": "line\n" * 2000})
     arguments = {
-        **dict.fromkeys(["files/read", "files/filetype"], file),
+        **dict.fromkeys(["files_read", "files_filetype"], file),
         **dict.fromkeys(
-            ["files/list", "files/find", "disks/usage", "disks/free"], {"path": top / "tree/0/0"}
+            ["files_list", "files_find", "disks_usage", "disks_free"], {"path": top / "tree/0/0"}
         ),
-        "files/create": file | {"content": "line\n" * 2000},
-        "files/update": file | {"content": "new", "start_line": 9, "end_line": 9},
-        "files/chmod": file | {"mode": "644"},
-        "files/chown": file | {"owner": f":{os.getgid()}"},
-        "disks/health": {"device": "null"},
-        "processes/top": {"interval_ms": 1},
-        "processes/delete": {"pid": idle.pid, "signal": "CONT"},
-        "network/nslookup": {"host": "a.test", "server": f"127.0.0.1:{udp.server_address[1]}"},
-        "network/curl": {"url": f"http://127.0.0.1:{web.server_port}/"},
-        "network/ping": {"host": "127.0.0.1", "port": web.server_port},
-        "network/trace-path": {"host": "127.0.0.1", "port": udp.server_address[1], "max_hops": 1},
-        "services/manage": {"service": "none", "action": "reload"},
-        "kernel/system-control": {"key": "kernel.ostype"},
+        "files_create": file | {"content": "line\n" * 2000},
+        "files_update": file | {"content": "new", "start_line": 9, "end_line": 9},
+        "files_chmod": file | {"mode": "644"},
+        "files_chown": file | {"owner": f":{os.getgid()}"},
+        "disks_health": {"device": "null"},
+        "processes_top": {"interval_ms": 1},
+        "processes_delete": {"pid": idle.pid, "signal": "CONT"},
+        "network_nslookup": {"host": "a.test", "server": f"127.0.0.1:{udp.server_address[1]}"},
+        "network_curl": {"url": f"http://127.0.0.1:{web.server_port}/"},
+        "network_ping": {"host": "127.0.0.1", "port": web.server_port},
+        "network_trace-path": {"host": "127.0.0.1", "port": udp.server_address[1], "max_hops": 1},
+        "services_manage": {"service": "none", "action": "reload"},
+        "kernel_system-control": {"key": "kernel.ostype"},
     }
     print("\n| Tool | Median, ms | Note |\n|---|--:|---|")
     for tool in server.ask("tools/list", {})[1]["tools"]:

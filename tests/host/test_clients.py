@@ -76,7 +76,7 @@ def test_the_inspector_lists_and_calls_the_tools(broker, inspector, work):
         server,
         "tools/call",
         "--tool-name",
-        "files/create",
+        "files_create",
         "--tool-arg",
         f"path={work}/note",
         "content=hello",
@@ -88,7 +88,7 @@ def test_the_inspector_does_so_through_sshd_with_a_forced_command(inspector, ssh
     server = [*ssh, "touch", work / "ran"]
     assert len(inspector(server, "tools/list")["tools"]) == 37
     result = inspector(
-        server, "tools/call", "--tool-name", "memory/usage", "--tool-arg", "human_readable=true"
+        server, "tools/call", "--tool-name", "memory_usage", "--tool-arg", "human_readable=true"
     )
     assert result["structuredContent"]["total"] == psutil.virtual_memory().total
     assert not (work / "ran").exists()
@@ -100,7 +100,7 @@ def test_the_python_sdk_speaks_the_newest_revision_to_it(broker):
         async with mcp.Client(server) as client:
             assert client.protocol_version == "2026-07-28"
             assert len((await client.list_tools()).tools) == 37
-            assert (await client.call_tool("users/list", {})).structured_content["items"][0]["uid"] == 0
+            assert (await client.call_tool("users_list", {})).structured_content["items"][0]["uid"] == 0
             assert len((await client.list_resource_templates()).resource_templates) == 6
             assert (await client.read_resource("system://hostname")).contents[0].text == platform.node()
 

@@ -6,7 +6,7 @@ import psutil
 
 from harness.stdio import hand_over
 
-MACHINE = ["memory/usage", "cpu/*", "disks/free", "system/os-release"]
+MACHINE = ["memory_usage", "cpu/*", "disks_free", "system_os-release"]
 
 
 def rule(broker, flags, more=""):
@@ -20,11 +20,11 @@ def test_the_machine_tools_work_with_no_network_and_no_grant(broker, serve):
     rule(broker, [word for glob in MACHINE for word in ["--only", glob]], "network = false\n")
     host = serve("--server", "host")
     assert len(host.request("tools/list")["result"]["tools"]) == 5
-    assert host.json("memory/usage")["total"] == psutil.virtual_memory().total
-    assert host.json("disks/free", path="/")["total_bytes"] == psutil.disk_usage("/").total
-    assert len(host.json("cpu/list")) == psutil.cpu_count()
-    assert len(host.json("cpu/load-average")) == 3
-    assert "NAME=" in host.json("system/os-release")["os_release"]
+    assert host.json("memory_usage")["total"] == psutil.virtual_memory().total
+    assert host.json("disks_free", path="/")["total_bytes"] == psutil.disk_usage("/").total
+    assert len(host.json("cpu_list")) == psutil.cpu_count()
+    assert len(host.json("cpu_load-average")) == 3
+    assert "NAME=" in host.json("system_os-release")["os_release"]
 
 
 def test_the_rules_sandbox_and_tool_filter_bind_the_file_tools(broker, serve, work):
@@ -38,7 +38,7 @@ def test_the_rules_sandbox_and_tool_filter_bind_the_file_tools(broker, serve, wo
     )
     host = serve("--server", "host")
     assert len(host.request("tools/list")["result"]["tools"]) == 35
-    host.call("files/update", path=work / "granted/file", content="!", append=True)
-    assert host.text("files/read", path=work / "granted/file") == "granted!"
-    assert "Permission denied" in host.refusal("files/read", path=work / "other/file")
-    assert "Permission denied" in host.refusal("files/create", path=work / "other/new", content="x")
+    host.call("files_update", path=work / "granted/file", content="!", append=True)
+    assert host.text("files_read", path=work / "granted/file") == "granted!"
+    assert "Permission denied" in host.refusal("files_read", path=work / "other/file")
+    assert "Permission denied" in host.refusal("files_create", path=work / "other/new", content="x")

@@ -39,7 +39,7 @@ def writer(serve, work):
 
 
 def test_list_agrees_with_stat_and_ls(host, tree):
-    rows = host.json("files/list", path=tree, all=True)
+    rows = host.json("files_list", path=tree, all=True)
     for row in rows:
         keys = ["mode", "mode_octal", "links", "owner", "group", "uid", "gid", "size"]
         assert [str(row[key]) for key in keys] == sh(
@@ -55,22 +55,22 @@ def test_list_agrees_with_stat_and_ls(host, tree):
         ({"sort": "size"}, "-S"),
         ({"sort": "time", "reverse": True}, "-tr"),
     ]:
-        assert [row["name"] for row in host.json("files/list", path=tree, **arguments)] == sh(
+        assert [row["name"] for row in host.json("files_list", path=tree, **arguments)] == sh(
             "ls", flags, tree
         ).splitlines()
-    assert host.text("files/list", path=tree, long=False, dirs_first=True).splitlines()[1:3] == ["sub", "x y"]
-    assert "293.0K" in host.text("files/list", path=tree / "big.log", human_readable=True)
-    assert host.json("files/list", path=tree, numeric_ids=True)[0]["owner"] == str(ACCOUNT.pw_uid)
-    assert "usr" in [row["name"] for row in host.json("files/list", path="/")]
-    assert "not an absolute path" in host.refusal("files/list", path="sub")
-    assert "No such file" in host.refusal("files/list", path=tree / "none")
+    assert host.text("files_list", path=tree, long=False, dirs_first=True).splitlines()[1:3] == ["sub", "x y"]
+    assert "293.0K" in host.text("files_list", path=tree / "big.log", human_readable=True)
+    assert host.json("files_list", path=tree, numeric_ids=True)[0]["owner"] == str(ACCOUNT.pw_uid)
+    assert "usr" in [row["name"] for row in host.json("files_list", path="/")]
+    assert "not an absolute path" in host.refusal("files_list", path="sub")
+    assert "No such file" in host.refusal("files_list", path=tree / "none")
 
 
-@pytest.mark.parametrize("tool", ["files/list", "files/find"])
+@pytest.mark.parametrize("tool", ["files_list", "files_find"])
 def test_a_long_list_is_cut_and_says_how_to_get_the_rest(host, work, tool):
     for number in range(1200):
         (work / f"{number:04}").touch()
-    only_files = {"type": "f"} if tool == "files/find" else {}
+    only_files = {"type": "f"} if tool == "files_find" else {}
     first = host.call(tool, path=work, **only_files)
     assert "rows 1 to 1000 of 1200. Call again with offset=1000" in first["content"][1]["text"]
     rest = host.call(tool, path=work, offset=1000, **only_files)
@@ -82,17 +82,17 @@ def test_a_long_list_is_cut_and_says_how_to_get_the_rest(host, work, tool):
 def test_read_agrees_with_sed_and_pages_through_a_file(host, work):
     path = work / "text"
     path.write_text("".join(f"línea {number} €\n" for number in range(1, 3001)))
-    assert host.text("files/read", path=path, start_line=7, end_line=9, offset=3) == sh(
+    assert host.text("files_read", path=path, start_line=7, end_line=9, offset=3) == sh(
         "sed", "-n", "7,9p", path
     )
-    assert host.text("files/read", path=path, start_line=2999, end_line=9999) == sh("tail", "-n2", path)
-    assert host.text("files/read", path=path, offset=3, limit=5) == "nea 1"
+    assert host.text("files_read", path=path, start_line=2999, end_line=9999) == sh("tail", "-n2", path)
+    assert host.text("files_read", path=path, offset=3, limit=5) == "nea 1"
     joined = ""
-    while len((result := host.call("files/read", path=path, offset=len(joined.encode())))["content"]) == 2:
+    while len((result := host.call("files_read", path=path, offset=len(joined.encode())))["content"]) == 2:
         joined += result["content"][0]["text"]
         assert f"offset={len(joined.encode())} " in result["content"][1]["text"]
     assert joined + result["content"][0]["text"] == path.read_text()
-    assert host.text("files/read", path="/proc/version") == sh("cat", "/proc/version")
+    assert host.text("files_read", path="/proc/version") == sh("cat", "/proc/version")
     assert "[WARNING: The file goes on" in host.read(path.as_uri())
 
 
@@ -101,12 +101,12 @@ def test_read_refuses_what_is_not_text(host, tree):
         ("/bin/sh", {}, "binary"),
         ("/dev/zero", {}, "not a regular file"),
         (tree / "pipe", {}, "not a regular file"),
-        (tree, {}, "files/list"),
+        (tree, {}, "files_list"),
         (tree / "a.txt", {"start_line": 3}, "past the end"),
         (tree / "a.txt", {"offset": 6}, "past the end"),
         (tree / "big.log", {"start_line": 1}, "longer than 64 KiB"),
     ]:
-        assert reason in host.refusal("files/read", path=path, **arguments)
+        assert reason in host.refusal("files_read", path=path, **arguments)
 
 
 def test_filetype_agrees_with_file(host, tree):
@@ -120,7 +120,7 @@ def test_filetype_agrees_with_file(host, tree):
     }
     expected |= {"link": "inode/symlink", "sub": "inode/directory", "pipe": "inode/fifo"}
     for name, mime in expected.items():
-        assert host.text("files/filetype", path=tree / name) == mime
+        assert host.text("files_filetype", path=tree / name) == mime
         assert sh("file", "-b", "--mime-type", tree / name).strip() == mime
 
 
@@ -134,8 +134,8 @@ def test_the_file_resource_has_three_views(host, tree):
 
 def test_create_and_update_write_what_was_asked(writer, work):
     path = work / "new/folders/file"
-    writer.call("files/create", path=path, content="a much longer first text\n")
-    writer.call("files/create", path=path, content="1\n2\n3\n")
+    writer.call("files_create", path=path, content="a much longer first text\n")
+    writer.call("files_create", path=path, content="1\n2\n3\n")
     assert path.read_text() == "1\n2\n3\n"
     assert sh("stat", "-c", "%a %U", path, path.parent).split() == [
         "644",
@@ -144,36 +144,74 @@ def test_create_and_update_write_what_was_asked(writer, work):
         ACCOUNT.pw_name,
     ]
     path.chmod(0o600)
-    writer.call("files/update", path=path, content="two\nand", start_line=2, end_line=2)
-    writer.call("files/update", path=path, content="4", append=True)
-    assert "start_line and end_line" in writer.refusal("files/update", path=path, content="x", start_line=1)
+    writer.call("files_update", path=path, content="two\nand", start_line=2, end_line=2)
+    writer.call("files_update", path=path, content="4", append=True)
+    assert "start_line and end_line" in writer.refusal("files_update", path=path, content="x", start_line=1)
     os.utime(path, (1, 1))
-    writer.call("files/create", path=path)
+    writer.call("files_create", path=path)
     assert path.read_text() == "1\ntwo\nand\n3\n4" and path.stat().st_mtime > 1
     assert sh("stat", "-c", "%a", path) == "600\n"
 
 
 def test_an_empty_argument_is_unset_but_empty_content_deletes_lines(writer, work):
-    writer.call("files/create", path=work / "file", content="1\n2\n")
-    writer.call("files/update", path=work / "file", content="", start_line=1, end_line=1)
+    writer.call("files_create", path=work / "file", content="1\n2\n")
+    writer.call("files_update", path=work / "file", content="", start_line=1, end_line=1)
     assert (work / "file").read_text() == "2\n"
-    assert writer.text("files/list", path=work, long=False, sort="", output_format="") == "NAME\nfile\n"
+    assert writer.text("files_list", path=work, long=False, sort="", output_format="") == "NAME\nfile\n"
 
 
 def test_edits_at_once_are_all_kept(writer, work):
-    writer.call("files/create", path=work / "file", content="old\n" * 50)
+    writer.call("files_create", path=work / "file", content="old\n" * 50)
     for line in range(1, 51):
         writer.begin(
-            "files/update", -line, path=work / "file", content=f"new {line}", start_line=line, end_line=line
+            "files_update", -line, path=work / "file", content=f"new {line}", start_line=line, end_line=line
         )
     assert not any(writer.receive()["result"]["isError"] for _ in range(50))
     assert (work / "file").read_text().splitlines() == [f"new {line}" for line in range(1, 51)]
 
 
+@pytest.mark.parametrize(
+    ("stop", "has_other_name"), [("terminate", False), ("kill", False), ("terminate", True)]
+)
+def test_an_edit_that_is_cut_short_leaves_the_old_content_or_the_new(writer, work, stop, has_other_name):
+    path, rest = work / "file", b"a line of the owner's\n" * 1_000_000
+    path.write_bytes(b"old\n" + rest)
+    if has_other_name:
+        os.link(path, work / "other")
+    hand_over(work)
+
+    def state():
+        return os.listdir(work), path.stat().st_size
+
+    before, deadline = state(), time.monotonic() + 60
+    writer.begin("files_update", 1, path=path, content="much newer", start_line=1, end_line=1)
+    while state() == before:
+        assert time.monotonic() < deadline
+    getattr(writer.process, stop)()
+    writer.process.wait(60)
+    is_whole = path.read_bytes() in (b"old\n" + rest, b"much newer\n" + rest)
+    assert is_whole
+    assert stop == "kill" or os.listdir(work) == before[0]
+
+
+def test_an_edit_keeps_attributes_and_other_names(writer, work):
+    path, long = work / "file", "x" * 100_000
+    writer.call("files_create", path=path, content="old")
+    os.setxattr(path, "user.colour", b"red")
+    writer.call("files_create", path=path, content="new")
+    writer.call("files_update", path=path, content=long, append=True)
+    assert (path.read_text(), os.getxattr(path, "user.colour")) == ("new" + long, b"red")
+    os.link(path, work / "other")
+    writer.call("files_create", path=path, content="both")
+    assert (work / "other").read_text() == "both"
+    path.chmod(0o444)
+    assert "Permission denied" in writer.refusal("files_create", path=path, content="no")
+
+
 def test_a_full_disk_leaves_the_old_content(serve, work):
     host = serve("--write", work, setup=f"mount -t tmpfs -o size=16k none {work}; echo old >{work}/file")
-    assert "No space left" in host.refusal("files/create", path=work / "file", content="x" * 100_000)
-    assert host.text("files/read", path=work / "file") == "old\n"
+    assert "No space left" in host.refusal("files_create", path=work / "file", content="x" * 100_000)
+    assert host.text("files_read", path=work / "file") == "old\n"
 
 
 def test_find_agrees_with_find(host, tree):
@@ -185,14 +223,14 @@ def test_find_agrees_with_find(host, tree):
         expected = sorted(sh("find", tree, *tests, "-printf", r"%p %s\n").splitlines())
         assert (
             expected
-            and sorted(f"{row['path']} {row['size']}" for row in host.json("files/find", path=tree, **case))
+            and sorted(f"{row['path']} {row['size']}" for row in host.json("files_find", path=tree, **case))
             == expected
         )
-    top = [row["path"] for row in host.json("files/find", max_depth=1)]
+    top = [row["path"] for row in host.json("files_find", max_depth=1)]
     assert "/usr" in top and "/proc" not in top
     for name, value in [("type", "x"), ("size", "big"), ("mtime", "+-1"), ("name", "[")]:
         reason = "not a glob" if name == "name" else f"`{name}`"
-        assert reason in host.refusal("files/find", path=tree, **{name: value})
+        assert reason in host.refusal("files_find", path=tree, **{name: value})
 
 
 def test_usage_agrees_with_du(host, tree):
@@ -207,17 +245,17 @@ def test_usage_agrees_with_du(host, tree):
         ({"max_depth": 9, "threshold": -50_000}, ["-t-50000"]),
     ]:
         lines = (line.split("\t") for line in sh("du", "-B1", *flags, tree).splitlines())
-        assert host.json("disks/usage", path=tree, **arguments)["directory_sizes"] == {
+        assert host.json("disks_usage", path=tree, **arguments)["directory_sizes"] == {
             path: int(size) for size, path in lines
         }
-    assert host.json("disks/usage", path=tree)["total_size"] == int(sh("du", "-sB1", tree).split()[0])
-    assert host.json("disks/usage", path=tree / "sub/b.txt", apparent_size=True)["total_size"] == 1025
+    assert host.json("disks_usage", path=tree)["total_size"] == int(sh("du", "-sB1", tree).split()[0])
+    assert host.json("disks_usage", path=tree / "sub/b.txt", apparent_size=True)["total_size"] == 1025
 
 
 def test_a_walk_says_what_it_could_not_enter(host, tree):
     (tree / "sub").chmod(0)
-    assert "Left out 1 " in host.call("disks/usage", path=tree)["structuredContent"]["note"]
-    assert "Permission denied" in host.refusal("files/list", path=tree / "sub")
+    assert "Left out 1 " in host.call("disks_usage", path=tree)["structuredContent"]["note"]
+    assert "Permission denied" in host.refusal("files_list", path=tree / "sub")
     (tree / "sub").chmod(0o755)
 
 
@@ -236,19 +274,19 @@ def test_chmod_agrees_with_chmod(writer, tree):
         "u=rw,g+r-w,o=",
         "4755",
     ]:
-        writer.call("files/chmod", path=ours, mode=mode)
+        writer.call("files_chmod", path=ours, mode=mode)
         sh("chmod", mode, theirs, umask=0o022, **AS_ACCOUNT)
         assert ours.stat().st_mode == theirs.stat().st_mode, mode
-    assert writer.text("files/chmod", path=ours, mode="600").endswith("4755 -> 0600")
+    assert writer.text("files_chmod", path=ours, mode="600").endswith("4755 -> 0600")
     for mode in ["", "999", "17777", "u", "u+q", "u+x,", "--reference=/"]:
-        assert "`mode`" in writer.refusal("files/chmod", path=ours, mode=mode)
+        assert "`mode`" in writer.refusal("files_chmod", path=ours, mode=mode)
 
 
 def test_chmod_refuses_and_skips_links(writer, tree):
     (tree / "sub/out").symlink_to("../a.txt")
-    assert "symbolic link" in writer.refusal("files/chmod", path=tree / "link/b.txt", mode="777")
-    assert "symbolic link" in writer.refusal("files/chmod", path=f"{tree}/link/", mode="777")
-    writer.call("files/chmod", path=tree / "sub", mode="go=", recursive=True)
+    assert "symbolic link" in writer.refusal("files_chmod", path=tree / "link/b.txt", mode="777")
+    assert "symbolic link" in writer.refusal("files_chmod", path=f"{tree}/link/", mode="777")
+    writer.call("files_chmod", path=tree / "sub", mode="go=", recursive=True)
     assert sh("find", tree / "sub", "!", "-type", "l", "-perm", "/077") == ""
     assert sh("stat", "-c", "%a", tree / "a.txt") == "640\n"
 
@@ -257,7 +295,7 @@ def test_chown_changes_the_group_but_cannot_give_a_file_away(writer, tree):
     paths = [tree / "sub", tree / "sub/deep/c.log"]
     for group in [0] if AS_ACCOUNT else os.getgroups():
         sh("chgrp", group, *paths)
-    writer.call("files/chown", path=tree / "sub", owner=f"{ACCOUNT.pw_name}:", recursive=True)
+    writer.call("files_chown", path=tree / "sub", owner=f"{ACCOUNT.pw_name}:", recursive=True)
     assert sh("stat", "-c", "%g", *paths).split() == [str(ACCOUNT.pw_gid)] * 2
-    assert "not permitted" in writer.refusal("files/chown", path=tree / "a.txt", owner="root")
-    assert "no group" in writer.refusal("files/chown", path=tree / "a.txt", owner=":no-such")
+    assert "not permitted" in writer.refusal("files_chown", path=tree / "a.txt", owner="root")
+    assert "no group" in writer.refusal("files_chown", path=tree / "a.txt", owner=":no-such")

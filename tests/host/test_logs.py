@@ -21,16 +21,16 @@ def test_the_journal_is_read_as_journalctl_reads_it(serve, programs, work):
     host = serve(env=env | {"TZ": "UTC"})
 
     def numbers(**arguments):
-        lines = host.text("logs/journal-control", output_format="json", **arguments).splitlines()
+        lines = host.text("logs_journal-control", output_format="json", **arguments).splitlines()
         return [int(json.loads(line)["MESSAGE"].split()[1]) for line in lines]
 
     assert numbers() == list(range(50, 150))
     assert numbers(unit="db", lines=2, reverse=True) == [149, 147]
     assert numbers(since="2023-11-14 22:14:00", until="2023-11-14 22:16:00") == [1, 2]
     assert numbers(boot_offset=-1, lines=1) == [99]
-    assert host.text("logs/journal-control", lines=1).endswith("entry 149\n")
+    assert host.text("logs_journal-control", lines=1).endswith("entry 149\n")
     assert numbers(unit="--version") == []
-    assert "Failed to parse timestamp: --version" in host.refusal("logs/journal-control", since="--version")
+    assert "Failed to parse timestamp: --version" in host.refusal("logs_journal-control", since="--version")
 
 
 def test_dmesg_keeps_the_newest_30_kib(serve, programs, work):
@@ -38,12 +38,12 @@ def test_dmesg_keeps_the_newest_30_kib(serve, programs, work):
         "<3>[    1.000000] disk on fire\n" + "".join(f"<6>[    2.000000] line {n}\n" for n in range(5000))
     )
     host = serve(env=programs(dmesg=f'exec {shutil.which("dmesg")} --file {work}/log "$@"'))
-    text, note = (item["text"] for item in host.call("logs/dmesg")["content"])
+    text, note = (item["text"] for item in host.call("logs_dmesg")["content"])
     assert text.startswith("[") and text.endswith("line 4999\n") and 29 << 10 < len(text) <= 30 << 10
     assert "last 30 KiB" in note
-    [line] = host.text("logs/dmesg", level="err,crit").splitlines()
+    [line] = host.text("logs_dmesg", level="err,crit").splitlines()
     assert line.endswith("disk on fire")
-    assert "unknown level '--version'" in host.refusal("logs/dmesg", level="--version")
+    assert "unknown level '--version'" in host.refusal("logs_dmesg", level="--version")
 
 
 def test_logins_are_read_as_last_reads_them(serve, programs, work):
@@ -67,9 +67,9 @@ def test_logins_are_read_as_last_reads_them(serve, programs, work):
     (work / "lastb").write_bytes(record(b"guess", 4))
     scripts = {name: f'exec {shutil.which(name)} --file {work}/{name} "$@"' for name in ["last", "lastb"]}
     host = serve(env=programs(**scripts))
-    assert host.text("logs/logins") == sh("last", "--file", work / "last")
-    assert host.text("logs/logins", user="db") == sh("last", "--file", work / "last", "db")
-    text, note = (item["text"] for item in host.call("logs/logins", limit=1)["content"])
+    assert host.text("logs_logins") == sh("last", "--file", work / "last")
+    assert host.text("logs_logins", user="db") == sh("last", "--file", work / "last", "db")
+    text, note = (item["text"] for item in host.call("logs_logins", limit=1)["content"])
     assert text.split()[:2] == ["web", "pts/3"] and text.count("\n") == 1 and "Raise limit" in note
-    assert host.text("logs/logins", type="failed").startswith("guess")
-    assert "start with '-'" in host.refusal("logs/logins", user=f"--file={work}/lastb")
+    assert host.text("logs_logins", type="failed").startswith("guess")
+    assert "start with '-'" in host.refusal("logs_logins", user=f"--file={work}/lastb")

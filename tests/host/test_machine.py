@@ -34,8 +34,8 @@ def test_free_is_of_the_file_system_that_holds_the_very_path(serve, work):
         mount --bind small/file mounted"""
     host = serve(setup=setup)
     for name in ["small", "small/file", "small/pipe", "link", "mounted"]:
-        assert host.json("disks/free", path=work / name)["total_bytes"] == 1 << 20, name
-    assert "No such file" in host.refusal("disks/free", path=work / "small/none")
+        assert host.json("disks_free", path=work / name)["total_bytes"] == 1 << 20, name
+    assert "No such file" in host.refusal("disks_free", path=work / "small/none")
 
 
 def test_an_empty_locale_variable_counts_as_unset(serve):
@@ -46,16 +46,16 @@ def test_an_empty_locale_variable_counts_as_unset(serve):
 
 def test_free_agrees_with_df(host):
     def ours():
-        found = host.json("disks/free", path="/tmp")
+        found = host.json("disks_free", path="/tmp")
         return pytest.approx([found[f"{key}_bytes"] for key in ["total", "used", "free"]], abs=1 << 20)
 
     steady(lambda: list(map(int, sh("df", "-B1", "--output=size,used,avail", "/tmp").split()[3:])), ours)
-    found = host.json("disks/free", path="/tmp", human_readable=True)
+    found = host.json("disks_free", path="/tmp", human_readable=True)
     assert found["use_percent"] == pytest.approx(psutil.disk_usage("/tmp").percent, abs=1)
     assert re.fullmatch(r"\d+\.\d[MGT]", found["total_human"])
     assert (
         sh("df", "--output=itotal", "/tmp").split()[1]
-        in host.text("disks/free", path="/tmp", inodes=True).split()
+        in host.text("disks_free", path="/tmp", inodes=True).split()
     )
 
 
@@ -66,7 +66,7 @@ def test_block_devices_agree_with_lsblk(host):
     theirs = flat(
         json.loads(sh("lsblk", "-Jab", "-o", "NAME,KNAME,MAJ:MIN,SIZE,RO,TYPE,MOUNTPOINTS"))["blockdevices"]
     )
-    ours = {row["kname"]: row for row in flat(host.json("disks/list", all=True)["blockdevices"])}
+    ours = {row["kname"]: row for row in flat(host.json("disks_list", all=True)["blockdevices"])}
     assert set(ours) == {row["kname"] for row in theirs}
     for row in theirs:
         same = ours[row["kname"]]
@@ -74,7 +74,7 @@ def test_block_devices_agree_with_lsblk(host):
             row[key] for key in ["maj:min", "ro", "type", "size"]
         ]
         assert set(same["mountpoints"]) == set(row["mountpoints"]) - {None, "[SWAP]"}
-    assert {row["device"] for row in host.json("disks/partitions")} == {
+    assert {row["device"] for row in host.json("disks_partitions")} == {
         row["kname"] for row in theirs if row["type"] == "part"
     }
 
@@ -100,7 +100,7 @@ def test_partitions_volumes_and_hardware_come_from_sysfs(serve, work):
     for name in ["sda", "sda/sda1", "dm-0"]:
         (work / "class/block" / Path(name).name).symlink_to(f"../../devices/{name}")
     host = serve(setup=f"mount --bind {work} /sys")
-    assert host.json("disks/partitions", device="sda") == [
+    assert host.json("disks_partitions", device="sda") == [
         {
             "device": "sda1",
             "parent_disk": "sda",
@@ -110,7 +110,7 @@ def test_partitions_volumes_and_hardware_come_from_sysfs(serve, work):
             "size_bytes": 2 << 20,
         }
     ]
-    rows = [line.split() for line in host.text("disks/list").splitlines()[1:]]
+    rows = [line.split() for line in host.text("disks_list").splitlines()[1:]]
     assert [(row[0], row[5]) for row in rows] == [("sda", "disk"), ("sda1", "part"), ("vg-root", "lvm")]
     assert host.read("devices://usb") == [
         {"bus_id": "1-1", "vendor_id": "1d6b", "product_id": "0002", "manufacturer": "", "product": "Hub"}
@@ -133,20 +133,20 @@ def test_modules_are_listed_or_their_absence_is_named(host):
 def test_mounts_agree_with_findmnt(serve, work):
     (work / "a b").mkdir()
     host = serve(setup=f"mount -t tmpfs scratch '{work}/a b'")
-    rows = host.json("disks/mounts")
+    rows = host.json("disks_mounts")
     theirs = json.loads(sh("findmnt", "-Jl", "--task", host.process.pid, "-o", "TARGET,FSTYPE"))[
         "filesystems"
     ]
     assert sorted((row["mount_point"], row["fs_type"]) for row in rows) == sorted(
         (row["target"], row["fstype"]) for row in theirs
     )
-    assert host.json("disks/mounts", fs_type="tmpfs")[-1]["device"] == "scratch"
+    assert host.json("disks_mounts", fs_type="tmpfs")[-1]["device"] == "scratch"
 
 
 def test_performance_agrees_with_psutil(host):
     before, rows, after = (
         psutil.disk_io_counters(True),
-        host.json("disks/performance"),
+        host.json("disks_performance"),
         psutil.disk_io_counters(True),
     )
     assert rows
@@ -155,43 +155,43 @@ def test_performance_agrees_with_psutil(host):
         assert before[name].read_count <= row["reads_completed"] <= after[name].read_count
         assert before[name].write_bytes <= row["sectors_written"] * 512 <= after[name].write_bytes
     assert host.read(f"disks://{name}/stats")[0]["major"] == row["major"]
-    assert f"- device_name: {name}\n" in host.text("disks/performance", device=name, output_format="yaml")
-    assert "no block device" in host.refusal("disks/performance", device="none")
+    assert f"- device_name: {name}\n" in host.text("disks_performance", device=name, output_format="yaml")
+    assert "no block device" in host.refusal("disks_performance", device="none")
 
 
 def test_health_passes_on_smartctls_report_or_its_complaint(serve, programs):
-    assert "Unable to detect device type" in serve(env=programs()).refusal("disks/health", device="null")
+    assert "Unable to detect device type" in serve(env=programs()).refusal("disks_health", device="null")
     host = serve(env=programs(smartctl='echo "{\\"argv\\": \\"$*\\"}"; exit 64'))
-    assert host.json("disks/health", device="sda") == {"argv": "-j -a /dev/sda"}
+    assert host.json("disks_health", device="sda") == {"argv": "-j -a /dev/sda"}
     for device in ["--scan", "../etc/passwd", "sda -s"]:
-        assert "bare name" in host.refusal("disks/health", device=device)
+        assert "bare name" in host.refusal("disks_health", device=device)
 
 
 def test_a_missing_program_is_named_with_its_package(serve):
     host = serve(env={"PATH": "/root/closed:/usr/bin:/bin"}, setup="mount -t tmpfs none /usr/sbin")
     assert "no smartctl: it comes with the package smartmontools" in host.refusal(
-        "disks/health", device="null"
+        "disks_health", device="null"
     )
 
 
 def test_memory_agrees_with_free(host):
     def ours():
-        found = host.json("memory/usage")
+        found = host.json("memory_usage")
         keys = "total used free shared buffCache available swap_total swap_used swap_free".split()
         return pytest.approx([found[key] for key in keys], abs=8 << 20)
 
     steady(lambda: list(map(int, re.findall(r"\d+", sh("free", "-b")))), ours)
-    assert host.text("memory/usage").split()[6:8] == ["Mem:", str(psutil.virtual_memory().total)]
-    assert host.text("memory/usage", detailed=True).startswith("MemTotal:")
+    assert host.text("memory_usage").split()[6:8] == ["Mem:", str(psutil.virtual_memory().total)]
+    assert host.text("memory_usage", detailed=True).startswith("MemTotal:")
 
 
 def test_cpus_and_load_agree_with_the_c_library(host):
-    assert [cpu["processor"] for cpu in host.json("cpu/list")] == [
+    assert [cpu["processor"] for cpu in host.json("cpu_list")] == [
         str(number) for number in range(os.cpu_count())
     ]
     steady(
         lambda: pytest.approx(os.getloadavg(), abs=0.02),
-        lambda: [host.json("cpu/load-average")[f"{n}_min"] for n in (1, 5, 15)],
+        lambda: [host.json("cpu_load-average")[f"{n}_min"] for n in (1, 5, 15)],
     )
 
 
@@ -206,26 +206,26 @@ def child(broker):
 
 
 def test_the_process_list_agrees_with_ps(host, child):
-    [row] = host.json("processes/list", pid=child.pid)
+    [row] = host.json("processes_list", pid=child.pid)
     ours = [row["ppid"], row["user"], row["comm"], row["state"], row["rss_bytes"] // 1024, row["cmdline"]]
     assert list(map(str, ours)) == sh(
         "ps", "-o", "ppid=,user:32=,comm=,s=,rss=,args=", child.pid
     ).strip().split(None, 5)
     before, rows, after = (
         sh("ps", "-eo", "pid="),
-        host.json("processes/list", limit=99999),
+        host.json("processes_list", limit=99999),
         sh("ps", "-eo", "pid="),
     )
     assert set(before.split()) & set(after.split()) <= {str(row["pid"]) for row in rows}
-    rows = host.json("processes/list", user=ACCOUNT.pw_name, sort_by="mem")
+    rows = host.json("processes_list", user=ACCOUNT.pw_name, sort_by="mem")
     assert {row["user"] for row in rows} == {ACCOUNT.pw_name}
     assert rows == sorted(rows, key=lambda row: -row["rss_bytes"])
 
 
 def test_top_sees_a_busy_process_as_ps_does(host, broker, child):
     busy = broker.launch(["sh", "-c", "while :; do :; done"], **AS_ACCOUNT)
-    assert host.json("processes/list", pid=busy.pid, sort_by="cpu")[0]["cpu_percent"] > 0
-    found = host.json("processes/top", interval_ms=300, user=ACCOUNT.pw_name)
+    assert host.json("processes_list", pid=busy.pid, sort_by="cpu")[0]["cpu_percent"] > 0
+    found = host.json("processes_top", interval_ms=300, user=ACCOUNT.pw_name)
     busy.kill()
     rows, summary = {row["pid"]: row for row in found["processes"]}, found["summary"]
     assert 0 < rows[busy.pid]["cpu_percent"] < 120 and rows[child.pid]["cpu_percent"] == 0
@@ -236,7 +236,7 @@ def test_top_sees_a_busy_process_as_ps_does(host, broker, child):
     assert summary["mem_bytes"]["total"] == psutil.virtual_memory().total
     assert sum(summary["cpu_percent"].values()) == pytest.approx(100, abs=1)
     assert "cat - a b" in host.text(
-        "processes/top", interval_ms=1, output_format="wide", user=ACCOUNT.pw_name
+        "processes_top", interval_ms=1, output_format="wide", user=ACCOUNT.pw_name
     )
 
 
@@ -250,38 +250,38 @@ def test_process_resources_agree_with_psutil(host, child):
 
 
 def test_delete_signals_one_process_and_never_the_server(serve, child):
-    host = serve("--allow", "processes/delete")
-    host.call("processes/delete", pid=child.pid, signal="stop")
+    host = serve("--allow", "processes_delete")
+    host.call("processes_delete", pid=child.pid, signal="stop")
     wait_for(lambda: child.status() == psutil.STATUS_STOPPED)
-    host.call("processes/delete", pid=child.pid, signal="SIGCONT")
-    host.call("processes/delete", pid=child.pid)
+    host.call("processes_delete", pid=child.pid, signal="SIGCONT")
+    host.call("processes_delete", pid=child.pid)
     assert child.wait() == -signal.SIGTERM
     for thread in host.process.threads():
-        assert "this server" in host.refusal("processes/delete", pid=thread.id)
+        assert "this server" in host.refusal("processes_delete", pid=thread.id)
 
 
 def test_settings_are_read_as_sysctl_reads_them(host, programs):
     for key in ["kernel.ostype", "kernel/printk", "fs.inotify"]:
-        assert sorted(host.text("kernel/system-control", key=key).splitlines()) == sorted(
+        assert sorted(host.text("kernel_system-control", key=key).splitlines()) == sorted(
             sh("sysctl", key, env=programs()).splitlines()
         )
-    assert "kernel.ostype = Linux\n" in host.text("kernel/system-control", read_all=True, limit=9999)
-    assert "no setting" in host.refusal("kernel/system-control", key="no.such")
+    assert "kernel.ostype = Linux\n" in host.text("kernel_system-control", read_all=True, limit=9999)
+    assert "no setting" in host.refusal("kernel_system-control", key="no.such")
 
 
 def test_a_setting_is_written_only_where_the_kernel_allows(serve, work):
     files(work, {"vm/open": 1, "vm/closed": 1})
     (work / "vm/closed").chmod(0o444)
     host = serve("--allow", "kernel/*", setup=f"mount --bind {hand_over(work)} /proc/sys")
-    assert host.text("kernel/system-control", key="vm.open", value="2") == "vm.open = 2\n"
-    assert "Permission denied" in host.refusal("kernel/system-control", key="vm.closed", value="2")
+    assert host.text("kernel_system-control", key="vm.open", value="2") == "vm.open = 2\n"
+    assert "Permission denied" in host.refusal("kernel_system-control", key="vm.closed", value="2")
     assert [(work / "vm" / name).read_text().strip() for name in ["open", "closed"]] == ["2", "1"]
 
 
 def test_the_system_is_described_as_uname_and_date_do(serve):
     host = serve(env={"TZ": "Asia/Kolkata"})
     release = Path("/etc/os-release").read_text()
-    assert host.json("system/os-release") == {"os_release": release, "kernel": sh("uname", "-srm").strip()}
+    assert host.json("system_os-release") == {"os_release": release, "kernel": sh("uname", "-srm").strip()}
     assert host.read("os://release") == release
     assert f"Version: {platform.version()}\n" in host.read("os://uname")
     assert host.read("system://hostname") == platform.node()
@@ -300,14 +300,14 @@ def test_packages_agree_with_dpkg(host):
         theirs
         and [
             [row["name"], row["version"], row["architecture"]]
-            for row in host.json("system/packages", name="libc*")
+            for row in host.json("system_packages", name="libc*")
         ]
         == theirs
     )
 
 
 def test_users_agree_with_id(host):
-    rows = host.json("users/list")
+    rows = host.json("users_list")
     assert rows[0]["username"] == "root"
     for row in rows:
         user = pwd.getpwnam(row["username"])
@@ -318,5 +318,5 @@ def test_users_agree_with_id(host):
             user.pw_shell,
         )
         assert sorted(row["groups"]) == sorted(sh("id", "-Gn", user.pw_name).split())
-    assert host.json("users/list", min_uid=100) == [row for row in rows if row["uid"] >= 100]
-    assert host.json("auth/sudo-rules") == {}
+    assert host.json("users_list", min_uid=100) == [row for row in rows if row["uid"] >= 100]
+    assert host.json("auth_sudo-rules") == {}

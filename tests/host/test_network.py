@@ -71,7 +71,7 @@ def run(broker, server):
 
 def test_nslookup_gives_the_zones_records(net, name_server):
     def records(host, **arguments):
-        found = net.json("network/nslookup", host=host, server=name_server, **arguments)
+        found = net.json("network_nslookup", host=host, server=name_server, **arguments)
         return [(record["type"], record["value"]) for record in found["records"]]
 
     assert records("a.test") == [
@@ -83,7 +83,7 @@ def test_nslookup_gives_the_zones_records(net, name_server):
     ]
     assert records("www.test.", record_type="cname") == [("CNAME", "a.test.")]
     assert len(records("many.test", record_type="A")) == 100
-    assert "no such name" in net.refusal("network/nslookup", host="none.test", server=name_server)
+    assert "no such name" in net.refusal("network_nslookup", host="none.test", server=name_server)
 
 
 class Web(BaseHTTPRequestHandler):
@@ -115,12 +115,12 @@ def web(broker):
 
 def test_curl_sends_the_request_and_bounds_the_answer(net, web):
     url = web()
-    found = net.json("network/curl", url=f"{url}/404", method="put", body="é", headers={"X-Key": "k"})
+    found = net.json("network_curl", url=f"{url}/404", method="put", body="é", headers={"X-Key": "k"})
     assert (found["status_code"], found["status"], found["truncated"]) == (404, "404 Not Found", False)
     assert json.loads(found["body"]) == ["PUT", "é", "k"] and found["headers"]["location"] == "/404"
-    cut = net.call("network/curl", url=f"{url}/200", max_body=5)["structuredContent"]
+    cut = net.call("network_curl", url=f"{url}/200", max_body=5)["structuredContent"]
     assert (cut["body"], cut["truncated"]) == ('["GET', True) and "max_body" in cut["note"]
-    assert "header x-key" in net.refusal("network/curl", url=url, headers={"X-Key": "a\r\nB: c"})
+    assert "header x-key" in net.refusal("network_curl", url=url, headers={"X-Key": "a\r\nB: c"})
 
 
 def test_curl_follows_redirects_but_keeps_headers_from_other_origins(net, web):
@@ -130,38 +130,38 @@ def test_curl_follows_redirects_but_keeps_headers_from_other_origins(net, web):
         ("302//200", ["GET", "", "k"]),
         (f"307/{other}/200", ["POST", "b", None]),
     ]:
-        found = net.json("network/curl", url=f"{url}/{path}", method="POST", body="b", headers={"X-Key": "k"})
+        found = net.json("network_curl", url=f"{url}/{path}", method="POST", body="b", headers={"X-Key": "k"})
         assert json.loads(found["body"]) == seen
-    assert "more than 10 redirects" in net.refusal("network/curl", url=f"{url}/302")
-    assert "only http and https" in net.refusal("network/curl", url=f"{url}/302/file:///nonexistent")
+    assert "more than 10 redirects" in net.refusal("network_curl", url=f"{url}/302")
+    assert "only http and https" in net.refusal("network_curl", url=f"{url}/302/file:///nonexistent")
 
 
 def test_curl_checks_certificates_unless_told_not_to(serve, web, work):
-    net, url = serve("--allow", "network/curl", env={"NO_PROXY": "127.0.0.1"}), web(Authority(work).server())
-    assert "certificate" in net.refusal("network/curl", url=f"{url}/200")
-    assert net.json("network/curl", url=f"{url}/200", insecure=True)["status_code"] == 200
+    net, url = serve("--allow", "network_curl", env={"NO_PROXY": "127.0.0.1"}), web(Authority(work).server())
+    assert "certificate" in net.refusal("network_curl", url=f"{url}/200")
+    assert net.json("network_curl", url=f"{url}/200", insecure=True)["status_code"] == 200
 
 
 def test_curl_hangs_up_on_its_timeout_and_on_cancellation(net):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
-        net.begin("network/curl", "slow", url=url, timeout=600)
+        net.begin("network_curl", "slow", url=url, timeout=600)
         with silent.accept()[0] as connection:
             net.send("notifications/cancelled", {"requestId": "slow"})
             connection.settimeout(15)
             while connection.recv(4096):
                 pass
-        assert "raise `timeout`" in net.refusal("network/curl", url=url, timeout=0.05)
+        assert "raise `timeout`" in net.refusal("network_curl", url=url, timeout=0.05)
 
 
 def test_ping_connects_once(net):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         port = listener.getsockname()[1]
-        refused = net.json("network/ping", host="127.0.0.1", port=port)
+        refused = net.json("network_ping", host="127.0.0.1", port=port)
         assert not refused["success"] and "refused" in refused["error"]
         listener.listen()
-        found = net.json("network/ping", host="127.0.0.1", port=port)
+        found = net.json("network_ping", host="127.0.0.1", port=port)
         assert found["success"] and found["latency_ms"] > 0 and found["port"] == port
         listener.accept()[0].close()
 
@@ -173,10 +173,10 @@ def test_trace_path_reaches_a_server_and_takes_no_options(net, broker):
 
     run(broker, server := socketserver.UDPServer(("127.0.0.1", 0), Echo))
     title, hop = net.text(
-        "network/trace-path", host="127.0.0.1", port=server.server_address[1], max_hops=1
+        "network_trace-path", host="127.0.0.1", port=server.server_address[1], max_hops=1
     ).splitlines()
     assert "1 hops max" in title and "(127.0.0.1)" in hop and " ms" in hop
-    assert "start with '-'" in net.refusal("network/trace-path", host="--help")
+    assert "start with '-'" in net.refusal("network_trace-path", host="--help")
 
 
 def test_connections_agree_with_ss(host, broker, programs):
@@ -190,7 +190,7 @@ def test_connections_agree_with_ss(host, broker, programs):
         client.close()
 
         def ours():
-            rows = host.json("network/connections", port=port)
+            rows = host.json("network_connections", port=port)
             return sorted(
                 [row["netid"], str(row["recv_q"]), f"{row['local_address']}:{row['local_port']}"]
                 for row in rows
@@ -202,15 +202,15 @@ def test_connections_agree_with_ss(host, broker, programs):
 
         wait_for(lambda: ours() == theirs() and ["tcp", "5", f"127.0.0.1:{port}"] in ours())
         assert sorted(
-            row["netid"] for row in host.json("network/connections", port=port, state="Listening")
+            row["netid"] for row in host.json("network_connections", port=port, state="Listening")
         ) == ["tcp", "udp"]
         [row] = [
             row
-            for row in host.json("network/connections", port=port, state="established")
+            for row in host.json("network_connections", port=port, state="established")
             if row["peer_port"] == port
         ]
         assert row["processes"] == [{"name": "sleep", "pid": holder.pid, "fd": 0}]
-        assert "`state`" in host.refusal("network/connections", state="open")
+        assert "`state`" in host.refusal("network_connections", state="open")
         server.close()
 
 
@@ -220,7 +220,7 @@ def test_arp_and_routes_show_what_ip_set_up(serve):
         ip address add 192.0.2.1/24 dev one; ip route add default via 192.0.2.9 metric 7
         ip neighbour add 192.0.2.9 lladdr 02:00:00:00:00:09 dev one"""
     )
-    assert host.json("network/arp") == [
+    assert host.json("network_arp") == [
         {
             "ip_address": "192.0.2.9",
             "hw_type": "0x1",
@@ -230,7 +230,7 @@ def test_arp_and_routes_show_what_ip_set_up(serve):
             "device": "one",
         }
     ]
-    assert host.json("network/arp", interface="two") == []
+    assert host.json("network_arp", interface="two") == []
     routes = [
         [route[key] for key in ["destination", "gateway", "metric", "flags", "default"]]
         for route in host.read("network://routes")

@@ -88,11 +88,11 @@ def systemd(bus):
 
 @pytest.fixture
 def manager(serve, bus):
-    return serve("--allow", "services/manage", env={"DBUS_SYSTEM_BUS_ADDRESS": bus})
+    return serve("--allow", "services_manage", env={"DBUS_SYSTEM_BUS_ADDRESS": bus})
 
 
 def test_services_are_listed_filtered_and_described(manager, systemd):
-    assert [row["name"] for row in manager.json("services/list")] == ["db.service", "web.service"]
+    assert [row["name"] for row in manager.json("services_list")] == ["db.service", "web.service"]
     web = {
         "name": "web.service",
         "description": "The web.service",
@@ -106,7 +106,7 @@ def test_services_are_listed_filtered_and_described(manager, systemd):
         {"active_state": "active"},
         {"sub_state": "running"},
     ]:
-        assert manager.json("services/list", **arguments) == [web]
+        assert manager.json("services_list", **arguments) == [web]
     status = manager.read("service://db/status")
     assert (status["name"], status["active_state"], status["fragment_path"]) == (
         "db.service",
@@ -117,22 +117,22 @@ def test_services_are_listed_filtered_and_described(manager, systemd):
 
 def test_each_action_reaches_systemd_and_its_own_job_is_awaited(manager, systemd):
     for action in ["start", "stop", "restart", "reload"]:
-        result = manager.call("services/manage", service="web", action=action)["structuredContent"]
+        result = manager.call("services_manage", service="web", action=action)["structuredContent"]
         assert result == {"service": "web.service", "job": 7, "result": "done"}
         assert systemd[-2:] == [("Subscribe",), (f"{action.title()}Unit", "web.service", "replace")]
     assert "symlink /wants/web.service" in manager.text(
-        "services/manage", service="web.service", action="enable"
+        "services_manage", service="web.service", action="enable"
     )
     assert systemd[-2:] == [("EnableUnitFiles", ["web.service"], False, False), ("Reload",)]
-    assert "unlink /wants/web.service" in manager.text("services/manage", service="web", action="disable")
-    assert '"failed"' in manager.refusal("services/manage", service="db", action="start")
-    assert "Interactive authentication" in manager.refusal("services/manage", service="locked", action="stop")
-    assert "not a service's name" in manager.refusal("services/manage", service="/tmp/mine", action="enable")
+    assert "unlink /wants/web.service" in manager.text("services_manage", service="web", action="disable")
+    assert '"failed"' in manager.refusal("services_manage", service="db", action="start")
+    assert "Interactive authentication" in manager.refusal("services_manage", service="locked", action="stop")
+    assert "not a service's name" in manager.refusal("services_manage", service="/tmp/mine", action="enable")
 
 
 def test_a_host_without_systemd_says_so(manager, host):
-    assert "no systemd" in manager.refusal("services/list")
-    assert "no systemd" in host.refusal("services/list")
+    assert "no systemd" in manager.refusal("services_list")
+    assert "no systemd" in host.refusal("services_list")
 
 
 def test_an_empty_bus_address_counts_as_unset(serve, work):
@@ -143,6 +143,6 @@ def test_an_empty_bus_address_counts_as_unset(serve, work):
         (work / "bus").chmod(0o777)
         listener.settimeout(30)
         host = serve(env={"DBUS_SYSTEM_BUS_ADDRESS": ""}, setup=setup)
-        host.write(b'{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{"name":"services/list"}}\n')
+        host.write(b'{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{"name":"services_list"}}\n')
         with listener.accept()[0] as caller:
             assert caller.recv(5, socket.MSG_WAITALL) == b"\0AUTH"

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use broker_text::host_tools::FORMER_NAME_KEY;
+
 use crate::ids::Slug;
 
 /// The servers, by slug, that a token may use, each with its allowed tools. `None` is no limit.
@@ -22,6 +24,18 @@ impl Limits {
         self.0
             .as_ref()
             .is_none_or(|servers| servers.get(slug).is_some_and(Option::is_none))
+    }
+
+    /// As [`Self::allows_tool`], for a tool whose `definition` is known. A tool that has been renamed
+    /// says so there, and a limit that has its former name goes on meaning that tool.
+    pub fn allows_listed_tool(&self, slug: &Slug, tool: &str, definition: &str) -> bool {
+        let former_name = || {
+            let definition: serde_json::Value = serde_json::from_str(definition).ok()?;
+            Some(definition["_meta"][FORMER_NAME_KEY].as_str()?.to_owned())
+        };
+        self.allows_tool(slug, tool)
+            || definition.contains(FORMER_NAME_KEY)
+                && former_name().is_some_and(|name| self.allows_tool(slug, &name))
     }
 
     pub fn allows_tool(&self, slug: &Slug, tool: &str) -> bool {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use broker_disk::files;
+use broker_text::host_tools::other_spelling;
 use serde::Deserialize;
 
 use crate::access::expand_tilde;
@@ -60,10 +61,8 @@ impl Config {
                 .timeout_seconds
                 .filter(|&seconds| seconds > 0)
         };
-        let own = self
-            .tools
-            .as_ref()
-            .and_then(|tools| seconds(tools.get(tool)?));
+        let named = |name: &str| seconds(self.tools.as_ref()?.get(name)?);
+        let own = named(tool).or_else(|| named(&other_spelling(tool)?));
         let seconds = own.or(seconds(&self.worker)).unwrap_or(DEFAULT_SECONDS);
         Duration::from_secs(seconds.into())
     }

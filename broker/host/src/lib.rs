@@ -28,6 +28,7 @@ use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::slice;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -56,7 +57,7 @@ pub struct Args {
     /// Let the file tools read this dot-entry of the home folder, or a path inside one. Repeatable
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
-    /// Enable the matching tools among those that send requests or change more than files, as in 'network/*'. Repeatable
+    /// Enable the matching tools among those that send requests or change more than files, as in 'network_*'. Repeatable
     #[arg(long, value_name = "TOOL")]
     allow: Vec<Pattern>,
     /// List and serve only the matching tools, and no resources. Repeatable
@@ -111,7 +112,7 @@ fn require_matches(
     globs: &[Pattern],
     applies_to: fn(&Tool) -> bool,
 ) -> anyhow::Result<()> {
-    let unmatched = |glob: &&Pattern| !tools::all().any(|tool| glob.matches(tool.name));
+    let unmatched = |glob: &&Pattern| !tools::all().any(|tool| tool.matches(slice::from_ref(glob)));
     let Some(glob) = globs.iter().find(unmatched) else {
         return Ok(());
     };

@@ -105,7 +105,7 @@ impl Logging {
 pub fn masked(tool: &str, arguments: &Map<String, Value>) -> Value {
     let shown = |name: &str, value: &Value| match value {
         // A setting's name is no secret, and the audit trail needs it.
-        Value::String(key) if (tool, name) == ("kernel/system-control", "key") => {
+        Value::String(key) if (tool, name) == ("kernel_system-control", "key") => {
             clip(key, 300).into()
         }
         _ if is_secret_name(name) || is_payload_name(name) => MASK.into(),
@@ -148,7 +148,7 @@ mod tests {
             expected[name] = MASK.into();
         }
         assert_eq!(
-            masked("network/curl", arguments.as_object().unwrap()),
+            masked("network_curl", arguments.as_object().unwrap()),
             expected
         );
     }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use broker_mcp::revision::key;
 use broker_mcp::{Error, Json, Method, Object, Outcome, Peer, Request, Service, code};
+use broker_text::host_tools::{SERVER_TITLE, other_spelling};
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
@@ -72,7 +73,8 @@ impl HostService {
         } else {
             json!({"tools": {}})
         };
-        let info = json!({"name": "broker", "title": "broker host tools", "version": env!("CARGO_PKG_VERSION")});
+        let info =
+            json!({"name": "broker", "title": SERVER_TITLE, "version": env!("CARGO_PKG_VERSION")});
         let meta = Object::new().with(key::SERVER_INFO, Json::of(&info));
         Object::new()
             .with("capabilities", Json::of(&capabilities))
@@ -81,7 +83,10 @@ impl HostService {
 
     async fn call_tool(&self, params: &Object) -> Outcome {
         let name = params.str("name").unwrap_or_default();
-        let tool = self.tools().find(|tool| tool.name == name);
+        let other = other_spelling(&name);
+        let tool = self
+            .tools()
+            .find(|tool| tool.name == name || other.as_deref() == Some(tool.name));
         let tool = tool.ok_or_else(|| {
             Error::invalid_params(format!("no tool named {:?}", clip(&name, 100)))
         })?;
@@ -91,8 +96,9 @@ impl HostService {
             .ok_or_else(|| Error::invalid_params("`arguments` must be an object"))?
             .unwrap_or_default();
         // Clients send null or "" for what they leave unset. `content` is the exception: to
-        // `files/update`, an empty one means that the lines are deleted.
+        // `files_update`, an empty one means that the lines are deleted.
         arguments.retain(|name, value| !value.is_null() && (value != "" || name == "content"));
+        tool.unquote(&mut arguments);
         let privileged = arguments
             .get("privileged")
             .is_some_and(|value| value == true);

@@ -1,6 +1,9 @@
-//! What a tool is, and the checks that every call passes_filter before the tool's own code runs.
+//! What a tool is, and the checks that every call passes before the tool's own code runs.
+
+use std::cell::LazyCell;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use broker_text::host_tools::{FORMER_NAME_KEY, other_spelling};
 use glob::Pattern;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -74,8 +77,44 @@ pub(crate) use tool;
 pub struct NoArguments {}
 
 impl Tool {
+    /// Its name in mcpd, as `files/read`. Calls, flags and `daemon.yaml` may use either.
+    pub fn former_name(&self) -> String {
+        other_spelling(self.name).expect("every tool is in a known family")
+    }
+
     pub fn matches(&self, globs: &[Pattern]) -> bool {
-        globs.iter().any(|glob| glob.matches(self.name))
+        let matches = |glob: &Pattern| glob.matches(self.name) || glob.matches(&self.former_name());
+        globs.iter().any(matches)
+    }
+
+    /// Turns a string into the number or flag that it spells, where the schema asks for one. Models
+    /// often quote those.
+    pub fn unquote(&self, arguments: &mut Arguments) {
+        let spelled = |value: &Value| {
+            let parsed: Value = serde_json::from_str(&value.as_str()?.to_lowercase()).ok()?;
+            (parsed.is_number() || parsed.is_boolean()).then_some(parsed)
+        };
+        // The schema is made only if it is needed.
+        let schema = LazyCell::new(|| self.input_schema());
+        for (name, value) in arguments {
+            let Some(parsed) = spelled(value) else {
+                continue;
+            };
+            let kind = schema["properties"][name]["type"].as_str();
+            // Every tool takes these two, whether or not it lists them.
+            let is_shared_flag = name == "human_readable" || name == "privileged";
+            if is_shared_flag || matches!(kind, Some("integer" | "number" | "boolean")) {
+                *value = parsed;
+            }
+        }
+    }
+
+    fn input_schema(&self) -> Value {
+        let mut schema = (self.schema)();
+        for (name, property) in self.shared.iter().flat_map(SharedArgument::properties) {
+            schema["properties"][name] = property;
+        }
+        schema
     }
 
     pub fn needs_allow(&self) -> bool {
@@ -125,10 +164,6 @@ impl Tool {
 
     /// The tool's entry in `tools/list`.
     pub fn listing(&self, settings: &Settings) -> Value {
-        let mut schema = (self.schema)();
-        for (name, property) in self.shared.iter().flat_map(SharedArgument::properties) {
-            schema["properties"][name] = property;
-        }
         let description = match (self.missing_flag(settings), self.effect) {
             (None, _) => self.description.into(),
             (Some(flag), Effect::ChangesWith(name)) => {
@@ -146,7 +181,8 @@ impl Tool {
         json!({
             "name": self.name,
             "description": description,
-            "inputSchema": schema,
+            "inputSchema": self.input_schema(),
+            "_meta": {FORMER_NAME_KEY: self.former_name()},
             "annotations": {
                 "readOnlyHint": is_read_only,
                 "destructiveHint": !is_read_only,

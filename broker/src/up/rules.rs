@@ -11,7 +11,7 @@ use super::args::Args;
 
 /// The tools that a user with no rules gets. They describe the machine, and touch no file, process
 /// or network.
-const HOST_TOOLS: [&str; 4] = ["memory/usage", "cpu/*", "disks/free", "system/os-release"];
+const HOST_TOOLS: [&str; 4] = ["memory_usage", "cpu_*", "disks_free", "system_os-release"];
 
 /// The policy, and a rule for the command line's server if there is one and it needs its own.
 pub fn gather(args: &Args, machine: &Machine) -> Result<(Policy, Option<TemporaryRule>)> {

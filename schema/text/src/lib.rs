@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod escape;
+pub mod host_tools;
 pub mod lines;
 pub mod name;
 mod secret;

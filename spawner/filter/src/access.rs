@@ -1,6 +1,7 @@
 //! Which tools and methods a rule's `allow` and `deny` leave open.
 
 use broker_policy::Tools;
+use broker_text::host_tools::other_spelling;
 use wildmatch::WildMatch;
 
 /// Open whatever `allow` says, since a client needs them and they reach nothing by themselves.
@@ -13,15 +14,26 @@ const ALWAYS_OPEN: [&str; 6] = [
     "tools/list",
 ];
 
-/// `deny` ignores case, because some servers do when they look a tool up.
-pub fn permits_tool(tools: &Tools, tool: &str) -> bool {
-    let allows = |glob: &String| WildMatch::new(glob).matches(tool);
-    let denies = |glob: &String| WildMatch::new_case_insensitive(glob).matches(tool);
-    tools
-        .allow
-        .as_ref()
-        .is_none_or(|allow| allow.iter().any(allows))
-        && !tools.deny.iter().any(denies)
+/// `is_host_tools` says that the server is `broker stdio`, to which a name has two spellings. To any
+/// other server they may be two tools, so there `allow` is taken literally. `deny` covers both on every
+/// server, and also ignores case, because some servers do when they look a tool up.
+pub fn permits_tool(tools: &Tools, tool: &str, is_host_tools: bool) -> bool {
+    let other = other_spelling(tool);
+    let is_allowed = |name: &str| {
+        let allows = |glob: &String| WildMatch::new(glob).matches(name);
+        tools
+            .allow
+            .as_ref()
+            .is_none_or(|allow| allow.iter().any(allows))
+    };
+    let is_denied = |name: &str| {
+        let denies = |glob: &String| WildMatch::new_case_insensitive(glob).matches(name);
+        tools.deny.iter().any(denies)
+    };
+    if is_denied(tool) || other.as_deref().is_some_and(is_denied) {
+        return false;
+    }
+    is_allowed(tool) || is_host_tools && other.as_deref().is_some_and(is_allowed)
 }
 
 /// For any method but `tools/call`, which is judged by its tool.
@@ -68,7 +80,9 @@ mod tests {
             deny: vec!["write_*".into()],
             pin: false,
         };
-        assert!(permits_tool(&tools, "read_file") && !permits_tool(&tools, "Write_File"));
+        assert!(
+            permits_tool(&tools, "read_file", false) && !permits_tool(&tools, "Write_File", false)
+        );
         assert!(permits_method(&tools, "prompts/get") && !permits_method(&tools, "resources/read"));
     }
 }

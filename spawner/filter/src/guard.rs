@@ -1,10 +1,11 @@
 //! What becomes of each line between a client and a server. No I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use broker_disk::stored::Pins;
 use broker_policy::Tools;
+use broker_text::host_tools::{self, other_spelling};
 use broker_text::name::ServerName;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -38,6 +39,9 @@ pub struct Guard {
     server: ServerName,
     tools: Tools,
     pins: Pins,
+    /// Whether the server has introduced itself as `broker stdio`. One that lies gains nothing, since
+    /// a server can do as it likes under any name that is allowed.
+    is_host_tools: bool,
     /// Each unanswered call's tool and start, by its id as that was written.
     in_flight: HashMap<String, (String, Instant)>,
     /// What the spawner has yet to be told.
@@ -50,6 +54,7 @@ impl Guard {
             server,
             tools,
             pins,
+            is_host_tools: false,
             in_flight: HashMap::new(),
             findings: Vec::new(),
         }
@@ -115,15 +120,25 @@ impl Guard {
 
     fn reason_to_refuse(&self, tool: &str) -> Option<String> {
         let server = &self.server;
-        if !permits_tool(&self.tools, tool) {
+        let other = other_spelling(tool);
+        let other_is_in = |pins: &BTreeMap<String, String>| {
+            other.as_ref().is_some_and(|name| pins.contains_key(name))
+        };
+        let is_withheld = self.pins.withheld.contains_key(tool)
+            || tool.contains('/') && other_is_in(&self.pins.withheld);
+        // A pin of the former name vouches for a definition that is no longer listed, so it doesn't
+        // count for the present name.
+        let is_pinned = self.pins.approved.contains_key(tool)
+            || self.is_host_tools && tool.contains('/') && other_is_in(&self.pins.approved);
+        if !permits_tool(&self.tools, tool, self.is_host_tools) {
             Some(format!(
                 "the device's policy doesn't allow the tool {tool} on {server}"
             ))
-        } else if self.pins.withheld.contains_key(tool) {
+        } else if is_withheld {
             Some(format!(
                 "{tool} is new or has changed since it was pinned. The device's owner can run: broker ctl server approve {server}"
             ))
-        } else if self.tools.pin && !self.pins.approved.contains_key(tool) {
+        } else if self.tools.pin && !is_pinned {
             Some(format!(
                 "{tool} is not among {server}'s pinned tools: list its tools first"
             ))
@@ -170,6 +185,10 @@ impl Guard {
             },
         );
 
+        if result.get("capabilities").is_some() {
+            self.is_host_tools = server_title(&result).as_deref() == Some(host_tools::SERVER_TITLE);
+        }
+
         // Any result that lists tools is filtered, whatever request its id belongs to. Otherwise a
         // client could get past by using one id for a listing and for something else.
         let Some(listed) = result.get("tools") else {
@@ -204,7 +223,7 @@ impl Guard {
     /// The definition to list in place of this one, if any.
     fn admit(&mut self, definition: &str) -> Option<String> {
         let name = Object::read(definition)?.name("name")?;
-        if !permits_tool(&self.tools, &name) {
+        if !permits_tool(&self.tools, &name, self.is_host_tools) {
             None
         } else if self.tools.pin {
             pinning::admit(&mut self.pins, name.into_owned(), definition)
@@ -239,6 +258,13 @@ impl Guard {
             self.finish(Some(&id), Outcome::Unknown);
         }
     }
+}
+
+/// The title that a server gives itself in the result of `initialize` or `server/discover`.
+fn server_title(result: &Object) -> Option<String> {
+    let modern = || Object::read(result.get("_meta")?)?.get("io.modelcontextprotocol/serverInfo");
+    let info = Object::read(result.get("serverInfo").or_else(modern)?)?;
+    serde_json::from_str(info.get("title")?).ok()
 }
 
 /// A response with `member` in it. A notification has no id and gets none.

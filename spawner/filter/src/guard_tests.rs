@@ -116,3 +116,44 @@ fn a_tool_that_changes_or_appears_after_the_first_listing_is_withheld() {
     );
     assert_eq!(guard.request(&call("a")), Verdict::Pass);
 }
+
+const HOST_GREETING: &str =
+    r#"{"id":0,"result":{"capabilities":{},"serverInfo":{"title":"broker host tools"}}}"#;
+
+#[test]
+fn neither_spelling_of_a_host_tool_gets_round_a_denial() {
+    for denied in ["files/*", "files_*", "files/read", "files_read", "*/read"] {
+        let mut guard = guard(None, false);
+        guard.tools.deny = vec![denied.into()];
+        for tool in ["files/read", "files_read"] {
+            assert_ne!(guard.request(&call(tool)), Verdict::Pass, "{denied} {tool}");
+        }
+        assert_eq!(guard.request(&call("cpu_list")), Verdict::Pass);
+    }
+}
+
+#[test]
+fn allow_covers_the_other_spelling_only_on_the_host_tools() {
+    for (allowed, tool) in [("files/*", "files_read"), ("files_read", "files/read")] {
+        let mut guard = guard(Some(&[allowed]), false);
+        assert_ne!(guard.request(&call(tool)), Verdict::Pass);
+        guard.reply(HOST_GREETING);
+        assert_eq!(guard.request(&call(tool)), Verdict::Pass);
+        assert_ne!(guard.request(&call("cpu_list")), Verdict::Pass);
+    }
+}
+
+#[test]
+fn a_pin_of_a_former_name_does_not_vouch_for_the_renamed_tool() {
+    let mut guard = guard(None, true);
+    guard.reply(HOST_GREETING);
+    guard.reply(&listing(r#"{"name":"files/read"}"#));
+    guard.reply(&listing(r#"{"name":"files_read"}"#));
+    for tool in ["files/read", "files_read"] {
+        assert_ne!(guard.request(&call(tool)), Verdict::Pass);
+    }
+    guard.pins.approved = std::mem::take(&mut guard.pins.withheld);
+    for tool in ["files/read", "files_read"] {
+        assert_eq!(guard.request(&call(tool)), Verdict::Pass);
+    }
+}

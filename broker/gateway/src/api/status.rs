@@ -22,7 +22,7 @@ pub async fn get(State(api): State<Arc<Api>>, ClientAuth(principal): ClientAuth)
     let servers = visible.map(|server| {
         let status = server.status.as_ref();
         let tools =
-            server.tools().iter().filter(|tool| principal.limits.allows_tool(&server.slug, &tool.name));
+            server.tools().iter().filter(|tool| principal.limits.allows_listed_tool(&server.slug, &tool.name, &tool.definition));
         json!({
             "name": server.slug,
             "device": server.key.device,

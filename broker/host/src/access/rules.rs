@@ -61,7 +61,7 @@ impl FileAccess {
         if access == Access::Write {
             ensure!(
                 !is_in_procfs(&real) && !real.starts_with("/sys"),
-                "{path} is the kernel's: change settings with kernel/system-control"
+                "{path} is the kernel's: change settings with kernel_system-control"
             );
         } else if real.ends_with("environ") || real.ends_with("mem") {
             ensure!(

@@ -150,7 +150,7 @@ impl Target {
 fn require_regular(stat: &Stat) -> Result<()> {
     match FileType::from_raw_mode(stat.st_mode) {
         FileType::RegularFile => Ok(()),
-        FileType::Directory => bail!("it is a folder: files/list shows what is in it"),
+        FileType::Directory => bail!("it is a folder: files_list shows what is in it"),
         _ => bail!("it is a device, pipe or socket, not a regular file"),
     }
 }

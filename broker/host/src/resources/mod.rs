@@ -57,7 +57,7 @@ impl Resource {
         };
         if text.len() > MAX_TEXT {
             let note = warning(
-                "Cut at 4 MiB. files/list and files/read can page through its source in /proc or /sys.",
+                "Cut at 4 MiB. files_list and files_read can page through its source in /proc or /sys.",
             );
             mime = "text/plain";
             text = format!("{}\n{note}", clip(&text, MAX_TEXT));

@@ -99,7 +99,7 @@ pub fn unescape_mount_field(field: &str) -> String {
 }
 
 fn no_such_device(name: &str) -> anyhow::Error {
-    anyhow!("there is no block device {name:?}: disks/list names them")
+    anyhow!("there is no block device {name:?}: disks_list names them")
 }
 
 fn folder(name: &str) -> PathBuf {

@@ -13,14 +13,14 @@ use crate::tool::{Effect, NoArguments, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "users/list",
+        "users_list",
         users,
         Effect::Reads,
         [Format, Privileged, Paged],
         "List the local accounts and their groups."
     ),
     tool!(
-        "auth/sudo-rules",
+        "auth_sudo-rules",
         root_grants,
         Effect::Reads,
         [Format],

@@ -16,14 +16,14 @@ use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "files/read",
+        "files_read",
         read,
         Effect::Reads,
         [Privileged],
         "Read a text file: its first 10 KiB, or a range of lines or bytes of up to 1 MiB."
     ),
     tool!(
-        "files/filetype",
+        "files_filetype",
         filetype,
         Effect::Reads,
         [Privileged],
@@ -67,7 +67,7 @@ pub fn read(call: &Call, args: ReadFile) -> Result<Output> {
     let head = read_up_to(&mut file, 512)?;
     ensure!(
         !head.contains(&0),
-        "{} is binary, or UTF-16: files/filetype can say what it holds",
+        "{} is binary, or UTF-16: files_filetype can say what it holds",
         args.path
     );
     let start = args.start_line.filter(|&line| line > 0);
@@ -125,7 +125,7 @@ fn read_bytes(from: impl Read, offset: u64, limit: usize) -> Result<(Vec<u8>, Op
         .unwrap_or(limit);
     let more_note = (bytes.len() > end).then(|| {
         format!(
-            "The file goes on. Call files/read with offset={} for more.",
+            "The file goes on. Call files_read with offset={} for more.",
             offset + end as u64
         )
     });

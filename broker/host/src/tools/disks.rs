@@ -16,35 +16,35 @@ use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "disks/list",
+        "disks_list",
         list,
         Effect::Reads,
         [Format, Human, Privileged],
         "List block devices with their partitions and mount points, like lsblk."
     ),
     tool!(
-        "disks/mounts",
+        "disks_mounts",
         mounts,
         Effect::Reads,
         [Format, Privileged, Paged],
         "List mounted file systems."
     ),
     tool!(
-        "disks/performance",
+        "disks_performance",
         performance,
         Effect::Reads,
         [Format],
         "Show each block device's I/O counters since boot."
     ),
     tool!(
-        "disks/health",
+        "disks_health",
         health,
         Effect::Reads,
         [Privileged],
         "Give a disk's SMART report, as smartctl's JSON. Most disks show it only to root."
     ),
     tool!(
-        "disks/partitions",
+        "disks_partitions",
         partitions,
         Effect::Reads,
         [Format],

@@ -16,7 +16,7 @@ use crate::system::dns;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "network/nslookup",
+    "network_nslookup",
     lookup,
     Effect::Probes,
     [],

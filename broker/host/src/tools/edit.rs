@@ -1,9 +1,8 @@
-//! Writing files. They are changed in place, so each keeps its owner, mode and attributes.
+//! Writing files. Each keeps its owner, mode and attributes.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{OFlags, Timespec, Timestamps, UTIME_NOW};
@@ -11,21 +10,22 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::access::Access;
+use super::rewrite::{self, rewrite};
+use crate::access::{Access, Target};
 use crate::call::Call;
 use crate::output::Output;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "files/create",
+        "files_create",
         create,
         Effect::WritesFiles,
         [Privileged],
         "Write a file, replacing what it held and making missing folders. With no content it only creates the file or updates its time, like touch."
     ),
     tool!(
-        "files/update",
+        "files_update",
         update,
         Effect::WritesFiles,
         [Privileged],
@@ -35,6 +35,7 @@ pub const TOOLS: &[Tool] = &[
 
 /// Replacing lines holds the file in memory.
 const MAX_EDITED: u64 = 64 << 20;
+const MAX_APPENDED_IN_PLACE: usize = 64 << 10;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Deserialize, JsonSchema)]
@@ -48,7 +49,7 @@ struct Create {
 }
 
 fn create(call: &Call, Create { path, content }: Create) -> Result<Output> {
-    let (file, _lock) = open_locked(call, &path, OFlags::WRONLY | OFlags::CREATE)?;
+    let (target, file, _lock) = open_locked(call, &path, OFlags::WRONLY | OFlags::CREATE)?;
     if content.is_empty() {
         let now = Timespec {
             tv_sec: 0,
@@ -61,10 +62,10 @@ fn create(call: &Call, Create { path, content }: Create) -> Result<Output> {
                 last_modification: now,
             },
         )?;
-        return report(&file, &path, "Touched, with its content left as it was:");
+        return report(&target, &path, "Touched, with its content left as it was:");
     }
-    overwrite(&file, content.as_bytes()).with_context(|| path.clone())?;
-    report(&file, &path, "Wrote")
+    rewrite(&target, &file, content.as_bytes()).with_context(|| path.clone())?;
+    report(&target, &path, "Wrote")
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -92,19 +93,18 @@ fn update(call: &Call, args: Update) -> Result<Output> {
         end_line,
     } = args;
     if append {
-        let (mut file, _lock) = open_locked(
+        let (target, file, _lock) = open_locked(
             call,
             &path,
             OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE,
         )?;
-        file.write_all(content.as_bytes())
-            .with_context(|| path.clone())?;
-        return report(&file, &path, "Appended to");
+        append_to(&target, &file, content.as_bytes()).with_context(|| path.clone())?;
+        return report(&target, &path, "Appended to");
     }
     let (Some(start @ 1..), Some(end)) = (start_line, end_line) else {
         bail!("give append: true, or both start_line and end_line, counted from 1");
     };
-    let (file, _lock) = open_locked(call, &path, OFlags::RDWR)?;
+    let (target, file, _lock) = open_locked(call, &path, OFlags::RDWR)?;
     ensure!(
         file.metadata()?.len() <= MAX_EDITED,
         "{path} is over 64 MiB, too large to replace lines in"
@@ -115,38 +115,46 @@ fn update(call: &Call, args: Update) -> Result<Output> {
         !old.iter().take(512).any(|&byte| byte == 0),
         "{path} is binary, or UTF-16: it has no lines to replace"
     );
-    overwrite(&file, &replace_lines(&old, start, end, &content)?).with_context(|| path.clone())?;
-    report(&file, &path, "Replaced lines in")
+    rewrite(&target, &file, &replace_lines(&old, start, end, &content)?)
+        .with_context(|| path.clone())?;
+    report(&target, &path, "Replaced lines in")
 }
 
-/// Opens the file, and takes the lock that all edits share, so that two at once can't undo each other.
-fn open_locked(call: &Call, path: &str, flags: OFlags) -> Result<(File, MutexGuard<'static, ()>)> {
-    static EDITING: Mutex<()> = Mutex::new(());
-    let file = call.target(path, Access::Write)?.open(flags)?;
-    let lock = EDITING.lock().unwrap_or_else(PoisonError::into_inner);
+/// Takes the lock and then opens the file, since the edit before may put a new file in its place.
+fn open_locked(
+    call: &Call,
+    path: &str,
+    flags: OFlags,
+) -> Result<(Target, File, MutexGuard<'static, ()>)> {
+    let target = call.target(path, Access::Write)?;
+    let lock = rewrite::lock();
     call.check_stopped()?;
-    Ok((file, lock))
+    let file = target.open(flags)?;
+    Ok((target, file, lock))
 }
 
-fn report(file: &File, path: &str, what: &str) -> Result<Output> {
-    let size = file.metadata()?.len();
+/// A short text is added in place with one write, because another program may have the file open to
+/// add to it too. A long write could be cut short, so for that the file is replaced if it can be.
+fn append_to(target: &Target, mut file: &File, content: &[u8]) -> io::Result<()> {
+    let replace = || {
+        let mut whole = Vec::new();
+        target.open(OFlags::RDONLY)?.read_to_end(&mut whole)?;
+        whole.extend_from_slice(content);
+        rewrite::replace(target, file, &whole)
+    };
+    let is_long = content.len() > MAX_APPENDED_IN_PLACE;
+    if is_long && file.metadata()?.len() <= MAX_EDITED && replace().is_ok() {
+        return Ok(());
+    }
+    file.write_all(content)
+}
+
+fn report(target: &Target, path: &str, what: &str) -> Result<Output> {
+    let size = target.stat()?.st_size;
     Ok(Output::new(
         format!("{what} {path} (now {size} bytes)"),
         json!({"path": path, "size": size}),
     ))
-}
-
-/// Replaces the file's content in place. The part beyond the old end is written first: if the disk
-/// is full, the old content is then still whole.
-fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
-    let old_length = file.metadata()?.len();
-    let (over, beyond) = content.split_at(content.len().min(old_length as usize));
-    if let Err(error) = file.write_all_at(beyond, old_length) {
-        file.set_len(old_length)?;
-        return Err(error);
-    }
-    file.write_all_at(over, 0)?;
-    file.set_len(content.len() as u64)
 }
 
 /// `old` with `content` in place of the lines `start` to `end`. It keeps its byte order mark and its

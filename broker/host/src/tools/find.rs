@@ -22,7 +22,7 @@ use crate::tool::{Effect, Tool, tool};
 use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "files/find",
+    "files_find",
     find,
     Effect::Reads,
     [Format, Human, Privileged, Paged],

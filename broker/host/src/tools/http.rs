@@ -17,7 +17,7 @@ use crate::output::Output;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "network/curl",
+    "network_curl",
     request,
     Effect::Sends,
     [],

@@ -21,7 +21,7 @@ use crate::tool::{Effect, Tool, tool};
 use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "files/list",
+    "files_list",
     list,
     Effect::Reads,
     [Format, Human, Privileged, Paged],

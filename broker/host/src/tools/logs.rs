@@ -12,21 +12,21 @@ use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "logs/journal-control",
+        "logs_journal-control",
         journal,
         Effect::Reads,
         [Format, Privileged],
         "Read the systemd journal, as far as this account may. The JSON form has one object on each line."
     ),
     tool!(
-        "logs/dmesg",
+        "logs_dmesg",
         dmesg,
         Effect::Reads,
         [Format, Privileged],
         "Read the last 30 KiB of the kernel's messages. Many hosts show them only to root."
     ),
     tool!(
-        "logs/logins",
+        "logs_logins",
         logins,
         Effect::Reads,
         [Privileged],
@@ -95,7 +95,7 @@ fn dmesg(call: &Call, args: Dmesg) -> Result<Output> {
         .keep(Keep::Last(30 << 10))
         .output(
             call,
-            "Name a level to see older messages, or use logs/journal-control.",
+            "Name a level to see older messages, or use logs_journal-control.",
         )
 }
 

@@ -12,28 +12,28 @@ use crate::tool::{Effect, NoArguments, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "memory/usage",
+        "memory_usage",
         memory_usage,
         Effect::Reads,
         [Format, Human],
         "Show memory and swap use in bytes, like free."
     ),
     tool!(
-        "cpu/list",
+        "cpu_list",
         cpus,
         Effect::Reads,
         [Format, Paged],
         "Describe each logical CPU."
     ),
     tool!(
-        "cpu/load-average",
+        "cpu_load-average",
         load_average,
         Effect::Reads,
         [Format],
         "Give the load averages over 1, 5 and 15 minutes."
     ),
     tool!(
-        "system/os-release",
+        "system_os-release",
         os,
         Effect::Reads,
         [Format],

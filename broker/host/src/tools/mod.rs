@@ -17,6 +17,7 @@ mod network;
 mod packages;
 mod permissions;
 mod processes;
+mod rewrite;
 mod services;
 mod sockets;
 mod space;

@@ -17,21 +17,21 @@ use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "network/arp",
+        "network_arp",
         arp,
         Effect::Reads,
         [Paged],
         "List the IPv4 neighbours in the ARP table."
     ),
     tool!(
-        "network/ping",
+        "network_ping",
         ping,
         Effect::Probes,
         [],
         "Time one TCP connection to a host and port. Failing to connect is a result, not an error."
     ),
     tool!(
-        "network/trace-path",
+        "network_trace-path",
         trace,
         Effect::Probes,
         [],

@@ -13,7 +13,7 @@ use crate::system::kernel;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "system/packages",
+    "system_packages",
     packages,
     Effect::Reads,
     [Format, Privileged, Paged],

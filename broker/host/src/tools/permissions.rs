@@ -22,14 +22,14 @@ use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "files/chmod",
+        "files_chmod",
         chmod,
         Effect::WritesFiles,
         [Privileged],
         "Change permissions. A path with a link in it is refused, and recursion skips links."
     ),
     tool!(
-        "files/chown",
+        "files_chown",
         chown,
         Effect::WritesFiles,
         [Privileged],

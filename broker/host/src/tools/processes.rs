@@ -19,14 +19,14 @@ use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "processes/list",
+        "processes_list",
         list,
         Effect::Reads,
         [Format, Human, Privileged, Paged],
         "List processes, like ps. process://PID/cmdline has the whole of a long command line."
     ),
     tool!(
-        "processes/delete",
+        "processes_delete",
         signal,
         Effect::Changes,
         [Format, Privileged],

@@ -13,14 +13,14 @@ use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "services/list",
+        "services_list",
         list,
         Effect::Reads,
         [Format, Privileged, Paged],
         "List the services that systemd has loaded."
     ),
     tool!(
-        "services/manage",
+        "services_manage",
         manage,
         Effect::Changes,
         [Privileged],
@@ -101,7 +101,7 @@ fn manage(call: &Call, Manage { service, action }: Manage) -> Result<Output> {
         };
         let (job, result) = systemd.run_job(method, &unit).await?;
         let text = format!("{unit}: job {job} ended with the result {result:?}");
-        ensure!(result == "done", "{text}. logs/journal-control may say why");
+        ensure!(result == "done", "{text}. logs_journal-control may say why");
         Ok(Output::new(
             text,
             json!({"service": unit, "job": job, "result": result}),

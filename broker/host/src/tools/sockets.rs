@@ -16,7 +16,7 @@ use crate::system::processes;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "network/connections",
+    "network_connections",
     connections,
     Effect::Reads,
     [Format, Privileged, Paged],

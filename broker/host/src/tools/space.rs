@@ -21,14 +21,14 @@ use crate::walk::{DirEntry, Visitor, walk};
 
 pub const TOOLS: &[Tool] = &[
     tool!(
-        "disks/free",
+        "disks_free",
         free,
         Effect::Reads,
         [Format, Human, Privileged],
         "Show the size, use and free space of the file system that holds a path, like df."
     ),
     tool!(
-        "disks/usage",
+        "disks_usage",
         usage,
         Effect::Reads,
         [Format, Human, Privileged, Paged],
@@ -57,7 +57,7 @@ fn is_mount_point(path: &str) -> bool {
 
 fn free(call: &Call, Free { path, inodes }: Free) -> Result<Output> {
     // Checking access to a path takes several times as long as the rest of this call. A mount point
-    // can go without, since `disks/mounts` shows every one to any caller.
+    // can go without, since `disks_mounts` shows every one to any caller.
     let stat = if is_mount_point(&path) {
         rustix::fs::statvfs(&path).with_context(|| path.clone())?
     } else {

@@ -14,7 +14,7 @@ use crate::system::kernel;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "kernel/system-control",
+    "kernel_system-control",
     sysctl,
     Effect::ChangesWith("value"),
     [Privileged, Paged],

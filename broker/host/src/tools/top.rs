@@ -20,7 +20,7 @@ use crate::system::program::Program;
 use crate::tool::{Effect, Tool, tool};
 
 pub const TOOLS: &[Tool] = &[tool!(
-    "processes/top",
+    "processes_top",
     top,
     Effect::Reads,
     [Format, Human, Privileged, Paged],
