@@ -55,7 +55,8 @@ def test_wrong_headers_get_their_status(world):
         assert client.start("ping", headers=headers).status == status, headers
     assert client.http("GET", {"Last-Event-ID": "junk"}).status == 400
     sessionless = Client(client.url, world.token)
-    assert [sessionless.start("ping").status, sessionless.http("GET").status] == [400, 405]
+    assert [sessionless.start("ping").status, sessionless.http("GET").status] == [200, 405]
+    assert "id" not in sessionless.http("GET").next()
     client.url = world.endpoint("modern")
     assert client.start("ping").status == 404
 

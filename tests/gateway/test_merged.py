@@ -43,7 +43,11 @@ def test_prompts_and_resources_are_merged_and_routed(world, kind):
     assert [resource["uri"] for resource in client.request("resources/list")["result"]["resources"]] == [
         *owners
     ]
-    for uri, owner in {**owners, f"{modern}/rows/7": modern, f"{modern}/unlisted": modern}.items():
+    for uri, owner in {
+        **owners,
+        f"{modern}/rows/7": modern,
+        f"broker://modern/{modern}/unlisted": modern,
+    }.items():
         assert client.request("resources/read", uri=uri)["result"]["contents"][0]["text"] == owner
     assert "legacy, modern" in client.request("resources/read", uri="puppet://shared")["error"]["message"]
     assert client.request("resources/read", uri="a://b")["error"]["code"] == (

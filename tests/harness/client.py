@@ -134,7 +134,7 @@ class Modern(Client):
     def start(self, method, params=None, id=None, headers=None):
         params = params or {}
         meta = {META + "protocolVersion": MODERN, META + "clientCapabilities": self.capabilities}
-        name = params.get("name") or params.get("uri")
+        name = params.get("name") or params.get("uri") or params.get("taskId")
         repeated = {
             "MCP-Protocol-Version": MODERN,
             "Mcp-Method": method,

@@ -45,6 +45,11 @@ impl Client {
         self.version.era()
     }
 
+    /// Whether it has declared this [`extension`](crate::extension).
+    pub fn has_extension(&self, name: &str) -> bool {
+        self.capabilities.at(&["extensions", name]).is_some()
+    }
+
     /// The lowest level of log that it gets, or `None` for no logs. By choosing no level, a legacy
     /// client leaves the choice to the server, and a modern one declines logs.
     pub(crate) fn least_level(&self) -> Option<Level> {
@@ -68,6 +73,10 @@ impl Client {
             Method::CreateMessage => &["sampling"],
             Method::Elicit if params.str("mode").as_deref() == Some("url") => {
                 &["elicitation", "url"]
+            }
+            // An empty `elicitation` means forms, but one that names only `url` does not.
+            Method::Elicit if self.capabilities.at(&["elicitation", "url"]).is_some() => {
+                &["elicitation", "form"]
             }
             Method::Elicit => &["elicitation"],
             Method::ListRoots => &["roots"],

@@ -22,6 +22,9 @@ pub struct Filter {
         skip_serializing_if = "BTreeSet::is_empty"
     )]
     pub uris: BTreeSet<String>,
+    /// The tasks to watch for changes of their status.
+    #[serde(rename = "taskIds", skip_serializing_if = "BTreeSet::is_empty")]
+    pub tasks: BTreeSet<String>,
     /// broker's own addition, for legacy clients: logs, and whatever else belongs to no call.
     #[serde(rename = "broker/rest", skip_serializing_if = "is_false")]
     pub rest: bool,
@@ -40,7 +43,7 @@ impl Filter {
             .get("notifications")
             .and_then(Json::read)
             .ok_or_else(|| Error::invalid_params("notifications must be a filter"))?;
-        if filter.uris.len() > Self::MAX_URIS {
+        if filter.uris.len() + filter.tasks.len() > Self::MAX_URIS {
             return Err(Self::too_many_uris());
         }
         Ok(filter)
@@ -49,7 +52,10 @@ impl Filter {
     pub(crate) fn too_many_uris() -> Error {
         Error::new(
             code::OVER_LIMIT,
-            format!("At most {} resources can be watched", Self::MAX_URIS),
+            format!(
+                "At most {} resources and tasks can be watched",
+                Self::MAX_URIS
+            ),
         )
     }
 

@@ -21,6 +21,7 @@
 
 mod client;
 mod error;
+pub mod extension;
 mod filter;
 pub mod headers;
 mod json;

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::{Client, Error, Json, Method, Nobody, Object, Request, Revision, Service, code};
+use crate::{
+    Client, Error, Json, Method, Nobody, Object, Request, Revision, Service, code, extension,
+};
 
 const MAX_PAGES: usize = 10_000;
 /// For a list's items and cursors together.
@@ -66,7 +68,12 @@ impl List {
 
     /// The items of every page, each once and with its key. A server without this list has none.
     pub async fn fetch(self, service: &dyn Service) -> Result<Vec<(String, Json)>, Error> {
-        let client = Arc::new(Client::own(Revision::MODERN));
+        // A server may name its tools' views only to a client that can show them.
+        let apps = extension::declare(Object::new(), extension::APPS, extension::apps_settings());
+        let client = Arc::new(Client {
+            capabilities: apps.into(),
+            ..Client::own(Revision::MODERN)
+        });
         let mut items = Vec::new();
         let mut keys = HashSet::new();
         let mut cursors = HashSet::new();

@@ -75,6 +75,7 @@ methods! {
     ResourcesChanged = "notifications/resources/list_changed",
     RootsChanged = "notifications/roots/list_changed",
     ResourceUpdated = "notifications/resources/updated",
+    TaskChanged = "notifications/tasks",
 }
 
 /// The name of a method that has no variant. Only [`Method::from`] makes one.

@@ -390,3 +390,39 @@ fn a_header_may_mirror_only_a_plain_scalar_property_once() {
         assert!(mirrors(broken).is_err());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_legacy_client_has_minutes_to_finish_on_a_page_but_not_for_ever() {
+    let server = Server::ready().await;
+    let (send, tape) = server.client("a");
+    let start = tokio::time::Instant::now();
+    send(json!({"id": 1, "method": "tools/call", "params": {"name": "log in"}}));
+    let response = loop {
+        for call in server.1.take().await {
+            let waiting = json!({"resultType": "input_required", "requestState": "s"});
+            server.says(json!({"id": call["id"], "result": waiting}));
+        }
+        if let Some(response) = tape.take().await.pop() {
+            break response;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    };
+    assert_eq!(response["error"]["code"], code::TIMED_OUT);
+    assert!((900..1000).contains(&start.elapsed().as_secs()));
+}
+
+#[test]
+fn a_form_is_put_only_to_a_client_that_takes_forms() {
+    for (elicitation, takes_forms) in [
+        (json!({}), true),
+        (json!({"form": {}, "url": {}}), true),
+        (json!({"url": {}}), false),
+    ] {
+        let client = Client {
+            capabilities: Json::of(&json!({"elicitation": elicitation})),
+            ..Client::own(Revision::LATEST_LEGACY)
+        };
+        let missing = client.missing_capability(&Method::Elicit, &Object::new());
+        assert_eq!(missing.is_none(), takes_forms, "{elicitation}");
+    }
+}

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use broker_mcp::{Client, Filter, Handshake, Json, List, Method, Nobody, Object, Outcome};
 use broker_mcp::{Peer, Phase, Request, Revision, Service, Upstream};
+use broker_text::head;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -17,6 +18,8 @@ use crate::store::StoredHandshake;
 const LIST_RETRY: Duration = Duration::from_secs(15);
 /// Bounds the work that a server causes by announcing changes without pause.
 const LIST_PAUSE: Duration = Duration::from_millis(100);
+/// Of one server's instructions, this much is kept for the merged endpoint.
+const MAX_INSTRUCTIONS: usize = 16 << 10;
 
 pub struct StatusMonitor {
     pub directory: Arc<LocalDirectory>,
@@ -133,6 +136,11 @@ impl StatusMonitor {
             state: ServerState::Ready,
             has_prompts: handshake.has(&["prompts"]),
             has_resources: handshake.has(&["resources"]),
+            instructions: handshake
+                .instructions
+                .as_ref()
+                .and_then(Json::as_str)
+                .map(|text| head(&text, MAX_INSTRUCTIONS).into()),
             ..ServerStatus::default()
         };
         match List::Tools.fetch(&*self.upstream).await {

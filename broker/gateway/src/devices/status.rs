@@ -27,6 +27,8 @@ pub struct ServerStatus {
     pub tools: Arc<Vec<Tool>>,
     pub has_prompts: bool,
     pub has_resources: bool,
+    /// What the server tells a model about using it.
+    pub instructions: Option<Arc<str>>,
 }
 
 #[derive(PartialEq, Eq, Serialize, Deserialize)]

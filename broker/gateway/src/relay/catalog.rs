@@ -1,7 +1,7 @@
 //! A user's servers and tools, kept in memory until the bus says that something has changed.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -10,8 +10,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::merged::Lists;
-use super::names;
+use super::merged::{Lists, mend, uris};
+use super::{apps, names};
 use crate::bus::Bus;
 use crate::devices::{DeviceKey, Directory, ServerState, ServerStatus, Tool};
 use crate::ids::{Slug, UserId};
@@ -187,15 +187,27 @@ impl Catalog {
     pub fn table(&self) -> &ToolTable {
         self.table.get_or_init(|| {
             let mut table = ToolTable::default();
+            let mut view_owners = HashMap::<String, HashSet<&Slug>>::new();
+            for server in &self.servers {
+                for view in server.tools().iter().flat_map(apps::views) {
+                    view_owners.entry(view).or_default().insert(&server.slug);
+                }
+            }
             for server in &self.servers {
                 let merged = names::merged(
                     &server.slug,
                     server.tools().iter().map(|tool| tool.name.as_str()),
                 );
                 for (tool, merged) in server.tools().iter().zip(merged) {
-                    let definition = Json::parse(&*tool.definition)
+                    let mut definition = Json::parse(&*tool.definition)
                         .and_then(|tool| tool.object())
                         .unwrap_or_default();
+                    mend::tool(&mut definition);
+                    apps::rename_views(&mut definition, |uri| {
+                        let is_shared = view_owners.get(uri).is_some_and(|owners| owners.len() > 1);
+                        (is_shared || uris::split(uri).is_some())
+                            .then(|| uris::qualify(&server.slug, uri))
+                    });
                     let definition = Json::from(definition.with("name", &*merged)).detached();
                     // A server may list one name twice. The first wins.
                     if let Entry::Vacant(free) = table.by_name.entry(merged) {

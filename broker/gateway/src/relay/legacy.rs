@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{Error, Message, Method, Outlet, Revision, headers, revision};
+use broker_mcp::{Client, Error, Message, Method, Outlet, Revision, Settings, headers, revision};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use http::{HeaderMap, StatusCode, header};
@@ -34,17 +34,10 @@ async fn find_session(
             version.to_str().unwrap_or_default(),
         )));
     }
-    let missing = || {
-        Refusal::invalid(
-            StatusCode::BAD_REQUEST,
-            "Mcp-Session-Id is missing: send initialize first",
-        )
+    let Some(id) = headers.get(headers::SESSION) else {
+        return Ok(session_for_one_request(endpoint, headers));
     };
-    let id = headers
-        .get(headers::SESSION)
-        .ok_or_else(missing)?
-        .to_str()
-        .unwrap_or_default();
+    let id = id.to_str().unwrap_or_default();
     let session = endpoint.relay.sessions.find(id).await?;
     let session = session.filter(|session| {
         session.holder == endpoint.principal.holder && session.target == endpoint.target
@@ -55,6 +48,35 @@ async fn find_session(
             "The session has ended: send initialize again",
         )
     })
+}
+
+/// Some hosted clients send their calls with no session. Such a request gets one that is not stored,
+/// as a client with no capabilities.
+fn session_for_one_request(endpoint: &Endpoint, headers: &HeaderMap) -> Arc<LegacySession> {
+    let holder = &endpoint.principal.holder;
+    let named = headers
+        .get(headers::VERSION)
+        .and_then(|name| name.to_str().ok());
+    // The specification has a server assume this revision when the header is absent.
+    let version = named
+        .and_then(Revision::parse_legacy)
+        .unwrap_or(Revision::V2025_03_26);
+    let sessions = &endpoint.relay.sessions;
+    let session = sessions.create(
+        broker_mcp::nonce(),
+        &endpoint.principal.user,
+        holder,
+        &endpoint.target,
+    );
+    session.mcp.restore(Settings {
+        client: Client {
+            holder: holder.to_string(),
+            info: None,
+            ..Client::own(version)
+        },
+        subscriptions: Default::default(),
+    });
+    session
 }
 
 pub async fn post(
@@ -75,6 +97,20 @@ pub async fn post(
     if !batch && let Some(message) = messages.pop_if(|message| opens(message)) {
         // Boxed, so that its queries are not part of every call's future.
         return Box::pin(initialize(endpoint, headers, message)).await;
+    }
+    let subscribes = |message: &Message| {
+        matches!(
+            message,
+            Message::Request {
+                method: Method::Subscribe,
+                ..
+            }
+        )
+    };
+    if !headers.contains_key(headers::SESSION) && messages.iter().any(subscribes) {
+        let why =
+            "Mcp-Session-Id is missing, and a subscription needs a session: send initialize first";
+        return Err(Refusal::invalid(StatusCode::BAD_REQUEST, why));
     }
     let session = find_session(endpoint, headers).await?;
     let modern = |message: &Message| matches!(message, Message::Request { params, .. } if revision::claimed(params).is_some());

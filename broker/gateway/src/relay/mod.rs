@@ -4,6 +4,7 @@
 //! which is where a token's limits are applied. The caller has been authenticated by the time that
 //! it gets here, as an [`Endpoint`], which audits all that it asks for.
 
+mod apps;
 mod body;
 mod catalog;
 mod endpoint;
@@ -24,6 +25,7 @@ mod route_tests;
 mod session_tests;
 mod sessions;
 mod streams;
+mod tasks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,6 +55,7 @@ pub struct Relay {
     health: Arc<Health>,
     caches: UserCaches,
     budgets: Arc<Budgets>,
+    task_ids: tasks::TaskIds,
     pub sessions: Arc<Sessions>,
     /// The calls that stopping waits for.
     calls: TaskTracker,
@@ -70,6 +73,7 @@ impl Relay {
         let budgets = Arc::<Budgets>::default();
         Self {
             caches: UserCaches::new(store.clone(), devices.clone(), bus.clone()),
+            task_ids: tasks::TaskIds::new(store.clone()),
             sessions: Arc::new(Sessions::new(store, budgets.clone(), cluster)),
             calls: TaskTracker::new(),
             devices,

@@ -1,21 +1,44 @@
 //! Streamable HTTP as it is from 2026: each POST stands alone, and hanging up cancels it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{Error, Json, Message, Method, Object, Session, headers, revision};
+use broker_mcp::{Error, Json, Message, Method, Object, Outlet, Session, headers, revision};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{HeaderMap, StatusCode};
+use tokio_util::sync::CancellationToken;
 
 use super::endpoint::{Endpoint, Lifetime};
 use super::reply::{self, Refusal};
 use crate::ids::Target;
-use crate::outbox::{Event, Kind};
+use crate::outbox::{Event, Kind, Outbox};
 
 /// A reply's status depends on its outcome, so it waits this long before it becomes a stream.
 const STREAM_AFTER: Duration = Duration::from_secs(10);
+
+/// Answers a listen that is dropped because the gateway stops, so that its client can tell that from a
+/// broken connection.
+struct Farewell {
+    listen: Json,
+    outbox: Arc<Outbox>,
+    stop: CancellationToken,
+}
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        if self.stop.is_cancelled() {
+            let meta = Object::new().with(revision::key::SUBSCRIPTION, self.listen.clone());
+            let result = Object::new().with("resultType", "complete");
+            self.outbox.send(Message::Response {
+                id: self.listen.clone(),
+                outcome: Ok(result.with("_meta", meta)),
+            });
+        }
+    }
+}
 
 impl Endpoint {
     pub async fn post_modern(
@@ -41,6 +64,14 @@ impl Endpoint {
             REQUESTS.fetch_add(1, Ordering::Relaxed)
         );
         let outbox = self.outbox();
+        let farewell = match &message {
+            Message::Request { id, .. } if endless == Some(true) => Some(Farewell {
+                listen: id.clone(),
+                outbox: outbox.clone(),
+                stop: self.relay.health.stop.clone(),
+            }),
+            _ => None,
+        };
         let session = Session::new(client, self.principal.holder.to_string(), outbox.clone());
         let work = self.revocable(message, outbox.clone(), &|message| {
             session.handle(message, self.service(), outbox.clone())
@@ -48,6 +79,10 @@ impl Endpoint {
         let Some(endless) = endless else {
             self.accept(work, &outbox).await;
             return Ok(StatusCode::ACCEPTED.into_response());
+        };
+        let work = async move {
+            let _sent_when_dropped = farewell;
+            work.await;
         };
         let mut running = self.run(
             work,
@@ -81,7 +116,8 @@ impl Endpoint {
             let _owned_by_the_stream = &call;
             text
         });
-        Ok(reply::event_stream(events, self.end(endless)))
+        // A listen's stream ends with its work, so that the farewell is still sent.
+        Ok(reply::event_stream(events, self.end(false)))
     }
 
     async fn check(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use broker_mcp::{Error, Json, Message};
+use broker_mcp::{Error, Json, Object};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderValue, StatusCode, header};
@@ -60,15 +60,15 @@ impl From<StoreError> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        json(
-            self.status,
-            Message::Response {
-                id: self.id,
-                outcome: Err(self.error),
-            }
-            .to_text()
-            .into_pieces(),
-        )
+        let mut response = Object::new().with("jsonrpc", "2.0");
+        // JSON-RPC has `null` for an id that isn't known, but MCP's schemas want it left out.
+        if self.id.text() != "null" {
+            response.set("id", self.id);
+        }
+        let text = Json::from(response.with("error", self.error.0))
+            .text()
+            .into_owned();
+        json(self.status, vec![text.into()])
     }
 }
 

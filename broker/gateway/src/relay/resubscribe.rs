@@ -22,9 +22,11 @@ impl Route {
             }
             filter = Filter {
                 tools: filter.tools,
+                tasks: filter.tasks,
                 ..Filter::default()
             };
         }
+        let peer = self.watch_tasks(&mut filter.tasks, &request, peer).await?;
         request.params = filter.params();
         let resubscriber = Arc::new(Resubscriber {
             peer,

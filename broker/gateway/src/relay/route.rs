@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{Error, Method, Object, Outcome, Peer, Request, Service};
+use broker_mcp::{Error, Json, Method, Object, Outcome, Peer, Request, Service};
 use futures_util::future::BoxFuture;
 
-use super::Relay;
 use super::catalog::ServerRecord;
-use super::record;
+use super::{Relay, apps, record, tasks};
 use crate::auth::Principal;
 use crate::devices::ServerFailure;
 use crate::ids::Slug;
@@ -68,7 +67,12 @@ impl Route {
     }
 
     /// Holds a request against the token's limits. `name` is the tool or prompt that it names.
-    fn permit(&self, request: &Request, name: &str) -> Result<(), Error> {
+    async fn permit(
+        &self,
+        server: &ServerRecord,
+        request: &Request,
+        name: &str,
+    ) -> Result<(), Error> {
         let limits = &self.principal.limits;
         match &request.method {
             // The server might read another of the names than the one that is checked and audited
@@ -79,8 +83,33 @@ impl Route {
             _ if limits.allows_all_of(&self.slug) => Ok(()),
             Method::Discover | Method::ListTools => Ok(()),
             Method::CallTool if limits.allows_tool(&self.slug, name) => Ok(()),
+            // A task's id is good only for the token that made it, by a call that was permitted.
+            Method::GetTask | Method::UpdateTask | Method::CancelTask => Ok(()),
+            // Boxed, so that it is not part of every call's future.
+            _ if Box::pin(self.is_of_allowed_tool(server, request)).await => Ok(()),
             Method::CallTool => Err(unknown("tool", name)),
             method => Err(Error::method_not_found(method)),
+        }
+    }
+
+    /// Whether a request calls a tool that the token has under a former name, or reads the view of one
+    /// of the token's tools.
+    async fn is_of_allowed_tool(&self, server: &ServerRecord, request: &Request) -> bool {
+        let devices = &self.relay.devices;
+        let Some(status) = devices.server_status(&server.key, &server.name).await else {
+            return false;
+        };
+        let limits = &self.principal.limits;
+        let tools = status.tools.iter();
+        let mut allowed = tools
+            .filter(|tool| limits.allows_listed_tool(&self.slug, &tool.name, &tool.definition));
+        let params = &request.params;
+        match (&request.method, params.str("name"), params.str("uri")) {
+            (Method::CallTool, Some(name), _) => allowed.any(|tool| tool.name == name),
+            (Method::ReadResource, _, Some(uri)) if !params.is_ambiguous("uri") => {
+                allowed.flat_map(apps::views).any(|view| view == uri)
+            }
+            _ => false,
         }
     }
 
@@ -88,8 +117,12 @@ impl Route {
     fn hide_forbidden(&self, method: &Method, mut result: Object) -> Object {
         let limits = &self.principal.limits;
         if *method == Method::Discover {
-            let tools = result.child("capabilities").child("tools");
-            result.set("capabilities", Object::new().with("tools", tools));
+            let all = result.child("capabilities");
+            let mut kept = Object::new().with("tools", all.child("tools"));
+            if let Some(extensions) = all.get("extensions") {
+                kept.set("extensions", extensions.clone());
+            }
+            result.set("capabilities", kept);
         } else if *method == Method::ListTools {
             let mut tools = result
                 .remove("tools")
@@ -97,8 +130,9 @@ impl Route {
                 .unwrap_or_default();
             tools.retain(|tool| {
                 tool.at(&["name"]).is_some_and(|name| {
-                    name.as_str()
-                        .is_some_and(|name| limits.allows_tool(&self.slug, &name))
+                    name.as_str().is_some_and(|name| {
+                        limits.allows_listed_tool(&self.slug, &name, &tool.text())
+                    })
                 })
             });
             result.set("tools", tools);
@@ -109,13 +143,27 @@ impl Route {
     async fn answer(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let server = self.callable(&request).await?;
         let method = request.method.clone();
-        self.permit(&request, &request.params.str("name").unwrap_or_default())?;
+        let name = request.params.str("name").unwrap_or_default();
+        self.permit(&server, &request, &name).await?;
         let peer = if self.principal.limits.allows_all_of(&self.slug) {
             peer
         } else {
             Arc::new(WithoutLogs(peer))
         };
-        let outcome = self.forward(&server, request, peer).await;
+        let hides_view_tools = method == Method::ListTools && !apps::shows_views(&request.client);
+        let mut outcome = if tasks::may_involve_tasks(&request) {
+            // Boxed, so that it is not part of every call's future.
+            Box::pin(self.forward_with_tasks(&server, request, peer)).await
+        } else {
+            self.forward(&server, request, peer).await
+        };
+        if hides_view_tools
+            && let Ok(page) = &mut outcome
+            && let Some(mut tools) = page.get("tools").and_then(Json::items)
+        {
+            tools.retain(|tool| !apps::is_for_views_only(tool));
+            page.set("tools", tools);
+        }
         if self.principal.limits.allows_all_of(&self.slug) {
             outcome
         } else {

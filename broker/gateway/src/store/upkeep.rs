@@ -3,8 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use broker_text::Secret;
+
 use super::audit::HOUR;
 use super::{Result, Store, StoreError, Timing, now};
+use crate::secret;
 
 impl Store {
     /// Records where the gateway is reached, so that admin commands can print whole links.
@@ -17,6 +20,16 @@ impl Store {
     pub async fn origin(&self) -> Result<Option<String>> {
         let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = 'origin'");
         Ok(query.fetch_optional(&self.pool).await?)
+    }
+
+    /// The key with which every replica seals the ids of tasks. The first to ask makes it.
+    pub async fn task_key(&self) -> Result<Secret> {
+        let insert = "INSERT INTO settings VALUES ('task_key', $1) ON CONFLICT (name) DO NOTHING";
+        let fresh = secret::token("brkt").into_exposed();
+        sqlx::query(insert).bind(fresh).execute(&self.pool).await?;
+        let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = 'task_key'");
+        let key: String = query.fetch_one(&self.pool).await?;
+        Ok(key.into())
     }
 
     /// Deletes what has expired, and audit entries older than `retention`.

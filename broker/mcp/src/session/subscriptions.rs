@@ -144,7 +144,7 @@ fn general_filter() -> Filter {
         prompts: true,
         resources: true,
         rest: true,
-        uris: BTreeSet::new(),
+        ..Filter::default()
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::revision::{self, key};
-use crate::{Client, Era, Error, Json, List, Object, Revision};
+use crate::{Client, Era, Error, Json, List, Object, Revision, extension};
 
 /// What a server said of itself, in answer to `initialize` or `server/discover`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,7 +131,7 @@ fn legacy_revision(client: &Client) -> Revision {
 pub fn remove_tasks(capabilities: &mut Object) {
     capabilities.remove("tasks");
     let mut extensions = capabilities.child("extensions");
-    if extensions.remove("io.modelcontextprotocol/tasks").is_some() {
+    if extensions.remove(extension::TASKS).is_some() {
         capabilities.set("extensions", extensions);
     }
 }

@@ -93,7 +93,9 @@ impl Upstream {
         if let Some(listen) = params.meta(|meta| meta.remove(key::SUBSCRIPTION)) {
             return self.notified_under(listen, method, params);
         }
-        if method.is_list_change() || method == Method::ResourceUpdated {
+        if method.is_list_change()
+            || matches!(method, Method::ResourceUpdated | Method::TaskChanged)
+        {
             return self.broadcast(method, params);
         }
         let state = self.state.lock();

@@ -11,18 +11,18 @@ use crate::{Era, Error, Filter, Json, Message, Method, Object, Outcome, Peer, Re
 struct Registration<'a> {
     upstream: &'a Upstream,
     id: ListenerId,
-    watches_resources: bool,
+    watches_items: bool,
 }
 
 impl<'a> Registration<'a> {
     fn new(upstream: &'a Upstream, caller: Caller, filter: Filter) -> Self {
         let listeners = &mut upstream.state.lock().listeners;
-        let watches_resources = !filter.uris.is_empty();
-        upstream.listener_changed(watches_resources, listeners);
+        let watches_items = !filter.uris.is_empty() || !filter.tasks.is_empty();
+        upstream.listener_changed(watches_items, listeners);
         Self {
             upstream,
             id: listeners.add(caller, filter),
-            watches_resources,
+            watches_items,
         }
     }
 }
@@ -32,7 +32,7 @@ impl Drop for Registration<'_> {
         let upstream = self.upstream;
         let listeners = &mut upstream.state.lock().listeners;
         listeners.remove(self.id);
-        upstream.listener_changed(self.watches_resources, listeners);
+        upstream.listener_changed(self.watches_items, listeners);
     }
 }
 
@@ -60,8 +60,8 @@ impl Upstream {
 
     /// A listener has come or gone beside the `others`. That is signalled only if it can matter to
     /// anyone, so that one more client costs the same however many there are.
-    fn listener_changed(&self, watches_resources: bool, others: &Listeners) {
-        let changes_what_is_wanted = watches_resources || others.is_empty();
+    fn listener_changed(&self, watches_items: bool, others: &Listeners) {
+        let changes_what_is_wanted = watches_items || others.is_empty();
         if changes_what_is_wanted || self.sharing.asks_the_listener() {
             self.subscriptions_changed.send_replace(());
         }

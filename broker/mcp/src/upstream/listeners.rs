@@ -20,6 +20,8 @@ pub struct Subscriptions {
     /// Whether it has been asked for the changes to its lists.
     pub lists: bool,
     pub resources: Verdicts,
+    /// For each task that it was asked to watch, whether it agreed.
+    pub tasks: BTreeMap<String, bool>,
     /// The last of our listens that a modern server acknowledged. An older one is being replaced.
     pub current_listen: Option<CallId>,
     /// Takes the params of the acknowledgement that the subscriber is waiting for.
@@ -31,6 +33,7 @@ pub struct Subscriptions {
 pub struct Wanted {
     pub lists: bool,
     pub resources: BTreeSet<String>,
+    pub tasks: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -71,10 +74,14 @@ impl Listeners {
     }
 
     pub fn wanted(&self) -> Wanted {
-        let filters = self.all.values().map(|listener| &listener.filter);
+        let filters = || self.all.values().map(|listener| &listener.filter);
         Wanted {
             lists: !self.is_empty(),
-            resources: filters.flat_map(|filter| &filter.uris).cloned().collect(),
+            resources: filters().flat_map(|filter| &filter.uris).cloned().collect(),
+            tasks: filters()
+                .flat_map(|filter| &filter.tasks)
+                .cloned()
+                .collect(),
         }
     }
 
@@ -93,6 +100,11 @@ impl Listeners {
         if !subscriptions.lists || !uris.iter().all(|uri| verdicts.contains_key(uri)) {
             return Ok(None);
         }
+        let tasks = &mut listener.filter.tasks;
+        if !tasks.iter().all(|id| subscriptions.tasks.contains_key(id)) {
+            return Ok(None);
+        }
+        tasks.retain(|id| subscriptions.tasks[id]);
         if listener.caller.client.era() == Era::Legacy {
             uris.iter().try_for_each(|uri| verdicts[uri].clone())?;
         }
@@ -124,6 +136,9 @@ impl Listener {
             Method::ResourceUpdated => params
                 .str("uri")
                 .is_some_and(|uri| filter.uris.iter().any(|watched| covers(watched, &uri))),
+            Method::TaskChanged => params
+                .str("taskId")
+                .is_some_and(|id| filter.tasks.contains(&*id)),
             Method::Log => filter.rest && self.caller.client.wants_log(params),
             _ if method.is_list_change() => filter.changes().any(|change| change == *method),
             _ => filter.rest,

@@ -10,7 +10,7 @@
 //! | [`listeners`] | Which listens a notification goes to | [`listen`], [`subscriber`] |
 //! | [`sharing`] | What differs between a server with many clients and a server with one | |
 //!
-//! [`translate`] and [`parking`] sit on top, for a client and a server of different eras.
+//! [`translate`], [`parking`] and [`tasks`] sit on top, for a client and a server of different eras.
 
 mod calls;
 mod exchange;
@@ -24,6 +24,7 @@ mod prober;
 mod sharing;
 mod silence;
 mod subscriber;
+mod tasks;
 mod translate;
 
 use std::sync::{Arc, Weak};
@@ -59,7 +60,7 @@ pub trait Wire: Send + Sync {
 #[derive(Clone)]
 pub struct Options {
     /// Whether the server has many clients. Then it is opened by [`Upstream::started`], in this
-    /// program's name and without roots or tasks. Otherwise the first call opens it, in the name of
+    /// program's name and without roots or legacy tasks. Otherwise the first call opens it, in the name of
     /// that call's client.
     pub shared: bool,
     /// How long a call may go without its answer or progress.
@@ -303,7 +304,8 @@ impl Upstream {
         if request.one_way {
             return self.forward(request, server_era).map(|()| Object::new());
         }
-        match (client_era, server_era) {
+        let hides_task_tools = !has_tasks && request.method == Method::ListTools;
+        let outcome = match (client_era, server_era) {
             (Era::Legacy, Era::Legacy) | (Era::Modern, Era::Modern) => {
                 self.exchange(request, peer).await
             }
@@ -315,7 +317,11 @@ impl Upstream {
                 self.answer_for_modern_client(request, peer, &handshake)
                     .await
             }
+        };
+        if hides_task_tools {
+            return Ok(tasks::list_without_tasks(outcome?, server_era));
         }
+        outcome
     }
 }
 

@@ -16,6 +16,8 @@ use super::handshake::initialize_params;
 use super::listeners::Subscriptions;
 use super::prober::Action;
 use super::{Handshake, Phase, State, Upstream, now, subscriber};
+use crate::extension;
+use crate::revision::key;
 use crate::{Client, Era, Error, Filter, Message, Method, Object, Outcome, Revision, Task};
 
 /// What holds from one handshake until the next. A new handshake begins with a new one.
@@ -207,6 +209,14 @@ impl OpenProcess {
         let mut state = self.lock()?;
         if self.handshake.era() == Era::Modern {
             params = self.upstream.own_params(&state, params);
+        }
+        if params.child("notifications").get("taskIds").is_some() {
+            // A server refuses a listen for tasks from a client that has not declared them.
+            params.meta(|meta| {
+                let declared = meta.child(key::CAPABILITIES);
+                let with_tasks = extension::declare(declared, extension::TASKS, Object::new());
+                meta.set(key::CAPABILITIES, with_tasks);
+            });
         }
         self.upstream.send(&mut state, method, params, None)
     }

@@ -1,12 +1,12 @@
 //! All that differs between a server with many clients and a server with one.
 //!
-//! What MCP ties to one client, such as its roots and its tasks, is withheld from a shared server,
-//! because any other client could then reach it.
+//! What the legacy era ties to one client's session, such as its roots and its tasks, is withheld from
+//! a shared server, because any other client could then reach it.
 
 use super::handshake::remove_tasks;
 use super::prober::WireKind;
 use crate::revision::key;
-use crate::{Client, Era, Json, Object, Revision};
+use crate::{Client, Era, Json, Object, Revision, extension};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sharing {
@@ -30,9 +30,10 @@ impl Sharing {
         }
     }
 
-    /// Tasks also changed their shape in the modern era, and are not translated.
+    /// Tasks changed their shape in the modern era, and are not translated. A modern task is reached
+    /// only by its id, so whoever shares a server must keep each id to the client that got it.
     pub fn offers_tasks(self, client: Era, server: Era) -> bool {
-        self == Self::Dedicated && client == server
+        client == server && (self == Self::Dedicated || server == Era::Modern)
     }
 
     /// Whether a legacy server may list its client's roots, and hears when they change.
@@ -78,6 +79,8 @@ pub fn client_for_all() -> Client {
     let capabilities = Object::new()
         .with("sampling", Object::new())
         .with("elicitation", elicitation);
+    let capabilities =
+        extension::declare(capabilities, extension::APPS, extension::apps_settings());
     Client {
         capabilities: Json::from(capabilities).detached(),
         ..Client::own(Revision::LATEST_LEGACY)

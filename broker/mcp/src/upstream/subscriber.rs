@@ -65,13 +65,22 @@ impl Subscriber<'_> {
             return Ok(());
         }
         // Boxed, so that the task of an idle server doesn't keep room for these large futures.
+        let mut accepted_tasks = BTreeSet::new();
         let verdicts = match self.process.handshake.era() {
             Era::Legacy => Box::pin(self.subscribe_to_each(&wanted.resources)).await?,
-            Era::Modern => Box::pin(self.replace_listen(&wanted)).await,
+            Era::Modern => {
+                let accepted = Box::pin(self.replace_listen(&wanted)).await;
+                if let Ok(accepted) = &accepted {
+                    accepted_tasks.clone_from(&accepted.tasks);
+                }
+                verdicts_of_listen(&wanted.resources, &accepted)
+            }
         };
         let subscriptions = &mut self.process.lock()?.opening.subscriptions;
         subscriptions.lists = wanted.lists;
         subscriptions.resources = verdicts;
+        let task_verdict = |id: &String| (id.clone(), accepted_tasks.contains(id));
+        subscriptions.tasks = wanted.tasks.iter().map(task_verdict).collect();
         self.applied = Some(wanted);
         self.process.subscriptions_changed().send_replace(());
         Ok(())
@@ -119,34 +128,27 @@ impl Subscriber<'_> {
         }
     }
 
-    /// Gives a modern server a listen for what is `wanted`, in place of the one that it has.
-    async fn replace_listen(&mut self, wanted: &Wanted) -> Verdicts {
+    /// Gives a modern server a listen for what is `wanted`, in place of the one that it has. Returns
+    /// the part that it accepted.
+    async fn replace_listen(&mut self, wanted: &Wanted) -> Result<Filter, Error> {
         let reports = |list| wanted.lists && self.process.handshake.has(&[list, "listChanged"]);
         let filter = Filter {
             tools: reports("tools"),
             prompts: reports("prompts"),
             resources: reports("resources"),
             uris: wanted.resources.clone(),
+            tasks: wanted.tasks.clone(),
             rest: false,
         };
         if filter == Filter::default() {
             self.listen = None;
-            return Verdicts::new();
+            return Ok(filter);
         }
         // The old listen is cancelled only once the new one is settled, so that no change is missed.
         let old = self.listen.take();
         let accepted = self.start_listen(&filter).await;
         drop(old);
-
-        let verdict = |uri: &String| match &accepted {
-            Ok(accepted) if accepted.uris.contains(uri) => Ok(()),
-            Ok(_) => Err(Error::invalid_params(
-                "The server does not report changes to this resource",
-            )),
-            Err(error) => Err(error.clone()),
-        };
-        let uris = filter.uris.iter();
-        uris.map(|uri| (uri.clone(), verdict(uri))).collect()
+        accepted
     }
 
     /// Returns the part of `filter` that the server accepted.
@@ -165,4 +167,19 @@ impl Subscriber<'_> {
         self.listen = Some(listen);
         Filter::of(&params)
     }
+}
+
+/// Whether a modern server watches each of the `wanted` resources, by its answer to our listen.
+fn verdicts_of_listen(wanted: &BTreeSet<String>, accepted: &Result<Filter, Error>) -> Verdicts {
+    let verdict = |uri: &String| match accepted {
+        Ok(accepted) if accepted.uris.contains(uri) => Ok(()),
+        Ok(_) => Err(Error::invalid_params(
+            "The server does not report changes to this resource",
+        )),
+        Err(error) => Err(error.clone()),
+    };
+    wanted
+        .iter()
+        .map(|uri| (uri.clone(), verdict(uri)))
+        .collect()
 }

@@ -9,14 +9,16 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::{Handshake, Upstream};
+use super::{ASK_LIMIT, Handshake, Upstream, tasks};
 use crate::revision::key;
-use crate::{Client, Error, Json, Method, Object, Outcome, Peer, Request, code};
+use crate::{Client, Era, Error, Json, Method, Object, Outcome, Peer, Request, code, extension};
 
-/// How many times a call is made for one request of a legacy client.
+/// How many times a legacy client is asked for input during one call.
 const MAX_ROUNDS: usize = 64;
-/// The pause before repeating a call that needs no input, only more time.
-const ROUND_PAUSE: Duration = Duration::from_millis(250);
+/// The pause before repeating a call that needs no input, only more time, as while the user is on a
+/// page that the server sent them to. It doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How many pages a client is asked to visit at once.
 const MAX_VISITS: usize = 64;
 
@@ -43,20 +45,44 @@ impl Upstream {
         mut request: Request,
         peer: Arc<dyn Peer>,
     ) -> Outcome {
-        for _ in 0..MAX_ROUNDS {
-            let mut result = self.exchange(request.clone(), peer.clone()).await?;
-            let needs_input = result.str("resultType").as_deref() == Some("input_required");
-            if !needs_input {
-                return Ok(without_modern_members(result));
+        let mut rounds = 0;
+        let mut pause = FIRST_PAUSE;
+        let mut waited = Duration::ZERO;
+        while rounds < MAX_ROUNDS {
+            let mut result = match self.exchange(request.clone(), peer.clone()).await {
+                Err(error)
+                    if request.client.era() == Era::Legacy && extension::requires_tasks(&error) =>
+                {
+                    request.client = Arc::new(tasks::with_tasks(&request.client));
+                    continue;
+                }
+                outcome => outcome?,
+            };
+            match result.str("resultType").as_deref() {
+                Some("input_required") => {}
+                Some("task") => {
+                    let finished = self.await_task(result, request.client, peer).await?;
+                    return Ok(without_modern_members(finished));
+                }
+                _ => return Ok(without_modern_members(result)),
             }
             let responses =
                 ask_all(&request.client, &*peer, &result.child("inputRequests")).await?;
             request.params.remove("inputResponses");
             request.params.remove("requestState");
-            if responses.is_empty() {
-                tokio::time::sleep(ROUND_PAUSE).await;
-            } else {
+            if !responses.is_empty() {
                 request.params.set("inputResponses", responses);
+                rounds += 1;
+                pause = FIRST_PAUSE;
+                waited = Duration::ZERO;
+            } else if waited < ASK_LIMIT {
+                tokio::time::sleep(pause).await;
+                waited += pause;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            } else {
+                let minutes = ASK_LIMIT.as_secs() / 60;
+                let why = format!("The server was still waiting for input after {minutes} minutes");
+                return Err(Error::new(code::TIMED_OUT, why));
             }
             if let Some(state) = result.remove("requestState") {
                 request.params.set("requestState", state);
@@ -122,7 +148,7 @@ fn is_refusal(answer: &Json) -> bool {
 }
 
 /// Puts all of a server's `inputRequests` to a legacy client at once, and returns the `inputResponses`.
-async fn ask_all(client: &Client, peer: &dyn Peer, requests: &Object) -> Outcome {
+pub async fn ask_all(client: &Client, peer: &dyn Peer, requests: &Object) -> Outcome {
     let asks: Vec<_> = requests
         .iter()
         .map(|(_, request)| ask(client, peer, request))

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    Client, Era, Error, Filter, List, Method, Nobody, Object, Outcome, Peer, Request, Service, Task,
+    Client, Era, Error, Filter, List, Method, Nobody, Object, Outcome, Peer, Request, Service,
+    Task, extension,
 };
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use tokio::sync::oneshot;
 use super::Merged;
 use crate::devices::ServerStatus;
 use crate::ids::Slug;
+use crate::relay::tasks;
 
 /// Changes that come together, as when a device connects, are announced together.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -91,7 +93,7 @@ impl Listen<'_> {
     }
 
     async fn watch(&self, uri: &str) -> Result<Task, Error> {
-        let (slug, own) = self.merged.find_resource(uri).await?;
+        let (slug, own) = self.merged.find_resource(uri, self.client.era()).await?;
         let filter = Filter {
             uris: BTreeSet::from([own.clone()]),
             ..Filter::default()
@@ -101,6 +103,26 @@ impl Listen<'_> {
         (accepted == filter)
             .then_some(task)
             .ok_or_else(|| Error::invalid_params("The server does not watch this resource"))
+    }
+
+    /// Watches tasks on their servers. Returns the listens, and the ids that were accepted.
+    async fn watch_tasks(&self, ids: BTreeSet<String>) -> (Vec<Task>, BTreeSet<String>) {
+        let mut filters = BTreeMap::<Slug, Filter>::new();
+        for id in ids {
+            if let Some(slug) = tasks::claimed_server(&id) {
+                filters.entry(slug).or_default().tasks.insert(id);
+            }
+        }
+        let mut listens = Vec::new();
+        let mut accepted = BTreeSet::new();
+        for (slug, filter) in filters {
+            let (listen, verdict) = self.listen_on(&slug, &filter, None);
+            if let Ok(Ok(watched)) = verdict.await {
+                listens.push(listen);
+                accepted.extend(watched.tasks);
+            }
+        }
+        (listens, accepted)
     }
 
     /// The servers that are ready and may be seen.
@@ -141,6 +163,9 @@ impl Merged {
     pub(super) async fn listen(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let mut filter = Filter::of(&request.params)?;
         filter.rest &= request.client.era() == Era::Legacy;
+        if !filter.tasks.is_empty() && !request.client.has_extension(extension::TASKS) {
+            return Err(extension::tasks_required());
+        }
         let cache = self.cache();
         let mut changes = self.relay.bus.watch(&self.principal.user);
         let mut late = cache.lists.late.subscribe();
@@ -164,7 +189,10 @@ impl Merged {
                 Err(_) => {}
             }
         }
+        let task_ids = std::mem::take(&mut filter.tasks);
+        let (_task_listens, watched_tasks) = listen.watch_tasks(task_ids).await;
         let accepted = Filter {
+            tasks: watched_tasks,
             uris: watches.iter().map(|(uri, _)| uri.clone()).collect(),
             ..filter.clone()
         };

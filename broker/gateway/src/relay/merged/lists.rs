@@ -1,6 +1,6 @@
 //! Servers' prompts and resources: fetched when a client lists them, and kept to route by.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::Merged;
+use crate::devices::Tool;
 use crate::ids::Slug;
 
 /// A server slower than this is listed as it last answered, and its answer is announced when it
@@ -22,6 +23,8 @@ pub type Items = Arc<Vec<(String, Json)>>;
 
 pub struct Lists {
     slots: Mutex<HashMap<(Slug, List), watch::Sender<CachedList>>>,
+    /// Each server's tools as they were when it was last seen ready.
+    pub last_tools: Mutex<BTreeMap<Slug, Arc<Vec<Tool>>>>,
     /// Says which list of which server has changed after a client stopped waiting for it.
     pub late: broadcast::Sender<(Slug, List)>,
 }
@@ -30,6 +33,7 @@ impl Default for Lists {
     fn default() -> Self {
         Self {
             slots: Mutex::default(),
+            last_tools: Mutex::default(),
             late: broadcast::Sender::new(16),
         }
     }
@@ -73,12 +77,12 @@ impl Merged {
         Ok(slugs.into_iter().zip(items).collect())
     }
 
-    /// A server that is down now, and whose last list had an item that `claims` accepts.
-    pub(super) async fn absent_owner(
+    /// The servers that are down now, and whose last list had an item that `claims` accepts.
+    pub(super) async fn absent_owners(
         &self,
         list: List,
         claims: impl Fn(&str) -> bool,
-    ) -> Result<Option<Slug>, Error> {
+    ) -> Result<Vec<Slug>, Error> {
         let catalog = self.catalog().await?;
         let cache = self.cache();
         let slots = cache.lists.slots.lock();
@@ -94,7 +98,8 @@ impl Merged {
             .iter()
             .filter(|server| server.ready().is_none())
             .map(|server| server.slug.clone())
-            .find(had))
+            .filter(had)
+            .collect())
     }
 
     /// One server's list. If none is cached, or a `fresh` one is wanted, it waits up to `wait` for

@@ -1,20 +1,27 @@
 //! All of a user's servers as one.
 
+mod describe;
+mod links;
 mod listen;
 mod lists;
+pub mod mend;
 mod resources;
+pub mod uris;
+mod views;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_mcp::{Error, Json, List, Method, Nobody, Object, Outcome, Peer, Request, Service};
+use broker_mcp::{
+    Error, Json, List, Method, Nobody, Object, Outcome, Peer, Request, Service, code,
+};
 use futures_util::future::BoxFuture;
 pub use lists::Lists;
 
 use super::Relay;
 use super::catalog::{Catalog, UserCache};
-use super::names;
 use super::route::{Route, unknown};
+use super::{apps, names, tasks};
 use crate::auth::Principal;
 use crate::devices::ServerState;
 use crate::ids::Slug;
@@ -61,13 +68,18 @@ impl Merged {
                     .find_tool(&name(&request.params, "name")?, &request)
                     .await?;
                 request.params.set("name", &*tool);
-                self.route(&slug).call(request, peer).await
+                self.call_with_links(&slug, request, peer).await
             }
             Method::GetPrompt => {
                 let (slug, prompt) =
                     Box::pin(self.find_prompt(&name(&request.params, "name")?, &request)).await?;
                 request.params.set("name", &*prompt);
-                self.route(&slug).call(request, peer).await
+                self.call_with_links(&slug, request, peer).await
+            }
+            Method::GetTask | Method::UpdateTask | Method::CancelTask => {
+                let id = tasks::sealed_id(&request)?;
+                let slug = tasks::claimed_server(&id).ok_or_else(|| unknown("task", &id))?;
+                self.call_with_links(&slug, request, peer).await
             }
             Method::ReadResource => {
                 Box::pin(self.read(&name(&request.params, "uri")?, request, peer)).await
@@ -75,16 +87,26 @@ impl Merged {
             Method::Complete => {
                 let target = request.params.child("ref");
                 let (key, (slug, own)) = match name(&target, "uri") {
-                    Ok(uri) => ("uri", Box::pin(self.find_resource(&uri)).await?),
+                    Ok(uri) => (
+                        "uri",
+                        Box::pin(self.find_resource(&uri, request.client.era())).await?,
+                    ),
                     Err(_) => (
                         "name",
                         Box::pin(self.find_prompt(&name(&target, "name")?, &request)).await?,
                     ),
                 };
                 request.params.set("ref", target.with(key, &*own));
-                self.route(&slug).call(request, peer).await
+                match self.route(&slug).call(request, peer).await {
+                    // This endpoint declares completions, whether or not the server has them.
+                    Err(error) if error.code() == code::METHOD_NOT_FOUND => {
+                        let none = Object::new().with("values", Vec::new());
+                        Ok(Object::new().with("completion", none))
+                    }
+                    outcome => outcome,
+                }
             }
-            Method::Discover => Ok(describe()),
+            Method::Discover => Ok(Box::pin(self.describe()).await),
             Method::Listen => Box::pin(self.listen(request, peer)).await,
             method => {
                 let list = List::of(&method).ok_or_else(|| Error::method_not_found(&method))?;
@@ -97,19 +119,34 @@ impl Merged {
                         "Invalid cursor: this list has one page",
                     ));
                 }
-                Ok(Object::new().with(list.member(), Box::pin(self.list(list)).await?))
+                Ok(Object::new().with(list.member(), Box::pin(self.list(list, &request)).await?))
             }
         }
     }
 
-    async fn list(&self, list: List) -> Result<Vec<Json>, Error> {
+    /// Makes a call whose result may link to the server's resources.
+    async fn call_with_links(&self, slug: &Slug, request: Request, peer: Arc<dyn Peer>) -> Outcome {
+        let result = self.route(slug).call(request, peer).await?;
+        if links::may_have_links(&result) {
+            // Boxed for the reason given at `answer`.
+            return Ok(Box::pin(self.qualify_links(slug, result)).await);
+        }
+        Ok(result)
+    }
+
+    async fn list(&self, list: List, request: &Request) -> Result<Vec<Json>, Error> {
         if list == List::Tools {
+            let shows_views = apps::shows_views(&request.client);
+            if shows_views {
+                // Remembers whose views the client is about to learn of.
+                self.last_tools().await?;
+            }
             let catalog = self.catalog().await?;
             let tools = catalog.table().tools.iter();
             let visible = tools.filter(|tool| {
-                self.principal
-                    .limits
-                    .allows_tool(&tool.server.slug, &tool.name)
+                let limits = &self.principal.limits;
+                limits.allows_listed_tool(&tool.server.slug, &tool.name, &tool.definition.text())
+                    && (shows_views || !apps::is_for_views_only(&tool.definition))
             });
             return Ok(visible.map(|tool| tool.definition.clone()).collect());
         }
@@ -119,10 +156,11 @@ impl Merged {
         }
         let renamed = servers.iter().flat_map(|(slug, items)| {
             let names = names::merged(slug, items.iter().map(|(name, _)| name.as_str()));
-            items
-                .iter()
-                .zip(names)
-                .filter_map(|((_, item), name)| Some(item.object()?.with("name", &*name).into()))
+            items.iter().zip(names).filter_map(|((_, item), name)| {
+                let mut prompt = item.object()?.with("name", &*name);
+                mend::prompt(&mut prompt);
+                Some(prompt.into())
+            })
         });
         Ok(renamed.collect())
     }
@@ -139,6 +177,11 @@ impl Merged {
             Some(found) => Ok(found),
             None => {
                 // Boxed for the reason given at `answer`.
+                if apps::shows_views(&request.client)
+                    && let Some(slug) = Box::pin(self.server_for_view_call(name)).await?
+                {
+                    return Ok((slug, name.into()));
+                }
                 Box::pin(self.await_owner("tool", name, request)).await?;
                 found(&*self.catalog().await?).ok_or_else(|| unknown("tool", name))
             }
@@ -197,24 +240,6 @@ impl Merged {
             .map_err(late)?;
         Ok(server.slug.clone())
     }
-}
-
-/// Servers come and go, so every capability is declared whatever they have now.
-fn describe() -> Object {
-    let changing = Object::new().with("listChanged", true);
-    let capabilities = Object::new()
-        .with("tools", changing.clone())
-        .with("prompts", changing.clone())
-        .with("resources", changing.with("subscribe", true))
-        .with("completions", Object::new())
-        .with("logging", Object::new());
-    let info = Object::new()
-        .with("name", "broker")
-        .with("version", env!("CARGO_PKG_VERSION"));
-    let meta = Object::new().with(broker_mcp::revision::key::SERVER_INFO, info);
-    Object::new()
-        .with("capabilities", capabilities)
-        .with("_meta", meta)
 }
 
 impl Service for Merged {

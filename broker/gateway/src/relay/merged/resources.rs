@@ -1,18 +1,17 @@
 //! Finding a resource's server.
 //!
-//! URIs stay as they are, since results link to them. Only those that two servers share are listed
-//! as `broker://SLUG/URI`, a form that is accepted for any.
+//! A URI means something only to the server that gave it, so the server is never guessed. A URI stays
+//! as it is where that leads to its server, and is otherwise qualified (see [`uris`]).
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use broker_mcp::{Era, Error, Json, List, Object, Outcome, Peer, Request, Service, code};
 
-use super::Merged;
 use super::lists::Items;
+use super::{Merged, uris};
 use crate::ids::Slug;
-
-const SCHEME: &str = "broker://";
+use crate::relay::apps::VIEW_SCHEME;
 
 pub fn merge(list: List, servers: &[(Slug, Items)]) -> Vec<Json> {
     let items = || {
@@ -24,87 +23,82 @@ pub fn merge(list: List, servers: &[(Slug, Items)]) -> Vec<Json> {
     for (_, uri, _) in items() {
         *owners.entry(uri).or_default() += 1;
     }
-    let listed = items().filter_map(|(slug, uri, item)| match owners[uri] {
-        1 if !uri.starts_with(SCHEME) => Some(item.clone()),
-        _ => Some(
-            item.object()?
-                .with(list.key(), &*format!("{SCHEME}{slug}/{uri}"))
-                .into(),
-        ),
+    let listed = items().filter_map(|(slug, uri, item)| {
+        let mut item = item.object()?;
+        super::mend::resource(&mut item, uri);
+        if owners[uri] > 1 || uris::split(uri).is_some() {
+            item.set(list.key(), &*uris::qualify(slug, uri));
+        }
+        Some(item.into())
     });
     listed.collect()
 }
 
-/// Whether `uri` has the template's literal parts, in order.
-fn fits(template: &str, uri: &str) -> bool {
-    let mut literals = template.split(['{', '}']).step_by(2);
-    let Some(rest) = literals.next().and_then(|start| uri.strip_prefix(start)) else {
-        return false;
-    };
-    let mut literals: Vec<_> = literals.collect();
-    let Some(end) = literals.pop() else {
-        return rest.is_empty();
-    };
-    let middle = rest.strip_suffix(end);
-    middle
-        .and_then(|middle| {
-            literals
-                .iter()
-                .try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))
-        })
-        .is_some()
-}
-
-fn not_found(code: i64, uri: &str) -> Error {
-    Error::new(code, "Resource not found").with_data(Object::new().with("uri", uri))
-}
-
 impl Merged {
-    /// The one server that lists the URI or a template for it, else every server that has
-    /// resources. With them, the URI as they know it.
-    async fn candidates(&self, uri: &str) -> Result<(Vec<Slug>, String), Error> {
-        if let Some((slug, own)) = uri
-            .strip_prefix(SCHEME)
-            .and_then(|rest| rest.split_once('/'))
-        {
-            return Ok((vec![slug.into()], own.into()));
-        }
-        let mut all = Vec::new();
-        for (fresh, list) in [false, true]
-            .into_iter()
-            .flat_map(|fresh| [(fresh, List::Resources), (fresh, List::Templates)])
-        {
-            let servers = self.gather(list, fresh).await?;
-            let claims = |key: &str| key == uri || list == List::Templates && fits(key, uri);
-            let owners = servers
-                .iter()
-                .filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
-            let owners: Vec<_> = owners.map(|(slug, _)| slug.clone()).collect();
-            // If the server that last listed it is down, the client must get that server's error,
-            // and not another server's resource with the same URI.
-            if owners.is_empty()
-                && let Some(absent) = self.absent_owner(list, claims).await?
-            {
-                return Ok((vec![absent], uri.into()));
-            }
-            all = servers.into_iter().map(|(slug, _)| slug).collect();
-            match &owners[..] {
-                [] if all.len() > 1 => {}
-                [] => break,
-                [_] => return Ok((owners, uri.into())),
-                _ => return Err(ambiguous(&owners, uri)),
+    /// The servers that have a tool with this view, else that list the URI, else that have a template
+    /// for it. A server that is down counts by what it last listed, so that the client gets its error
+    /// and not another server's resource.
+    pub(super) async fn claimants(&self, uri: &str, fresh: bool) -> Result<Vec<Slug>, Error> {
+        if uri.starts_with(VIEW_SCHEME) {
+            let owners = self.view_owners(uri).await?;
+            if !owners.is_empty() {
+                return Ok(owners);
             }
         }
-        Ok((all, uri.into()))
+        for list in [List::Resources, List::Templates] {
+            let claims = |key: &str| key == uri || list == List::Templates && uris::fits(key, uri);
+            let mut owners = self.absent_owners(list, claims).await?;
+            for (slug, items) in self.gather(list, fresh).await? {
+                if items.iter().any(|(key, _)| claims(key)) {
+                    owners.push(slug);
+                }
+            }
+            if !owners.is_empty() {
+                return Ok(owners);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// The servers that may have resources. Of one that isn't ready, that is not known.
+    pub(super) async fn resource_servers(&self) -> Result<Vec<Slug>, Error> {
+        let catalog = self.catalog().await?;
+        let servers = catalog.servers.iter().filter(|server| {
+            self.principal.limits.allows_all_of(&server.slug)
+                && server.ready().is_none_or(|status| status.has_resources)
+        });
+        Ok(servers.map(|server| server.slug.clone()).collect())
     }
 
     /// The slug, and the server's own URI.
-    pub(super) async fn find_resource(&self, uri: &str) -> Result<(Slug, String), Error> {
-        let (slugs, own) = self.candidates(uri).await?;
-        match &slugs[..] {
-            [] => Err(not_found(code::INVALID_PARAMS, uri)),
-            [slug] => Ok((slug.clone(), own)),
-            _ => Err(ambiguous(&slugs, uri)),
+    pub(super) async fn find_resource(&self, uri: &str, era: Era) -> Result<(Slug, String), Error> {
+        if let Some(found) = uris::split(uri) {
+            return Ok(found);
+        }
+        let mut owners = self.claimants(uri, false).await?;
+        if owners.is_empty() {
+            let servers = self.resource_servers().await?;
+            owners = match servers.len() {
+                1 => servers,
+                _ => self.claimants(uri, true).await?,
+            };
+        }
+        let advice = format!("ask for {}SERVER/{uri:.500}", uris::PREFIX);
+        match &owners[..] {
+            [slug] => Ok((slug.clone(), uri.into())),
+            [] => {
+                let code = match era {
+                    Era::Legacy => code::RESOURCE_NOT_FOUND,
+                    Era::Modern => code::INVALID_PARAMS,
+                };
+                let why =
+                    format!("Resource not found: no server lists it. If one has it, {advice}");
+                Err(Error::new(code, why).with_data(Object::new().with("uri", uri)))
+            }
+            _ => Err(Error::invalid_params(format!(
+                "That may be a resource of any of {}: {advice}",
+                owners.join(", ")
+            ))),
         }
     }
 
@@ -114,48 +108,21 @@ impl Merged {
         mut request: Request,
         peer: Arc<dyn Peer>,
     ) -> Outcome {
-        let (slugs, own) = self.candidates(uri).await?;
+        let (slug, own) = self.find_resource(uri, request.client.era()).await?;
         request.params.set("uri", &*own);
-        // A tool's result may link to a resource that no list has, and reading changes nothing.
-        let mut silent = None;
-        for slug in &slugs {
-            match self.route(slug).call(request.clone(), peer.clone()).await {
-                Err(error) if matches!(error.code(), code::UNAVAILABLE | code::TIMED_OUT) => {
-                    silent = Some(error)
-                }
-                Err(_) if slugs.len() > 1 => {}
-                outcome => return outcome,
+        let mut result = self.route(&slug).call(request, peer).await?;
+        let Some(mut contents) = result.get("contents").and_then(Json::items) else {
+            return Ok(result);
+        };
+        for content in &mut contents {
+            let mut part = content.object().unwrap_or_default();
+            if part.str("uri").as_deref() == Some(&own) {
+                *content = part.with("uri", uri).into();
+            } else if self.qualify_link(&slug, &mut part).await {
+                *content = part.into();
             }
         }
-        let legacy = request.client.era() == Era::Legacy;
-        Err(silent.unwrap_or_else(|| {
-            not_found(
-                if legacy {
-                    code::RESOURCE_NOT_FOUND
-                } else {
-                    code::INVALID_PARAMS
-                },
-                uri,
-            )
-        }))
-    }
-}
-
-fn ambiguous(slugs: &[Slug], uri: &str) -> Error {
-    let servers = slugs.join(", ");
-    Error::invalid_params(format!(
-        "That may be a resource of any of {servers}: ask for {SCHEME}SERVER/{uri:.500}"
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_uri_fits_a_template_by_its_literal_parts() {
-        assert!(super::fits("db://{table}/rows/{id}", "db://a/rows/7"));
-        assert!(super::fits("file:///{+path}", "file:///a/b"));
-        assert!(!super::fits("db://{table}/rows/{id}", "db://a/cells/7"));
-        assert!(!super::fits("db://{table}.csv", "db://a.json"));
-        assert!(!super::fits("db://a", "db://ab"));
+        result.set("contents", contents);
+        Ok(result)
     }
 }
