@@ -52,16 +52,24 @@ install_python_and_node() {
     install_conda "$1" "$needs/conda.lock" && pip_install "$1/bin/python" "$needs/python.lock"
 }
 
+# install_npm_packages FOLDER SOURCE
 install_npm_packages() {
-    cp "$tests"/node/package{,-lock}.json "$1" &&
+    cp "$2"/package{,-lock}.json "$1" &&
         npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel=error
+}
+
+# The real MCP clients. They are large and only long tests use them, so those ask for them.
+install_clients() {
+    local folder
+    folder=$shelf/clients-$(digest "$tests/clients/package-lock.json")
+    once "$folder" install_npm_packages "$tests/clients" && echo "$folder"
 }
 
 (umask 022 && mkdir -p "$shelf")
 [ -O "$shelf" ] || { echo "$shelf is someone else's: set BROKER_TEST_TOOLS to a new folder." >&2; return 1; }
 once "$rattler" install_rattler || return
 once "$tools/conda" install_python_and_node || return
-once "$tools/node" install_npm_packages || return
+once "$tools/node" install_npm_packages "$tests/node" || return
 [ "$(uname)" = Darwin ] || once "$tools/debian" "$needs/debian.sh" "$needs/debian.txt" || return
 # For eslint, and for the scripts that the benchmarks run in place.
 ln -sfn "$tools/node/node_modules" "$tests/node/node_modules" || return
