@@ -94,7 +94,7 @@ async fn the_merged_endpoint_applies_the_same_limits_under_its_own_names() {
         .unwrap();
     assert_eq!(
         listing.get("tools").and_then(Json::read),
-        Some(json!([{"name": "files_read"}]))
+        Some(json!([{"name": "files_read", "inputSchema": {"type": "object"}}]))
     );
 }
 
