@@ -4,8 +4,11 @@ import json
 import os
 import platform
 import pty
+import re
 
+from clients.model import RESULT
 from harness import wait_for
+from harness.processes import kill_family
 
 PROCESSOR = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine())
 PROMPT = "Call the tool."
@@ -17,8 +20,9 @@ class Program:
     def __init__(self, broker, packages, model, visit):
         self.broker, self.packages, self.model, self.visit = broker, packages, model, visit
         self.home = broker.top / "user"
-        self.pages = self.write("pages", "")
-        opener = self.write("bin/xdg-open", f'#!/bin/sh\nprintf "%s\\n" "$1" >>{self.pages}\n')
+        self.output, self.visited = self.write("output.log", ""), set()
+        # Every client also prints the page that it opens.
+        opener = self.write("bin/xdg-open", "#!/bin/sh\n")
         opener.chmod(0o755)
         (self.home / "project").mkdir()
         # The installation's variables may name a proxy or a registry.
@@ -36,25 +40,28 @@ class Program:
         path.write_text(content if isinstance(content, str) else json.dumps(content))
         return path
 
-    def run(self, *args, **options):
-        """Runs the client to its end, and visits each page that it opens."""
-        process = self.broker.launch([*self.command(), *args], cwd=self.home / "project", **options)
+    def run(self, *args, until=None, **options):
+        """Runs the client to its end, or until `until()` holds. Visits each page that it prints."""
+        command = [*self.command(), *args]
+        process = self.broker.launch(command, log=self.output, cwd=self.home / "project", **options)
 
         def has_ended():
-            if page := self.pages.read_text().strip():
-                self.pages.write_text("")
+            pages = re.findall(r"(http://\S+/oauth/authorize\?[!-~]+)[^!-~]", self.output.read_text())
+            for page in set(pages) - self.visited:
+                self.visited.add(page)
                 self.visit(page)
-            return process.poll() is not None
+            return process.poll() is not None or (until and until())
 
-        wait_for(has_ended, 240)
-        assert process.returncode == 0
+        wait_for(has_ended, 120)
+        assert process.returncode in (0, None)
+        kill_family(process)
 
-    def run_at_terminal(self, *args, typed=b""):
+    def run_at_terminal(self, *args, typed=b"", **options):
         keyboard, terminal = pty.openpty()
         self.broker.callback(os.close, keyboard)
         self.broker.callback(os.close, terminal)
         os.write(keyboard, typed)
-        self.run(*args, stdin=terminal)
+        self.run(*args, stdin=terminal, **options)
 
 
 class ClaudeCode(Program):
@@ -67,6 +74,8 @@ class ClaudeCode(Program):
             "ANTHROPIC_API_KEY": "stand-in",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_TELEMETRY": "1",
+            # Otherwise the model has to search for a tool before it is shown it.
+            "ENABLE_TOOL_SEARCH": "false",
         }
         self.write(
             ".claude.json", {"mcpServers": {"broker": {"type": "http", "url": url, "headers": headers}}}
@@ -132,8 +141,16 @@ class GeminiCli(Program):
         self.write(".gemini/settings.json", settings)
 
     def log_in(self):
-        """It has no command for this. It asks at its start whether it may open the page."""
-        self.run_at_terminal("--model", "stand-in", "--prompt", PROMPT, typed=b"y\n")
+        """It has no command for this. It asks at its start whether it may open the page, and after
+        that it waits for the terminal for ever."""
+        self.run_at_terminal(
+            "--model",
+            "stand-in",
+            "--prompt",
+            PROMPT,
+            typed=b"y\n",
+            until=lambda: self.model.was_shown(RESULT),
+        )
 
     def ask(self):
         self.run("--model", "stand-in", "--prompt", PROMPT)
