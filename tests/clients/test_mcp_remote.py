@@ -9,6 +9,7 @@ import pytest
 from connect import odd_servers
 from connect.peers import GREETING, Server, web
 from harness import wait_for
+from harness.processes import kill_family
 
 pytestmark = pytest.mark.long
 
@@ -53,7 +54,7 @@ def gets_through(broker, command, kind):
         server.upset()
         return succeeds(3, "tools/call", {"name": "echo"})
     finally:
-        bridge.kill()
+        kill_family(bridge)
 
 
 @pytest.mark.parametrize("kind", odd_servers.ALL)
