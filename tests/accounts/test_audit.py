@@ -58,7 +58,7 @@ def test_a_call_that_reaches_no_server_is_recorded_too(broker):
     for tool in ["files_echo", "away_echo", "off_echo", "mail_unknown", "unknown"]:
         assert "error" in client.call(tool)
     assert "error" in client.request("prompts/get", name="mail_greet")
-    assert "error" in client.request("resources/read", uri="puppet://shared")
+    assert "error" in client.request("resources/read", uri="broker://mail/puppet://shared")
     assert Modern(world.endpoint("files"), token).start_call("echo").status == 404
     assert client.start("tools/call", {"name": "mail_echo"}, headers={"Mcp-Name": "other"}).status == 400
     created, *calls = wait_for(lambda: len(found := audit(world.gateway, "stray")) == 10 and found)
@@ -70,7 +70,7 @@ def test_a_call_that_reaches_no_server_is_recorded_too(broker):
         ("tools/call", "mail", "mail_unknown", "denied"),
         ("tools/call", "", "unknown", "denied"),
         ("prompts/get", "mail", "mail_greet", "denied"),
-        ("resources/read", "", "", "denied"),
+        ("resources/read", "mail", "", "denied"),
         ("request", "files", "", "denied"),
         ("tools/call", "", "mail_echo", "denied"),
     ]
