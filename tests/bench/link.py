@@ -45,7 +45,8 @@ for line in sys.stdin:
     name = request["params"]["name"] if method == "tools/call" else method.replace("/", "-")
     file = pathlib.Path(__file__).with_name(name + ".json")
     unknown = b'"error":{"code":-32601,"message":"unknown"}'
-    sys.stdout.buffer.write(start + (b'"result":' + file.read_bytes() if file.exists() else unknown) + b"}\\n")
+    outcome = b'"result":' + file.read_bytes() if file.exists() else unknown
+    sys.stdout.buffer.write(start + outcome + b"}\\n")
     sys.stdout.buffer.flush()
 """
 
@@ -78,7 +79,12 @@ def write_results(folder):
 
 
 def timed(client, tool, **arguments):
-    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+    call = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": tool, "arguments": arguments},
+    }
     began = time.perf_counter()
     reply = web.post(client.url, headers=client.headers, json=call).content
     assert b'"result"' in reply[:300], reply[:300]
@@ -123,15 +129,21 @@ def measure(binaries, peer, rounds):
             world.python(name, script)
         if peer:
             world.device.stop()
-            broker.launch([peer, "run", "--backend", wire.url, "--api-key", world.device.key, "--device-id", "laptop"])
+            broker.launch(
+                [peer, "run", "--backend", wire.url, "--api-key", world.device.key, "--device-id", "laptop"]
+            )
         world.ready("large", "small")
         large, small = world.client(Legacy, "large"), world.client(Legacy, "small")
         figures = {}
         for name, tool in [("source code", "source"), ("JSON", "json")]:
             times = [one_result(wire, large, tool) for _ in range(rounds)]
             figures[f"10 Mbit/s: a 1 MB result of {name}"] = statistics.median(times)
-        figures["2 Mbit/s: a small call behind a 5 MB result"] = behind_a_transfer(wire, large, small, "noise")
-        figures["2 Mbit/s: a small call behind a 5 MB request"] = behind_a_transfer(wire, large, small, "small", pad=noise())
+        figures["2 Mbit/s: a small call behind a 5 MB result"] = behind_a_transfer(
+            wire, large, small, "noise"
+        )
+        figures["2 Mbit/s: a small call behind a 5 MB request"] = behind_a_transfer(
+            wire, large, small, "small", pad=noise()
+        )
         return figures
 
 

@@ -76,7 +76,9 @@ def test_a_dead_replicas_calls_fail_and_its_device_comes_back_with_its_server_ru
     assert "outcome is unknown" in held.next()["error"]["message"]
     stream.until("notifications/tools/list_changed")
     # The session's listens are restored one by one, and that notification came from another.
-    wait_for(lambda: [m["params"]["uri"] for m in client.seen("resources/subscribe")].count("puppet://kept") == 2)
+    wait_for(
+        lambda: [m["params"]["uri"] for m in client.seen("resources/subscribe")].count("puppet://kept") == 2
+    )
     client.call("touch", uri="puppet://kept")
     stream.until("notifications/resources/updated")
     assert value(client.call("seen"))["pid"] == pid

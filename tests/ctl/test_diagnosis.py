@@ -1,6 +1,8 @@
 """`logs`, `doctor`, completions and man pages."""
 
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from harness import wait_for
 from harness.stack import Gateway
@@ -25,6 +27,31 @@ def test_logs_follow_across_rotation(ctl):
     append("new \x1b[2J\n")
     wait_for(lambda: out.read_text() == "299\nhalf\nnew \\u{1b}[2J\n")
     assert ctl("logs", "-n", "2").stdout == "half\nnew \\u{1b}[2J\n"
+
+
+def test_doctor_tries_a_real_upgrade(ctl):
+    class NoUpgrades(BaseHTTPRequestHandler):
+        """Answers the REST calls, as a gateway does behind a proxy that drops the Upgrade header."""
+
+        def do_GET(self):
+            self.send_response(426 if "stdio-tunnel" in self.path else 200)
+            self.end_headers()
+            self.wfile.write(b'{"items": []}')
+
+    def finding(url, key):
+        (ctl.home / "config.toml").write_text(f'backend_url = "{url}"\ndevice_id = "d"\napi_key = "{key}"\n')
+        lines = ctl("doctor", check=False).stdout.splitlines()
+        return next(line for line in lines if line.split()[1:2] == ["tunnel"])
+
+    gateway = Gateway(ctl.broker)
+    gateway.add_user("alice")
+    assert "can be opened" in finding(gateway.url, gateway.device_key("alice", "d"))
+    assert "device connected" not in gateway.log.read_text()
+    with HTTPServer(("127.0.0.1", 0), NoUpgrades) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        refused = finding(f"http://127.0.0.1:{proxy.server_port}", "key")
+        proxy.shutdown()
+    assert refused.startswith("FAIL") and "Upgrade header" in refused
 
 
 def test_doctor_names_each_fault_with_its_fix(ctl):

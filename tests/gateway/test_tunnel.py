@@ -1,12 +1,15 @@
 """The gateway's end of the tunnel, with the test playing the device."""
 
+import contextlib
 import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from harness import wait_for
 from harness.client import MODERN, Legacy, Modern
 from harness.stack import Gateway, bearer
 
@@ -141,3 +144,22 @@ def test_what_waits_for_a_device_that_stops_reading_is_bounded_for_each_server_a
         backend.gateway.kill()
     assert list(map(len, refused)) == [2, 0, 0, 0, 2] and resident < 800 << 20
     assert all("already waiting" in why for why in sum(refused, []))
+
+
+def test_a_daemon_without_extensions_is_told_of_a_removal_that_it_missed_until_it_has_read_that(backend):
+    def recorded():
+        with contextlib.closing(sqlite3.connect(backend.gateway.data / "gateway.db")) as database:
+            return database.execute("SELECT known_servers FROM devices").fetchone()[0]
+
+    opened(backend).close()
+    first = wait_for(lambda: "s" in recorded() and recorded())
+    backend.gateway.reaches(backend.token, "s", "offline")
+    backend.gateway.admin("server", "remove", "s")
+    backend.gateway.request_server(backend.key, "s", "program")
+    for _ in range(2):
+        link = backend.dial(currently_running=["s"])
+        assert receive(link)["servers"] == [] and receive(link)["removed"] == ["s"]
+        assert receive(link)["updated"][0]["name"] == "s" and receive(link) == {"type": "ping"}
+    send(link, type="pong")
+    wait_for(lambda: recorded() != first)
+    assert receive(backend.dial())["servers"][0]["name"] == "s"

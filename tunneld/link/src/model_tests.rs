@@ -249,8 +249,14 @@ fn any_move() -> impl Strategy<Value = Move> {
         Just(Kind::Overtakable),
         Just(Kind::Last)
     ];
+    let queue = |(end, lane, size, order)| Move::Queue {
+        end,
+        lane,
+        size,
+        order,
+    };
     prop_oneof![
-        6 => (end(), 0..LANES.len(), size, order).prop_map(|(end, lane, size, order)| Move::Queue { end, lane, size, order }),
+        6 => (end(), 0..LANES.len(), size, order).prop_map(queue),
         1 => end().prop_map(Move::Cancel),
         12 => end().prop_map(Move::Write),
         8 => end().prop_map(Move::Read),

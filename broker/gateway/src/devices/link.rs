@@ -3,6 +3,7 @@
 //! With the `resume` extension a link outlives its connections, which `carrier` attaches one after another.
 
 use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -22,7 +23,7 @@ use super::connection::Connection;
 use super::hosted::HostedServer;
 use super::queue::Queue;
 use super::values::PendingEdits;
-use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus};
+use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus, plain};
 use crate::health::LAST_REQUEST;
 use crate::ids::HolderId;
 use crate::store::{self, Hello, StoredHandshake};
@@ -129,6 +130,8 @@ pub struct OpenLink {
     pub link: Arc<DeviceLink>,
     directory: Arc<LocalDirectory>,
     edits: watch::Receiver<()>,
+    /// What the store had as the device's known servers when the link was opened.
+    recorded: KnownServers,
 }
 
 /// The right to make one call, which a stopping gateway waits for.
@@ -151,6 +154,14 @@ impl DeviceLink {
             .servers(&key.user, Some(&key.device))
             .await?;
         let mut memories = directory.store.handshakes(&key.user, &key.device).await?;
+        let recorded = if arrival.extensions.values {
+            KnownServers::new()
+        } else {
+            directory
+                .store
+                .known_servers(&key.user, &key.device)
+                .await?
+        };
         let connection = directory
             .store
             .device_connected(
@@ -174,7 +185,7 @@ impl DeviceLink {
             presence: watch::Sender::new(Presence::Connected),
             pings: AtomicU64::new(0),
             pongs: watch::Sender::new(0),
-            known: Mutex::default(),
+            known: Mutex::new(recorded.clone()),
             key,
             connection,
             queue,
@@ -183,13 +194,23 @@ impl DeviceLink {
             calls: TaskTracker::new(),
             replaced: CancellationToken::new(),
         });
-        let changes = link.reconcile(directory, stored, &mut memories);
+        let mut changes = link.reconcile(directory, stored, &mut memories);
+        let mut running = arrival.running;
+        running.retain(|name| {
+            !changes
+                .removed
+                .iter()
+                .any(|removed| removed.as_str() == name)
+        });
+        for frame in plain::missed_removals(&mut changes.updated, changes.removed) {
+            let _ = link.queue.control(&frame);
+        }
         let known = link.extensions.values.then(|| link.known.lock().clone());
         let hello = link.hello(changes.updated, known);
         // With process ids, the device goes on to say which process each server has.
         if !link.extensions.process_ids {
             for (name, hosted) in link.servers.borrow().iter() {
-                if arrival.running.contains(name) {
+                if running.contains(name) {
                     hosted.resume();
                 }
             }
@@ -200,6 +221,7 @@ impl DeviceLink {
             link,
             directory: directory.clone(),
             edits,
+            recorded,
         };
         Ok(Some(Opened {
             open,
@@ -279,11 +301,7 @@ impl DeviceLink {
             .map(|server| (server.name.as_str().into(), server.id as u64))
             .collect();
         let before = std::mem::replace(&mut *self.known.lock(), known.clone());
-        // A server that was removed and added again since the last look has the same name and a new id.
-        let gone = before
-            .iter()
-            .filter(|(name, id)| known.get(*name) != Some(id));
-        let removed: Vec<_> = gone.map(|(name, _)| name.clone()).collect();
+        let removed = gone(&before, &known);
         for name in &removed {
             desired.remove(name.as_str());
         }
@@ -414,6 +432,14 @@ impl DeviceLink {
     }
 }
 
+/// A server that was removed and added again has the same name and a new id, and counts as gone.
+fn gone(before: &KnownServers, now: &KnownServers) -> Vec<ServerId> {
+    let gone = before
+        .iter()
+        .filter(|(name, id)| now.get(*name) != Some(id));
+    gone.map(|(name, _)| name.clone()).collect()
+}
+
 fn stop(servers: &mut BTreeMap<String, Arc<HostedServer>>, name: &str) {
     if let Some(hosted) = servers.remove(name) {
         hosted.close("was changed, disabled or removed");
@@ -454,27 +480,61 @@ impl OpenLink {
     /// The two steps that query the store are boxed, so that an idle link doesn't keep room for
     /// them.
     pub(super) async fn run(&self) -> Ending {
+        if self.link.extensions.values {
+            return self.follow_until_ending().await;
+        }
+        tokio::select! {
+            ending = self.follow_until_ending() => ending,
+            never = Box::pin(self.record_known_servers()) => match never {},
+        }
+    }
+
+    async fn follow_until_ending(&self) -> Ending {
         let mut edits = self.edits.clone();
         loop {
             tokio::select! {
-                            _ = edits.changed() => {
-                                if Box::pin(self.follow()).await.is_err() {
-                                    sleep(Duration::from_secs(1)).await;
-                                    edits.mark_changed();
-                                }
-                                sleep(EDIT_PAUSE).await;
-                            }
-                            () = self.link.replaced.cancelled() => return Ending::Replaced,
-                            () = self.directory.health.stop.cancelled() => {
-                                sleep(LAST_REQUEST).await;
-                                tokio::select! {
-             biased;
-             () = Box::pin(self.send_away()) => {}
-             () = self.wont_be_back() => {}
+                _ = edits.changed() => {
+                    if Box::pin(self.follow()).await.is_err() {
+                        sleep(Duration::from_secs(1)).await;
+                        edits.mark_changed();
+                    }
+                    sleep(EDIT_PAUSE).await;
+                }
+                () = self.link.replaced.cancelled() => return Ending::Replaced,
+                () = self.directory.health.stop.cancelled() => {
+                    sleep(LAST_REQUEST).await;
+                    tokio::select! {
+                        biased;
+                        () = Box::pin(self.send_away()) => {}
+                        () = self.wont_be_back() => {}
+                    }
+                    return Ending::Stopping;
+                }
             }
-                                return Ending::Stopping;
-                            }
-                        }
+        }
+    }
+
+    /// Keeps the record from which [`plain::missed_removals`] are found. A server leaves it only once
+    /// the device has read of its removal.
+    async fn record_known_servers(&self) -> Infallible {
+        let DeviceKey { user, device } = &self.link.key;
+        let mut recorded = self.recorded.clone();
+        // `reconcile` marks this after every look at the store, and queues its frames without waiting.
+        let mut looks = self.link.servers.subscribe();
+        loop {
+            let known = self.link.known.lock().clone();
+            if known == recorded {
+                let _ = looks.changed().await;
+                continue;
+            }
+            let is_read =
+                gone(&recorded, &known).is_empty() || self.link.round_trip().await.is_ok();
+            let store = &self.directory.store;
+            if is_read && store.set_known_servers(user, device, &known).await.is_ok() {
+                recorded = known;
+            } else {
+                sleep(Duration::from_secs(1)).await;
+            }
         }
     }
 

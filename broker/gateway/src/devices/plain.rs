@@ -76,6 +76,23 @@ pub fn restart(server: &Server) -> [Control; 2] {
     [start(&disabled), start(server)]
 }
 
+/// Such a daemon deletes a server's values only when it is told that the server was removed. So that is
+/// repeated at the next hello, for the servers that were `removed` while it was away. A later server of
+/// the same name is taken out of the hello's `servers`, and follows the removal.
+pub fn missed_removals(servers: &mut Vec<Server>, removed: Vec<ServerId>) -> Vec<Control> {
+    if removed.is_empty() {
+        return Vec::new();
+    }
+    let successors = servers.extract_if(.., |server| removed.contains(&server.server_id));
+    let starts: Vec<_> = successors.map(|server| start(&server)).collect();
+    let removal = Control::DesiredStateUpdate {
+        added: Vec::new(),
+        updated: Vec::new(),
+        removed,
+    };
+    [removal].into_iter().chain(starts).collect()
+}
+
 /// The frame that sets the values of `edit`. The protocol can't unset any.
 pub fn set_values(server_id: ServerId, edit: ValuesEdit) -> Control {
     let (templated_args, env) = edit

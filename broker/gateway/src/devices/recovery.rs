@@ -62,7 +62,10 @@ impl Recovery {
 
     /// A server that could not be started is left alone, since asking again changes nothing.
     async fn start_when_dead(&self) {
-        let is_dead = |phase: &Phase| matches!(phase, Phase::Down(error) if ServerFailure::of(error) == Some(ServerFailure::Stopped));
+        let is_dead = |phase: &Phase| match phase {
+            Phase::Down(error) => ServerFailure::of(error) == Some(ServerFailure::Stopped),
+            _ => false,
+        };
         let mut phases = self.upstream.phase();
         let mut wait = FIRST_WAIT;
         loop {

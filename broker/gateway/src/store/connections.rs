@@ -1,5 +1,7 @@
 //! Where each device is connected.
 
+use broker_schema::KnownServers;
+
 use super::{Result, Store, now};
 use crate::ids::{DeviceId, UserId};
 
@@ -79,6 +81,38 @@ impl Store {
             replica,
             moving: until > now(),
         }))
+    }
+
+    /// The servers that the device may have values for, as last given to [`Self::set_known_servers`].
+    pub async fn known_servers(&self, user: &UserId, device: &DeviceId) -> Result<KnownServers> {
+        let query =
+            sqlx::query_scalar("SELECT known_servers FROM devices WHERE user_id = $1 AND id = $2");
+        let json: Option<String> = query
+            .bind(user)
+            .bind(device)
+            .fetch_optional(&self.pool)
+            .await?;
+        Ok(json
+            .and_then(|json| serde_json::from_str(&json).ok())
+            .unwrap_or_default())
+    }
+
+    pub async fn set_known_servers(
+        &self,
+        user: &UserId,
+        device: &DeviceId,
+        known: &KnownServers,
+    ) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE devices SET known_servers = $1 WHERE user_id = $2 AND id = $3");
+        let json = serde_json::to_string(known).expect("its keys are strings");
+        query
+            .bind(json)
+            .bind(user)
+            .bind(device)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
     }
 
     /// Says that a device which `replica` is sending away should be back by `until`.

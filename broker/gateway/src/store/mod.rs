@@ -65,6 +65,10 @@ const MIGRATIONS: &[(&str, &str)] = &[
         "refresh grace",
         include_str!("../../migrations/5_refresh_grace.sql"),
     ),
+    (
+        "known_servers",
+        include_str!("../../migrations/6_known_servers.sql"),
+    ),
 ];
 
 pub const SQLITE_FILE: &str = "gateway.db";
