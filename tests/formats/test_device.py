@@ -81,8 +81,9 @@ def test_a_placeholder_keeps_its_limit(online, placeholder, text):
     online.gateway.ready(TOKEN, "remote")
     admin = online.visitor(KNOWN["cookie"])
     page = admin.server_path("remote")
-    assert admin.post(f"{page}/values", name=f"{{{placeholder}}}", value=text).status_code == 303
-    wait_for(lambda: placeholder in (online.gateway.servers(TOKEN)["remote"].get("error") or ""), 60)
+    refused = admin.post(f"{page}/values", name=f"{{{placeholder}}}", value=text)
+    assert refused.status_code == 400 and f"the value for {{{placeholder}}} must be" in refused.text
+    assert text not in value(online.client(TOKEN, "remote").call("report"))["args"]
 
 
 def test_a_pending_request_is_approved_and_runs_with_the_values_sent_for_it(device):
