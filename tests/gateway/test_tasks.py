@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from accounts.people import audit
 from gateway.test_conformance import Suite
 from harness import wait_for
 from harness.client import META, Legacy, Modern, value
@@ -57,6 +58,22 @@ def test_a_task_is_polled_watched_and_cancelled_by_its_maker_alone(jobs, server,
     assert accepted == [task] and "result" in owner.request("tasks/cancel", taskId=task)
     changed = stream.until("notifications/tasks")["params"]
     assert (changed["taskId"], changed["status"]) == (task, "cancelled")
+
+
+@each_endpoint
+def test_a_tool_that_runs_only_as_a_task_is_hidden_from_a_client_without_tasks(jobs, server, prefix):
+    assert prefix + "failing_job" in jobs.client(Modern, server, capabilities=TASKS).names()
+    assert prefix + "failing_job" not in jobs.client(Modern, server).names()
+
+
+def test_how_a_task_ended_is_audited(jobs):
+    token = jobs.gateway.admin("token", "create", "--user", "alice", "--label", "poller")
+    client = Modern(jobs.endpoint(), token, TASKS)
+    task = client.call("jobs_protocol_error_job")["result"]["taskId"]
+    wait_for(lambda: client.request("tasks/get", taskId=task)["result"]["status"] == "failed")
+    wait_for(
+        lambda: "error" in [entry["outcome"] for entry in audit(jobs.gateway, "poller") if "outcome" in entry]
+    )
 
 
 def test_a_token_that_is_limited_to_a_tool_reaches_that_tools_tasks(jobs):

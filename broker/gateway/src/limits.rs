@@ -11,6 +11,16 @@ use crate::ids::Slug;
 #[derive(Clone, Default, PartialEq)]
 pub struct Limits(pub Option<BTreeMap<Slug, Option<BTreeSet<String>>>>);
 
+/// The name that a tool's `definition` says that it had before, and still answers to.
+pub fn former_name(definition: &str) -> Option<String> {
+    // Most tools have none, and are not parsed.
+    if !definition.contains(FORMER_NAME_KEY) {
+        return None;
+    }
+    let definition: serde_json::Value = serde_json::from_str(definition).ok()?;
+    Some(definition["_meta"][FORMER_NAME_KEY].as_str()?.to_owned())
+}
+
 impl Limits {
     /// Whether anything on the server may be used.
     pub fn allows_server(&self, slug: &Slug) -> bool {
@@ -29,13 +39,8 @@ impl Limits {
     /// As [`Self::allows_tool`], for a tool whose `definition` is known. A tool that has been renamed
     /// says so there, and a limit that has its former name goes on meaning that tool.
     pub fn allows_listed_tool(&self, slug: &Slug, tool: &str, definition: &str) -> bool {
-        let former_name = || {
-            let definition: serde_json::Value = serde_json::from_str(definition).ok()?;
-            Some(definition["_meta"][FORMER_NAME_KEY].as_str()?.to_owned())
-        };
         self.allows_tool(slug, tool)
-            || definition.contains(FORMER_NAME_KEY)
-                && former_name().is_some_and(|name| self.allows_tool(slug, &name))
+            || former_name(definition).is_some_and(|name| self.allows_tool(slug, &name))
     }
 
     pub fn allows_tool(&self, slug: &Slug, tool: &str) -> bool {

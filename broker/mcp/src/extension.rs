@@ -29,8 +29,13 @@ pub fn tasks_required() -> Error {
     .with_data(Object::new().with("requiredCapabilities", required))
 }
 
+/// Whether a tool's definition says that it runs only as a task.
+pub fn requires_task(tool: &Object) -> bool {
+    tool.child("execution").str("taskSupport").as_deref() == Some("required")
+}
+
 /// Whether a server refused a call, without running it, because it can only run it as a task.
-pub(crate) fn requires_tasks(error: &Error) -> bool {
+pub(crate) fn is_refusal_without_tasks(error: &Error) -> bool {
     let required = error.0.child("data").child("requiredCapabilities");
     error.code() == code::CAPABILITY_MISSING && required.child("extensions").get(TASKS).is_some()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use broker_mcp::{Error, Json};
+use broker_mcp::{Error, Json, extension};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -71,6 +71,7 @@ pub struct MergedTool {
     pub name: String,
     /// Under its merged name.
     pub definition: Json,
+    pub requires_task: bool,
 }
 
 impl UserCaches {
@@ -202,6 +203,7 @@ impl Catalog {
                     let mut definition = Json::parse(&*tool.definition)
                         .and_then(|tool| tool.object())
                         .unwrap_or_default();
+                    let requires_task = extension::requires_task(&definition);
                     mend::tool(&mut definition);
                     apps::rename_views(&mut definition, |uri| {
                         let is_shared = view_owners.get(uri).is_some_and(|owners| owners.len() > 1);
@@ -216,6 +218,7 @@ impl Catalog {
                             server: server.record.clone(),
                             name: tool.name.clone(),
                             definition,
+                            requires_task,
                         });
                     }
                 }

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use broker_mcp::{Json, List, Method, Outcome as Answer, Peer, Request, Service, code};
+use broker_mcp::{Json, List, Method, Object, Outcome as Answer, Peer, Request, Service, code};
 use futures_util::future::BoxFuture;
 
 use super::catalog::ServerRecord;
@@ -74,6 +74,7 @@ impl Record {
     fn end(&mut self, answer: &Answer) {
         let Some(call) = &mut self.call else { return };
         call.outcome = match answer {
+            Ok(task) if self.method == Method::GetTask => outcome_of_task(task),
             Ok(result) if result.get("isError").and_then(Json::read) == Some(true) => {
                 Outcome::ToolError
             }
@@ -84,6 +85,18 @@ impl Record {
             Err(_) if self.routed => Outcome::Error,
             Err(_) => Outcome::Denied,
         };
+    }
+}
+
+/// The call that makes a task ends at once, so how the task ended is recorded with the poll that
+/// learns of it.
+fn outcome_of_task(task: &Object) -> Outcome {
+    let is_error = task.child("result").get("isError").and_then(Json::read) == Some(true);
+    match task.str("status").as_deref() {
+        Some("failed") => Outcome::Error,
+        Some("cancelled") => Outcome::Cancelled,
+        _ if is_error => Outcome::ToolError,
+        _ => Outcome::Ok,
     }
 }
 

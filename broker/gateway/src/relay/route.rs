@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{Error, Json, Method, Object, Outcome, Peer, Request, Service};
+use broker_mcp::{Client, Error, Json, Method, Object, Outcome, Peer, Request, Service, extension};
 use futures_util::future::BoxFuture;
 
 use super::catalog::ServerRecord;
@@ -10,6 +10,7 @@ use super::{Relay, apps, record, tasks};
 use crate::auth::Principal;
 use crate::devices::ServerFailure;
 use crate::ids::Slug;
+use crate::limits::former_name;
 
 #[derive(Clone)]
 pub struct Route {
@@ -92,7 +93,7 @@ impl Route {
         }
     }
 
-    /// Whether a request calls a tool that the token has under a former name, or reads the view of one
+    /// Whether a request calls one of the token's tools under its other name, or reads the view of one
     /// of the token's tools.
     async fn is_of_allowed_tool(&self, server: &ServerRecord, request: &Request) -> bool {
         let devices = &self.relay.devices;
@@ -105,7 +106,9 @@ impl Route {
             .filter(|tool| limits.allows_listed_tool(&self.slug, &tool.name, &tool.definition));
         let params = &request.params;
         match (&request.method, params.str("name"), params.str("uri")) {
-            (Method::CallTool, Some(name), _) => allowed.any(|tool| tool.name == name),
+            (Method::CallTool, Some(name), _) => allowed.any(|tool| {
+                tool.name == name || former_name(&tool.definition).as_deref() == Some(&name)
+            }),
             (Method::ReadResource, _, Some(uri)) if !params.is_ambiguous("uri") => {
                 allowed.flat_map(apps::views).any(|view| view == uri)
             }
@@ -150,19 +153,15 @@ impl Route {
         } else {
             Arc::new(WithoutLogs(peer))
         };
-        let hides_view_tools = method == Method::ListTools && !apps::shows_views(&request.client);
+        let lister = (method == Method::ListTools).then(|| request.client.clone());
         let mut outcome = if tasks::may_involve_tasks(&request) {
             // Boxed, so that it is not part of every call's future.
             Box::pin(self.forward_with_tasks(&server, request, peer)).await
         } else {
             self.forward(&server, request, peer).await
         };
-        if hides_view_tools
-            && let Ok(page) = &mut outcome
-            && let Some(mut tools) = page.get("tools").and_then(Json::items)
-        {
-            tools.retain(|tool| !apps::is_for_views_only(tool));
-            page.set("tools", tools);
+        if let (Some(client), Ok(page)) = (lister, &mut outcome) {
+            hide_unusable(page, &client);
         }
         if self.principal.limits.allows_all_of(&self.slug) {
             outcome
@@ -170,6 +169,20 @@ impl Route {
             Ok(self.hide_forbidden(&method, outcome?))
         }
     }
+}
+
+/// Takes the tools that `client` has no use for out of a page of `tools/list`.
+fn hide_unusable(page: &mut Object, client: &Client) {
+    let Some(mut tools) = page.get("tools").and_then(Json::items) else {
+        return;
+    };
+    if !apps::shows_views(client) {
+        tools.retain(|tool| !apps::is_for_views_only(tool));
+    }
+    if tasks::is_unable(client) {
+        tools.retain(|tool| !extension::requires_task(&tool.object().unwrap_or_default()));
+    }
+    page.set("tools", tools);
 }
 
 /// `Service` is used as a trait object, so its future has to be boxed. Boxing each branch apart

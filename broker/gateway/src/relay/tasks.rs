@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use broker_mcp::{Era, Error, Filter, Json, Method, Object, Outcome, Peer, Request, extension};
+use broker_mcp::{
+    Client, Era, Error, Filter, Json, Method, Object, Outcome, Peer, Request, extension,
+};
 use futures_util::future::BoxFuture;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
@@ -75,6 +77,11 @@ impl TaskName {
 pub fn claimed_server(sealed: &str) -> Option<Slug> {
     let (payload, _) = sealed.split_once('.')?;
     Some(TaskName::read(payload)?.slug)
+}
+
+/// Whether a client can't call a tool that runs only as a task. For a legacy one, the task is polled.
+pub fn is_unable(client: &Client) -> bool {
+    client.era() == Era::Modern && !client.has_extension(extension::TASKS)
 }
 
 /// Whether a request needs more than passing on, because it names a task or may make one.

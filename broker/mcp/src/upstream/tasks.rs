@@ -19,8 +19,8 @@ const MAX_POLL_MS: u64 = 30_000;
 /// since their tasks are polled for the client, and lose the mark that would make it refuse them.
 pub fn list_without_tasks(mut page: Object, server: Era) -> Object {
     let requires_task = |tool: &Json| {
-        let support = tool.at(&["execution", "taskSupport"]);
-        support.is_some_and(|support| support.as_str().as_deref() == Some("required"))
+        tool.object()
+            .is_some_and(|tool| extension::requires_task(&tool))
     };
     let tools = page.get("tools").and_then(Json::items).unwrap_or_default();
     if !tools.iter().any(requires_task) {

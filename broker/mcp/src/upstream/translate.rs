@@ -51,7 +51,8 @@ impl Upstream {
         while rounds < MAX_ROUNDS {
             let mut result = match self.exchange(request.clone(), peer.clone()).await {
                 Err(error)
-                    if request.client.era() == Era::Legacy && extension::requires_tasks(&error) =>
+                    if request.client.era() == Era::Legacy
+                        && extension::is_refusal_without_tasks(&error) =>
                 {
                     request.client = Arc::new(tasks::with_tasks(&request.client));
                     continue;

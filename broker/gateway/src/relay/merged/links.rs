@@ -1,7 +1,9 @@
 //! Making the links in a server's result lead back to that server.
 
 use broker_mcp::{Json, Object};
+use tokio::sync::OnceCell;
 
+use super::resources::Claims;
 use super::{Merged, uris};
 use crate::ids::Slug;
 
@@ -12,18 +14,35 @@ pub fn may_have_links(result: &Object) -> bool {
     members.any(|member| memchr::memmem::find(member.text().as_bytes(), b"\"uri\"").is_some())
 }
 
-impl Merged {
+/// The links of one result.
+pub struct Links<'a> {
+    merged: &'a Merged,
+    /// The server that sent them.
+    slug: &'a Slug,
+    /// Fetched once, however many links there are.
+    claims: OnceCell<Option<Claims>>,
+}
+
+impl<'a> Links<'a> {
+    pub fn new(merged: &'a Merged, slug: &'a Slug) -> Self {
+        Self {
+            merged,
+            slug,
+            claims: OnceCell::new(),
+        }
+    }
+
     /// Qualifies the links in the result of a tool, a prompt or a finished task.
-    pub(super) async fn qualify_links(&self, slug: &Slug, mut result: Object) -> Object {
+    pub async fn qualify_all(&self, mut result: Object) -> Object {
         if let Some(mut of_task) = result.get("result").and_then(Json::object) {
-            self.qualify_content(slug, &mut of_task).await;
+            self.qualify_content(&mut of_task).await;
             result.set("result", of_task);
         }
-        self.qualify_content(slug, &mut result).await;
+        self.qualify_content(&mut result).await;
         if let Some(mut messages) = result.get("messages").and_then(Json::items) {
             for message in &mut messages {
                 let parts = message.object().unwrap_or_default();
-                if let Some(block) = self.qualified_block(slug, parts.child("content")).await {
+                if let Some(block) = self.qualified_block(parts.child("content")).await {
                     *message = parts.with("content", block).into();
                 }
             }
@@ -32,13 +51,13 @@ impl Merged {
         result
     }
 
-    async fn qualify_content(&self, slug: &Slug, result: &mut Object) {
+    async fn qualify_content(&self, result: &mut Object) {
         let Some(mut blocks) = result.get("content").and_then(Json::items) else {
             return;
         };
         for block in &mut blocks {
             let parts = block.object().unwrap_or_default();
-            if let Some(qualified) = self.qualified_block(slug, parts).await {
+            if let Some(qualified) = self.qualified_block(parts).await {
                 *block = qualified.into();
             }
         }
@@ -46,40 +65,41 @@ impl Merged {
     }
 
     /// `None` if the block of content can stay as it is.
-    async fn qualified_block(&self, slug: &Slug, mut block: Object) -> Option<Object> {
+    async fn qualified_block(&self, mut block: Object) -> Option<Object> {
         if block.str("type")? == "resource_link" {
-            return self.qualify_link(slug, &mut block).await.then_some(block);
+            return self.qualify(&mut block).await.then_some(block);
         }
         let mut resource = block.get("resource")?.object()?;
-        let is_changed = self.qualify_link(slug, &mut resource).await;
+        let is_changed = self.qualify(&mut resource).await;
         is_changed.then(|| block.with("resource", resource))
     }
 
-    /// Qualifies the `uri` of something that the server `slug` sent, unless it can stay as it is.
+    /// Qualifies the `uri` of something that the server sent, unless it can stay as it is.
     /// Returns whether it did.
-    pub(super) async fn qualify_link(&self, slug: &Slug, link: &mut Object) -> bool {
+    pub async fn qualify(&self, link: &mut Object) -> bool {
         let Some(uri) = link.str("uri") else {
             return false;
         };
         // The call has run, so its result must not be lost to a failure here. A qualified URI is
         // always right.
-        if self.can_stay(slug, &uri).await == Some(true) {
+        if self.can_stay(&uri).await == Some(true) {
             return false;
         }
-        let qualified = uris::qualify(slug, &uri);
+        let qualified = uris::qualify(self.slug, &uri);
         link.set("uri", &*qualified);
         true
     }
 
-    async fn can_stay(&self, slug: &Slug, uri: &str) -> Option<bool> {
+    async fn can_stay(&self, uri: &str) -> Option<bool> {
         if uris::split(uri).is_some() {
             return Some(false);
         }
-        let is_only = |servers: &[Slug]| servers.iter().all(|server| server == slug);
-        if is_only(&self.resource_servers().await.ok()?) {
+        let is_only = |servers: &[Slug]| servers.iter().all(|server| server == self.slug);
+        if is_only(&self.merged.resource_servers().await.ok()?) {
             return Some(true);
         }
-        let claimants = self.claimants(uri, false).await.ok()?;
+        let load = async || self.merged.claims(false).await.ok();
+        let claimants = self.claims.get_or_init(load).await.as_ref()?.owners(uri);
         if claimants.is_empty() {
             // A client opens a web address by itself, which it could not do with a qualified one.
             return Some(uri.starts_with("https://") || uri.starts_with("http://"));

@@ -77,29 +77,19 @@ impl Merged {
         Ok(slugs.into_iter().zip(items).collect())
     }
 
-    /// The servers that are down now, and whose last list had an item that `claims` accepts.
-    pub(super) async fn absent_owners(
-        &self,
-        list: List,
-        claims: impl Fn(&str) -> bool,
-    ) -> Result<Vec<Slug>, Error> {
+    /// The last list of each server that is down now and may be seen.
+    pub(super) async fn lists_of_absent(&self, list: List) -> Result<Vec<(Slug, Items)>, Error> {
         let catalog = self.catalog().await?;
         let cache = self.cache();
         let slots = cache.lists.slots.lock();
-        let had = |slug: &Slug| {
-            let items = slots
-                .get(&(slug.clone(), list))
-                .and_then(|slot| slot.borrow().items.clone());
-            self.principal.limits.allows_all_of(slug)
-                && items.is_some_and(|items| items.iter().any(|(key, _)| claims(key)))
-        };
-        Ok(catalog
-            .servers
-            .iter()
-            .filter(|server| server.ready().is_none())
-            .map(|server| server.slug.clone())
-            .filter(had)
-            .collect())
+        let absent = catalog.servers.iter().filter(|server| {
+            server.ready().is_none() && self.principal.limits.allows_all_of(&server.slug)
+        });
+        let lists = absent.filter_map(|server| {
+            let slot = slots.get(&(server.slug.clone(), list))?;
+            Some((server.slug.clone(), slot.borrow().items.clone()?))
+        });
+        Ok(lists.collect())
     }
 
     /// One server's list. If none is cached, or a `fresh` one is wanted, it waits up to `wait` for

@@ -16,6 +16,7 @@ use broker_mcp::{
     Error, Json, List, Method, Nobody, Object, Outcome, Peer, Request, Service, code,
 };
 use futures_util::future::BoxFuture;
+use links::Links;
 pub use lists::Lists;
 
 use super::Relay;
@@ -129,7 +130,8 @@ impl Merged {
         let result = self.route(slug).call(request, peer).await?;
         if links::may_have_links(&result) {
             // Boxed for the reason given at `answer`.
-            return Ok(Box::pin(self.qualify_links(slug, result)).await);
+            let qualify = async { Links::new(self, slug).qualify_all(result).await };
+            return Ok(Box::pin(qualify).await);
         }
         Ok(result)
     }
@@ -146,6 +148,7 @@ impl Merged {
             let visible = tools.filter(|tool| {
                 let limits = &self.principal.limits;
                 limits.allows_listed_tool(&tool.server.slug, &tool.name, &tool.definition.text())
+                    && !(tool.requires_task && tasks::is_unable(&request.client))
                     && (shows_views || !apps::is_for_views_only(&tool.definition))
             });
             return Ok(visible.map(|tool| tool.definition.clone()).collect());

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use broker_mcp::{Era, Error, Json, List, Object, Outcome, Peer, Request, Service, code};
 
+use super::links::Links;
 use super::lists::Items;
 use super::{Merged, uris};
 use crate::ids::Slug;
-use crate::relay::apps::VIEW_SCHEME;
 
 pub fn merge(list: List, servers: &[(Slug, Items)]) -> Vec<Json> {
     let items = || {
@@ -34,30 +34,52 @@ pub fn merge(list: List, servers: &[(Slug, Items)]) -> Vec<Json> {
     listed.collect()
 }
 
-impl Merged {
+/// What each server says that it has. A server that is down counts by what it last listed, so that
+/// the client gets its error and not another server's resource.
+pub struct Claims {
+    views: Vec<(Slug, String)>,
+    resources: Vec<(Slug, Items)>,
+    templates: Vec<(Slug, Items)>,
+}
+
+impl Claims {
     /// The servers that have a tool with this view, else that list the URI, else that have a template
-    /// for it. A server that is down counts by what it last listed, so that the client gets its error
-    /// and not another server's resource.
-    pub(super) async fn claimants(&self, uri: &str, fresh: bool) -> Result<Vec<Slug>, Error> {
-        if uri.starts_with(VIEW_SCHEME) {
-            let owners = self.view_owners(uri).await?;
-            if !owners.is_empty() {
-                return Ok(owners);
-            }
+    /// for it.
+    pub fn owners(&self, uri: &str) -> Vec<Slug> {
+        let having = |lists: &[(Slug, Items)], claims: &dyn Fn(&str) -> bool| {
+            let owners = lists
+                .iter()
+                .filter(|(_, items)| items.iter().any(|(key, _)| claims(key)));
+            owners.map(|(slug, _)| slug.clone()).collect()
+        };
+        let viewers = self.views.iter().filter(|(_, view)| view == uri);
+        let mut owners: Vec<_> = viewers.map(|(slug, _)| slug.clone()).collect();
+        owners.dedup();
+        if owners.is_empty() {
+            owners = having(&self.resources, &|listed| listed == uri);
         }
-        for list in [List::Resources, List::Templates] {
-            let claims = |key: &str| key == uri || list == List::Templates && uris::fits(key, uri);
-            let mut owners = self.absent_owners(list, claims).await?;
-            for (slug, items) in self.gather(list, fresh).await? {
-                if items.iter().any(|(key, _)| claims(key)) {
-                    owners.push(slug);
-                }
-            }
-            if !owners.is_empty() {
-                return Ok(owners);
-            }
+        if owners.is_empty() {
+            owners = having(&self.templates, &|template| {
+                template == uri || uris::fits(template, uri)
+            });
         }
-        Ok(Vec::new())
+        owners
+    }
+}
+
+impl Merged {
+    pub(super) async fn claims(&self, fresh: bool) -> Result<Claims, Error> {
+        let of = async |list| {
+            let mut lists = self.gather(list, fresh).await?;
+            lists.extend(self.lists_of_absent(list).await?);
+            Ok::<_, Error>(lists)
+        };
+        let (resources, templates) = tokio::try_join!(of(List::Resources), of(List::Templates))?;
+        Ok(Claims {
+            views: self.views().await?,
+            resources,
+            templates,
+        })
     }
 
     /// The servers that may have resources. Of one that isn't ready, that is not known.
@@ -75,12 +97,12 @@ impl Merged {
         if let Some(found) = uris::split(uri) {
             return Ok(found);
         }
-        let mut owners = self.claimants(uri, false).await?;
+        let mut owners = self.claims(false).await?.owners(uri);
         if owners.is_empty() {
             let servers = self.resource_servers().await?;
             owners = match servers.len() {
                 1 => servers,
-                _ => self.claimants(uri, true).await?,
+                _ => self.claims(true).await?.owners(uri),
             };
         }
         let advice = format!("ask for {}SERVER/{uri:.500}", uris::PREFIX);
@@ -114,11 +136,12 @@ impl Merged {
         let Some(mut contents) = result.get("contents").and_then(Json::items) else {
             return Ok(result);
         };
+        let links = Links::new(self, &slug);
         for content in &mut contents {
             let mut part = content.object().unwrap_or_default();
             if part.str("uri").as_deref() == Some(&own) {
                 *content = part.with("uri", uri).into();
-            } else if self.qualify_link(&slug, &mut part).await {
+            } else if links.qualify(&mut part).await {
                 *content = part.into();
             }
         }

@@ -28,11 +28,18 @@ impl Merged {
         Ok(visible)
     }
 
-    /// The servers that have a tool with this view.
-    pub(super) async fn view_owners(&self, uri: &str) -> Result<Vec<Slug>, Error> {
-        let mut servers = self.last_tools().await?;
-        servers.retain(|(_, tools)| tools.iter().flat_map(apps::views).any(|view| view == uri));
-        Ok(servers.into_iter().map(|(slug, _)| slug).collect())
+    /// The URI of each view, with its server, in the order of the servers.
+    pub(super) async fn views(&self) -> Result<Vec<(Slug, String)>, Error> {
+        let mut views = Vec::new();
+        for (slug, tools) in self.last_tools().await? {
+            views.extend(
+                tools
+                    .iter()
+                    .flat_map(apps::views)
+                    .map(|view| (slug.clone(), view)),
+            );
+        }
+        Ok(views)
     }
 
     /// The server that has views and a tool whose own name is `name`, if there is any.
