@@ -121,7 +121,10 @@ impl HostedServer {
 
     fn stored_handshake(&self, process: Option<ProcessId>) -> Option<Handshake> {
         let (launch, handshake) = self.earlier.lock().take()?;
-        (launch == self.launch.name(process)).then_some(handshake)
+        // A gateway of release 0.1 stored no id. Its handshake is taken, as it would have taken it, for that
+        // of the process which has kept running.
+        let is_its_own = launch == self.launch.name(process) || launch == self.launch.name(None);
+        is_its_own.then_some(handshake)
     }
 
     pub fn not_started(&self, kind: Option<FailureKind>, report: &str) {
