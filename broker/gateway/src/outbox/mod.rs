@@ -234,6 +234,10 @@ impl Outbox {
         }
         let mut charge = budget.charge();
         if !charge.add_bytes(event.size) {
+            // Fetching a result only to drop it costs as much as a refused body.
+            if event.is_response() {
+                budget.pace.count_refusal(event.size);
+            }
             return false;
         }
         let charge = Arc::new(charge);

@@ -33,6 +33,9 @@ const UNVERIFIED_BYTES: usize = 32 << 20;
 /// A connection's first bytes aren't counted in that, so that an ordinary request touches nothing
 /// that others share.
 const UNCOUNTED_BYTES: usize = 4 << 10;
+/// A connection gives way to others after it has read this much. That also wakes an idle thread,
+/// which then watches the other sockets while this one parses a large message.
+const READ_IN_ONE_TURN: usize = 256 << 10;
 
 pub struct Occupancy {
     capacity: usize,
@@ -109,6 +112,7 @@ impl Occupancy {
             stream,
             caller,
             occupancy: self.clone(),
+            read_this_turn: 0,
             _vacancy: vacancy,
         }
     }
@@ -206,6 +210,7 @@ pub struct Counted {
     stream: TcpStream,
     pub caller: Arc<Caller>,
     occupancy: Arc<Occupancy>,
+    read_this_turn: usize,
     _vacancy: OwnedSemaphorePermit,
 }
 
@@ -222,9 +227,15 @@ impl AsyncRead for Counted {
         task: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
+        if self.read_this_turn >= READ_IN_ONE_TURN {
+            self.read_this_turn = 0;
+            task.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(task, buffer))?;
         let bytes = buffer.filled().len() - before;
+        self.read_this_turn += bytes;
         if self.caller.received(bytes) > UNCOUNTED_BYTES {
             self.occupancy.count_unverified(bytes);
         }
