@@ -90,6 +90,14 @@ pub fn describe(error: reqwest::Error) -> String {
             "InvalidContentType",
             "That port doesn't speak TLS: is the URL meant to be http?",
         ),
+        (
+            "unsupported scheme socks",
+            "A SOCKS proxy can't be used: name an http one in HTTPS_PROXY, or list the host in NO_PROXY",
+        ),
+        (
+            "proxy authorization required",
+            "Check the user and password in HTTPS_PROXY. A login by NTLM or Negotiate can't be sent",
+        ),
     ];
     match advice.into_iter().find(|(sign, _)| text.contains(sign)) {
         Some((_, advice)) => format!("{text}. {advice}"),
