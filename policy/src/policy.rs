@@ -30,7 +30,7 @@ impl Policy {
                 check_only_we_can_write(place).map_err(FileError::io(place))?;
             }
         }
-        Self::parse(path, &files::read_text(path)?)
+        Self::parse(path, &files::read_settings(path)?)
     }
 
     /// Disables each rule that the file at `path` no longer has, or has in another form. That is all
@@ -43,7 +43,8 @@ impl Policy {
         if !path.is_file() {
             return;
         }
-        let Ok(untrusted) = files::read_text(path).and_then(|text| Self::parse(path, &text)) else {
+        let Ok(untrusted) = files::read_settings(path).and_then(|text| Self::parse(path, &text))
+        else {
             return;
         };
         for (name, rule) in &mut self.servers {

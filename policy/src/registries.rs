@@ -169,7 +169,7 @@ fn usual_files(ecosystem: Ecosystem, program: &Program, home: &Path) -> Vec<Path
 
 /// A file that can't be read names nothing. The launcher reports that itself.
 fn sources_in_file(file: &Path) -> Vec<String> {
-    let text = files::read_text(file).unwrap_or_default();
+    let text = files::read_settings(file).unwrap_or_default();
     if file.extension().is_some_and(|ending| ending == "toml") {
         sources_in_toml(&text.parse().unwrap_or_default())
     } else {

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod daemon;
+mod denials;
 mod digest;
 mod error;
 mod filter;

@@ -19,7 +19,7 @@ use crate::helper::{Helper, Kind};
 use crate::journal::Journal;
 use crate::process_id;
 use crate::scrubber::{self, Scrubber, Stream};
-use crate::start::{Pipes, StartError};
+use crate::start::{Pipes, StartError, check_spare_descriptors};
 use crate::supervisor::Supervisor;
 
 /// A keeper needs 3.4 s at most to end a tree. One that takes longer has itself been stopped or has
@@ -47,6 +47,8 @@ pub struct Process {
     keeper: Option<Helper<Order, Report>>,
     /// Our copies, which let the server outlive a tunneld. Closed when it is stopped.
     pipes: Option<Pipes>,
+    /// Copies for tunneld, made beforehand so that a server which has started can always be reached.
+    first_copies: Vec<OwnedFd>,
     /// From the keeper's last report, if it lived to send that.
     ending: Option<Ending>,
     /// Set once it is being stopped.
@@ -61,6 +63,7 @@ impl Process {
         scrubber: &mut Scrubber,
         echo: bool,
     ) -> Result<Self, StartError> {
+        check_spare_descriptors()?;
         let (stdin, input) = io::pipe().map_err(StartError::Pipes)?;
         let (output, stdout) = io::pipe().map_err(StartError::Pipes)?;
         let (log_pipe, stderr) = scrubber::pipe().map_err(StartError::Pipes)?;
@@ -76,6 +79,7 @@ impl Process {
             }
             None => (None, pipes),
         };
+        let first_copies = pipes.copy().map_err(StartError::Pipes)?;
         let (supervisor, notices) =
             Supervisor::new(&launch, places, echo).map_err(StartError::Pipes)?;
         let descriptors = vec![stdin.into(), stdout.into(), stderr.into(), notices];
@@ -106,27 +110,30 @@ impl Process {
             places: places.clone(),
             keeper: Some(keeper),
             pipes: Some(pipes),
+            first_copies,
             ending: None,
             give_up_at: None,
         })
     }
 
-    /// Copies of its stdin and stdout, for tunneld. None if it is being stopped.
+    /// Its stdin and stdout, for the tunneld that is told of its start. None if it is being stopped.
+    pub fn take_first_copies(&mut self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.first_copies)
+    }
+
+    /// The same for a later tunneld.
     pub fn copy_pipes(&self) -> io::Result<Vec<OwnedFd>> {
-        let ends = self
-            .pipes
-            .iter()
-            .flat_map(|pipes| [&pipes.input, &pipes.output]);
-        ends.map(OwnedFd::try_clone).collect()
+        self.pipes.as_ref().map_or(Ok(Vec::new()), Pipes::copy)
     }
 
     pub fn take_pipes(&mut self) -> Option<Pipes> {
+        self.first_copies.clear();
         self.pipes.take()
     }
 
     /// Closes our end of its input, and tells its keeper to end it.
     pub fn stop(&mut self) {
-        self.pipes = None;
+        self.take_pipes();
         self.give_up_at.get_or_insert(Instant::now() + STOP_LIMIT);
         if let Some(keeper) = &self.keeper {
             let _ = keeper.channel.socket().shutdown(Shutdown::Write);
@@ -217,11 +224,9 @@ impl Process {
             Some(ending) => format!("{name} {ending}."),
             None => format!("{name} lost its keeper."),
         };
-        let denied = self
-            .supervisor
-            .last_denial()
-            .map(|denial| denial.advice(name));
-        if let Some(hint) = summary.hint.or(denied) {
+        // The supervisor knows what was denied. The scrubber can only guess it from the last output.
+        let denied = self.supervisor.denials.advice_at_end();
+        if let Some(hint) = denied.or(summary.hint) {
             headline = format!("{headline} {hint}");
         }
         ExitReport {

@@ -110,6 +110,9 @@ fn wait_for_end(
             Some(Change::Ended) => return Ok(was_stopped),
             None => {}
         }
+        // Here a denial goes only to the log, which our stderr shows.
+        process.supervisor.denials.fresh.clear();
+        process.supervisor.acknowledge();
         let mut polled: Vec<_> = process
             .descriptors()
             .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))

@@ -186,7 +186,10 @@ impl Server {
         ServerState {
             name: name.into(),
             state: match self.slot.phase {
+                _ if self.slot.on_probation_until().is_some() => Activity::Crashed,
                 Phase::Running { .. } => Activity::Running,
+                // Its last start failed, and this is one more try.
+                Phase::Starting if self.slot.is_failing() => Activity::Crashed,
                 Phase::Down if self.last_error.is_some() => Activity::Crashed,
                 _ => Activity::Starting,
             },

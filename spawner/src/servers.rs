@@ -56,7 +56,10 @@ impl Servers {
             .by_name
             .values()
             .filter_map(|server| server.slot.deadline(self.online));
+        // state.json changes when a probation ends.
+        let slots = self.by_name.values().map(|server| &server.slot);
         retries
+            .chain(slots.filter_map(|slot| slot.on_probation_until()))
             .chain(self.processes().filter_map(Process::deadline))
             .min()
     }
@@ -91,7 +94,7 @@ impl Servers {
                         break;
                     }
                     Some(Change::Started) => {
-                        let pipes = process.copy_pipes().unwrap_or_default();
+                        let pipes = process.take_first_copies();
                         server.process = Some(process);
                         self.outbox
                             .push((server.started(name, id, &self.journal, now), pipes));
@@ -104,6 +107,18 @@ impl Servers {
                     }
                 }
             }
+        }
+    }
+
+    /// Call this once the events have been sent.
+    pub fn acknowledge_denials(&mut self) {
+        for process in self
+            .by_name
+            .values_mut()
+            .filter_map(|server| server.process.as_mut())
+        {
+            process.supervisor.denials.fresh.clear();
+            process.supervisor.acknowledge();
         }
     }
 

@@ -2,29 +2,24 @@
 //!
 //! A supervisor reads what its server chooses, so what it says is only ever shown, and is bounded.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use broker_disk::{Denial, Places};
+use broker_disk::Places;
 use broker_ipc::Channel;
 use broker_keeper::{Ending, Notice};
 use broker_policy::Launch;
 use broker_sandbox::Mode;
-use broker_text::name::ServerName;
 
-use crate::journal::Journal;
-
-const MAX_DENIALS: usize = 256;
+use crate::denials::DenialLog;
 
 pub struct Supervisor {
+    pub denials: DenialLog,
     /// Absent once the other end is closed. A keeper that starts no supervisor closes it at once.
     channel: Option<Channel<Notice, Notice>>,
     is_expected: bool,
-    server: ServerName,
-    log: Journal,
-    /// The oldest first.
-    pub denials: Vec<Denial>,
+    awaits_acknowledgement: bool,
     ending: Option<Ending>,
 }
 
@@ -35,14 +30,10 @@ impl Supervisor {
         ours.set_nonblocking(true)?;
         let mode = launch.grant.as_ref().map(|grant| grant.mode);
         let supervisor = Self {
+            denials: DenialLog::open(launch, places, echo),
             channel: Some(Channel::new(ours)),
             is_expected: cfg!(target_os = "linux") && matches!(mode, Some(Mode::Supervised(_))),
-            server: launch.name.clone(),
-            log: Journal {
-                path: places.server_log(&launch.name),
-                echo,
-            },
-            denials: Vec::new(),
+            awaits_acknowledgement: false,
             ending: None,
         };
         Ok((supervisor, theirs.into()))
@@ -61,19 +52,24 @@ impl Supervisor {
         let has_any = !notices.is_empty();
         for (notice, _) in notices {
             match notice {
-                Notice::Denied(denial) if self.denials.len() < MAX_DENIALS => {
-                    self.log.say(denial.advice(&self.server));
-                    self.denials.push(denial);
+                Notice::Denied { denial, is_routine } => {
+                    self.denials.record(denial, is_routine);
+                    self.awaits_acknowledgement = true;
                 }
-                Notice::Denied(_) => {}
                 Notice::Ended(ending) => self.ending = Some(ending),
             }
         }
         has_any
     }
 
-    pub fn last_denial(&self) -> Option<&Denial> {
-        self.denials.last()
+    /// Call this once its denials have been passed on. The denied call waits for it, so that
+    /// whoever sees the server fail can already know why.
+    pub fn acknowledge(&mut self) {
+        if let Some(channel) = &self.channel
+            && std::mem::take(&mut self.awaits_acknowledgement)
+        {
+            let _ = channel.socket().write(&[0]);
+        }
     }
 
     /// `of_child` is the keeper's last report, so the supervisor is gone and has said all it will.

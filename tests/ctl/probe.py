@@ -8,13 +8,14 @@ import os
 import sys
 
 
-def report(path=None):
+def report(path=None, must_read=False):
     facts = {"uid": os.getuid(), "pid": os.getpid(), "args": sys.argv[1:], "env": dict(os.environ)}
     try:
         facts["text"] = path and open(path).read()
     except OSError as error:
         facts["text"] = type(error).__name__
-    return {"content": [{"type": "text", "text": json.dumps(facts)}]}
+    failed = must_read and facts["text"] == "PermissionError"
+    return {"content": [{"type": "text", "text": json.dumps(facts)}], "isError": failed}
 
 
 for line in filter(str.strip, sys.stdin):

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from harness import wait_for
 from harness.backend import KEY, all_end
 from harness.stdio import AS_ACCOUNT, hand_over
 
@@ -138,13 +137,3 @@ def test_where_no_supervisor_can_run_only_the_explicit_choice_does(owner, restri
     owner.tunnel.want(full)
     failure = owner.tunnel.failed()
     assert "doesn't let it have a supervisor" in failure and "basic" in failure
-
-
-def test_a_denial_is_logged_once_and_never_with_a_secret(owner):
-    file, named_after_secret = owner.write("my notes"), owner.write("s3cret-value")
-    owner.write("broker/state/secrets.json", '{"version": 1, "servers": {"probe": {"S": "s3cret-value"}}}')
-    owner.probe()
-    owner.denied(f"open('{named_after_secret}')", *[f"open('{file}')"] * 3, f"open('{file}', 'a')")
-    owner.advice(f"--write '{file}'")
-    log = wait_for(lambda: owner.daemon.log("child-probe"))
-    assert log.count(f"--read '{file}'") == 1 and "s3cret" not in log

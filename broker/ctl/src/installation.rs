@@ -75,7 +75,7 @@ impl Installation {
     /// reports those.
     pub fn policy(&self) -> Result<Policy> {
         let path = self.places.policy();
-        Ok(Policy::parse(&path, &files::read_text(&path)?)?)
+        Ok(Policy::parse(&path, &files::read_settings(&path)?)?)
     }
 
     /// Runs `work`, which touches the spawner's files, as the spawner's account. New files then get

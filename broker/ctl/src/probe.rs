@@ -1,29 +1,46 @@
-//! A short-lived MCP client, which asks a server on a pair of pipes for its tools.
+//! A short-lived MCP client, which asks a server on a pair of pipes for its tools, and can call one.
 
 use std::io::Write;
 use std::process::{ChildStdin, ChildStdout};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use broker_mcp::{Era, Error, Json, List, Message, Options, Upstream, Wire};
+use anyhow::{Result, anyhow, ensure};
+use broker_mcp::{
+    Client, Era, Error, Json, List, Message, Method, Nobody, Object, Options, Request, Revision,
+    Service, Upstream, Wire,
+};
 use broker_schema::limit;
 use broker_text::lines::{self, Line, LineBuffer};
 use broker_text::printable;
 use tokio::sync::mpsc;
 
-/// Each tool's name and definition.
-pub fn list_tools(
+pub struct ToolCall {
+    pub tool: String,
+    pub arguments: Object,
+}
+
+pub struct Findings {
+    /// Each tool's name and definition.
+    pub tools: Vec<(String, Json)>,
+    /// Of the call, if one was asked for.
+    pub result: Option<Object>,
+}
+
+pub fn run(
     stdin: ChildStdin,
     stdout: ChildStdout,
+    call: Option<ToolCall>,
     timeout: Duration,
-) -> Result<Vec<(String, Json)>> {
+) -> Result<Findings> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     runtime.block_on(converse(
         LineWriter::start(stdin),
         start_reader(stdout),
+        call,
         timeout,
     ))
 }
@@ -31,8 +48,9 @@ pub fn list_tools(
 async fn converse(
     to_server: LineWriter,
     mut from_server: mpsc::Receiver<String>,
+    call: Option<ToolCall>,
     timeout: Duration,
-) -> Result<Vec<(String, Json)>> {
+) -> Result<Findings> {
     // `initialize` is tried first: most servers need it, and some exit when they are probed for a
     // newer revision.
     let options = Options {
@@ -41,14 +59,6 @@ async fn converse(
     };
     let upstream = Upstream::new(to_server, options, Some(Era::Legacy));
     upstream.started();
-    let list = async {
-        let has_tools = upstream.ready().await?.has(&["tools"]);
-        if has_tools {
-            List::Tools.fetch(&*upstream).await
-        } else {
-            Ok(Vec::new())
-        }
-    };
     let listen = async {
         while let Some(line) = from_server.recv().await {
             upstream.receive(line.into(), None);
@@ -56,12 +66,49 @@ async fn converse(
     };
     tokio::select! {
         biased;
-        tools = list => tools.map_err(|error| anyhow!(printable(&error.to_string()))),
-        () = listen => Err(anyhow!("it ended before it had listed its tools")),
+        findings = ask(&upstream, call) => findings,
+        () = listen => Err(anyhow!("it ended before it had answered")),
         () = tokio::time::sleep(timeout) => {
             Err(anyhow!("no answer in {} s. Does it speak MCP on stdio?", timeout.as_secs()))
         }
     }
+}
+
+async fn ask(upstream: &Upstream, call: Option<ToolCall>) -> Result<Findings> {
+    let failure = |error: Error| anyhow!(printable(&error.to_string()));
+    let mut tools = Vec::new();
+    if upstream.ready().await.map_err(failure)?.has(&["tools"]) {
+        tools = List::Tools.fetch(upstream).await.map_err(failure)?;
+    }
+    let Some(ToolCall { tool, arguments }) = call else {
+        return Ok(Findings {
+            tools,
+            result: None,
+        });
+    };
+    let names: Vec<_> = tools.iter().map(|(name, _)| name.as_str()).collect();
+    ensure!(
+        names.contains(&tool.as_str()),
+        "it has no tool {}. It has: {}",
+        printable(&tool),
+        printable(&names.join(", "))
+    );
+    let params = Object::new()
+        .with("name", tool.as_str())
+        .with("arguments", arguments);
+    let request = Request::new(
+        Method::CallTool,
+        params,
+        Arc::new(Client::own(Revision::MODERN)),
+    );
+    let result = upstream
+        .call(request, Arc::new(Nobody))
+        .await
+        .map_err(failure)?;
+    Ok(Findings {
+        tools,
+        result: Some(result),
+    })
 }
 
 /// Writes from a thread of its own, so that a server that doesn't read can't hold up the timeout.

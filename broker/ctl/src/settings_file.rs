@@ -9,7 +9,7 @@ use toml_edit::{DocumentMut, Item, Value};
 /// Reads, changes and replaces the file under its lock. One that would stay the same is left alone.
 pub fn edit(path: &Path, mode: u32, change: impl FnOnce(&mut DocumentMut)) -> Result<()> {
     let _lock = files::lock(path)?;
-    let before = files::read_text(path)?;
+    let before = files::read_settings(path)?;
     // toml_edit's errors quote the faulty line, which may hold a secret. This parse comes first
     // because its error gives only the line's number.
     files::parse_toml::<toml::Table>(path, &before)?;

@@ -14,12 +14,13 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use broker_disk::state::{ConnectionState, DaemonState};
 use broker_disk::stored::VersionedFile;
 use broker_disk::{Config, Places, Watcher, files, network, state};
 use broker_ipc::signals::{self, Signals, readable, wait};
 use broker_policy::{Machine, Policy, TemporaryRule};
 use broker_sandbox::Account;
-use broker_text::Secret;
+use broker_text::{Secret, printable};
 use nix::sys::signal::Signal;
 
 pub use self::args::Args;
@@ -29,6 +30,8 @@ use self::progress::{CommandServer, Progress};
 
 /// How often the gateway is asked whether the servers have started.
 const POLL_INTERVAL: Duration = Duration::from_millis(30);
+/// Connecting on loopback takes milliseconds. After this long, an error is not a passing one.
+const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 /// The pause before acting on a change. An editor may need several steps to save the policy, and a
 /// child that dies at once must not be restarted in a tight loop.
 const SETTLE_TIME: Duration = Duration::from_millis(250);
@@ -114,9 +117,13 @@ impl Supervisor {
             .as_ref()
             .map(|rule| CommandServer::new(rule, args));
         let mut progress = Progress::new(origin, token, command_server)?;
+        let began = Instant::now();
         while !progress.poll()? {
             self.daemon.check_running()?;
             self.gateway.check_running()?;
+            if !progress.has_seen_device() && began.elapsed() > CONNECT_LIMIT {
+                self.check_tunneld()?;
+            }
             self.sleep_unless_stopped(POLL_INTERVAL)?;
             if self.stop.arrived() {
                 return Ok(());
@@ -128,13 +135,29 @@ impl Supervisor {
         self.supervise()
     }
 
+    /// Fails with the reason if tunneld has tried to reach the gateway and can't.
+    fn check_tunneld(&self) -> Result<()> {
+        let state = DaemonState::load(&self.places).unwrap_or_default();
+        match state.last_error {
+            Some(error) if state.connection_state != ConnectionState::Connected => bail!(
+                "the daemon can't connect to the gateway: {}\nSee also {}, and: broker ctl doctor",
+                printable(&error),
+                self.places.daemon_log().display()
+            ),
+            _ => Ok(()),
+        }
+    }
+
     /// Follows the policy, and restarts a child that has ended.
     fn supervise(&mut self) -> Result<()> {
         let mut watcher = Watcher::new().context("can't watch the policy for changes")?;
         while !self.stop.arrived() {
             // Watched anew each time, because an editor may have replaced the file.
             watcher.watch(&[self.places.config.clone(), self.places.policy()]);
-            self.follow_policy();
+            let is_being_written = watcher.is_being_written();
+            if !is_being_written {
+                self.follow_policy();
+            }
             // Cleared before the children are checked, so that one that ends just after wakes us
             // again.
             self.child_ended.arrived();
@@ -144,7 +167,7 @@ impl Supervisor {
                 readable(&self.child_ended),
                 readable(&watcher),
             ];
-            wait(&mut events, None)?;
+            wait(&mut events, is_being_written.then(Instant::now))?;
             self.sleep_unless_stopped(SETTLE_TIME)?;
             // The next round reads the policy once for all the changes so far.
             while watcher.fired() {}

@@ -60,6 +60,7 @@ pub struct Progress {
     command_server: Option<CommandServer>,
     began: Instant,
     last_reminder: Instant,
+    has_seen_device: bool,
     reported: BTreeMap<String, Reported>,
 }
 
@@ -85,6 +86,7 @@ impl Progress {
             command_server,
             began: Instant::now(),
             last_reminder: Instant::now(),
+            has_seen_device: false,
             reported: BTreeMap::new(),
         })
     }
@@ -120,12 +122,17 @@ impl Progress {
         Ok(self.began.elapsed() > START_TIMEOUT)
     }
 
+    pub fn has_seen_device(&self) -> bool {
+        self.has_seen_device
+    }
+
     fn report(&mut self, server: ServerStatus) -> Result<()> {
         let name = printable(&server.name);
         if !self.reported.contains_key(&name) {
             eprintln!("Starting {name}...");
             self.reported.insert(name.clone(), Reported::Starting);
         }
+        self.has_seen_device |= !matches!(server.state, ServerState::Offline);
         let outcome = match server.state {
             ServerState::Offline | ServerState::Starting => return Ok(()),
             ServerState::Ready => format!("is ready, with {} tools.", server.tools.unwrap_or(0)),

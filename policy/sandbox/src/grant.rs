@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use broker_disk::paths;
+use broker_disk::{Denial, DenialKind, paths};
 use serde::{Deserialize, Serialize};
 
 use crate::{Caps, Network};
@@ -34,6 +34,31 @@ pub enum Mode {
     Basic,
     /// A supervisor answers the calls that those two can't judge. On macOS, Seatbelt judges them.
     Supervised(Caps),
+}
+
+impl Grant {
+    /// Whether this allows what an earlier grant denied.
+    pub fn lifts(&self, denial: &Denial) -> bool {
+        let path = Path::new(&denial.subject);
+        let covers = |areas: &[Area]| areas.iter().any(|area| area.covers(path));
+        let Mode::Supervised(caps) = self.mode else {
+            // Without a supervisor nobody would report it again.
+            return true;
+        };
+        match denial.kind {
+            DenialKind::Read => covers(&self.read) || covers(&self.write),
+            DenialKind::Write => covers(&self.write),
+            DenialKind::Protected => self.write.iter().any(|area| area.root.starts_with(path)),
+            DenialKind::Socket => self.sockets.iter().any(|granted| path.starts_with(granted)),
+            DenialKind::Processes => caps.processes != denial.subject.parse().ok(),
+            DenialKind::Host => match (&self.network, denial.subject.parse()) {
+                (Network::Hosts { allowed, .. }, Ok(denied)) => {
+                    allowed.iter().any(|host| host.includes(&denied))
+                }
+                (network, _) => *network == Network::Anywhere,
+            },
+        }
+    }
 }
 
 /// A file, or a folder with holes in it. Every path here is free of links.

@@ -78,6 +78,23 @@ impl Host {
         }
     }
 
+    /// Whether this lifts the denial of `denied`, which is one name or address. A name with no port
+    /// was denied at its lookup.
+    pub(crate) fn includes(&self, denied: &Self) -> bool {
+        match (&denied.pattern, denied.port) {
+            (HostPattern::Name(name), None) => {
+                self.lists(name) || self.pattern == HostPattern::Public
+            }
+            (HostPattern::Name(name), Some(port)) => self.lists(name) && self.admits_port(port),
+            (HostPattern::Range(range), Some(port)) => self.admits(
+                (range.addr(), port).into(),
+                AddressClass::of(range.addr()),
+                &[],
+            ),
+            _ => self == denied,
+        }
+    }
+
     pub fn admits_port(&self, port: u16) -> bool {
         self.port.is_none_or(|admitted| admitted == port)
     }

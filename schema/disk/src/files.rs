@@ -2,7 +2,9 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{
+    DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown,
+};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -45,6 +47,15 @@ impl FileError {
 /// the file doesn't exist.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
     read_text_up_to(path, MAX_TEXT)
+}
+
+/// As [`read_text`], for a file that is read again and again. Opening a FIFO would wait for a writer.
+pub fn read_settings(path: &Path) -> Result<String, FileError> {
+    if fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo()) {
+        let fault = "this is a FIFO: put a regular file in its place";
+        return Err(FileError::io(path)(io::Error::other(fault)));
+    }
+    read_text(path)
 }
 
 /// As [`read_text`], for a file that may be up to `limit` bytes long.

@@ -20,7 +20,7 @@ mod values;
 mod watcher;
 
 pub use config::Config;
-pub use denial::{Denial, DenialKind};
+pub use denial::{Denial, DenialKind, Denials, Denied};
 pub use places::{Places, SYSTEM_HOME, sibling};
 pub use values::{BackendValues, Values, ValuesTooLarge};
 pub use watcher::Watcher;

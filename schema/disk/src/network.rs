@@ -44,7 +44,7 @@ pub type Settings = BTreeMap<String, String>;
 /// The settings in `network.toml`, with those in the environment over them.
 pub fn load(places: &Places) -> Result<Settings, FileError> {
     let path = places.network();
-    let saved: Settings = files::parse_toml(&path, &files::read_text(&path)?)?;
+    let saved: Settings = files::parse_toml(&path, &files::read_settings(&path)?)?;
     let mut settings = known(|name| saved.get(name).cloned());
     settings.extend(from_env());
     Ok(settings)

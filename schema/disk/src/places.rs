@@ -108,6 +108,11 @@ impl Places {
         self.pins().join(format!("{server}.json"))
     }
 
+    /// What the server's sandbox has denied it.
+    pub fn server_denials(&self, server: &ServerName) -> PathBuf {
+        self.state.join(format!("denials/{server}.json"))
+    }
+
     /// An empty file here, named for a server, asks the spawner to restart that server.
     pub fn restarts(&self) -> PathBuf {
         self.state.join("restart")

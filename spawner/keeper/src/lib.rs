@@ -17,6 +17,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use broker_ipc::Channel;
+use broker_ipc::signals::readable;
 use broker_policy::LaunchDetails;
 
 pub use self::messages::{Ending, Notice, Order, Report};
@@ -52,7 +53,8 @@ pub fn run() -> Result<(), Error> {
             let mut tree = Tree::new(child).map_err(Error::Signals)?;
             let pid = server.as_raw();
             let _ = spawner.send(&Report::Started { pid }, vec![]);
-            while tree.goes_on(&spawner, None) {}
+            // The spawner sends nothing more, so its channel is readable only at its end.
+            while tree.goes_on(readable(&spawner), None) {}
             match child == server {
                 true => tree.end(),
                 false => tree.end_through_supervisor(),

@@ -40,7 +40,8 @@ impl Message for Report {
 /// than text to show.
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
-    Denied(Denial),
+    /// The spawner acknowledges one or more of these with a single byte.
+    Denied { denial: Denial, is_routine: bool },
     /// Its keeper's report is then about the supervisor itself.
     Ended(Ending),
 }

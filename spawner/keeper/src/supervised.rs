@@ -5,21 +5,27 @@
 //! server's account, and the real keeper above it kills whatever is left when it ends.
 
 use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use broker_disk::Denial;
 use broker_ipc::Channel;
+use broker_ipc::signals::{readable, wait};
 use broker_sandbox::{Caps, Grant, ServerLayer, sys};
 use broker_supervisor::{CapWatch, Exceeded, Listener};
 use broker_text::Secret;
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::prctl::set_dumpable;
 use nix::unistd::{Pid, setsid};
 
 use crate::stage::{Progress, Stage, StageError};
 use crate::tree::Tree;
 use crate::{Ending, Notice, platform};
+
+/// How long a denied call waits for the spawner to have passed the denial on.
+const ACKNOWLEDGEMENT_LIMIT: Duration = Duration::from_millis(200);
 
 /// Makes this process the supervisor, until the server's tree is gone.
 pub fn run(
@@ -54,27 +60,20 @@ pub fn run(
     broker_sandbox::confine_supervisor()?;
     // A server whose calls nobody answers would hang. Our exit has the keeper end it instead.
     std::panic::set_hook(Box::new(|_| std::process::exit(1)));
-    let channel = Arc::new(Mutex::new(channel));
-    let notify = move |notice: Notice| {
-        let mut channel = channel.lock().unwrap_or_else(PoisonError::into_inner);
-        // The spawner is gone if this fails, and the main thread sees that too.
-        let _ = channel.send(&notice, vec![]);
-    };
+    let reporter = Arc::new(Reporter {
+        channel: Mutex::new(channel),
+        secrets: launch.secrets.clone(),
+    });
     let report = {
-        let notify = notify.clone();
-        let secrets = launch.secrets.clone();
-        move |denial: Denial| {
-            if !secrets.iter().any(|secret| reveals(&denial, secret)) {
-                notify(Notice::Denied(denial));
-            }
-        }
+        let reporter = reporter.clone();
+        move |denial, is_routine| reporter.denied(denial, is_routine)
     };
     listener.serve(grant, caps, report).map_err(failed)?;
     progress.close();
     to_server.write_all(&[0]).map_err(failed)?;
     drop(to_server);
 
-    notify(Notice::Ended(keep(tree, &spawner, &mut watch)));
+    reporter.ended(keep(tree, &spawner, &mut watch));
     Ok(())
 }
 
@@ -118,7 +117,11 @@ fn take_listener(
 }
 
 fn keep(mut tree: Tree, spawner: &UnixStream, watch: &mut CapWatch) -> Ending {
-    while tree.goes_on(spawner, watch.deadline()) {
+    // With no interest given, `poll` reports only that the spawner has closed its end.
+    while tree.goes_on(
+        PollFd::new(spawner.as_fd(), PollFlags::empty()),
+        watch.deadline(),
+    ) {
         if let Err(exceeded) = watch.check() {
             tree.kill();
             return match exceeded {
@@ -128,6 +131,37 @@ fn keep(mut tree: Tree, spawner: &UnixStream, watch: &mut CapWatch) -> Ending {
         }
     }
     tree.end()
+}
+
+/// A send fails only if the spawner is gone, which the main thread sees too.
+struct Reporter {
+    channel: Mutex<Channel<Notice, Notice>>,
+    secrets: Vec<Secret>,
+}
+
+impl Reporter {
+    fn denied(&self, denial: Denial, is_routine: bool) {
+        if self.secrets.iter().any(|secret| reveals(&denial, secret)) {
+            return;
+        }
+        let mut channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        // An acknowledgement that came too late for an earlier denial is none for this one.
+        take_acknowledgement(channel.socket(), Duration::ZERO);
+        let _ = channel.send(&Notice::Denied { denial, is_routine }, vec![]);
+        take_acknowledgement(channel.socket(), ACKNOWLEDGEMENT_LIMIT);
+    }
+
+    fn ended(&self, ending: Ending) {
+        let mut channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        let _ = channel.send(&Notice::Ended(ending), vec![]);
+    }
+}
+
+fn take_acknowledgement(mut spawner: &UnixStream, limit: Duration) {
+    let mut polled = [readable(spawner)];
+    if wait(&mut polled, Some(Instant::now() + limit)).is_ok() && polled[0].any() == Some(true) {
+        let _ = spawner.read(&mut [0; 64]);
+    }
 }
 
 /// A denial is logged and shown, so one with a secret in its path or host is not reported. Shorter

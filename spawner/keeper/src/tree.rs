@@ -4,11 +4,11 @@
 //! when we have no child left, the tree is gone.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use broker_ipc::signals::{self, Signals, readable, wait};
 use nix::errno::Errno;
+use nix::poll::PollFd;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgid};
@@ -42,16 +42,12 @@ impl Tree {
     }
 
     /// Sleeps until something happens or `deadline`, and returns whether the server should go on
-    /// running. The spawner sends nothing, so its channel is readable only once it has closed that.
-    pub fn goes_on(&mut self, spawner: &impl AsFd, deadline: Option<Instant>) -> bool {
+    /// running. It shouldn't once `spawner`, the channel to that, is ready.
+    pub fn goes_on(&mut self, spawner: PollFd, deadline: Option<Instant>) -> bool {
         if !self.is_server_running() {
             return false;
         }
-        let mut polled = [
-            readable(spawner),
-            readable(&self.stop),
-            readable(&self.child_ended),
-        ];
+        let mut polled = [spawner, readable(&self.stop), readable(&self.child_ended)];
         wait(&mut polled, deadline).is_ok() && polled[0].any() != Some(true) && !self.stop.arrived()
     }
 

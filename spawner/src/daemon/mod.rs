@@ -193,6 +193,7 @@ impl Daemon {
         let starts = self.servers.step(&self.settings, &mut self.scrubber, now);
         self.link.budget.spend(Cost::Heavy, starts);
         self.use_link(Self::send_events);
+        self.servers.acknowledge_denials();
 
         let saved_values = self
             .outputs

@@ -79,6 +79,10 @@ impl Watch {
         ];
         self.watcher
             .watch(&[&folders[..], &self.settings.paths, &self.connection.paths].concat());
+        if self.watcher.is_being_written() {
+            self.look_at = Some(now + SETTLE);
+            return Changes::default();
+        }
         let folder_permissions = permissions(&self.places.config);
         let settings =
             self.settings.have_changed() || folder_permissions != self.folder_permissions;

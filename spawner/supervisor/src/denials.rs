@@ -1,32 +1,107 @@
-//! Reporting each denial once.
+//! Reporting denials, at a bounded rate, and telling routine ones from the rest.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use broker_disk::Denial;
+use broker_disk::{Denial, DenialKind};
+use broker_sandbox::Grant;
 
 /// A server that walks a closed tree would otherwise fill its log. Each kind has this many of its
-/// own, so that such a walk doesn't hide a denied host.
+/// own in a minute, so that such a walk doesn't hide a denied host.
 const MAX_OF_A_KIND: usize = 32;
+const MINUTE: Duration = Duration::from_secs(60);
+/// A denial is reported again after this long, so that each call that fails of it can say why.
+const REPEAT_AFTER: Duration = Duration::from_millis(500);
+
+/// Runtimes look for a project in each folder above their code and their working directory.
+#[rustfmt::skip]
+const PROJECT_FILES: [&str; 17] = [
+    "package.json", "node_modules", ".npmrc", "tsconfig.json", "jsconfig.json", "deno.json", "deno.jsonc",
+    "bunfig.toml", "pyproject.toml", "uv.toml", ".python-version", ".venv", ".tool-versions", ".editorconfig",
+    ".git", ".gitignore", ".env",
+];
+/// Libraries look in these for hardware, for the desktop and for name services, and do without.
+const SYSTEM_FOLDERS: [&str; 7] = [
+    "/dev",
+    "/sys",
+    "/run/udev",
+    "/run/systemd",
+    "/run/nscd",
+    "/var/cache",
+    "/var/lib/sss",
+];
+const SYSTEM_SOCKETS: [&str; 4] = [
+    "/run/dbus",
+    "/tmp/.X11-unix",
+    "/run/avahi-daemon",
+    "/run/cups",
+];
 
 pub struct Denials {
-    reported: Mutex<BTreeSet<Denial>>,
-    report: Box<dyn Fn(Denial) + Send + Sync>,
+    /// When each was last reported.
+    reported: Mutex<BTreeMap<Denial, Instant>>,
+    /// The roots of the grant.
+    granted: Vec<PathBuf>,
+    report: Box<dyn Fn(Denial, bool) + Send + Sync>,
 }
 
 impl Denials {
-    pub fn new(report: impl Fn(Denial) + Send + Sync + 'static) -> Self {
+    pub fn new(grant: &Grant, report: impl Fn(Denial, bool) + Send + Sync + 'static) -> Self {
+        let areas = grant.read.iter().chain(&grant.write);
         Self {
             reported: Mutex::default(),
+            granted: areas.map(|area| area.root.clone()).collect(),
             report: Box::new(report),
         }
     }
 
     pub fn report(&self, denial: Denial) {
+        let is_routine = self.is_routine(&denial);
         let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
-        let of_its_kind = reported.iter().filter(|other| other.kind == denial.kind);
-        if of_its_kind.count() < MAX_OF_A_KIND && reported.insert(denial.clone()) {
-            (self.report)(denial);
+        reported.retain(|_, at| at.elapsed() < MINUTE);
+        let is_due = match reported.get(&denial) {
+            Some(at) => at.elapsed() > REPEAT_AFTER,
+            None => {
+                let is_alike = |other: &&Denial| {
+                    other.kind == denial.kind && self.is_routine(other) == is_routine
+                };
+                reported.keys().filter(is_alike).count() < MAX_OF_A_KIND
+            }
+        };
+        if is_due {
+            reported.insert(denial.clone(), Instant::now());
+            (self.report)(denial, is_routine);
+        }
+    }
+
+    /// Whether runtimes try this unasked, and go on without it.
+    fn is_routine(&self, denial: &Denial) -> bool {
+        let Some(path) = denial.path() else {
+            return false;
+        };
+        let is_in = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
+        let is_above_grant =
+            |folder: &Path| self.granted.iter().any(|root| root.starts_with(folder));
+        match denial.kind {
+            DenialKind::Read => {
+                let is_project_file = path.ancestors().any(|entry| {
+                    PROJECT_FILES.iter().any(|name| entry.ends_with(name))
+                        && entry.parent().is_some_and(is_above_grant)
+                });
+                is_in(&SYSTEM_FOLDERS) || is_above_grant(path) || is_project_file
+            }
+            // Python saves its bytecode beside its code, and Java its statistics in /tmp.
+            DenialKind::Write => {
+                let is_cache = path.iter().any(|name| name == "__pycache__");
+                is_cache
+                    || path == Path::new("/tmp")
+                    || path == Path::new("/var/tmp")
+                    || is_in(&SYSTEM_FOLDERS)
+            }
+            DenialKind::Socket => is_in(&SYSTEM_FOLDERS) || is_in(&SYSTEM_SOCKETS),
+            _ => false,
         }
     }
 }

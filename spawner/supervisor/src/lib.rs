@@ -51,14 +51,15 @@ impl Listener {
         Ok(Self(listener))
     }
 
-    /// Answers calls from now on, in a thread of its own. `report` is told of each denial once.
+    /// Answers calls from now on, in a thread of its own. `report` is told of each denial, and
+    /// whether runtimes cause it as a matter of course. The denied call waits for it to return.
     pub fn serve(
         self,
         grant: &Grant,
         caps: Caps,
-        report: impl Fn(Denial) + Send + Sync + 'static,
+        report: impl Fn(Denial, bool) + Send + Sync + 'static,
     ) -> io::Result<()> {
-        let dispatcher = Dispatcher::new(grant, caps, Arc::new(Denials::new(report)));
+        let dispatcher = Dispatcher::new(grant, caps, Arc::new(Denials::new(grant, report)));
         // The new thread inherits this mask. A signal that interrupted it while it was handing over
         // a descriptor would leave the server with a wrong answer.
         let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;

@@ -39,7 +39,7 @@ pub struct Login {
 
 /// Reads `config.toml`, and fails at the line of any value that can't be used.
 pub fn load(path: &Path) -> Result<Config, FileError> {
-    let text = files::read_text(path)?;
+    let text = files::read_settings(path)?;
     let config: Config = files::parse_toml(path, &text)?;
     let Some((key, error)) = first_fault(&config) else {
         return Ok(config);

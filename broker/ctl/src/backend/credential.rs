@@ -66,7 +66,7 @@ impl Credential {
 /// Reads the file without checking its values, since logging in or out must be able to repair them.
 pub fn load_unchecked(places: &Places) -> Result<Config> {
     let path = places.credential();
-    Ok(files::parse_toml(&path, &files::read_text(&path)?)?)
+    Ok(files::parse_toml(&path, &files::read_settings(&path)?)?)
 }
 
 /// What outlasts a logout: enough for the backend to know this device again.

@@ -166,7 +166,7 @@ fn check_spawner_can_start(places: &Places, manager: Manager, scope: Scope) -> R
         !state::is_running(places) || manager.is_installed(scope),
         "a daemon is running with these files already: stop it first"
     );
-    Policy::parse(&places.policy(), &files::read_text(&places.policy())?)?;
+    Policy::parse(&places.policy(), &files::read_settings(&places.policy())?)?;
     Ok(())
 }
 

@@ -1,11 +1,12 @@
 //! `status`. It reads a few small files and asks no process, so it is quick and needs no rights.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use broker_disk::log;
 use broker_disk::state::{self, Activity, ConnectionState, DaemonState, ServerState};
+use broker_disk::{Denial, log};
 use broker_text::printable;
 use serde::Serialize;
 use serde_json::json;
@@ -13,11 +14,14 @@ use serde_json::json;
 use super::login;
 use crate::backend::Credential;
 use crate::installation::Installation;
+use crate::rules::denials;
 use crate::service::{Manager, Scope};
 use crate::terminal::{self, BAD, GOOD, WARNING, duration, paint, say, table};
 
 /// The exit code that init scripts use for a stopped service.
 const NOT_RUNNING: u8 = 3;
+/// Of each server, the latest.
+const SHOWN_DENIALS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -45,6 +49,8 @@ struct StatusReport {
     awaiting_approval: Vec<String>,
     /// Rules that the backend, though connected, has not asked for.
     not_started: Vec<String>,
+    /// By server. An ordinary account can't read those of a hardened install.
+    denied: BTreeMap<String, Vec<Denial>>,
     /// False if the credential's file can't be read, as by an ordinary account when hardened.
     #[serde(skip)]
     lacks_login: bool,
@@ -116,6 +122,7 @@ impl StatusReport {
                 && state.servers.iter().all(is_well),
             awaiting_approval: waiting.map(|server| server.name.clone()).collect(),
             not_started: rules.filter(is_unasked).collect(),
+            denied: denied(&state.servers, installation),
             lacks_login: matches!(Credential::saved(&installation.places), Ok(None)),
             state,
         }
@@ -202,6 +209,25 @@ impl StatusReport {
         }
     }
 
+    fn print_denials(&self) {
+        for (name, denials) in &self.denied {
+            say(format_args!(
+                "\n{} {name}. To review: broker ctl server grant {name} --denied",
+                paint(WARNING, "Denied:")
+            ));
+            let left_out = denials.len().saturating_sub(SHOWN_DENIALS);
+            for denial in &denials[left_out..] {
+                let caution = denial
+                    .caution()
+                    .map_or(String::new(), |caution| format!("  # {caution}"));
+                say(format_args!("  {}{caution}", denial.command(name)));
+            }
+            if left_out > 0 {
+                say(format_args!("  and {left_out} earlier"));
+            }
+        }
+    }
+
     fn print_servers(&self) {
         if self.state.servers.is_empty() && self.not_started.is_empty() {
             return print_fact("Servers", "none running. See: broker ctl server list");
@@ -223,6 +249,7 @@ impl StatusReport {
                 .map(row)
                 .chain(self.not_started.iter().map(unasked)),
         );
+        self.print_denials();
         if !self.awaiting_approval.is_empty() {
             let names = printable(&self.awaiting_approval.join(", "));
             say(format_args!(
@@ -240,6 +267,15 @@ impl StatusReport {
             ));
         }
     }
+}
+
+fn denied(servers: &[ServerState], installation: &Installation) -> BTreeMap<String, Vec<Denial>> {
+    let of = |server: &ServerState| {
+        let recorded = denials::recorded(&server.name.parse().ok()?, installation).ok()?;
+        let notable: Vec<_> = recorded.notable().cloned().collect();
+        (!notable.is_empty()).then(|| (server.name.clone(), notable))
+    };
+    servers.iter().filter_map(of).collect()
 }
 
 fn print_fact(label: &str, text: impl Display) {

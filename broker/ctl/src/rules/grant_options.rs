@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use broker_disk::{Denial, DenialKind};
 use broker_policy::{Rule, Sandbox};
 use broker_sandbox::{Host, MemorySize};
 use broker_text::shell_word;
@@ -46,6 +47,20 @@ pub struct GrantOptions {
 }
 
 impl GrantOptions {
+    /// The same as the option in [`Denial::command`].
+    pub(crate) fn lifting(denial: &Denial) -> Result<Self> {
+        let (_, value) = denial.option();
+        let mut options = Self::default();
+        match denial.kind {
+            DenialKind::Read => options.read.push(value.into()),
+            DenialKind::Write | DenialKind::Protected => options.write.push(value.into()),
+            DenialKind::Socket => options.socket.push(value.into()),
+            DenialKind::Host => options.host.push(value.parse()?),
+            DenialKind::Processes => options.processes = Some(value.parse()?),
+        }
+        Ok(options)
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

@@ -4,6 +4,7 @@
 //! [`RuleDraft`]. [`validate`] checks that against this machine, and [`PolicyFile`] saves it.
 //! Nothing here prints or asks: the commands do that.
 
+pub(crate) mod denials;
 mod describe;
 mod draft;
 mod grant_options;

@@ -22,7 +22,7 @@ pub struct PolicyFile {
 impl PolicyFile {
     pub fn open(path: &Path) -> Result<Self> {
         let _lock = files::lock(path)?;
-        let text = files::read_text(path)?;
+        let text = files::read_settings(path)?;
         let policy = Policy::parse(path, &text)?;
         Ok(Self {
             path: path.into(),

@@ -36,7 +36,7 @@ impl Accounts {
         if !path.exists() {
             return Ok(None);
         }
-        let table: toml::Table = files::parse_toml(&path, &files::read_text(&path)?)?;
+        let table: toml::Table = files::parse_toml(&path, &files::read_settings(&path)?)?;
         let is_known = table.get("version") == Some(&VERSION.into());
         ensure!(
             is_known,

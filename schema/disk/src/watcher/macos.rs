@@ -41,8 +41,13 @@ impl Watcher {
         let _ = self.queue.kevent(&changes, &mut [], NO_WAIT);
     }
 
+    /// kqueue doesn't say when a writer closes a file.
+    pub fn is_being_written(&mut self) -> bool {
+        false
+    }
+
     /// Whether anything has changed since the last call.
-    pub fn fired(&self) -> bool {
+    pub fn fired(&mut self) -> bool {
         self.queue
             .kevent(&[], &mut [event(0); 16], NO_WAIT)
             .is_ok_and(|count| count > 0)

@@ -85,6 +85,8 @@ impl Files {
             return;
         }
         match refusal {
+            // Reporting its parent would hide that this is Python's cache.
+            Refusal::Outside if path.ends_with("__pycache__") => {}
             Refusal::Outside => self.report(DenialKind::Write, existing),
             Refusal::Protected(entry) => self.report(DenialKind::Protected, &entry),
             Refusal::Never => {}

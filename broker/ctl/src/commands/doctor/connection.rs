@@ -94,7 +94,7 @@ fn dial(backend: &str, settings: &Settings) -> Result<String> {
 /// The checks above ran with this shell's variables, and the services have only the saved ones.
 fn note_unsaved_settings(installation: &Installation, report: &Report) -> Result<()> {
     let path = installation.places.network();
-    let saved: Settings = files::parse_toml(&path, &files::read_text(&path)?)?;
+    let saved: Settings = files::parse_toml(&path, &files::read_settings(&path)?)?;
     for name in network::from_env().keys() {
         if !saved.keys().any(|saved| saved.eq_ignore_ascii_case(name)) {
             report.note(

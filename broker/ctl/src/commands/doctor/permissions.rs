@@ -64,7 +64,7 @@ fn exposed_secrets(places: &Places) -> Vec<String> {
         let is_open = fs::metadata(&path).is_ok_and(|metadata| metadata.mode() & 0o077 != 0);
         // The network settings hold a secret only if a proxy's URL has a password.
         let is_harmless = path == places.network()
-            && files::read_text(&path).is_ok_and(|text| !text.lines().any(looks_secret));
+            && files::read_settings(&path).is_ok_and(|text| !text.lines().any(looks_secret));
         if is_open && !is_harmless {
             let path = quoted(&path);
             faults.push(format!(

@@ -18,6 +18,9 @@ pub struct EditGrants {
     name: ServerName,
     #[command(flatten)]
     grants: GrantOptions,
+    /// Go through what the server has been denied, and grant what you pick
+    #[arg(long)]
+    denied: bool,
     /// Take back the grant of this path
     #[arg(long, value_name = "PATH")]
     revoke: Vec<PathBuf>,
@@ -45,16 +48,26 @@ impl EditGrants {
     pub fn run(self, installation: &Installation) -> Result<()> {
         let name = &*self.name;
         let machine = installation.machine()?;
+        // The owner is asked before the policy is locked, since that may take long.
+        let picked = match self.denied {
+            true => super::denied::review(&self.name, installation)?,
+            false => Vec::new(),
+        };
         let mut file = PolicyFile::open(&installation.places.policy())?;
         let old = rule_named(file.policy(), name)?.clone();
         let mut rule = old.clone();
         self.undo(&mut rule, &machine)?;
-        self.grants.apply(&mut rule)?;
+        for grants in picked.iter().chain([&self.grants]) {
+            grants.apply(&mut rule)?;
+        }
+        if self.denied && rule == old {
+            return Ok(());
+        }
 
         match validate(name, &rule, file.policy(), &machine) {
             Ok(warnings) => warnings.iter().for_each(warn),
             // Taking something away must work even on a rule that can't start.
-            Err(error) if self.grants.only_narrow(&old) => warn(error),
+            Err(error) if picked.is_empty() && self.grants.only_narrow(&old) => warn(error),
             Err(error) => return Err(error),
         }
         if self.grants.names_hosts() && rule.network == Some(true) {

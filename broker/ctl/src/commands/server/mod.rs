@@ -2,6 +2,7 @@
 
 mod add;
 mod approve;
+mod denied;
 mod grant;
 mod list;
 mod remove;

@@ -36,8 +36,11 @@ fn remove_from_device(name: &str, installation: &Installation) -> Result<bool> {
         say(format_args!("Removed {name}: it can no longer run here."));
     }
     installation.as_spawner(|| {
-        // Most servers have no pins.
+        // Most servers have no pins and no denials.
         let _ = fs::remove_file(store::pins_file(name, installation));
+        if let Ok(name) = name.parse() {
+            let _ = fs::remove_file(installation.places.server_denials(&name));
+        }
         Ok(())
     })?;
     let secrets = store::edit_secrets(name, installation, std::mem::take)?;

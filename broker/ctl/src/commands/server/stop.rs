@@ -94,7 +94,7 @@ fn may_have_rule(name: &str, installation: &Installation) -> bool {
     let places = &installation.places;
     let state = DaemonState::load(places).unwrap_or_default();
     state.servers.iter().any(|server| server.name == name)
-        || files::read_text(&places.policy()).map_or(true, |text| text.contains(name))
+        || files::read_settings(&places.policy()).map_or(true, |text| text.contains(name))
 }
 
 /// Fails if the daemon still runs the server after [`PATIENCE`].

@@ -1,0 +1,107 @@
+//! Keeping one process's denials: in its server's log, and in the file that `ctl` reviews.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use broker_disk::stored::VersionedFile;
+use broker_disk::{Denial, Denials, Denied, Places, files, log, paths};
+use broker_policy::Launch;
+use broker_text::name::ServerName;
+
+use crate::journal::Journal;
+
+/// A process that ends later than this after a denial has probably not ended of it.
+const BESIDE_AN_END: Duration = Duration::from_secs(10);
+const MAX_REMEMBERED: usize = 1024;
+const MAX_SUBJECT_BYTES: usize = 1024;
+
+pub struct DenialLog {
+    /// What has come since it was last taken, each with whether it is routine.
+    pub fresh: Vec<(Denial, bool)>,
+    server: ServerName,
+    file: PathBuf,
+    log: Journal,
+    /// The folders of broker's own, which no grant reaches, and for which none is suggested.
+    private: Vec<PathBuf>,
+    /// Those that this process has had saved.
+    saved: BTreeSet<Denial>,
+    last: Option<(Denial, Instant)>,
+}
+
+impl DenialLog {
+    /// Forgets the server's earlier denials that this launch has lifted.
+    pub fn open(launch: &Launch, places: &Places, echo: bool) -> Self {
+        let homes = launch.home.parent().into_iter();
+        let denials = Self {
+            fresh: Vec::new(),
+            server: launch.name.clone(),
+            file: places.server_denials(&launch.name),
+            log: Journal {
+                path: places.server_log(&launch.name),
+                echo,
+            },
+            private: homes.chain(places.private()).map(paths::real).collect(),
+            saved: BTreeSet::new(),
+            last: None,
+        };
+        if denials.file.exists() {
+            let still_holds = |denied: &Denied| {
+                launch
+                    .grant
+                    .as_ref()
+                    .is_some_and(|grant| !grant.lifts(&denied.denial))
+            };
+            denials.edit(|kept| kept.denied.retain(still_holds));
+        }
+        denials
+    }
+
+    pub fn record(&mut self, denial: Denial, is_routine: bool) {
+        let is_private = denial
+            .path()
+            .is_some_and(|path| self.private.iter().any(|own| path.starts_with(own)));
+        if is_private || denial.subject.len() > MAX_SUBJECT_BYTES {
+            return;
+        }
+        if self.saved.len() == MAX_REMEMBERED {
+            self.saved.clear();
+        }
+        if self.saved.insert(denial.clone()) {
+            let denied = Denied {
+                denial: denial.clone(),
+                time: log::now(),
+                is_routine,
+            };
+            if self.edit(|kept| kept.add(denied)) && !is_routine {
+                self.log.say(denial.advice(&self.server));
+            }
+        }
+        if !is_routine {
+            self.last = Some((denial.clone(), Instant::now()));
+        }
+        self.fresh.push((denial, is_routine));
+    }
+
+    /// Advice on the denial that the process may just have ended of.
+    pub fn advice_at_end(&self) -> Option<String> {
+        let (denial, _) = self
+            .last
+            .as_ref()
+            .filter(|(_, at)| at.elapsed() < BESIDE_AN_END)?;
+        Some(denial.advice(&self.server))
+    }
+
+    /// The file holds only hints, which the server would bring back, so we neither wait for the disk
+    /// nor stop at a fault. `broker stdio --server` may be writing it too.
+    fn edit<T>(&self, change: impl FnOnce(&mut Denials) -> T) -> T {
+        let _lock = files::lock(&self.file);
+        let before = Denials::load(&self.file).unwrap_or_default();
+        let mut after = before.clone();
+        let outcome = change(&mut after);
+        if after != before {
+            let _ = files::replace_unsynced(&self.file, &after.to_bytes(), 0o600);
+        }
+        outcome
+    }
+}
