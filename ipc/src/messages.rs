@@ -131,6 +131,13 @@ pub enum Event {
         names: Vec<String>,
         is_restarting: bool,
     },
+    /// Advice on what the server's sandbox has denied: on the latest denials that its rule has not
+    /// lifted, and on those of just now, each with whether runtimes cause it as a matter of course.
+    Denials {
+        server: String,
+        standing: Vec<String>,
+        fresh: Vec<(String, bool)>,
+    },
 }
 
 impl Message for Event {

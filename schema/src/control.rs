@@ -163,6 +163,14 @@ pub enum Control {
         server_id: ServerId,
         outcome: ValuesOutcome,
     },
+    /// From the device, with `denials`. It comes before the server's answer to the call that was denied.
+    ServerDenials {
+        server_id: ServerId,
+        /// Advice on each of the latest denials that the server's rule has not lifted.
+        standing: Vec<String>,
+        /// What has been denied just now, perhaps not for the first time.
+        fresh: Vec<DenialAdvice>,
+    },
     TunnelError(TunnelError),
     /// From either end, and answered with `pong`.
     Ping,
@@ -193,4 +201,13 @@ pub struct Server {
     pub working_dir: Option<String>,
     /// A disabled server is stopped, and keeps its stored values.
     pub enabled: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
+pub struct DenialAdvice {
+    /// A few sentences for the server's owner, which end with the command that lifts the denial.
+    pub advice: String,
+    /// Runtimes try this unasked, so it is worth showing only beside a failure.
+    pub is_routine: bool,
 }

@@ -18,6 +18,8 @@ pub struct Extensions {
     pub deflate: bool,
     /// Stored values are tied to one server, and each edit of them is answered.
     pub values: bool,
+    /// The device reports what servers' sandboxes deny.
+    pub denials: bool,
 }
 
 impl Extensions {
@@ -27,6 +29,7 @@ impl Extensions {
         resume: true,
         deflate: true,
         values: true,
+        denials: true,
     };
 
     /// Those that are in use with a peer that has named `self`.
@@ -36,6 +39,7 @@ impl Extensions {
             resume: self.resume && Self::OURS.resume,
             deflate: self.deflate && Self::OURS.deflate,
             values: self.values && Self::OURS.values,
+            denials: self.denials && Self::OURS.denials,
         }
     }
 
@@ -52,6 +56,7 @@ impl From<Vec<String>> for Extensions {
             resume: has("resume"),
             deflate: has("deflate"),
             values: has("values"),
+            denials: has("denials"),
         }
     }
 }
@@ -63,6 +68,7 @@ impl From<Extensions> for Vec<String> {
             ("resume", extensions.resume),
             ("deflate", extensions.deflate),
             ("values", extensions.values),
+            ("denials", extensions.denials),
         ];
         let present = all.into_iter().filter(|(_, is_present)| *is_present);
         present.map(|(name, _)| name.into()).collect()

@@ -31,7 +31,7 @@ mod lenient;
 mod server_id;
 mod values;
 
-pub use control::{Control, Server};
+pub use control::{Control, DenialAdvice, Server};
 pub use extensions::{Extensions, ProcessId};
 pub use failure::{ErrorCode, FailureKind, TunnelError};
 pub use frame::{Frame, FrameError, MCP_SUFFIX, is_object, mcp_frame, mcp_prefix};

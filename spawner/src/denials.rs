@@ -13,12 +13,16 @@ use crate::journal::Journal;
 
 /// A process that ends later than this after a denial has probably not ended of it.
 const BESIDE_AN_END: Duration = Duration::from_secs(10);
+/// To the backend, in one event.
+const MAX_PASSED_ON: usize = 5;
 const MAX_REMEMBERED: usize = 1024;
 const MAX_SUBJECT_BYTES: usize = 1024;
 
 pub struct DenialLog {
-    /// What has come since it was last taken, each with whether it is routine.
-    pub fresh: Vec<(Denial, bool)>,
+    /// Advice on what has come since it was last taken, each with whether it is routine.
+    pub fresh: Vec<(String, bool)>,
+    /// Advice on the latest of those in the file that aren't routine.
+    pub standing: Vec<String>,
     server: ServerName,
     file: PathBuf,
     log: Journal,
@@ -33,8 +37,9 @@ impl DenialLog {
     /// Forgets the server's earlier denials that this launch has lifted.
     pub fn open(launch: &Launch, places: &Places, echo: bool) -> Self {
         let homes = launch.home.parent().into_iter();
-        let denials = Self {
+        let mut denials = Self {
             fresh: Vec::new(),
+            standing: Vec::new(),
             server: launch.name.clone(),
             file: places.server_denials(&launch.name),
             log: Journal {
@@ -80,7 +85,10 @@ impl DenialLog {
         if !is_routine {
             self.last = Some((denial.clone(), Instant::now()));
         }
-        self.fresh.push((denial, is_routine));
+        if self.fresh.len() == MAX_PASSED_ON {
+            self.fresh.remove(0);
+        }
+        self.fresh.push((denial.advice(&self.server), is_routine));
     }
 
     /// Advice on the denial that the process may just have ended of.
@@ -94,7 +102,7 @@ impl DenialLog {
 
     /// The file holds only hints, which the server would bring back, so we neither wait for the disk
     /// nor stop at a fault. `broker stdio --server` may be writing it too.
-    fn edit<T>(&self, change: impl FnOnce(&mut Denials) -> T) -> T {
+    fn edit<T>(&mut self, change: impl FnOnce(&mut Denials) -> T) -> T {
         let _lock = files::lock(&self.file);
         let before = Denials::load(&self.file).unwrap_or_default();
         let mut after = before.clone();
@@ -102,6 +110,12 @@ impl DenialLog {
         if after != before {
             let _ = files::replace_unsynced(&self.file, &after.to_bytes(), 0o600);
         }
+        let notable: Vec<_> = after.notable().collect();
+        let latest = &notable[notable.len().saturating_sub(MAX_PASSED_ON)..];
+        self.standing = latest
+            .iter()
+            .map(|denial| denial.advice(&self.server))
+            .collect();
         outcome
     }
 }

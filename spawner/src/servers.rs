@@ -88,16 +88,24 @@ impl Servers {
             }
             while let Some(mut process) = server.process.take() {
                 let id = process.id;
-                match process.advance(now) {
+                let change = process.advance(now);
+                if !process.supervisor.denials.fresh.is_empty() {
+                    self.outbox.push((denials_of(&mut process), vec![]));
+                }
+                match change {
                     None => {
                         server.process = Some(process);
                         break;
                     }
                     Some(Change::Started) => {
                         let pipes = process.take_first_copies();
+                        let has_denials = !process.supervisor.denials.standing.is_empty();
+                        let earlier_denials = has_denials.then(|| denials_of(&mut process));
                         server.process = Some(process);
                         self.outbox
                             .push((server.started(name, id, &self.journal, now), pipes));
+                        self.outbox
+                            .extend(earlier_denials.map(|event| (event, vec![])));
                     }
                     Some(Change::Ended) => {
                         let report = process.finish(scrubber);
@@ -117,7 +125,6 @@ impl Servers {
             .values_mut()
             .filter_map(|server| server.process.as_mut())
         {
-            process.supervisor.denials.fresh.clear();
             process.supervisor.acknowledge();
         }
     }
@@ -149,9 +156,17 @@ impl Servers {
                             process: process.id,
                         }
                     }
-                    Step::Settle => Event::Settled {
-                        server: name.to_string(),
-                    },
+                    Step::Settle => {
+                        // A backend that asks for a server may be new, and know none of them.
+                        if let Some(process) = &mut server.process
+                            && !process.supervisor.denials.standing.is_empty()
+                        {
+                            self.outbox.push((denials_of(process), vec![]));
+                        }
+                        Event::Settled {
+                            server: name.to_string(),
+                        }
+                    }
                 };
                 self.outbox.push((event, vec![]));
             }
@@ -194,5 +209,14 @@ impl Servers {
         Pending {
             servers: self.by_name.iter().filter_map(pending).collect(),
         }
+    }
+}
+
+fn denials_of(process: &mut Process) -> Event {
+    let denials = &mut process.supervisor.denials;
+    Event::Denials {
+        server: process.launch.name.to_string(),
+        standing: denials.standing.clone(),
+        fresh: std::mem::take(&mut denials.fresh),
     }
 }

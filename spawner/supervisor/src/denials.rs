@@ -12,8 +12,9 @@ use broker_sandbox::Grant;
 /// own in a minute, so that such a walk doesn't hide a denied host.
 const MAX_OF_A_KIND: usize = 32;
 const MINUTE: Duration = Duration::from_secs(60);
-/// A denial is reported again after this long, so that each call that fails of it can say why.
-const REPEAT_AFTER: Duration = Duration::from_millis(500);
+/// A denial is reported again, so that each call that fails of it can say why. A loop of them would
+/// keep the spawner busy, so there are at most this many repeats of either sort in a second.
+const MAX_REPEATS: usize = 10;
 
 /// Runtimes look for a project in each folder above their code and their working directory.
 #[rustfmt::skip]
@@ -40,18 +41,25 @@ const SYSTEM_SOCKETS: [&str; 4] = [
 ];
 
 pub struct Denials {
-    /// When each was last reported.
-    reported: Mutex<BTreeMap<Denial, Instant>>,
+    recent: Mutex<Recent>,
     /// The roots of the grant.
     granted: Vec<PathBuf>,
     report: Box<dyn Fn(Denial, bool) + Send + Sync>,
+}
+
+#[derive(Default)]
+struct Recent {
+    /// Those first reported in the last minute, each with whether it is routine.
+    reported: BTreeMap<Denial, (Instant, bool)>,
+    /// Likewise the repeats in the last second.
+    repeats: Vec<(Instant, bool)>,
 }
 
 impl Denials {
     pub fn new(grant: &Grant, report: impl Fn(Denial, bool) + Send + Sync + 'static) -> Self {
         let areas = grant.read.iter().chain(&grant.write);
         Self {
-            reported: Mutex::default(),
+            recent: Mutex::default(),
             granted: areas.map(|area| area.root.clone()).collect(),
             report: Box::new(report),
         }
@@ -59,21 +67,30 @@ impl Denials {
 
     pub fn report(&self, denial: Denial) {
         let is_routine = self.is_routine(&denial);
-        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
-        reported.retain(|_, at| at.elapsed() < MINUTE);
-        let is_due = match reported.get(&denial) {
-            Some(at) => at.elapsed() > REPEAT_AFTER,
-            None => {
-                let is_alike = |other: &&Denial| {
-                    other.kind == denial.kind && self.is_routine(other) == is_routine
-                };
-                reported.keys().filter(is_alike).count() < MAX_OF_A_KIND
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let Recent { reported, repeats } = &mut *recent;
+        reported.retain(|_, (at, _)| at.elapsed() < MINUTE);
+        repeats.retain(|(at, _)| at.elapsed() < Duration::from_secs(1));
+        if reported.contains_key(&denial) {
+            if repeats
+                .iter()
+                .filter(|(_, sort)| *sort == is_routine)
+                .count()
+                == MAX_REPEATS
+            {
+                return;
             }
-        };
-        if is_due {
-            reported.insert(denial.clone(), Instant::now());
-            (self.report)(denial, is_routine);
+            repeats.push((Instant::now(), is_routine));
+        } else {
+            let alike = reported
+                .iter()
+                .filter(|(other, (_, sort))| other.kind == denial.kind && *sort == is_routine);
+            if alike.count() == MAX_OF_A_KIND {
+                return;
+            }
+            reported.insert(denial.clone(), (Instant::now(), is_routine));
         }
+        (self.report)(denial, is_routine);
     }
 
     /// Whether runtimes try this unasked, and go on without it.

@@ -260,6 +260,7 @@ impl Connection<'_> {
             // Only a device sends these.
             Control::ClientHello { .. }
             | Control::ServerSpawnResult { .. }
+            | Control::ServerDenials { .. }
             | Control::ValuesResult { .. } => {}
         }
         Ok(())

@@ -17,7 +17,9 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use broker_schema::{Control, Extensions, ProcessId, ServerId, ValuesOutcome, id_of_call};
+use broker_schema::{
+    Control, DenialAdvice, Extensions, ProcessId, ServerId, ValuesOutcome, id_of_call,
+};
 
 use crate::hub::{Action, Backlog, Change, Delivery, Event, Hub, Step, Undeliverable};
 use crate::report;
@@ -154,6 +156,21 @@ impl Pump {
                         is_restarting,
                     },
                 });
+            }
+            Ipc::Denials {
+                server,
+                standing,
+                fresh,
+            } => {
+                if self.uplink.extensions.get().denials {
+                    let advice = |(advice, is_routine)| DenialAdvice { advice, is_routine };
+                    self.uplink.post(&Control::ServerDenials {
+                        server_id: server.into(),
+                        standing,
+                        fresh: fresh.into_iter().map(advice).collect(),
+                    });
+                }
+                return;
             }
             Ipc::Settled { server } => (server, Change::Settled),
         };

@@ -81,6 +81,15 @@ fn last_failure(server: &StoredServer, status: &ServerStatus) -> Markup {
         } @else if let Some(error) = &status.error {
             (card("Last error", html! { div.padded { pre { (error) } } }))
         }
+        @if !status.denials.is_empty() {
+            (card("Denied by its sandbox", html! {
+                div.padded {
+                    p { "Allow only what its job needs. To go through them, run on " (server.device) ":" }
+                    (copyable(format!("broker ctl server grant {} --denied", server.name)))
+                    @for advice in &status.denials { pre { (advice) } }
+                }
+            }))
+        }
     }
 }
 

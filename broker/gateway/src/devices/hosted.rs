@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use broker_mcp::{Error, Handshake, Json, Memory, Options, Origin, Task, Upstream, code};
-use broker_schema::{ErrorCode, FailureKind, ProcessId, Server, TunnelError};
+use broker_mcp::{Outcome, Peer, Request, Service};
+use broker_schema::{DenialAdvice, ErrorCode, FailureKind, ProcessId, Server, TunnelError};
+use broker_text::head;
 use parking_lot::Mutex;
 
+use super::denials::{Denials, MAX_ADVICE};
 use super::launch::Launch;
 use super::link::DeviceLink;
 use super::monitor::StatusMonitor;
@@ -14,8 +17,13 @@ use super::recovery::Recovery;
 use super::{LocalDirectory, ServerFailure, ServerStatus, plain};
 use crate::store::StoredHandshake;
 
+const MAX_STANDING: usize = 8;
+
 pub struct HostedServer {
     pub upstream: Arc<Upstream>,
+    denials: Denials,
+    /// Tells pages and other replicas that the status has changed.
+    announce: Box<dyn Fn() + Send + Sync>,
     server: Server,
     queue: Queue,
     wire: ServerWire,
@@ -71,8 +79,20 @@ impl HostedServer {
             Task::spawn(monitor.run(id, launch.clone(), saved)),
             Task::spawn(recovery.run()),
         ];
+        let announce = {
+            let directory = Arc::downgrade(directory);
+            let key = link.key.clone();
+            let connection = link.connection;
+            move || {
+                if let Some(directory) = directory.upgrade() {
+                    directory.announce(&key, connection);
+                }
+            }
+        };
         Arc::new(Self {
             upstream,
+            denials: Denials::default(),
+            announce: Box::new(announce),
             server,
             queue: link.queue.clone(),
             wire,
@@ -86,6 +106,29 @@ impl HostedServer {
 
     pub fn status(&self) -> ServerStatus {
         self.status.lock().clone()
+    }
+
+    pub async fn call(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
+        let watch = self.denials.watch(&request.method);
+        let outcome = self.upstream.call(request, peer).await;
+        match watch {
+            Some(watch) => watch.explain(outcome, &self.server.name),
+            None => outcome,
+        }
+    }
+
+    pub fn denied(&self, standing: &[String], fresh: &[DenialAdvice]) {
+        for denial in fresh {
+            self.denials.happened(denial);
+        }
+        let standing = standing.iter().take(MAX_STANDING);
+        let standing: Vec<String> = standing
+            .map(|advice| head(advice, MAX_ADVICE).into())
+            .collect();
+        let earlier = std::mem::replace(&mut self.status.lock().denials, standing.clone());
+        if earlier != standing {
+            (self.announce)();
+        }
     }
 
     /// False for a frame that names another process than the one that we talk to.
@@ -107,6 +150,10 @@ impl HostedServer {
         let Some(process) = process else { return };
         if self.launch.process() == Some(process) {
             return;
+        }
+        if !already_running {
+            // The device names again those that the new process's rule has not lifted.
+            self.denied(&[], &[]);
         }
         let origin = if already_running {
             Origin::Running(self.stored_handshake(Some(process)))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use broker_mcp::{ByteString, Error, Method, Outcome, Peer, Request, Service};
+use broker_mcp::{ByteString, Error, Method, Outcome, Peer, Request};
 use broker_schema::{Control, Extensions, Frame, KnownServers, PROTOCOL_VERSION, Server, ServerId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -384,6 +384,15 @@ impl DeviceLink {
                 Some(hosted) => hosted.not_started(failure_kind, &error.unwrap_or_default()),
                 None => {}
             },
+            Ok(Frame::Control(Control::ServerDenials {
+                server_id,
+                standing,
+                fresh,
+            })) => {
+                if let Some(hosted) = hosted(&server_id) {
+                    hosted.denied(&standing, &fresh);
+                }
+            }
             Ok(Frame::Control(Control::TunnelError(error))) => {
                 if let Some(hosted) = error.server_id.as_deref().and_then(hosted) {
                     hosted.failed(&error);
@@ -454,11 +463,11 @@ impl CallPermit {
             servers.wait_for(|servers| servers.contains_key(server)),
         )
         .await;
-        let upstream = known
+        let hosted = known
             .ok()
             .and_then(Result::ok)
-            .map(|servers| servers[server].upstream.clone());
-        upstream
+            .map(|servers| servers[server].clone());
+        hosted
             .ok_or_else(|| Error::unavailable(format!("Server {server} is not running")))?
             .call(request, peer)
             .await

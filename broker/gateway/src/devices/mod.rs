@@ -8,6 +8,7 @@ mod activity;
 mod carrier;
 mod clustered;
 mod connection;
+mod denials;
 mod failure;
 mod hosted;
 mod launch;

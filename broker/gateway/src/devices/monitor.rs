@@ -183,6 +183,7 @@ impl StatusMonitor {
     fn publish(&self, mut new: ServerStatus) {
         let mut status = self.status.lock();
         new.error = new.error.or_else(|| status.error.clone());
+        new.denials = status.denials.clone();
         if *status != new {
             *status = new;
             drop(status);

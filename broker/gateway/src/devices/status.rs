@@ -23,6 +23,9 @@ pub struct ServerStatus {
     pub state: ServerState,
     /// The last failure, which is kept after a recovery.
     pub error: Option<String>,
+    /// Advice on what its sandbox has denied. A replica of 0.1.0 sends none.
+    #[serde(default)]
+    pub denials: Vec<String>,
     /// In the order of their names.
     pub tools: Arc<Vec<Tool>>,
     pub has_prompts: bool,
