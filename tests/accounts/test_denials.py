@@ -1,20 +1,17 @@
 """A denial reaches the client whose call failed of it, and the server's page."""
 
-import shutil
-
 from accounts.people import signed_in
-from harness import REPO, TOOLS, wait_for
+from harness import REPO, wait_for
 from harness.client import Legacy
 from harness.stack import Gateway
-from harness.world import PYTHON, World
+from harness.world import World
 
 
 def test_a_failed_call_and_the_page_name_the_grant_until_it_is_given(broker):
     world = World(broker, Gateway(broker, "--auto-approve"))
     file = broker.top / "<b>notes"
     file.write_text("the text")
-    command = ["s", PYTHON, shutil.copy(REPO / "tests/ctl/probe.py", world.programs)]
-    world.device.add(*command, read=[world.programs, TOOLS / "conda"])
+    world.python("s", REPO / "tests/ctl/probe.py")
     world.ready("s")
     alice, client = signed_in(world.gateway, "alice"), world.client(Legacy, "s")
     page = alice.server_path("s")

@@ -74,6 +74,26 @@ def test_files_that_the_supervisor_makes_are_as_the_kernel_would_make_them(owner
     assert len(confined) == len(calls)
 
 
+def test_threads_that_make_the_same_folders_are_never_denied(owner):
+    """npm does this. Each call may find a parent missing or a folder made, but none lacks the right."""
+    owner.probe()
+    assert owner.run("""
+        failures = set()
+        def make():
+            for number in range(400):
+                for path in [f'{number}/a/b', f'{number}/a', f'{number}'] * 2:
+                    try:
+                        os.mkdir(path)
+                    except OSError as error:
+                        failures.add(type(error).__name__)
+        threads = [threading.Thread(target=make) for _ in range(6)]
+        for step in ['start', 'join']:
+            for thread in threads:
+                getattr(thread, step)()
+        result = sorted(failures)
+    """) == ["FileExistsError", "FileNotFoundError"]
+
+
 @pytest.fixture
 def project(owner):
     folder = owner.write("projects/shop/scripts/check", "#!/bin/sh\n").parents[1]

@@ -10,13 +10,15 @@ use rustix::io::Errno;
 
 use super::Files;
 use super::access::Refusal;
-use super::resolve::{Entry, PathArgument, kind_of};
+use super::resolve::{Entry, PathArgument, kind_of, unresolved};
 use crate::call::{Call, Outcome, Reply};
 
 impl Files {
     pub fn make_folder(&mut self, call: &Call, path: PathArgument, mode: i32) -> Outcome {
-        let Some(entry) = self.new_entry(call, path) else {
-            return Ok(Reply::Continue);
+        let entry = match self.resolver.entry(call, path) {
+            Ok(entry) if self.prepare_to_make(call, &entry) => entry,
+            Ok(_) => return Ok(Reply::Continue),
+            Err(errno) => return unresolved(errno),
         };
         Reply::of(fs::mkdirat(
             &entry.folder,
@@ -27,8 +29,10 @@ impl Files {
 
     /// Our own Landlock layer refuses devices.
     pub fn make_node(&mut self, call: &Call, path: PathArgument, mode: i32) -> Outcome {
-        let Some(entry) = self.new_entry(call, path) else {
-            return Ok(Reply::Continue);
+        let entry = match self.resolver.entry(call, path) {
+            Ok(entry) if self.prepare_to_make(call, &entry) => entry,
+            Ok(_) => return Ok(Reply::Continue),
+            Err(errno) => return unresolved(errno),
         };
         let kind = match mode as u32 & libc::S_IFMT {
             0 => FileType::RegularFile,
@@ -36,11 +40,6 @@ impl Files {
         };
         let mode = Mode::from_raw_mode(mode as u32);
         Reply::of(fs::mknodat(&entry.folder, &entry.name, kind, mode, 0))
-    }
-
-    fn new_entry(&mut self, call: &Call, path: PathArgument) -> Option<Entry> {
-        let entry = self.resolver.entry(call, path).ok()?;
-        self.prepare_to_make(call, &entry).then_some(entry)
     }
 
     /// Returns whether the caller may make `entry`, as anything but a link.
@@ -57,8 +56,9 @@ impl Files {
     }
 
     pub fn remove(&mut self, call: &Call, path: PathArgument, flags: i32) -> Outcome {
-        let Ok(entry) = self.resolver.entry(call, path) else {
-            return Ok(Reply::Continue);
+        let entry = match self.resolver.entry(call, path) {
+            Ok(entry) => entry,
+            Err(errno) => return unresolved(errno),
         };
         let file = entry.stat().ok_or(Errno::NOENT)?;
         if let Err(refusal) = self.access.may_remove(&entry.path, &file) {
@@ -75,11 +75,12 @@ impl Files {
         to: PathArgument,
         flags: i32,
     ) -> Outcome {
-        let (Ok(from), Ok(to)) = (
+        let (from, to) = match (
             self.resolver.entry(call, from),
             self.resolver.entry(call, to),
-        ) else {
-            return Ok(Reply::Continue);
+        ) {
+            (Ok(from), Ok(to)) => (from, to),
+            (Err(errno), _) | (_, Err(errno)) => return unresolved(errno),
         };
         let flags = RenameFlags::from_bits_retain(flags as u32);
         let moved = from.stat().ok_or(Errno::NOENT)?;
@@ -140,8 +141,9 @@ impl Files {
                 self.resolver.entry_of(call, libc::AT_FDCWD, path)
             }),
         };
-        let (Ok(from), Ok(to)) = (from, self.resolver.entry(call, to)) else {
-            return Ok(Reply::Continue);
+        let (from, to) = match (from, self.resolver.entry(call, to)) {
+            (Ok(from), Ok(to)) => (from, to),
+            (Err(errno), _) | (_, Err(errno)) => return unresolved(errno),
         };
         let file = from.stat().ok_or(Errno::NOENT)?;
         // Under its second name the server could write to it. On this error programs copy instead.
@@ -162,8 +164,9 @@ impl Files {
 
     /// A link may say anything: it is judged by where it leads each time that it is used.
     pub fn symlink(&mut self, call: &Call, target: u64, path: PathArgument) -> Outcome {
-        let Ok(entry) = self.resolver.entry(call, path) else {
-            return Ok(Reply::Continue);
+        let entry = match self.resolver.entry(call, path) {
+            Ok(entry) => entry,
+            Err(errno) => return unresolved(errno),
         };
         if let Err(refusal) = self.access.may_put(&entry.path, FileType::Symlink, None) {
             return self.refuse(&entry, refusal);

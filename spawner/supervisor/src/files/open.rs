@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::resolve::{PathArgument, Target, kind_of, open_exactly};
+use super::resolve::{PathArgument, Target, kind_of, open_exactly, unresolved};
 use super::{Files, procfs};
 use crate::call::{Call, Outcome, Reply};
 
@@ -82,8 +82,9 @@ impl Files {
         }
         let mut opening = Opening::new(flags, mode);
         let follow = !opening.flags.contains(OFlags::NOFOLLOW) && !opening.creates_only();
-        let Ok(target) = self.resolver.target(call, path, follow) else {
-            return Ok(Reply::Continue);
+        let target = match self.resolver.target(call, path, follow) {
+            Ok(target) => target,
+            Err(errno) => return unresolved(errno),
         };
         if target.must_be_folder {
             opening.flags |= OFlags::DIRECTORY;

@@ -9,7 +9,7 @@ use broker_sandbox::Grant;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
-use crate::call::Call;
+use crate::call::{Call, Outcome, Reply};
 
 /// As many links as Linux follows before it gives up with `ELOOP`.
 const MAX_LINKS: usize = 40;
@@ -215,6 +215,17 @@ impl Walk<'_> {
             Err(Errno::INVAL | Errno::NOENT) => Ok(None),
             Err(errno) => Err(errno),
         }
+    }
+}
+
+/// The answer to a call that Landlock judges, if its path could not be resolved.
+///
+/// A path that leads nowhere must fail here. By the time that the kernel looked, another thread might
+/// have made the folder, and the call would be denied where it should have failed and been retried.
+pub fn unresolved(errno: Errno) -> Outcome {
+    match errno {
+        Errno::NOENT | Errno::NOTDIR | Errno::LOOP => Err(errno),
+        _ => Ok(Reply::Continue),
     }
 }
 
