@@ -43,7 +43,12 @@ class Arrangement:
             shutil.rmtree(self.broker.home / "state/homes" / name, ignore_errors=True)
         self.project.mkdir(exist_ok=True)
         command, *args = [*self.prefix, *command]
-        rule = {"command": command, "args": args, "env": PINNING, "sandbox": self.sandbox}
+        rule = {
+            "command": command,
+            "args": args,
+            "env": {**PINNING, "NPM_CONFIG_UPDATE_NOTIFIER": "false"},
+            "sandbox": self.sandbox,
+        }
         write_policy(self.broker, {name: {**rule, "read": [TOOLS], "write": [self.project]}})
         hand_over(self.broker.top)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **AS_ACCOUNT}

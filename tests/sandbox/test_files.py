@@ -145,6 +145,20 @@ def test_no_folder_can_be_made_to_pass_for_a_repository(owner, last):
     owner.denied(make[last])
 
 
+def test_a_repository_cannot_be_moved_in_from_where_its_path_is_too_long_to_check(owner):
+    owner.probe(write=[owner.elsewhere])
+    owner.run("""
+        os.makedirs('planted/refs'); open('planted/HEAD', 'w'); open('planted/config', 'w')
+        deep = os.getcwd()
+        while len(deep) < 3900:
+            deep += '/' + 'd' * 100
+        os.makedirs(deep)
+        deep += '/' + 'p' * (4092 - len(deep))
+        os.rename('planted', deep)
+    """)
+    owner.denied(f"os.rename(deep, '{owner.elsewhere}/planted')")
+
+
 def test_git_works_in_a_project_and_in_the_home(owner, abi, project):
     owner.probe(write=[project], read=[TOOLS], working_dir=project)
     steps = [

@@ -126,14 +126,16 @@ impl Access {
         old: Option<&Stat>,
     ) -> Result<(), Refusal> {
         self.may_replace(path, old)?;
+        if kind != FileType::Symlink {
+            return Ok(());
+        }
         // At the next start a link at a root would be granted in its place. And the planner trusts
         // the links in a folder that has a hole below it: see `WriteGrants::can_redirect`.
         let is_root = self
             .readable
             .iter()
             .any(|area| below(path, &area.root) == Some("".as_ref()));
-        let area = area_of(&self.writable, path)?;
-        match kind == FileType::Symlink && (is_root || is_beside_hole(area, path)) {
+        match is_root || is_beside_hole(area_of(&self.writable, path)?, path) {
             true => Err(Refusal::Never),
             false => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! Comparing paths as a disk that ignores letter case would. Such disks are rare on Linux, but a
 //! grant may be on one: a Windows drive, a memory card, or ext4 with `casefold`.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::path::Path;
 
@@ -25,8 +26,17 @@ pub fn is_among(name: &OsStr, names: &[&str]) -> bool {
 
 /// Whether an entry of this name is protected in whichever folder it lies.
 pub fn is_protected(name: &OsStr) -> bool {
-    let name = folded(name);
-    protected::NAMES.contains(&name.as_str())
+    let name = match name.to_str() {
+        Some(plain)
+            if plain
+                .bytes()
+                .all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) =>
+        {
+            Cow::from(plain)
+        }
+        _ => folded(name).into(),
+    };
+    protected::NAMES.contains(&&*name)
         || protected::ENDINGS
             .iter()
             .any(|ending| name.ends_with(ending))

@@ -14,9 +14,8 @@ use crate::processes::open_member;
 
 /// `path` lies in /proc, and `self` in it has been replaced by the caller's id.
 pub fn open(path: &Path, opening: Opening) -> Outcome {
-    // Threads are named through `comm`. The rest would let a server write to its code's memory, or
-    // move itself down the list of whom to kill when memory runs out.
-    if opening.writes() && !path.ends_with("comm") {
+    // It could move itself down the list of whom to kill when memory runs out, for one.
+    if opening.writes() {
         return Err(Errno::ACCESS);
     }
     let mut names = path.iter();

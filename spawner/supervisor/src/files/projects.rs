@@ -1,8 +1,8 @@
 //! What is protected because of what else is on the disk, and not by its name alone: the settings
 //! in any folder that git would take for a repository's, and what protected links lead to.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -20,8 +20,15 @@ const KEYS_WITH_PATHS: [&str; 2] = ["hookspath", "path"];
 /// Only the owner can change protected links, and this is how soon we notice.
 const REMEMBERED_FOR: Duration = Duration::from_secs(2);
 
+/// True also if we can't tell, as when a server has made the path too long to look up.
 fn has(folder: &Path, name: &str) -> bool {
-    folder.join(name).symlink_metadata().is_ok()
+    match folder.join(name).symlink_metadata() {
+        Ok(_) => true,
+        Err(error) => !matches!(
+            error.kind(),
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+        ),
+    }
 }
 
 fn has_marks(has: impl Fn(&str) -> bool) -> bool {
@@ -65,8 +72,7 @@ pub fn find_protected(top: &Path) -> io::Result<Option<PathBuf>> {
         for entry in fs::read_dir(&folder)? {
             let entry = entry?;
             let name = entry.file_name();
-            // A folder that can be listed but not searched would hide its marks from `has`.
-            let kind = entry.metadata()?.file_type();
+            let kind = entry.file_type()?;
             if is_protected(&name) || is_same(&name, GIT) || is_git_setting(&folder, &name) {
                 return Ok(Some(entry.path()));
             }
@@ -80,7 +86,8 @@ pub fn find_protected(top: &Path) -> io::Result<Option<PathBuf>> {
 
 #[derive(Default)]
 pub struct Projects {
-    linked: HashMap<PathBuf, Vec<PathBuf>>,
+    /// By the folder's text, which is much quicker to compare than its components.
+    linked: BTreeMap<OsString, Vec<PathBuf>>,
     since: Option<Instant>,
 }
 
@@ -95,7 +102,7 @@ impl Projects {
             self.linked.clear();
             self.since = Some(Instant::now());
         }
-        if !self.linked.contains_key(folder) {
+        if !self.linked.contains_key(folder.as_os_str()) {
             let is_project = is_root || has(folder, GIT);
             let linked = if is_project {
                 find_linked(folder)
@@ -104,7 +111,7 @@ impl Projects {
             };
             self.linked.insert(folder.into(), linked);
         }
-        &self.linked[folder]
+        &self.linked[folder.as_os_str()]
     }
 }
 
