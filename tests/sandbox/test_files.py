@@ -148,7 +148,8 @@ def test_no_folder_can_be_made_to_pass_for_a_repository(owner, last):
 def test_a_repository_cannot_be_moved_in_from_where_its_path_is_too_long_to_check(owner):
     owner.probe(write=[owner.elsewhere])
     owner.run("""
-        os.makedirs('planted/refs'); open('planted/HEAD', 'w'); open('planted/config', 'w')
+        os.mkdir('planted'); os.symlink('.', 'planted/refs')
+        open('planted/HEAD', 'w'); open('planted/config', 'w')
         deep = os.getcwd()
         while len(deep) < 3900:
             deep += '/' + 'd' * 100

@@ -154,9 +154,12 @@ impl Supervisor {
         while !self.stop.arrived() {
             // Watched anew each time, because an editor may have replaced the file.
             watcher.watch(&[self.places.config.clone(), self.places.policy()]);
+            let policy = Policy::load(&self.places.policy());
             let is_being_written = watcher.is_being_written();
-            if !is_being_written {
-                self.follow_policy();
+            if let Ok(policy) = policy
+                && !is_being_written
+            {
+                self.follow_policy(policy);
             }
             // Cleared before the children are checked, so that one that ends just after wakes us
             // again.
@@ -193,10 +196,8 @@ impl Supervisor {
 
     /// Tells the gateway of a changed policy. The spawner follows the file by itself, and it is the
     /// one that reports a file that doesn't parse.
-    fn follow_policy(&mut self) {
-        if let Ok(policy) = Policy::load(&self.places.policy())
-            && policy != self.policy
-        {
+    fn follow_policy(&mut self, policy: Policy) {
+        if policy != self.policy {
             match enrol(&self.places, &policy, self.command_rule.as_ref()) {
                 Ok(_) => self.policy = policy,
                 Err(error) => eprintln!("the gateway doesn't have the new policy: {error:#}"),

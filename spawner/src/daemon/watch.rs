@@ -79,20 +79,22 @@ impl Watch {
         ];
         self.watcher
             .watch(&[&folders[..], &self.settings.paths, &self.connection.paths].concat());
+        let settings_now = self.settings.current();
+        let connection_now = self.connection.current();
         if self.watcher.is_being_written() {
             self.look_at = Some(now + SETTLE);
             return Changes::default();
         }
         let folder_permissions = permissions(&self.places.config);
         let settings =
-            self.settings.have_changed() || folder_permissions != self.folder_permissions;
+            self.settings.change_to(settings_now) || folder_permissions != self.folder_permissions;
         self.folder_permissions = folder_permissions;
         if settings {
             self.pause_until = now + PAUSE_PER_SERVER * servers.min(MAX_SERVERS) as u32;
         }
         Changes {
             settings,
-            connection: self.connection.have_changed(),
+            connection: self.connection.change_to(connection_now),
             restarts: paths::children(&self.places.restarts()),
         }
     }
@@ -119,9 +121,12 @@ impl FileVersions {
         Self { paths, last_seen }
     }
 
-    /// Since the last call.
-    fn have_changed(&mut self) -> bool {
-        let current: Vec<_> = self.paths.iter().map(|path| version(path)).collect();
+    fn current(&self) -> Vec<Option<Version>> {
+        self.paths.iter().map(|path| version(path)).collect()
+    }
+
+    /// Returns whether these differ from the last.
+    fn change_to(&mut self, current: Vec<Option<Version>>) -> bool {
         let have_changed = current != self.last_seen;
         self.last_seen = current;
         have_changed

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::sys::inotify::{AddWatchFlags as On, InitFlags, Inotify, WatchDescriptor};
@@ -11,11 +11,51 @@ use nix::sys::inotify::{AddWatchFlags as On, InitFlags, Inotify, WatchDescriptor
 /// A program that has written nothing for this long is taken to be done, though it keeps the file open.
 const LONGEST_PAUSE_OF_A_WRITER: Duration = Duration::from_secs(10);
 
+/// A file that has just been emptied is probably about to be filled. The kernel shows it empty before it
+/// reports the write, and a script may close it in between.
+const PAUSE_AFTER_EMPTYING: Duration = Duration::from_secs(1);
+
 /// Readable when a watched file, or an entry of a watched folder, has changed.
 pub struct Watcher {
     inotify: Inotify,
-    /// The watched files, each with its last write if the writer has not closed it since.
-    files: BTreeMap<WatchDescriptor, Option<Instant>>,
+    files: BTreeMap<WatchDescriptor, WatchedFile>,
+}
+
+struct WatchedFile {
+    path: PathBuf,
+    /// Its last write, if the writer has not closed it since.
+    written: Option<Instant>,
+    was_empty: bool,
+    /// When we first saw it empty, while it still is.
+    emptied: Option<Instant>,
+}
+
+impl WatchedFile {
+    fn new(path: &Path) -> Self {
+        Self {
+            path: path.into(),
+            written: None,
+            was_empty: is_empty(path),
+            emptied: None,
+        }
+    }
+
+    fn is_being_written(&mut self) -> bool {
+        let is_empty = is_empty(&self.path);
+        if is_empty != self.was_empty {
+            self.emptied = is_empty.then(Instant::now);
+            self.was_empty = is_empty;
+        }
+        self.written
+            .is_some_and(|at| at.elapsed() < LONGEST_PAUSE_OF_A_WRITER)
+            || self
+                .emptied
+                .is_some_and(|at| at.elapsed() < PAUSE_AFTER_EMPTYING)
+    }
+}
+
+fn is_empty(file: &Path) -> bool {
+    file.metadata().is_ok_and(|file| file.len() == 0)
 }
 
 impl Watcher {
@@ -28,7 +68,7 @@ impl Watcher {
 
     /// Paths that don't exist are passed over.
     pub fn watch(&mut self, paths: &[PathBuf]) {
-        let earlier = std::mem::take(&mut self.files);
+        let mut earlier = std::mem::take(&mut self.files);
         for path in paths {
             let is_file = path.is_file();
             let mut events =
@@ -37,8 +77,10 @@ impl Watcher {
             if let Ok(watch) = self.inotify.add_watch(path, events)
                 && is_file
             {
+                let known = earlier.remove(&watch);
                 self.files
-                    .insert(watch, earlier.get(&watch).copied().flatten());
+                    .entry(watch)
+                    .or_insert_with(|| known.unwrap_or_else(|| WatchedFile::new(path)));
             }
         }
     }
@@ -50,9 +92,9 @@ impl Watcher {
         };
         for event in events {
             match self.files.get_mut(&event.wd) {
-                Some(written) if event.mask.contains(On::IN_CLOSE_WRITE) => *written = None,
-                Some(written) if event.mask.contains(On::IN_MODIFY) => {
-                    *written = Some(Instant::now())
+                Some(file) if event.mask.contains(On::IN_CLOSE_WRITE) => file.written = None,
+                Some(file) if event.mask.contains(On::IN_MODIFY) => {
+                    file.written = Some(Instant::now())
                 }
                 _ => {}
             }
@@ -61,11 +103,11 @@ impl Watcher {
     }
 
     /// Whether a watched file is being rewritten in place, as by `sed ... > FILE`. What it holds
-    /// meanwhile may well parse, and is not what the owner means.
+    /// meanwhile may well parse, and is not what the owner means. Ask this after looking at the
+    /// file, since a rewrite can begin at any moment.
     pub fn is_being_written(&mut self) -> bool {
         while self.fired() {}
-        let mut writes = self.files.values().flatten();
-        writes.any(|at| at.elapsed() < LONGEST_PAUSE_OF_A_WRITER)
+        self.files.values_mut().any(WatchedFile::is_being_written)
     }
 }
 
