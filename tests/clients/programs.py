@@ -21,8 +21,8 @@ class Program:
         self.broker, self.packages, self.model, self.visit = broker, packages, model, visit
         self.home = broker.top / "user"
         self.output, self.visited = self.write("output.log", ""), set()
-        # Every client also prints the page that it opens.
-        opener = self.write("bin/xdg-open", "#!/bin/sh\n")
+        # Claude Code only prints its login page, and Gemini CLI holds its output back and only opens it.
+        opener = self.write("bin/xdg-open", f'#!/bin/sh\nprintf "%s\\n" "$1" >>{self.output}\n')
         opener.chmod(0o755)
         (self.home / "project").mkdir()
         # The installation's variables may name a proxy or a registry.
