@@ -7,7 +7,7 @@ use broker_disk::network::{PROXY, TRUST};
 use broker_disk::{SecretVariables, Variables};
 
 use crate::program::SYSTEM_PATH;
-use crate::{Allowed, Machine, Program};
+use crate::{Allowed, Machine, Program, Sandbox, browsers};
 
 /// Keys of `~/.npmrc` that say where packages come from. Its tokens are not passed on.
 const NPM_KEYS: [&str; 6] = [
@@ -47,11 +47,6 @@ impl MachineSettings {
             if PROXY.contains(&name.as_str()) {
                 variables.insert(name.to_lowercase(), value.clone());
             }
-        }
-        if let Some(extra) = machine.network.get("BROKER_CA_FILE") {
-            variables
-                .entry("NODE_EXTRA_CA_CERTS".into())
-                .or_insert(extra.clone());
         }
 
         let trusted = TRUST.iter().filter_map(|&name| variables.get(name));
@@ -104,23 +99,62 @@ pub fn build(
         .path
         .iter()
         .chain(missing)
+        .chain(&program.fallback_path)
         .map(|folder| text(folder))
         .collect();
-    let ours = [
+    let mut ours = vec![
         ("PATH", path.join(":")),
-        ("HOME", text(home)),
         ("TMPDIR", text(&home.join("tmp"))),
-        ("XDG_CACHE_HOME", text(&home.join(".cache"))),
         ("USER", machine.account.name.clone()),
         ("LOGNAME", machine.account.name.clone()),
     ];
+    // An account such as `nobody` has no home of its own.
+    let has_real_home = allowed.rule.sandbox == Sandbox::Off && machine.account.home.is_dir();
+    if has_real_home {
+        // Some servers keep their data beside their code, so the launchers' caches don't move.
+        ours.extend([
+            ("HOME", text(&machine.account.home)),
+            ("NPM_CONFIG_CACHE", text(&home.join(".npm"))),
+            ("UV_CACHE_DIR", text(&home.join(".cache/uv"))),
+        ]);
+    } else {
+        ours.push(("HOME", text(home)));
+        ours.push(("XDG_CACHE_HOME", text(&home.join(".cache"))));
+    }
+    if let Some(base) = &program.python_user_base {
+        ours.push(("PYTHONUSERBASE", text(base)));
+    }
+    if browsers::nests_browser(allowed.rule) {
+        ours.extend(browsers::WITHOUT_OWN_SANDBOX.map(|(name, value)| (name, value.into())));
+    }
     let hide = |(name, value): (String, String)| (name, value.into());
     let mut variables: SecretVariables = settings.variables.into_iter().map(hide).collect();
     variables.extend(allowed.remote_env.clone());
-    variables.extend(ours.map(|(name, value)| (name.into(), value.into())));
+    variables.extend(
+        ours.into_iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
     variables.extend(allowed.rule.env.clone().into_iter().map(hide));
     variables.extend(allowed.secret_env.clone());
+    if allowed.rule.sandbox != Sandbox::Off {
+        add_java_options(&mut variables, home);
+    }
     variables
+}
+
+/// Java ignores HOME and TMPDIR, and keeps its performance counters in /tmp whatever it is told. Any
+/// program may start it. Options that the server has been given come last, and so win.
+fn add_java_options(variables: &mut SecretVariables, home: &Path) {
+    const NAME: &str = "JAVA_TOOL_OPTIONS";
+    let home = text(home);
+    let quote = if home.contains('"') { '\'' } else { '"' };
+    let mut options = format!(
+        "-Duser.home={quote}{home}{quote} -Djava.io.tmpdir={quote}{home}/tmp{quote} -XX:-UsePerfData"
+    );
+    if let Some(given) = variables.get(NAME) {
+        options = format!("{options} {}", given.expose());
+    }
+    variables.insert(NAME.into(), options.into());
 }
 
 fn text(path: &Path) -> String {

@@ -31,7 +31,7 @@ const HOMEBREW_DATA: [&str; 4] = [
 pub enum Excluded {
     #[error("{} is among broker's own files, which no grant reaches: grant another folder", .0.display())]
     Private(PathBuf),
-    #[error("{} holds a program that broker or a server runs, so it can't be granted for writing: grant it for reading, or keep the data elsewhere", .0.display())]
+    #[error("{} holds a program that broker or a server runs, so it can't be granted for writing: grant it for reading, or keep the data elsewhere. If it is a server's own source, see --editable", .0.display())]
     Program(PathBuf),
 }
 
@@ -97,6 +97,7 @@ impl Exclusions {
             root,
             except: Vec::new(),
             homes,
+            projects: Vec::new(),
         };
         let dotfiles = with_links(area.homes.iter().flat_map(|home| hidden_links(home)));
         area.leave_out(self.private.iter().chain(&dotfiles));

@@ -1,6 +1,6 @@
 //! What the command lines of interpreters and package launchers say about where their code is.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const INTERPRETERS: [&str; 13] = [
     "node", "python", "deno", "bun", "tsx", "ruby", "perl", "php", "java", "dotnet", "sh", "bash",
@@ -8,7 +8,19 @@ const INTERPRETERS: [&str; 13] = [
 ];
 /// After one of these the code is not in a file, and any file named is data.
 const INLINE: [&str; 4] = ["-c", "-e", "-m", "--eval"];
-const PROJECT_OPTIONS: [&str; 4] = ["--directory", "--project", "--prefix", "--from"];
+const SOURCE_ENDINGS: [&str; 8] = ["py", "js", "mjs", "cjs", "ts", "mts", "cts", "tsx"];
+#[rustfmt::skip]
+const PROJECT_OPTIONS: &[&str] = &[
+    "--directory", "--project", "--from", "--with", "--with-editable", "--spec",
+    "--prefix", "--package", "--dir", "--cwd", "-C",
+];
+const SUBCOMMANDS: [&str; 5] = ["run", "tool", "exec", "dlx", "x"];
+/// Launchers' usual options that take no value.
+#[rustfmt::skip]
+const SWITCHES: &[&str] = &[
+    "-y", "--yes", "-q", "--quiet", "--silent", "--bun", "--offline", "--isolated", "--frozen",
+    "--locked", "--refresh", "--no-cache", "--no-project", "--native-tls",
+];
 
 /// Where a package launcher, which downloads a package and runs it, gets its packages.
 #[derive(Clone, Copy)]
@@ -35,6 +47,11 @@ pub fn is_launcher(program: &str) -> bool {
 /// It is the first argument that is no option and is either spelled as a path or is a file. That
 /// passes over the values of options, as in `node --import tsx main.ts`.
 pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) -> Option<PathBuf> {
+    if is_launcher(program) {
+        // It is often run by way of another program, as in `npx tsx main.ts`.
+        let mut files = args.iter().map(|arg| locate(arg));
+        return files.find(|file| file.is_absolute() && is_source_file(file));
+    }
     if !INTERPRETERS.contains(&program) {
         return None;
     }
@@ -50,20 +67,44 @@ pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) 
     None
 }
 
+pub fn is_source_file(file: &Path) -> bool {
+    let ending = file.extension().unwrap_or_default();
+    SOURCE_ENDINGS.iter().any(|known| ending == *known)
+}
+
 /// The folders that a launcher is told to take a project from.
-pub fn projects<'a>(program: &str, args: &'a [String]) -> impl Iterator<Item = &'a str> {
+///
+/// Its own options end at the package or command. A `--project` after that is the server's, and names
+/// data. An option that we don't know is taken to have a value, which errs towards finding code.
+pub fn projects<'a>(program: &str, args: &'a [String]) -> Vec<&'a str> {
+    let mut named = Vec::new();
     let args = if is_launcher(program) { args } else { &[] };
-    let as_two_words = args
-        .windows(2)
-        .map(|pair| (pair[0].as_str(), pair[1].as_str()));
-    let as_one_word = args.iter().filter_map(|arg| arg.split_once('='));
-    as_two_words
-        .chain(as_one_word)
-        // `--from` also takes the name of a package.
-        .filter(|(option, value)| {
-            PROJECT_OPTIONS.contains(option) && value.starts_with(['/', '.', '~'])
-        })
-        .map(|(_, folder)| folder)
+    let mut words = args.iter().map(String::as_str).peekable();
+    while let Some(word) = words.next().filter(|&word| word != "--") {
+        if SUBCOMMANDS.contains(&word) || SWITCHES.contains(&word) {
+            continue;
+        }
+        if !word.starts_with('-') {
+            // npm takes its options from anywhere before `--`.
+            if program == "npm" {
+                continue;
+            }
+            if !is_source_file(Path::new(word)) {
+                named.push(word);
+            }
+            break;
+        }
+        let (option, value) = match word.split_once('=') {
+            Some((option, value)) => (option, Some(value)),
+            None => (word, words.next_if(|next| !next.starts_with('-'))),
+        };
+        if PROJECT_OPTIONS.contains(&option) {
+            named.extend(value);
+        }
+    }
+    // The others are the names of packages.
+    named.retain(|word| word.starts_with(['/', '.', '~']));
+    named
 }
 
 #[cfg(test)]
@@ -91,11 +132,25 @@ mod tests {
     }
 
     #[test]
-    fn a_launchers_project_is_found_in_either_spelling() {
-        assert_eq!(
-            projects("uv", &words("--directory /a run --project=/b --from pkg"))
-                .collect::<Vec<_>>(),
-            ["/a", "/b"]
-        );
+    fn a_launchers_project_is_told_from_its_servers_data() {
+        for (program, line, expected) in [
+            ("uv", "--directory /a run --project=/b --from pkg", "/a /b"),
+            (
+                "uv",
+                "run --unknown --directory /a server --project /data",
+                "/a",
+            ),
+            ("uvx", "--from pkg tool start --project /data", ""),
+            ("npx", "-y tool --directory /data", ""),
+            ("npx", "-y /a /data", "/a"),
+            ("npm", "run start --prefix /a -- --prefix /data", "/a"),
+            ("cat", "--project /data", ""),
+        ] {
+            assert_eq!(
+                projects(program, &words(line)).join(" "),
+                expected,
+                "{line}"
+            );
+        }
     }
 }

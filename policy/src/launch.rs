@@ -9,7 +9,7 @@ use broker_text::Secret;
 use broker_text::name::ServerName;
 use serde::{Deserialize, Serialize};
 
-use crate::Tools;
+use crate::{Furnishings, Tools};
 
 /// The only thing that the spawner will start. Only a [`Planner`](crate::Planner) can make one.
 ///
@@ -50,6 +50,7 @@ pub struct LaunchDetails {
     pub env: SecretVariables,
     /// The server's private home folder, which need not exist yet.
     pub home: PathBuf,
+    pub furnishings: Furnishings,
     pub working_dir: PathBuf,
     pub account: Account,
     /// Absent only with `sandbox = false`.

@@ -9,10 +9,15 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod browsers;
 mod cache;
+mod certificates;
+mod databases;
 mod decision;
 mod environment;
 mod exclusions;
+mod furnishings;
+mod git;
 mod invocation;
 mod launch;
 mod machine;
@@ -21,16 +26,22 @@ mod planner;
 mod policy;
 mod program;
 mod proxies;
+mod python;
 mod registries;
 mod rule;
 mod runtime;
+mod scripts;
 mod temporary;
 pub mod urls;
 mod write_grants;
 
 pub use admission::{NotAdmitted, admit};
+pub use browsers::nests_browser;
+pub use databases::is_database;
 pub use decision::{Allowed, Refusal, decide, remote_env};
 pub use exclusions::{Excluded, Exclusions};
+pub use furnishings::{Content, Furnishings, GeneratedFile};
+pub use invocation::is_source_file;
 pub use launch::{Launch, LaunchDetails};
 pub use machine::Machine;
 pub use placeholders::PlaceholderError;

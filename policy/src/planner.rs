@@ -10,12 +10,14 @@ use broker_text::secrets::url_password;
 
 use crate::cache::Cache;
 use crate::environment::{self, MachineSettings};
+use crate::git::GitSettings;
 use crate::program::Programs;
 use crate::proxies::{self, UnusableProxy};
 use crate::registries::{self, OwnerValues};
 use crate::write_grants::WriteGrants;
 use crate::{
-    Allowed, Excluded, Exclusions, Launch, LaunchDetails, Machine, Policy, Program, Rule, Sandbox,
+    Allowed, Excluded, Exclusions, Furnishings, Launch, LaunchDetails, Machine, Policy, Program,
+    Rule, Sandbox, browsers, certificates, databases, furnishings,
 };
 
 /// Why a rule can't be launched on this machine as it is now.
@@ -53,6 +55,7 @@ pub struct Planner<'a> {
     write_grants: WriteGrants<'a>,
     programs: Programs<'a>,
     system_areas: OnceCell<Vec<Area>>,
+    git: OnceCell<GitSettings>,
     /// By whether they are for a package launcher.
     settings: Cache<bool, MachineSettings>,
     /// The right to read each path that no rule names, but that some program needs. It is absent if
@@ -69,6 +72,7 @@ impl<'a> Planner<'a> {
             write_grants: WriteGrants::new(machine, policy),
             programs: Programs::new(machine),
             system_areas: OnceCell::new(),
+            git: OnceCell::new(),
             settings: Cache::new(),
             implied_grants: Cache::new(),
         }
@@ -86,7 +90,7 @@ impl<'a> Planner<'a> {
         };
 
         // A program often prints a URL's password without the rest of the URL, a proxy's included.
-        let settings = self.settings(&program);
+        let mut settings = self.settings(&program);
         let values = settings
             .variables
             .values()
@@ -95,6 +99,18 @@ impl<'a> Planner<'a> {
             .filter_map(|value| url_password(value))
             .map(Secret::from);
         let secrets = passwords.chain(allowed.secrets.iter().cloned()).collect();
+
+        let mut furnishings = Furnishings {
+            links: Vec::new(),
+            files: certificates::add_extra(
+                &mut settings.variables,
+                &home.join(Furnishings::FOLDER),
+            ),
+        };
+        if grant.is_some() {
+            furnishings.links = furnishings::links(rule, &self.lent(rule), self.machine);
+            furnishings.files.extend(self.git().files.clone());
+        }
 
         let mut env = environment::build(&allowed, &program, &home, settings, self.machine);
         if let Some(Grant {
@@ -115,6 +131,7 @@ impl<'a> Planner<'a> {
             program: program.file,
             args: allowed.args,
             home,
+            furnishings,
             working_dir,
             account: self.machine.account.clone(),
             grant,
@@ -131,6 +148,14 @@ impl<'a> Planner<'a> {
             &self.program(rule)?,
             &OwnerValues::of_rule(rule),
         )
+    }
+
+    /// As [`Self::grant`], but it also fails for a working directory that would be refused.
+    pub fn check(&self, name: &str, rule: &Rule) -> Result<Option<Grant>, LaunchError> {
+        if let Some(folder) = &rule.working_dir {
+            self.working_dir(folder, rule, &self.program(rule)?)?;
+        }
+        self.grant(name, rule)
     }
 
     fn program(&self, rule: &Rule) -> Result<Program, LaunchError> {
@@ -178,6 +203,7 @@ impl<'a> Planner<'a> {
         let mut grant = Grant {
             read: self.system_areas().to_vec(),
             home: Some(home.root.clone()),
+            owners_home: Some(self.machine.account.home.clone()),
             write: vec![home],
             network: network(rule),
             sockets: Vec::new(),
@@ -190,6 +216,7 @@ impl<'a> Planner<'a> {
             .iter()
             .chain(&program.projects)
             .chain(&settings.files)
+            .chain(&self.lent(rule))
         {
             let implied = self
                 .implied_grants
@@ -201,16 +228,26 @@ impl<'a> Planner<'a> {
             }
         }
 
-        // A hole in a write grant, such as another rule's program, can still be read.
-        for path in rule.read.iter().chain(&rule.write) {
-            grant
-                .read
-                .push(self.exclusions.readable(&self.checked_path(path)?)?);
+        for path in &rule.read {
+            let area = self.exclusions.readable(&self.checked_path(path)?)?;
+            grant.read.extend(companions(&area));
+            grant.read.push(area);
         }
         for path in &rule.write {
-            grant
-                .write
-                .push(self.write_grants.area(rule, &self.checked_path(path)?)?);
+            let path = self.writable_path(rule, path)?;
+            // A hole in a write grant, such as another rule's program, can still be read.
+            grant.read.push(self.exclusions.readable(&path)?);
+            let area = self.write_grants.area(rule, &path)?;
+            for companion in companions(&area) {
+                let is_allowed = self
+                    .write_grants
+                    .area(rule, &companion.root)
+                    .is_ok_and(|it| it == companion);
+                if is_allowed && rule.is_supervised() {
+                    grant.write.push(companion);
+                }
+            }
+            grant.write.push(area);
         }
         for path in &rule.sockets {
             grant
@@ -242,6 +279,27 @@ impl<'a> Planner<'a> {
         })
     }
 
+    fn git(&self) -> &GitSettings {
+        self.git
+            .get_or_init(|| GitSettings::read(&self.machine.account.home, &self.write_grants))
+    }
+
+    /// What a server may read of its owner's files without a grant, and finds in its own home.
+    fn lent(&self, rule: &Rule) -> Vec<PathBuf> {
+        let mut lent = self.git().ignore_lists.clone();
+        if browsers::nests_browser(rule) {
+            let downloaded = browsers::downloaded(&self.machine.account.home).into_iter();
+            lent.extend(downloaded.filter(|folder| !self.write_grants.can_change(folder)));
+        }
+        lent.retain(|path| {
+            let implied = self
+                .implied_grants
+                .get(path.clone(), || self.implied_grant(path));
+            matches!(implied, Ok(Some(_)))
+        });
+        lent
+    }
+
     fn settings(&self, program: &Program) -> MachineSettings {
         let is_launcher = program.is_launcher();
         self.settings.get(is_launcher, || {
@@ -262,16 +320,33 @@ impl<'a> Planner<'a> {
         Ok((!is_redirectable).then_some(area))
     }
 
-    /// Expands a path that the rule names, and checks that it exists and that no server controls
-    /// where it leads.
+    /// As [`Self::fixed_path`], for a path that must exist.
     fn checked_path(&self, path: &str) -> Result<PathBuf, LaunchError> {
+        let path = self.fixed_path(path)?;
+        if !path.exists() {
+            return Err(LaunchError::Missing(path));
+        }
+        Ok(path)
+    }
+
+    /// A path of `write` need not exist if the server can make it. That takes a supervisor, which
+    /// also sees to it that the server makes no link there.
+    fn writable_path(&self, rule: &Rule, path: &str) -> Result<PathBuf, LaunchError> {
+        let path_to_make = self.fixed_path(path)?;
+        let real = paths::real(&path_to_make);
+        let nearest = real.ancestors().find(|above| above.exists());
+        if rule.is_supervised() && nearest.is_some_and(|it| it.is_dir() && it.parent().is_some()) {
+            return Ok(path_to_make);
+        }
+        self.checked_path(path)
+    }
+
+    /// Expands a path that the rule names, and checks that no server controls where it leads.
+    fn fixed_path(&self, path: &str) -> Result<PathBuf, LaunchError> {
         let path = self.machine.expand(path);
         let mut links = ResolvedPath::of(&path).links.into_iter();
         if let Some(link) = links.find(|link| self.write_grants.can_redirect(link)) {
             return Err(LaunchError::Redirectable(link));
-        }
-        if !path.exists() {
-            return Err(LaunchError::Missing(path));
         }
         if !self.machine.account.can_reach(&path) {
             return Err(self.unreachable(path));
@@ -283,6 +358,18 @@ impl<'a> Planner<'a> {
         let account = self.machine.account.name.clone();
         LaunchError::Unreachable { path, account }
     }
+}
+
+/// The journal and the like of a granted database. Their roots are not resolved again, so a link
+/// that turns up at one gains nothing.
+fn companions(database: &Area) -> impl Iterator<Item = Area> + use<> {
+    let files = databases::companions(&database.root).into_iter();
+    files.map(|root| Area {
+        root,
+        except: Vec::new(),
+        homes: Vec::new(),
+        projects: Vec::new(),
+    })
 }
 
 fn network(rule: &Rule) -> Network {

@@ -3,15 +3,15 @@
 //! The answer is used twice. The server may read these places, or it could not start. And no server
 //! may write them, or it could run its code with another rule's grants and secrets.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use broker_disk::{paths, sibling};
 
 use crate::cache::Cache;
-use crate::{Machine, Rule, invocation, runtime};
+use crate::scripts::{interpreter, wrapped};
+use crate::{Machine, Rule, invocation, python, runtime};
 
 /// Searched after the rule's `path`, or after our own PATH.
 pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
@@ -36,6 +36,14 @@ pub struct Program {
     /// The folder of a script that is in no project. It may import the files beside it, so no other
     /// server may write there. It is not granted for reading, since it could be any folder at all.
     pub script_folder: Option<PathBuf>,
+    /// The file among the arguments that it runs. It is part of `code`.
+    pub script: Option<PathBuf>,
+    /// The program, its interpreter, and so on, as they were found.
+    pub executables: Vec<PathBuf>,
+    /// Folders for the end of its PATH, which no rule records: the Pythons that uv may choose from.
+    pub(crate) fallback_path: Vec<PathBuf>,
+    /// Where it finds the packages of `pip install --user`, if there are any.
+    pub(crate) python_user_base: Option<PathBuf>,
     pub(crate) exists: bool,
     /// It is a script in a folder that is closed to the servers' account. A binary there can still be
     /// started by descriptor, but an interpreter has to open its script by name.
@@ -90,12 +98,22 @@ impl<'a> Programs<'a> {
             .get(lookup.clone(), || Program::installed(lookup, machine));
 
         let name = unversioned_name(Path::new(&rule.command));
+        let named = invocation::projects(name, &rule.args);
+        program
+            .projects
+            .extend(named.into_iter().map(from_working_dir));
         if let Some(script) = invocation::script(name, &rule.args, from_working_dir) {
             program.add_script(script, machine);
         }
-        program
-            .projects
-            .extend(invocation::projects(name, &rule.args).map(from_working_dir));
+        if name == "uv" {
+            // uv keeps a project's virtualenv up to date, so that is part of the project, and not
+            // code that is closed to its own server.
+            for project in program.projects.clone() {
+                if let Some(bin) = python::base_of(&project.join(".venv")) {
+                    program.add_python(&bin, machine);
+                }
+            }
+        }
         program
             .projects
             .retain(|folder| folder.is_absolute() && !holds_home(folder, machine));
@@ -147,6 +165,13 @@ impl Program {
         if file.is_absolute() {
             program.add_executable(&file, &search, machine, 0);
         }
+        if matches!(unversioned_name(&file), "uv" | "uvx") {
+            program.fallback_path = python::managed(&machine.account.home);
+            for bin in program.fallback_path.clone() {
+                program.add_python(&bin, machine);
+            }
+        }
+        program.add_user_packages(machine);
         // The program can run whatever appears in a folder on its PATH.
         let on_path = program
             .path
@@ -169,7 +194,33 @@ impl Program {
         }
         self.code
             .extend(runtime::packages_above(&paths::real(&script)));
-        self.code.push(script);
+        self.code.push(script.clone());
+        self.script = Some(script);
+    }
+
+    fn add_python(&mut self, bin: &Path, machine: &Machine) {
+        if let Some(installation) = runtime::installation(bin, &machine.account.home) {
+            self.code.push(bin.into());
+            self.code.extend(installation.code);
+        }
+    }
+
+    /// A virtualenv's Python doesn't see these packages.
+    fn add_user_packages(&mut self, machine: &Machine) {
+        let is_plain_python = |file: &PathBuf| {
+            unversioned_name(file) == "python"
+                && !file.ancestors().nth(2).is_some_and(runtime::is_virtualenv)
+        };
+        if !self.executables.iter().any(is_plain_python) {
+            return;
+        }
+        let base = machine.account.home.join(".local");
+        let folders = python::package_folders(&base);
+        if !folders.is_empty() {
+            self.code.extend(folders);
+            self.projects.extend(python::editable_projects(&base));
+            self.python_user_base = Some(base);
+        }
     }
 
     /// Prefers a copy that the servers' account can get to, which under root is often not the first.
@@ -189,6 +240,7 @@ impl Program {
     /// Adds `file`, the installation that it is part of, and its interpreter if it is a script.
     fn add_executable(&mut self, file: &Path, search: &[PathBuf], machine: &Machine, depth: u8) {
         self.code.push(file.into());
+        self.executables.push(file.into());
         let real = paths::real(file);
         self.code.extend(runtime::packages_above(&real));
         // A link in one installation often leads into another, as a virtualenv's `python` does.
@@ -205,10 +257,10 @@ impl Program {
             Some(name) => self.look_up(&name, &[&self.path, search].concat(), machine),
             None => None,
         };
-        if let Some(interpreter) = interpreter
-            && depth < MAX_INTERPRETERS
-        {
-            self.add_executable(&interpreter, search, machine, depth + 1);
+        if depth < MAX_INTERPRETERS {
+            for next in interpreter.into_iter().chain(wrapped(&real)) {
+                self.add_executable(&next, search, machine, depth + 1);
+            }
         }
     }
 
@@ -246,19 +298,4 @@ fn unversioned_name(file: &Path) -> &str {
         .and_then(|name| name.to_str())
         .unwrap_or_default();
     name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.')
-}
-
-/// What a script's `#!` line runs, looking past `env` and its options and variables.
-fn interpreter(file: &Path) -> Option<String> {
-    // Opening a FIFO would wait for a writer.
-    if !file.is_file() {
-        return None;
-    }
-    let mut start = [0; 256];
-    let length = File::open(file).ok()?.read(&mut start).ok()?;
-    let text = String::from_utf8_lossy(start[..length].strip_prefix(b"#!")?);
-    let mut words = text.lines().next()?.split_whitespace();
-    let program =
-        words.find(|word| !word.ends_with("/env") && !word.starts_with('-') && !word.contains('='));
-    program.map(str::to_owned)
 }

@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use broker_disk::paths::{self, ResolvedPath};
+use broker_disk::paths;
 use broker_disk::{SecretVariables, Variables, files};
 use broker_sandbox::Host;
 
@@ -116,7 +116,7 @@ pub fn hosts(
     }
     for file in settings_files {
         // Opening a FIFO would wait for a writer.
-        if file.is_absolute() && file.is_file() && !is_writable(&file, write_grants) {
+        if file.is_absolute() && file.is_file() && !write_grants.can_change(&file) {
             sources.extend(sources_in_file(&file));
         }
     }
@@ -136,11 +136,6 @@ fn normalised(name: &str) -> String {
 fn is_source(name: &str) -> bool {
     let name = normalised(name);
     SOURCE_ENDINGS.iter().any(|ending| name.ends_with(ending))
-}
-
-fn is_writable(file: &Path, write_grants: &WriteGrants) -> bool {
-    let mut steps = ResolvedPath::of(file).links_and_target();
-    steps.any(|step| write_grants.cover(&step))
 }
 
 /// The settings that a launcher finds by itself, or is given by [`crate::environment`].

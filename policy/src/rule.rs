@@ -22,6 +22,8 @@ pub struct Rule {
     pub remote_env: Vec<String>,
     pub read: Vec<String>,
     pub write: Vec<String>,
+    /// Other rules' write grants may cover its script and its project.
+    pub editable: bool,
     /// `true` is anywhere and `false` is nowhere. Without it, `hosts` decides.
     pub network: Option<bool>,
     /// Without it, the public internet.
@@ -130,6 +132,11 @@ impl Rule {
 
     pub fn is_enabled(&self) -> bool {
         self.enabled != Some(false)
+    }
+
+    /// macOS has no supervisor, even for the full sandbox.
+    pub fn is_supervised(&self) -> bool {
+        self.sandbox == Sandbox::Full && cfg!(target_os = "linux")
     }
 
     /// Its `hosts`, or their default. They count only if it has no `network`.

@@ -1,12 +1,17 @@
 //! How runtimes and package managers lay out their files around a program.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use broker_disk::paths::children;
+use crate::python;
 
 /// A folder with one of these in it is the top of a project.
-const PROJECT_FILES: [&str; 4] = ["package.json", "pyproject.toml", "deno.json", "Gemfile"];
+const PROJECT_FILES: [&str; 5] = [
+    "package.json",
+    "pyproject.toml",
+    "deno.json",
+    "deno.jsonc",
+    "Gemfile",
+];
 /// Homebrew links its packages to each other across its whole prefix.
 const HOMEBREW: [&str; 7] = [
     "Cellar",
@@ -49,6 +54,14 @@ pub fn packages_above(file: &Path) -> Vec<PathBuf> {
     let mut packages = Vec::new();
     for folder in file.ancestors().skip(1) {
         packages.extend(existing(folder, &["node_modules"]));
+        // pnpm's packages link to each other across one folder, in its store or in a project.
+        let is_in_store = folder
+            .ancestors()
+            .nth(2)
+            .is_some_and(|top| top.ends_with("store"));
+        if folder.ends_with(".pnpm") || (folder.ends_with("links") && is_in_store) {
+            packages.push(folder.into());
+        }
         if folder.join("Cellar").is_dir() {
             packages.extend(existing(folder, &HOMEBREW));
         }
@@ -79,34 +92,27 @@ pub fn installation(folder: &Path, home: &Path) -> Option<Installation> {
             installation.code.extend(existing(prefix, &["share"]));
         }
     }
-    if let Ok(settings) = fs::read_to_string(prefix.join("pyvenv.cfg")) {
-        add_virtualenv(&mut installation, prefix, &settings);
+    if is_virtualenv(prefix) {
+        add_virtualenv(&mut installation, prefix);
     }
     Some(installation)
 }
 
-fn add_virtualenv(installation: &mut Installation, prefix: &Path, settings: &str) {
-    // A virtualenv that was made with `--copies` has no link to the Python that it came from. Its
-    // settings name that one's `bin`.
-    let base_bin = settings
-        .lines()
-        .find_map(|line| line.strip_prefix("home = "));
-    if let Some(base) = base_bin.and_then(|bin| Path::new(bin).parent()) {
+pub fn is_virtualenv(folder: &Path) -> bool {
+    folder.join("pyvenv.cfg").is_file()
+}
+
+fn add_virtualenv(installation: &mut Installation, prefix: &Path) {
+    // A virtualenv that was made with `--copies` has no link to the Python that it came from.
+    if let Some(base) = python::base_of(prefix).as_deref().and_then(Path::parent) {
         installation.code.extend(existing(base, &["lib", "lib64"]));
     }
     if let Some(project) = prefix.parent().filter(|folder| is_project(folder)) {
         installation.projects.push(project.into());
     }
-    // An editable install leaves the code in its project, and a `.pth` file that points there.
-    for python in children(&prefix.join("lib")) {
-        for file in children(&python.join("site-packages")) {
-            if file.extension().is_some_and(|ending| ending == "pth") {
-                let text = fs::read_to_string(file).unwrap_or_default();
-                let folders = text.lines().filter(|line| line.starts_with('/'));
-                installation.projects.extend(folders.map(PathBuf::from));
-            }
-        }
-    }
+    installation
+        .projects
+        .extend(python::editable_projects(prefix));
 }
 
 fn existing(folder: &Path, names: &[&str]) -> Vec<PathBuf> {

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use broker_disk::paths;
+use broker_disk::paths::{self, ResolvedPath};
 use broker_sandbox::Area;
 
 use crate::exclusions::{below, with_links};
@@ -60,11 +60,26 @@ impl<'a> WriteGrants<'a> {
         let others: Vec<_> = below(&code.projects, &area.root)
             .filter(|folder| !own.contains(*folder))
             .collect();
-        if others.contains(&&area.root) {
+        // Only a supervisor can tell the documents in a project from its code.
+        let opens_documents = rule.is_supervised();
+        if !opens_documents && others.contains(&&area.root) {
             return Err(Excluded::Program(path.into()));
         }
-        area.leave_out(others);
+        for project in others {
+            if area.covers(project) {
+                area.except.push(project.clone());
+                if opens_documents {
+                    area.projects.push(project.clone());
+                }
+            }
+        }
         Ok(area)
+    }
+
+    /// Whether some server can change what is found at `path`.
+    pub fn can_change(&self, path: &Path) -> bool {
+        let mut steps = ResolvedPath::of(path).links_and_target();
+        steps.any(|step| self.cover(&step))
     }
 
     /// Whether some server can write `path`, which must be free of links.
@@ -92,9 +107,21 @@ impl<'a> WriteGrants<'a> {
             .filter(move |area| area.covers(path))
     }
 
+    /// The part of a rule's program that is kept from the servers.
+    fn withheld_program(&self, rule: &Rule) -> Program {
+        let mut program = self.programs.of(rule);
+        if rule.editable {
+            let script = program.script.take();
+            program.code.retain(|path| Some(path) != script.as_ref());
+            program.projects.clear();
+            program.script_folder = None;
+        }
+        program
+    }
+
     fn find_all_code(&self) -> AllCode {
         let rules = self.policy.servers.values();
-        let programs: Vec<_> = rules.map(|rule| self.programs.of(rule)).collect();
+        let programs: Vec<_> = rules.map(|rule| self.withheld_program(rule)).collect();
         let read_only = programs
             .iter()
             .flat_map(|program| program.code.iter().chain(&program.shadowing));
@@ -118,6 +145,7 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::Sandbox;
     use broker_disk::Places;
     use broker_sandbox::Account;
 
@@ -164,11 +192,11 @@ mod tests {
             let area = writes.area(&policy.servers[own], &code).unwrap();
             let covers = |folder: &str, file: &str| area.covers(&code.join(folder).join(file));
             assert!(covers(own, "data") && !covers(own, "main.sh") && !covers(other, "data"));
-            assert!(
-                writes
-                    .area(&policy.servers[own], &code.join(other))
-                    .is_err()
-            );
+            let basic = Rule {
+                sandbox: Sandbox::Basic,
+                ..policy.servers[own].clone()
+            };
+            assert!(writes.area(&basic, &code.join(other)).is_err());
         }
     }
 

@@ -21,6 +21,8 @@ pub struct Grant {
     /// The server's private home, which is among `write`. The owner's tools don't go there, so the
     /// [protected names](crate::protected) are ordinary names in it.
     pub home: Option<PathBuf>,
+    /// The account's own home, which the private one stands in for. This grants nothing.
+    pub owners_home: Option<PathBuf>,
     pub network: Network,
     /// The Unix sockets that it may connect to, besides its own.
     pub sockets: Vec<PathBuf>,
@@ -69,6 +71,9 @@ pub struct Area {
     pub except: Vec<PathBuf>,
     /// Home folders at or below `root`. Their hidden entries are holes too, whenever they appear.
     pub homes: Vec<PathBuf>,
+    /// Those of the holes that are other rules' projects. A supervisor lets the server keep
+    /// documents there, since no program loads code from those.
+    pub projects: Vec<PathBuf>,
 }
 
 impl Area {
@@ -78,6 +83,7 @@ impl Area {
             root: paths::real(path.as_ref()),
             except: Vec::new(),
             homes: Vec::new(),
+            projects: Vec::new(),
         }
     }
 

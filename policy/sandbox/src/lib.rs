@@ -10,12 +10,14 @@ mod account;
 mod address;
 mod error;
 mod grant;
+pub mod home_layout;
 mod host;
 mod limits;
 mod network;
 pub mod protected;
 mod role;
 pub mod sys;
+mod worktree;
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -36,3 +38,4 @@ pub use linux::*;
 pub use macos::*;
 pub use network::{Network, Proxy, ProxyProtocol};
 pub use role::{RESOLVER_FILES, Role};
+pub use worktree::linked_repository;

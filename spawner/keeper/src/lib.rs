@@ -5,6 +5,7 @@
 //! one [`Order`] from the spawner, and nothing from the running server, its supervisor or the network.
 #![forbid(unsafe_code)]
 
+mod furnish;
 mod home;
 mod messages;
 pub mod platform;

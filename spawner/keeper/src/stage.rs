@@ -11,12 +11,12 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use broker_disk::files;
 use broker_policy::LaunchDetails;
 use broker_sandbox::sys;
 use nix::sys::wait::wait;
 use nix::unistd::{Pid, dup2_stdin, getpgid, getppid, setsid};
 
+use crate::furnish::furnish;
 use crate::{home, platform};
 
 /// The step at which a server failed to start.
@@ -176,7 +176,9 @@ impl<'a> Stage<'a> {
     pub fn run_program(self) -> Result<(), StageError> {
         let launch = self.launch;
         // The server controls what is in these folders, so they are touched only with its own rights.
-        files::private_dir(&launch.home.join("tmp")).map_err(|cause| no_home(launch, cause))?;
+        let [stdin, stdout, stderr] = self.stdio;
+        let mut stderr = File::from(stderr);
+        furnish(launch, &mut stderr).map_err(|cause| no_home(launch, cause))?;
         std::env::set_current_dir(&launch.working_dir).map_err(|cause| StageError::WorkingDir {
             path: launch.working_dir.clone(),
             cause,
@@ -187,7 +189,6 @@ impl<'a> Stage<'a> {
             None => launch.program.clone(),
         };
         let variables = launch.env.iter();
-        let [stdin, stdout, stderr] = self.stdio;
         let error = Command::new(program)
             .arg0(&launch.program)
             .args(launch.args.expose())

@@ -94,6 +94,20 @@ impl ServerEntry<'_> {
             Some(folder) => Some(base.join(expander.expand(folder)?)),
             None => None,
         };
+        let is_in_project = self
+            .project
+            .as_deref()
+            .is_some_and(|it| !home.starts_with(it));
+        if !is_in_project {
+            let values = env.values().map(|value| value.expose().as_str());
+            let cwd = self.text("cwd")?;
+            let words = command.iter().map(String::as_str).chain(values);
+            let mut relative = cwd.into_iter().chain(words.filter(|_| cwd.is_none()));
+            ensure!(
+                !relative.any(means_current_folder),
+                "its `.` means whichever project the client has open. In that folder, add it with: broker ctl server add"
+            );
+        }
         Ok(ServerSpec {
             command,
             env,
@@ -192,6 +206,15 @@ impl ServerEntry<'_> {
             format!("its `{key}` is not a list of text")
         })?))
     }
+}
+
+/// Whether `word`, or its part after a `=`, is `.` or leads up from there.
+fn means_current_folder(word: &str) -> bool {
+    let value = word.rsplit('=').next().unwrap_or(word);
+    value.starts_with('.')
+        && Path::new(value)
+            .iter()
+            .all(|part| part == "." || part == "..")
 }
 
 /// A string, number or boolean as text.

@@ -31,6 +31,12 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
     fact("variables", &command_line(&variables));
     fact("your secrets", &command_line(secret_names));
     fact("backend sets", &command_line(&rule.remote_env));
+    if rule.editable {
+        fact(
+            "editable",
+            "servers whose write grants cover its source may change it",
+        );
+    }
     if rule.sandbox != Sandbox::Off {
         fact(
             "reads",

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use broker_disk::SecretVariables;
-use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule, Sandbox};
-use broker_sandbox::Host;
+use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule, Sandbox, nests_browser};
+use broker_sandbox::{Host, linked_repository};
 use broker_text::name::is_variable_name;
 use broker_text::secrets::is_secret_name;
 use broker_text::{Secret, printable, shell_word};
 
 use super::grant_options::{add_host, host_arguments};
 use super::named_hosts::{is_link_local, lacks_host, named_hosts};
+use super::named_paths::{
+    browser_folder, imported_folder, is_for_writing, is_session_variable, path_in_url,
+};
 use super::secrecy::{is_path, is_secret_setting, looks_secret};
 use super::spec::ServerSpec;
 use super::validate::locate_program;
@@ -64,7 +67,7 @@ impl RuleDraft {
                 .placeholders
                 .insert(key.clone(), Placeholder::Secret(true));
         }
-        draft.add_variables(spec);
+        draft.add_variables(spec, &base)?;
         let variables = spec.env.iter().map(|(name, value)| (name, value.expose()));
         draft.proposed_hosts = named_hosts(args, variables);
         for (previous, arg) in spec.command.iter().zip(args) {
@@ -80,6 +83,10 @@ impl RuleDraft {
             machine.path.splice(..0, folders);
         }
         let program = locate_program(&mut draft.rule, &machine)?;
+        if let Some(folder) = imported_folder(&program) {
+            let path = absolute(folder)?;
+            draft.propose(ProposedGrant { path, write: false });
+        }
         draft.narrow_proposals(program, &machine);
         Ok(draft)
     }
@@ -94,12 +101,18 @@ impl RuleDraft {
                 "The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox"
             ));
         }
+        if nests_browser(&self.rule) {
+            advice.push(format!(
+                "Chromium's own sandbox can't start inside broker's, so Playwright and Puppeteer are told to run it without. Any other launcher needs Chromium's --no-sandbox. A page that breaks out of the browser gets what {name} is granted, and no more."
+            ));
+        }
         advice
     }
 
     /// Takes the proposals that are still open. One is settled if the rule has a grant of its path,
     /// or has no sandbox.
     pub fn take_proposals(&mut self) -> Vec<ProposedGrant> {
+        self.propose_repositories();
         let rule = &self.rule;
         let is_granted = |path: &str| {
             let mut granted = rule.read.iter().chain(&rule.write);
@@ -108,7 +121,35 @@ impl RuleDraft {
         self.proposals
             .drain(..)
             .filter(|proposal| rule.sandbox != Sandbox::Off && !is_granted(&proposal.path))
+            // Only a supervisor lets a server make the very path that it is granted.
+            .filter(|proposal| rule.is_supervised() || Path::new(&proposal.path).exists())
             .collect()
+    }
+
+    /// git can do nothing in a linked worktree or a submodule without the repository behind it.
+    fn propose_repositories(&mut self) {
+        let read = self.rule.read.iter().map(|path| (path, false));
+        let written = self.rule.write.iter().map(|path| (path, true));
+        let proposed = self.proposals.iter().map(|it| (&it.path, it.write));
+        let mut repositories = Vec::new();
+        for (checkout, write) in read.chain(written).chain(proposed) {
+            let is_only_read = self
+                .rule
+                .read
+                .iter()
+                .any(|it| Path::new(checkout).starts_with(it))
+                && !self.rule.write.contains(checkout);
+            if let Some(Ok(path)) = linked_repository(Path::new(checkout))
+                .as_deref()
+                .map(absolute)
+            {
+                let write = write && !is_only_read;
+                repositories.push(ProposedGrant { path, write });
+            }
+        }
+        for repository in repositories {
+            self.propose(repository);
+        }
     }
 
     /// Takes the hosts that the server seems to need and lacks. Those that only the owner's own
@@ -155,15 +196,51 @@ impl RuleDraft {
         }
     }
 
-    fn add_variables(&mut self, spec: &ServerSpec) {
+    fn add_variables(&mut self, spec: &ServerSpec, base: &Path) -> Result<()> {
         for (name, value) in &spec.env {
             let text = value.expose();
-            if is_secret_setting(name, text) || spec.has_known_secret(text) {
+            if is_secret_setting(name, text) {
                 self.secrets.insert(name.clone(), value.clone());
+                continue;
+            }
+            let rewritten = self.rewrite_variable(name, text, base)?;
+            if spec.has_known_secret(text) {
+                self.secrets.insert(name.clone(), rewritten.into());
             } else {
-                self.rule.env.insert(name.clone(), text.clone());
+                self.rule.env.insert(name.clone(), rewritten);
             }
         }
+        Ok(())
+    }
+
+    /// Proposes the paths that a variable holds, alone or in a list, and makes them absolute.
+    fn rewrite_variable(&mut self, name: &str, value: &str, base: &Path) -> Result<String> {
+        if is_session_variable(name) {
+            return Ok(value.into());
+        }
+        if let Some(path) = path_in_url(value) {
+            self.propose_path(name, &path)?;
+        }
+        if !value.split(':').all(is_spelled_as_path) {
+            return Ok(value.into());
+        }
+        let mut rewritten = Vec::new();
+        for part in value.split(':') {
+            let path = self.propose_path(name, &base.join(expand_tilde(part)))?;
+            rewritten.push(path.unwrap_or(part.into()));
+        }
+        Ok(rewritten.join(":"))
+    }
+
+    /// Proposes what `file` calls for, if anything, and returns its absolute path then.
+    fn propose_path(&mut self, name: &str, file: &Path) -> Result<Option<String>> {
+        let Some(write) = is_for_writing(name, file) else {
+            return file.exists().then(|| absolute(file)).transpose();
+        };
+        let granted = browser_folder(file).unwrap_or(file.into());
+        let path = absolute(&granted)?;
+        self.propose(ProposedGrant { path, write });
+        absolute(file).map(Some)
     }
 
     /// `arg` as the rule will hold it. `previous` is the word before it, which may be its option.
@@ -194,7 +271,7 @@ impl RuleDraft {
         let new_value = if is_secret_setting(name, value) || spec.has_known_secret(value) {
             self.store_secret(name, value)
         } else {
-            self.rewrite_path(previous, value, base)?
+            self.rewrite_path(previous, name, value, base)?
         };
         let prefix = &arg[..arg.len() - value.len()];
         Ok(format!("{prefix}{new_value}"))
@@ -202,11 +279,27 @@ impl RuleDraft {
 
     /// If `value` names a file or folder, proposes a grant of it and returns its absolute path.
     /// Otherwise returns `value`.
-    fn rewrite_path(&mut self, previous: &str, value: &str, base: &Path) -> Result<String> {
+    fn rewrite_path(
+        &mut self,
+        previous: &str,
+        name: &str,
+        value: &str,
+        base: &Path,
+    ) -> Result<String> {
         let word = shell_word(value);
         let file = base.join(expand_tilde(value));
+        if let Some(path) = path_in_url(value) {
+            self.propose_path(name, &path)?;
+            return Ok(value.into());
+        }
         if value.is_empty() || !file.exists() {
-            if is_path(value) || value.starts_with("./") || value.starts_with("../") {
+            if is_spelled_as_path(value) {
+                // With a colon it is a list, a volume for a container, or an object in a module.
+                if !value.contains(':')
+                    && let Some(path) = self.propose_path(name, &file)?
+                {
+                    return Ok(path);
+                }
                 self.notes.push(format!(
                     "{word} doesn't exist, so it is passed as written and not granted"
                 ));
@@ -222,12 +315,7 @@ impl RuleDraft {
             ));
             return Ok(value.into());
         }
-        let path = absolute(&file)?;
-        self.propose(ProposedGrant {
-            path: path.clone(),
-            write: file.is_dir(),
-        });
-        Ok(path)
+        Ok(self.propose_path(name, &file)?.unwrap_or(value.into()))
     }
 
     /// Keeps `value` as a secret, and returns the `{KEY}` that stands for it. The key is made from
@@ -288,12 +376,21 @@ impl RuleDraft {
             match exclusions.readable(Path::new(&path)) {
                 Ok(_) => {
                     let write = write && exclusions.writable(Path::new(&path)).is_ok();
-                    self.proposals.push(ProposedGrant { path, write });
+                    if write || Path::new(&path).exists() {
+                        self.proposals.push(ProposedGrant { path, write });
+                    }
                 }
                 Err(fault) => self.notes.push(printable(&fault.to_string())),
             }
         }
     }
+}
+
+fn is_spelled_as_path(value: &str) -> bool {
+    is_path(value)
+        || [".", "..", "~"].contains(&value)
+        || value.starts_with("./")
+        || value.starts_with("../")
 }
 
 /// Refuses what could not be passed to any program.

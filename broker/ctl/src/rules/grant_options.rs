@@ -38,6 +38,10 @@ pub struct GrantOptions {
     /// Cap the number of the server's processes
     #[arg(long, value_name = "N")]
     processes: Option<NonZeroU32>,
+    /// Let servers whose write grants cover this one's script and project change them, and so run
+    /// code with its grants and secrets
+    #[arg(long)]
+    pub(crate) editable: bool,
     /// Use the weaker sandbox that has no supervisor, for a system that can't run one
     #[arg(long)]
     basic_sandbox: bool,
@@ -114,6 +118,7 @@ impl GrantOptions {
         }
         rule.memory = self.memory.or(rule.memory);
         rule.processes = self.processes.or(rule.processes);
+        rule.editable |= self.editable;
         if self.basic_sandbox {
             rule.sandbox = Sandbox::Basic;
         }
@@ -145,6 +150,7 @@ impl GrantOptions {
         for (flag, is_set) in [
             (" --any-host", self.any_host),
             (" --no-network", self.no_network),
+            (" --editable", self.editable),
             (" --basic-sandbox", self.basic_sandbox),
             (" --no-sandbox", self.no_sandbox),
         ] {

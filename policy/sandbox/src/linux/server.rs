@@ -111,10 +111,11 @@ impl ServerLayer {
 
 fn supervisor_rules(grant: &Grant) -> io::Result<Rules> {
     let readable = grant.read.iter().map(|area| area.root.clone());
-    // A granted file is made, removed or replaced by a change to the folder that it is in.
-    let folder = |area: &Area| match area.root.parent() {
-        Some(parent) if !area.root.is_dir() => parent.to_owned(),
-        _ => area.root.clone(),
+    // A granted file is made, removed or replaced by a change to the folder that it is in, which
+    // may have to be made first.
+    let folder = |area: &Area| {
+        let nearest = area.root.ancestors().find(|above| above.is_dir());
+        nearest.unwrap_or(&area.root).to_owned()
     };
     let sockets = grant.sockets.iter().filter_map(|socket| socket.parent());
     Rules::new(abi(), Ports::Open)?

@@ -101,6 +101,7 @@ fn area(root: &str) -> Area {
         root: root.into(),
         except: vec![],
         homes: vec![],
+        projects: vec![],
     }
 }
 

@@ -8,6 +8,7 @@ use rustix::fs::{FileType, Stat};
 use super::names::{below, is_protected, is_same, is_within};
 use super::projects::{self, Projects};
 use super::resolve::kind_of;
+use super::{counterpart, documents, drafts};
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
@@ -26,6 +27,7 @@ pub struct Access {
     /// The deepest root first, since the grant that names a path most exactly decides about it.
     writable: Vec<Area>,
     home: Option<PathBuf>,
+    owners_home: Option<PathBuf>,
     projects: Projects,
 }
 
@@ -46,6 +48,7 @@ impl Access {
             readable: [&grant.read[..], &grant.write].concat(),
             writable,
             home: grant.home.clone(),
+            owners_home: grant.owners_home.clone(),
             projects: Projects::default(),
         }
     }
@@ -57,16 +60,59 @@ impl Access {
 
     pub fn may_read(&self, path: &Path, file: &Stat) -> bool {
         let allows = |area: &Area| covers(area, path) && !is_alias(area, path, file);
-        self.readable.iter().any(allows)
+        self.readable.iter().any(allows) || self.plain_file_area(path, Some(file)).is_some()
     }
 
     /// Whether the server may make a file or folder at `path`, or write to the `file` that is there.
     pub fn may_write(&mut self, path: &Path, file: Option<&Stat>) -> Result<(), Refusal> {
-        let area = area_of(&self.writable, path)?;
+        let area = match self.plain_file_area(path, file) {
+            Some(area) => area,
+            None => area_of(&self.writable, path)?,
+        };
         if file.is_some_and(|file| is_alias(area, path, file)) {
             return Err(Refusal::Never);
         }
-        if self.home.as_ref() == Some(&area.root) {
+        self.check_names(area.root.clone(), path)
+    }
+
+    /// Whether the server may make a folder at `path`, though it may not make a file there: on the
+    /// way to a granted path that doesn't exist yet, or for documents in another rule's project.
+    pub fn may_make_only_folder(&mut self, path: &Path) -> bool {
+        let is_on_the_way = |area: &Area| area.root != path && area.root.starts_with(path);
+        if self.writable.iter().any(is_on_the_way) {
+            return true;
+        }
+        // With a dot in its name it could stand in the way of a source file.
+        let is_open =
+            |area: &&Area| path.extension().is_none() && documents::is_open_place(area, path);
+        match self.writable.iter().find(is_open) {
+            Some(area) => self.check_names(area.root.clone(), path).is_ok(),
+            None => false,
+        }
+    }
+
+    /// The area that reaches `path` only as a regular file: a document in another rule's project,
+    /// or a granted file's draft. Under a second name, the `file` that is there could be anything.
+    fn plain_file_area(&self, path: &Path, file: Option<&Stat>) -> Option<&Area> {
+        let is_plain = |file: &Stat| kind_of(file) == FileType::RegularFile && file.st_nlink == 1;
+        let mut areas = self.writable.iter();
+        let area = areas.find(|area| {
+            documents::is_document(area, path) || drafts::is_draft_of(&area.root, path)
+        })?;
+        (file.is_none_or(is_plain) && area_of(&self.writable, path).is_err()).then_some(area)
+    }
+
+    /// What to grant, if the server has looked in its private home for a file that its owner has.
+    pub fn counterpart(&self, missing: &Path) -> Option<PathBuf> {
+        let wanted =
+            counterpart::in_owners_home(missing, self.home.as_ref()?, self.owners_home.as_ref()?)?;
+        let is_granted = self.readable.iter().any(|area| covers(area, &wanted));
+        (!is_granted).then_some(wanted)
+    }
+
+    /// Refuses a `path` that is protected in the write grant of `root`.
+    fn check_names(&mut self, root: PathBuf, path: &Path) -> Result<(), Refusal> {
+        if self.home.as_ref() == Some(&root) {
             return Ok(());
         }
         // git writes a file's new content to its `.lock` first, so the two are granted together.
@@ -76,9 +122,9 @@ impl Access {
         };
         let is_named = |file: &Path| self.writable.iter().any(|area| area.root == file);
         // The root is the owner's own choice, so only the names below it are looked at.
-        let mut folder = area.root.clone();
+        let mut folder = root.clone();
         let mut is_in_git = false;
-        for name in below(path, &area.root).into_iter().flatten() {
+        for name in below(path, &root).into_iter().flatten() {
             let entry = folder.join(name);
             is_in_git |= is_same(name, protected::GIT);
             if is_protected(name)
@@ -96,9 +142,9 @@ impl Access {
             }
             // The folder that holds `.git` is the last one that can be a project.
             if !is_in_git || is_same(name, protected::GIT) {
-                let linked = self.projects.linked_from(&folder, folder == area.root);
+                let linked = self.projects.linked_from(&folder, folder == root);
                 let applies =
-                    |target: &&PathBuf| is_within(path, target) && !is_within(&area.root, target);
+                    |target: &&PathBuf| is_within(path, target) && !is_within(&root, target);
                 if let Some(target) = linked.iter().find(applies) {
                     return Err(Refusal::Protected(target.clone()));
                 }
@@ -112,6 +158,9 @@ impl Access {
     /// what is in the hole to other accounts, or close it to broker.
     pub fn may_change_permissions(&mut self, path: &Path, file: &Stat) -> Result<(), Refusal> {
         self.may_write(path, Some(file))?;
+        if self.plain_file_area(path, Some(file)).is_some() {
+            return Ok(());
+        }
         match has_hole_below(area_of(&self.writable, path)?, path) {
             true => Err(Refusal::Never),
             false => Ok(()),
@@ -125,6 +174,9 @@ impl Access {
         kind: FileType,
         old: Option<&Stat>,
     ) -> Result<(), Refusal> {
+        if kind == FileType::RegularFile && self.plain_file_area(path, old).is_some() {
+            return self.may_write(path, old);
+        }
         self.may_replace(path, old)?;
         if kind != FileType::Symlink {
             return Ok(());
@@ -143,6 +195,9 @@ impl Access {
 
     /// Whether `file` may be taken away from `path`.
     pub fn may_remove(&mut self, path: &Path, file: &Stat) -> Result<(), Refusal> {
+        if self.plain_file_area(path, Some(file)).is_some() {
+            return self.may_write(path, Some(file));
+        }
         self.may_replace(path, Some(file))?;
         match !self.is_in_home(path) && projects::is_mark_of_repository(path) {
             true => Err(Refusal::Protected(path.into())),

@@ -16,6 +16,10 @@ use crate::call::{Call, Outcome, Reply};
 impl Files {
     pub fn make_folder(&mut self, call: &Call, path: PathArgument, mode: i32) -> Outcome {
         let entry = match self.resolver.entry(call, path) {
+            Ok(entry) if self.access.may_make_only_folder(&entry.path) => {
+                self.adopt_umask(call);
+                entry
+            }
             Ok(entry) if self.prepare_to_make(call, &entry) => entry,
             Ok(_) => return Ok(Reply::Continue),
             Err(errno) => return unresolved(errno),

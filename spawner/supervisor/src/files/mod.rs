@@ -6,6 +6,9 @@
 //! file than the server meant, but never on one that it may not have.
 
 mod access;
+mod counterpart;
+mod documents;
+mod drafts;
 mod entries;
 mod metadata;
 mod names;

@@ -138,6 +138,9 @@ impl Files {
 
     fn create(&mut self, call: &Call, path: &Path, opening: Opening) -> Outcome {
         if !opening.flags.contains(OFlags::CREATE) {
+            if let Some(wanted) = self.access.counterpart(path) {
+                self.report_unreadable(&wanted);
+            }
             return Err(Errno::NOENT);
         }
         if opening.flags.contains(OFlags::DIRECTORY) {

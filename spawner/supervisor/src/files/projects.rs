@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use broker_disk::paths::{ResolvedPath, children};
+use broker_sandbox::linked_repository;
 use broker_sandbox::protected::{GIT, IN_GIT_FOLDER};
 
 use super::names::{is_among, is_protected, is_same};
@@ -116,11 +117,16 @@ impl Projects {
 }
 
 fn find_linked(project: &Path) -> Vec<PathBuf> {
-    let git = project.join(GIT);
+    let git = match linked_repository(project) {
+        Some(repository) => repository,
+        // A worktree's repository is granted by itself.
+        None if is_git_folder(project) => project.to_owned(),
+        None => project.join(GIT),
+    };
     let mut entries = children(project);
     entries.retain(|entry| entry.file_name().is_some_and(is_protected));
     entries.extend(IN_GIT_FOLDER.iter().map(|name| git.join(name)));
-    let configured = configured_paths(project);
+    let configured = configured_paths(project, &git);
     let mut leading_on = Vec::new();
     for entry in entries.into_iter().chain(configured.clone()) {
         leading_on.extend(children(&entry));
@@ -135,8 +141,7 @@ fn find_linked(project: &Path) -> Vec<PathBuf> {
 }
 
 /// `core.hooksPath`, which is relative to the project, and `include.path`, relative to `.git`.
-fn configured_paths(project: &Path) -> Vec<PathBuf> {
-    let git = project.join(GIT);
+fn configured_paths(project: &Path, git: &Path) -> Vec<PathBuf> {
     let configuration = fs::read_to_string(git.join("config")).unwrap_or_default();
     let mut paths = Vec::new();
     for (key, value) in configuration
@@ -146,7 +151,7 @@ fn configured_paths(project: &Path) -> Vec<PathBuf> {
         let key = key.trim().to_ascii_lowercase();
         let value = value.trim().trim_matches('"');
         if KEYS_WITH_PATHS.contains(&key.as_str()) && !value.is_empty() {
-            let base = if key == "path" { &git } else { project };
+            let base = if key == "path" { git } else { project };
             paths.push(base.join(value));
         }
     }

@@ -1,8 +1,9 @@
 //! `server add`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use broker_policy::{Machine, Policy, Rule};
 use broker_sandbox::Host;
 use broker_text::name::ServerName;
 use broker_text::shell_word;
@@ -10,9 +11,10 @@ use broker_text::shell_word;
 use super::submit::{self, ServerRequest};
 use crate::installation::Installation;
 use crate::rules::{
-    GrantOptions, PolicyFile, ProposedGrant, RuleDraft, ServerSpec, describe, store, validate,
+    GrantOptions, PolicyFile, ProposedGrant, RuleDraft, ServerSpec, describe, editable_spares,
+    losses, store, validate,
 };
-use crate::terminal::{ask, say, warn};
+use crate::terminal::{ask, is_interactive, say, warn};
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -80,6 +82,10 @@ impl Add {
             }
         }
 
+        if is_interactive() && !self.yes {
+            self.ask_about_losses(&mut draft.rule, &installation.policy()?, &machine)?;
+        }
+
         // The policy is locked only after the questions, which may take any time.
         let mut file = PolicyFile::open(&installation.places.policy())?;
         let is_free = file
@@ -126,6 +132,29 @@ impl Add {
         Ok(spec)
     }
 
+    fn ask_about_losses(&self, rule: &mut Rule, policy: &Policy, machine: &Machine) -> Result<()> {
+        let name = &*self.name;
+        let losses = losses(name, rule, policy, machine);
+        if losses.is_empty() {
+            return Ok(());
+        }
+        losses.iter().for_each(warn);
+        let can_be_spared = editable_spares(&losses, name, rule, policy, machine);
+        let question = if can_be_spared {
+            format!(
+                "Add {name} so, not at all, or editable by servers that could then use its grants and secrets? [Y/n/e]"
+            )
+        } else {
+            format!("Add {name} all the same? [Y/n]")
+        };
+        match ask(&question)?.as_deref() {
+            None | Some("" | "y" | "yes") => {}
+            Some("e" | "editable") if can_be_spared => rule.editable = true,
+            Some(_) => bail!("nothing was changed"),
+        }
+        Ok(())
+    }
+
     fn wants_host(&self, host: &Host) -> Result<bool> {
         let question = format!("May {} connect to {host}? [Y/n]", self.name);
         let answer = if self.yes { None } else { ask(&question)? };
@@ -152,6 +181,8 @@ impl Add {
                 write: true,
                 ..proposal
             }),
+            // There is nothing to read at a path that the server was to make.
+            Some("r" | "read") if !Path::new(&proposal.path).exists() => None,
             Some("r" | "read") => Some(ProposedGrant {
                 write: false,
                 ..proposal

@@ -39,6 +39,9 @@ pub struct EditGrants {
     /// Undo --processes
     #[arg(long, conflicts_with = "processes")]
     no_process_cap: bool,
+    /// Undo --editable
+    #[arg(long, conflicts_with = "editable")]
+    not_editable: bool,
     /// Put the server back in the full sandbox
     #[arg(long, conflicts_with_all = ["no_sandbox", "basic_sandbox"])]
     sandbox: bool,
@@ -104,6 +107,9 @@ impl EditGrants {
         );
         for host in &self.revoke_host {
             revoke_host(host, &self.name, rule)?;
+        }
+        if self.not_editable {
+            rule.editable = false;
         }
         if self.no_memory_cap {
             rule.memory = None;

@@ -81,20 +81,21 @@ fn folders_in_arguments_become_absolute_and_are_proposed() {
     fs::write(top.join("a.json"), "").unwrap();
     let draft = draft_in(
         &top,
-        "cat serve ./notes/ --root=serve/../data a.json ./absent / /usr ./broker",
+        "cat serve ./notes/ --root=serve/../data a.json ./absent ./absent.py / /usr ./broker",
     );
 
     let at = |name: &str| absolute(&top.join(name)).unwrap();
     let rooted = format!("--root={}", at("data"));
     assert_eq!(
         draft.rule.args[..5],
-        ["serve", &at("notes"), &rooted, &at("a.json"), "./absent"]
+        ["serve", &at("notes"), &rooted, &at("a.json"), &at("absent")]
     );
     let proposed = [
         (".", false),
         ("notes", true),
         ("data", true),
         ("a.json", false),
+        ("absent", true),
     ];
     assert_eq!(
         draft.proposals,
@@ -104,7 +105,7 @@ fn folders_in_arguments_become_absolute_and_are_proposed() {
         })
     );
     assert_eq!(draft.notes.len(), 4, "{:?}", draft.notes);
-    assert!(draft.notes[1].starts_with("./absent doesn't exist"));
+    assert!(draft.notes[1].starts_with("./absent.py doesn't exist"));
     assert!(
         draft
             .rule
