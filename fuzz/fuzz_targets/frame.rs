@@ -30,7 +30,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         );
         if is_object(message) {
             let wrapped = mcp_frame("s", message);
-            let Ok(Frame::Mcp { server_id, frame, .. }) = Frame::parse(&wrapped) else {
+            let Ok(Frame::Mcp {
+                server_id, frame, ..
+            }) = Frame::parse(&wrapped)
+            else {
                 panic!("{wrapped:?}")
             };
             assert_eq!((&*server_id, frame), ("s", message.trim_ascii()));
