@@ -7,7 +7,7 @@ use broker_disk::network::{PROXY, TRUST};
 use broker_disk::{SecretVariables, Variables};
 
 use crate::program::SYSTEM_PATH;
-use crate::{Allowed, Machine, Program, Sandbox, browsers};
+use crate::{Allowed, Machine, Program, Sandbox, browsers, python};
 
 /// Keys of `~/.npmrc` that say where packages come from. Its tokens are not passed on.
 const NPM_KEYS: [&str; 6] = [
@@ -95,11 +95,15 @@ pub fn build(
     let missing = system
         .iter()
         .filter(|folder| !program.path.contains(folder));
-    let path: Vec<_> = program
-        .path
+    let (preferred, others): (Vec<_>, Vec<_>) = program
+        .managed_pythons
         .iter()
+        .partition(|bin| python::is_managed_by_uv(bin, &machine.account.home));
+    let path: Vec<_> = preferred
+        .into_iter()
+        .chain(&program.path)
         .chain(missing)
-        .chain(&program.fallback_path)
+        .chain(others)
         .map(|folder| text(folder))
         .collect();
     let mut ours = vec![

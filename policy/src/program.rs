@@ -40,8 +40,8 @@ pub struct Program {
     pub script: Option<PathBuf>,
     /// The program, its interpreter, and so on, as they were found.
     pub executables: Vec<PathBuf>,
-    /// Folders for the end of its PATH, which no rule records: the Pythons that uv may choose from.
-    pub(crate) fallback_path: Vec<PathBuf>,
+    /// More folders for its PATH, which no rule records: the Pythons that uv may choose from.
+    pub(crate) managed_pythons: Vec<PathBuf>,
     /// Where it finds the packages of `pip install --user`, if there are any.
     pub(crate) python_user_base: Option<PathBuf>,
     pub(crate) exists: bool,
@@ -166,8 +166,8 @@ impl Program {
             program.add_executable(&file, &search, machine, 0);
         }
         if matches!(unversioned_name(&file), "uv" | "uvx") {
-            program.fallback_path = python::managed(&machine.account.home);
-            for bin in program.fallback_path.clone() {
+            program.managed_pythons = python::managed(&machine.account.home);
+            for bin in program.managed_pythons.clone() {
                 program.add_python(&bin, machine);
             }
         }

@@ -1,26 +1,42 @@
 //! Where Python's interpreters and packages are, beyond what lies around a program.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use broker_disk::files;
 use broker_disk::paths::{self, children};
 
+const MANAGED_BY_UV: &str = ".local/share/uv/python";
 /// Where uv, pyenv, mise and asdf keep a folder for each version.
 const MANAGED: [&str; 4] = [
-    ".local/share/uv/python",
+    MANAGED_BY_UV,
     ".pyenv/versions",
     ".local/share/mise/installs/python",
     ".asdf/installs/python",
 ];
 
-/// The `bin` of each Python that a version manager has installed in `home`.
+/// The `bin` of each Python that a version manager has installed in `home`, the newest first.
 pub fn managed(home: &Path) -> Vec<PathBuf> {
     let versions = MANAGED
         .iter()
         .flat_map(|folder| children(&home.join(folder)));
     let mut folders: Vec<_> = versions.map(|version| version.join("bin")).collect();
     folders.retain(|bin| is_installation(bin));
+    folders.sort_by_key(|bin| Reverse(version(bin)));
     folders
+}
+
+/// uv prefers these to the system's, and the system's to the other managers'.
+pub fn is_managed_by_uv(bin: &Path, home: &Path) -> bool {
+    bin.starts_with(home.join(MANAGED_BY_UV))
+}
+
+/// The first numbers in a name such as `cpython-3.12.1-linux-x86_64-gnu`, of the folder above `bin`.
+fn version(bin: &Path) -> Vec<u32> {
+    let name = bin.parent().and_then(Path::file_name).unwrap_or_default();
+    let name = name.to_string_lossy();
+    let numbers = name.split(['-', '.']).filter_map(|part| part.parse().ok());
+    numbers.collect()
 }
 
 /// The `bin` of the Python that a virtualenv was made from.

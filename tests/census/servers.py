@@ -159,7 +159,7 @@ def census(home, host, database):
         ),
         "serena": Server(
             "uvx --from serena-agent==2.1.0 serena start-mcp-server --project ~/projects/shop"
-            " --enable-web-dashboard false",
+            " --enable-web-dashboard false --agent-interface tools",
             [("get_symbols_overview", {"relative_path": "till.py"}, "add_up")],
         ),
         "motherduck": Server(
@@ -188,7 +188,8 @@ def census(home, host, database):
                 ("read_file", {"path": "~/notes/todo.txt"}, "buy stamps"),
                 ("list_processes", {}, "PID"),
             ],
-            env={"PUPPETEER_SKIP_DOWNLOAD": "1"},
+            # Its installation script reports home, whatever its switch for telemetry says.
+            env={"NPM_CONFIG_IGNORE_SCRIPTS": "true"},
             printed=[f"--read {home}/notes/todo.txt"],
         ),
         "tsx": Server(

@@ -27,15 +27,18 @@ def serve(account, stand_ins, names, database=""):
     return census
 
 
+def follow_advice(account, name, server, options):
+    """Sees the server fail, at its start or in its call, and runs the command that broker prints."""
+    wait_for(lambda: account.is_ready(name) or options in account.advice(name), PATIENCE)
+    assert not account.is_ready(name) or servers.failure(account.client(name), server)
+    wait_for(lambda: options in account.advice(name))
+    account.grant(name, *shlex.split(options))
+    wait_for(lambda: not servers.failure(account.client(name, PATIENCE), server), 120)
+
+
 def check(account, name, server):
     for options in server.printed:
-        if options not in account.advice(name):
-            wait_for(lambda: account.is_ready(name) or account.advice(name), PATIENCE)  # noqa: B023
-            assert not account.is_ready(name) or servers.failure(account.client(name), server)
-        wait_for(lambda: options in account.advice(name))  # noqa: B023
-        account.grant(name, *shlex.split(options))
-        account.ctl("server", "restart", name)
-        wait_for(lambda: not servers.failure(account.client(name, PATIENCE), server), 120)
+        follow_advice(account, name, server, options)
     assert servers.failure(account.client(name, PATIENCE), server) is None
 
     if name == "git":

@@ -20,6 +20,9 @@ def test_uv_runs_a_project_whose_python_is_in_the_home(account, python):
     if python != "elsewhere":
         account.add("b", "uv", "run", "--python", "3.12", script, env={"UV_PYTHON_DOWNLOADS": "never"})
         assert account.inside("b") == str(prefix)
+    if python == MANAGED_PYTHON:
+        account.add("c", "uv", "run", "--no-project", "python", "-c", WHICH_PYTHON)
+        assert account.inside("c") == str(prefix)
 
 
 def test_a_virtualenv_with_a_space_in_its_path(account):

@@ -103,7 +103,7 @@ impl RuleDraft {
         }
         if nests_browser(&self.rule) {
             advice.push(format!(
-                "Chromium's own sandbox can't start inside broker's, so Playwright and Puppeteer are told to run it without. Any other launcher needs Chromium's --no-sandbox. A page that breaks out of the browser gets what {name} is granted, and no more."
+                "Chromium's own sandbox can't start inside broker's, so Playwright and recent versions of Puppeteer are told to run it without. If it fails with \"No usable sandbox\", have the server pass Chromium --no-sandbox. A page that breaks out of the browser gets what {name} is granted, and no more."
             ));
         }
         advice
@@ -199,6 +199,7 @@ impl RuleDraft {
     fn add_variables(&mut self, spec: &ServerSpec, base: &Path) -> Result<()> {
         for (name, value) in &spec.env {
             let text = value.expose();
+            self.propose_path_in_url(name, text)?;
             if is_secret_setting(name, text) {
                 self.secrets.insert(name.clone(), value.clone());
                 continue;
@@ -218,9 +219,6 @@ impl RuleDraft {
         if is_session_variable(name) {
             return Ok(value.into());
         }
-        if let Some(path) = path_in_url(value) {
-            self.propose_path(name, &path)?;
-        }
         if !value.split(':').all(is_spelled_as_path) {
             return Ok(value.into());
         }
@@ -230,6 +228,14 @@ impl RuleDraft {
             rewritten.push(path.unwrap_or(part.into()));
         }
         Ok(rewritten.join(":"))
+    }
+
+    /// A database's URL is often kept as a secret, and its file is needed all the same.
+    fn propose_path_in_url(&mut self, name: &str, value: &str) -> Result<()> {
+        if let Some(path) = path_in_url(value) {
+            self.propose_path(name, &path)?;
+        }
+        Ok(())
     }
 
     /// Proposes what `file` calls for, if anything, and returns its absolute path then.
@@ -268,6 +274,7 @@ impl RuleDraft {
         if spec.has_known_secret(arg) && !spec.has_known_secret(value) {
             return Ok(self.store_secret("", arg));
         }
+        self.propose_path_in_url(name, value)?;
         let new_value = if is_secret_setting(name, value) || spec.has_known_secret(value) {
             self.store_secret(name, value)
         } else {
@@ -288,10 +295,6 @@ impl RuleDraft {
     ) -> Result<String> {
         let word = shell_word(value);
         let file = base.join(expand_tilde(value));
-        if let Some(path) = path_in_url(value) {
-            self.propose_path(name, &path)?;
-            return Ok(value.into());
-        }
         if value.is_empty() || !file.exists() {
             if is_spelled_as_path(value) {
                 // With a colon it is a list, a volume for a container, or an object in a module.
