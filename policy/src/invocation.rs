@@ -79,9 +79,10 @@ pub fn is_source_file(file: &Path) -> bool {
 pub fn projects<'a>(program: &str, args: &'a [String]) -> Vec<&'a str> {
     let mut named = Vec::new();
     let args = if is_launcher(program) { args } else { &[] };
+    let has_subcommands = !matches!(program, "npx" | "pnpx" | "bunx" | "uvx");
     let mut words = args.iter().map(String::as_str).peekable();
     while let Some(word) = words.next().filter(|&word| word != "--") {
-        if SUBCOMMANDS.contains(&word) || SWITCHES.contains(&word) {
+        if (has_subcommands && SUBCOMMANDS.contains(&word)) || SWITCHES.contains(&word) {
             continue;
         }
         if !word.starts_with('-') {
