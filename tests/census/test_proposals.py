@@ -49,6 +49,9 @@ def test_a_database_comes_with_its_journal_and_no_link_in_that_ones_place(accoun
         touch $DB-other || echo no-other"""
     assert account.inside("a", script).split() == ["no-key", "no-link", "no-other"]
 
+    account.add("b", "cat", "--dsn", f"sqlite://{database}")
+    assert account.rules()["b"]["write"] == [str(database)]
+
 
 def test_a_linked_worktree_comes_with_its_repository_but_not_that_ones_hooks(account):
     main, topic = account.repository("main", {"a": "", "checks/pre-push": ""}), account.home / "topic"

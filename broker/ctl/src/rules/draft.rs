@@ -263,6 +263,7 @@ impl RuleDraft {
         let follows_option =
             previous.starts_with('-') && !previous.contains('=') && !arg.starts_with('-');
         if follows_option && is_secret_name(previous) && is_secret_setting(previous, arg) {
+            self.propose_path_in_url(previous, arg)?;
             return Ok(self.store_secret(previous, arg));
         }
         let (name, value) = match split_assignment(arg) {
