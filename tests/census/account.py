@@ -86,7 +86,11 @@ class Account:
 
     def install_python(self, folder=MANAGED_PYTHON, source=TOOLS / "conda", version="3.12"):
         programs = ["bin/python", "bin/python3", f"bin/python{version}"]
-        return self._copy_runtime(folder, source, *programs, f"lib/python{version}")
+        prefix = self._copy_runtime(folder, source, *programs, f"lib/python{version}", "share/zoneinfo")
+        # The copy would look for its time zones where it was first installed.
+        for settings in prefix.glob("lib/*/_sysconfigdata*.py"):
+            settings.write_text(settings.read_text().replace(str(source), str(prefix)))
+        return prefix
 
     def install_uv(self):
         (self.home / ".local/bin").mkdir(parents=True, exist_ok=True)
