@@ -23,8 +23,10 @@ const PROJECT_FILES: [&str; 17] = [
     "bunfig.toml", "pyproject.toml", "uv.toml", ".python-version", ".venv", ".tool-versions", ".editorconfig",
     ".git", ".gitignore", ".env",
 ];
-/// Libraries look in these for hardware, for the desktop and for name services, and do without.
-const SYSTEM_FOLDERS: [&str; 7] = [
+/// Libraries look in these for a container, for hardware and for name services, and do without.
+const SYSTEM_PATHS: [&str; 9] = [
+    "/.dockerenv",
+    "/run/.containerenv",
     "/dev",
     "/sys",
     "/run/udev",
@@ -107,7 +109,7 @@ impl Denials {
                     PROJECT_FILES.iter().any(|name| entry.ends_with(name))
                         && entry.parent().is_some_and(is_above_grant)
                 });
-                is_in(&SYSTEM_FOLDERS) || is_above_grant(path) || is_project_file
+                is_in(&SYSTEM_PATHS) || is_above_grant(path) || is_project_file
             }
             // Python saves its bytecode beside its code, and Java its statistics in /tmp.
             DenialKind::Write => {
@@ -115,9 +117,9 @@ impl Denials {
                 is_cache
                     || path == Path::new("/tmp")
                     || path == Path::new("/var/tmp")
-                    || is_in(&SYSTEM_FOLDERS)
+                    || is_in(&SYSTEM_PATHS)
             }
-            DenialKind::Socket => is_in(&SYSTEM_FOLDERS) || is_in(&SYSTEM_SOCKETS),
+            DenialKind::Socket => is_in(&SYSTEM_PATHS) || is_in(&SYSTEM_SOCKETS),
             _ => false,
         }
     }

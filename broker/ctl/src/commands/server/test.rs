@@ -120,8 +120,8 @@ impl Test {
         if !tools.is_empty() {
             let rows = tools.into_iter().map(|(name, tool)| [name, summary(&tool)]);
             table(["TOOL", "DESCRIPTION"], rows);
-            say(format_args!(
-                "A tool may still be denied something. To try one: broker ctl server test {name} --call TOOL JSON"
+            warn(format_args!(
+                "a tool may still be denied something. To try one: broker ctl server test {name} --call TOOL JSON"
             ));
         }
         Ok(())
