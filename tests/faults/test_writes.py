@@ -22,10 +22,10 @@ def killed_at(call, count, *options):
     return [program("strace"), *options, "-qq", "-o", "/dev/null", f"--trace={call}", inject]
 
 
-def at_every_step(broker, args, folder, input="", stride=1):
+def at_every_step(broker, args, folder, input="", stride=1, calls=CHANGES):
     """Yields after each run of `broker ARGS` that was killed. Every run starts from `folder` as it is now."""
     saved = shutil.copytree(folder, broker.top / "saved")
-    for call in CHANGES:
+    for call in calls:
         for count in itertools.count(1, stride if call == "pwrite64" else 1):
             shutil.rmtree(folder)
             shutil.copytree(saved, folder)
@@ -96,7 +96,10 @@ def test_the_database_opens_whole(broker, first):
     for name in before:
         broker.run(*gateway, "user", "add", name)
     seen = set()
-    for _ in at_every_step(broker, [*gateway, "user", "add", "bob"], data, stride=29 if first else 3):
+    # strace counts each thread's calls apart. The thread that makes the database gets to every count before
+    # the one that adds the user does, so only the exit is a step that comes after that.
+    steps = {"stride": 29, "calls": [*CHANGES, "exit_group"]} if first else {"stride": 3}
+    for _ in at_every_step(broker, [*gateway, "user", "add", "bob"], data, **steps):
         listed = broker.run(*gateway, "user", "list").stdout
         seen.add(tuple(name for name in ["alice", "bob"] if name in listed))
         with contextlib.closing(sqlite3.connect(data / "gateway.db")) as database:

@@ -143,7 +143,7 @@ def test_what_waits_for_a_device_that_stops_reading_is_bounded_for_each_server_a
         resident = backend.gateway.process.memory_info().rss
         backend.gateway.kill()
     assert list(map(len, refused)) == [2, 0, 0, 0, 2] and resident < 800 << 20
-    assert all("already waiting" in why for why in sum(refused, []))
+    assert all("already waiting" in why for why in sum(refused, [])), refused
 
 
 def test_a_daemon_without_extensions_is_told_of_a_removal_that_it_missed_until_it_has_read_that(backend):
