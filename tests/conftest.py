@@ -3,7 +3,9 @@
 import pytest
 
 # So that an assertion in these shows its values, as one in a test does.
-pytest.register_assert_rewrite("harness", "accounts", "census", "connect", "ctl", "faults", "formats", "sandbox")
+pytest.register_assert_rewrite(
+    "harness", "accounts", "census", "connect", "ctl", "faults", "formats", "sandbox"
+)
 
 from harness import Broker, staged_node_scripts, staged_programs, transcript  # noqa: E402
 from harness.backend import Daemon  # noqa: E402
