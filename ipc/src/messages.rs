@@ -129,6 +129,8 @@ pub enum Event {
         refusal: Option<String>,
         /// The names that have a value now.
         names: Vec<String>,
+        /// The names that its rule lets the backend set.
+        admitted: Vec<String>,
         is_restarting: bool,
     },
     /// Advice on what the server's sandbox has denied: on the latest denials that its rule has not

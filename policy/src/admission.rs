@@ -13,7 +13,7 @@ use crate::{Placeholder, Rule};
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum NotAdmitted {
     #[error(
-        "the variable {name} is not in the rule's remote_env, which is {listed:?}. Check its spelling, or have the device's owner add it in policy.toml"
+        "the variable {name} is not in the rule's remote_env, which is {listed:?}. Check its spelling, or have the device's owner allow it with the option --allow-value"
     )]
     Variable { name: String, listed: Vec<String> },
     #[error(
@@ -22,6 +22,17 @@ pub enum NotAdmitted {
     Placeholder(String),
     #[error(transparent)]
     Value(#[from] PlaceholderError),
+}
+
+/// The variables that `rule` lets the backend set, and then the placeholders, each with its braces.
+pub fn admitted_names(rule: &Rule) -> Vec<String> {
+    let mut names = rule.remote_env.to_vec();
+    for (key, kind) in &rule.placeholders {
+        if !matches!(kind, Placeholder::Secret(_)) {
+            names.push(format!("{{{key}}}"));
+        }
+    }
+    names
 }
 
 /// `all` is what would be stored with `new` added. `resolve` is as for `decide`.

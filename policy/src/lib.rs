@@ -35,7 +35,7 @@ mod temporary;
 pub mod urls;
 mod write_grants;
 
-pub use admission::{NotAdmitted, admit};
+pub use admission::{NotAdmitted, admit, admitted_names};
 pub use browsers::nests_browser;
 pub use databases::is_database;
 pub use decision::{Allowed, Refusal, decide, remote_env};

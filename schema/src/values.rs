@@ -38,6 +38,8 @@ pub struct ValuesOutcome {
     pub refusal: Option<String>,
     /// The names that have a value now.
     pub names: Vec<String>,
+    /// The names that the server's rule lets the backend set.
+    pub admitted: Vec<String>,
     /// The server is being started with its new values. A `server_spawn_result` follows.
     pub is_restarting: bool,
 }

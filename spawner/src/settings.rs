@@ -6,7 +6,7 @@ use broker_disk::files::FileError;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
 use broker_disk::{BackendValues, network, stop_marks};
 use broker_ipc::DesiredServer;
-use broker_policy::{Launch, Machine, Planner, Policy, TemporaryRule, decide};
+use broker_policy::{Launch, Machine, Planner, Policy, TemporaryRule, admitted_names, decide};
 
 use crate::start::StartError;
 
@@ -86,16 +86,18 @@ impl Batch<'_> {
             .get(&desired.id)
             .cloned()
             .unwrap_or_default();
+        let mut values = values.get(&desired.id);
         if let Some(temporary) = temporary.as_ref().filter(|rule| rule.name == desired.id) {
             secrets.extend(temporary.secrets.clone());
+            // The values may be of an earlier run, whose rule had other options. Nobody could approve
+            // them, since this rule is in no file, so they are left out.
+            let admitted = admitted_names(&temporary.rule);
+            values.env.retain(|name, _| admitted.contains(name));
+            values.args.retain(|name, _| admitted.contains(name));
         }
-        let allowed = decide(
-            policy,
-            desired,
-            &values.get(&desired.id),
-            &secrets,
-            |path| machine.resolve(path),
-        )?;
+        let allowed = decide(policy, desired, &values, &secrets, |path| {
+            machine.resolve(path)
+        })?;
         let planner = self.planner.get_or_init(|| Planner::new(machine, policy));
         Ok(planner.launch(allowed)?)
     }

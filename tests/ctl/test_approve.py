@@ -117,3 +117,22 @@ def test_a_folder_in_the_arguments_is_not_granted_and_the_owner_is_told(ctl):
     assert warning in ctl("server", "test", "s").stderr and warning in ctl("doctor", check=False).stdout
     ctl("server", "grant", "s", "--read", notes)
     assert warning not in ctl("doctor", check=False).stdout
+
+
+def test_a_placeholder_that_has_no_value_yet_is_approved_as_one(ctl):
+    leave_wish(ctl, args=["--key={TOKEN}", "${HOME}", "/users/{id}"])
+    ctl("server", "approve", "s", "--digest", pending(ctl)["s"]["digest"])
+    assert ctl.rules()["s"]["placeholders"] == {"TOKEN": {"any": True}}
+
+
+def test_values_can_be_allowed_beforehand_and_revoked(ctl):
+    ctl("server", "add", "s", "--allow-value", "{TOKEN}", "--", "cat", "--token", "{TOKEN}")
+    ctl("server", "grant", "s", "--allow-value", "KEY")
+    rule = ctl.rules()["s"]
+    assert rule["args"] == ["--token", "{TOKEN}"]
+    assert (rule["placeholders"], rule["remote_env"]) == ({"TOKEN": {"any": True}}, ["KEY"])
+
+    ctl("server", "grant", "s", "--revoke-value", "KEY", "--revoke-value", "TOKEN")
+    rule = ctl.rules()["s"]
+    assert (rule["placeholders"], rule["remote_env"]) == ({"TOKEN": {"secret": True}}, [])
+    assert "may not send KEY" in ctl.fails("server", "grant", "s", "--revoke-value", "KEY")

@@ -20,6 +20,24 @@ pub fn is_variable_name(name: &str) -> bool {
     (1..=128).contains(&name.len()) && name.bytes().all(is_allowed)
 }
 
+/// The names of the placeholders, such as `{API_KEY}`, in an argument that comes without a rule to list
+/// them. Only capitals count, and not after `$`, since scripts and URL templates have braces too.
+pub fn apparent_placeholders(arg: &str) -> Vec<&str> {
+    let is_allowed = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    let mut names = Vec::new();
+    for (at, _) in arg.match_indices('{') {
+        if let Some((name, _)) = arg[at + 1..].split_once(|c| !is_allowed(c))
+            && arg[at + 1 + name.len()..].starts_with('}')
+            && name.starts_with(|c: char| c.is_ascii_uppercase())
+            && is_variable_name(name)
+            && !arg[..at].ends_with('$')
+        {
+            names.push(name);
+        }
+    }
+    names
+}
+
 /// A name that has passed [`is_server_name`], and so is safe to use as part of a file's name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -80,6 +98,14 @@ impl fmt::Display for ServerName {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_capitals_in_braces_look_like_a_placeholder() {
+        assert_eq!(apparent_placeholders("{{A}}:{KEY_2}é{"), ["A", "KEY_2"]);
+        for text in ["${HOME}", "{path}", "{}", "a{2}", r#"{"A":1}"#, "{A"] {
+            assert!(apparent_placeholders(text).is_empty(), "{text}");
+        }
+    }
 
     #[test]
     fn a_server_name_cannot_be_a_path_however_it_is_made() {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use broker_disk::stored::VersionedFile;
 use broker_disk::{BackendValues, Values, files};
 use broker_ipc::{Event, Failure, FailureKind};
-use broker_policy::{Refusal, Rule, admit};
+use broker_policy::{Refusal, Rule, admit, admitted_names};
 use broker_text::head;
 use broker_text::name::is_server_name;
 
@@ -43,11 +43,13 @@ impl Daemon {
     pub(super) fn edit_values(&mut self, request: u64, name: &str, set: Values, unset: &[String]) {
         let saved = self.save_edit(name, set, unset);
         let is_restarting = saved == Ok(true) && self.restart_for_values(name);
+        let rule = self.settings.policy.servers.get(name);
         let event = Event::ValuesEdited {
             request,
             server: head(name, 256).into(),
             refusal: saved.err(),
             names: self.settings.values.get(name).names(),
+            admitted: rule.map(admitted_names).unwrap_or_default(),
             is_restarting,
         };
         self.servers.outbox.push((event, vec![]));

@@ -145,6 +145,7 @@ impl Pump {
                 server,
                 refusal,
                 names,
+                admitted,
                 is_restarting,
             } => {
                 return self.uplink.post(&Control::ValuesResult {
@@ -153,6 +154,7 @@ impl Pump {
                     outcome: ValuesOutcome {
                         refusal,
                         names,
+                        admitted,
                         is_restarting,
                     },
                 });

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use broker_disk::{Denial, DenialKind};
-use broker_policy::{Rule, Sandbox};
+use broker_policy::{Placeholder, Rule, Sandbox};
 use broker_sandbox::{Host, MemorySize};
+use broker_text::name::is_variable_name;
 use broker_text::shell_word;
 
 use crate::user_paths::absolute;
@@ -38,6 +39,10 @@ pub struct GrantOptions {
     /// Cap the number of the server's processes
     #[arg(long, value_name = "N")]
     processes: Option<NonZeroU32>,
+    /// Let the backend send this value, as from its dashboard. It fills {KEY} in the arguments, or
+    /// else becomes the variable KEY
+    #[arg(long, value_name = "KEY", value_parser = value_name)]
+    pub(crate) allow_value: Vec<String>,
     /// Let servers whose write grants cover this one's script and project change them, and so run
     /// code with its grants and secrets
     #[arg(long)]
@@ -116,6 +121,9 @@ impl GrantOptions {
             rule.network = Some(self.any_host);
             rule.hosts = None;
         }
+        for key in &self.allow_value {
+            allow_value(rule, key);
+        }
         rule.memory = self.memory.or(rule.memory);
         rule.processes = self.processes.or(rule.processes);
         rule.editable |= self.editable;
@@ -141,6 +149,9 @@ impl GrantOptions {
             }
         }
         words += &host_arguments(&self.host);
+        for key in &self.allow_value {
+            words += &format!(" --allow-value={key}");
+        }
         if let Some(memory) = self.memory {
             words += &format!(" --memory {memory}");
         }
@@ -159,6 +170,29 @@ impl GrantOptions {
             }
         }
         Ok(words)
+    }
+}
+
+/// The name of a variable or of a placeholder, without the braces that the latter may be given with.
+pub(crate) fn value_name(text: &str) -> Result<String, &'static str> {
+    let unbraced = text.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
+    let key = unbraced.unwrap_or(text);
+    if !is_variable_name(key) {
+        return Err("give only a name, of letters, digits and `_`");
+    }
+    Ok(key.into())
+}
+
+/// A placeholder that the backend may fill already keeps its bounds.
+fn allow_value(rule: &mut Rule, key: &String) {
+    let braced = format!("{{{key}}}");
+    if rule.args.iter().any(|arg| arg.contains(&braced)) {
+        if let None | Some(Placeholder::Secret(_)) = rule.placeholders.get(key) {
+            rule.placeholders
+                .insert(key.clone(), Placeholder::Any(true));
+        }
+    } else if !rule.remote_env.contains(key) {
+        rule.remote_env.push(key.clone());
     }
 }
 

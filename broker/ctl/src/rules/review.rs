@@ -8,7 +8,7 @@ use broker_disk::paths;
 use broker_disk::stored::{PendingServer, Pins};
 use broker_policy::{Machine, Placeholder, Planner, Policy, Rule};
 use broker_sandbox::{Area, Host};
-use broker_text::name::is_variable_name;
+use broker_text::name::{apparent_placeholders, is_variable_name};
 use broker_text::{printable, shell_word};
 use ring::digest::{SHA256, digest};
 use similar::{ChangeTag, TextDiff};
@@ -169,6 +169,15 @@ pub fn requested_rule(request: &PendingServer, old: Option<&Rule>) -> Result<Rul
         rule.placeholders
             .entry(key.into())
             .or_insert(Placeholder::Any(true));
+    }
+    // One that has no value yet must not reach the server as text, unless the owner's own rule had it so.
+    let is_new = |arg: &&String| old.is_none_or(|old| !old.args.contains(arg));
+    for arg in request.args.iter().filter(is_new) {
+        for key in apparent_placeholders(arg) {
+            rule.placeholders
+                .entry(key.into())
+                .or_insert(Placeholder::Any(true));
+        }
     }
     Ok(rule)
 }

@@ -55,11 +55,13 @@ impl LocalDirectory {
     }
 
     pub fn count(&self) -> usize {
-        let links = self.links.lock();
-        links
-            .values()
-            .filter(|link| link.presence() == Presence::Connected)
-            .count()
+        self.connected().len()
+    }
+
+    pub fn connected(&self) -> Vec<DeviceKey> {
+        let mut links = self.links();
+        links.retain(|link| link.presence() == Presence::Connected);
+        links.iter().map(|link| link.key.clone()).collect()
     }
 
     /// Waits until every device has been sent away, which begins at the order to stop.

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::launch::Launch;
 use super::{DeviceKey, LocalDirectory, ServerFailure, ServerState, ServerStatus, Tool};
-use crate::store::StoredHandshake;
+use crate::store::{StoredHandshake, now};
 
 const LIST_RETRY: Duration = Duration::from_secs(15);
 /// Bounds the work that a server causes by announcing changes without pause.
@@ -182,7 +182,10 @@ impl StatusMonitor {
 
     fn publish(&self, mut new: ServerStatus) {
         let mut status = self.status.lock();
+        new.error_at = new.error.as_ref().map(|_| now()).or(status.error_at);
         new.error = new.error.or_else(|| status.error.clone());
+        let unchanged_since = status.since.filter(|_| status.state == new.state);
+        new.since = Some(unchanged_since.unwrap_or_else(now));
         new.denials = status.denials.clone();
         if *status != new {
             *status = new;

@@ -23,6 +23,12 @@ pub struct ServerStatus {
     pub state: ServerState,
     /// The last failure, which is kept after a recovery.
     pub error: Option<String>,
+    /// When that was, in Unix seconds. A replica of 0.1.0 sends neither time.
+    #[serde(default)]
+    pub error_at: Option<i64>,
+    /// When it came into its state.
+    #[serde(default)]
+    pub since: Option<i64>,
     /// Advice on what its sandbox has denied. A replica of 0.1.0 sends none.
     #[serde(default)]
     pub denials: Vec<String>,

@@ -128,6 +128,12 @@ impl Add {
             placeholders: self.secret.clone(),
             ..ServerSpec::default()
         };
+        for key in &self.grants.allow_value {
+            let braced = format!("{{{key}}}");
+            if spec.command.iter().skip(1).any(|arg| arg.contains(&braced)) {
+                spec.placeholders.push(key.clone());
+            }
+        }
         spec.set_variables(&self.env)?;
         Ok(spec)
     }

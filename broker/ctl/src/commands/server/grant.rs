@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use broker_policy::{Machine, Rule, Sandbox};
+use broker_policy::{Machine, Placeholder, Rule, Sandbox};
 use broker_sandbox::Host;
 use broker_text::name::ServerName;
 use broker_text::shell_word;
 
 use crate::installation::Installation;
-use crate::rules::{GrantOptions, PolicyFile, describe, rule_named, store, validate};
+use crate::rules::{GrantOptions, PolicyFile, describe, rule_named, store, validate, value_name};
 use crate::terminal::{say, warn};
 use crate::user_paths::absolute;
 
@@ -27,6 +27,9 @@ pub struct EditGrants {
     /// Take this off the server's hosts. `public` is the internet
     #[arg(long, value_name = "HOST")]
     revoke_host: Vec<Host>,
+    /// Undo --allow-value
+    #[arg(long, value_name = "KEY", value_parser = value_name)]
+    revoke_value: Vec<String>,
     /// Undo --any-host, which leaves the public internet
     #[arg(long, conflicts_with = "any_host")]
     revoke_any_host: bool,
@@ -108,6 +111,9 @@ impl EditGrants {
         for host in &self.revoke_host {
             revoke_host(host, &self.name, rule)?;
         }
+        for key in &self.revoke_value {
+            revoke_value(key, &self.name, rule)?;
+        }
         if self.not_editable {
             rule.editable = false;
         }
@@ -152,5 +158,24 @@ fn revoke_host(host: &Host, name: &str, rule: &mut Rule) -> Result<()> {
     );
     hosts.retain(|listed| listed != host);
     rule.hosts = Some(hosts);
+    Ok(())
+}
+
+/// A placeholder stays one, which only the owner's secret fills. Otherwise its text would reach the server.
+fn revoke_value(key: &String, name: &str, rule: &mut Rule) -> Result<()> {
+    let before = rule.clone();
+    rule.remote_env.retain(|listed| listed != key);
+    if let Some(placeholder) = rule.placeholders.get_mut(key) {
+        *placeholder = Placeholder::Secret(true);
+    }
+    ensure!(
+        *rule != before,
+        "the backend may not send {key} to {name} as it is. See: broker ctl server grant {name}"
+    );
+    if rule.remote_env != before.remote_env {
+        warn(format_args!(
+            "if the backend has sent {key}, {name} won't start until that is unset on its dashboard"
+        ));
+    }
     Ok(())
 }
