@@ -32,7 +32,7 @@ impl Message for Digest {
 
 /// `None` if a file can't be read.
 pub fn of_connection_files(places: &Places) -> Option<Digest> {
-    let mut paths = vec![places.credential(), places.network()];
+    let mut paths = places.connection_files();
     paths.retain(|path| !matches!(path.try_exists(), Ok(false)));
     if paths.is_empty() {
         return Some(Digest(0));

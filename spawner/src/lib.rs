@@ -90,7 +90,8 @@ fn run_helper(kind: Kind) -> Result<(), Error> {
 fn prepare(options: &Options) -> Result<Machine, Error> {
     broker_sandbox::keep_spawner_capabilities()?;
     platform::adopt_orphans().map_err(Error::Subreaper)?;
-    let places = Places::from_env().map_err(Error::Places)?;
+    let mut places = Places::from_env().map_err(Error::Places)?;
+    places.is_local = options.under_up;
     let network = network::load(&places)?;
     let mut machine = Machine::new(places, Account::choose(options.user.as_deref())?, network);
     machine.private.extend(options.socket.clone());

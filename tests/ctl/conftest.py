@@ -1,12 +1,18 @@
 import pytest
 
 from ctl.owner import Owner
+from ctl.person import Person
 from harness.stack import Gateway
 
 
 @pytest.fixture
 def ctl(broker):
     return Owner(broker)
+
+
+@pytest.fixture
+def person(broker):
+    return Person(broker)
 
 
 @pytest.fixture

@@ -70,12 +70,12 @@ class Owner:
         return self.broker.start("ctl", "run", log=self.top / "daemon.out")
 
     @contextlib.contextmanager
-    def at_terminal(self, *args):
+    def at_terminal(self, *args, **options):
         """Starts `broker ctl ARGS` on a terminal of its own."""
         ours, theirs = pty.openpty()
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
         command = ["setsid", "--ctty", self.broker.program, "ctl", *args]
-        process = self.broker.launch(command, env={"TERM": "xterm"}, **streams)
+        process = self.broker.launch(command, env={"TERM": "xterm"}, **streams, **options)
         try:
             yield Terminal(process, ours)
         finally:

@@ -5,27 +5,19 @@ import os
 import plistlib
 import pwd
 import re
-import shlex
 import shutil
 import subprocess
 
 import pytest
 
 from ctl.owner import call
+from ctl.person import read_unit
 from harness import ACCOUNT, IS_ROOT, needs_root, program, wait_for
 from harness.environment import DEBIAN_ROOT
 from harness.stack import Gateway
 
 ROLES = ["spawner", "tunneld"]
 HARDENED = ["--hardened", "--spawner-account", "daemon", "--tunneld-account", "bin"]
-
-
-def read_unit(path):
-    """Each key's words."""
-    unit = {}
-    for key, value in re.findall(r"^(\w+)=(.*)$", path.read_text(), re.M):
-        unit.setdefault(key, []).extend(shlex.split(value.replace("%%", "%").replace("$$", "$")))
-    return unit
 
 
 def acting_as(name, groups=()):
@@ -82,6 +74,19 @@ def test_the_units_verify_and_the_plists_parse(odd, hardened):
         assert plist["ProgramArguments"][0] == unit["ExecStart"][0] == str(odd.home.parent / f"broker-{role}")
         assert plist["EnvironmentVariables"]["BROKER_HOME"] == str(odd.home)
         assert plist["KeepAlive"] and plist.get("UserName") == (f"_broker_{role}" if hardened else None)
+
+
+def test_the_local_unit_verifies_and_its_plist_parses(odd):
+    for target in ["systemd", "launchd"]:
+        odd("install", "--local", "--call-timeout", "9", "--target", target, "--output", "units")
+    path = odd.top / "units/broker-up.service"
+    verified = analyze("verify", "--user", path)
+    assert (verified.returncode, verified.stdout + verified.stderr) == (0, "")
+    plist = plistlib.loads((odd.top / "units/local.broker.up.plist").read_bytes())
+    options = ["--service", "--listen", "127.0.0.1:7878", "--call-timeout=9"]
+    assert (
+        plist["ProgramArguments"] == read_unit(path)["ExecStart"] == [str(odd.broker.program), "up", *options]
+    )
 
 
 def test_the_hardened_tunneld_unit_scores_at_most_1_5(ctl):

@@ -102,10 +102,12 @@ def test_a_bare_up_serves_host_tools_and_keeps_its_token(broker, who):
     process.kill()
     all_end(family)
     process = broker.start("up", "--listen", "127.0.0.1:0", stdout=subprocess.PIPE, text=True, **account)
-    said = "".join(iter(process.stdout.readline, "VS Code, in .vscode/mcp.json:\n"))
-    assert re.search(
-        rf"claude mcp add --transport http broker http://\S+/mcp .*Bearer {first['token']}", said
-    )
+    said = ""
+    while "Ctrl-C" not in said:
+        said += process.stdout.readline()
+        assert process.poll() is None
+    assert "broker ctl client add" in said and first["token"] not in said
+    assert Path(re.search(r"bearer token in (\S+)\.", said)[1]).read_text() == first["token"]
 
 
 def test_the_gateway_is_confined_and_parts_that_die_come_back(broker):

@@ -9,11 +9,11 @@ use broker_policy::{Machine, Policy};
 use broker_sandbox::{Account, sys};
 use nix::unistd::{getegid, geteuid, setegid, seteuid};
 
-use crate::service::{Accounts, Manager, Scope};
+use crate::service::{Accounts, Daemon, Manager, Scope};
 use crate::terminal::warn;
 use crate::user_paths::is_broker_home_set;
 
-/// One daemon's files: an account's own, or those of the hardened system services.
+/// One set of broker's files: an account's own, or those of the hardened system services.
 pub struct Installation {
     pub places: Places,
     /// The services' accounts, if the installation is hardened.
@@ -27,8 +27,10 @@ impl Installation {
         let own = Places::from_env()?;
         let is_system = !is_broker_home_set()
             && Accounts::file(&Places::system()).exists()
-            && !Manager::NATIVE.is_installed(Scope::User)
-            && !state::is_running(&own);
+            && !Manager::NATIVE.is_installed(Scope::User, Daemon::PAIR)
+            && !Manager::NATIVE.is_installed(Scope::User, Daemon::LOCAL)
+            && !state::is_running(&own)
+            && !state::is_running(&own.of_local_daemon());
         let places = if is_system { Places::system() } else { own };
         Ok(Self {
             hardened: Accounts::load(&places)?,
@@ -55,8 +57,16 @@ impl Installation {
         }
     }
 
+    /// Whether the pair of services is installed.
     pub fn has_services(&self) -> bool {
-        Manager::NATIVE.is_installed(self.scope())
+        Manager::NATIVE.is_installed(self.scope(), Daemon::PAIR)
+    }
+
+    /// The files of each daemon that runs now: the one for a backend, then that of `broker up`.
+    pub fn running_daemons(&self) -> Vec<Places> {
+        let mut daemons = vec![self.places.clone(), self.places.of_local_daemon()];
+        daemons.retain(state::is_running);
+        daemons
     }
 
     /// The proxy and CA settings.

@@ -5,13 +5,15 @@
 //!
 //! `commands` has each command's options and what it prints. The work is done by the modules below
 //! it, none of which imports a command: [`rules`] for the policy, `backend` for the login and the
-//! REST calls, `clients` for other programs' settings, and `service` for systemd and launchd.
+//! REST calls, `clients` for other programs' settings, [`local`] for `broker up`, and
+//! `service` for systemd and launchd.
 #![forbid(unsafe_code)]
 
 mod backend;
 mod clients;
 mod commands;
 mod installation;
+pub mod local;
 mod log_tail;
 mod probe;
 pub mod rules;

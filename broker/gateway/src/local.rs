@@ -1,20 +1,25 @@
 //! The one user and one device of a gateway that serves only the machine it runs on.
 //!
-//! These changes copy the owner's policy file into the store at each start and reload. Nobody makes
-//! them through the gateway, so they bypass `edits` and leave nothing in the audit trail.
+//! Enrolling copies the owner's policy file into the store at each start and reload. Nobody makes
+//! those changes through the gateway, so they bypass `edits` and leave nothing in the audit trail.
+//!
+//! Each function may be called while the gateway runs, and leaves no thread behind.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use broker_disk::files;
 use broker_schema::Server;
 use broker_text::Secret;
 
+use crate::edits::{Actor, Editor};
 use crate::ids::{DeviceId, UserId};
 use crate::secret;
 use crate::store::{NewServer, NewToken, Purpose, Store};
 
 pub const USER: &str = "local";
+/// This machine's id as a device.
+pub const DEVICE: &str = "local";
 
 pub struct Enrolment {
     pub device_key: Secret,
@@ -22,8 +27,6 @@ pub struct Enrolment {
 }
 
 /// Makes sure that the local user, `device`, and exactly these approved servers on it exist.
-///
-/// It may be called while the gateway runs. No thread is left when it returns.
 pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
     with_store(data, async |store| {
         enrol_in(store, data, &device.into(), servers).await
@@ -31,8 +34,6 @@ pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<En
 }
 
 /// The path and query of a one-time link that signs the enrolled user in to the dashboard.
-///
-/// It may be called while the gateway runs. No thread is left when it returns.
 pub fn sign_in_link(data: &Path) -> anyhow::Result<Secret> {
     with_store(data, async |store| {
         let user = store
@@ -44,6 +45,56 @@ pub fn sign_in_link(data: &Path) -> anyhow::Result<Secret> {
         edit.commit_unaudited().await?;
         Ok(link)
     })
+}
+
+/// Where the enrolled device's key is kept.
+pub fn device_key_file(data: &Path) -> PathBuf {
+    data.join("device-key")
+}
+
+/// Where the token is kept that `broker up --json` prints.
+pub fn client_token_file(data: &Path) -> PathBuf {
+    data.join("client-token")
+}
+
+/// Makes a token of the local user's for one client.
+pub fn create_token(data: &Path, label: &str) -> anyhow::Result<Secret> {
+    with_store(data, async |store| {
+        let user = local_user(store).await?;
+        let editor = Editor::outside_gateway(store.clone());
+        let new = NewToken::new(&user, label);
+        Ok(editor.create_token(Actor::Operator, new).await?)
+    })
+}
+
+/// False if it was never issued here, has expired, or has been revoked.
+pub fn is_valid(data: &Path, token: &Secret) -> anyhow::Result<bool> {
+    with_store(data, async |store| {
+        let known = store.token_by_hash(&secret::hash(token.expose())).await?;
+        Ok(known.is_some())
+    })
+}
+
+/// It is no error if `token` is not valid any more.
+pub fn revoke(data: &Path, token: &Secret) -> anyhow::Result<()> {
+    with_store(data, async |store| {
+        if let Some(known) = store.token_by_hash(&secret::hash(token.expose())).await? {
+            let editor = Editor::outside_gateway(store.clone());
+            editor.revoke(Actor::Operator, &known.holder).await?;
+        }
+        Ok(())
+    })
+}
+
+/// Adds the user if this is its first use.
+async fn local_user(store: &Store) -> anyhow::Result<UserId> {
+    if let Some(user) = store.user_named(USER).await? {
+        return Ok(user.id);
+    }
+    let mut edit = store.edit().await?;
+    let user = edit.add_user(USER, true, None).await?;
+    edit.commit_unaudited().await?;
+    Ok(user.id)
 }
 
 fn with_store<T>(
@@ -67,17 +118,9 @@ async fn enrol_in(
     device: &DeviceId,
     servers: &[Server],
 ) -> anyhow::Result<Enrolment> {
-    let user = match store.user_named(USER).await? {
-        Some(user) => user.id,
-        None => {
-            let mut edit = store.edit().await?;
-            let user = edit.add_user(USER, true, None).await?;
-            edit.commit_unaudited().await?;
-            user.id
-        }
-    };
-    let device_key = kept_token(store, &data.join("device-key"), &user, Some(device)).await?;
-    let client_token = kept_token(store, &data.join("client-token"), &user, None).await?;
+    let user = local_user(store).await?;
+    let device_key = kept_token(store, &device_key_file(data), &user, Some(device)).await?;
+    let client_token = kept_token(store, &client_token_file(data), &user, None).await?;
     let mut stale = store.servers(&user, Some(device)).await?;
     stale.retain(|old| servers.iter().all(|server| *server.server_id != old.name));
     let mut edit = store.edit().await?;

@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 
+use broker_ctl::local::DEFAULT_ADDRESS;
 use broker_ctl::rules::GrantOptions;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The loopback address to serve on; port 0 picks a free one
-    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDRESS:PORT")]
+    #[arg(long, default_value_t = DEFAULT_ADDRESS, value_name = "ADDRESS:PORT")]
     pub(super) listen: SocketAddr,
     /// How long a call may go without its answer or progress; by default an hour
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
@@ -15,6 +16,9 @@ pub struct Args {
     /// Print one line of JSON, with `url` and `token`, once it can serve
     #[arg(long)]
     pub(super) json: bool,
+    /// Run for a service manager: print no link or token, and add no rule
+    #[arg(long, conflicts_with_all = ["json", "command"])]
+    pub(super) service: bool,
     /// Under root, the account that tunneld and servers run as; by default sudo's caller, else nobody
     #[arg(long, value_name = "NAME")]
     pub(super) user: Option<String>,

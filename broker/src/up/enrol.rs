@@ -2,12 +2,9 @@
 
 use anyhow::Result;
 use broker_disk::Places;
-use broker_gateway::local::{self, Enrolment};
+use broker_gateway::local::{self, DEVICE, Enrolment};
 use broker_policy::{Policy, Rule, TemporaryRule};
 use broker_schema::Server;
-
-/// This machine's device id at the gateway.
-pub const DEVICE: &str = "local";
 
 /// Writes the device and its servers to the gateway's database. It can be called again, to follow a
 /// change.

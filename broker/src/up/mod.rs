@@ -8,6 +8,7 @@ mod enrol;
 pub mod gateway;
 mod progress;
 mod rules;
+mod values;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -16,7 +17,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use broker_disk::state::{ConnectionState, DaemonState};
 use broker_disk::stored::VersionedFile;
-use broker_disk::{Config, Places, Watcher, files, network, state};
+use broker_disk::{Config, Places, Watcher, files, log, network, state};
+use broker_gateway::local::DEVICE;
 use broker_ipc::signals::{self, Signals, readable, wait};
 use broker_policy::{Machine, Policy, TemporaryRule};
 use broker_sandbox::Account;
@@ -25,7 +27,7 @@ use nix::sys::signal::Signal;
 
 pub use self::args::Args;
 use self::child::Child;
-use self::enrol::{DEVICE, enrol};
+use self::enrol::enrol;
 use self::progress::{CommandServer, Progress};
 
 /// How often the gateway is asked whether the servers have started.
@@ -52,6 +54,17 @@ struct Supervisor {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let shared_places = Places::from_env()?;
+    let outcome = start_and_serve(&args, &shared_places);
+    // Under launchd nobody sees our stderr.
+    if let (Err(error), true) = (&outcome, args.service) {
+        let line = printable(&format!("broker up: {error:#}"));
+        log::append(&shared_places.daemon_log(), [line]);
+    }
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+fn start_and_serve(args: &Args, shared_places: &Places) -> Result<()> {
     ensure!(
         args.listen.ip().is_loopback(),
         "broker up serves only on loopback. For other machines, run `broker gateway serve`"
@@ -60,10 +73,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.grants.is_empty() || !args.command.is_empty(),
         "grants and limits are for a COMMAND after `--`. For a rule in policy.toml, use: broker ctl server grant"
     );
-    let places = Places::from_env()?;
+    let places = shared_places.of_local_daemon();
     if state::is_running(&places) {
         bail!(
-            "another broker is running with the files in {}: stop it, or set BROKER_HOME to another folder",
+            "another broker is running with the files in {}: see `broker ctl status` for its URL. For a second one, set BROKER_HOME to another folder",
             places.config.display()
         );
     }
@@ -72,8 +85,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     broker_dial::login::load(&places.credential())?;
     let account = Account::choose(args.user.as_deref())?;
     let machine = Machine::new(places.clone(), account, network::load(&places)?);
-    let (policy, command_rule) = rules::gather(&args, &machine)?;
+    let (policy, command_rule) = rules::gather(args, &machine)?;
     let enrolment = enrol(&places, &policy, command_rule.as_ref())?;
+    values::copy_from_shared_file(shared_places)?;
 
     let stop = Signals::catch(&signals::STOP)?;
     let child_ended = Signals::catch(&[Signal::SIGCHLD])?;
@@ -104,9 +118,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         daemon,
         gateway,
     };
-    let outcome = supervisor.serve(&origin, &enrolment.client_token, &args);
+    let outcome = supervisor.serve(&origin, &enrolment.client_token, args);
     let _ = std::fs::remove_file(places.temporary_rule());
-    outcome.map(|()| ExitCode::SUCCESS)
+    outcome
 }
 
 impl Supervisor {
@@ -131,7 +145,7 @@ impl Supervisor {
         }
         // It holds a runtime and a connection, which are of no use from here on.
         drop(progress);
-        announce::ready(origin, token, &self.places, args.json)?;
+        announce::ready(origin, token, &self.places, args)?;
         self.supervise()
     }
 

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use broker_ctl::rules::host_arguments;
+use broker_gateway::local::DEVICE;
 use broker_policy::TemporaryRule;
 use broker_text::{Secret, printable};
 use serde::Deserialize;
 
 use super::args::Args;
-use super::enrol::DEVICE;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);

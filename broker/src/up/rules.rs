@@ -21,7 +21,7 @@ pub fn gather(args: &Args, machine: &Machine) -> Result<(Policy, Option<Temporar
         let command_rule = rule_for_command(args, &policy, machine)?;
         return Ok((policy, command_rule));
     }
-    if policy.servers.is_empty() {
+    if policy.servers.is_empty() && !args.service {
         return Ok((add_host_rule(&path)?, None));
     }
     Ok((policy, None))

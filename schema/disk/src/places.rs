@@ -17,6 +17,8 @@ pub struct Places {
     /// Stored values, servers' homes and the gateway's data.
     pub state: PathBuf,
     pub logs: PathBuf,
+    /// Whether the daemon in question is that of `broker up`: see [`Self::of_local_daemon`].
+    pub is_local: bool,
 }
 
 impl Places {
@@ -37,6 +39,7 @@ impl Places {
             config: top.into(),
             state: top.join("state"),
             logs: top.join("logs"),
+            is_local: false,
         }
     }
 
@@ -51,11 +54,45 @@ impl Places {
             config: home.join(".config/broker"),
             state: home.join(state),
             logs: home.join(logs),
+            is_local: false,
         }
     }
 
     pub fn system() -> Self {
         Self::under(Path::new(SYSTEM_HOME))
+    }
+
+    /// The same installation, for the daemon of `broker up`. That one can run beside a daemon that is
+    /// logged in to a backend, so the files that only one daemon may write are its own. The two share
+    /// the rules, secrets, pins, servers' homes and logs.
+    pub fn of_local_daemon(&self) -> Self {
+        Self {
+            is_local: true,
+            ..self.clone()
+        }
+    }
+
+    /// Holds what belongs to `broker up` alone.
+    pub fn local(&self) -> PathBuf {
+        self.state.join("local")
+    }
+
+    /// A file that each daemon has for itself. That of the logged-in daemon is in `folder`.
+    fn per_daemon(&self, folder: &Path, name: &str) -> PathBuf {
+        if self.is_local {
+            self.local().join(name)
+        } else {
+            folder.join(name)
+        }
+    }
+
+    /// The files that decide where tunneld connects. `broker up` gives it a credential of its own.
+    pub fn connection_files(&self) -> Vec<PathBuf> {
+        if self.is_local {
+            vec![self.network()]
+        } else {
+            vec![self.credential(), self.network()]
+        }
     }
 
     pub fn credential(&self) -> PathBuf {
@@ -72,7 +109,7 @@ impl Places {
 
     /// What the daemon is doing now: see [`crate::state`].
     pub fn live_state(&self) -> PathBuf {
-        self.config.join("state.json")
+        self.per_daemon(&self.config, "state.json")
     }
 
     pub fn gateway(&self) -> PathBuf {
@@ -81,7 +118,7 @@ impl Places {
 
     /// What the backend sent: variables and placeholder values.
     pub fn values(&self) -> PathBuf {
-        self.state.join("values.json")
+        self.per_daemon(&self.state, "values.json")
     }
 
     /// What the owner set, which the backend can neither read nor change.
@@ -96,7 +133,7 @@ impl Places {
 
     /// Refused servers that wait for approval.
     pub fn pending(&self) -> PathBuf {
-        self.state.join("pending.json")
+        self.per_daemon(&self.state, "pending.json")
     }
 
     /// Holds `NAME.json`, the pinned tool definitions of each server.
@@ -115,7 +152,7 @@ impl Places {
 
     /// An empty file here, named for a server, asks the spawner to restart that server.
     pub fn restarts(&self) -> PathBuf {
-        self.state.join("restart")
+        self.per_daemon(&self.state, "restart")
     }
 
     /// See [`crate::stop_marks`].

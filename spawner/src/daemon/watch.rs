@@ -52,7 +52,7 @@ impl Watch {
                 places.pins(),
                 places.stop_marks(),
             ]),
-            connection: FileVersions::new(vec![places.credential(), places.network()]),
+            connection: FileVersions::new(places.connection_files()),
             folder_permissions: permissions(&places.config),
             look_at: Some(Instant::now()),
             pause_until: Instant::now(),

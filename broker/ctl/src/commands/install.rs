@@ -1,21 +1,34 @@
-//! `install`: the spawner and tunneld as two services.
+//! `install`: the spawner and tunneld as two services, or `broker up` as one.
 
 use std::fs;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use broker_disk::network::{self, Settings};
+use broker_disk::stored::VersionedFile;
 use broker_disk::{Places, files, sibling, state};
 use broker_policy::Policy;
 use nix::unistd::geteuid;
 
-use crate::service::{Accounts, Manager, Scope, ServicePair, layout, root_copies};
+use crate::installation::Installation;
+use crate::local::{DEFAULT_ADDRESS, Local, ServiceSettings};
+use crate::service::{Accounts, Daemon, Manager, Scope, Service, ServicePair, layout, root_copies};
 use crate::settings_file;
 use crate::terminal::{say, warn};
 use crate::user_paths::{absolute, is_broker_home_set};
 
 #[derive(clap::Args)]
 pub struct Install {
+    /// Keep `broker up` running, for the clients on this machine. It needs no login
+    #[arg(long, conflicts_with = "hardened")]
+    local: bool,
+    /// With --local: the loopback address to serve on [default: the last one, or 127.0.0.1:7878]
+    #[arg(long, value_name = "ADDRESS:PORT", requires = "local")]
+    listen: Option<SocketAddr>,
+    /// With --local: how long a call may go without its answer or progress [default: the last one, or an hour]
+    #[arg(long, value_name = "SECONDS", requires = "local", value_parser = clap::value_parser!(u32).range(1..))]
+    call_timeout: Option<u32>,
     /// System services under two accounts of their own, with a root-owned policy. Needs sudo
     #[arg(long)]
     hardened: bool,
@@ -59,8 +72,11 @@ impl Install {
         };
         sibling("broker-spawner")?;
         let programs = sibling("broker-tunneld")?.with_file_name("");
+        if self.local {
+            return self.install_local(places, manager);
+        }
         if self.starts_services() {
-            check_spawner_can_start(&places, manager, scope)?;
+            check_spawner_can_start(&places, manager.is_installed(scope, Daemon::PAIR))?;
         }
 
         let mut pair = ServicePair {
@@ -72,10 +88,10 @@ impl Install {
             Scope::System => self.prepare_hardened(&mut pair, manager)?,
             Scope::User => self.prepare_own(&pair.places)?,
         }
-        self.write_files(&pair, manager, scope)?;
+        self.write_files(&pair.services()?, manager, scope)?;
 
         if self.starts_services() {
-            manager.start(scope)?;
+            manager.start(scope, Daemon::PAIR)?;
             let sudo = if self.hardened { "sudo " } else { "" };
             say(format_args!(
                 "Both services are started. See: {sudo}broker ctl doctor"
@@ -84,6 +100,59 @@ impl Install {
             say(
                 "To run, they need their two accounts, and the folder that this command lays out with sudo and --prepare.",
             );
+        }
+        Ok(())
+    }
+
+    fn install_local(&self, places: Places, manager: Manager) -> Result<()> {
+        ensure!(
+            !self.starts_services() || !geteuid().is_root(),
+            "run this as yourself, without sudo: it serves your own clients"
+        );
+        let installation = Installation {
+            places,
+            hardened: None,
+        };
+        let local = Local::of(&installation);
+        let last = ServiceSettings::load(&local.settings_file())?;
+        let mut address = self.listen.or(last.listen).unwrap_or(DEFAULT_ADDRESS);
+        ensure!(
+            address.ip().is_loopback(),
+            "--local serves only on loopback. For other machines, run `broker gateway serve`"
+        );
+        if self.starts_services() {
+            check_spawner_can_start(&local.places, local.has_service())?;
+        }
+        let is_ours = local.is_running() && local.url()? == format!("http://{address}/mcp");
+        // Clients must find it at one address, so for port 0 a free one is picked now, and kept.
+        if address.port() == 0 || (self.starts_services() && !is_ours) {
+            address = TcpListener::bind(address)
+                .and_then(|listener| listener.local_addr())
+                .with_context(|| format!("can't serve on {address}. Name another with --listen"))?;
+        }
+
+        self.prepare_own(&installation.places)?;
+        let settings = ServiceSettings {
+            listen: Some(address),
+            call_timeout: self.call_timeout.or(last.call_timeout),
+        };
+        files::replace(&local.settings_file(), &settings.to_bytes(), 0o600)?;
+        let timeout = settings
+            .call_timeout
+            .map(|seconds| format!("--call-timeout={seconds}"));
+        let service = Service::local(&installation.places, address, timeout.as_slice())?;
+        self.write_files(&[service], manager, Scope::User)?;
+        if self.starts_services() {
+            manager.start(Scope::User, Daemon::LOCAL)?;
+            say(format_args!(
+                "The service is started, at http://{address}/mcp\n  \
+                broker ctl import        moves your clients' servers behind it\n  \
+                broker ctl client add    adds it to your clients\n  \
+                broker ctl dashboard     opens its dashboard"
+            ));
+        }
+        if last.listen.is_some_and(|last| last != address) {
+            warn("its address has changed. To tell your clients, run: broker ctl client add");
         }
         Ok(())
     }
@@ -144,15 +213,15 @@ impl Install {
         Ok(())
     }
 
-    fn write_files(&self, pair: &ServicePair, manager: Manager, scope: Scope) -> Result<()> {
+    fn write_files(&self, services: &[Service], manager: Manager, scope: Scope) -> Result<()> {
         let folder = match &self.output {
             Some(folder) => std::path::absolute(folder)?,
             None => manager.folder(scope)?,
         };
         fs::create_dir_all(&folder)
             .with_context(|| format!("can't create {}", folder.display()))?;
-        for service in pair.services()? {
-            let path = manager.write_file(&service, &folder)?;
+        for service in services {
+            let path = manager.write_file(service, &folder)?;
             say(format_args!("Wrote {}", path.display()));
         }
         Ok(())
@@ -161,9 +230,9 @@ impl Install {
 
 /// With another daemon running, or a policy that doesn't parse, the spawner would exit at once, and
 /// the manager would restart it for ever.
-fn check_spawner_can_start(places: &Places, manager: Manager, scope: Scope) -> Result<()> {
+fn check_spawner_can_start(places: &Places, is_installed: bool) -> Result<()> {
     ensure!(
-        !state::is_running(places) || manager.is_installed(scope),
+        !state::is_running(places) || is_installed,
         "a daemon is running with these files already: stop it first"
     );
     Policy::parse(&places.policy(), &files::read_settings(&places.policy())?)?;

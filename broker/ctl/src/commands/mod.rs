@@ -1,5 +1,6 @@
 //! The command line of `broker ctl`, with a module for each command.
 
+mod dashboard;
 mod doctor;
 mod import;
 mod install;
@@ -38,11 +39,13 @@ enum Command {
     Import(import::Import),
     /// Show the services, the connection and each server. Exits 0 if all is well, 3 if no daemon runs, else 1
     Status(status::Status),
+    /// Open the dashboard of `broker up`, signed in, or else the backend's
+    Dashboard(dashboard::Dashboard),
     /// Show the daemon's log, or a server's
     Logs(logs::Logs),
     /// Check files, network, credential, sandbox and programs, and say how to fix each fault
     Doctor,
-    /// Run the daemon as a pair of services
+    /// Run the daemon as a pair of services, or with --local `broker up` as one
     Install(install::Install),
     /// Stop and remove the services
     Uninstall(uninstall::Uninstall),
@@ -61,6 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Command::Logout => login::logout(&owned()?)?,
         Command::Server(command) => command.run(&owned()?)?,
         Command::Import(import) => import.run(&owned()?)?,
+        Command::Dashboard(dashboard) => dashboard.run(&owned()?)?,
         Command::Logs(logs) => logs.run(&owned()?)?,
         Command::Install(install) => install.run()?,
         Command::Uninstall(uninstall) => uninstall.run(&owned()?)?,

@@ -6,14 +6,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use broker_disk::state::{self, Activity, ConnectionState, DaemonState, ServerState};
-use broker_disk::{Denial, log};
+use broker_disk::{Denial, Places, log};
 use broker_text::printable;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::login;
 use crate::backend::Credential;
 use crate::installation::Installation;
+use crate::local::Local;
 use crate::rules::denials;
 use crate::service::{Manager, Scope};
 use crate::terminal::{self, BAD, GOOD, WARNING, duration, paint, say, table};
@@ -44,6 +45,8 @@ struct StatusReport {
     #[serde(flatten)]
     state: DaemonState,
     service: ServiceKind,
+    /// Where clients connect. Only the report of `broker up` has one.
+    url: Option<String>,
     running: bool,
     healthy: bool,
     awaiting_approval: Vec<String>,
@@ -58,15 +61,27 @@ struct StatusReport {
 
 impl Status {
     pub fn run(self, installation: &Installation) -> Result<ExitCode> {
-        let report = StatusReport::of(installation);
-        if self.json {
-            report.print_json()?;
-        } else {
-            report.print();
+        let local = Local::of(installation);
+        let mut reports = Vec::new();
+        if !local.is_alone() {
+            reports.push(StatusReport::of_backends_daemon(installation));
         }
-        Ok(if !report.running {
+        if local.is_in_use() {
+            reports.push(StatusReport::of_local_daemon(&local, installation)?);
+        }
+        if self.json {
+            print_json(&reports)?;
+        } else if let [for_backend, local] = &reports[..] {
+            say("For the backend:");
+            for_backend.print();
+            say("\nFor this machine's clients:");
+            local.print();
+        } else {
+            reports[0].print();
+        }
+        Ok(if !reports.iter().any(|report| report.running) {
             NOT_RUNNING.into()
-        } else if report.healthy {
+        } else if reports.iter().all(|report| report.healthy) {
             ExitCode::SUCCESS
         } else {
             ExitCode::FAILURE
@@ -74,12 +89,46 @@ impl Status {
     }
 }
 
+/// The first report, with that of `broker up` as its member `local`.
+fn print_json(reports: &[StatusReport]) -> Result<()> {
+    let mut json = reports[0].to_json()?;
+    json["local"] = Value::Null;
+    if let Some(local) = reports.iter().find(|report| report.url.is_some()) {
+        json["url"] = json!(local.url);
+        json["local"] = local.to_json()?;
+    }
+    Ok(terminal::print_json(&json)?)
+}
+
 impl StatusReport {
-    fn of(installation: &Installation) -> Self {
+    fn of_backends_daemon(installation: &Installation) -> Self {
+        let service = match installation.scope() {
+            _ if !installation.has_services() => ServiceKind::None,
+            Scope::User => ServiceKind::User,
+            Scope::System => ServiceKind::Hardened,
+        };
+        Self {
+            service,
+            lacks_login: matches!(Credential::saved(&installation.places), Ok(None)),
+            ..Self::of(&installation.places, installation)
+        }
+    }
+
+    fn of_local_daemon(local: &Local, installation: &Installation) -> Result<Self> {
+        let mut report = Self::of(&local.places, installation);
+        report.url = Some(local.url()?);
+        if local.has_service() {
+            report.service = ServiceKind::User;
+        }
+        Ok(report)
+    }
+
+    /// What is the same for both daemons. `places` are the files of one.
+    fn of(places: &Places, installation: &Installation) -> Self {
         // A new daemon clears its predecessor's state before it shows that it is running. Asking in
         // this order therefore never pairs a running daemon with an old state.
-        let running = state::is_running(&installation.places);
-        let mut state = DaemonState::load(&installation.places).unwrap_or_default();
+        let running = state::is_running(places);
+        let mut state = DaemonState::load(places).unwrap_or_default();
         if !running {
             state.servers.clear();
             state.stopping.clear();
@@ -87,7 +136,6 @@ impl StatusReport {
         }
         // The daemon learns of a fault only when it next writes. Hardened, the logs aren't ours.
         if installation.hardened.is_none() && state.log_error.is_none() {
-            let places = &installation.places;
             let logs = [
                 places.audit_log(),
                 places.changes_log(),
@@ -96,11 +144,6 @@ impl StatusReport {
             ];
             state.log_error = logs.iter().find_map(|path| log::probe(path));
         }
-        let service = match installation.scope() {
-            _ if !installation.has_services() => ServiceKind::None,
-            Scope::User => ServiceKind::User,
-            Scope::System => ServiceKind::Hardened,
-        };
         let is_connected = running && state.connection_state == ConnectionState::Connected;
         let is_well = |server: &ServerState| {
             server.disabled || (server.state != Activity::Crashed && !server.awaits_approval)
@@ -114,7 +157,8 @@ impl StatusReport {
         let is_unasked =
             |name: &String| is_connected && state.servers.iter().all(|it| it.name != *name);
         Self {
-            service,
+            service: ServiceKind::None,
+            url: None,
             running,
             healthy: is_connected
                 && state.policy_error.is_none()
@@ -123,12 +167,12 @@ impl StatusReport {
             awaiting_approval: waiting.map(|server| server.name.clone()).collect(),
             not_started: rules.filter(is_unasked).collect(),
             denied: denied(&state.servers, installation),
-            lacks_login: matches!(Credential::saved(&installation.places), Ok(None)),
+            lacks_login: false,
             state,
         }
     }
 
-    fn print_json(&self) -> Result<()> {
+    fn to_json(&self) -> Result<Value> {
         let mut report = serde_json::to_value(self)?;
         if !self.running {
             report["connection_state"] = "stopped".into();
@@ -137,7 +181,7 @@ impl StatusReport {
         for (index, server) in self.state.servers.iter().enumerate() {
             report["servers"][index]["uptime_seconds"] = json!(uptime(server));
         }
-        Ok(terminal::print_json(&report)?)
+        Ok(report)
     }
 
     fn print(&self) {
@@ -148,9 +192,14 @@ impl StatusReport {
                 print_fact("Service", format_args!("{} (hardened)", Manager::NATIVE))
             }
         }
+        if let Some(url) = &self.url {
+            print_fact("URL", printable(url));
+        }
         if !self.running {
             let fix = match self.service {
-                ServiceKind::None => "Start it with `broker ctl install` or `broker run`",
+                ServiceKind::None => {
+                    "Start it with `broker ctl install` or `broker run`. For this machine's clients alone: broker ctl install --local"
+                }
                 ServiceKind::User | ServiceKind::Hardened => "See: broker ctl doctor",
             };
             if self.lacks_login {
@@ -171,9 +220,13 @@ impl StatusReport {
             .last_error
             .as_ref()
             .filter(|_| state.last_error != state.policy_error);
+        let is_local = self.url.is_some();
+        if is_local {
+            print_fact("Dashboard", "broker ctl dashboard");
+        }
         let details = [
-            ("Backend", state.backend_url.as_ref()),
-            ("Device", state.device_id.as_ref()),
+            ("Backend", state.backend_url.as_ref().filter(|_| !is_local)),
+            ("Device", state.device_id.as_ref().filter(|_| !is_local)),
             ("Policy", state.policy_error.as_ref()),
             ("Logs", state.log_error.as_ref()),
             ("Last error", last_error),
@@ -257,7 +310,8 @@ impl StatusReport {
                 paint(WARNING, "Awaiting approval:")
             ));
         }
-        if !self.not_started.is_empty() {
+        // `broker up` asks for every rule, a moment after it is written.
+        if !self.not_started.is_empty() && self.url.is_none() {
             say(format_args!(
                 "\n{} the backend has not asked for {}. See why with `broker ctl server list`:\n  \
                 pending or disabled  its admin has to approve it\n  \

@@ -5,11 +5,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use broker_disk::{Places, paths, state};
+use broker_disk::{Places, paths};
 
 use super::login;
 use crate::installation::Installation;
-use crate::service::{Accounts, Manager, layout, root_copies};
+use crate::local::Local;
+use crate::service::{Accounts, Daemon, Manager, Scope, layout, root_copies};
 use crate::terminal::{say, warn};
 
 #[derive(clap::Args)]
@@ -17,14 +18,24 @@ pub struct Uninstall {
     /// Also revoke the login, and delete the policy, secrets, servers' homes and logs
     #[arg(long)]
     purge: bool,
+    /// Remove only the service of `install --local`
+    #[arg(long, conflicts_with = "purge")]
+    local: bool,
 }
 
 impl Uninstall {
     pub fn run(self, installation: &Installation) -> Result<()> {
-        if installation.has_services() {
-            Manager::NATIVE.remove(installation.scope())?;
+        let has_local = Local::of(installation).has_service();
+        if has_local {
+            Manager::NATIVE.remove(Scope::User, Daemon::LOCAL)?;
+            say("The local service is stopped and removed.");
+        }
+        if installation.has_services() && !self.local {
+            Manager::NATIVE.remove(installation.scope(), Daemon::PAIR)?;
             say("Both services are stopped and removed.");
-        } else {
+        } else if self.local && !has_local {
+            say("No local service is installed.");
+        } else if !has_local {
             say("No services are installed.");
         }
         if self.purge {
@@ -44,7 +55,7 @@ impl Uninstall {
 fn purge(installation: &Installation) -> Result<()> {
     let places = &installation.places;
     ensure!(
-        !state::is_running(places),
+        installation.running_daemons().is_empty(),
         "a daemon is still using these files: stop it first"
     );
     if let Err(error) = login::logout(installation) {

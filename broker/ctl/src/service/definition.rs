@@ -1,10 +1,11 @@
-//! What each of the two services runs, whichever manager runs it.
+//! What each service runs, whichever manager runs it.
 
 use std::env;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use broker_disk::Places;
+use broker_disk::{Places, sibling};
 
 use super::accounts::Accounts;
 use super::layout;
@@ -22,20 +23,26 @@ pub enum Scope {
     System,
 }
 
-/// One of the two services.
+/// One of the services.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Daemon {
     Spawner,
     Tunneld,
+    /// `broker up`.
+    Up,
 }
 
 impl Daemon {
-    pub const BOTH: [Self; 2] = [Self::Spawner, Self::Tunneld];
+    /// The services that connect to a backend.
+    pub const PAIR: &[Self] = &[Self::Spawner, Self::Tunneld];
+    /// The service for clients on this machine.
+    pub const LOCAL: &[Self] = &[Self::Up];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Spawner => "spawner",
             Self::Tunneld => "tunneld",
+            Self::Up => "up",
         }
     }
 }
@@ -84,49 +91,69 @@ impl ServicePair {
         }
         command.extend(["--socket".into(), socket.into()]);
         if let Some(accounts) = &self.accounts {
-            let peer = match daemon {
-                Daemon::Spawner => &accounts.tunneld,
-                Daemon::Tunneld => &accounts.spawner,
+            let peer = if daemon == Daemon::Spawner {
+                &accounts.tunneld
+            } else {
+                &accounts.spawner
             };
             command.extend(["--peer".into(), peer.clone()]);
         }
         Ok(Service {
             daemon,
             command,
-            env: self.environment(daemon)?,
+            env: environment(daemon, &self.places, self.accounts.is_some())?,
             accounts: self.accounts.as_ref(),
         })
-    }
-
-    fn environment(&self, daemon: Daemon) -> Result<Vec<(&'static str, String)>> {
-        let mut variables = Vec::new();
-        if self.accounts.is_some() || is_broker_home_set() {
-            variables.push(("BROKER_HOME", plain_text(&self.places.config)?));
-        }
-        let inherited: &[&str] = match (&self.accounts, daemon) {
-            (Some(_), _) => &[],
-            // Rules that record no `path` of their own are looked up on this PATH.
-            (None, Daemon::Spawner) => &["HOME", "PATH"],
-            (None, Daemon::Tunneld) => &["HOME"],
-        };
-        for &name in inherited {
-            if let Some(value) = env::var_os(name) {
-                variables.push((name, plain_text(value.as_ref())?));
-            }
-        }
-        Ok(variables)
     }
 }
 
 impl Service<'_> {
+    /// `broker up` on `address`, with `options` for it.
+    pub fn local(places: &Places, address: SocketAddr, options: &[String]) -> Result<Self> {
+        let mut command = vec![plain_text(&sibling("broker")?)?];
+        command.extend(["up", "--service", "--listen"].map(String::from));
+        command.push(address.to_string());
+        command.extend_from_slice(options);
+        Ok(Self {
+            daemon: Daemon::Up,
+            command,
+            env: environment(Daemon::Up, places, false)?,
+            accounts: None,
+        })
+    }
+
     /// The account that it runs as, if it is hardened.
     pub fn account(&self) -> Option<&str> {
         let accounts = self.accounts?;
-        Some(match self.daemon {
-            Daemon::Spawner => &accounts.spawner,
-            Daemon::Tunneld => &accounts.tunneld,
-        })
+        match self.daemon {
+            Daemon::Spawner => Some(&accounts.spawner),
+            Daemon::Tunneld => Some(&accounts.tunneld),
+            Daemon::Up => None,
+        }
     }
+}
+
+fn environment(
+    daemon: Daemon,
+    places: &Places,
+    is_hardened: bool,
+) -> Result<Vec<(&'static str, String)>> {
+    let mut variables = Vec::new();
+    if is_hardened || is_broker_home_set() {
+        variables.push(("BROKER_HOME", plain_text(&places.config)?));
+    }
+    let inherited: &[&str] = match daemon {
+        _ if is_hardened => &[],
+        // Rules that record no `path` of their own are looked up on this PATH.
+        Daemon::Spawner | Daemon::Up => &["HOME", "PATH"],
+        Daemon::Tunneld => &["HOME"],
+    };
+    for &name in inherited {
+        if let Some(value) = env::var_os(name) {
+            variables.push((name, plain_text(value.as_ref())?));
+        }
+    }
+    Ok(variables)
 }
 
 fn plain_text(path: &Path) -> Result<String> {

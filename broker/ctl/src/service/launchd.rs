@@ -45,9 +45,9 @@ pub fn property_list(service: &Service) -> Result<Vec<u8>> {
     Ok(xml)
 }
 
-/// Loads both jobs from their files in `folder`, in place of any that are loaded.
-pub fn start(scope: Scope, folder: &Path) -> Result<()> {
-    for daemon in Daemon::BOTH {
+/// Loads the jobs from their files in `folder`, in place of any that are loaded.
+pub fn start(scope: Scope, daemons: &[Daemon], folder: &Path) -> Result<()> {
+    for &daemon in daemons {
         boot_out(scope, daemon);
         run("launchctl", &["enable", &service_target(scope, daemon)])?;
         let file = folder.join(file_name(daemon));
@@ -59,8 +59,8 @@ pub fn start(scope: Scope, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn stop(scope: Scope) {
-    for daemon in Daemon::BOTH {
+pub fn stop(scope: Scope, daemons: &[Daemon]) {
+    for &daemon in daemons {
         boot_out(scope, daemon);
     }
 }

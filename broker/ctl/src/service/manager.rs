@@ -55,27 +55,27 @@ impl Manager {
         Ok(path)
     }
 
-    /// Whether the file of either service is there.
-    pub fn is_installed(self, scope: Scope) -> bool {
-        self.files(scope)
+    /// Whether the file of any of `daemons` is there.
+    pub fn is_installed(self, scope: Scope, daemons: &[Daemon]) -> bool {
+        self.files(scope, daemons)
             .is_ok_and(|files| files.iter().any(|file| file.exists()))
     }
 
-    /// Starts both services afresh, now and at every login or boot.
-    pub fn start(self, scope: Scope) -> Result<()> {
+    /// Starts the services afresh, now and at every login or boot.
+    pub fn start(self, scope: Scope, daemons: &[Daemon]) -> Result<()> {
         match self {
-            Self::Launchd => launchd::start(scope, &self.folder(scope)?),
-            Self::Systemd => systemd::start(scope),
+            Self::Launchd => launchd::start(scope, daemons, &self.folder(scope)?),
+            Self::Systemd => systemd::start(scope, daemons),
         }
     }
 
-    /// Stops both services and deletes their files.
-    pub fn remove(self, scope: Scope) -> Result<()> {
+    /// Stops the services and deletes their files.
+    pub fn remove(self, scope: Scope, daemons: &[Daemon]) -> Result<()> {
         match self {
-            Self::Launchd => launchd::stop(scope),
-            Self::Systemd => systemd::stop(scope),
+            Self::Launchd => launchd::stop(scope, daemons),
+            Self::Systemd => systemd::stop(scope, daemons),
         }
-        for file in self.files(scope)? {
+        for file in self.files(scope, daemons)? {
             if file.exists() {
                 fs::remove_file(&file)
                     .with_context(|| format!("can't delete {}", file.display()))?;
@@ -111,8 +111,9 @@ impl Manager {
         }
     }
 
-    fn files(self, scope: Scope) -> Result<[PathBuf; 2]> {
+    fn files(self, scope: Scope, daemons: &[Daemon]) -> Result<Vec<PathBuf>> {
         let folder = self.folder(scope)?;
-        Ok(Daemon::BOTH.map(|daemon| folder.join(self.file_name(daemon))))
+        let file = |&daemon: &Daemon| folder.join(self.file_name(daemon));
+        Ok(daemons.iter().map(file).collect())
     }
 }

@@ -1,6 +1,6 @@
-//! The spawner and tunneld as two services, under systemd or launchd.
+//! Services under systemd or launchd: the spawner and tunneld as a pair, and `broker up`.
 //!
-//! They are either an account's own, or hardened: system services with an account each, and a
+//! The pair is either an account's own, or hardened: system services with an account each, and a
 //! policy that only root can change.
 
 mod accounts;
@@ -13,5 +13,5 @@ mod system_command;
 mod systemd;
 
 pub use accounts::Accounts;
-pub use definition::{Scope, ServicePair};
+pub use definition::{Daemon, Scope, Service, ServicePair};
 pub use manager::Manager;

@@ -61,7 +61,7 @@ pub fn file_name(daemon: Daemon) -> String {
     format!("broker-{}.service", daemon.name())
 }
 
-/// The text of the unit. Neither unit names the other: they start in any order, and each restarts alone.
+/// The text of the unit. No unit names another: they start in any order, and each restarts alone.
 pub fn unit(service: &Service) -> Result<String> {
     let program = &service.command[0];
     ensure!(
@@ -76,10 +76,19 @@ pub fn unit(service: &Service) -> Result<String> {
     let job = match service.daemon {
         Daemon::Spawner => "starts the MCP servers that the policy allows",
         Daemon::Tunneld => "holds the connection to the backend",
+        Daemon::Up => {
+            "serves the MCP servers that the policy allows to the clients on this machine"
+        }
+    };
+    // `broker up` restarts its own parts. If it ends, the cause is one that lasts, such as a port in use.
+    let pause = if service.daemon == Daemon::Up {
+        "2s"
+    } else {
+        "250ms"
     };
     let mut unit = format!(
         "[Unit]\nDescription=broker {}: {job}\nStartLimitIntervalSec=0\n\n[Service]\nType=exec\n\
-        ExecStart={} {}\nRestart=always\nRestartSec=250ms\nKillMode=mixed\nTimeoutStopSec=10\n",
+        ExecStart={} {}\nRestart=always\nRestartSec={pause}\nKillMode=mixed\nTimeoutStopSec=10\n",
         service.daemon.name(),
         quote(program),
         args.join(" "),
@@ -87,14 +96,14 @@ pub fn unit(service: &Service) -> Result<String> {
     for (name, value) in &service.env {
         unit += &format!("Environment={}\n", quote(&format!("{name}={value}")));
     }
-    if service.daemon == Daemon::Spawner {
+    if service.daemon != Daemon::Tunneld {
         // One server that runs out of memory must not take the others with it.
         unit += "OOMPolicy=continue\n";
     }
     if let (Some(accounts), Some(account)) = (service.accounts, service.account()) {
         unit += &format!("User={account}\n");
         unit += &match service.daemon {
-            Daemon::Spawner => format!(
+            Daemon::Spawner | Daemon::Up => format!(
                 "SupplementaryGroups={}\n{SPAWNER_HARDENING}",
                 accounts.shared_group()
             ),
@@ -109,20 +118,27 @@ pub fn unit(service: &Service) -> Result<String> {
     Ok(format!("{unit}\n[Install]\nWantedBy={target}.target\n"))
 }
 
-pub fn start(scope: Scope) -> Result<()> {
+pub fn start(scope: Scope, daemons: &[Daemon]) -> Result<()> {
+    let by_hand = if daemons == Daemon::LOCAL {
+        "broker up"
+    } else {
+        "broker run"
+    };
     reload(scope)
-        .and_then(|()| systemctl_on_units(scope, &["enable"]))
-        .and_then(|()| systemctl_on_units(scope, &["restart"]))
-        .context("systemd did not start the services. Where there is none, use `broker run`")?;
-    if scope == Scope::User {
+        .and_then(|()| systemctl_on_units(scope, daemons, &["enable"]))
+        .and_then(|()| systemctl_on_units(scope, daemons, &["restart"]))
+        .with_context(|| {
+            format!("systemd did not start it. Where there is no systemd, use `{by_hand}`")
+        })?;
+    if scope == Scope::User && daemons == Daemon::PAIR {
         warn("to keep them running while you are logged out, run: loginctl enable-linger");
     }
     Ok(())
 }
 
 /// A failure is only a warning, since units that systemd never loaded must be removable too.
-pub fn stop(scope: Scope) {
-    systemctl_on_units(scope, &["disable", "--now"]).unwrap_or_else(warn);
+pub fn stop(scope: Scope, daemons: &[Daemon]) {
+    systemctl_on_units(scope, daemons, &["disable", "--now"]).unwrap_or_else(warn);
 }
 
 /// Has systemd read the unit files again.
@@ -147,8 +163,8 @@ pub fn create_accounts(accounts: &Accounts) -> Result<()> {
     Ok(())
 }
 
-fn systemctl_on_units(scope: Scope, command: &[&str]) -> Result<()> {
-    let units = Daemon::BOTH.map(file_name);
+fn systemctl_on_units(scope: Scope, daemons: &[Daemon], command: &[&str]) -> Result<()> {
+    let units: Vec<_> = daemons.iter().copied().map(file_name).collect();
     let mut args = vec![scope_option(scope)];
     args.extend(command);
     args.extend(units.iter().map(String::as_str));

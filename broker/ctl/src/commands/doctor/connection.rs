@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use broker_dial::{Proxies, Route};
-use broker_disk::files;
 use broker_disk::network::{self, Settings};
 use broker_disk::state::{self, Activity, ConnectionState, DaemonState};
+use broker_disk::{Places, files};
 
 use super::report::Report;
 use crate::backend::{Api, Credential};
 use crate::commands::login;
 use crate::installation::Installation;
+use crate::local::Local;
 use crate::service::Scope;
 
 /// An error is a fault of the login's or the network's settings.
@@ -21,6 +22,9 @@ pub fn check_backend(installation: &Installation, report: &mut Report) -> Result
         && DaemonState::load(places)
             .is_some_and(|state| state.connection_state == ConnectionState::Connected);
     let Some(credential) = Credential::saved(places)? else {
+        if Local::of(installation).is_alone() {
+            return Ok(());
+        }
         ensure!(is_connected, "not logged in. {}", login::advice());
         report.note(
             "login",
@@ -120,7 +124,21 @@ pub fn check_daemon(installation: &Installation) -> Result<String> {
         }
         bail!("none is running. Start it with `{install}` or `broker run`");
     }
-    let state = DaemonState::load(&installation.places).unwrap_or_default();
+    check_running_daemon(&installation.places)
+}
+
+/// Likewise, for `broker up`.
+pub fn check_local(local: &Local) -> Result<String> {
+    ensure!(
+        local.is_running(),
+        "its service is not running. See why with `broker ctl logs`, and start it again: broker ctl install --local"
+    );
+    let finding = check_running_daemon(&local.places)?;
+    Ok(format!("{finding}, at {}", local.url()?))
+}
+
+fn check_running_daemon(places: &Places) -> Result<String> {
+    let state = DaemonState::load(places).unwrap_or_default();
     ensure!(
         state.connection_state == ConnectionState::Connected,
         "it runs, but is not connected: {}",

@@ -13,6 +13,7 @@ use broker_sandbox::Grant;
 
 use self::report::Report;
 use crate::installation::Installation;
+use crate::local::Local;
 
 pub fn run(installation: &Installation) -> ExitCode {
     let mut report = Report::default();
@@ -28,7 +29,13 @@ pub fn run(installation: &Installation) -> ExitCode {
     if let Err(fault) = connection::check_backend(installation, &mut report) {
         report.fail("login", fault);
     }
-    report.record("daemon", connection::check_daemon(installation));
+    let local = Local::of(installation);
+    if !local.is_alone() {
+        report.record("daemon", connection::check_daemon(installation));
+    }
+    if local.is_in_use() {
+        report.record("local", connection::check_local(&local));
+    }
     report.finish()
 }
 

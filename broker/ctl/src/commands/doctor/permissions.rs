@@ -60,6 +60,7 @@ fn exposed_secrets(places: &Places) -> Vec<String> {
         places.network(),
         places.secrets(),
         places.values(),
+        places.of_local_daemon().values(),
     ] {
         let is_open = fs::metadata(&path).is_ok_and(|metadata| metadata.mode() & 0o077 != 0);
         // The network settings hold a secret only if a proxy's URL has a password.

@@ -23,7 +23,9 @@ pub fn check(installation: &Installation, report: &mut Report) -> Result<()> {
         ),
     );
     let secrets = installation.as_spawner(|| Ok(OwnerSecrets::load(&places.secrets())?))?;
-    let values = installation.as_spawner(|| Ok(BackendValues::load(&places.values())?))?;
+    let daemons = installation.running_daemons();
+    let values_file = daemons.first().unwrap_or(places).values();
+    let values = installation.as_spawner(|| Ok(BackendValues::load(&values_file)?))?;
     let planner = Planner::new(&machine, &policy);
     for (name, rule) in &policy.servers {
         if !rule.is_enabled() || installation.as_spawner(|| Ok(stop_marks::is_set(places, name)))? {

@@ -140,7 +140,13 @@ impl Approve {
 }
 
 fn pending(installation: &Installation) -> Result<Pending> {
-    installation.as_spawner(|| Ok(Pending::load(&installation.places.pending())?))
+    installation.as_spawner(|| {
+        let local = installation.places.of_local_daemon();
+        let mut pending = Pending::load(&local.pending())?;
+        let for_backend = Pending::load(&installation.places.pending())?;
+        pending.servers.extend(for_backend.servers);
+        Ok(pending)
+    })
 }
 
 /// What awaits approval for `name`, if anything. A refused launch comes before withheld tools,

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::backend::{Api, ListedServer, Listing};
 use crate::installation::Installation;
+use crate::local::Local;
 use crate::rules::command_words;
 use crate::terminal::{command_line, print_json, say, table, warn};
 
@@ -56,11 +57,16 @@ impl From<BackendStatus> for &str {
 impl List {
     pub fn run(self, installation: &Installation) -> Result<()> {
         let policy = installation.policy()?;
-        let listing = fetch_listing(installation).unwrap_or_else(|error| {
-            warn(format_args!("{error:#}"));
-            None
-        });
-        let rows = merge(&policy, listing);
+        let local = Local::of(installation);
+        let local_listing = fetch_listing(local.device_api());
+        let rows = match Api::with_saved_login(installation) {
+            Ok(None) => merge(&policy, local_listing),
+            api => {
+                let mut rows = merge(&policy, fetch_listing(api));
+                add_tool_counts(&mut rows, &local_listing.unwrap_or_default());
+                rows
+            }
+        };
         if self.json {
             print_json(&rows)?;
         } else if rows.is_empty() {
@@ -94,10 +100,22 @@ impl Row {
     }
 }
 
-fn fetch_listing(installation: &Installation) -> Result<Option<Listing>> {
-    Api::with_saved_login(installation)?
-        .map(|api| api.list())
-        .transpose()
+/// What a gateway lists for this device. If it can't be asked, that is only a warning.
+fn fetch_listing(api: Result<Option<Api>>) -> Option<Listing> {
+    let listing = api.and_then(|api| api.map(|api| api.list()).transpose());
+    listing.unwrap_or_else(|error| {
+        warn(format_args!("{error:#}"));
+        None
+    })
+}
+
+/// `broker up` may know the tools of a server that the backend doesn't run.
+fn add_tool_counts(rows: &mut [Row], local: &Listing) {
+    for row in rows {
+        let served = local.items.iter().find(|it| it.name == row.server.name);
+        let count = served.and_then(|server| server.tool_count);
+        row.server.tool_count = row.server.tool_count.max(count);
+    }
 }
 
 /// A row for each name that either side knows, sorted by name.

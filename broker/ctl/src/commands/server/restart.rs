@@ -4,29 +4,33 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use broker_disk::files;
-use broker_disk::state::{self, DaemonState};
+use broker_disk::state::DaemonState;
 
 use crate::installation::Installation;
 use crate::rules::rule_named;
 use crate::terminal::say;
 
 pub fn run(name: &str, installation: &Installation) -> Result<()> {
-    let places = &installation.places;
     rule_named(&installation.policy()?, name)?;
+    let mut daemons = installation.running_daemons();
     ensure!(
-        state::is_running(places),
+        !daemons.is_empty(),
         "no daemon is running. See: broker ctl status"
     );
-    let is_wanted = DaemonState::load(places)
-        .is_some_and(|state| state.servers.iter().any(|server| server.name == name));
+    daemons.retain(|places| {
+        DaemonState::load(places)
+            .is_some_and(|state| state.servers.iter().any(|server| server.name == name))
+    });
     ensure!(
-        is_wanted,
+        !daemons.is_empty(),
         "the backend has not asked for {name}, so it isn't running. See: broker ctl server list"
     );
-    installation.as_spawner(|| {
-        files::private_dir(&places.restarts())?;
-        Ok(fs::write(places.restarts().join(name), "")?)
-    })?;
+    for places in daemons {
+        installation.as_spawner(|| {
+            files::private_dir(&places.restarts())?;
+            Ok(fs::write(places.restarts().join(name), "")?)
+        })?;
+    }
     say(format_args!("Restarting {name}."));
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use broker_disk::state::{self, DaemonState};
-use broker_disk::{files, stop_marks};
+use broker_disk::state::DaemonState;
+use broker_disk::{Places, files, stop_marks};
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
@@ -92,8 +92,9 @@ pub fn forbid(
 /// Without a policy that parses, only a name that is nowhere to be seen is known to be mistyped.
 fn may_have_rule(name: &str, installation: &Installation) -> bool {
     let places = &installation.places;
-    let state = DaemonState::load(places).unwrap_or_default();
-    state.servers.iter().any(|server| server.name == name)
+    let states = [places, &places.of_local_daemon()].map(DaemonState::load);
+    let mut servers = states.iter().flatten().flat_map(|state| &state.servers);
+    servers.any(|server| server.name == name)
         || files::read_settings(&places.policy()).map_or(true, |text| text.contains(name))
 }
 
@@ -111,10 +112,11 @@ pub fn wait_until_stopped(name: &str, installation: &Installation) -> Result<()>
 }
 
 fn is_running(name: &str, installation: &Installation) -> bool {
-    let places = &installation.places;
-    if !state::is_running(places) {
-        return false;
-    }
+    let daemons = installation.running_daemons();
+    daemons.iter().any(|places| has_process(name, places))
+}
+
+fn has_process(name: &str, places: &Places) -> bool {
     let state = DaemonState::load(places).unwrap_or_default();
     let mut servers = state.servers.iter().chain(&state.stopping);
     // A daemon that can't write `state.json` goes on showing a process that has ended.

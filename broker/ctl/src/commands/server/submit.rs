@@ -1,13 +1,14 @@
 //! `server submit`: asking the backend for servers that have their rules. `add` and `import` end
 //! with the same step.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use broker_policy::Rule;
 use broker_text::name::ServerName;
 
 use crate::backend::{Api, Submission};
 use crate::commands::login;
 use crate::installation::Installation;
+use crate::local::Local;
 use crate::rules::rule_named;
 use crate::terminal::say;
 
@@ -20,8 +21,6 @@ pub struct ServerRequest<'a> {
 
 pub fn run(names: &[ServerName], installation: &Installation) -> Result<()> {
     let policy = installation.policy()?;
-    let api = Api::with_saved_login(installation)?
-        .with_context(|| format!("not logged in. {}", login::advice()))?;
     let mut requests = Vec::new();
     for name in names {
         requests.push(ServerRequest {
@@ -30,15 +29,27 @@ pub fn run(names: &[ServerName], installation: &Installation) -> Result<()> {
             rule: rule_named(&policy, name)?,
         });
     }
-    send(&requests, &api)
+    match Api::with_saved_login(installation)? {
+        Some(api) => send(&requests, &api)?,
+        None if Local::of(installation).is_alone() => {
+            say("There is no backend to ask: broker up serves every rule.")
+        }
+        None => bail!("not logged in. {}", login::advice()),
+    }
+    Ok(())
 }
 
 /// Without a login, says how to submit the servers later.
 pub fn send_if_logged_in(requests: &[ServerRequest], installation: &Installation) -> Result<()> {
     match Api::with_saved_login(installation)? {
         Some(api) => send(requests, &api)?,
+        None if Local::of(installation).is_in_use() => {
+            let url = Local::of(installation).url()?;
+            say(format_args!("broker up serves every rule, at {url}"))
+        }
         None => say(format_args!(
-            "No backend has been asked yet. After `broker ctl login`, run: {}",
+            "For this machine's clients, run: broker ctl install --local\n\
+            No backend has been asked yet. After `broker ctl login`, run: {}",
             submit_command(requests)
         )),
     }
