@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use broker_disk::remote::{LOGIN_SECRET, RemoteServer, SERVER_VARIABLE, SUBCOMMAND};
 use broker_disk::{SecretVariables, Values};
 use broker_ipc::{DesiredServer, FailureKind};
 use broker_text::name::ServerName;
@@ -44,6 +45,10 @@ pub enum Refusal {
         "{{{key}}} has no value. Send one from the backend, or run: broker ctl server secret set {name} {key}"
     )]
     NoValue { name: ServerName, key: String },
+    #[error(
+        "{{{key}}} has no value. On the device, run: broker ctl server secret set {name} {key}"
+    )]
+    NoSecret { name: ServerName, key: String },
 }
 
 impl Refusal {
@@ -52,7 +57,7 @@ impl Refusal {
             Self::BadName => FailureKind::BadName,
             Self::Unapproved { .. } | Self::Disabled(_) => FailureKind::Unapproved,
             Self::BadValue(_) => FailureKind::BadValue,
-            Self::NoValue { .. } => FailureKind::MissingValue,
+            Self::NoValue { .. } | Self::NoSecret { .. } => FailureKind::MissingValue,
         }
     }
 }
@@ -116,10 +121,19 @@ pub fn decide<'a>(
         values.insert(key, (kind, value.expose()));
     }
     let fill = |template: &String| placeholders::fill(template, &values, &resolve);
-    let args = rule.args.iter().map(fill).collect::<Result<Vec<_>, _>>()?;
+    let mut args = rule.args.iter().map(fill).collect::<Result<Vec<_>, _>>()?;
 
+    let secret_keys = rule.secret_keys();
     let mut secret_env = secrets.clone();
-    secret_env.retain(|key, _| !rule.placeholders.contains_key(key));
+    secret_env.retain(|key, _| !rule.placeholders.contains_key(key) && !secret_keys.contains(key));
+    match remote_server(&name, rule, secrets)? {
+        Some(server) => {
+            args = vec!["connect".into(), SUBCOMMAND.into()];
+            secret_env.insert(SERVER_VARIABLE.into(), server.to_variable());
+        }
+        // The owner may have edited a remote server's rule into one for a command.
+        None => drop(secret_env.remove(LOGIN_SECRET)),
+    }
     Ok(Allowed {
         name,
         rule,
@@ -130,6 +144,33 @@ pub fn decide<'a>(
     })
 }
 
+/// The server that `rule` names, with the owner's `secrets` filled in. `None` if it has no `url`.
+pub fn remote_server(
+    name: &ServerName,
+    rule: &Rule,
+    secrets: &SecretVariables,
+) -> Result<Option<RemoteServer>, Refusal> {
+    let Some(url) = &rule.url else {
+        return Ok(None);
+    };
+    let mut keys = rule.secret_keys().into_iter();
+    if let Some(key) = keys.find(|key| !secrets.contains_key(key)) {
+        let name = name.clone();
+        return Err(Refusal::NoSecret { name, key });
+    }
+    let fill = |template: &str| {
+        placeholders::substitute(template, |key| Some(secrets.get(key)?.expose().as_str())).into()
+    };
+    let headers = rule.headers.iter();
+    Ok(Some(RemoteServer {
+        name: name.to_string(),
+        url: fill(url),
+        headers: headers
+            .map(|(name, value)| (name.clone(), fill(value)))
+            .collect(),
+    }))
+}
+
 /// The first way in which the backend asks for something that `rule` doesn't allow.
 fn difference(
     rule: &Rule,
@@ -138,10 +179,10 @@ fn difference(
     resolve: impl Fn(&str) -> Option<PathBuf>,
 ) -> Option<String> {
     let quoted = |text| printable(head(text, 128));
-    if desired.command != rule.command {
+    if desired.command != rule.program() {
         return Some("its command is not the rule's".into());
     }
-    if desired.args != rule.args {
+    if !rule.is_requested_by(&desired.command, &desired.args) {
         return Some("its arguments are not the rule's".into());
     }
     if let Some(wanted) = &desired.working_dir

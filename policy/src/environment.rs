@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use broker_disk::network::{PROXY, TRUST};
-use broker_disk::{SecretVariables, Variables};
+use broker_disk::{SecretVariables, Variables, remote};
 
 use crate::program::SYSTEM_PATH;
 use crate::{Allowed, Machine, Program, Sandbox, browsers, python};
@@ -124,6 +124,9 @@ pub fn build(
     } else {
         ours.push(("HOME", text(home)));
         ours.push(("XDG_CACHE_HOME", text(&home.join(".cache"))));
+    }
+    if allowed.rule.url.is_some() {
+        ours.push((remote::HOME_VARIABLE, text(home)));
     }
     if let Some(base) = &program.python_user_base {
         ours.push(("PYTHONUSERBASE", text(base)));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use broker_disk::paths;
 use serde::{Deserialize, Serialize};
 
-use crate::{Machine, Rule};
+use crate::{Machine, RelocatedData, Rule};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Furnishings {
@@ -14,6 +14,7 @@ pub struct Furnishings {
     pub links: Vec<PathBuf>,
     /// They go in [`Self::FOLDER`].
     pub files: Vec<GeneratedFile>,
+    pub relocated: Option<RelocatedData>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

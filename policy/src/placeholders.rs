@@ -25,23 +25,16 @@ pub fn fill(
     values: &Values,
     resolve: impl Fn(&str) -> Option<PathBuf>,
 ) -> Result<String, PlaceholderError> {
-    let mut pieces = template.split('{');
-    let mut arg = pieces.next().unwrap_or_default().to_owned();
     // In `--root={DIR}/docs` the path is all that follows the `=`.
-    let path_start = arg.find('=').map_or(0, |sign| sign + 1);
+    let before_values = template.split('{').next().unwrap_or_default();
+    let path_start = before_values.find('=').map_or(0, |sign| sign + 1);
 
-    // This is one pass over the template, so a value is never searched for placeholders itself.
     let mut used = Vec::new();
-    for piece in pieces {
-        if let Some((key, rest)) = piece.split_once('}')
-            && let Some(&(kind, value)) = values.get(key)
-        {
-            arg.extend([value, rest]);
-            used.push((key.to_owned(), kind, value));
-        } else {
-            arg.extend(["{", piece]);
-        }
-    }
+    let mut arg = substitute(template, |key| {
+        let &(kind, value) = values.get(key)?;
+        used.push((key.to_owned(), kind, value));
+        Some(value)
+    });
 
     for (key, kind, value) in used {
         if let Placeholder::OneOf(choices) = kind
@@ -50,7 +43,9 @@ pub fn fill(
             let choices = choices.clone();
             return Err(PlaceholderError::NotAChoice { key, choices });
         }
-        if arg.starts_with('-') && !template.starts_with('-') {
+        // A password may begin with a dash, and the owner could have written any option into the rule.
+        let is_owners = matches!(kind, Placeholder::Secret(_));
+        if arg.starts_with('-') && !template.starts_with('-') && !is_owners {
             return Err(PlaceholderError::LooksLikeOption { key });
         }
         if let Placeholder::Under(folder) = kind {
@@ -66,4 +61,21 @@ pub fn fill(
         }
     }
     Ok(arg)
+}
+
+/// Replaces each `{NAME}` that `value_of` knows. This is one pass over the template, so a value is
+/// never searched for placeholders itself.
+pub fn substitute<'a>(template: &str, mut value_of: impl FnMut(&str) -> Option<&'a str>) -> String {
+    let mut pieces = template.split('{');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        if let Some((key, rest)) = piece.split_once('}')
+            && let Some(value) = value_of(key)
+        {
+            text.extend([value, rest]);
+        } else {
+            text.extend(["{", piece]);
+        }
+    }
+    text
 }

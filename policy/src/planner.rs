@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use broker_disk::paths::{self, ResolvedPath};
 use broker_sandbox::{Area, Caps, Grant, Mode, Network, Unenforceable};
 use broker_text::Secret;
-use broker_text::secrets::url_password;
+use broker_text::secrets::{dsn_password, url_password};
 
 use crate::cache::Cache;
 use crate::environment::{self, MachineSettings};
@@ -17,7 +17,7 @@ use crate::registries::{self, OwnerValues};
 use crate::write_grants::WriteGrants;
 use crate::{
     Allowed, Excluded, Exclusions, Furnishings, Launch, LaunchDetails, Machine, Policy, Program,
-    Rule, Sandbox, browsers, certificates, databases, furnishings,
+    RelocatedData, Rule, Sandbox, browsers, certificates, databases, furnishings,
 };
 
 /// Why a rule can't be launched on this machine as it is now.
@@ -96,12 +96,13 @@ impl<'a> Planner<'a> {
             .values()
             .chain(allowed.secrets.iter().map(Secret::expose));
         let passwords = values
-            .filter_map(|value| url_password(value))
+            .filter_map(|value| url_password(value).or(dsn_password(value)))
             .map(Secret::from);
         let secrets = passwords.chain(allowed.secrets.iter().cloned()).collect();
 
         let mut furnishings = Furnishings {
             links: Vec::new(),
+            relocated: None,
             files: certificates::add_extra(
                 &mut settings.variables,
                 &home.join(Furnishings::FOLDER),
@@ -113,6 +114,11 @@ impl<'a> Planner<'a> {
         }
 
         let mut env = environment::build(&allowed, &program, &home, settings, self.machine);
+        if let Some(data) = RelocatedData::of(rule).filter(|it| !env.contains_key(&it.variable)) {
+            let file = home.join(&data.file).to_string_lossy().into_owned();
+            env.insert(data.variable.clone(), file.into());
+            furnishings.relocated = Some(data);
+        }
         if let Some(Grant {
             network: Network::Hosts { proxies, .. },
             ..
@@ -161,7 +167,7 @@ impl<'a> Planner<'a> {
     fn program(&self, rule: &Rule) -> Result<Program, LaunchError> {
         let program = self.programs.of(rule);
         if !program.exists {
-            return Err(LaunchError::NoProgram(rule.command.clone()));
+            return Err(LaunchError::NoProgram(rule.program().into()));
         }
         if program.is_unreachable_script {
             return Err(self.unreachable(program.file));
@@ -378,7 +384,7 @@ fn network(rule: &Rule) -> Network {
         // Without a supervisor the network is all or nothing.
         (Some(true), _) | (None, Sandbox::Basic) => Network::Anywhere,
         (None, _) => Network::Hosts {
-            allowed: rule.listed_hosts(),
+            allowed: rule.reachable_hosts(),
             proxies: Vec::new(),
         },
     }

@@ -82,7 +82,7 @@ impl<'a> Programs<'a> {
             None => machine.expand(path),
         };
         let lookup = Lookup {
-            command: rule.command.clone(),
+            command: rule.program().into(),
             file: rule
                 .command
                 .contains('/')

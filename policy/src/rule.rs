@@ -1,12 +1,17 @@
 //! One server's rule: its shape, and what makes it valid.
 
-use std::collections::BTreeMap;
+pub mod remote;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use broker_ipc::DesiredServer;
 use broker_sandbox::{Host, MemorySize};
 use broker_text::name::{InvalidServerName, ServerName, is_variable_name};
+use broker_text::withheld;
 use serde::{Deserialize, Serialize};
+
+use self::remote::RemoteError;
 
 /// Paths are absolute or begin with `~`. docs/policy.md describes each key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +19,9 @@ use serde::{Deserialize, Serialize};
 pub struct Rule {
     pub command: String,
     pub args: Vec<String>,
+    /// An HTTP server, in place of `command`. Here and in `headers`, `{NAME}` is a secret of the owner's.
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
     /// Where `command` and its interpreter are looked for. Without it, on the daemon's own PATH.
     pub path: Vec<String>,
     pub placeholders: BTreeMap<String, Placeholder>,
@@ -26,7 +34,7 @@ pub struct Rule {
     pub editable: bool,
     /// `true` is anywhere and `false` is nowhere. Without it, `hosts` decides.
     pub network: Option<bool>,
-    /// Without it, the public internet.
+    /// Without it, the public internet. A rule with a `url` has that host, and by default no other.
     pub hosts: Option<Vec<Host>>,
     pub sockets: Vec<String>,
     pub memory: Option<MemorySize>,
@@ -98,8 +106,10 @@ pub struct Tools {
 pub enum RuleError {
     #[error(transparent)]
     Name(#[from] InvalidServerName),
-    #[error("add `command`, the program to run")]
+    #[error("add `command`, the program to run, or `url`, the server to connect to")]
     NoCommand,
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
     #[error("the path {0:?} must begin with / or ~/")]
     RelativePath(String),
     #[error("{0:?} is no name for a variable or placeholder: use letters, digits and `_`")]
@@ -124,10 +134,42 @@ impl Rule {
         DesiredServer {
             id: name.into(),
             name: name.into(),
-            command: self.command.clone(),
-            args: self.args.clone(),
+            command: self.program().into(),
+            args: self.requested_args(),
             ..DesiredServer::default()
         }
+    }
+
+    /// Its `command`. A remote server's is our own, which runs the bridge to it.
+    pub fn program(&self) -> &str {
+        match self.url {
+            Some(_) => "broker",
+            None => &self.command,
+        }
+    }
+
+    /// The arguments that a backend has to ask for, with their values or without. It is never told a `url`.
+    pub fn requested_args(&self) -> Vec<String> {
+        match self.url {
+            Some(_) => vec!["connect".into(), withheld::marker(1)],
+            None => self.args.clone(),
+        }
+    }
+
+    /// Whether a backend that wants this `command` with these `args` means this rule's.
+    pub fn is_requested_by(&self, command: &str, args: &[String]) -> bool {
+        command == self.program() && withheld::all_stand_for(args, &self.requested_args())
+    }
+
+    /// The keys of the owner's secrets that its arguments, `url` and `headers` need.
+    pub fn secret_keys(&self) -> BTreeSet<String> {
+        let mut keys = remote::secret_keys(self);
+        for (key, kind) in &self.placeholders {
+            if matches!(kind, Placeholder::Secret(_)) {
+                keys.insert(key.clone());
+            }
+        }
+        keys
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -141,15 +183,28 @@ impl Rule {
 
     /// Its `hosts`, or their default. They count only if it has no `network`.
     pub fn listed_hosts(&self) -> Vec<Host> {
-        self.hosts.clone().unwrap_or(vec![Host::PUBLIC])
+        match (&self.hosts, &self.url) {
+            (Some(hosts), _) => hosts.clone(),
+            (None, Some(_)) => Vec::new(),
+            (None, None) => vec![Host::PUBLIC],
+        }
+    }
+
+    /// The host of its `url`, and then those that are listed.
+    pub fn reachable_hosts(&self) -> Vec<Host> {
+        let own = self.url.as_deref().and_then(remote::host_of);
+        let mut listed = self.listed_hosts();
+        listed.retain(|host| Some(host) != own.as_ref());
+        own.into_iter().chain(listed).collect()
     }
 
     /// Fails with the first thing that is wrong with this rule, or with its name.
     pub fn check(&self, name: &str) -> Result<(), RuleError> {
         name.parse::<ServerName>()?;
-        if self.command.is_empty() {
+        if self.program().is_empty() {
             return Err(RuleError::NoCommand);
         }
+        remote::check(self)?;
         let is_anchored =
             |path: &str| path.starts_with('/') || path == "~" || path.starts_with("~/");
         if let Some(path) = self.paths().find(|path| !is_anchored(path)) {
@@ -167,11 +222,12 @@ impl Rule {
             if matches!(kind, Placeholder::Any(false) | Placeholder::Secret(false)) {
                 return Err(RuleError::EmptyPlaceholder(key.clone()));
             }
-            if !self
+            let mut templates = self
                 .args
                 .iter()
-                .any(|arg| arg.contains(&format!("{{{key}}}")))
-            {
+                .chain(&self.url)
+                .chain(self.headers.values());
+            if !templates.any(|template| template.contains(&format!("{{{key}}}"))) {
                 return Err(RuleError::UnusedPlaceholder(key.clone()));
             }
         }

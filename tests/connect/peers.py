@@ -26,9 +26,11 @@ web = httpx.Client(trust_env=False, follow_redirects=True, verify=False, timeout
 class Bridge:
     """One `broker connect`. `lines` and `messages` are what it has written so far."""
 
+    command = ("connect",)
+
     def __init__(self, broker, *args, env=None):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        self.process = broker.start("connect", *args, env=env, **pipes)
+        self.process = broker.start(*self.command, *args, env=env, **pipes)
         self.lines, self.messages, self.log = [], [], ""
         self.ids = itertools.count(1000)
         self.readers = [threading.Thread(target=read, daemon=True) for read in (self._read, self._read_log)]

@@ -3,6 +3,7 @@
 EVERYTHING = "@modelcontextprotocol/server-everything@2026.8.31"
 FILESYSTEM = "@modelcontextprotocol/server-filesystem@2026.8.31"
 MEMORY = "@modelcontextprotocol/server-memory@2026.8.31"
+OLD_MEMORY = "@modelcontextprotocol/server-memory@0.6.2"
 GIT = "mcp-server-git==2026.10.19"
 TIME = "mcp-server-time==2026.10.19"
 

@@ -5,17 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use broker_disk::{Places, network};
+use broker_disk::{Places, network, remote};
 use http::{HeaderMap, HeaderName};
-use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
-use crate::bridge::bridge;
 use crate::client::{Client, Credentials};
 use crate::error::say;
-use crate::remote::HttpTransport;
 use crate::web::{self, Web};
-use crate::{aauth, oauth, tilde};
+use crate::{aauth, oauth, rule, stdio, tilde};
 
 const EXAMPLE: &str = r#"An MCP client starts this command. In its settings:
   { "command": "broker", "args": ["connect", "https://example.com/mcp"] }"#;
@@ -41,35 +38,9 @@ pub struct Args {
     #[arg(long, value_name = "HOST", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     allow_http: Vec<String>,
     #[command(flatten)]
-    oauth: OAuthArgs,
+    oauth: oauth::Args,
     #[command(flatten)]
     aauth: aauth::Options,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "OAuth")]
-struct OAuthArgs {
-    /// A client that you registered yourself. Its secret, if any, goes in BROKER_CLIENT_SECRET
-    #[arg(long, value_name = "ID")]
-    client_id: Option<String>,
-    /// The https URL of your client id metadata document
-    #[arg(long, value_name = "URL")]
-    client_metadata_url: Option<Url>,
-    /// Where that client is sent back to [default: http://127.0.0.1:PORT/callback, on any free port]
-    #[arg(long, value_name = "URL")]
-    redirect_uri: Option<Url>,
-    /// Ask for this scope too
-    #[arg(long)]
-    scope: Vec<String>,
-    /// Log in although the provider doesn't say that it has PKCE. PKCE is still sent
-    #[arg(long)]
-    assume_pkce: bool,
-    /// Accept metadata that names this issuer, although the server named another
-    #[arg(long, value_name = "ISSUER")]
-    accept_issuer: Option<String>,
-    /// Leave out the `resource` parameter, for a provider that refuses it
-    #[arg(long)]
-    no_resource: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -84,6 +55,9 @@ enum Command {
     },
     /// Delete the stored OAuth login for a server
     Logout { url: String },
+    /// What the daemon runs for a rule that has a `url`
+    #[command(hide = true, name = remote::SUBCOMMAND)]
+    ForRule,
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
@@ -93,6 +67,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match args.command.take() {
             None => return connect(args).await,
+            Some(Command::ForRule) => return rule::serve().await,
             Some(Command::Init { out, aauth }) => {
                 println!("{}", aauth::init::init(&aauth, &out).await?)
             }
@@ -114,32 +89,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
 async fn connect(args: Args) -> anyhow::Result<()> {
     let places = Places::from_env()?;
-    let OAuthArgs {
-        client_id,
-        client_metadata_url,
-        redirect_uri,
-        scope,
-        assume_pkce,
-        accept_issuer,
-        no_resource,
-    } = args.oauth;
-    let secret = std::env::var("BROKER_CLIENT_SECRET")
-        .ok()
-        .filter(|secret| !secret.is_empty());
     let oauth = oauth::Options {
         folder: logins_folder(&places),
-        client_id,
-        client_secret: secret.map(oauth2::ClientSecret::new),
-        client_metadata_url,
-        redirect_uri,
-        assumes_pkce: assume_pkce,
-        accepted_issuer: accept_issuer,
-        omits_resource: no_resource,
-        scopes: scope
-            .iter()
-            .flat_map(|list| list.split_whitespace())
-            .map(String::from)
-            .collect(),
+        ..args.oauth.options(oauth::secret_from_env())
     };
     let headers = parse_headers(&args.header, |name| std::env::var(name).ok())?;
     let credentials = Credentials {
@@ -162,23 +114,7 @@ async fn connect(args: Args) -> anyhow::Result<()> {
             "waiting for JSON-RPC on stdin. An MCP client is meant to start this command: see --help",
         );
     }
-
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    bridge(
-        tokio::io::stdin(),
-        tokio::io::stdout(),
-        HttpTransport::new(client),
-        stop,
-    )
-    .await
-    .context("can't read stdin")
+    stdio::serve(client).await
 }
 
 fn logins_folder(places: &Places) -> PathBuf {
@@ -197,14 +133,10 @@ fn parse_headers(
     lines: &[String],
     variable: impl Fn(&str) -> Option<String>,
 ) -> anyhow::Result<HeaderMap> {
-    const USAGE: &str = "--header takes 'Name: value'";
     let mut headers = HeaderMap::new();
     for line in lines {
-        let (name, template) = line.split_once(':').context(USAGE)?;
-        let Ok(name) = name.trim().parse::<HeaderName>() else {
-            bail!(USAGE)
-        };
-        let value = expand_variables(&name, template, &variable)?;
+        let (name, value) = expand_header(line, &variable)?;
+        let name: HeaderName = name.parse()?;
         ensure!(
             !["host", "content-length", "transfer-encoding"].contains(&name.as_str()),
             "--header can't set {name}"
@@ -214,6 +146,20 @@ fn parse_headers(
         headers.append(name, value);
     }
     Ok(headers)
+}
+
+/// The name and the value of a `--header` option, with each `${NAME}` replaced by that `variable`.
+pub fn expand_header(
+    line: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> anyhow::Result<(String, String)> {
+    const USAGE: &str = "--header takes 'Name: value'";
+    let (name, template) = line.split_once(':').context(USAGE)?;
+    let Ok(parsed) = name.trim().parse::<HeaderName>() else {
+        bail!(USAGE)
+    };
+    let value = expand_variables(&parsed, template, variable)?;
+    Ok((name.trim().into(), value))
 }
 
 /// Replaces each `${NAME}` in the value of `header`. A variable's own value is not searched for

@@ -10,10 +10,10 @@ use reqwest::Response;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::aauth::{self, Agent, Identity};
+use crate::aauth::{self, Agent, Identity, SavedAgent};
 use crate::error::{Error, Result, invalid};
 use crate::gate::Gate;
-use crate::oauth::{self, Challenge, OAuth, Scheme};
+use crate::oauth::{self, Challenge, OAuth, Scheme, Store};
 use crate::token_file::TokenFile;
 use crate::web::{self, MAX_REDIRECTS, Request, Web};
 
@@ -52,6 +52,17 @@ enum Flows {
 
 impl Client {
     pub fn new(url: Url, credentials: Credentials, web: Web) -> Result<Self> {
+        let store = Store::new(&credentials.oauth.folder, &url);
+        Self::with_store(url, credentials, web, store)
+    }
+
+    /// As [`Self::new`], with the OAuth login in `store`.
+    pub(crate) fn with_store(
+        url: Url,
+        credentials: Credentials,
+        web: Web,
+        store: Store,
+    ) -> Result<Self> {
         web.require_secure(&url)?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(invalid!(
@@ -67,7 +78,13 @@ impl Client {
         let web = Arc::new(web);
         let gate = Gate::default();
         Ok(Self {
-            oauth: Arc::new(OAuth::new(url.clone(), oauth, web.clone(), gate.clone())?),
+            oauth: Arc::new(OAuth::new(
+                url.clone(),
+                oauth,
+                store,
+                web.clone(),
+                gate.clone(),
+            )?),
             token: token_file.map(TokenFile::open).transpose()?,
             signing: aauth.names_an_agent().into(),
             agent: OnceCell::new(),
@@ -83,6 +100,26 @@ impl Client {
         &self.url
     }
 
+    pub(crate) fn web(&self) -> &Web {
+        &self.web
+    }
+
+    pub(crate) fn oauth(&self) -> &Arc<OAuth> {
+        &self.oauth
+    }
+
+    /// The agent, if requests are being signed with one.
+    pub(crate) async fn signing_agent(&self) -> Option<SavedAgent> {
+        let agent = self.agent.get().filter(|_| self.signing.load(Relaxed))?;
+        Some(agent.to_saved().await)
+    }
+
+    /// Call this before exiting, and send nothing afterwards. It waits until the outcome of an OAuth
+    /// refresh is stored.
+    pub async fn finish_refreshing(&self) {
+        self.oauth.finish_refreshing().await;
+    }
+
     /// Finds a fault in the AAuth settings that the user gave now, rather than at the first call.
     pub async fn check(&self) -> Result<()> {
         if self.signing.load(Relaxed) {
@@ -93,7 +130,16 @@ impl Client {
 
     /// Sends `request`, first going through whatever login or consent the server demands.
     pub async fn send(&self, request: Request) -> Result<Response> {
-        self.send_following_redirects(request, Flows::Allowed).await
+        let response = self
+            .send_following_redirects(request, Flows::Allowed)
+            .await?;
+        if let Some(owner) = self.web.absent_owner()
+            && response.status().is_success()
+            && !self.gate.is_busy()
+        {
+            owner.note_success(self.signing.load(Relaxed) || self.oauth.current().is_some());
+        }
+        Ok(response)
     }
 
     /// Sends `request` with the credentials at hand, and starts no flow.
@@ -181,6 +227,10 @@ impl Client {
 
     /// Whether to answer a refusal with AAuth rather than with OAuth.
     async fn prefers_aauth(&self, response: &Response, challenge: &Challenge) -> Result<bool> {
+        // A rule's bridge has only the agent that `server login` gave it, and signs from the start.
+        if self.web.absent_owner().is_some() && !self.aauth.names_an_agent() {
+            return Ok(false);
+        }
         let offers_aauth = aauth::is_challenge(response.headers());
         match (offers_aauth, challenge.scheme) {
             // Only AAuth will do, so the user must hear of any trouble with the agent.

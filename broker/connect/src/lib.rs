@@ -9,6 +9,8 @@
 //!   [`aauth::Agent`] is its signing client.
 //! - [`Gate`] keeps authorization to one flow at a time.
 //!
+//! [`rule`] is the same bridge as the daemon runs it, for a rule that has a `url`.
+//!
 //! ```no_run
 //! use broker_connect::{Client, Credentials, HttpTransport, Web, bridge};
 //!
@@ -23,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 pub mod aauth;
+mod absent_owner;
 mod bridge;
 mod cli;
 mod client;
@@ -30,13 +33,15 @@ mod error;
 mod gate;
 pub mod oauth;
 mod remote;
+pub mod rule;
 pub mod sse;
+mod stdio;
 mod tilde;
 mod token_file;
 mod web;
 
 pub use bridge::{Inbox, Transport, bridge};
-pub use cli::{Args, run};
+pub use cli::{Args, expand_header, run};
 pub use client::{Client, Credentials};
 pub use error::{Error, Result};
 pub use gate::{Gate, Ticket, Turn};

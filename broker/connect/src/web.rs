@@ -1,6 +1,7 @@
 //! HTTP and the browser, as every kind of authorization uses them.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use broker_disk::network::Settings;
@@ -14,6 +15,7 @@ use reqwest::cookie::Jar;
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use crate::absent_owner::AbsentOwner;
 use crate::error::{Error, Result, excerpt, invalid, say};
 
 /// Far above any metadata document or token.
@@ -76,6 +78,10 @@ pub struct Web {
     opens_browser: bool,
     /// Other machines that the user allows to be reached by plain http.
     plain_http_hosts: Vec<String>,
+    /// Set in a rule's bridge, where nobody is there to use a browser.
+    absent_owner: Option<AbsentOwner>,
+    /// The origins that requests have gone to, if anyone wants to know.
+    visited: Option<Mutex<BTreeSet<String>>>,
 }
 
 impl Web {
@@ -95,6 +101,8 @@ impl Web {
             clients,
             opens_browser,
             plain_http_hosts: Vec::new(),
+            absent_owner: None,
+            visited: None,
         }
     }
 
@@ -104,6 +112,30 @@ impl Web {
             plain_http_hosts,
             ..self
         }
+    }
+
+    pub(crate) fn unattended(self, owner: AbsentOwner) -> Self {
+        Self {
+            absent_owner: Some(owner),
+            ..self
+        }
+    }
+
+    pub(crate) fn absent_owner(&self) -> Option<&AbsentOwner> {
+        self.absent_owner.as_ref()
+    }
+
+    pub(crate) fn recording_origins(self) -> Self {
+        Self {
+            visited: Some(Mutex::default()),
+            ..self
+        }
+    }
+
+    /// Empty without [`Self::recording_origins`].
+    pub(crate) fn visited_origins(&self) -> BTreeSet<String> {
+        let visited = self.visited.as_ref();
+        visited.map_or_else(BTreeSet::new, |visited| visited.lock().unwrap().clone())
     }
 
     pub(crate) fn require_secure(&self, url: &Url) -> Result<()> {
@@ -137,6 +169,9 @@ impl Web {
             timeout,
         } = request;
         self.require_secure(&url)?;
+        if let Some(visited) = &self.visited {
+            visited.lock().unwrap().insert(origin(&url));
+        }
         // Compression is undone but not asked for, since a proxy that compresses holds events back.
         headers
             .entry(ACCEPT_ENCODING)
@@ -176,6 +211,9 @@ impl Web {
     /// Sends the user to `url`, which has been through [`check_supplied_url`].
     pub(crate) fn show(&self, purpose: &str, url: &Url) {
         say(format_args!("to {purpose}, open {url}"));
+        if let Some(owner) = &self.absent_owner {
+            owner.ask_for_consent();
+        }
         if self.opens_browser
             && let Err(error) = browser::open_with_plain_http(url)
         {

@@ -1,6 +1,7 @@
 //! Making this machine a device of its own gateway, with a server for each rule.
 
 use anyhow::Result;
+use broker_ctl::rules::outline;
 use broker_disk::Places;
 use broker_gateway::local::{self, DEVICE, Enrolment};
 use broker_policy::{Policy, Rule, TemporaryRule};
@@ -29,8 +30,8 @@ fn server_for(name: &str, rule: &Rule) -> Server {
     Server {
         server_id: name.to_owned().into(),
         name: name.to_owned(),
-        command: rule.command.clone(),
-        args: rule.args.clone(),
+        command: rule.program().into(),
+        args: outline(rule),
         env: Default::default(),
         working_dir: None,
         enabled: true,

@@ -13,6 +13,7 @@ pub mod log;
 pub mod network;
 pub mod paths;
 mod places;
+pub mod remote;
 pub mod state;
 pub mod stop_marks;
 pub mod stored;

@@ -10,6 +10,7 @@ pub mod lines;
 pub mod name;
 mod secret;
 pub mod secrets;
+pub mod withheld;
 
 pub use escape::{head, printable, shell_word};
 pub use secret::Secret;

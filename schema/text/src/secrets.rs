@@ -1,10 +1,10 @@
 //! Guessing whether text is a secret, when nobody has said that it is one.
 //!
-//! A wrong yes only hides a value or moves it into the secret store, and a wrong no sends it to
-//! the backend, so doubt counts as yes.
+//! A wrong yes only hides a value or moves it into the secret store, and a wrong no leaves it in
+//! `policy.toml` or a log, so doubt counts as yes.
 
 /// A name that has one of these anywhere in it, as `PGPASSWORD` does, is the name of a secret.
-const NAME_PARTS: [&str; 10] = [
+const NAME_PARTS: [&str; 14] = [
     "token",
     "secret",
     "password",
@@ -15,17 +15,22 @@ const NAME_PARTS: [&str; 10] = [
     "cookie",
     "webhook",
     "authorization",
+    "mnemonic",
+    "privatekey",
+    "accesskey",
+    "licensekey",
 ];
 /// These count only as a whole word of a name, since `AUTHOR` and `keyword` are no secrets.
-const NAME_WORDS: [&str; 11] = [
-    "key", "keys", "pass", "pwd", "pw", "pat", "auth", "bearer", "dsn", "sig", "jwt",
+const NAME_WORDS: [&str; 19] = [
+    "creds", "pin", "otp", "totp", "psk", "phrase", "salt", "passcode", "key", "keys", "pass",
+    "pwd", "pw", "pat", "auth", "bearer", "dsn", "sig", "jwt",
 ];
 /// A name with one of these as its last word describes a secret without being one: `TOKEN_FILE`.
 const DESCRIBING_WORDS: [&str; 10] = [
     "file", "path", "dir", "mode", "type", "method", "limit", "tokens", "timeout", "port",
 ];
 /// How the tokens of some well-known services begin. `eyJ` is the start of any JWT.
-const TOKEN_PREFIXES: [&str; 12] = [
+const TOKEN_PREFIXES: [&str; 19] = [
     "sk-",
     "sk_",
     "rk_",
@@ -38,6 +43,13 @@ const TOKEN_PREFIXES: [&str; 12] = [
     "AKIA",
     "AIza",
     "eyJ",
+    "ghu_",
+    "xapp-",
+    "ntn_",
+    "figd_",
+    "tvly-",
+    "lin_api_",
+    "pypi-Ag",
 ];
 
 /// Whether a variable, option, header or parameter of this name is expected to hold a secret.
@@ -61,6 +73,10 @@ pub fn is_secret_value(value: &str) -> bool {
         .split(['?', '&', ';', ',', ' ', '{'])
         .filter_map(|pair| Some(pair.split_once(['=', ':'])?.0));
     url_password(value).is_some()
+        || dsn_password(value).is_some()
+        || value.contains("PRIVATE KEY")
+        || is_recovery_phrase(value)
+        || is_random_base64(value)
         || value.to_lowercase().contains("bearer ")
         || names.any(|name| !name.contains(['/', '@']) && is_secret_name(name))
         || token_like_words(value).any(|word| has_token_prefix(word) || looks_random(word))
@@ -88,11 +104,75 @@ pub const MASK: &str = "***";
 
 /// The password in a URL such as `postgres://user:password@host`.
 pub fn url_password(text: &str) -> Option<&str> {
-    let (_scheme, rest) = text.split_once("://")?;
-    let authority = rest.split(['/', ' ']).next()?;
-    let (login, _host) = authority.rsplit_once('@')?;
+    let (scheme, rest) = text.split_once("://")?;
+    let url = rest.split(' ').next()?;
+    let authority = url.split('/').next()?;
+    let login = match authority.rsplit_once('@') {
+        Some((login, _host)) => login,
+        None => {
+            // People leave a `/` in a password unescaped. A web URL's path may have an `@` of its own.
+            let (_, after_colon) = authority.rsplit_once(':')?;
+            let is_port = after_colon.parse::<u16>().is_ok() || after_colon.ends_with(']');
+            if is_port && (scheme.ends_with("http") || scheme.ends_with("https")) {
+                return None;
+            }
+            let (login, _host) = url.rsplit_once('@')?;
+            // Here the `@` is in a parameter, as in `db:1433;user=me@corp`.
+            if is_port && login.contains('=') {
+                return None;
+            }
+            login
+        }
+    };
     let (_user, password) = login.split_once(':')?;
     (!password.is_empty()).then_some(password)
+}
+
+/// The password in a database's address that is no URL: Go's `user:password@tcp(host)/db`, or Oracle's
+/// `user/password@host:1521/service`, also after `jdbc:oracle:thin:`.
+pub fn dsn_password(text: &str) -> Option<&str> {
+    let is_oracle = text.starts_with("jdbc:oracle:");
+    let (login, address) = text.rsplit_once('@')?;
+    let login = match is_oracle {
+        true => login.splitn(4, ':').nth(3)?,
+        false => login,
+    };
+    let (user, password) = login.split_at(login.find([':', '/'])?);
+    let is_address = if password.starts_with(':') {
+        // Not a URL, an npm alias such as `npm:name@1`, or an image's tag and digest.
+        !password.starts_with("://")
+            && !["npm", "jsr", "github", "mailto"].contains(&user)
+            && !address.starts_with("sha256:")
+    } else {
+        // A package's version, as in `owner/name@v1`, has no port.
+        is_oracle || address.starts_with("//") || has_port(address)
+    };
+    let is_user = |letter: char| letter.is_alphanumeric() || "_-.".contains(letter);
+    (is_address && user.chars().all(is_user) && password.len() > 1).then(|| &password[1..])
+}
+
+fn has_port(address: &str) -> bool {
+    let after_host = address.split([':', '/']).nth(1);
+    address.contains(':') && after_host.is_some_and(|port| port.parse::<u16>().is_ok())
+}
+
+/// A wallet's twelve to twenty-four short words.
+fn is_recovery_phrase(value: &str) -> bool {
+    let is_short_word = |word: &str| {
+        (3..=8).contains(&word.len()) && word.bytes().all(|it| it.is_ascii_lowercase())
+    };
+    let words: Vec<_> = value.split_whitespace().collect();
+    [12, 15, 18, 21, 24].contains(&words.len()) && words.into_iter().all(is_short_word)
+}
+
+/// Its `/` and `+` would cut it into runs that are too short for [`looks_random`].
+fn is_random_base64(value: &str) -> bool {
+    let digits = value.trim_end_matches('=').as_bytes();
+    let count = |is_of_kind: fn(&u8) -> bool| digits.iter().filter(|it| is_of_kind(it)).count();
+    digits.len() >= 32
+        && count(|it| it.is_ascii_alphanumeric() || b"+/".contains(it)) == digits.len()
+        && count(u8::is_ascii_uppercase) >= digits.len() / 5
+        && count(u8::is_ascii_lowercase) >= digits.len() / 5
 }
 
 /// The lower-case words of `API_KEY`, `--api-key` or `apiKey`.
@@ -171,6 +251,15 @@ mod tests {
             r#"{"apiKey":"x"}"#,
             "https://hooks.example/T0/a1b2c3d4e5f6a7b8c9d0e1f2",
             "ghp_abcdefghijklmnop",
+            "postgresql://app:a/b@db/shop",
+            "postgresql://app:12/b@db/shop",
+            "https://app:a/b@a.example/",
+            "jdbc:oracle:thin:app/x@db",
+            "app/x@db:1521/orcl",
+            "app:x@tcp(db:3306)/shop",
+            "app:x@/shop",
+            "wJalrXUtnFEMI/KMDENG/bPxRfiCYEXAMPLEKEY+",
+            "zoo zoo zoo zoo zoo zoo zoo zoo zoo zoo zoo wrong",
         ] {
             assert!(is_secret_value(value), "{value}");
         }
@@ -179,6 +268,13 @@ mod tests {
             "postgres://me@db:5432/app",
             "ghcr.io/acme/token-server:1",
             "https://a.example/auth",
+            "http://localhost:4873/@acme/server",
+            "git+ssh://git@a.example/b.git@v1",
+            "git@a.example:b/c.git",
+            "npm:server@1.2",
+            "github.com/acme/server@latest",
+            "jdbc:oracle:thin:@db:1521/orcl",
+            "postgres://db:5432/app?user=me@corp",
         ] {
             assert!(!is_secret_value(value), "{value}");
         }

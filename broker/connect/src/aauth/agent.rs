@@ -10,7 +10,7 @@ use reqwest::Response;
 
 use super::deferred::{self, Pending};
 use super::headers::{self, Requirement, SignatureError};
-use super::identity::Identity;
+use super::identity::{Identity, SavedAgent};
 use super::person::PersonServer;
 use super::root::RootKey;
 use super::session::{ResourceTokens, SigningSession};
@@ -110,6 +110,16 @@ impl Agent {
             }
         }
         Err(never_satisfied(&resource))
+    }
+
+    pub(crate) async fn to_saved(&self) -> SavedAgent {
+        SavedAgent {
+            issuer: self.identity.issuer.clone(),
+            id: self.identity.id.clone(),
+            person_server: self.identity.person_server.clone(),
+            token_lifetime: self.identity.token_lifetime,
+            key: self.session.lock().await.root.to_jwk(),
+        }
     }
 
     /// Signs `request` with the tokens at hand, and starts no flow.

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use broker_disk::files;
 use ordermap::OrderMap;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::keychain;
+use super::keys::Jwk;
 use crate::error::{Result, invalid};
 use crate::web::{self, describe_json_error};
 
 /// What the user said. The rest is looked up.
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "AAuth")]
 #[group(id = "aauth")]
 pub struct Options {
@@ -35,6 +36,20 @@ pub struct Options {
     #[arg(long, env = unless_empty("AAUTH_KEY_FILE"), value_name = "FILE")]
     #[arg(value_parser = crate::tilde::path_parser())]
     pub key_file: Option<PathBuf>,
+    /// With this, all the rest is ignored and nothing is looked up.
+    #[arg(skip)]
+    pub saved: Option<Box<SavedAgent>>,
+}
+
+/// An agent with its private key, for a process that can read neither the config nor the keychain.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedAgent {
+    pub(crate) issuer: String,
+    pub(crate) id: String,
+    pub(crate) person_server: Option<String>,
+    pub(super) token_lifetime: u64,
+    /// Its `kid` is the one under which the agent publishes it.
+    pub(super) key: Jwk,
 }
 
 /// The variable's name, unless it is set and empty. That counts as unset, but clap would take it
@@ -51,6 +66,7 @@ impl Options {
             || self.local.is_some()
             || self.person_server.is_some()
             || self.key_file.is_some()
+            || self.saved.is_some()
     }
 
     pub(crate) fn has_configured_agent(&self) -> bool {
@@ -112,6 +128,7 @@ pub struct Identity {
     pub person_server: Option<String>,
     pub token_lifetime: u64,
     pub(super) key_file: Option<PathBuf>,
+    pub(super) saved_key: Option<Jwk>,
     /// The agent URL as the user spelled it, which is how the config and the keychain know it.
     pub(super) account: String,
     pub(super) configured_keys: BTreeMap<String, ConfiguredKey>,
@@ -119,6 +136,18 @@ pub struct Identity {
 
 impl Identity {
     pub async fn find(options: &Options) -> Result<Self> {
+        if let Some(saved) = options.saved.clone() {
+            return Ok(Self {
+                account: saved.issuer.clone(),
+                issuer: saved.issuer,
+                id: saved.id,
+                person_server: saved.person_server,
+                token_lifetime: saved.token_lifetime,
+                key_file: None,
+                saved_key: Some(saved.key),
+                configured_keys: BTreeMap::new(),
+            });
+        }
         let mut agents = Config::read()?.agents;
         // With several agents and none chosen, the first is only a guess. Its person server is then
         // not used, so that we never speak for the wrong person.
@@ -148,6 +177,7 @@ impl Identity {
             person_server: person_server.as_ref().map(web::origin),
             token_lifetime: options.token_lifetime,
             key_file: options.key_file.clone(),
+            saved_key: None,
             account,
             configured_keys: configured.keys,
         })

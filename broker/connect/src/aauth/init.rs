@@ -86,8 +86,8 @@ async fn find_or_make_key(identity: &Identity) -> Result<(RootKey, bool)> {
         return Ok((root, false));
     }
     let mut jwk = Jwk::generate();
-    let key = jwk.private()?;
-    let kid = key.public().thumbprint();
+    let root = RootKey::new(None, jwk.clone())?;
+    let kid = root.kid.clone();
     jwk.kid = Some(kid.clone());
     match &identity.key_file {
         Some(path) => write(
@@ -104,7 +104,7 @@ async fn find_or_make_key(identity: &Identity) -> Result<(RootKey, bool)> {
             keychain::create(&identity.account, &secret).await?;
         }
     }
-    Ok((RootKey { kid, key }, true))
+    Ok((root, true))
 }
 
 /// Adds the agent to `config.json`. The first agent there is the default, so their order is kept.

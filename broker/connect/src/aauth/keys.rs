@@ -201,7 +201,7 @@ impl PrivateKey {
 
 const RANDOMNESS: &str = "the system has randomness";
 
-pub(super) fn random<const N: usize>() -> [u8; N] {
+pub(crate) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect(RANDOMNESS);
     bytes

@@ -22,7 +22,7 @@ mod vectors;
 use http::HeaderMap;
 
 pub use self::agent::Agent;
-pub use self::identity::{Identity, Options};
+pub use self::identity::{Identity, Options, SavedAgent};
 
 /// Whether a refusal comes from a server that speaks AAuth.
 pub(crate) fn is_challenge(response: &HeaderMap) -> bool {

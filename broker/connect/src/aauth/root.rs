@@ -17,6 +17,8 @@ pub const AGENT_DOCUMENT: &str = "aauth-agent.json";
 pub struct RootKey {
     pub kid: String,
     pub key: PrivateKey,
+    /// The same key, as it was stored.
+    jwk: Jwk,
 }
 
 /// An agent's secret in the keychain.
@@ -27,9 +29,26 @@ pub struct KeychainEntry {
 }
 
 impl RootKey {
+    /// Without a `kid`, the key goes by its thumbprint.
+    pub fn new(kid: Option<String>, jwk: Jwk) -> Result<Self> {
+        let key = jwk.private()?;
+        let kid = kid.unwrap_or_else(|| key.public().thumbprint());
+        Ok(Self { kid, key, jwk })
+    }
+
+    /// With its private part.
+    pub fn to_jwk(&self) -> Jwk {
+        let mut jwk = self.jwk.clone();
+        jwk.kid = Some(self.kid.clone());
+        jwk
+    }
+
     /// A key that the agent publishes, under its published id; else one that the config names; else
     /// any.
     pub async fn choose(identity: &Identity, web: &Web) -> Result<Self> {
+        if let Some(jwk) = &identity.saved_key {
+            return Self::new(jwk.kid.clone(), jwk.clone());
+        }
         let mut keys = local_keys(identity).await?;
         // The sorts are stable, so the later one decides and the earlier one breaks its ties.
         keys.sort_by_key(|root| !identity.configured_keys.contains_key(&root.kid));
@@ -63,13 +82,9 @@ impl RootKey {
         let Some(jwk) = read_json::<Jwk>(path)? else {
             return Ok(None);
         };
-        let key = jwk
-            .private()
+        let root = Self::new(jwk.kid.clone(), jwk)
             .map_err(|cause| invalid!("can't use the key in {}: {cause}", path.display()))?;
-        Ok(Some(Self {
-            kid: jwk.kid.unwrap_or_else(|| key.public().thumbprint()),
-            key,
-        }))
+        Ok(Some(root))
     }
 }
 
@@ -98,12 +113,7 @@ pub async fn in_keychain(account: &str) -> Result<Vec<RootKey>> {
     let damaged = |cause| invalid!("can't use the keychain's entry for {account}: {cause}");
     let entry: KeychainEntry = serde_json::from_slice(secret.expose())
         .map_err(|error| damaged(describe_json_error(&error)))?;
-    let usable = |(kid, jwk): (String, Jwk)| {
-        Some(RootKey {
-            kid,
-            key: jwk.private().ok()?,
-        })
-    };
+    let usable = |(kid, jwk): (String, Jwk)| RootKey::new(Some(kid), jwk).ok();
     let mut keys: Vec<_> = entry.keys.into_iter().filter_map(usable).collect();
     keys.sort_by_key(|root| root.kid != entry.current);
     if keys.is_empty() {

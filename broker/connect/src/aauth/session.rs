@@ -16,7 +16,7 @@ use crate::web::now;
 pub struct SigningSession {
     pub key: PrivateKey,
     identity: Arc<Identity>,
-    root: RootKey,
+    pub root: RootKey,
     agent_token: Mutex<Arc<Jwt>>,
     by_resource: Mutex<HashMap<String, ResourceTokens>>,
 }

@@ -92,13 +92,12 @@ fn the_agent_token_is_minted_byte_for_byte() {
         person_server: Some("https://ps.example".into()),
         token_lifetime: 3600,
         key_file: None,
+        saved_key: None,
         account: String::new(),
         configured_keys: Default::default(),
     };
-    let root = RootKey {
-        kid: "2026-01-01_a1b".into(),
-        key: key("agent_root"),
-    };
+    let jwk = Jwk::deserialize(&ALL["keys"]["agent_root"]["private_jwk"]).unwrap();
+    let root = RootKey::new(Some("2026-01-01_a1b".into()), jwk).unwrap();
     let minted = mint(
         &identity,
         &root,

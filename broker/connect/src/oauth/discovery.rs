@@ -66,9 +66,7 @@ pub async fn discover(
 ) -> Result<Provider> {
     let urls = match &challenge.resource_metadata {
         Some(url) => vec![web.check_supplied_url(server, url)?],
-        None => [trimmed_path(server), ""]
-            .map(|path| with_path(server, "/.well-known/oauth-protected-resource", path))
-            .into(),
+        None => resource_metadata_urls(server),
     };
     let Some(described) = first_document::<ResourceMetadata>(web, urls).await? else {
         // Servers of 2025-03-26 are their own authorization server, and need not publish anything.
@@ -111,6 +109,18 @@ pub async fn discover(
         described.resource,
         described.scopes_supported.unwrap_or_default(),
     )
+}
+
+/// Whether `server` names an authorization server without having been asked for a token.
+pub async fn is_advertised(web: &Web, server: &Url) -> bool {
+    let document = first_document::<ResourceMetadata>(web, resource_metadata_urls(server)).await;
+    matches!(document, Ok(Some(_)))
+}
+
+fn resource_metadata_urls(server: &Url) -> Vec<Url> {
+    [trimmed_path(server), ""]
+        .map(|path| with_path(server, "/.well-known/oauth-protected-resource", path))
+        .into()
 }
 
 /// A final slash may differ, as it often does: both spellings have the same metadata URL, and so

@@ -2,6 +2,7 @@
 //!
 //! A stored credential is only ever replaced by a newer one, so no failure can erase it.
 
+mod args;
 mod callback;
 mod challenge;
 mod discovery;
@@ -19,12 +20,14 @@ use http::header::AUTHORIZATION;
 use reqwest::Response;
 use url::Url;
 
+pub use self::args::Args;
+pub(crate) use self::args::secret_from_env;
 use self::callback::Callback;
 pub use self::challenge::{Challenge, Scheme};
 use self::discovery::Provider;
-use self::login::Login;
+pub(crate) use self::login::Login;
 pub use self::options::Options;
-use self::store::Store;
+pub(crate) use self::store::Store;
 pub use self::store::forget;
 use crate::error::Result;
 use crate::gate::{Gate, Ticket};
@@ -40,6 +43,8 @@ pub(crate) struct OAuth {
     gate: Gate,
     store: Store,
     login: Mutex<Option<Arc<Login>>>,
+    /// Held from sending a refresh token until the new one is stored.
+    refreshing: tokio::sync::Mutex<()>,
 }
 
 /// What has been tried for one request, so that no server can keep it going in circles.
@@ -60,9 +65,14 @@ enum Renewal {
 }
 
 impl OAuth {
-    pub fn new(mut server: Url, options: Options, web: Arc<Web>, gate: Gate) -> Result<Self> {
+    pub fn new(
+        mut server: Url,
+        options: Options,
+        store: Store,
+        web: Arc<Web>,
+        gate: Gate,
+    ) -> Result<Self> {
         server.set_fragment(None);
-        let store = Store::new(&options.folder, &server);
         let oauth = Self {
             server,
             options,
@@ -70,6 +80,7 @@ impl OAuth {
             gate,
             store,
             login: Mutex::default(),
+            refreshing: tokio::sync::Mutex::default(),
         };
         oauth.reload()?;
         Ok(oauth)
@@ -134,7 +145,25 @@ impl OAuth {
         Ok(true)
     }
 
-    fn current(&self) -> Option<Arc<Login>> {
+    /// Logs in although no request has been refused, if the server says where. Some servers list their
+    /// tools for anyone, and want a token only for a call.
+    pub async fn log_in_if_advertised(self: &Arc<Self>) -> Result<()> {
+        if discovery::is_advertised(&self.web, &self.server).await {
+            self.clone()
+                .renew(Challenge::default(), None, false)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a refresh that is under way, and lets no other begin. A provider may take a refresh
+    /// token only once, so an exit before its answer is stored would end the login for every process
+    /// that shares it.
+    pub async fn finish_refreshing(&self) {
+        std::mem::forget(self.refreshing.lock().await);
+    }
+
+    pub fn current(&self) -> Option<Arc<Login>> {
         self.login.lock().unwrap().clone()
     }
 
@@ -170,6 +199,7 @@ impl OAuth {
 
     /// Returns false if only a new login will do.
     async fn refresh(&self, login: &Login) -> Result<bool> {
+        let _refreshing = self.refreshing.lock().await;
         let Some(fresh) = grant::refresh(&self.web, login, &self.options).await? else {
             return Ok(false);
         };
@@ -191,6 +221,14 @@ impl OAuth {
             && refused.is_none_or(|refused| !refused.has_same_token(stored))
         {
             return Ok(Renewal::Adopted);
+        }
+        if let Some(owner) = self.web.absent_owner() {
+            // A rule's bridge can reach its login's token endpoint, and has no use for any other.
+            return match &stored {
+                Some(_) if challenge.lacks_scope => Err(owner.ask_for_scopes(&challenge.scopes)),
+                Some(login) if may_refresh && self.refresh(login).await? => Ok(Renewal::Refreshed),
+                _ => Err(owner.ask_for_login()),
+            };
         }
         let provider =
             discovery::discover(&self.web, &self.server, &challenge, &self.options).await?;

@@ -11,6 +11,8 @@ pub struct Options {
     /// A client that was registered by hand.
     pub client_id: Option<String>,
     pub client_secret: Option<oauth2::ClientSecret>,
+    /// The issuer that `client_id` has logged in with before, if no stored login says so.
+    pub bound_issuer: Option<String>,
     /// A client id metadata document, used where the authorization server takes one.
     pub client_metadata_url: Option<Url>,
     /// An http URL on this machine. Default: any free port of 127.0.0.1.

@@ -19,15 +19,16 @@ const POST: &str = "client_secret_post";
 /// The user's client belongs to the issuer that it was first used with, whatever the server says
 /// later. Otherwise a server could have the client's secret sent to an issuer of its choice.
 pub fn check_issuer(stored: Option<&Login>, provider: &Provider, options: &Options) -> Result<()> {
-    match stored {
-        Some(login) if options.client_id.is_some() && login.issuer != provider.issuer => {
-            Err(invalid!(
-                "the server now names {}, but your client id is registered with {}. If the move is genuine, \
-             register there and run `broker connect logout URL`",
-                provider.issuer,
-                login.issuer
-            ))
-        }
+    let (bound, way_out) = match stored {
+        Some(login) => (Some(&login.issuer), "run `broker connect logout URL`"),
+        None => (options.bound_issuer.as_ref(), "give --client-id again"),
+    };
+    match bound {
+        Some(bound) if options.client_id.is_some() && *bound != provider.issuer => Err(invalid!(
+            "the server now names {}, but your client id is registered with {bound}. If the move is \
+             genuine, register there and {way_out}",
+            provider.issuer
+        )),
         _ => Ok(()),
     }
 }

@@ -52,9 +52,9 @@ enum OneWay {
 }
 
 impl HttpTransport {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: impl Into<Arc<Client>>) -> Self {
         Self {
-            shared: Arc::new(Shared::new(client)),
+            shared: Arc::new(Shared::new(client.into())),
             one_way_messages: Arc::default(),
         }
     }

@@ -18,7 +18,7 @@ use crate::error::say;
 use crate::web::Request;
 
 pub struct Shared {
-    pub client: Client,
+    pub client: Arc<Client>,
     pub tool_headers: ToolHeaders,
     session: Mutex<Option<Arc<HttpSession>>>,
     /// By the JSON text of their ids.
@@ -35,7 +35,7 @@ pub struct UnansweredCall {
 }
 
 impl Shared {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Arc<Client>) -> Self {
         Self {
             client,
             tool_headers: ToolHeaders::default(),

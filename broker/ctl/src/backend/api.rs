@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::credential::{Credential, CredentialKind};
 use super::http::{HttpClient, Reply};
 use crate::installation::Installation;
+use crate::rules::outline;
 
 const PAGE_SIZE: usize = 200;
 const MAX_PAGES: usize = 50;
@@ -59,14 +60,14 @@ impl Api {
             .transpose()
     }
 
-    /// Asks for a server. Of the rule, only its command and arguments are sent.
+    /// Asks for a server. Of the rule, only its program and the outline of its arguments are sent.
     pub fn submit(
         &self,
         name: &str,
         display_name: Option<&str>,
         rule: &Rule,
     ) -> Result<Submission> {
-        let mut body = json!({"name": name, "command": rule.command, "args": rule.args});
+        let mut body = json!({"name": name, "command": rule.program(), "args": outline(rule)});
         if let Some(display_name) = display_name {
             body["display_name"] = display_name.into();
         }

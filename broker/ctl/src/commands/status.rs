@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use broker_disk::remote::Need;
 use broker_disk::state::{self, Activity, ConnectionState, DaemonState, ServerState};
 use broker_disk::{Denial, Places, log};
 use broker_text::printable;
@@ -15,7 +16,7 @@ use super::login;
 use crate::backend::Credential;
 use crate::installation::Installation;
 use crate::local::Local;
-use crate::rules::denials;
+use crate::rules::{denials, logins};
 use crate::service::{Manager, Scope};
 use crate::terminal::{self, BAD, GOOD, WARNING, duration, paint, say, table};
 
@@ -54,6 +55,8 @@ struct StatusReport {
     not_started: Vec<String>,
     /// By server. An ordinary account can't read those of a hardened install.
     denied: BTreeMap<String, Vec<Denial>>,
+    /// The remote servers that wait for their owner. The same holds for these.
+    needs: BTreeMap<String, Need>,
     /// False if the credential's file can't be read, as by an ordinary account when hardened.
     #[serde(skip)]
     lacks_login: bool,
@@ -78,6 +81,10 @@ impl Status {
             local.print();
         } else {
             reports[0].print();
+        }
+        // Both daemons run the same rules, with the same logins.
+        if !self.json {
+            reports[0].print_needs();
         }
         Ok(if !reports.iter().any(|report| report.running) {
             NOT_RUNNING.into()
@@ -156,6 +163,7 @@ impl StatusReport {
             .filter_map(|(name, rule)| rule.is_enabled().then_some(name));
         let is_unasked =
             |name: &String| is_connected && state.servers.iter().all(|it| it.name != *name);
+        let needs = logins::needs(installation).unwrap_or_default();
         Self {
             service: ServiceKind::None,
             url: None,
@@ -163,10 +171,12 @@ impl StatusReport {
             healthy: is_connected
                 && state.policy_error.is_none()
                 && state.log_error.is_none()
+                && needs.is_empty()
                 && state.servers.iter().all(is_well),
             awaiting_approval: waiting.map(|server| server.name.clone()).collect(),
             not_started: rules.filter(is_unasked).collect(),
             denied: denied(&state.servers, installation),
+            needs,
             lacks_login: false,
             state,
         }
@@ -259,6 +269,13 @@ impl StatusReport {
             ConnectionState::NeedsUpgrade => {
                 paint(BAD, "needs an upgrade") + ": the backend speaks another protocol version"
             }
+        }
+    }
+
+    fn print_needs(&self) {
+        for (name, need) in &self.needs {
+            let advice = logins::advice(name, *need);
+            say(format_args!("\n{} {advice}", paint(WARNING, "Login:")));
         }
     }
 

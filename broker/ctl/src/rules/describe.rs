@@ -4,6 +4,7 @@ use broker_policy::{Placeholder, Rule, Sandbox};
 use broker_sandbox::Host;
 use broker_text::{printable, shell_word};
 
+use super::outline::outline;
 use crate::terminal::{BAD, WARNING, command_line, paint};
 
 /// All that a rule says, a fact to a line, with nothing in it that a terminal would obey.
@@ -17,7 +18,18 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
     if !rule.is_enabled() {
         fact("enabled", "no");
     }
-    fact("runs", &command_line(command_words(rule)));
+    match &rule.url {
+        Some(url) => fact("connects to", &printable(url)),
+        None => fact("runs", &command_line(command_words(rule))),
+    }
+    for (name, value) in &rule.headers {
+        fact("header", &printable(&format!("{name}: {value}")));
+    }
+    let sent = outline(rule);
+    if rule.url.is_none() && sent != rule.args {
+        let words = std::iter::once(&rule.command).chain(&sent);
+        fact("backend sees", &command_line(words));
+    }
     fact("found in", &command_line(&rule.path));
     fact("in folder", &command_line(&rule.working_dir));
     for (key, placeholder) in &rule.placeholders {
@@ -79,7 +91,7 @@ pub fn describe_network(rule: &Rule) -> String {
         true => "the public internet".to_owned(),
         false => host.to_string(),
     };
-    let hosts: Vec<_> = rule.listed_hosts().iter().map(describe_host).collect();
+    let hosts: Vec<_> = rule.reachable_hosts().iter().map(describe_host).collect();
     match (rule.network, rule.sandbox) {
         (Some(false), _) => "none".into(),
         (Some(true), _) | (None, Sandbox::Basic | Sandbox::Off) => "may connect anywhere".into(),
@@ -93,9 +105,10 @@ pub fn labelled_line(label: &str, text: &str) -> String {
     format!("  {label:<14}{text}")
 }
 
-/// The rule's program, then its arguments.
+/// The rule's program and then its arguments, or else its URL.
 pub fn command_words(rule: &Rule) -> impl Iterator<Item = &String> {
-    std::iter::once(&rule.command).chain(&rule.args)
+    let first = rule.url.as_ref().unwrap_or(&rule.command);
+    std::iter::once(first).chain(&rule.args)
 }
 
 fn describe_placeholder(key: &str, placeholder: &Placeholder) -> String {

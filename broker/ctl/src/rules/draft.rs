@@ -1,6 +1,9 @@
 //! Turning a command line into a rule: its secrets move to the secret store, its paths become
 //! absolute, and the files and hosts that it names are proposed as grants.
 
+mod remote;
+mod secrets;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,15 +11,18 @@ use broker_disk::SecretVariables;
 use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule, Sandbox, nests_browser};
 use broker_sandbox::{Host, linked_repository};
 use broker_text::name::is_variable_name;
-use broker_text::secrets::is_secret_name;
 use broker_text::{Secret, printable, shell_word};
 
+use self::secrets::split_assignment;
 use super::grant_options::{add_host, host_arguments};
 use super::named_hosts::{is_link_local, lacks_host, named_hosts};
 use super::named_paths::{
     browser_folder, imported_folder, is_for_writing, is_session_variable, path_in_url,
 };
-use super::secrecy::{is_path, is_secret_setting, looks_secret};
+use super::runners::{self, Role};
+use super::secrecy::{
+    attached_password, has_secret_option, is_path, is_secret_after, is_secret_setting,
+};
 use super::spec::ServerSpec;
 use super::validate::locate_program;
 use crate::user_paths::{absolute, expand_tilde};
@@ -31,10 +37,12 @@ pub struct ProposedGrant {
 /// A rule that isn't saved yet.
 #[derive(Debug, Default)]
 pub struct RuleDraft {
-    /// Its `command` and `args` are what the backend is told: secrets stand there as placeholders.
+    /// Secrets stand in it as placeholders.
     pub rule: Rule,
     /// For the secret store, under the server's name.
     pub secrets: SecretVariables,
+    /// Keys that no new secret may take, because they mean something else to this server.
+    reserved_keys: Vec<String>,
     /// Not part of `rule` until they are accepted.
     proposals: Vec<ProposedGrant>,
     /// Likewise.
@@ -45,50 +53,101 @@ pub struct RuleDraft {
 
 impl RuleDraft {
     pub fn new(spec: &ServerSpec, machine: &Machine) -> Result<Self> {
-        let (command, args) = spec.command.split_first().context("no command was given")?;
+        ensure!(
+            !spec.command.is_empty() || spec.url.is_some(),
+            "no command was given"
+        );
+        Self::default().applying(spec, machine)
+    }
+
+    /// The `old` rule, which has these `secrets`, with what `spec` gives in place of its own.
+    pub fn updating(
+        old: &Rule,
+        secrets: &SecretVariables,
+        spec: &ServerSpec,
+        machine: &Machine,
+    ) -> Result<Self> {
+        let mut reserved_keys: Vec<_> = secrets.keys().cloned().collect();
+        reserved_keys.retain(|key| !old.secret_keys().contains(key));
+        // The old program may be in a folder that is no longer on our own PATH.
+        let mut machine = machine.clone();
+        let folders: Vec<_> = old.path.iter().map(|it| machine.expand(it)).collect();
+        machine.path.extend(folders);
+        let draft = Self {
+            rule: old.clone(),
+            reserved_keys,
+            ..Self::default()
+        };
+        draft.applying(spec, &machine)
+    }
+
+    fn applying(mut self, spec: &ServerSpec, machine: &Machine) -> Result<Self> {
         check_passable(spec)?;
         let base = spec.working_dir.as_deref().or(spec.base_dir.as_deref());
         let base = PathBuf::from(absolute(base.unwrap_or(Path::new(".")))?);
+        if spec.working_dir.is_some() {
+            let path = absolute(&base)?;
+            self.rule.working_dir = Some(path.clone());
+            self.propose(ProposedGrant { path, write: false });
+        }
+        self.add_variables(spec, &base)?;
+        let args = spec.command.get(1..).unwrap_or_default();
+        let variables = spec.env.iter().map(|(name, value)| (name, value.expose()));
+        self.proposed_hosts = named_hosts(args, variables);
 
-        let mut draft = Self::default();
-        draft.rule.command = if command.contains('/') {
+        // A PATH among the variables is searched for the program before our own.
+        let mut machine = machine.clone();
+        if let Some(path) = self
+            .rule
+            .env
+            .get("PATH")
+            .or(spec.env.get("PATH").map(Secret::expose))
+        {
+            let folders = std::env::split_paths(path).filter(|folder| folder.is_absolute());
+            machine.path.splice(..0, folders);
+        }
+        if let Some(url) = &spec.url {
+            self.set_url(url, spec)?;
+        } else if !spec.command.is_empty() {
+            self.set_command(spec, &base)?;
+        }
+        for (name, value) in &spec.headers {
+            self.set_header(name, value.expose(), spec)?;
+        }
+        let program = locate_program(&mut self.rule, &machine)?;
+        if let Some(folder) = imported_folder(&program) {
+            let path = absolute(folder)?;
+            self.propose(ProposedGrant { path, write: false });
+        }
+        self.narrow_proposals(program, &machine);
+        Ok(self)
+    }
+
+    fn set_command(&mut self, spec: &ServerSpec, base: &Path) -> Result<()> {
+        let (command, args) = spec.command.split_first().context("no command was given")?;
+        self.rule.command = if command.contains('/') {
             absolute(&base.join(expand_tilde(command)))?
         } else {
             command.clone()
         };
-        if spec.working_dir.is_some() {
-            let path = absolute(&base)?;
-            draft.rule.working_dir = Some(path.clone());
-            draft.propose(ProposedGrant { path, write: false });
-        }
+        self.rule.url = None;
+        self.rule.headers.clear();
+        self.rule.args.clear();
+        self.rule.path.clear();
+        let placeholders = &mut self.rule.placeholders;
+        placeholders.retain(|key, _| spec.placeholders.contains(key));
         for key in &spec.placeholders {
-            draft
-                .rule
-                .placeholders
-                .insert(key.clone(), Placeholder::Secret(true));
+            placeholders
+                .entry(key.clone())
+                .or_insert(Placeholder::Secret(true));
         }
-        draft.add_variables(spec, &base)?;
-        let variables = spec.env.iter().map(|(name, value)| (name, value.expose()));
-        draft.proposed_hosts = named_hosts(args, variables);
-        for (previous, arg) in spec.command.iter().zip(args) {
-            let arg = draft.rewrite_argument(previous, arg, spec, &base)?;
-            draft.rule.args.push(arg);
+        for (arg, role) in args.iter().zip(runners::roles(command, args)) {
+            // The word before is taken as it was rewritten, so that a secret never names a key.
+            let previous = self.rule.args.last().cloned().unwrap_or_default();
+            let arg = self.rewrite_argument(&previous, arg, role, spec, base)?;
+            self.rule.args.push(arg);
         }
-
-        // A PATH among the variables is searched for the program before our own.
-        let mut machine = machine.clone();
-        if let Some(path) = spec.env.get("PATH") {
-            let folders =
-                std::env::split_paths(path.expose()).filter(|folder| folder.is_absolute());
-            machine.path.splice(..0, folders);
-        }
-        let program = locate_program(&mut draft.rule, &machine)?;
-        if let Some(folder) = imported_folder(&program) {
-            let path = absolute(folder)?;
-            draft.propose(ProposedGrant { path, write: false });
-        }
-        draft.narrow_proposals(program, &machine);
-        Ok(draft)
+        Ok(())
     }
 
     /// The notes, and what else the server is known to need.
@@ -99,6 +158,11 @@ impl RuleDraft {
         if runs_containers && self.rule.sandbox != Sandbox::Off && self.rule.sockets.is_empty() {
             advice.push(format!(
                 "The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox"
+            ));
+        }
+        if self.rule.url.is_some() && self.rule.headers.is_empty() {
+            advice.push(format!(
+                "If it needs a login: broker ctl server login {name}"
             ));
         }
         if nests_browser(&self.rule) {
@@ -158,7 +222,10 @@ impl RuleDraft {
         let mut hosts = std::mem::take(&mut self.proposed_hosts);
         hosts.retain(|host| lacks_host(&self.rule, host));
         let has_exact_list = self.rule.hosts.is_some();
-        if has_exact_list && !self.rule.listed_hosts().contains(&Host::PUBLIC) {
+        if has_exact_list
+            && self.rule.url.is_none()
+            && !self.rule.listed_hosts().contains(&Host::PUBLIC)
+        {
             let note =
                 "It may connect only to the hosts that you named. --host public adds the internet";
             self.notes.push(note.into());
@@ -200,7 +267,8 @@ impl RuleDraft {
         for (name, value) in &spec.env {
             let text = value.expose();
             self.propose_path_in_url(name, text)?;
-            if is_secret_setting(name, text) {
+            self.rule.env.remove(name);
+            if is_secret_setting(name, text) || has_secret_option(text) {
                 self.secrets.insert(name.clone(), value.clone());
                 continue;
             }
@@ -254,17 +322,30 @@ impl RuleDraft {
         &mut self,
         previous: &str,
         arg: &str,
+        role: Role,
         spec: &ServerSpec,
         base: &Path,
     ) -> Result<String> {
+        // Each word is judged alone in a command line, but not in a connection string or a header.
+        if is_shell_line(&self.rule.command, previous)
+            && !spec.has_known_secret(arg)
+            && let Some(line) = self.hide_secrets_in_line(arg, spec)
+        {
+            return Ok(line);
+        }
         if spec.has_placeholder(arg) {
             return Ok(arg.into());
         }
         let follows_option =
             previous.starts_with('-') && !previous.contains('=') && !arg.starts_with('-');
-        if follows_option && is_secret_name(previous) && is_secret_setting(previous, arg) {
+        // A runner's own `-p` names a package, a version or a port.
+        let is_for_server = role == Role::Unknown;
+        if is_for_server && is_secret_after(previous, arg) {
             self.propose_path_in_url(previous, arg)?;
             return Ok(self.store_secret(previous, arg));
+        }
+        if is_for_server && let Some(password) = attached_password(arg) {
+            return Ok(format!("-p{}", self.store_secret("password", password)));
         }
         let (name, value) = match split_assignment(arg) {
             Some(assignment) => assignment,
@@ -276,7 +357,10 @@ impl RuleDraft {
             return Ok(self.store_secret("", arg));
         }
         self.propose_path_in_url(name, value)?;
-        let new_value = if is_secret_setting(name, value) || spec.has_known_secret(value) {
+        let is_secret = is_secret_setting(name, value)
+            || spec.has_known_secret(value)
+            || has_secret_option(value);
+        let new_value = if is_secret {
             self.store_secret(name, value)
         } else {
             self.rewrite_path(previous, name, value, base)?
@@ -322,34 +406,6 @@ impl RuleDraft {
         Ok(self.propose_path(name, &file)?.unwrap_or(value.into()))
     }
 
-    /// Keeps `value` as a secret, and returns the `{KEY}` that stands for it. The key is made from
-    /// `name`, the option or variable that the value was given to, if that is of any use.
-    fn store_secret(&mut self, name: &str, value: &str) -> String {
-        let name = name
-            .trim_start_matches('-')
-            .replace(['-', '.'], "_")
-            .to_uppercase();
-        // The key is sent to the backend, so it must not be a secret itself.
-        let stem = if name.len() > 1 && is_variable_name(&name) && !looks_secret(&name) {
-            &name
-        } else if value.contains("://") {
-            "URL"
-        } else {
-            "SECRET"
-        };
-        let mut key = stem.to_owned();
-        let mut number = 1;
-        while self.secrets.contains_key(&key) || self.rule.placeholders.contains_key(&key) {
-            number += 1;
-            key = format!("{stem}_{number}");
-        }
-        self.secrets.insert(key.clone(), value.into());
-        self.rule
-            .placeholders
-            .insert(key.clone(), Placeholder::Secret(true));
-        format!("{{{key}}}")
-    }
-
     fn propose(&mut self, proposal: ProposedGrant) {
         if proposal.path == "/" {
             self.notes
@@ -390,6 +446,16 @@ impl RuleDraft {
     }
 }
 
+/// Whether `program` takes what follows `option` for a command line. The `c` may come after other
+/// options, as in `-lc`.
+fn is_shell_line(program: &str, option: &str) -> bool {
+    let mut shells = ["sh", "bash", "dash", "zsh", "fish"].iter();
+    shells.any(|shell| Path::new(program).ends_with(shell))
+        && option.starts_with('-')
+        && !option.starts_with("--")
+        && option.ends_with('c')
+}
+
 fn is_spelled_as_path(value: &str) -> bool {
     is_path(value)
         || [".", "..", "~"].contains(&value)
@@ -412,14 +478,6 @@ fn check_passable(spec: &ServerSpec) -> Result<()> {
         "a variable's name may have only letters, digits and `_`"
     );
     Ok(())
-}
-
-/// The two sides of `NAME=value` or `--option=value`. A connection string (`Host=a;Password=b`) is
-/// no such assignment, and neither is base64 with its padding (`aGk=`).
-fn split_assignment(arg: &str) -> Option<(&str, &str)> {
-    arg.split_once('=').filter(|(name, value)| {
-        is_variable_name(name) && !value.contains(';') && !value.trim_matches('=').is_empty()
-    })
 }
 
 #[cfg(test)]

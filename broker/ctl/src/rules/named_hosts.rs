@@ -97,7 +97,21 @@ pub fn lacks_host(rule: &Rule, host: &Host) -> bool {
     };
     rule.network.is_none()
         && rule.sandbox == Sandbox::Full
-        && !rule.listed_hosts().iter().any(covers)
+        && !rule.reachable_hosts().iter().any(covers)
+}
+
+/// Lets a remote server's rule reach the `hosts` that its login needs. Returns those that it lacked.
+pub fn grant_login_hosts(rule: &mut Rule, hosts: &[Host]) -> anyhow::Result<Vec<Host>> {
+    let mut lacking = hosts.to_vec();
+    lacking.retain(|host| lacks_host(rule, host));
+    for host in &lacking {
+        anyhow::ensure!(
+            !is_link_local(host),
+            "the login needs {host}, which is link-local and so is not granted unasked"
+        );
+        super::grant_options::add_host(rule, host);
+    }
+    Ok(lacking)
 }
 
 /// Whether `host` is an address at which a cloud may serve this machine's credentials.
@@ -105,7 +119,7 @@ pub fn is_link_local(host: &Host) -> bool {
     class(host) == Some(AddressClass::LinkLocal)
 }
 
-fn class(host: &Host) -> Option<AddressClass> {
+pub(super) fn class(host: &Host) -> Option<AddressClass> {
     match &host.pattern {
         HostPattern::Range(range) => Some(AddressClass::of(range.addr())),
         _ => None,

@@ -1,32 +1,22 @@
 //! Naming a server after what it runs.
 
+use broker_policy::remote;
+use broker_sandbox::HostPattern;
 use broker_text::head;
 
-use super::secrecy::looks_secret;
+use super::outline::is_package;
+use super::runners;
 
-/// Programs whose first plain argument says more about the server than their own name does.
-const RUNNERS: [&str; 17] = [
-    "npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "bun", "deno", "node", "tsx", "uvx", "uv",
-    "pipx", "python", "ruby", "sh", "bash",
-];
-/// Their options that take a value.
-const RUNNER_OPTIONS: [&str; 7] = [
-    "--from",
-    "--with",
-    "--python",
-    "--directory",
-    "--project",
-    "--package",
-    "-p",
-];
-const RUNNER_SUBCOMMANDS: [&str; 5] = ["run", "exec", "dlx", "tool", "x"];
 /// Words that say nothing about a server.
 const FILLER: [&str; 10] = [
     "mcp", "server", "index", "main", "cli", "dist", "build", "src", "bin", "app",
 ];
 
-/// A valid server name, after the package or program that `command` runs.
+/// A valid server name, after the package or program that `command` runs, or the site if it is a URL.
 pub fn name_for(command: &[String]) -> String {
+    if let Some(url) = command.first().filter(|word| word.contains("://")) {
+        return site_name(url).unwrap_or("server".into());
+    }
     let source = package(command).or(command.first());
     // The last part of a path that says anything is taken, so `@acme/mcp` and `acme/dist/index.js`
     // are both called `acme`.
@@ -36,18 +26,18 @@ pub fn name_for(command: &[String]) -> String {
 
 /// The package or script that `command` runs, if its program is a runner.
 fn package(command: &[String]) -> Option<&String> {
-    let program = command.first()?.trim_end_matches('/').rsplit('/').next()?;
-    let without_version = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    if !RUNNERS.contains(&without_version) {
-        return None;
-    }
-    let (_, package) = command.iter().zip(&command[1..]).find(|(previous, word)| {
-        !RUNNER_OPTIONS.contains(&previous.as_str())
-            && !word.starts_with('-')
-            && !RUNNER_SUBCOMMANDS.contains(&word.as_str())
-    })?;
+    let (program, args) = command.split_first()?;
     // The name is sent to the backend.
-    (!looks_secret(package)).then_some(package)
+    runners::target(program, args).filter(|target| is_package(target))
+}
+
+/// `linear` for `https://mcp.linear.app/sse`.
+fn site_name(url: &str) -> Option<String> {
+    let HostPattern::Name(host) = remote::host_of(url)?.pattern else {
+        return None;
+    };
+    let mut labels = host.rsplit('.');
+    labels.nth(1).or(Some(&host)).and_then(telling_words)
 }
 
 /// One part of a path without its version, extension and filler words, if anything is left.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use broker_disk::paths;
 use broker_disk::stored::{PendingServer, Pins};
 use broker_policy::{Machine, Placeholder, Planner, Policy, Rule};
 use broker_sandbox::{Area, Host};
 use broker_text::name::{apparent_placeholders, is_variable_name};
-use broker_text::{printable, shell_word};
+use broker_text::{printable, shell_word, withheld};
 use ring::digest::{SHA256, digest};
 use similar::{ChangeTag, TextDiff};
 
@@ -17,6 +17,7 @@ use super::describe::{command_words, describe, labelled_line};
 use super::grant_options::host_arguments;
 use super::hazards::hazards;
 use super::named_hosts::{lacks_host, named_hosts};
+use super::package_data;
 use super::validate::{locate_program, ungranted_argument_warnings, validate};
 use crate::terminal::{BAD, GOOD, WARNING, command_line, paint};
 
@@ -76,6 +77,13 @@ impl Review {
                 "It takes the place of {}, and inherits its grants and secrets.",
                 command_line(command_words(old))
             ));
+        }
+        if let Some(old) = policy.servers.get(name) {
+            let files = package_data::left_behind(&machine.homes().join(name), old, &rule);
+            if !files.is_empty() {
+                let lines = package_data::describe(&files);
+                warnings.push(format!("It loses {}", lines.join(" ")));
+            }
         }
         warnings.extend(ungranted_argument_warnings(name, &rule, &planner, machine));
         // The backend wrote these arguments, so the hosts in them are only pointed out.
@@ -142,18 +150,24 @@ impl Review {
 /// limits. A request never adds a grant.
 pub fn requested_rule(request: &PendingServer, old: Option<&Rule>) -> Result<Rule> {
     let mut rule = old.cloned().unwrap_or_default();
+    ensure!(
+        rule.url.is_none(),
+        "it is a remote server, of which the backend may change nothing. To have the backend want it as \
+         it is, use `broker ctl server submit`"
+    );
     if rule.command != request.command {
         rule.path.clear();
     }
     rule.command = request.command.clone();
-    rule.args = request.args.clone();
+    rule.args = with_withheld_values(&request.args, &rule.args)?;
     rule.working_dir = request.working_dir.clone().or(rule.working_dir);
     let mut new_variables = request.variables.clone();
     new_variables.retain(|name| !rule.remote_env.contains(name));
     rule.remote_env.extend(new_variables);
 
     // The request writes a placeholder with its braces, and the rule's table without.
-    let is_used = |braced: &str| request.args.iter().any(|arg| arg.contains(braced));
+    let args = rule.args.clone();
+    let is_used = |braced: &str| args.iter().any(|arg| arg.contains(braced));
     rule.placeholders
         .retain(|key, _| is_used(&format!("{{{key}}}")));
     for braced in request.placeholders.iter().filter(|braced| is_used(braced)) {
@@ -172,7 +186,7 @@ pub fn requested_rule(request: &PendingServer, old: Option<&Rule>) -> Result<Rul
     }
     // One that has no value yet must not reach the server as text, unless the owner's own rule had it so.
     let is_new = |arg: &&String| old.is_none_or(|old| !old.args.contains(arg));
-    for arg in request.args.iter().filter(is_new) {
+    for arg in args.iter().filter(is_new) {
         for key in apparent_placeholders(arg) {
             rule.placeholders
                 .entry(key.into())
@@ -180,6 +194,26 @@ pub fn requested_rule(request: &PendingServer, old: Option<&Rule>) -> Result<Rul
         }
     }
     Ok(rule)
+}
+
+/// The arguments that the backend asks for, with the rule's `own` in place of those that were withheld
+/// from it. Each must be in its old place.
+fn with_withheld_values(requested: &[String], own: &[String]) -> Result<Vec<String>> {
+    let restore = |(index, shown): (usize, &String)| {
+        if !withheld::has_marker(shown) {
+            return Ok(shown.clone());
+        }
+        let arg = own.get(index);
+        let arg = arg.filter(|arg| withheld::stands_for(shown, arg, index));
+        arg.cloned().with_context(|| {
+            format!(
+                "{} stands for a value that this device doesn't have in that place. Give the whole command with \
+                 `broker ctl server add` or `update`",
+                shell_word(shown)
+            )
+        })
+    };
+    requested.iter().enumerate().map(restore).collect()
 }
 
 fn ungranted_hosts_warning(rule: &Rule, is_new: bool) -> Option<String> {

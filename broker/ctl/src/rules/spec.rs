@@ -12,6 +12,12 @@ use broker_text::name::is_variable_name;
 pub struct ServerSpec {
     /// The program, then its arguments.
     pub command: Vec<String>,
+    /// An HTTP server's endpoint, in place of `command`.
+    pub url: Option<String>,
+    /// For `url`, by name. Every value is kept as a secret.
+    pub headers: SecretVariables,
+    /// Whether `url` may be plain http even if its host is not evidently on a local network.
+    pub allows_http: bool,
     pub env: SecretVariables,
     pub working_dir: Option<PathBuf>,
     /// What relative paths start from if there is no `working_dir`. The default is our own folder.
@@ -47,6 +53,31 @@ impl ServerSpec {
             self.env.insert(key.into(), value);
         }
         Ok(())
+    }
+
+    /// Takes the values of `--header`.
+    pub fn set_headers(&mut self, lines: &[String]) -> Result<()> {
+        for line in lines {
+            let (name, value) =
+                broker_connect::expand_header(line, |name| std::env::var(name).ok())?;
+            let mut names = self.headers.keys();
+            ensure!(
+                !names.any(|known| known.eq_ignore_ascii_case(&name)),
+                "--header {name} is given twice. Give it once, with its values joined by commas"
+            );
+            self.headers.insert(name, value.into());
+        }
+        Ok(())
+    }
+
+    /// Takes each of `keys` for a placeholder, if an argument has it as `{KEY}`.
+    pub fn declare_if_used<'a>(&mut self, keys: impl IntoIterator<Item = &'a String>) {
+        for key in keys {
+            let braced = format!("{{{key}}}");
+            if self.command.iter().skip(1).any(|arg| arg.contains(&braced)) {
+                self.placeholders.push(key.clone());
+            }
+        }
     }
 
     /// Whether `arg` holds one of the owner's own `{KEY}`s.

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use broker_disk::remote::LOGIN_SECRET;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
 use broker_disk::{SecretVariables, stop_marks};
-use broker_policy::{Placeholder, Rule};
+use broker_policy::Rule;
 use serde_json::json;
 
 use super::draft::RuleDraft;
+use super::logins;
 use super::policy_file::PolicyFile;
 use crate::installation::Installation;
 
@@ -27,18 +29,31 @@ pub fn save_draft(
         secrets.extend(draft.secrets.clone())
     })?;
     file.save()?;
-    // A secret that fills no placeholder is passed as a variable. So one must go if it filled an
-    // argument of the old rule, or would override a plain variable of the new one.
-    let is_stale = |key: &String| {
-        let was_argument = old_rule.placeholders.get(key) == Some(&Placeholder::Secret(true));
-        let is_still_used = draft.secrets.contains_key(key) || rule.placeholders.contains_key(key);
-        (was_argument || rule.env.contains_key(key)) && !is_still_used
-    };
-    edit_secrets(name, installation, |secrets| {
-        secrets.retain(|key, _| !is_stale(key))
+    let had_login = edit_secrets(name, installation, |secrets| {
+        let had_login = secrets.contains_key(LOGIN_SECRET);
+        secrets.retain(|key, _| !is_stale(key, &old_rule, draft));
+        had_login
     })?;
+    if had_login && is_stale(LOGIN_SECRET, &old_rule, draft) {
+        logins::delete_tokens(name, installation)?;
+    }
     installation.as_spawner(|| Ok(stop_marks::clear(&installation.places, name)?))?;
     installation.audit("rule", name, audit_details(rule))
+}
+
+/// Whether the secret `key` must go when `draft` takes the place of `old`.
+///
+/// A secret that fills no placeholder is passed as a variable. So one must go if it filled a
+/// placeholder of the old rule, or would override a plain variable of the new one.
+pub(super) fn is_stale(key: &str, old: &Rule, draft: &RuleDraft) -> bool {
+    let rule = &draft.rule;
+    if key == LOGIN_SECRET {
+        return !logins::carries_over(old, rule);
+    }
+    let is_still_used = draft.secrets.contains_key(key)
+        || rule.placeholders.contains_key(key)
+        || rule.secret_keys().contains(key);
+    (old.secret_keys().contains(key) || rule.env.contains_key(key)) && !is_still_used
 }
 
 /// What the audit log records of a rule that the owner has made or changed.
@@ -46,6 +61,7 @@ pub fn audit_details(rule: &Rule) -> serde_json::Value {
     json!({
         "command": rule.command,
         "args": rule.args,
+        "url": rule.url,
         "remote_env": rule.remote_env,
         "read": rule.read,
         "write": rule.write,
@@ -73,11 +89,14 @@ pub fn edit_secrets<T>(
     })
 }
 
-pub fn secret_names(name: &str, installation: &Installation) -> Result<Vec<String>> {
+pub fn secrets(name: &str, installation: &Installation) -> Result<SecretVariables> {
     let mut all =
         installation.as_spawner(|| Ok(OwnerSecrets::load(&installation.places.secrets())?))?;
-    let secrets = all.servers.remove(name).unwrap_or_default();
-    Ok(secrets.into_keys().collect())
+    Ok(all.servers.remove(name).unwrap_or_default())
+}
+
+pub fn secret_names(name: &str, installation: &Installation) -> Result<Vec<String>> {
+    Ok(secrets(name, installation)?.into_keys().collect())
 }
 
 pub fn pins_file(name: &str, installation: &Installation) -> PathBuf {

@@ -17,6 +17,10 @@ const MAX_SHIMS: usize = 3;
 pub fn locate_program(rule: &mut Rule, machine: &Machine) -> Result<Program> {
     let mut machine = machine.clone();
     let mut program = find_program(rule, &machine)?;
+    // A remote server's bridge is always found beside our own program.
+    if rule.url.is_some() {
+        return Ok(program);
+    }
     for _ in 0..MAX_SHIMS {
         let mut executables = program.executables.iter();
         let shim = executables.find_map(|file| {
@@ -52,7 +56,7 @@ fn find_program(rule: &Rule, machine: &Machine) -> Result<Program> {
         };
         anyhow!(
             "the program {} was not found, or is not executable. {fix}",
-            shell_word(&rule.command)
+            shell_word(rule.program())
         )
     })
 }

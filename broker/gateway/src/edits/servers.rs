@@ -1,5 +1,7 @@
 //! Adding, approving, disabling and removing servers.
 
+use broker_text::withheld;
+
 use super::{Actor, Allow, Change, DeviceActor, EditError, Editor, Result};
 use crate::ids::{DeviceId, UserId};
 use crate::store::{NewServer, StoredServer, User};
@@ -65,7 +67,7 @@ impl Editor {
     }
 
     /// A device asks for a server, or for a change to one. An approval holds while the command is
-    /// the same.
+    /// the same, even if the device now withholds values that it had sent.
     pub async fn request_server(
         &self,
         actor: DeviceActor<'_>,
@@ -79,7 +81,7 @@ impl Editor {
         let still_approved = old.is_some_and(|old| {
             old.approved
                 && old.command == spec.command
-                && old.args == spec.args
+                && withheld::all_stand_for(spec.args, &old.args)
                 && old.working_dir.is_none()
         });
         let new = spec.on(

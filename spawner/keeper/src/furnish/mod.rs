@@ -5,20 +5,24 @@
 
 mod links;
 mod moving_out;
+mod relocating;
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use broker_disk::remote::LOGINS_FOLDER;
 use broker_disk::{files, paths};
-use broker_policy::{Content, Furnishings, LaunchDetails};
+use broker_policy::{Content, Furnishings, LaunchDetails, RelocatedData};
 
 /// Where git looks for a user's settings. The first that is free refers to the generated ones.
 const GIT_FILES: [&str; 2] = [".config/git/config", ".gitconfig"];
 /// What a private home keeps to itself. Launchers must be able to write their caches, and they take
 /// code and settings from the last four, which another server may be able to write in the real home.
-const PRIVATE: [&str; 12] = [
+const PRIVATE: [&str; 14] = [
     Furnishings::FOLDER,
+    RelocatedData::FOLDER,
+    LOGINS_FOLDER,
     "tmp",
     ".shm",
     ".npm",
@@ -59,6 +63,9 @@ pub fn furnish(launch: &LaunchDetails, log: &mut dyn Write) -> io::Result<()> {
     links::update(launch, log)?;
     if has_git_settings {
         refer_to_git_settings(home)?;
+    }
+    if let Some(data) = &launch.furnishings.relocated {
+        relocating::relocate(data, home, log)?;
     }
     moving_out::follow_home(launch, log);
     Ok(())

@@ -5,12 +5,17 @@ mod approve;
 mod denied;
 mod grant;
 mod list;
+mod login;
+mod questions;
 mod remove;
 mod restart;
+mod saving;
 mod secret;
+mod spec_options;
 mod stop;
 pub mod submit;
 mod test;
+mod update;
 
 use anyhow::Result;
 use broker_text::name::ServerName;
@@ -21,6 +26,12 @@ use crate::installation::Installation;
 pub enum Command {
     /// Allow a server on this device, and ask the backend for it
     Add(Box<add::Add>),
+    /// Change a server's command or URL, and keep its grants, secrets and tool limits
+    Update(Box<update::Update>),
+    /// Log in to a server that was added with --url
+    Login(Box<login::Login>),
+    /// Delete the login to such a server
+    Logout { name: ServerName },
     /// List the servers that this device or the backend knows
     List(list::List),
     /// Stop a server and delete its rule and secrets, then tell the backend
@@ -53,6 +64,9 @@ impl Command {
     pub fn run(self, installation: &Installation) -> Result<()> {
         match self {
             Self::Add(add) => add.run(installation),
+            Self::Update(update) => update.run(installation),
+            Self::Login(login) => login.run(installation),
+            Self::Logout { name } => login::logout(&name, installation),
             Self::List(list) => list.run(installation),
             Self::Remove { name } => remove::run(&name, installation),
             Self::Disable { name } => stop::disable(&name, installation),

@@ -3,12 +3,13 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
+use broker_disk::remote::LOGIN_SECRET;
 use serde_json::json;
 
 use super::stop;
 use crate::backend::Api;
 use crate::installation::Installation;
-use crate::rules::store;
+use crate::rules::{logins, store};
 use crate::terminal::{say, warn};
 
 /// The device comes first, so that the server stops even if the backend can't be reached.
@@ -44,6 +45,9 @@ fn remove_from_device(name: &str, installation: &Installation) -> Result<bool> {
         Ok(())
     })?;
     let secrets = store::edit_secrets(name, installation, std::mem::take)?;
+    if secrets.contains_key(LOGIN_SECRET) {
+        logins::delete_tokens(name, installation)?;
+    }
     Ok(had_rule || !secrets.is_empty())
 }
 

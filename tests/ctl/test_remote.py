@@ -1,0 +1,263 @@
+"""Rules that have a `url`, against the official SDK's HTTP server and authorization server."""
+
+import json
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from connect.peers import Bridge, Server, start_node, web
+from ctl.owner import call
+from harness import TOOLS, Broker, wait_for
+from harness.client import Legacy
+
+KEY = "k3y-for-the-header"
+IN_PATH = "a1b2c3d4e5f6a7b8c9d0e1f2"
+
+
+class Site:
+    def __init__(self, origin):
+        self.origin = origin
+
+    def control(self, **changes):
+        return web.post(f"{self.origin}/control", json=changes).json()
+
+
+@pytest.fixture(scope="module")
+def origin(binaries, node_dir):
+    with Broker(binaries) as host:
+        log = host.top / "site.out"
+        host.launch(["node", node_dir / "connect/guarded.js"], log=log)
+        yield wait_for(lambda: re.search(r"ready (\S+)\n", log.read_text()), 60)[1]
+
+
+@pytest.fixture
+def site(origin):
+    site = Site(origin)
+    site.control(access={}, refresh={}, refreshes=0, reuses=0, held=False)
+    return site
+
+
+class Instance(Bridge):
+    """One process of a rule, in its sandbox, with no daemon."""
+
+    command = ("stdio", *(["--user", "nobody"] if os.getuid() == 0 else []), "--server")
+
+
+def log_in(ctl, name, *options):
+    """Plays the browser. Returns all that was printed."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    process = ctl.broker.start("ctl", "server", "login", name, "--no-open", *options, **pipes)
+    said = ""
+    for line in process.stdout:
+        said += line
+        if page := re.search(r", open (\S+)", line):
+            web.get(page[1])
+    assert process.wait(60) == 0, said
+    return said
+
+
+def files_with(text, *folders):
+    files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
+    return {file.name for file in files if text.encode() in file.read_bytes()}
+
+
+def test_a_remote_server_is_served_filtered_and_its_secrets_stay_on_the_device(ctl, online, site):
+    url = f"{site.origin}/keyed/{IN_PATH}?api_key=qu3ry&mode=fast"
+    ctl("server", "add", "r", "--url", url, "-H", "X-Key: ${KEY}", env={"KEY": KEY})
+    assert ctl.rules()["r"] == {
+        "url": f"{site.origin}/keyed/{{URL_KEY}}?api_key={{API_KEY}}&mode=fast",
+        "headers": {"X-Key": "{X_KEY}"},
+    }
+    seen = wait_for(lambda: call(online, online.token, "r"), 60)
+    assert (site.origin + seen["url"], seen["headers"]["x-key"]) == (url, KEY)
+    for secret in [KEY, IN_PATH, "qu3ry"]:
+        assert files_with(secret, ctl.top) == {"secrets.json"} and secret not in ctl.said
+        assert not any(
+            secret in " ".join(child.cmdline()) for child in online.daemon.children(recursive=True)
+        )
+    assert not files_with(site.origin, online.data)
+
+    with (ctl.home / "policy.toml").open("a") as policy:
+        policy.write('tools = { deny = ["admin"] }\n')
+
+    def tools():
+        client = Legacy(f"{online.url}/mcp/r", online.token)
+        listed = client.request("tools/list").get("result", {})
+        return [tool["name"] for tool in listed.get("tools", [])]
+
+    wait_for(lambda: tools() == ["report"], 60)
+
+
+def test_the_backend_cannot_choose_the_url(ctl, online, site):
+    other = ctl.broker.enter_context(Server(lambda _: (404, b"")))
+    ctl("server", "add", "r", "--url", f"{site.origin}/open")
+    online.ready(online.token, "r")
+    online.request_server(online.key, "r", "broker", "connect", other.url)
+    wait_for(lambda: ctl.status()["awaiting_approval"] == ["r"], 30)
+    assert "the backend may change nothing" in ctl.fails("server", "approve", "r")
+    assert "remove `remote_env`" in ctl.fails("server", "grant", "r", "--allow-value", "HTTPS_PROXY")
+    ctl("server", "submit", "r")
+    assert wait_for(lambda: call(online, online.token, "r"), 60)["url"] == "/open"
+    assert not other.seen
+
+
+def test_status_asks_for_a_login_and_the_server_works_after_it(ctl, online, site):
+    ctl("server", "add", "r", "--url", f"{site.origin}/mcp")
+    wait_for(lambda: not call(online, online.token, "r") and ctl.status()["needs"] == {"r": "login"}, 60)
+    status = ctl("status", check=False)
+    assert status.returncode == 1 and "broker ctl server login r" in status.stdout
+
+    log_in(ctl, "r")
+    assert ctl.rules()["r"]["hosts"] == [site.control()["issuer"].removeprefix("http://")]
+    assert ctl.status()["needs"] == {}
+    wait_for(lambda: call(online, online.token, "r"), 60)
+    site.control(access={})
+    assert call(online, online.token, "r") and site.control()["refreshes"] == 1
+
+    site.control(access={}, refresh={})
+    failed = Legacy(f"{online.url}/mcp/r", online.token).call("report")
+    assert "broker ctl server login r" in json.dumps(failed)
+    assert ctl.status()["needs"] == {"r": "login"}
+    log_in(ctl, "r")
+    wait_for(lambda: call(online, online.token, "r"), 60)
+
+    assert files_with("t0ken-", ctl.top) == {"secrets.json", "tokens.json"}
+    ctl("server", "remove", "r")
+    assert not files_with("t0ken-", ctl.top)
+
+
+def test_it_reaches_only_its_own_host_and_its_login_server(ctl, site):
+    ctl("server", "add", "r", "--url", f"{site.origin}/mcp")
+    log_in(ctl, "r")
+    [issuer] = ctl.rules()["r"]["hosts"]
+    ctl("server", "grant", "r", "--revoke-host", issuer)
+    site.control(access={})
+    denied = ctl("server", "test", "r", check=False)
+    port = issuer.split(":")[1]
+    assert denied.returncode == 1 and re.search(rf"grant r --host \S+:{port}", denied.stdout)
+    assert site.control()["refreshes"] == 0
+    ctl("server", "grant", "r", "--host", issuer)
+    ctl("server", "test", "r")
+
+
+def test_processes_that_refresh_at_once_keep_the_login(ctl, site):
+    ctl("server", "add", "r", "--url", f"{site.origin}/mcp")
+    log_in(ctl, "r")
+    with ThreadPoolExecutor() as pool:
+        instances = list(pool.map(lambda _: Instance(ctl.broker, "r").open(), range(4)))
+    for _ in range(5):
+        site.control(access={})
+        calls = [(instance, instance.begin("report")) for instance in instances for _ in range(3)]
+        assert all("result" in instance.expect(id=id) for instance, id in calls)
+    assert (site.control()["refreshes"], site.control()["reuses"]) == (5, 0)
+    # A new process must not go back to the tokens that the login began with.
+    assert "result" in Instance(ctl.broker, "r").open().call("report")
+    assert site.control()["reuses"] == 0
+
+
+def test_a_process_that_is_stopped_in_a_refresh_stores_its_outcome(ctl, site):
+    ctl("server", "add", "r", "--url", f"{site.origin}/mcp")
+    log_in(ctl, "r")
+    instance = Instance(ctl.broker, "r").open()
+    site.control(access={}, held=True)
+    id = instance.begin("report")
+    wait_for(lambda: site.control()["refreshes"] == 1)
+    [bridge] = [child for child in instance.process.children(recursive=True) if "for-rule" in child.cmdline()]
+    bridge.terminate()
+    assert "error" in instance.expect(id=id)
+    site.control(held=False)
+    instance.close()
+    ctl("server", "test", "r")
+    assert site.control()["reuses"] == 0
+
+
+def test_a_login_is_made_for_calls_alone_and_can_be_widened(ctl, site):
+    ctl("server", "add", "r", "--url", f"{site.origin}/lazy")
+    assert "server login r" in ctl.fails("server", "test", "r", "--call", "report")
+    log_in(ctl, "r")
+    ctl("server", "test", "r", "--call", "report")
+    assert "server login r --scope=admin" in ctl.fails("server", "test", "r", "--call", "admin")
+    log_in(ctl, "r", "--scope=admin")
+    log_in(ctl, "r")
+    ctl("server", "test", "r", "--call", "admin")
+    ctl("server", "logout", "r")
+    assert not files_with("t0ken-", ctl.top)
+
+    ctl("server", "add", "open", "--url", f"{site.origin}/open")
+    assert "without a login" in log_in(ctl, "open")
+
+
+def test_no_credential_follows_a_changed_url_unasked(ctl, site):
+    other = ctl.broker.enter_context(Server(lambda _: (404, b"")))
+    ctl("server", "add", "r", "--url", f"{site.origin}/mcp", "-H", f"X-Key: {KEY}")
+    log_in(ctl, "r")
+    ctl("server", "test", "r")
+    refused = ctl("server", "update", "r", "--url", f"{other.url}/mcp", check=False)
+    assert refused.returncode == 1 and "its login" in refused.stdout and "X_KEY" in refused.stdout
+
+    policy = ctl.home / "policy.toml"
+    policy.write_text(policy.read_text().replace(site.origin, other.url))
+    ctl.fails("server", "test", "r")
+    assert other.seen and not any(request.headers["authorization"] for request in other.seen)
+
+
+def test_an_aauth_agent_signs_from_its_sandbox(ctl, node_dir):
+    broker = ctl.broker
+    mockin = TOOLS / "node/node_modules/@hellocoop/mockin/src/server.js"
+    person = start_node(broker, node_dir, mockin, env={"PORT": str(broker.reserve_port())})
+    resource = start_node(broker, node_dir, node_dir / "connect/resource.js")
+    agent = broker.enter_context(Server(lambda request: (200, (broker.top / request.path[1:]).read_bytes())))
+    broker.run("connect", "init", "--agent-url", agent.url, "--person-server", person, "--key-file", "key")
+    ctl("server", "add", "r", "--url", f"{resource}/auth")
+    assert "server login r" in ctl.fails("server", "test", "r")
+
+    assert "private key" in log_in(ctl, "r", "--key-file", "key")
+    assert ctl.rules()["r"]["hosts"] == [person.removeprefix("http://")]
+    assert "caller" in Instance(ctl.broker, "r").open().call("echo")["result"]
+
+    web.put(f"{person}/mock/aauth", json={"requirement": "interaction", "auto_approve": False})
+    waiting = Instance(ctl.broker, "r")
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(lambda: waiting.open().call("echo"))
+        wait_for(lambda: ctl.status()["needs"] == {"r": "consent"}, 30)
+        web.get(wait_for(lambda: re.search(r", open (\S+)", ctl("logs", "r").stdout))[1])
+        assert "caller" in answer.result()["result"]
+    assert ctl.status()["needs"] == {}
+
+
+def test_bad_input_is_refused_without_quoting_a_secret(ctl):
+    ctl("server", "add", "c", "--", "cat")
+    ctl("server", "add", "b", "--url", "https://me:hush@a.example/mcp")
+    assert ctl.rules()["b"] == {
+        "url": "https://a.example/mcp",
+        "headers": {"Authorization": "Basic {AUTHORIZATION}"},
+    }
+    before = ctl.rules()
+    url = ["--url", "https://a.example/mcp"]
+    for args, cause in [
+        (["add", "a", "--url", "a.example/hush"], "must be whole"),
+        (["add", "a", "--url", "ftp://a.example/hush"], "must be whole"),
+        (["add", "a", "--url", "http://a.example/hush"], "--allow-http"),
+        (["add", "a", *url, "-H", "Bearer hush"], "Name: value"),
+        (["add", "a", *url, "-H", "A: hush\r\nB: c"], "line break"),
+        (["add", "a", *url, "-H", "A: hush", "-H", "a: hush"], "twice"),
+        (["add", "a", *url, "-H", "Host: hush"], "can't be set"),
+        (["add", "a", *url, "-H", "A: ${UNSET}"], "${UNSET}"),
+        (["add", "a", *url, "--no-network"], "needs the network"),
+        (["add", "a", *url, "--", "cat"], "cannot be used with"),
+        (["update", "c", "-H", "A: hush"], "sent to a `url`"),
+        (["login", "c"], "added with --url"),
+        (["login", "b"], "--no-header Authorization"),
+        (["logout", "b"], "no login"),
+    ]:
+        assert cause in ctl.fails("server", *args), args
+    assert ctl.rules() == before and "hush" not in ctl.said
+
+    assert "plain http" in ctl("server", "add", "lan", "--url", "http://nas.lan:8000/mcp").stderr
+    assert (
+        "secret set t TOKEN" in ctl("server", "add", "t", *url, "-H", "Authorization: Bearer {TOKEN}").stderr
+    )
+    assert "secret set t TOKEN" in ctl.fails("server", "test", "t")
