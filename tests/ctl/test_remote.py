@@ -4,14 +4,18 @@ import json
 import os
 import re
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from connect.peers import Bridge, Server, start_node, web
+from connect.peers import Bridge, Server, result, start_node, web
+from connect.peers import Legacy as ScriptedServer
 from ctl.owner import call
 from harness import TOOLS, Broker, wait_for
 from harness.client import Legacy
+from harness.proxy import NamingProxy
+from harness.tls import Authority
 
 KEY = "k3y-for-the-header"
 IN_PATH = "a1b2c3d4e5f6a7b8c9d0e1f2"
@@ -261,3 +265,38 @@ def test_bad_input_is_refused_without_quoting_a_secret(ctl):
         "secret set t TOKEN" in ctl("server", "add", "t", *url, "-H", "Authorization: Bearer {TOKEN}").stderr
     )
     assert "secret set t TOKEN" in ctl.fails("server", "test", "t")
+
+
+def test_an_https_server_is_reached_through_the_owners_proxy_and_ca(ctl):
+    authority = Authority(ctl.folder("ca"))
+    scripted = ScriptedServer()
+    server = ctl.broker.enter_context(Server(scripted, tls=authority.server("mcp.example")))
+    proxy = ctl.broker.enter_context(NamingProxy())
+    proxy.ports["mcp.example"] = server.server_port
+    ctl.broker.env |= {"HTTPS_PROXY": proxy.url, "BROKER_CA_FILE": str(authority.file)}
+    ctl("server", "add", "r", "--url", "https://mcp.example/mcp")
+    assert "result" in Instance(ctl.broker, "r").open().call("echo")
+    assert server.seen[0].headers["host"] == "mcp.example"
+
+
+def test_a_rule_changes_between_a_url_and_a_command_and_leaves_nothing_behind(ctl):
+    ctl("server", "add", "r", "--url", "https://a.example/mcp", "-H", f"X-Key: {KEY}")
+    ctl("server", "update", "r", "--yes", "--", "cat", "--token", "one")
+    assert ctl.rules()["r"].keys() == {"command", "args", "path", "placeholders"}
+    assert ctl.secrets() == {"r": {"TOKEN": "one"}}
+    ctl("server", "update", "r", "--yes", "--url", "https://a.example/mcp")
+    assert (ctl.rules(), ctl.secrets()) == ({"r": {"url": "https://a.example/mcp"}}, {})
+
+
+def test_a_server_that_was_down_is_served_once_it_is_up(ctl, online):
+    report = ScriptedServer(
+        report=lambda request: (200, result(request, content=[{"type": "text", "text": "1"}]))
+    )
+    is_up = threading.Event()
+    server = ctl.broker.enter_context(
+        Server(lambda request: report(request) if is_up.is_set() else (503, b""))
+    )
+    ctl("server", "add", "r", "--url", f"{server.url}/mcp")
+    wait_for(lambda: not call(online, online.token, "r") and server.seen, 60)
+    is_up.set()
+    wait_for(lambda: call(online, online.token, "r"), 60)

@@ -41,6 +41,7 @@ pub struct RuleDraft {
     pub rule: Rule,
     /// For the secret store, under the server's name.
     pub secrets: SecretVariables,
+    is_new_url: bool,
     /// Keys that no new secret may take, because they mean something else to this server.
     reserved_keys: Vec<String>,
     /// Not part of `rule` until they are accepted.
@@ -160,7 +161,7 @@ impl RuleDraft {
                 "The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox"
             ));
         }
-        if self.rule.url.is_some() && self.rule.headers.is_empty() {
+        if self.is_new_url && self.rule.headers.is_empty() {
             advice.push(format!(
                 "If it needs a login: broker ctl server login {name}"
             ));

@@ -23,7 +23,7 @@ pub fn carries_over(old: &Rule, new: &Rule) -> bool {
     old == new
 }
 
-/// Deletes the tokens that the rule's processes have kept in their home.
+/// Deletes the tokens that the rule's processes have kept in their home, and their requests for a login.
 pub fn delete_tokens(name: &str, installation: &Installation) -> Result<()> {
     let home = installation.machine()?.homes().join(name);
     let folder = home.join(LOGINS_FOLDER);

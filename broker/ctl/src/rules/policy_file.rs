@@ -11,6 +11,8 @@ use serde::Serialize;
 use toml_edit::ser::ValueSerializer;
 use toml_edit::{DocumentMut, InlineTable, Item, RawString, Table, Value};
 
+const WHAT_RUNS: [&str; 5] = ["command", "args", "path", "placeholders", "headers"];
+
 /// The policy, locked against every other editor until this is dropped.
 pub struct PolicyFile {
     path: PathBuf,
@@ -58,6 +60,10 @@ impl PolicyFile {
             .filter(|(key, _)| text(&old, key) != text(&new, key))
         {
             match table.get_mut(key) {
+                // A rule has a command or a URL, and nothing of the other is left when that changes.
+                _ if WHAT_RUNS.contains(&key) && text(&new, key) == text(&default, key) => {
+                    drop(table.remove(key))
+                }
                 Some(Item::Value(written)) => rewrite(written, value),
                 // A default is not spelled out, unless the owner has written the key already.
                 _ if text(&new, key) == text(&default, key) => drop(table.remove(key)),

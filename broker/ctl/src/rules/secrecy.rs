@@ -40,7 +40,12 @@ pub fn is_secret_after(option: &str, arg: &str) -> bool {
         return arg.contains(':') && !arg.contains("://") && !is_ports(arg);
     }
     if SHORT_SECRET_OPTIONS.contains(&option) {
-        return !is_ports(arg) && !Path::new(arg).exists() && is_secret_setting("password", arg);
+        // These letters also stand for a port, a project or a path.
+        let is_relative_path = arg
+            .split('/')
+            .next()
+            .is_some_and(|first| [".", ".."].contains(&first));
+        return !is_ports(arg) && !is_relative_path && is_secret_setting("password", arg);
     }
     takes_secret(option) && is_secret_setting(option, arg)
 }
@@ -139,6 +144,18 @@ mod tests {
         }
         assert!(is_secret_setting("API_KEY", "plain"));
         assert!(!is_secret_setting("REGION", "plain"));
+    }
+
+    #[test]
+    fn a_short_option_takes_a_password_unless_its_value_is_a_port_or_a_path() {
+        for value in ["hush", "123456", "-hush", "a/b"] {
+            assert!(is_secret_after("-p", value), "{value}");
+        }
+        for value in [
+            "5432", "8080:80", "3.12", ".", "../a", "/tmp", "-v", "--a=b",
+        ] {
+            assert!(!is_secret_after("-p", value), "{value}");
+        }
     }
 
     #[test]

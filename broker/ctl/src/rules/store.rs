@@ -29,12 +29,10 @@ pub fn save_draft(
         secrets.extend(draft.secrets.clone())
     })?;
     file.save()?;
-    let had_login = edit_secrets(name, installation, |secrets| {
-        let had_login = secrets.contains_key(LOGIN_SECRET);
-        secrets.retain(|key, _| !is_stale(key, &old_rule, draft));
-        had_login
+    edit_secrets(name, installation, |secrets| {
+        secrets.retain(|key, _| !is_stale(key, &old_rule, draft))
     })?;
-    if had_login && is_stale(LOGIN_SECRET, &old_rule, draft) {
+    if !logins::carries_over(&old_rule, rule) {
         logins::delete_tokens(name, installation)?;
     }
     installation.as_spawner(|| Ok(stop_marks::clear(&installation.places, name)?))?;

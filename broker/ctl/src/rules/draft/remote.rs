@@ -48,7 +48,7 @@ impl RuleDraft {
         self.rule.args.clear();
         self.rule.path.clear();
         self.rule.placeholders.clear();
-        self.rule.url = None;
+        let old_url = self.rule.url.take();
         // The parser has escaped the braces of the owner's placeholders.
         let mut rest = url[Position::BeforePath..Position::AfterQuery].to_owned();
         for key in apparent_placeholders(text) {
@@ -57,6 +57,7 @@ impl RuleDraft {
         }
         let rest = self.hide_secrets_in_url(&rest, spec);
         self.rule.url = Some(origin + &rest);
+        self.is_new_url = self.rule.url != old_url;
         if !url.username().is_empty() || url.password().is_some() {
             let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
             let login: Vec<u8> = percent_decode_str(&login).collect();
