@@ -15,16 +15,16 @@ PROMPT = "Call the tool."
 
 
 class Program:
-    """`visit` is the user's browser: it takes the URL of a login page."""
+    """`visit` is the user's browser: it takes the URL of a login page. `options` go to each process."""
 
-    def __init__(self, broker, packages, model, visit):
+    def __init__(self, broker, packages, model, visit, **options):
         self.broker, self.packages, self.model, self.visit = broker, packages, model, visit
-        self.home = broker.top / "user"
+        self.home, self.options = broker.top / "home", options
         self.output, self.visited = self.write("output.log", ""), set()
         # Claude Code only prints its login page, and Gemini CLI holds its output back and only opens it.
         opener = self.write("bin/xdg-open", f'#!/bin/sh\nprintf "%s\\n" "$1" >>{self.output}\n')
         opener.chmod(0o755)
-        (self.home / "project").mkdir()
+        (self.home / "project").mkdir(exist_ok=True)
         # The installation's variables may name a proxy or a registry.
         broker.env = {
             "PATH": f"{opener.parent}:{broker.env['PATH']}",
@@ -43,7 +43,9 @@ class Program:
     def run(self, *args, until=None, **options):
         """Runs the client to its end, or until `until()` holds. Visits each page that it prints."""
         command = [*self.command(), *args]
-        process = self.broker.launch(command, log=self.output, cwd=self.home / "project", **options)
+        process = self.broker.launch(
+            command, log=self.output, cwd=self.home / "project", **self.options, **options
+        )
 
         def has_ended():
             pages = re.findall(r"(http://\S+/oauth/authorize\?[!-~]+)[^!-~]", self.output.read_text())
@@ -64,19 +66,37 @@ class Program:
         self.run(*args, stdin=terminal, **options)
 
 
+def claude_variables(model):
+    return {
+        "ANTHROPIC_BASE_URL": model.url,
+        "ANTHROPIC_API_KEY": "stand-in",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_TELEMETRY": "1",
+        # Otherwise the model has to search for a tool before it is shown it.
+        "ENABLE_TOOL_SEARCH": "false",
+    }
+
+
+def codex_settings(model):
+    return f"""
+model = "stand-in"
+model_provider = "stand-in"
+check_for_update_on_startup = false
+mcp_oauth_credentials_store = "file"
+analytics.enabled = false
+feedback.enabled = false
+[model_providers.stand-in]
+name = "stand-in"
+base_url = "{model.url}/v1"
+"""
+
+
 class ClaudeCode(Program):
     def command(self):
         return [self.packages / f"@anthropic-ai/claude-code-linux-{PROCESSOR}/claude"]
 
     def configure(self, url, headers):
-        self.broker.env |= {
-            "ANTHROPIC_BASE_URL": self.model.url,
-            "ANTHROPIC_API_KEY": "stand-in",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "DISABLE_TELEMETRY": "1",
-            # Otherwise the model has to search for a tool before it is shown it.
-            "ENABLE_TOOL_SEARCH": "false",
-        }
+        self.broker.env |= claude_variables(self.model)
         self.write(
             ".claude.json", {"mcpServers": {"broker": {"type": "http", "url": url, "headers": headers}}}
         )
@@ -95,15 +115,7 @@ class Codex(Program):
     def configure(self, url, headers):
         sent = ", ".join(f'{name} = "{value}"' for name, value in headers.items())
         settings = f"""
-            model = "stand-in"
-            model_provider = "stand-in"
-            check_for_update_on_startup = false
-            mcp_oauth_credentials_store = "file"
-            analytics.enabled = false
-            feedback.enabled = false
-            [model_providers.stand-in]
-            name = "stand-in"
-            base_url = "{self.model.url}/v1"
+            {codex_settings(self.model)}
             [mcp_servers.broker]
             url = "{url}"
             http_headers = {{ {sent} }}

@@ -29,9 +29,8 @@ class Person(Owner):
         systemctl = self.folder("fake") / "systemctl"
         systemctl.write_text('#!/bin/sh\necho "$@" >> "$HOME/asked"\n')
         systemctl.chmod(0o755)
-        del broker.env["BROKER_HOME"]
-        broker.env["HOME"] = str(self.account_home)
-        broker.env["PATH"] = f"{systemctl.parent}:{broker.env['PATH']}"
+        # `install` would save the rest in broker's folder, which a new account doesn't have.
+        broker.env = {"PATH": f"{systemctl.parent}:{broker.env['PATH']}", "HOME": str(self.account_home)}
 
     def __call__(self, *args, **options):
         return super().__call__(*args, **{"cwd": self.account_home, **AS_ACCOUNT, **options})
@@ -48,6 +47,18 @@ class Person(Owner):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         hand_over(self.account_home)
         return path
+
+    def files(self):
+        """The content and mode of everything in the account's home but broker's own files and its service."""
+        own = [self.home, self.account_home / ".local", self.account_home / ".config/systemd"]
+        return {
+            str(path.relative_to(self.account_home)): (
+                path.is_file() and path.read_bytes(),
+                path.stat().st_mode,
+            )
+            for path in self.account_home.rglob("*")
+            if not any(map(path.is_relative_to, own)) and path.name not in ["asked", ".config"]
+        }
 
     def install_local(self):
         """Installs the service and starts it, with nothing but what its unit gives it. Returns its URL."""

@@ -85,9 +85,10 @@ def test_every_clients_settings_are_found(ctl):
     rules = ctl.rules()
     assert rules.keys() == {"desktop", "code", "local", "cursor", "settings", "codex", "shared", "vscode"}
     assert rules["cursor"]["args"] == ["-u", "a b", "c"]
-    assert rules["local"]["args"] == rules["local"]["read"] == [str(project / "a.txt")]
+    assert rules["local"]["args"] == [str(project / "a.txt")] and str(project) in rules["local"]["read"]
     assert (rules["shared"]["args"], rules["codex"]["tools"]["deny"]) == (["--db={DB}"], ["drop"])
-    assert rules["vscode"]["working_dir"] == str(project)
+    in_project = {name for name, rule in rules.items() if rule.get("working_dir") == str(project)}
+    assert in_project == {"local", "shared", "vscode"}
     assert ctl.secrets() == {
         "codex": {"DB_PASSWORD": "pl4nted"},
         "shared": {"DB": "x:pl4nted"},
@@ -101,7 +102,11 @@ def test_what_is_skipped_is_named_with_the_reason(ctl):
     ctl("server", "add", "taken", "--", "true")
     write(ctl.top / ".env", "A=1\r\nB=pl4nted words\r\n")
     skipped = {
-        "remote": ({"type": "http", "url": "https://a.example/?key=pl4nted"}, "remote server"),
+        "socket": ({"type": "ws", "url": "wss://a.example/?key=pl4nted"}, "neither stdio nor HTTP"),
+        "helper": ({"url": "https://a.example/", "headersHelper": "x"}, "makes its credentials"),
+        "version": ({"command": "cat", "args": [3.10]}, "in quotes"),
+        "dollar": ({"command": "cat", "env": {"TOKEN": "$NOWHERE"}}, "NOWHERE is not set"),
+        "ours": ({"url": "http://127.0.0.1:7878/mcp"}, "broker itself"),
         "off": ({"command": "cat", "disabled": True}, "disabled"),
         "quoted": ({"command": "cat", "disabled": "true"}, "not true or false"),
         "folder": ({"command": "cat", "cwd": ["/"]}, "`cwd` is not text"),

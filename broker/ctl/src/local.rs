@@ -9,10 +9,11 @@ use anyhow::Result;
 use broker_disk::state::{self, ConnectionState, DaemonState};
 use broker_disk::stored::VersionedFile;
 use broker_disk::{Places, files};
-use broker_gateway::local::{DEVICE, device_key_file};
+use broker_gateway::local::{DEVICE, client_token_file, device_key_file};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::credential::CredentialKind;
+pub use crate::backend::status::{ServerState, ServerStatus, Status};
 use crate::backend::{Api, Credential};
 use crate::installation::Installation;
 use crate::service::{Daemon, Manager, Scope};
@@ -110,6 +111,11 @@ impl<'a> Local<'a> {
     /// Its gateway, to be asked as its device. `None` unless it is there to answer.
     pub fn device_api(&self) -> Result<Option<Api>> {
         self.api(device_key_file(&self.places.gateway()))
+    }
+
+    /// Likewise, to be asked as a client.
+    pub fn client_api(&self) -> Result<Option<Api>> {
+        self.api(client_token_file(&self.places.gateway()))
     }
 
     /// While our gateway is down any program may have its port, so no credential is sent then.

@@ -80,6 +80,9 @@ fn start_and_serve(args: &Args, shared_places: &Places) -> Result<()> {
             places.config.display()
         );
     }
+    // A folder that doesn't exist can't be watched for a first rule.
+    files::private_dir(&places.config)
+        .with_context(|| format!("can't create {}", places.config.display()))?;
     // tunneld reads this file too. If it is damaged, tunneld waits for it to be mended, and we
     // would wait for tunneld with nothing to tell the user. So the error is raised here.
     broker_dial::login::load(&places.credential())?;
@@ -168,10 +171,12 @@ impl Supervisor {
         while !self.stop.arrived() {
             // Watched anew each time, because an editor may have replaced the file.
             watcher.watch(&[self.places.config.clone(), self.places.policy()]);
-            let policy = Policy::load(&self.places.policy());
-            let is_being_written = watcher.is_being_written();
-            if let Ok(policy) = policy
-                && !is_being_written
+            let load = || Policy::load(&self.places.policy()).ok();
+            let policy = load();
+            // Asking the watcher uses up its events, so a change since the first look would wake nobody.
+            let is_changing = watcher.is_being_written() || load() != policy;
+            if let Some(policy) = policy
+                && !is_changing
             {
                 self.follow_policy(policy);
             }
@@ -184,7 +189,7 @@ impl Supervisor {
                 readable(&self.child_ended),
                 readable(&watcher),
             ];
-            wait(&mut events, is_being_written.then(Instant::now))?;
+            wait(&mut events, is_changing.then(Instant::now))?;
             self.sleep_unless_stopped(SETTLE_TIME)?;
             // The next round reads the policy once for all the changes so far.
             while watcher.fired() {}

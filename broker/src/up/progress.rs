@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use broker_ctl::local::{ServerState, ServerStatus, Status};
 use broker_ctl::rules::host_arguments;
 use broker_gateway::local::DEVICE;
 use broker_policy::TemporaryRule;
 use broker_text::{Secret, printable};
-use serde::Deserialize;
 
 use super::args::Args;
 
@@ -19,32 +19,6 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 /// doesn't keep the user from the others. The command line's server is waited for however long it
 /// takes.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The answer of `/api/v1/status`.
-#[derive(Deserialize)]
-struct Status {
-    servers: Vec<ServerStatus>,
-}
-
-#[derive(Deserialize)]
-struct ServerStatus {
-    name: String,
-    device: String,
-    state: ServerState,
-    error: Option<String>,
-    tools: Option<u64>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum ServerState {
-    /// The daemon has not connected to the gateway yet.
-    Offline,
-    Starting,
-    Ready,
-    Failed,
-    Refused,
-}
 
 /// What the user has last been told about a server.
 #[derive(PartialEq)]

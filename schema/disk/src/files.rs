@@ -46,7 +46,7 @@ impl FileError {
 /// The text of a file that people edit, in UTF-8 or, after a byte order mark, in UTF-16. Empty if
 /// the file doesn't exist.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
-    read_text_up_to(path, MAX_TEXT)
+    decode(path, &read_up_to(path, MAX_TEXT)?)
 }
 
 /// As [`read_text`], for a file that is read again and again. Opening a FIFO would wait for a writer.
@@ -58,11 +58,11 @@ pub fn read_settings(path: &Path) -> Result<String, FileError> {
     read_text(path)
 }
 
-/// As [`read_text`], for a file that may be up to `limit` bytes long.
-pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, FileError> {
+/// The bytes of a file that may be up to `limit` long. Empty if the file doesn't exist.
+pub fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
     match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(bytes),
         file => file.and_then(|file| io::copy(&mut io::Read::take(file, limit + 1), &mut bytes)),
     }
     .map_err(FileError::io(path))?;
@@ -70,7 +70,12 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, FileError> {
         let fault = format!("larger than {} MiB: is it the right file?", limit >> 20);
         return Err(FileError::io(path)(io::Error::other(fault)));
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(bytes)
+}
+
+/// The text in `bytes`, which came from `path`: see [`read_text`].
+pub fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
         Some(offset) => Err(FileError::at(
             path,

@@ -77,6 +77,11 @@ impl Places {
         self.state.join("local")
     }
 
+    /// Holds a folder for each client that has our entry, with its token and the backups of its settings.
+    pub fn clients(&self) -> PathBuf {
+        self.state.join("clients")
+    }
+
     /// A file that each daemon has for itself. That of the logged-in daemon is in `folder`.
     fn per_daemon(&self, folder: &Path, name: &str) -> PathBuf {
         if self.is_local {

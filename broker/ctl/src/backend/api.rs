@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::credential::{Credential, CredentialKind};
 use super::http::{HttpClient, Reply};
+use super::status::{ServerStatus, Status};
 use crate::installation::Installation;
 use crate::rules::outline;
 
@@ -123,6 +124,12 @@ impl Api {
             }
         }
         Ok(all)
+    }
+
+    /// Only our own gateway has this, and only for a client's token.
+    pub fn statuses(&self) -> Result<Vec<ServerStatus>> {
+        let status: Status = self.request(Method::GET, "status", None)?.parse()?;
+        Ok(status.servers)
     }
 
     /// Opens the tunnel's WebSocket, and closes it again before any hello.

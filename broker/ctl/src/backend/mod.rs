@@ -6,6 +6,7 @@ mod api;
 pub mod credential;
 pub mod device_login;
 mod http;
+pub mod status;
 
 pub use api::{Api, ListedServer, Listing, Submission};
 pub use credential::Credential;

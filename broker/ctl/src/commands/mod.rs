@@ -1,5 +1,6 @@
 //! The command line of `broker ctl`, with a module for each command.
 
+mod client;
 mod dashboard;
 mod doctor;
 mod import;
@@ -35,7 +36,10 @@ enum Command {
     /// Add, approve, inspect and remove servers
     #[command(subcommand)]
     Server(server::Command),
-    /// Take over the servers of Claude Desktop, Claude Code, Cursor, VS Code and Codex, and stdiod's login
+    /// Add broker to the MCP clients on this machine, or take it out
+    #[command(subcommand)]
+    Client(client::Command),
+    /// Take over your MCP clients' servers and switch the clients to broker, or take over stdiod's login
     Import(import::Import),
     /// Show the services, the connection and each server. Exits 0 if all is well, 3 if no daemon runs, else 1
     Status(status::Status),
@@ -63,6 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Command::Login(login) => login.run(&owned()?)?,
         Command::Logout => login::logout(&owned()?)?,
         Command::Server(command) => command.run(&owned()?)?,
+        Command::Client(command) => command.run()?,
         Command::Import(import) => import.run(&owned()?)?,
         Command::Dashboard(dashboard) => dashboard.run(&owned()?)?,
         Command::Logs(logs) => logs.run(&owned()?)?,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use broker_disk::{Places, paths};
 
-use super::login;
+use super::{client, login};
 use crate::installation::Installation;
 use crate::local::Local;
 use crate::service::{Accounts, Daemon, Manager, Scope, layout, root_copies};
@@ -15,7 +15,7 @@ use crate::terminal::{say, warn};
 
 #[derive(clap::Args)]
 pub struct Uninstall {
-    /// Also revoke the login, and delete the policy, secrets, servers' homes and logs
+    /// Also take broker out of your clients, revoke the login, and delete the policy, secrets, servers' homes and logs
     #[arg(long)]
     purge: bool,
     /// Remove only the service of `install --local`
@@ -38,6 +38,12 @@ impl Uninstall {
         } else if !has_local {
             say("No services are installed.");
         }
+        let mut clients = paths::children(&installation.places.clients()).into_iter();
+        if has_local && !self.purge && clients.any(|path| path.is_dir()) {
+            warn(
+                "your clients still have broker. To give them their own servers back: broker ctl client remove",
+            );
+        }
         if self.purge {
             purge(installation)?;
             say("The login, policy, secrets, servers' homes and logs are deleted.");
@@ -58,6 +64,8 @@ fn purge(installation: &Installation) -> Result<()> {
         installation.running_daemons().is_empty(),
         "a daemon is still using these files: stop it first"
     );
+    // The backups of the clients' settings are about to go, and with them the last copy of their servers.
+    client::remove_all(installation)?;
     if let Err(error) = login::logout(installation) {
         warn(format_args!("{error:#}"));
     }

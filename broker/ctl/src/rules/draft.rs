@@ -154,9 +154,7 @@ impl RuleDraft {
     /// The notes, and what else the server is known to need.
     pub fn advice(&self, name: &str) -> Vec<String> {
         let mut advice = self.notes.clone();
-        let program = Path::new(&self.rule.command);
-        let runs_containers = program.ends_with("docker") || program.ends_with("podman");
-        if runs_containers && self.rule.sandbox != Sandbox::Off && self.rule.sockets.is_empty() {
+        if lacks_containers(&self.rule) {
             advice.push(format!(
                 "The sandbox closes the way to containers. To do without it: broker ctl server grant {name} --no-sandbox"
             ));
@@ -462,6 +460,13 @@ fn is_spelled_as_path(value: &str) -> bool {
         || [".", "..", "~"].contains(&value)
         || value.starts_with("./")
         || value.starts_with("../")
+}
+
+/// Whether `rule` runs a container, and its sandbox keeps it from that.
+pub fn lacks_containers(rule: &Rule) -> bool {
+    let program = Path::new(&rule.command);
+    let runs_containers = program.ends_with("docker") || program.ends_with("podman");
+    runs_containers && rule.sandbox != Sandbox::Off && rule.sockets.is_empty()
 }
 
 /// Refuses what could not be passed to any program.

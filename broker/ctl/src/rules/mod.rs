@@ -28,6 +28,7 @@ mod validate;
 
 pub use describe::describe_network;
 pub(crate) use describe::{command_words, describe, labelled_line};
+pub(crate) use draft::lacks_containers;
 pub use draft::{ProposedGrant, RuleDraft};
 pub(crate) use grant_options::value_name;
 pub use grant_options::{GrantOptions, host_arguments};

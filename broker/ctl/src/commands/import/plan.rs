@@ -1,0 +1,427 @@
+//! What an import would add. Each part is printed as it is found, and nothing is saved before `save`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use broker_disk::stored::{OwnerSecrets, VersionedFile};
+use broker_disk::{Config, SecretVariables};
+use broker_policy::{Machine, Policy, Rule, Tools};
+use broker_text::{head, printable, shell_word};
+
+use crate::backend::{Credential, credential};
+use crate::clients::{self, Client, INPUT_MARKER, ServerEntry, ServerLocation, Source};
+use crate::commands::server::submit::{self, ServerRequest};
+use crate::installation::Installation;
+use crate::local::Local;
+use crate::rules::{
+    PolicyFile, RuleDraft, command_words, describe, labelled_line, lacks_containers, name_for,
+    rule_named, store, validate,
+};
+use crate::terminal::{GOOD, WARNING, command_line, paint, say, warn};
+
+/// The most that a server's name may have.
+const MAX_NAME: usize = 64;
+
+pub struct Plan<'a> {
+    installation: &'a Installation,
+    machine: Machine,
+    home: &'a Path,
+    /// The saved rules and those of `drafts`, so that each new one is checked against both.
+    policy: Policy,
+    /// Likewise, by server.
+    secrets: BTreeMap<String, SecretVariables>,
+    drafts: Vec<(String, RuleDraft)>,
+    /// The limits that clients have on servers whose rules lack them.
+    new_limits: Vec<(String, Tools)>,
+    /// The rules that an entry read so far has made, or was found to have.
+    matched: BTreeSet<String>,
+    login: Option<Config>,
+    pub found: Vec<FoundServer>,
+}
+
+/// An entry in the settings of a client that we know.
+pub struct FoundServer {
+    pub client: Client,
+    /// The client's name for it.
+    pub name: String,
+    pub location: ServerLocation,
+    pub is_in_account_file: bool,
+    pub outcome: Outcome,
+}
+
+pub enum Outcome {
+    /// The rule of this name does all that the entry does.
+    Served(String),
+    /// Its rule lacks something that only its owner can give.
+    Incomplete(&'static str),
+    Skipped,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(home: &'a Path, installation: &'a Installation) -> Result<Self> {
+        let secrets =
+            installation.as_spawner(|| Ok(OwnerSecrets::load(&installation.places.secrets())?))?;
+        Ok(Self {
+            installation,
+            machine: installation.machine()?,
+            home,
+            policy: installation.policy()?,
+            secrets: secrets.servers,
+            drafts: Vec::new(),
+            new_limits: Vec::new(),
+            matched: BTreeSet::new(),
+            login: None,
+            found: Vec::new(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.drafts.is_empty() && self.new_limits.is_empty() && self.login.is_none()
+    }
+
+    /// The rule that a client would get under what it calls `name`, if there is one.
+    pub fn rule_called(&self, name: &str) -> Option<&String> {
+        let name = valid_name(name)?;
+        let mut rules = self
+            .policy
+            .servers
+            .iter()
+            .filter(|(_, rule)| rule.is_enabled());
+        let (name, _) = rules.find(|(taken, _)| taken.eq_ignore_ascii_case(&name))?;
+        Some(name)
+    }
+
+    pub fn read(&mut self, file: &Path) -> Result<()> {
+        let source = Source::read(file, self.home)?;
+        let entries = source.entries()?;
+        let owner = source
+            .client
+            .map_or(String::new(), |client| format!(" ({client})"));
+        say(printable(&format!("{}{owner}", file.display())));
+        // Only stdiod's config.toml has this key.
+        if source.settings.get("backend_url").is_some() {
+            return self.add_login(broker_dial::login::load(file)?);
+        }
+        if entries.is_empty() {
+            say("It has no servers.");
+        } else if let Some(client) = source.client.filter(|client| client.has_hidden_switches()) {
+            say(format_args!(
+                "What you have turned off in the window of {client} is not in this file, and is not carried over."
+            ));
+        }
+        for entry in entries {
+            let outcome = self.add_server(&entry).unwrap_or_else(|why| {
+                skip(entry.name, &format!("{why:#}"));
+                Outcome::Skipped
+            });
+            self.found.extend(source.client.map(|client| FoundServer {
+                client,
+                name: entry.name.into(),
+                location: entry.location(),
+                is_in_account_file: source.is_account_file,
+                outcome,
+            }));
+        }
+        Ok(())
+    }
+
+    fn add_login(&mut self, config: Config) -> Result<()> {
+        let is_logged_in =
+            self.login.is_some() || Credential::saved(&self.machine.places)?.is_some();
+        match Credential::of(&config)? {
+            Some(credential) if !is_logged_in => {
+                let origin = credential.backend();
+                say(format_args!(
+                    "{} the login to {origin} as {}",
+                    paint(GOOD, "Add"),
+                    printable(&credential.device_id)
+                ));
+                warn("stop stdiod before you start broker: a device has one connection");
+                warn(
+                    "the values that stdiod has stored for servers are not carried over. Enter them again at the backend, or with `broker ctl server secret set`",
+                );
+                self.login = Some(config);
+            }
+            Some(_) => say(format_args!(
+                "{} its login: this device has one already",
+                paint(WARNING, "Skip")
+            )),
+            None => say(format_args!(
+                "{} it: it holds no credential",
+                paint(WARNING, "Skip")
+            )),
+        }
+        Ok(())
+    }
+
+    /// An error says why the server is skipped.
+    fn add_server(&mut self, entry: &ServerEntry) -> Result<Outcome> {
+        let read = entry.read()?;
+        let own_url = Local::of(self.installation).url().ok();
+        ensure!(
+            read.spec.url.is_none() || read.spec.url != own_url,
+            "it is broker itself"
+        );
+        let mut draft = RuleDraft::new(&read.spec, &self.machine)?;
+        draft.accept_proposals();
+        read.limits.apply_to(&mut draft.rule)?;
+        let inputs: SecretVariables = draft
+            .secrets
+            .extract_if(.., |_, value| value.expose().contains(INPUT_MARKER))
+            .collect();
+
+        let name = self.choose_name(entry, &draft, read.limits.has_sandbox())?;
+        self.matched.insert(name.clone());
+        if self.policy.servers.contains_key(&name) {
+            self.keep_limits(&name, entry.name, draft.rule.tools);
+            show_notes(&read.limits.notes());
+        } else {
+            let mut notes = read.notes;
+            notes.extend(read.limits.notes());
+            if let Some(project) = &entry.project {
+                notes.push(format!(
+                    "It belongs to {}. Through broker, it can be used from every project",
+                    project.display()
+                ));
+            }
+            notes.extend(
+                inputs
+                    .iter()
+                    .map(|(key, value)| ask_for(&name, key, value.expose())),
+            );
+            self.add_draft(&name, entry.name, draft, notes)?;
+        }
+
+        let rule = &self.policy.servers[&name];
+        let is_set = |key| {
+            self.secrets
+                .get(&name)
+                .is_some_and(|it| it.contains_key(key))
+        };
+        Ok(if !inputs.keys().all(is_set) {
+            Outcome::Incomplete("its rule lacks a secret")
+        } else if !rule.is_enabled() {
+            Outcome::Incomplete("its rule is disabled")
+        } else if lacks_containers(rule) {
+            Outcome::Incomplete("its sandbox closes the way to containers")
+        } else {
+            Outcome::Served(name)
+        })
+    }
+
+    /// The name of the rule that is this very server already, or else a free one. Two clients or projects
+    /// may use one name for different servers, and the later one is then named after its own too.
+    fn choose_name(
+        &self,
+        entry: &ServerEntry,
+        draft: &RuleDraft,
+        has_sandbox: bool,
+    ) -> Result<String> {
+        let command = Vec::from_iter(command_words(&draft.rule).cloned());
+        let plain = valid_name(entry.name).unwrap_or_else(|| name_for(&command));
+        let project = entry.project.as_deref().and_then(Path::file_name);
+        let origin = project.and_then(|name| valid_name(&name.to_string_lossy()));
+        let origin = origin
+            .or(entry.source.client.map(Client::id))
+            .unwrap_or("other".into());
+        let qualified = format!(
+            "{}-{}",
+            head(&plain, MAX_NAME / 2),
+            head(&origin, MAX_NAME / 4)
+        );
+        let numbered = (2..).map(|number| format!("{qualified}-{number}"));
+
+        let mut unexplained = None;
+        for name in [plain, qualified.clone()].into_iter().chain(numbered) {
+            let mut rules = self.policy.servers.iter();
+            let Some((taken, rule)) = rules.find(|(taken, _)| taken.eq_ignore_ascii_case(&name))
+            else {
+                // That rule may be this server as its owner has since changed it.
+                if let Some(taken) = unexplained {
+                    bail!(
+                        "another command, or this one with other settings, has the name {taken}. Add it with: broker ctl server add"
+                    );
+                }
+                return Ok(name);
+            };
+            if self.is_same_server(taken, rule, draft, has_sandbox) {
+                return Ok(taken.clone());
+            }
+            if !self.matched.contains(taken) {
+                unexplained.get_or_insert(taken);
+            }
+        }
+        unreachable!("the names never end")
+    }
+
+    /// Grants don't count, since the owner changes those, unless the client has a sandbox to keep.
+    fn is_same_server(
+        &self,
+        name: &str,
+        rule: &Rule,
+        draft: &RuleDraft,
+        has_sandbox: bool,
+    ) -> bool {
+        let new = &draft.rule;
+        let has_secret =
+            |(key, value)| self.secrets.get(name).and_then(|it| it.get(key)) == Some(value);
+        // Of two entries that are read now, the one without a secret is not the one with it.
+        let mut drafts = self.drafts.iter().filter(|(drafted, _)| drafted == name);
+        let has_same_grants =
+            rule.write == new.write && rule.hosts == new.hosts && rule.network == new.network;
+        command_words(rule).eq(command_words(new))
+            && rule.env == new.env
+            && rule.headers == new.headers
+            && rule.working_dir == new.working_dir
+            && draft.secrets.iter().all(has_secret)
+            && drafts.all(|(_, other)| other.secrets == draft.secrets)
+            && (has_same_grants || !has_sandbox)
+    }
+
+    /// One rule serves every client, so it has to keep the limits of each.
+    fn keep_limits(&mut self, name: &str, client_name: &str, limit: Option<Tools>) {
+        let Some(rule) = self.policy.servers.get_mut(name) else {
+            return;
+        };
+        let old = rule.tools.clone().unwrap_or_default();
+        let limit = limit.unwrap_or_default();
+        let mut tools = old.clone();
+        clients::narrow(&mut tools, &limit);
+        if tools == old {
+            return skip(client_name, &format!("it has a rule already, {name}"));
+        }
+        say(format_args!(
+            "{} {name}, which has a rule already, for every client:",
+            paint(GOOD, "Limit")
+        ));
+        if let Some(allowed) = &tools.allow {
+            say(labelled_line("tools allowed", &command_line(allowed)));
+        }
+        if !tools.deny.is_empty() {
+            say(labelled_line("tools denied", &command_line(&tools.deny)));
+        }
+        rule.tools = Some(tools);
+        match self.drafts.iter_mut().find(|(drafted, _)| drafted == name) {
+            Some((_, draft)) => draft.rule.tools = rule.tools.clone(),
+            None => self.new_limits.push((name.into(), limit)),
+        }
+    }
+
+    fn add_draft(
+        &mut self,
+        name: &str,
+        client_name: &str,
+        draft: RuleDraft,
+        notes: Vec<String>,
+    ) -> Result<()> {
+        let warnings = validate(name, &draft.rule, &self.policy, &self.machine)?;
+        let was = if name == client_name {
+            String::new()
+        } else {
+            format!(" (was {})", shell_word(client_name))
+        };
+        say(format_args!(
+            "{} {name}{was}:\n{}",
+            paint(GOOD, "Add"),
+            describe(&draft.rule, draft.secrets.keys())
+        ));
+        show_notes(&[warnings, draft.advice(name), notes].concat());
+        self.policy.servers.insert(name.into(), draft.rule.clone());
+        self.secrets
+            .entry(name.into())
+            .or_default()
+            .extend(draft.secrets.clone());
+        self.drafts.push((name.into(), draft));
+        Ok(())
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let installation = self.installation;
+        if let Some(login) = &self.login {
+            credential::save(login, &installation.places)?;
+            say(
+                "Logged in. Run `broker ctl install`, then `broker ctl server pending`: each server needs your approval once.",
+            );
+        }
+        if self.drafts.is_empty() && self.new_limits.is_empty() {
+            return Ok(());
+        }
+        let mut file = PolicyFile::open(&installation.places.policy())?;
+        for (name, limit) in &self.new_limits {
+            let mut rule = rule_named(file.policy(), name)?.clone();
+            clients::narrow(rule.tools.get_or_insert_default(), limit);
+            file.set(name, &rule)?;
+            file.save()?;
+            installation.audit("rule", name, store::audit_details(&rule))?;
+            say(format_args!("Limited {name}."));
+        }
+        for (name, draft) in &self.drafts {
+            ensure!(
+                !file.policy().servers.contains_key(name),
+                "{name} has just been given a rule: import again"
+            );
+            store::save_draft(&mut file, name, draft, installation)?;
+        }
+        if !self.drafts.is_empty() {
+            let names: Vec<_> = self.drafts.iter().map(|(name, _)| name.as_str()).collect();
+            say(format_args!("Added {}.", names.join(" ")));
+        }
+        Ok(())
+    }
+
+    /// Asks the backend for the new servers, if there is a backend.
+    pub fn submit(&self) -> Result<()> {
+        let requests: Vec<_> = self
+            .drafts
+            .iter()
+            .map(|(name, draft)| ServerRequest {
+                name,
+                display_name: None,
+                rule: &draft.rule,
+            })
+            .collect();
+        if requests.is_empty() {
+            return Ok(());
+        }
+        submit::send_if_logged_in(&requests, self.installation)
+    }
+}
+
+fn skip(name: &str, why: &str) {
+    say(format_args!(
+        "{} {}: {}",
+        paint(WARNING, "Skip"),
+        shell_word(name),
+        printable(why)
+    ));
+}
+
+fn show_notes(notes: &[String]) {
+    for note in notes {
+        say(labelled_line("note", &printable(note)));
+    }
+}
+
+/// `written` is the secret `key` as the client has it, with the marker of what it asks for.
+fn ask_for(server: &str, key: &str, written: &str) -> String {
+    let is_whole =
+        written.starts_with(INPUT_MARKER) && written.find('}') == Some(written.len() - 1);
+    let what = if is_whole {
+        "it"
+    } else {
+        "the whole value, of which the client asks you for a part,"
+    };
+    format!(
+        "{key} is not in the client's file. Give {what} with: broker ctl server secret set {server} {key}"
+    )
+}
+
+/// A server's name from the one that a client uses. `None` if that has no letter or digit of ASCII.
+fn valid_name(client_name: &str) -> Option<String> {
+    let words: Vec<_> = client_name
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    (!words.is_empty()).then(|| head(&words.join("-"), MAX_NAME).into())
+}
