@@ -4,7 +4,7 @@ import pytest
 
 # So that an assertion in these shows its values, as one in a test does.
 pytest.register_assert_rewrite(
-    "harness", "accounts", "census", "connect", "ctl", "faults", "formats", "sandbox"
+    "harness", "accounts", "census", "connect", "ctl", "dashboard", "faults", "formats", "sandbox"
 )
 
 from harness import Broker, staged_node_scripts, staged_programs, transcript  # noqa: E402

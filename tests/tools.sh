@@ -58,12 +58,15 @@ install_npm_packages() {
         npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel=error
 }
 
-# The real MCP clients. They are large and only long tests use them, so those ask for them.
-install_clients() {
+# install_on_demand FOLDER: the npm packages of a folder under tests, which its tests ask for.
+install_on_demand() {
     local folder
-    folder=$shelf/clients-$(digest "$tests/clients/package-lock.json")
-    once "$folder" install_npm_packages "$tests/clients" && echo "$folder"
+    folder=$shelf/$(basename "$1")-$(digest "$tests/$1/package-lock.json")
+    once "$folder" install_npm_packages "$tests/$1" && echo "$folder"
 }
+
+# The real MCP clients. They are large and only long tests use them.
+install_clients() { install_on_demand clients; }
 
 (umask 022 && mkdir -p "$shelf")
 [ -O "$shelf" ] || { echo "$shelf is someone else's: set BROKER_TEST_TOOLS to a new folder." >&2; return 1; }

@@ -121,7 +121,7 @@ def test_from_first_start_to_a_call_its_audit_row_and_revocation(broker, page):
     assert "private" not in page.read("main")
 
     page.press("Clients")
-    page.press("Revoke")
+    page.press("Revoke my editor")
     assert stream.rest() == [] and not accepts(client.url, token)
     page.press("Devices")
     page.press("Remove")

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 from accounts.people import Login, hidden_fields, new_user
 from harness.stack import bearer, web
@@ -80,6 +82,24 @@ def test_a_request_waits_for_an_admin_and_again_when_its_command_changes(gateway
     request("c")
     assert call(gateway, gateway.device_key(user, "other"), "DELETE", "servers/files").status_code == 404
     assert call(gateway, key, "DELETE", "servers/files").is_success and states(gateway, user) == {}
+
+
+def test_a_declined_change_is_undone_and_an_approved_one_leaves_nothing_of_the_old_command(gateway):
+    user, _ = new_user(gateway)
+    key = gateway.device_key(user, "laptop")
+
+    def decide(verb, *requests):
+        for arg in requests:
+            gateway.request_server(key, "files", "cat", arg)
+        gateway.admin("server", verb, "files", "--user", user)
+        servers = json.loads(gateway.admin("server", "list", "--json", "--user", user))
+        return [(server["command"], server["state"]) for server in servers]
+
+    assert decide("decline", "first") == []
+    assert decide("approve", "bygone") == decide("decline", "a", "b") == [("cat bygone", "approved")]
+    assert decide("approve", "c") == [("cat c", "approved")]
+    with closing(sqlite3.connect(gateway.data / "gateway.db")) as database:
+        assert "bygone" not in str(database.execute("SELECT * FROM servers").fetchall())
 
 
 def test_an_admin_approves_only_the_command_that_was_shown(gateway):

@@ -117,7 +117,8 @@ def test_a_token_is_good_only_for_its_resource(world, client):
 
 
 def test_consent_limits_servers_and_tools_across_refreshes(world, client):
-    tokens = client.connect(world.alice, {"reach": "some", "server": "mail", "tools.mail": "echo, seen"})
+    choice = {"reach": "some", "server": "mail", "limit": "mail", "tool.mail": ["echo", "seen"]}
+    tokens = client.connect(world.alice, choice)
     session = Legacy(world.endpoint(), client.refresh(tokens["refresh_token"])["access_token"])
     assert session.names() == ["mail_echo", "mail_seen"]
     assert "error" in session.call("mail_big", size=1) and "error" in session.call("files_echo")

@@ -68,6 +68,9 @@ ROUTES = {
     "POST /servers/new": NOT_THEIRS,
     "GET /servers/{id}": NOT_THEIRS,
     "POST /servers/{id}/approve": ADMINS,
+    "POST /servers/{id}/decline": ADMINS,
+    "GET /servers/{id}/edit": NOT_THEIRS,
+    "POST /servers/{id}/edit": NOT_THEIRS,
     "POST /servers/{id}/enabled": NOT_THEIRS,
     "POST /servers/{id}/remove": NOT_THEIRS,
     "POST /servers/{id}/values": NOT_THEIRS,
@@ -77,6 +80,8 @@ ROUTES = {
     "GET /clients": OWN_PAGE,
     "GET /clients/token": OWN_PAGE,
     "POST /clients/token": (LOGIN, 400, LOGIN, LOGIN),
+    "GET /clients/{id}": NOT_THEIRS,
+    "POST /clients/{id}": NOT_THEIRS,
     "POST /clients/{id}/revoke": NOT_THEIRS,
     "GET /audit": OWN_PAGE,
     "GET /audit/export": OWN_PAGE,
@@ -133,16 +138,14 @@ def attempt(scene, visitor, route, **changes):
 
 
 def belongings(scene):
-    tables = {
-        "users": "id",
-        "devices": "user_id",
-        "servers": "user_id",
-        "tokens": "user_id",
-        "grants": "user_id",
-    }
-    return [
-        rows(scene.world, f"SELECT * FROM {name} WHERE {key} = ?", scene.user) for name, key in tables.items()
-    ]
+    """Without the times of last use, which the gateway writes down by itself."""
+    found = []
+    for table in ["users", "devices", "servers", "tokens", "grants"]:
+        columns = [name for (name,) in rows(scene.world, "SELECT name FROM pragma_table_info(?)", table)]
+        kept = ", ".join(name for name in columns if name not in {"used_at", "seen_at"})
+        key = "id" if table == "users" else "user_id"
+        found.append(rows(scene.world, f"SELECT {kept} FROM {table} WHERE {key} = ?", scene.user))
+    return found
 
 
 def test_no_route_is_missing_from_the_table(scene):
@@ -193,7 +196,8 @@ def test_an_admin_sees_a_members_server_but_cannot_use_or_configure_it(scene):
     values = ["POST /servers/{id}/values", "POST /servers/{id}/values/unset"]
     for route in ["GET /servers/{id}/try", "POST /servers/{id}/try", *values]:
         assert attempt(scene, admin, route).status_code == 404, route
-    for route in ["POST /servers/new", "POST /mcp/{server}"]:
+    edits = [f"{verb} {path}" for verb in ["GET", "POST"] for path in ["/servers/{id}/edit", "/clients/{id}"]]
+    for route in ["POST /servers/new", "POST /mcp/{server}", *edits]:
         assert attempt(scene, admin, route).status_code == 404, route
     assert 'id="result"' in attempt(scene, scene.alice, "POST /servers/{id}/try").text
 

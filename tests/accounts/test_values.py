@@ -43,7 +43,7 @@ def test_a_value_is_acknowledged_listed_and_unset_and_a_typo_changes_nothing(wor
     assert world.alice.post(f"{page}/values", name="KEY", value="planted").status_code == 303
     assert stored(world) == {"s": {"KEY": "planted"}} and key_of_the_server(world) == "planted"
     listing = world.alice.get(page).text
-    assert "<code>KEY</code>" in listing and "planted" not in listing
+    assert 'aria-label="Unset KEY"' in listing and "planted" not in listing
 
     assert world.alice.post(f"{page}/values/unset", name="KEY").status_code == 303
     assert stored(world) == {} and key_of_the_server(world) is None

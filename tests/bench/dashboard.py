@@ -33,7 +33,7 @@ def subject(number, owners):
     place = {"device": f"laptop-{user}", "server": f"server{number % 23}", "action": "tools/call"}
     who = {"user": user, "owner": user, "token": "Claude", "client": "claude-ai"}
     shown = {**who, **place, "name": f"tool{number}x", "outcome": outcome}
-    details = json.dumps({"kind": "call", "owner_id": owner_id, **shown})
+    details = json.dumps({"kind": "call", "owner_id": owner_id, **shown}, separators=(",", ":"))
     return number, owner_id, outcome != "ok", " ".join(shown.values()).lower(), details
 
 
@@ -58,6 +58,10 @@ def fill(path, rows, subjects):
                FROM audit JOIN audit_subjects ON id = subject
                WHERE kind = 'call' AND at > ?2 GROUP BY 1, 2""",
             [HOUR, now - 25 * HOUR],
+        )
+        database.execute(
+            "REPLACE INTO audit_days SELECT subject, at - at % ?, COUNT(*) FROM audit GROUP BY 1, 2",
+            [24 * HOUR],
         )
     return now
 

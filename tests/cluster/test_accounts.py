@@ -36,4 +36,4 @@ def test_every_replica_shows_tries_and_sends_values_to_a_server(world):
     alice = Visitor(away.url, headers=alice.headers)
     alice.get(page)
     refused = alice.post(f"{page}/values", name="UNLISTED", value="1")
-    assert refused.status_code == 400 and "UNLISTED is not in the rule" in refused.text
+    assert refused.status_code == 400 and "grant modern --allow-value UNLISTED" in refused.text

@@ -94,22 +94,23 @@ def add_servers_on_the_dashboard(machine, admin, token):
         form = {"device": "laptop", "name": name, "command": "sample-server", "args": args}
         page = admin.post("/servers/new", **form).headers["location"].partition("?")[0]
         machine.gateway.reaches(token, name, "refused")
+        if values:
+            wait_for(lambda: name in machine.pending(), 60)
+            machine.approve(name)
+            machine.ctl("server", "grant", name, "--allow-value", "REGION")
+            wait_for(lambda: "Value of REGION" in admin.get(page).text, 60)
         for key, text in values.items():
             assert admin.post(f"{page}/values", name=key, value=text).status_code == 303
         return page
 
-    def awaits_approval(name):
-        wait_for(lambda: "REGION" in machine.pending().get(name, {}).get("review", ""), 60)
-
     add(
         "remote", {"{DIR}": f"{machine.top}/projects/é", "{LEVEL}": "low", "{TEXT}": "a b", "REGION": "north"}
     )
-    awaits_approval("remote")
-    machine.approve("remote")
     edit_policy(machine, r"DIR = \{ any = true }", 'DIR = { under = "~/projects" }')
     edit_policy(machine, r"LEVEL = \{ any = true }", 'LEVEL = { one_of = ["low", "high"] }')
-    add("waiting", {"{TEXT}": "c d", "REGION": "south"})
-    awaits_approval("waiting")
+    waiting = add("waiting", {"{TEXT}": "c d", "REGION": "south"})
+    admin.post(f"{waiting}/edit", command="sample-server", args="{TEXT}\nchanged")
+    wait_for(lambda: "waiting" in machine.pending(), 60)
     admin.post(add("disabled", {}) + "/enabled", enabled="false")
     wait_for(lambda: "disabled" not in machine.pending(), 60)
 
@@ -128,7 +129,9 @@ def hand_out_credentials(gateway, admin):
     gateway.request_server(member_key, "unapproved", "sample-server")
     client = OAuthClient(gateway.url, token_endpoint_auth_method="client_secret_post")
     secret = client.registered["client_secret"]
-    code = client.authorize(admin, {"reach": "some", "server": "notes", "tools.notes": "report"})["code"]
+    code = client.authorize(
+        admin, {"reach": "some", "server": "notes", "limit": "notes", "tool.notes": "report"}
+    )["code"]
     login = Login(gateway.url, device_label="Tablet")
     limits = ["--tool", "notes/report", "--expires", "30d"]
     return {

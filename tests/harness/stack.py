@@ -28,11 +28,11 @@ class Gateway:
     With `pem`, a file of a certificate and its key, it serves https. `descriptors` is its `ulimit -n`.
     """
 
-    def __init__(self, broker, *options, database=None, pem=None, wait=True, descriptors=None):
+    def __init__(self, broker, *options, database=None, pem=None, wait=True, descriptors=None, port=None):
         self.broker = broker
         self.descriptors = descriptors
         self.options = [*options, *(["--tls-cert", pem, "--tls-key", pem] if pem else [])]
-        self.port = broker.reserve_port()
+        self.port = port or broker.reserve_port()
         self.url = f"{'https' if pem else 'http'}://127.0.0.1:{self.port}"
         self.data = broker.top / "gateway"
         self.storage = ["--data", self.data, *(["--database", database] if database else [])]

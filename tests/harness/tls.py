@@ -25,15 +25,15 @@ class Authority:
         builder = x509.CertificateBuilder(issuer, subject, key.public_key(), serial, now - day, now + day)
         return builder.add_extension(extension, False).sign(self.key, hashes.SHA256()).public_bytes(PEM)
 
-    def issue(self, host="localhost"):
-        """Returns one file with a certificate for `host` and 127.0.0.1, and its key."""
+    def issue(self, host="localhost", address="127.0.0.1"):
+        """Returns one file with a certificate for `host` and `address`, and its key."""
         key, path = ec.generate_private_key(ec.SECP256R1()), self.folder / f"{host}.pem"
-        names = [x509.DNSName(host), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+        names = [x509.DNSName(host), x509.IPAddress(ipaddress.ip_address(address))]
         secret = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         path.write_bytes(self._sign(host, key, x509.SubjectAlternativeName(names)) + secret)
         return path
 
-    def server(self, host="localhost"):
+    def server(self, host="localhost", address="127.0.0.1"):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.issue(host))
+        context.load_cert_chain(self.issue(host, address))
         return context

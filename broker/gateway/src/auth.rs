@@ -1,7 +1,8 @@
 //! From a bearer token to the principal it stands for, without a query on the path of a call.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -18,6 +19,10 @@ use crate::store::{self, Store, Token};
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 /// Anyone can cause a look-up, by making a token up. So they may take only this many connections.
 const LOOK_UPS_AT_ONCE: usize = 2;
+/// A credential's use is written down at most this often, in seconds.
+const USE_INTERVAL: u64 = 60;
+/// A stream stays open this long after its limits have changed, so that the news can still be read.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Principal {
@@ -35,6 +40,11 @@ pub struct Principal {
     pub limits: Limits,
     pub expires_at: Option<i64>,
     pub revocation: CancellationToken,
+    /// Cancelled when the credential gets other limits. Its next request has a new principal. As at its
+    /// expiry, streams without an end are closed, and the calls that it began may finish.
+    pub limits_changed: CancellationToken,
+    /// When its use was last noted.
+    pub noted_at: AtomicI64,
 }
 
 impl Principal {
@@ -48,7 +58,7 @@ impl Principal {
             audience: token.audience,
             limits: token.limits,
             expires_at: token.expires_at,
-            revocation: CancellationToken::new(),
+            ..Self::default()
         }
     }
 
@@ -64,14 +74,19 @@ impl Principal {
             .is_none_or(|audience| path.strip_prefix(audience).is_some_and(below))
     }
 
-    /// Completes when the credential is revoked or expires. A stream that has no end waits on this.
+    /// Completes when the credential is revoked, expires or gets other limits. A stream that has no end
+    /// waits on this.
     pub async fn revoked(&self) {
         let left = self
             .expires_at
             .map(|at| u64::try_from(at - store::now()).unwrap_or(0));
+        let changed = async {
+            self.limits_changed.cancelled().await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
         let _ = tokio::time::timeout(
             left.map_or(Duration::MAX, Duration::from_secs),
-            self.revocation.cancelled(),
+            self.revocation.run_until_cancelled(changed),
         )
         .await;
     }
@@ -99,6 +114,23 @@ struct Cache {
     rechecks: u64,
     /// The revocations that this process has seen, and when.
     revoked: HashMap<HolderId, Instant>,
+    /// The credentials whose use has yet to be written down.
+    used: HashSet<HolderId>,
+}
+
+impl Cache {
+    /// Returns `principal` if it is still good, and then counts it as used.
+    fn admit(&mut self, principal: Arc<Principal>) -> Option<Arc<Principal>> {
+        if !principal.is_current() {
+            return None;
+        }
+        let now = store::now();
+        if now.abs_diff(principal.noted_at.load(Ordering::Relaxed)) >= USE_INTERVAL {
+            principal.noted_at.store(now, Ordering::Relaxed);
+            self.used.insert(principal.holder.clone());
+        }
+        Some(principal)
+    }
 }
 
 /// The principals that were in use when a recheck began, by their tokens' hashes.
@@ -119,8 +151,11 @@ impl Authenticator {
             return Err(AuthError::Unconfirmed);
         }
         let hash = secret::hash(token);
-        if let Some(principal) = self.cache.lock().by_hash.get(&hash) {
-            return Ok(principal.is_current().then(|| principal.clone()));
+        {
+            let mut cache = self.cache.lock();
+            if let Some(principal) = cache.by_hash.get(&hash).cloned() {
+                return Ok(cache.admit(principal));
+            }
         }
         // Boxed, so that the query is not part of every request's future.
         Box::pin(self.look_up(hash)).await
@@ -147,7 +182,8 @@ impl Authenticator {
             if cache.rechecks == rechecks {
                 let entry = cache.by_hash.entry(hash);
                 let principal = entry.or_insert_with(|| Principal::from_token(token).into());
-                return Ok(Some(principal.clone()));
+                let principal = principal.clone();
+                return Ok(cache.admit(principal));
             }
         }
     }
@@ -160,6 +196,11 @@ impl Authenticator {
             Arc::strong_count(principal) > 1 || principal.expires_at.is_none_or(|at| at > now)
         });
         cache.revoked.retain(|_, at| at.elapsed() < REMEMBERED_FOR);
+    }
+
+    /// The credentials that have been used since this was last called. Each comes at most once a minute.
+    pub fn take_used(&self) -> Vec<HolderId> {
+        self.cache.lock().used.drain().collect()
     }
 
     pub fn remember_revoked<'a>(&self, holders: impl Iterator<Item = &'a HolderId>) {
@@ -188,13 +229,29 @@ impl Authenticator {
         InUse(in_use.collect())
     }
 
-    /// Revokes the principals whose holder is gone. The holder counts rather than the token: a
-    /// token that has merely expired may finish the calls that it began.
-    pub fn finish_recheck(&self, in_use: InUse, has_holder: impl Fn(&Principal) -> bool) {
+    /// Revokes the principals whose holder is gone, and retires those whose limits have changed. The
+    /// holder counts rather than the token: a token that has merely expired may finish the calls that it
+    /// began.
+    pub fn finish_recheck<'a>(
+        &self,
+        in_use: InUse,
+        limits_now: impl Fn(&HolderId) -> Option<&'a Limits>,
+    ) {
         for (hash, principal) in in_use.0 {
-            if !has_holder(&principal) {
-                self.cache.lock().by_hash.remove(&hash);
-                principal.revocation.cancel();
+            match limits_now(&principal.holder) {
+                None => {
+                    self.cache.lock().by_hash.remove(&hash);
+                    principal.revocation.cancel();
+                }
+                Some(limits) if *limits != principal.limits => {
+                    // It stays in the cache under a key that no token has, so that a revocation still
+                    // finds its calls.
+                    let mut cache = self.cache.lock();
+                    cache.by_hash.remove(&hash);
+                    principal.limits_changed.cancel();
+                    cache.by_hash.insert(secret::id(), principal);
+                }
+                Some(_) => {}
             }
         }
     }

@@ -84,11 +84,12 @@ impl EditFeed {
         }
         for user in view.follower.users_edited_since(view.applied).await? {
             let in_use = self.auth.begin_recheck(Some(&user));
-            let now = HashSet::from_iter(view.follower.holders_of(&user).await?);
+            let limits = HashMap::<_, _>::from_iter(view.follower.holders_of(&user).await?);
+            let now = HashSet::from_iter(limits.keys().cloned());
             let before = view.holders.remove(&user).unwrap_or_default();
             self.auth.remember_revoked(before.difference(&now));
             self.auth
-                .finish_recheck(in_use, |principal| now.contains(&principal.holder));
+                .finish_recheck(in_use, |holder| limits.get(holder));
             self.bus.publish(&user, Change::Stored);
             view.holders.insert(user, now);
         }
@@ -103,17 +104,17 @@ impl EditFeed {
         let applied = follower.revision().await?;
         let in_use = self.auth.begin_recheck(None);
         let mut holders = HashMap::<_, HashSet<_>>::new();
-        for (user, holder) in follower.all_holders().await? {
+        let mut limits = HashMap::new();
+        for (user, holder, its_limits) in follower.all_holders().await? {
             if self.auth.was_revoked(&holder) {
                 self.revoke_again(&user, &holder).await?;
             } else {
+                limits.insert(holder.clone(), its_limits);
                 holders.entry(user).or_default().insert(holder);
             }
         }
-        self.auth.finish_recheck(in_use, |principal| {
-            let theirs = holders.get(&principal.user);
-            theirs.is_some_and(|theirs| theirs.contains(&principal.holder))
-        });
+        self.auth
+            .finish_recheck(in_use, |holder| limits.get(holder));
         self.bus.publish_to_all(Change::Stored);
         Ok(View {
             follower,

@@ -27,9 +27,15 @@ pub struct Enrolment {
 }
 
 /// Makes sure that the local user, `device`, and exactly these approved servers on it exist.
-pub fn enrol(data: &Path, device: &str, servers: &[Server]) -> anyhow::Result<Enrolment> {
+/// `temporary` names the one of them that is in no policy.
+pub fn enrol(
+    data: &Path,
+    device: &str,
+    servers: &[Server],
+    temporary: Option<&str>,
+) -> anyhow::Result<Enrolment> {
     with_store(data, async |store| {
-        enrol_in(store, data, &device.into(), servers).await
+        enrol_in(store, data, &device.into(), servers, temporary).await
     })
 }
 
@@ -41,7 +47,9 @@ pub fn sign_in_link(data: &Path) -> anyhow::Result<Secret> {
             .await?
             .context("the local user has not been enrolled")?;
         let mut edit = store.edit().await?;
-        let link = edit.create_link(Purpose::SignIn, Some(&user.id)).await?;
+        let link = edit
+            .create_link(Purpose::SignIn, Some(&user.id), "")
+            .await?;
         edit.commit_unaudited().await?;
         Ok(link)
     })
@@ -117,6 +125,7 @@ async fn enrol_in(
     data: &Path,
     device: &DeviceId,
     servers: &[Server],
+    temporary: Option<&str>,
 ) -> anyhow::Result<Enrolment> {
     let user = local_user(store).await?;
     let device_key = kept_token(store, &device_key_file(data), &user, Some(device)).await?;
@@ -124,6 +133,7 @@ async fn enrol_in(
     let mut stale = store.servers(&user, Some(device)).await?;
     stale.retain(|old| servers.iter().all(|server| *server.server_id != old.name));
     let mut edit = store.edit().await?;
+    edit.follow_policy(&user, device, temporary).await?;
     for old in stale {
         edit.remove_server(&user, old.id).await?;
     }
@@ -138,7 +148,11 @@ async fn enrol_in(
             working_dir: server.working_dir.as_deref(),
             approved: true,
         };
-        edit.put_server(new).await?;
+        let stored = edit.put_server(new).await?;
+        // The user has just asked for it, and `broker up` waits for it to start.
+        if temporary == Some(&*server.server_id) {
+            edit.enable_server(&user, stored.id, true).await?;
+        }
     }
     edit.commit_unaudited().await?;
     Ok(Enrolment {

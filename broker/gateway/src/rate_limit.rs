@@ -27,6 +27,8 @@ impl Rate {
     pub const PASSWORD_FROM: Self = Self::new("password from", 20, 5000);
     /// Looser than the rate from one address, so that one address can't lock a user out.
     pub const PASSWORD_FOR: Self = Self::new("password for", 40, 2000);
+    /// Forms from browsers that are not signed in. Each is written down while it is handled.
+    pub const GUEST_FORM: Self = Self::new("guest form", 100, 1000);
     pub const USER_CODE: Self = Self::new("user code", 30, 5000);
     pub const CLIENT_DOCUMENT: Self = Self::new("client document", 20, 3000);
     /// Requests without a credential. Past this rate they are slowed rather than refused, since the

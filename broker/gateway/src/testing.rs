@@ -133,7 +133,7 @@ impl Fixture {
     /// These members of each audit entry of this `kind`, joined by spaces, oldest first.
     pub async fn trail(&self, kind: &str, members: &[&str]) -> Vec<String> {
         self.audit.flush().await.unwrap();
-        let export = self.store.export_audit(Filter::default(), 0);
+        let export = self.store.export_audit(Filter::default());
         let text: String = export.try_collect().await.unwrap();
         let mut entries = Vec::new();
         for line in text.lines() {

@@ -21,7 +21,8 @@ pub fn enrol(
     if let Some(TemporaryRule { name, rule, .. }) = command_rule {
         servers.push(server_for(name, rule));
     }
-    local::enrol(&places.gateway(), DEVICE, &servers)
+    let temporary = command_rule.map(|rule| rule.name.as_str());
+    local::enrol(&places.gateway(), DEVICE, &servers, temporary)
 }
 
 /// The gateway only has to ask for a command that matches the rule. The spawner takes the variables

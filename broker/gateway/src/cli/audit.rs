@@ -33,7 +33,8 @@ pub async fn run(store: &Store, args: Args) -> anyhow::Result<()> {
     let since = SystemTime::UNIX_EPOCH
         .elapsed()?
         .saturating_sub(args.since.unwrap_or(Duration::MAX));
-    let mut pieces = pin!(store.export_audit(filter, since.as_micros() as i64));
+    filter.since = since.as_micros() as i64;
+    let mut pieces = pin!(store.export_audit(filter));
     while let Some(lines) = pieces.try_next().await? {
         match std::io::stdout().write_all(lines.as_bytes()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,

@@ -3,6 +3,7 @@
 use broker_text::printable;
 use serde_json::json;
 
+use super::listing::time;
 use super::{Listing, Owner, editor, explain, only, user_named};
 use crate::edits::Actor;
 use crate::ids::DeviceId;
@@ -58,11 +59,12 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                         "os": device.os,
                         "version": device.client_version,
                         "logged_in": device.has_key,
+                        "seen": device.seen_at.map(time),
                     })
                 }));
             }
             listing.print(
-                &["user", "id", "label", "os", "version", "logged_in"],
+                &["user", "id", "label", "os", "version", "logged_in", "seen"],
                 &rows,
             )?;
         }

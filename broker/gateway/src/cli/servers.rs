@@ -11,6 +11,8 @@ use crate::store::{Store, StoredServer};
 pub enum Command {
     /// Approve a server that a device has asked for
     Approve(Choice),
+    /// Turn down a request. A server that was approved before gets that command back
+    Decline(Choice),
     /// List servers, and requests for them
     List {
         #[command(flatten)]
@@ -18,7 +20,7 @@ pub enum Command {
         #[command(flatten)]
         listing: Listing,
     },
-    /// Remove a server, or turn down a request
+    /// Remove a server or a request, with its values
     Remove(Choice),
 }
 
@@ -52,6 +54,12 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 .approve_server(Actor::Operator, server.id, &server.fingerprint())
                 .await?;
             println!("Approved {}: {}", server.name, server.command_line());
+        }
+        Command::Decline(choice) => {
+            let server = choice.find(store).await?;
+            editor(store)
+                .decline_server(Actor::Operator, server.id, &server.fingerprint())
+                .await?;
         }
         Command::List { owner, listing } => {
             let mut rows = Vec::new();

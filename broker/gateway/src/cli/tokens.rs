@@ -97,7 +97,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
         Command::List { owner, listing } => {
             let mut rows = Vec::new();
             for user in owner.users(store).await? {
-                let mut row = |id, kind, label, reach, expires: Option<i64>| {
+                let mut row = |id, kind, label, reach, expires: Option<i64>, used: Option<i64>| {
                     rows.push(json!({
                         "id": id,
                         "user": user.name,
@@ -105,6 +105,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                         "label": label,
                         "reach": reach,
                         "expires": expires.map(time),
+                        "used": used.map(time),
                     }));
                 };
                 for token in store.tokens(&user.id).await? {
@@ -117,7 +118,14 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                         Some(device) => device.to_string(),
                         None => token.limits.to_string(),
                     };
-                    row(token.id, kind, token.label, reach, token.expires_at);
+                    row(
+                        token.id,
+                        kind,
+                        token.label,
+                        reach,
+                        token.expires_at,
+                        token.used_at,
+                    );
                 }
                 for grant in store.grants(&user.id).await? {
                     row(
@@ -126,10 +134,14 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                         grant.client_name,
                         grant.limits.to_string(),
                         None,
+                        grant.used_at,
                     );
                 }
             }
-            listing.print(&["id", "user", "kind", "label", "reach", "expires"], &rows)?;
+            listing.print(
+                &["id", "user", "kind", "label", "reach", "expires", "used"],
+                &rows,
+            )?;
         }
         Command::Revoke { id } => {
             let revoked = editor(store).revoke(Actor::Operator, &id).await;

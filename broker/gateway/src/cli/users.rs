@@ -22,6 +22,9 @@ pub enum Command {
         /// Make them an admin
         #[arg(long)]
         admin: bool,
+        /// Whom it is for, as the People page and the audit trail show it
+        #[arg(long, value_name = "TEXT")]
+        label: Option<String>,
     },
     /// Print a one-time link that signs a user in and lets them set a password
     Link { name: String },
@@ -43,8 +46,9 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
         Command::Add { name, admin } => {
             editor.add_user(Actor::Operator, &name, admin).await?;
         }
-        Command::Invite { admin } => {
-            let link = editor.invite(Actor::Operator, admin).await?;
+        Command::Invite { admin, label } => {
+            let label = label.unwrap_or_default();
+            let link = editor.invite(Actor::Operator, admin, &label).await?;
             print_link(store, &link).await?;
         }
         Command::Link { name } => {

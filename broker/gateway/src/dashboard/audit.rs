@@ -6,46 +6,65 @@ use http::header;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::widgets::{Tone, badge, dotted, duration, empty, grouped};
+use super::audit_search::Search;
+use super::field::show_again;
+use super::widgets::{Tone, badge, dotted, duration, empty, grouped, utc};
 use super::{Member, Page, chart};
-use crate::store::{AuditEntry, Filter, Show};
-use crate::web::Problem;
-use crate::web::with_query;
+use crate::store::{AuditEntry, Filter, First, Store, StoreError, Totals};
 
 const PAGE: usize = 50;
-const SHOWS: [(&str, &str, Show); 4] = [
-    ("", "Everything", Show::Everything),
-    ("calls", "Calls", Show::Calls),
-    ("errors", "Errors", Show::Failures),
-    ("changes", "Changes", Show::Changes),
-];
 
+/// Where a page is within a search: it ends at `until`, or begins just `after`. Both are Unix microseconds.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Search {
-    q: String,
-    show: String,
+struct Place {
     until: String,
+    after: String,
 }
 
-fn filter(member: &Member, search: &Search) -> Result<Filter, Problem> {
-    let words = &search.q;
-    if words.split_whitespace().count() > Filter::WORDS || words.len() > 1000 {
-        return Err(Problem::invalid(format!(
-            "Search for at most {} words.",
-            Filter::WORDS
-        )));
+/// One page of entries, newest first, with the places of its neighbours.
+struct Found {
+    entries: Vec<AuditEntry>,
+    newer_after: Option<i64>,
+    older_until: Option<i64>,
+}
+
+async fn find(store: &Store, filter: &Filter, place: &Place) -> Result<Found, StoreError> {
+    if let Ok(after) = place.after.parse::<i64>() {
+        let later = Filter {
+            since: filter.since.max(after.saturating_add(1)),
+            ..filter.clone()
+        };
+        let mut entries = store.search_audit(&later, First::Oldest, PAGE + 1).await?;
+        // With no more than a page left, the first page is shown, whole.
+        if entries.len() > PAGE {
+            entries.truncate(PAGE);
+            entries.reverse();
+            return Ok(Found {
+                newer_after: Some(entries[0].timing.at),
+                older_until: Some(after),
+                entries,
+            });
+        }
     }
-    let show = SHOWS.iter().find(|(key, ..)| *key == search.show);
-    Ok(Filter {
-        owner: (!member.user.admin).then(|| member.user.id.clone()),
-        show: show.map(|&(.., show)| show).unwrap_or_default(),
-        words: words.into(),
+    let until = place.until.parse::<i64>().ok();
+    let earlier = Filter {
+        until: until.into_iter().chain(filter.until).min(),
+        ..filter.clone()
+    };
+    let mut entries = store
+        .search_audit(&earlier, First::Newest, PAGE + 1)
+        .await?;
+    let older_until = entries.get(PAGE).map(|next| next.timing.at);
+    entries.truncate(PAGE);
+    Ok(Found {
+        entries,
+        newer_after: until,
+        older_until,
     })
 }
 
 fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
-    let time = humantime::format_rfc3339_seconds(timing.time()).to_string();
     let call = subject.kind == "call";
     let client = if subject.client == subject.token {
         ""
@@ -62,7 +81,7 @@ fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
     };
     html! {
         tr {
-            td.when { time datetime=(time) { (time.replace('T', " ").replace('Z', " UTC")) } }
+            td.when { (utc(timing.time())) }
             td.who { (subject.user) div.muted { (dotted(&[&subject.token, client, &owner])) } }
             td.what {
                 code { (what) }
@@ -79,27 +98,8 @@ fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
     }
 }
 
-pub async fn show(member: Member) -> Page {
-    let search: Search = member.input.parse()?;
-    let store = &member.dashboard.store;
-    let filter = filter(&member, &search)?;
-    let words = search.q.as_str();
-    let show = search.show.as_str();
-    let until = search.until.parse().unwrap_or(i64::MAX);
-    let (entries, hours) = tokio::try_join!(
-        store.search_audit(&filter, until, PAGE + 1),
-        store.audit_hours(&filter)
-    )?;
-    let content = html! {
-        form.search action="/audit" role="search" {
-            input type="search" name="q" value=(words) placeholder="User, client, device, server or tool"
-                aria-label="Search";
-            select name="show" aria-label="Show" {
-                @for (key, name, _) in SHOWS { option value=(key) selected[key == show] { (name) } }
-            }
-            button.primary { "Search" }
-        }
-        (chart::charts(&hours))
+fn table(entries: &[AuditEntry]) -> Markup {
+    html! {
         section.card {
             @if entries.is_empty() {
                 (empty("Nothing found", html! {
@@ -116,24 +116,65 @@ pub async fn show(member: Member) -> Page {
                             th.took { "Took" }
                         }
                     }
-                    tbody { @for entry in entries.iter().take(PAGE) { (row(entry)) } }
+                    tbody { @for entry in entries { (row(entry)) } }
                 }
             }
         }
-        @if let Some(next) = entries.get(PAGE) {
-            @let until = next.timing.at.to_string();
-            a.button href=(with_query("/audit", &[("q", words), ("show", show), ("until", &until)])) {
-                "Older"
+    }
+}
+
+fn tiles(totals: &Totals) -> Markup {
+    html! {
+        div.tiles.three #totals {
+            (chart::tile("Calls found", &grouped(totals.calls)))
+            (chart::tile("Errors among them", &grouped(totals.failed_calls)))
+            (chart::tile("Changes found", &grouped(totals.changes)))
+        }
+    }
+}
+
+pub async fn show(member: Member) -> Page {
+    let search: Search = member.input.parse()?;
+    let filter = match search.filter(&member) {
+        Ok(filter) => filter,
+        Err(problem) => {
+            let form = search.form(&member, Some(&problem)).await?;
+            let page = async { Ok(member.page("/audit", "Audit trail", html! {}, form)) };
+            return show_again(&problem, page).await;
+        }
+    };
+    let store = &member.dashboard.store;
+    let place = member.input.parse()?;
+    let (found, totals, hours) = tokio::try_join!(
+        find(store, &filter, &place),
+        store.audit_totals(&filter),
+        store.audit_hours(&filter)
+    )?;
+    let neighbours = [
+        ("Newer", "after", found.newer_after),
+        ("Older", "until", found.older_until),
+    ];
+    let content = html! {
+        (search.form(&member, None).await?)
+        (tiles(&totals))
+        // They are of the last 24 hours, whatever days were asked for.
+        @if !search.has_days() { (chart::charts(&hours)) }
+        (table(&found.entries))
+        div.actions.paging {
+            @for (name, field, time) in neighbours {
+                @if let Some(time) = time {
+                    a.button href=(search.link("/audit", &[(field, &time.to_string())])) { (name) }
+                }
             }
         }
     };
-    let export = html! { a.button href=(with_query("/audit/export", &[("q", words), ("show", show)])) { "Export" } };
+    let export = html! { a.button href=(search.link("/audit/export", &[])) { "Export" } };
     Ok(member.page("/audit", "Audit trail", export, content))
 }
 
 pub async fn export(member: Member) -> Page {
-    let filter = filter(&member, &member.input.parse()?)?;
-    let lines = Body::from_stream(member.dashboard.store.export_audit(filter, 0));
+    let filter = member.input.parse::<Search>()?.filter(&member)?;
+    let lines = Body::from_stream(member.dashboard.store.export_audit(filter));
     let file = (
         header::CONTENT_DISPOSITION,
         "attachment; filename=audit.jsonl",

@@ -12,10 +12,12 @@ use axum::response::{IntoResponse, Redirect, Response};
 use broker_text::Secret;
 use cookie::{Cookie, SameSite};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use maud::html;
 use serde::Deserialize;
 
+use super::once::SentForm;
+use super::widgets::sentence;
 use super::{Dashboard, Page};
 use crate::edits::Actor;
 use crate::ids::UserId;
@@ -33,6 +35,8 @@ pub const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self
 #[serde(default)]
 struct CommonFields {
     csrf: String,
+    once: Secret,
+    page: String,
     done: String,
 }
 
@@ -42,6 +46,10 @@ pub struct Browser {
     pub input: FormData,
     /// Which notice to show about the change that led here.
     pub done: String,
+    /// The path and query of the page that is being read, or that the form was on.
+    pub page: String,
+    /// False for a form.
+    pub is_reading: bool,
     pub cookie: Secret,
     pub session: Option<BrowserSession>,
 }
@@ -54,10 +62,39 @@ impl Browser {
     /// Goes on to `path` with another cookie, as signing in and out must.
     pub fn continue_as(&self, cookie: &Secret, path: &str) -> Response {
         (
-            [(header::SET_COOKIE, set_cookie(&self.visit, cookie))],
+            [(header::SET_COOKIE, self.set_cookie(cookie))],
             Redirect::to(path),
         )
             .into_response()
+    }
+
+    /// The header that gives the browser this cookie.
+    pub fn set_cookie(&self, value: &Secret) -> String {
+        Cookie::build((cookie_name(&self.visit), value.expose()))
+            .path("/")
+            .max_age(cookie::time::Duration::seconds(BrowserSession::SECONDS))
+            .http_only(true)
+            .same_site(SameSite::Lax)
+            .secure(is_https(&self.visit))
+            .to_string()
+    }
+
+    /// Has the user sign in, and come back to the page that they were on.
+    fn sign_in_first(&self) -> Response {
+        let next = if self.page == "/" { "" } else { &self.page };
+        Redirect::to(&with_query("/login", &[("next", next)])).into_response()
+    }
+}
+
+/// `path` if it is a page of ours, and otherwise the first page.
+pub fn own_page(path: &str) -> &str {
+    let plain = path
+        .bytes()
+        .all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if plain && path.starts_with('/') && !path.starts_with("//") {
+        path
+    } else {
+        "/"
     }
 }
 
@@ -82,16 +119,6 @@ fn cookie_name(visit: &Visit) -> String {
     }
 }
 
-fn set_cookie(visit: &Visit, value: &Secret) -> String {
-    Cookie::build((cookie_name(visit), value.expose()))
-        .path("/")
-        .max_age(cookie::time::Duration::seconds(BrowserSession::SECONDS))
-        .http_only(true)
-        .same_site(SameSite::Lax)
-        .secure(is_https(visit))
-        .to_string()
-}
-
 /// Other programs on this host share the `Cookie` header, and may put bytes outside ASCII in it. So
 /// it is decoded here: axum-extra's `CookieJar` would skip such a header whole, and our cookie with
 /// it.
@@ -104,6 +131,39 @@ fn sent_cookie(visit: &Visit, headers: &HeaderMap) -> Option<Secret> {
     Some(ours.value().into())
 }
 
+/// Runs a form's handler, if the form is this browser's own and has not been sent before.
+async fn receive_form(
+    browser: Arc<Browser>,
+    fields: CommonFields,
+    request: Request,
+    next: Next,
+) -> Page {
+    let path = request.uri().path();
+    let form = SentForm::new(&browser, path, &fields.once);
+    if !secret::same(&fields.csrf, &browser.csrf()) {
+        if let Some(form) = form
+            && let Some(reply) = form.repeat_sign_in(&browser).await?
+        {
+            return Ok(reply);
+        }
+        // The cookie has expired with its session, or was replaced by signing out in another tab.
+        let was_signed_in = !fields.page.is_empty() && !matches!(path, "/login" | "/link");
+        if was_signed_in && browser.session.is_none() {
+            return Ok(browser.sign_in_first());
+        }
+        return Err(Problem::forbidden(
+            "That form has expired. Go back and try again.",
+        ));
+    }
+    let Some(form) = form else {
+        return Ok(next.run(request).await);
+    };
+    // In a task, since a browser hangs up on its first request when it sends the second.
+    let handling = tokio::spawn(async move { form.handle(&browser, next.run(request)).await });
+    let failed = || Ok(StatusCode::INTERNAL_SERVER_ERROR.into_response());
+    handling.await.unwrap_or_else(|_| failed())
+}
+
 /// The middleware around every page.
 pub async fn serve_page(
     State(dashboard): State<Arc<Dashboard>>,
@@ -113,7 +173,12 @@ pub async fn serve_page(
 ) -> Page {
     let (mut parts, body) = request.into_parts();
     let input = FormData::from_request(Request::from_parts(parts.clone(), body), &()).await?;
-    let CommonFields { csrf, done } = input.parse()?;
+    let fields: CommonFields = input.parse()?;
+    let reads = parts.method.is_safe();
+    let page = match parts.uri.path_and_query() {
+        Some(here) if reads => here.as_str(),
+        _ => &fields.page,
+    };
     let sent = sent_cookie(&visit, &parts.headers);
     let session = match &sent {
         Some(cookie) => dashboard.store.signed_in(cookie).await?,
@@ -124,22 +189,23 @@ pub async fn serve_page(
         dashboard,
         visit,
         input,
-        done,
+        done: fields.done.clone(),
+        page: own_page(page).into(),
+        is_reading: reads,
         cookie,
         session,
     });
 
-    let reads = parts.method.is_safe();
-    let mut response = if reads || secret::same(&csrf, &browser.csrf()) {
-        parts.extensions.insert(browser.clone());
-        next.run(Request::from_parts(parts, Default::default()))
-            .await
+    parts.extensions.insert(browser.clone());
+    let request = Request::from_parts(parts, Default::default());
+    let mut response = if reads {
+        next.run(request).await
     } else {
-        Problem::forbidden("That form has expired. Go back, reload the page and try again.")
-            .into_response()
+        let received = receive_form(browser.clone(), fields, request, next);
+        received.await.into_response()
     };
     if let Some(problem) = response.extensions_mut().remove::<Problem>() {
-        let page = html! { p.notice.bad role="alert" { (problem.text) } a.button href="/" data-back { "Go back" } };
+        let page = html! { p.notice.bad role="alert" { (sentence(&problem.text)) } (browser.back_button()) };
         *response.body_mut() = browser.dialog("That didn't work", page).into_body();
         response
             .headers_mut()
@@ -151,7 +217,7 @@ pub async fn serve_page(
     if sent.is_none() && reads {
         headers.insert(
             header::SET_COOKIE,
-            value(&set_cookie(&browser.visit, &browser.cookie)),
+            value(&browser.set_cookie(&browser.cookie)),
         );
     }
     if is_https(&browser.visit) {
@@ -221,12 +287,7 @@ impl<S: Sync> FromRequestParts<S> for Member {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Response> {
         let Guest(browser) = Guest::from_request_parts(parts, state).await?;
         let Some(user) = browser.session.as_ref().map(|session| session.user.clone()) else {
-            let here = parts
-                .uri
-                .path_and_query()
-                .filter(|here| parts.method == Method::GET && *here != "/");
-            let login = with_query("/login", &[("next", here.map_or("", |here| here.as_str()))]);
-            return Err(Redirect::to(&login).into_response());
+            return Err(browser.sign_in_first());
         };
         Ok(Self { browser, user })
     }
@@ -257,5 +318,22 @@ impl Deref for Member {
 
     fn deref(&self) -> &Browser {
         &self.browser
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn signing_in_never_leads_to_another_site() {
+        assert_eq!(super::own_page("/device?code=A"), "/device?code=A");
+        for next in [
+            "//evil.example",
+            "/\\evil.example",
+            "/\t/evil.example",
+            "https://evil.example",
+            "",
+        ] {
+            assert_eq!(super::own_page(next), "/", "{next}");
+        }
     }
 }

@@ -49,7 +49,8 @@ fn bars(
     html! {
         figure.card.chart {
             figcaption { span { (title) } span.muted { @if peak > 0 { "peak " (show(peak)) } } }
-            svg viewBox={ "0 0 " (hours.len() * 10) " 100" } preserveAspectRatio="none" role="img" {
+            svg viewBox={ "0 0 " (hours.len() * 10) " 100" } preserveAspectRatio="none" role="img"
+                aria-label={ "A bar for each of the last 24 hours. The highest is " (show(peak)) } {
                 @for (index, hour) in hours.iter().enumerate() {
                     g {
                         title {

@@ -4,10 +4,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::browser::redirect;
-use super::home::Inventory;
-use super::widgets::{
-    Tone, badge, card, copyable, count, danger, dotted, empty, hidden, live, relative,
-};
+use super::field::{Field, show_again};
+use super::inventory::Inventory;
+use super::widgets::{Tone, badge, card, copyable, count, danger, dotted, empty, hidden, relative};
 use super::{Member, Page};
 use crate::ids::{DeviceId, UserId};
 use crate::rate_limit::Rate;
@@ -43,26 +42,33 @@ pub fn rows(member: &Member, inventory: &Inventory) -> Markup {
         ul.rows {
             @for device in &inventory.devices {
                 @let servers = inventory.servers.iter().filter(|server| server.device == device.id).count();
-                @let seen = device.connected_at.map(|at| format!("connected {}", relative(at)));
-                @let seen = seen.unwrap_or_else(|| "never connected".into());
+                @let is_online = inventory.online.contains_key(&device.id);
+                @let seen = match device.seen_at {
+                    _ if is_online => String::new(),
+                    Some(at) => format!("last seen {}", relative(at)),
+                    None => "never connected".into(),
+                };
+                @let run_by = if device.follows_policy { "run by broker up" } else { "" };
                 @let label = if device.label == *device.id { &device.hostname } else { &device.label };
                 @let facts = [label, &device.os, &device.client_version].map(|text| caption(text));
                 @let question = format!("Remove {} and its {}?", device.id, count(servers, "server"));
-                li {
+                li data-key=(device.id) {
                     div.grow {
                         span.name { (device.id) }
                         span.muted { (dotted(&facts.each_ref().map(String::as_str))) }
-                        div.muted { (dotted(&[&count(servers, "server"), &seen])) }
+                        div.muted { (dotted(&[&count(servers, "server"), run_by, &seen])) }
                     }
-                    @match (inventory.online.contains_key(&device.id), device.has_key) {
+                    @match (is_online, device.has_key) {
                         (true, _) => (badge(Tone::Good, "Online")),
                         (false, true) => (badge(Tone::Idle, "Offline")),
                         (false, false) => (badge(Tone::Warn, "Logged out")),
                     }
-                    (member.form("/devices/remove", html! {
-                        (hidden("user", &inventory.owner.id)) (hidden("device", &device.id))
-                        (danger("Remove", &question))
-                    }))
+                    @if !device.follows_policy {
+                        (member.form("/devices/remove", html! {
+                            (hidden("user", &inventory.owner.id)) (hidden("device", &device.id))
+                            (danger("Remove", &question))
+                        }))
+                    }
                 }
             }
         }
@@ -77,12 +83,7 @@ pub async fn show(member: Member) -> Page {
         rows(&member, &inventory)
     };
     let action = html! { a.button href="/device" { "Enter a code" } };
-    Ok(member.page(
-        "/devices",
-        "Devices",
-        action,
-        live("devices", card("Your devices", list)),
-    ))
+    Ok(member.live_page("/devices", "Devices", action, card("Your devices", list)))
 }
 
 pub async fn remove(member: Member) -> Page {
@@ -102,32 +103,43 @@ pub async fn remove(member: Member) -> Page {
 const UNKNOWN_CODE: &str =
     "No login waits with that code. Check it, or run `broker ctl login` again.";
 
+async fn ask_for_code(member: &Member, typed: &str, problem: Option<&Problem>) -> Page {
+    let code = Field {
+        value: typed,
+        placeholder: Some("XXXX-XXXX"),
+        autocomplete: Some("off"),
+        required: true,
+        autofocus: true,
+        ..Field::new("code", "The code that it shows", problem)
+    };
+    let content = html! {
+        form.device-code action="/device" {
+            p.muted {
+                "Run " code { "broker ctl login --backend " (member.visit.origin) } " on the device."
+            }
+            (code.input("text"))
+            button.primary { "Continue" }
+        }
+    };
+    Ok(member.dialog("Connect a device", content))
+}
+
 pub async fn code_form(member: Member) -> Page {
     let CodeForm { code, .. } = member.input.parse()?;
     if code.is_empty() {
-        let content = html! {
-            form action="/device" {
-                p.muted {
-                    "Run " code { "broker ctl login --backend " (member.visit.origin) } " on the device."
-                }
-                label { "The code that it shows"
-                    input.user-code name="code" placeholder="XXXX-XXXX" autocomplete="off" required autofocus;
-                }
-                button.primary { "Continue" }
-            }
-        };
-        return Ok(member.dialog("Connect a device", content));
+        return ask_for_code(&member, "", None).await;
     }
     member
         .dashboard
         .limiter
         .admit(Rate::USER_CODE, &member.user.id)?;
-    let login = member
-        .dashboard
-        .store
-        .waiting_login(&code)
-        .await?
-        .ok_or_else(|| Problem::not_found(UNKNOWN_CODE))?;
+    let Some(login) = member.dashboard.store.waiting_login(&code).await? else {
+        let problem = Problem {
+            field: Some("code"),
+            ..Problem::not_found(UNKNOWN_CODE)
+        };
+        return show_again(&problem, ask_for_code(&member, &code, Some(&problem))).await;
+    };
     let form = html! {
         p.user-code { (login.user_code) }
         dl {
@@ -141,8 +153,8 @@ pub async fn code_form(member: Member) -> Page {
         }
         (hidden("code", &login.user_code))
         div.choices {
-            button name="decision" value="deny" { "Deny" }
             button.primary name="decision" value="confirm" { "Confirm" }
+            button name="decision" value="deny" { "Deny" }
         }
     };
     Ok(member.dialog("Is this your device?", member.form("/device", form)))

@@ -1,114 +1,79 @@
 //! The first page: the endpoint, what waits for approval, and one's servers.
 
-use std::collections::BTreeMap;
-
+use futures_util::future::join_all;
 use maud::{Markup, html};
 
-use super::widgets::{card, copyable, count, dotted, empty, live};
-use super::{Member, Page, chart, devices, server};
-use crate::devices::{DeviceKey, DeviceStatus};
-use crate::ids::DeviceId;
-use crate::store::{Device, Filter, PendingServer, StoredServer, User};
+use super::inventory::Inventory;
+use super::widgets::{card, copyable, count, dotted, empty, endpoint, grouped};
+use super::{Member, Page, approvals, chart, devices, server_state};
+use crate::devices::DeviceKey;
+use crate::store::{Device, Filter, now};
 use crate::web::Problem;
 
-const EXAMPLE: &str =
+pub const EXAMPLE: &str =
     "broker ctl server add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
+/// Of more devices than this, an admin's page doesn't ask each whether it is still connected.
+const MOST_ASKED: usize = 100;
 
-/// What one user has, and how it is doing now.
-pub struct Inventory {
-    pub owner: User,
-    pub devices: Vec<Device>,
-    pub servers: Vec<StoredServer>,
-    /// By the id of each device that is connected.
-    pub online: BTreeMap<DeviceId, DeviceStatus>,
-}
-
-impl Inventory {
-    pub async fn of(member: &Member, owner: &User) -> Result<Self, Problem> {
-        let dashboard = &member.dashboard;
-        let devices = dashboard.store.devices(&owner.id).await?;
-        let servers = dashboard.store.servers(&owner.id, None).await?;
-        let statuses = devices.iter().map(async |device| {
-            Some((
-                device.id.clone(),
-                dashboard
-                    .devices
-                    .status(&DeviceKey::new(&owner.id, &device.id))
-                    .await?,
-            ))
-        });
-        let online = futures_util::future::join_all(statuses)
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
-        Ok(Self {
-            owner: owner.clone(),
-            devices,
-            servers,
-            online,
-        })
-    }
-
-    pub fn server_rows(&self) -> Markup {
-        html! {
-            ul.rows {
-                @for it in &self.servers {
-                    @let device = self.online.get(&it.device);
-                    @let status = device.and_then(|all| all.get(&it.name));
-                    @let tools = status.map_or(0, |status| status.tools.len());
-                    @let tools = if tools > 0 { count(tools, "tool") } else { String::new() };
-                    li {
-                        div.grow {
-                            a.name href={ "/servers/" (it.id) } { (it.slug) }
-                            span.muted {
-                                (dotted(&[it.display_name.as_deref().unwrap_or(""), &it.device, &tools]))
-                            }
-                            code.line { (it.command_line()) }
-                        }
-                        (server::state(it, device))
-                    }
-                }
-            }
-        }
-    }
-}
-
-fn requests(member: &Member, pending: &[PendingServer]) -> Markup {
+pub fn server_rows(inventory: &Inventory) -> Markup {
     html! {
         ul.rows {
-            @for PendingServer { owner, server: it } in pending {
-                li {
+            @for it in &inventory.servers {
+                @let tools = inventory.status(it).map_or(0, |status| status.tools.len());
+                @let tools = if tools > 0 { count(tools, "tool") } else { String::new() };
+                li data-key=(it.id) {
                     div.grow {
-                        a.name href={ "/servers/" (it.id) } { (it.name) }
-                        span.muted { (dotted(&[owner, &it.device])) }
-                        // Whole, since this is what the admin approves.
-                        code.whole { (it.command_line()) }
+                        a.name href={ "/servers/" (it.id) } { (it.slug) }
+                        span.muted { (dotted(&[it.display_name.as_deref().unwrap_or(""), &it.device, &tools])) }
+                        code.line { (it.command_line()) }
                     }
-                    div.actions {
-                        (member.form(&format!("/servers/{}/remove", it.id), html! { button { "Decline" } }))
-                        (server::approve_button(member, it))
-                    }
+                    (server_state::state_badge(it, inventory.online.get(&it.device)))
                 }
             }
         }
     }
+}
+
+/// How many of all users' devices are online, and how many there are.
+async fn team_devices(member: &Member) -> Result<(usize, usize), Problem> {
+    let dashboard = &member.dashboard;
+    let lately = now() - 2 * Device::SEEN_INTERVAL.as_secs() as i64;
+    let (all, seen) = dashboard.store.devices_seen_since(lately).await?;
+    if seen.len() > MOST_ASKED {
+        return Ok((seen.len(), all as usize));
+    }
+    let statuses = seen.iter().map(async |(user, device)| {
+        let key = DeviceKey::new(user, device);
+        dashboard.devices.status(&key).await
+    });
+    let online = join_all(statuses).await.into_iter().flatten().count();
+    Ok((online, all as usize))
+}
+
+/// An admin's count everyone's devices and calls.
+async fn tiles(member: &Member, own: &Inventory) -> Result<Markup, Problem> {
+    let is_admin = member.user.admin;
+    let (online, all) = if is_admin {
+        team_devices(member).await?
+    } else {
+        (own.online.len(), own.devices.len())
+    };
+    let filter = Filter {
+        owner: (!is_admin).then(|| member.user.id.clone()),
+        ..Filter::default()
+    };
+    let hours = member.dashboard.store.audit_hours(&filter).await?;
+    let online = format!("{} of {}", grouped(online as i64), grouped(all as i64));
+    Ok(html! {
+        @if all > 0 {
+            @if all > own.devices.len() { h2.muted { "The whole team" } }
+            div.tiles { (chart::tile("Devices online", &online)) (chart::totals(&hours)) }
+        }
+    })
 }
 
 pub async fn show(member: Member) -> Page {
-    let store = &member.dashboard.store;
     let inventory = Inventory::of(&member, &member.user).await?;
-    let pending = if member.user.admin {
-        store.pending_servers().await?
-    } else {
-        Vec::new()
-    };
-    let hours = store
-        .audit_hours(&Filter {
-            owner: Some(member.user.id.clone()),
-            ..Filter::default()
-        })
-        .await?;
     let servers = html! {
         @if inventory.devices.is_empty() {
             (devices::first_steps(&member))
@@ -118,36 +83,23 @@ pub async fn show(member: Member) -> Page {
                 (copyable(EXAMPLE))
             }))
         } @else {
-            (inventory.server_rows())
+            (server_rows(&inventory))
         }
-    };
-    let status = html! {
-        @if !inventory.devices.is_empty() {
-            div.tiles {
-                @let online = format!("{} of {}", inventory.online.len(), inventory.devices.len());
-                (chart::tile("Devices online", &online))
-                (chart::totals(&hours))
-            }
-        }
-        @if !pending.is_empty() { (card("Waiting for your approval", requests(&member, &pending))) }
-        (card("Your servers", servers))
     };
     let content = html! {
         section.card.endpoint {
             div {
-                h3 { "Your MCP endpoint" }
+                h2 { "Your MCP endpoint" }
                 p.muted {
                     "Paste it into your client and sign in, or " a href="/clients/token" { "use a token" } "."
                 }
             }
-            (copyable(format!("{}/mcp", member.visit.origin)))
+            (endpoint(&member.visit.origin, "/mcp"))
         }
-        (live("status", status))
+        (tiles(&member, &inventory).await?)
+        (approvals::waiting(&member).await?)
+        (card("Your servers", servers))
     };
-    Ok(member.page(
-        "/",
-        "Servers",
-        html! { a.button href="/servers/new" { "Add server" } },
-        content,
-    ))
+    let actions = html! { a.button href="/servers/new" { "Add server" } };
+    Ok(member.live_page("/", "Servers", actions, content))
 }

@@ -1,25 +1,33 @@
 //! The pages that people use, rendered here with every value escaped.
 //!
 //! A handler says who may use it by taking a [`Guest`], a [`Member`] or an [`Admin`], and a change
-//! is checked again by its function in `edits`. Admins see and
-//!
-//! remove what others own, but nothing here lets them call it, configure it, or become its owner.
+//! is checked again by its function in `edits`. Admins see and remove what others own, but nothing
+//! here lets them call it, configure it, or become its owner.
 
 mod account;
+mod approvals;
 mod audit;
+mod audit_search;
 mod browser;
 mod chart;
 mod clients;
 mod consent;
 mod devices;
+mod field;
 mod home;
+mod inventory;
 mod layout;
+mod link;
+mod new_token;
+mod once;
 mod password;
 mod people;
 mod reach;
 mod server;
 mod server_forms;
+mod server_state;
 mod sign_in;
+mod tools;
 mod trial;
 mod values;
 mod widgets;
@@ -66,7 +74,7 @@ pub fn routes(dashboard: Dashboard) -> Router {
     Router::new()
         .route("/", get(home::show))
         .route("/login", get(sign_in::form).post(sign_in::with_password))
-        .route("/link", get(sign_in::link_form).post(sign_in::with_link))
+        .route("/link", get(link::show).post(link::follow))
         .route("/logout", post(sign_in::sign_out))
         .route("/account", get(account::show).post(account::set_password))
         .route("/device", get(devices::code_form).post(devices::decide))
@@ -77,7 +85,12 @@ pub fn routes(dashboard: Dashboard) -> Router {
             get(server_forms::add_form).post(server_forms::add),
         )
         .route("/servers/{id}", get(server::show))
-        .route("/servers/{id}/approve", post(server::approve))
+        .route("/servers/{id}/approve", post(approvals::approve))
+        .route("/servers/{id}/decline", post(approvals::decline))
+        .route(
+            "/servers/{id}/edit",
+            get(server_forms::edit_form).post(server_forms::edit),
+        )
         .route("/servers/{id}/enabled", post(server::set_enabled))
         .route("/servers/{id}/remove", post(server::remove))
         .route("/servers/{id}/values", post(values::set))
@@ -86,8 +99,9 @@ pub fn routes(dashboard: Dashboard) -> Router {
         .route("/clients", get(clients::show))
         .route(
             "/clients/token",
-            get(clients::token_form).post(clients::create_token),
+            get(new_token::form).post(new_token::create),
         )
+        .route("/clients/{id}", get(clients::edit_form).post(clients::edit))
         .route("/clients/{id}/revoke", post(clients::revoke))
         .route("/oauth/authorize", get(consent::ask).post(consent::answer))
         .route("/audit", get(audit::show))

@@ -3,12 +3,14 @@
 use argon2::Argon2;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use broker_text::Secret;
+use maud::Markup;
 use tokio::sync::Semaphore;
 
+use super::field::Field;
 use crate::secret;
 use crate::web::Problem;
 
-pub const SHORTEST: usize = 10;
+const SHORTEST: usize = 10;
 
 /// Bounds the memory and processors that a flood of sign-ins can take from calls.
 static TURNS: Semaphore = Semaphore::const_new(2);
@@ -30,11 +32,21 @@ fn salted(password: &Secret) -> String {
         .to_string()
 }
 
+/// The field that [`hash`] blames.
+pub fn new_field(label: &str, problem: Option<&Problem>) -> Markup {
+    let field = Field {
+        hint: &format!("At least {SHORTEST} characters."),
+        autocomplete: Some("new-password"),
+        required: true,
+        ..Field::new("password", label, problem)
+    };
+    field.input("password")
+}
+
 pub async fn hash(password: &Secret) -> Result<String, Problem> {
     if password.expose().chars().count() < SHORTEST {
-        return Err(Problem::invalid(format!(
-            "Choose a password of at least {SHORTEST} characters."
-        )));
+        let why = format!("Choose a password of at least {SHORTEST} characters.");
+        return Err(Problem::invalid(why).in_field("password"));
     }
     let password = password.clone();
     Ok(in_turn(move || salted(&password)).await)

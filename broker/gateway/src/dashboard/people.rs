@@ -5,9 +5,10 @@ use maud::html;
 use serde::Deserialize;
 
 use super::browser::redirect;
-use super::home::Inventory;
-use super::widgets::{Tone, badge, card, copyable, danger, empty, hidden, live, relative};
-use super::{Admin, Page, devices};
+use super::field::Field;
+use super::inventory::Inventory;
+use super::widgets::{Tone, badge, card, copyable, danger, dotted, empty, hidden, relative};
+use super::{Admin, Page, clients, devices, home};
 use crate::ids::UserId;
 use crate::store::Purpose;
 
@@ -15,6 +16,8 @@ use crate::store::Purpose;
 #[serde(default)]
 struct RoleForm {
     role: String,
+    /// Whom an invitation is for.
+    label: String,
 }
 
 /// `link` is the hash of the invitation's code.
@@ -30,7 +33,7 @@ pub async fn show(Admin(admin): Admin) -> Page {
     let people = html! {
         ul.rows {
             @for user in &users {
-                li {
+                li data-key=(user.id) {
                     div.grow {
                         a.name href={ "/people/" (user.id) } { (user.name) }
                         @if user.id == admin.user.id { span.muted { "you" } }
@@ -40,43 +43,44 @@ pub async fn show(Admin(admin): Admin) -> Page {
             }
         }
     };
-    let invited = html! {
-        @if invitations.is_empty() {
-            (empty("No open invitations", html! {
-                p { "Invite someone to get a link, with which they choose their own name and password." }
-            }))
+    let label = Field {
+        placeholder: Some("A name or an address"),
+        autocomplete: Some("off"),
+        required: true,
+        ..Field::new("label", "Who is it for?", None)
+    };
+    let roles = [("member", "Member"), ("admin", "Admin")];
+    let invite = html! {
+        p.muted { "You get a link to send them, with which they choose their own name and password." }
+        div.inline {
+            (label.input("text"))
+            (Field::new("role", "Role", None).select(roles))
+            button.primary { "Invite" }
         }
+    };
+    let invited = html! {
         ul.rows {
             @for link in &invitations {
                 @let by = users.iter().find(|user| Some(&user.id) == link.user.as_ref());
-                li {
+                @let by = by.map_or("the command line", |user| &user.name);
+                @let made = format!("made {} by {by}", relative(link.created_at()));
+                @let name = if link.label.is_empty() { "Someone" } else { &link.label };
+                li data-key=(link.hash) {
                     div.grow {
-                        span.name { "One " (link.purpose.name()) }
-                        span.muted {
-                            "from " (by.map_or("the command line", |user| &user.name)) " · expires "
-                            (relative(link.expires_at))
-                        }
+                        span.name { (name) } span.muted { "as " (link.purpose.name()) }
+                        div.muted { (dotted(&[&made, &format!("expires {}", relative(link.expires_at))])) }
                     }
                     (admin.form("/people/uninvite", html! {
-                        (hidden("link", &link.hash)) button.danger { "Cancel" }
+                        (hidden("link", &link.hash))
+                        button.danger aria-label={ "Cancel the invitation of " (name) } { "Cancel" }
                     }))
                 }
             }
         }
-    };
-    let invite = html! {
-        div.actions {
-            button name="role" value="admin" { "Invite an admin" }
-            button.primary name="role" value="member" { "Invite a member" }
-        }
+        div.padded { (admin.form("/people/invite", invite)) }
     };
     let content = html! { (card("Accounts", people)) (card("Invitations", invited)) };
-    Ok(admin.page(
-        "/people",
-        "People",
-        admin.form("/people/invite", invite),
-        content,
-    ))
+    Ok(admin.live_page("/people", "People", html! {}, content))
 }
 
 pub async fn invite(Admin(admin): Admin) -> Page {
@@ -86,13 +90,13 @@ pub async fn invite(Admin(admin): Admin) -> Page {
     let link = admin
         .dashboard
         .editor
-        .invite(admin.actor(), as_admin)
+        .invite(admin.actor(), as_admin, form.label.trim())
         .await?;
     let content = html! {
         section.card.padded {
             p {
                 "Send this link to the new " (purpose.name())
-                ". It works once, for seven days, and can't be shown again."
+                ". It works once, for seven days. Once you leave this page, it can't be shown again."
             }
             div #invitation { (copyable(format!("{}{}", admin.visit.origin, link.expose()))) }
         }
@@ -118,6 +122,7 @@ pub async fn uninvite(Admin(admin): Admin) -> Page {
 pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     let user = admin.visible_user(&id).await?;
     let inventory = Inventory::of(&admin, &user).await?;
+    let [grants, tokens] = clients::credentials(&admin, &user).await?;
     let other_role = if user.admin { "member" } else { "admin" };
     let actions = html! {
         @if user.id != admin.user.id {
@@ -136,9 +141,11 @@ pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
         } @else {
             (card("Devices", devices::rows(&admin, &inventory)))
         }
-        @if !inventory.servers.is_empty() { (card("Servers", inventory.server_rows())) }
+        @if !inventory.servers.is_empty() { (card("Servers", home::server_rows(&inventory))) }
+        @if !grants.is_empty() { (card("OAuth clients", clients::rows(&admin, &user, &grants))) }
+        @if !tokens.is_empty() { (card("Tokens", clients::rows(&admin, &user, &tokens))) }
     };
-    Ok(admin.page("/people", &user.name, actions, live("person", content)))
+    Ok(admin.live_page("/people", &user.name, actions, content))
 }
 
 pub async fn set_role(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {

@@ -1,21 +1,45 @@
 //! The small parts that pages share.
 
+use std::time::{Duration, SystemTime};
+
 use maud::{Markup, Render, html};
 
 use crate::store::now;
 
+/// `data-key` tells the page's script which element of a fresh copy is the same one.
 pub fn card(title: &str, content: Markup) -> Markup {
-    html! { section.card { h2 { (title) } (content) } }
+    html! { section.card data-key=(title) { h2 { (title) } (content) } }
 }
 
-/// A part that the page's script keeps up to date. It must hold nothing that people type in.
-pub fn live(id: &str, content: Markup) -> Markup {
-    html! { div id=(id) data-live { (content) } }
+pub fn form_card(form: Markup) -> Markup {
+    html! { section.card { div.padded.narrow { (form) } } }
+}
+
+/// Text from a device or a server. It may scroll, so the keyboard must be able to reach it.
+pub fn output(text: &str) -> Markup {
+    html! { pre tabindex="0" { (text) } }
+}
+
+/// A message that was written for a terminal too: with a capital, a full stop, and code in place of
+/// what it has in backticks.
+pub fn sentence(message: &str) -> Markup {
+    let mut text = message.to_owned();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    if !text.ends_with(['.', '?', '!']) {
+        text.push('.');
+    }
+    html! {
+        @for (index, piece) in text.split('`').enumerate() {
+            @if index % 2 == 1 { code { (piece) } } @else { (piece) }
+        }
+    }
 }
 
 /// In place of an empty list: what to do next.
 pub fn empty(title: &str, advice: Markup) -> Markup {
-    html! { div.empty { h3 { (title) } (advice) } }
+    html! { div.empty { p.title { (title) } (advice) } }
 }
 
 pub enum Tone {
@@ -37,6 +61,11 @@ pub fn badge(tone: Tone, text: &str) -> Markup {
 
 pub fn copyable(text: impl Render) -> Markup {
     html! { div.copy { code { (text) } button type="button" data-copy { "Copy" } } }
+}
+
+/// An endpoint's URL. A narrow screen breaks it before its path.
+pub fn endpoint(origin: &str, path: &str) -> Markup {
+    copyable(html! { (origin) wbr; (path) })
 }
 
 pub fn hidden(name: &str, value: &str) -> Markup {
@@ -75,6 +104,18 @@ pub fn relative(seconds: i64) -> String {
         }
         Some((size, unit)) => format!("{} ago", count(apart / size, unit)),
     }
+}
+
+/// Every time on the dashboard is in UTC, as those in exports and logs are.
+pub fn utc(time: SystemTime) -> Markup {
+    let time = humantime::format_rfc3339_seconds(time).to_string();
+    html! { time datetime=(time) { (time.replace('T', " ").replace('Z', " UTC")) } }
+}
+
+/// Unix seconds, both as [`relative`] and as [`utc`] give them.
+pub fn moment(seconds: i64) -> Markup {
+    let since_epoch = Duration::from_secs(seconds.unsigned_abs());
+    html! { (relative(seconds)) ", at " (utc(SystemTime::UNIX_EPOCH + since_epoch)) }
 }
 
 pub fn duration(micros: i64) -> String {

@@ -81,9 +81,8 @@ impl Editor {
     ) -> Result<()> {
         let mut change = self.begin(actor).await?;
         let owner = change.authorize(Allow::OwnerOrAdmin, owner).await?;
-        if !change.edit.remove_device(&owner.id, device).await? {
-            return Err(EditError::NotFound);
-        }
+        change.check_editable(&owner, device).await?;
+        change.edit.remove_device(&owner.id, device).await?;
         let entry = change.entry("device.remove", &owner).on_device(device);
         self.commit(change, entry).await
     }

@@ -165,6 +165,18 @@ impl Change {
         self.edit.user(owner).await?.ok_or(EditError::NotFound)
     }
 
+    /// Checks that `device` exists, and that a change to it or its servers would last. `broker up`
+    /// undoes one to its own device at its next start. The operator may still clear such a device away.
+    async fn check_editable(&mut self, owner: &User, device: &DeviceId) -> Result<()> {
+        let device = self.edit.device(&owner.id, device).await?;
+        if device.ok_or(EditError::NotFound)?.follows_policy && self.user.is_some() {
+            let why =
+                "This device is run by `broker up`. Change its servers with `broker ctl server`.";
+            return Err(EditError::Invalid(why.into()));
+        }
+        Ok(())
+    }
+
     fn actor_name(&self) -> &str {
         self.user.as_ref().map_or(OPERATOR, |user| &user.name)
     }

@@ -1,4 +1,4 @@
-//! Adding, approving, disabling and removing servers.
+//! Adding, changing, approving, disabling and removing servers.
 
 use broker_text::withheld;
 
@@ -15,6 +15,17 @@ pub struct ServerSpec<'a> {
 }
 
 impl<'a> ServerSpec<'a> {
+    /// Whether this is the command that an admin last approved for `server`.
+    fn is_approved_for(&self, server: &StoredServer) -> bool {
+        let (command, args) = match server.approved {
+            true => (Some(&server.command), &server.args),
+            false => (server.earlier_command.as_ref(), &server.earlier_args),
+        };
+        command.is_some_and(|command| command == self.command)
+            && withheld::all_stand_for(self.args, args)
+            && server.working_dir.is_none()
+    }
+
     fn on(self, user: &'a UserId, device: &'a DeviceId, approved: bool) -> NewServer<'a> {
         NewServer {
             user,
@@ -47,9 +58,7 @@ impl Editor {
         spec: ServerSpec<'_>,
     ) -> Result<StoredServer> {
         let (mut change, owner) = self.begin_own(user).await?;
-        if !change.edit.has_device(user, device).await? {
-            return Err(EditError::NotFound);
-        }
+        change.check_editable(&owner, device).await?;
         if change
             .edit
             .server_named(user, device, spec.name)
@@ -66,6 +75,30 @@ impl Editor {
         Ok(server)
     }
 
+    /// A user changes the command of a server of their own, which is then approved as a new one is.
+    pub async fn change_server(
+        &self,
+        user: &UserId,
+        id: i64,
+        command: &str,
+        args: &[String],
+    ) -> Result<()> {
+        let mut change = self.begin(Actor::User(user)).await?;
+        let (old, owner) = change.authorize_on_server(Allow::Owner, id).await?;
+        change.check_editable(&owner, &old.device).await?;
+        let spec = ServerSpec {
+            name: &old.name,
+            display_name: old.display_name.as_deref(),
+            command,
+            args,
+        };
+        let approved = spec.is_approved_for(&old) || owner.admin || self.auto_approve;
+        let new = spec.on(user, &old.device, approved);
+        let server = change.edit.put_server(new).await?;
+        let entry = change.entry("server.change", &owner).on_server(&server);
+        self.commit(change, entry).await
+    }
+
     /// A device asks for a server, or for a change to one. An approval holds while the command is
     /// the same, even if the device now withholds values that it had sent.
     pub async fn request_server(
@@ -78,12 +111,7 @@ impl Editor {
             .edit
             .server_named(actor.owner, actor.device, spec.name)
             .await?;
-        let still_approved = old.is_some_and(|old| {
-            old.approved
-                && old.command == spec.command
-                && withheld::all_stand_for(spec.args, &old.args)
-                && old.working_dir.is_none()
-        });
+        let still_approved = old.is_some_and(|old| spec.is_approved_for(&old));
         let new = spec.on(
             actor.owner,
             actor.device,
@@ -108,9 +136,34 @@ impl Editor {
         self.commit(change, entry).await
     }
 
+    /// Turns down the request with the fingerprint `seen`. A server that was approved before gets that
+    /// command back, and so keeps its values. Any other is removed.
+    pub async fn decline_server(&self, actor: Actor<'_>, id: i64, seen: &str) -> Result<()> {
+        let mut change = self.begin(actor).await?;
+        let (server, owner) = change.authorize_on_server(Allow::Admin, id).await?;
+        if server.approved {
+            let why = format!(
+                "{} is approved, so there is no request to decline.",
+                server.name
+            );
+            return Err(EditError::Invalid(why));
+        }
+        if server.fingerprint() != seen {
+            return Err(EditError::RequestChanged);
+        }
+        if !change.edit.restore_server(&owner.id, id).await? {
+            change.edit.remove_server(&owner.id, id).await?;
+        }
+        let entry = change.entry("server.decline", &owner).on_server(&server);
+        self.commit(change, entry).await
+    }
+
     pub async fn enable_server(&self, actor: Actor<'_>, id: i64, enabled: bool) -> Result<()> {
         let mut change = self.begin(actor).await?;
         let (server, owner) = change.authorize_on_server(Allow::OwnerOrAdmin, id).await?;
+        if !enabled {
+            change.check_editable(&owner, &server.device).await?;
+        }
         change.edit.enable_server(&owner.id, id, enabled).await?;
         let action = if enabled {
             "server.enable"
@@ -124,6 +177,7 @@ impl Editor {
     pub async fn remove_server(&self, actor: Actor<'_>, id: i64) -> Result<()> {
         let mut change = self.begin(actor).await?;
         let (server, owner) = change.authorize_on_server(Allow::OwnerOrAdmin, id).await?;
+        change.check_editable(&owner, &server.device).await?;
         self.finish_removal(change, &server, &owner).await
     }
 

@@ -24,10 +24,10 @@ impl SignIn<'_> {
         mut edit: Edit,
         user: &User,
         action: &str,
-        by_link: bool,
+        may_reset: bool,
     ) -> Result<Secret> {
         edit.end_session(self.cookie).await?;
-        let cookie = edit.begin_session(&user.id, by_link).await?;
+        let cookie = edit.begin_session(&user.id, may_reset).await?;
         let entry = Subject::change(&user.name, action, Some(user));
         edit.commit(entry.named(&self.address.to_string())).await?;
         Ok(cookie)
@@ -43,7 +43,13 @@ impl Editor {
             .await
     }
 
-    pub async fn sign_in_by_link(&self, browser: SignIn<'_>, link: &OneTimeLink) -> Result<Secret> {
+    /// With a `password_hash`, it also does what [`Self::set_password`] does.
+    pub async fn sign_in_by_link(
+        &self,
+        browser: SignIn<'_>,
+        link: &OneTimeLink,
+        password_hash: Option<&str>,
+    ) -> Result<Secret> {
         let mut edit = self.store.edit().await?;
         let Some(OneTimeLink {
             purpose: Purpose::SignIn,
@@ -54,7 +60,13 @@ impl Editor {
             return Err(EditError::NotFound);
         };
         let user = edit.user(&id).await?.ok_or(EditError::NotFound)?;
-        browser.finish(edit, &user, "user.sign_in", true).await
+        if let Some(hash) = password_hash {
+            edit.set_password(&id, hash).await?;
+            let entry = Subject::change(&user.name, "user.password", Some(&user));
+            edit.record(entry).await?;
+        }
+        let may_reset = password_hash.is_none();
+        browser.finish(edit, &user, "user.sign_in", may_reset).await
     }
 
     /// Makes the account that `link` invites, and signs it in.

@@ -64,8 +64,8 @@ async fn an_edit_whose_audit_entry_cannot_be_written_changes_nothing() {
         let code = path.split_once('=').unwrap().1.into();
         store.link(&code).await.unwrap().unwrap()
     };
-    let to_cancel = link(editor.invite(admin, false).await).await;
-    let to_accept = link(editor.invite(admin, false).await).await;
+    let to_cancel = link(editor.invite(admin, false, "").await).await;
+    let to_accept = link(editor.invite(admin, false, "").await).await;
     let sign_in_link = link(editor.create_sign_in_link(&bob).await).await;
     let cookie = secret::token("brks");
     let browser = || SignIn {
@@ -80,6 +80,7 @@ async fn an_edit_whose_audit_entry_cannot_be_written_changes_nothing() {
         audience: "/mcp",
         challenge: "",
         limits: Limits(None),
+        replaces: &[],
     };
     let code = editor.begin_grant(new_grant()).await.unwrap();
     let grant = store.grant_of(&code).await.unwrap().unwrap();
@@ -98,13 +99,18 @@ async fn an_edit_whose_audit_entry_cannot_be_written_changes_nothing() {
         .await
         .unwrap();
     let seen = pending.fingerprint();
+    let unwanted = editor
+        .request_server(laptop, spec("unwanted", "sh"))
+        .await
+        .unwrap();
+    let no_servers = Limits(Some(Default::default()));
     let edits = || {
         [
             (
                 "user.add",
                 without_value(editor.add_user(admin, "carol", false)),
             ),
-            ("user.invite", without_value(editor.invite(admin, true))),
+            ("user.invite", without_value(editor.invite(admin, true, ""))),
             (
                 "user.uninvite",
                 without_value(editor.cancel_invitation(admin, &to_cancel.hash)),
@@ -120,7 +126,7 @@ async fn an_edit_whose_audit_entry_cannot_be_written_changes_nothing() {
             ),
             (
                 "user.sign_in",
-                without_value(editor.sign_in_by_link(browser(), &sign_in_link)),
+                without_value(editor.sign_in_by_link(browser(), &sign_in_link, None)),
             ),
             (
                 "user.password",
@@ -137,6 +143,10 @@ async fn an_edit_whose_audit_entry_cannot_be_written_changes_nothing() {
             (
                 "token.create",
                 without_value(editor.create_token(admin, NewToken::new(alice, "new"))),
+            ),
+            (
+                "token.change",
+                without_value(editor.set_limits(admin, &token.holder, &no_servers)),
             ),
             (
                 "token.revoke",
@@ -161,6 +171,14 @@ async fn an_edit_whose_audit_entry_cannot_be_written_changes_nothing() {
             (
                 "server.approve",
                 without_value(editor.approve_server(admin, pending.id, &seen)),
+            ),
+            (
+                "server.decline",
+                without_value(editor.decline_server(admin, unwanted.id, &seen)),
+            ),
+            (
+                "server.change",
+                without_value(editor.change_server(alice, files.id, "sh", &[])),
             ),
             (
                 "server.disable",
@@ -241,10 +259,11 @@ async fn a_member_changes_nothing_of_anothers_and_an_admin_gains_no_access_to_it
     let bob = Actor::User(&member);
     for outcome in [
         editor.add_user(bob, "dave", true).await.map(drop),
-        editor.invite(bob, true).await.map(drop),
+        editor.invite(bob, true, "").await.map(drop),
         editor.cancel_invitation(bob, "").await,
         editor.set_role(bob, &member, true).await,
         editor.remove_user(bob, alice).await,
+        editor.decline_server(bob, files.id, "").await,
         editor
             .approve_server(bob, files.id, &files.fingerprint())
             .await,
@@ -260,7 +279,9 @@ async fn a_member_changes_nothing_of_anothers_and_an_admin_gains_no_access_to_it
             .create_token(carol, NewToken::new(alice, "theirs"))
             .await
             .map(drop),
-        editor.revoke(carol, &token.holder).await,
+        editor.revoke(bob, &token.holder).await.map(drop),
+        editor.set_limits(carol, &token.holder, &Limits(None)).await,
+        editor.change_server(&admin, files.id, "sh", &[]).await,
         editor
             .add_server(&admin, device, spec("planted", "sh"))
             .await

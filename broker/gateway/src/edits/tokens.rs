@@ -6,7 +6,8 @@ use broker_text::Secret;
 
 use super::{Actor, Allow, EditError, Editor, Result};
 use crate::ids::{HolderId, UserId};
-use crate::store::{Grant, NewGrant, NewToken, Subject};
+use crate::limits::Limits;
+use crate::store::{Grant, NewGrant, NewToken, Subject, User};
 
 /// Who the audit trail says ended a grant through the OAuth endpoints.
 const CLIENT: &str = "(client)";
@@ -45,14 +46,27 @@ impl Editor {
         Ok(token)
     }
 
-    /// Revokes a token, a device's key or a grant.
-    pub async fn revoke(&self, actor: Actor<'_>, id: &HolderId) -> Result<()> {
+    /// Changes what a token or a grant may use.
+    pub async fn set_limits(&self, actor: Actor<'_>, id: &HolderId, limits: &Limits) -> Result<()> {
         let mut change = self.begin(actor).await?;
         let owner = change.edit.owner_of(id).await?.ok_or(EditError::NotFound)?;
         change.authorize(Allow::Owner, &owner.id).await?;
+        let label = change.edit.set_limits(&owner.id, id, limits).await?;
+        let label = label.ok_or(EditError::NotFound)?;
+        let mut entry = change.entry("token.change", &owner).named(&label);
+        entry.limits = limits.to_string();
+        self.commit(change, entry).await
+    }
+
+    /// Revokes a token, a device's key or a grant. Returns whose it was.
+    pub async fn revoke(&self, actor: Actor<'_>, id: &HolderId) -> Result<User> {
+        let mut change = self.begin(actor).await?;
+        let owner = change.edit.owner_of(id).await?.ok_or(EditError::NotFound)?;
+        change.authorize(Allow::OwnerOrAdmin, &owner.id).await?;
         let label = change.edit.revoke(&owner.id, id).await?.unwrap_or_default();
         let entry = change.entry("token.revoke", &owner).named(&label);
-        self.commit(change, entry).await
+        self.commit(change, entry).await?;
+        Ok(owner)
     }
 
     /// Records a user's consent to a client. Returns the authorization code.
@@ -62,7 +76,13 @@ impl Editor {
             .entry("client.connect", &owner)
             .named(&new.limits.to_string());
         entry.token = new.client_name.into();
-        let code = change.edit.begin_grant(new).await?;
+        for earlier in new.replaces {
+            if let Some(label) = change.edit.revoke(&owner.id, earlier).await? {
+                let revocation = change.entry("token.revoke", &owner).named(&label);
+                change.edit.record(revocation).await?;
+            }
+        }
+        let code = change.edit.begin_grant(&new).await?;
         self.commit(change, entry).await?;
         Ok(code)
     }

@@ -6,6 +6,13 @@ use super::{Actor, Allow, Change, EditError, Editor, Result};
 use crate::ids::UserId;
 use crate::store::{Purpose, Subject, User};
 
+fn describe_invitation(purpose: Purpose, label: &str) -> String {
+    match label {
+        "" => purpose.name().into(),
+        label => format!("{}: {label}", purpose.name()),
+    }
+}
+
 impl Change {
     /// As `authorize`, for an admin's change to another account. Nobody demotes or removes
     /// themselves, so that an admin always remains.
@@ -47,15 +54,16 @@ impl Editor {
         self.commit(change, entry).await
     }
 
-    /// Returns the path and query of the invitation's link.
-    pub async fn invite(&self, actor: Actor<'_>, admin: bool) -> Result<Secret> {
+    /// `label` says whom it is for. Returns the path and query of the invitation's link.
+    pub async fn invite(&self, actor: Actor<'_>, admin: bool, label: &str) -> Result<Secret> {
         let mut change = self.begin(actor).await?;
         change.require_admin()?;
         let purpose = Purpose::invitation(admin);
         let inviter = change.user.as_ref().map(|user| &user.id);
-        let link = change.edit.create_link(purpose, inviter).await?;
+        let link = change.edit.create_link(purpose, inviter, label).await?;
         let entry = Subject::change(change.actor_name(), "user.invite", None);
-        self.commit(change, entry.named(purpose.name())).await?;
+        let name = describe_invitation(purpose, label);
+        self.commit(change, entry.named(&name)).await?;
         Ok(link)
     }
 
@@ -67,7 +75,8 @@ impl Editor {
             .filter(|link| link.purpose.is_invitation())
             .ok_or(EditError::NotFound)?;
         let entry = Subject::change(change.actor_name(), "user.uninvite", None);
-        self.commit(change, entry.named(link.purpose.name())).await
+        let name = describe_invitation(link.purpose, &link.label);
+        self.commit(change, entry.named(&name)).await
     }
 
     /// Returns the path and query of a link that signs the user in. It lets its holder become that
@@ -75,7 +84,10 @@ impl Editor {
     pub async fn create_sign_in_link(&self, id: &UserId) -> Result<Secret> {
         let mut change = self.begin(Actor::Operator).await?;
         let user = change.authorize(Allow::Owner, id).await?;
-        let link = change.edit.create_link(Purpose::SignIn, Some(id)).await?;
+        let link = change
+            .edit
+            .create_link(Purpose::SignIn, Some(id), "")
+            .await?;
         let entry = change.entry("user.link", &user);
         self.commit(change, entry).await?;
         Ok(link)
@@ -84,7 +96,7 @@ impl Editor {
     /// Returns the path and query of a link that makes the first admin's account.
     pub async fn create_first_admin_link(&self) -> Result<Secret> {
         let mut edit = self.store.edit().await?;
-        let link = edit.create_link(Purpose::FirstAdmin, None).await?;
+        let link = edit.create_link(Purpose::FirstAdmin, None, "").await?;
         // Nobody has asked for it: a gateway without an admin makes one at each start. Its use is
         // audited.
         edit.commit_unaudited().await?;

@@ -6,10 +6,11 @@ use url::Url;
 use super::OAuth;
 use super::client::{Client, LONGEST_ID};
 use super::{MERGED, audience, document, slug};
+use crate::ids::HolderId;
 use crate::limits::Limits;
 use crate::rate_limit::Rate;
 use crate::secret;
-use crate::store::{NewGrant, User};
+use crate::store::{Grant, NewGrant, User};
 
 use crate::web::Problem;
 
@@ -125,8 +126,27 @@ impl<'a> Authorization<'a> {
         slug(self.audience().ok()?)
     }
 
+    /// Whether `grant` seems to be this client's, for the same endpoint. A client that has lost its tokens
+    /// often registers again, so one with the same name and host counts too, on whatever port.
+    pub fn follows(&self, grant: &Grant) -> bool {
+        let is_namesake = grant.client_name == self.client_name
+            && Url::parse(&grant.redirect_uri).is_ok_and(|earlier| {
+                earlier.scheme() == self.redirect.scheme() && earlier.host() == self.redirect.host()
+            });
+        (grant.client_id == self.request.client_id || is_namesake)
+            && self
+                .audience()
+                .is_ok_and(|audience| audience == grant.audience)
+    }
+
     /// Records the user's consent. Returns where the browser takes the code.
-    pub async fn allow(&self, oauth: &OAuth, user: &User, limits: Limits) -> Result<Url, Problem> {
+    pub async fn allow(
+        &self,
+        oauth: &OAuth,
+        user: &User,
+        limits: Limits,
+        replaces: &[HolderId],
+    ) -> Result<Url, Problem> {
         let new = NewGrant {
             user: &user.id,
             client_id: &self.request.client_id,
@@ -135,6 +155,7 @@ impl<'a> Authorization<'a> {
             audience: self.audience()?,
             challenge: &self.request.code_challenge,
             limits,
+            replaces,
         };
         let code = oauth.editor.begin_grant(new).await?;
         Ok(self.answer(&[("code", code.expose())]))

@@ -172,6 +172,11 @@ impl Endpoint {
         }
     }
 
+    /// A part of the caller's budget, for a result that is held outside an outbox.
+    pub fn new_charge(&self) -> Charge {
+        self.budget.charge()
+    }
+
     pub fn outbox(&self) -> Arc<Outbox> {
         Outbox::new(self.budget.clone())
     }

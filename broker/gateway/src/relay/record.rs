@@ -8,7 +8,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use broker_mcp::{Json, List, Method, Object, Outcome as Answer, Peer, Request, Service, code};
+use broker_mcp::{
+    Error, Filter, Json, List, Method, Object, Outcome as Answer, Peer, Request, Service, code,
+};
 use futures_util::future::BoxFuture;
 
 use super::catalog::ServerRecord;
@@ -159,6 +161,24 @@ impl<S> Audited<S> {
     }
 }
 
+impl<S: Service> Audited<S> {
+    /// A listen is held to its token's limits when it begins, so it ends when those change. Its client is
+    /// first told to read its lists again.
+    async fn listen(&self, request: Request, peer: Arc<dyn Peer>) -> Answer {
+        let filter = Filter::of(&request.params).unwrap_or_default();
+        let listening = self.service.call(request, peer.clone());
+        let limits_changed = &self.principal.limits_changed;
+        if let Some(answer) = limits_changed.run_until_cancelled(listening).await {
+            return answer;
+        }
+        for change in filter.changes() {
+            peer.notify(change, Object::new());
+        }
+        let why = "What this token may use has changed: listen again";
+        Err(Error::unavailable(why))
+    }
+}
+
 impl<S: Service> Service for Audited<S> {
     fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Answer> {
         let method = &request.method;
@@ -177,7 +197,11 @@ impl<S: Service> Service for Audited<S> {
             started: Instant::now(),
             routed: false,
         };
-        let work = self.service.call(request, peer);
+        let work = if *method == Method::Listen {
+            Box::pin(self.listen(request, peer))
+        } else {
+            self.service.call(request, peer)
+        };
         Box::pin(RECORD.scope(record.into(), async move {
             let answer = work.await;
             amend(|record| record.end(&answer));

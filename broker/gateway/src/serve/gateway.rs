@@ -22,7 +22,7 @@ use crate::oauth::{self, OAuth};
 use crate::rate_limit::RateLimiter;
 use crate::relay::Relay;
 use crate::site::Site;
-use crate::store::Store;
+use crate::store::{Device, Store};
 use crate::web;
 
 pub struct Gateway {
@@ -107,6 +107,8 @@ impl Gateway {
         let client_timeout = Duration::from_secs(options.client_timeout.into());
         tokio::spawn(gateway.clone().free_idle_memory(client_timeout));
         tokio::spawn(gateway.clone().delete_expired(options.audit_days));
+        tokio::spawn(gateway.clone().record_used_credentials());
+        tokio::spawn(gateway.clone().record_connected_devices());
         Ok(gateway)
     }
 
@@ -169,6 +171,26 @@ impl Gateway {
                 devices.sweep();
             }
             self.relay.sweep(client_timeout).await;
+        }
+    }
+
+    async fn record_used_credentials(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Err(error) = self.store.note_used(&self.auth.take_used()).await {
+                tracing::warn!("the use of some tokens was not recorded: {error}");
+            }
+        }
+    }
+
+    async fn record_connected_devices(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Device::SEEN_INTERVAL).await;
+            let connected = self.devices.local().connected().into_iter();
+            let connected = Vec::from_iter(connected.map(|key| (key.user, key.device)));
+            if let Err(error) = self.store.note_seen(&connected).await {
+                tracing::warn!("which devices are connected was not recorded: {error}");
+            }
         }
     }
 

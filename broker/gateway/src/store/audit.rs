@@ -11,7 +11,9 @@ use super::pool::Connection;
 use super::{Result, Store, StoredServer, User, caption};
 use crate::ids::DeviceId;
 
+/// In microseconds, as the trail's times are.
 pub(super) const HOUR: i64 = 3_600_000_000;
+pub const DAY: i64 = 24 * HOUR;
 
 /// All that an entry says, apart from when and for how long.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -35,7 +37,7 @@ pub struct Subject {
     /// The tool or prompt, or what was changed.
     pub name: String,
     pub outcome: String,
-    /// What a new token may reach. Other entries leave it out, and so keep their ids.
+    /// What a new or changed token may reach. Other entries leave it out, and so keep their ids.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub limits: String,
 }
@@ -177,11 +179,21 @@ pub(super) async fn insert_entries(
         .execute(&mut *db)
         .await?;
         let mut hours = BTreeMap::<i64, (i64, i64)>::new();
+        let mut days = BTreeMap::<i64, i64>::new();
         for Timing { at, micros, count } in timings {
+            *days.entry(at - at % DAY).or_default() += count;
             rows.push(format!("({at},{id},{micros},{count})"));
             let (hour_calls, hour_micros) = hours.entry(at - at % HOUR).or_default();
             *hour_calls += count;
             *hour_micros += micros;
+        }
+        for (day, count) in days {
+            let query = sqlx::query(
+                "INSERT INTO audit_days (subject, day, count) VALUES ($1, $2, $3)
+                 ON CONFLICT (subject, day) DO UPDATE SET count = audit_days.count + $3",
+            );
+            let query = query.bind(id).bind(day).bind(count);
+            query.execute(&mut *db).await?;
         }
         for (hour, (calls, micros)) in hours.into_iter().filter(|_| subject.kind == "call") {
             sqlx::query(

@@ -1,72 +1,60 @@
 //! Reading the audit trail. A search costs by the number of subjects, not of entries.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use futures_util::Stream;
-use sqlx::any::{AnyArguments, AnyRow};
-use sqlx::query::QueryAs;
-use sqlx::{Any, FromRow};
 
 use super::audit::HOUR;
-use super::{AuditEntry, Result, Store, Subject, Timing};
-use crate::ids::UserId;
+use super::audit_filter::matching;
+use super::{AuditEntry, Filter, Result, Store, Subject, Timing};
 
-/// The condition on `audit_subjects` whose parameters [`Filter::query`] binds.
-macro_rules! matching {
-    () => {
-        r"($1 = '' OR user_id = $1) AND ($2 = '' OR kind = $2) AND failed >= $3
-          AND search LIKE $4 ESCAPE '\' AND search LIKE $5 ESCAPE '\'
-          AND search LIKE $6 ESCAPE '\' AND search LIKE $7 ESCAPE '\'"
-    };
+/// The end of the trail that a search starts from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum First {
+    Newest,
+    Oldest,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Show {
-    #[default]
-    Everything,
-    Calls,
-    Failures,
-    Changes,
-}
-
-#[derive(Clone, Default)]
-pub struct Filter {
-    /// The owner's id. `None` is everyone.
-    pub owner: Option<UserId>,
-    pub show: Show,
-    /// Up to [`Filter::WORDS`] words, which must all occur.
-    pub words: String,
-}
-
-impl Filter {
-    pub const WORDS: usize = 4;
-
-    fn query<O>(&self, sql: &'static str) -> QueryAs<'static, Any, O, AnyArguments>
-    where
-        O: for<'r> FromRow<'r, AnyRow>,
-    {
-        let kind = match self.show {
-            Show::Everything => "",
-            Show::Calls | Show::Failures => "call",
-            Show::Changes => "admin",
-        };
-        let query = sqlx::query_as(sql)
-            .bind(self.owner.clone().unwrap_or_default())
-            .bind(kind);
-        let query = query.bind(i64::from(self.show == Show::Failures));
-        let literal = self
-            .words
-            .to_lowercase()
-            .replace('\\', r"\\")
-            .replace('%', r"\%")
-            .replace('_', r"\_");
-        let words = literal
-            .split_whitespace()
-            .chain(std::iter::repeat(""))
-            .take(Self::WORDS);
-        words.fold(query, |query, word| query.bind(format!("%{word}%")))
+impl First {
+    /// Selects the matching subjects, each with the time of its entry that is nearest to this end.
+    fn subjects(self) -> &'static str {
+        match self {
+            Self::Newest => concat!(
+                "SELECT id, details, CASE WHEN last_at <= $17 THEN last_at
+                     ELSE COALESCE((SELECT MAX(at) FROM audit WHERE subject = id AND at <= $17), 0) END AS nearest
+                 FROM audit_subjects WHERE last_at >= $16 AND ",
+                matching!(),
+                " ORDER BY nearest DESC LIMIT $18"
+            ),
+            Self::Oldest => concat!(
+                "SELECT id, details,
+                     COALESCE((SELECT MIN(at) FROM audit WHERE subject = id AND at >= $16), $17) AS nearest
+                 FROM audit_subjects WHERE last_at >= $16 AND ",
+                matching!(),
+                " ORDER BY nearest LIMIT $18"
+            ),
+        }
     }
+
+    fn entries(self) -> &'static str {
+        match self {
+            Self::Newest => {
+                "SELECT at, micros, count FROM audit WHERE subject = $1 AND at BETWEEN $2 AND $3
+                 ORDER BY at DESC LIMIT $4"
+            }
+            Self::Oldest => {
+                "SELECT at, micros, count FROM audit WHERE subject = $1 AND at BETWEEN $2 AND $3
+                 ORDER BY at LIMIT $4"
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Totals {
+    pub calls: i64,
+    pub failed_calls: i64,
+    pub changes: i64,
 }
 
 /// The calls that ended in one hour.
@@ -84,38 +72,28 @@ fn subject(details: &str) -> Result<Subject> {
 }
 
 impl Store {
-    /// The newest `count` entries that are no later than `until`.
+    /// The `count` entries that are nearest to one end of the filter's time, from that end on.
     pub async fn search_audit(
         &self,
         filter: &Filter,
-        until: i64,
+        first: First,
         count: usize,
     ) -> Result<Vec<AuditEntry>> {
-        // The newest entries can only belong to as many subjects, the most recently seen.
-        let query = filter.query(concat!(
-            "SELECT id, details, CASE WHEN last_at <= $8 THEN last_at
-                 ELSE COALESCE((SELECT MAX(at) FROM audit WHERE subject = id AND at <= $8), 0) END AS latest
-             FROM audit_subjects WHERE ",
-            matching!(),
-            " ORDER BY latest DESC LIMIT $9"
-        ));
-        let subjects: Vec<(i64, String, i64)> = query
-            .bind(until)
-            .bind(count as i64)
-            .fetch_all(&self.pool)
-            .await?;
+        // A subject with no entry in that time sorts as 0, which this leaves out.
+        let mut since = filter.since.max(1);
+        let mut until = filter.until.unwrap_or(i64::MAX);
+        // These entries can only belong to as many subjects, those that were seen nearest to that end.
+        let query = filter.query(first.subjects()).bind(since).bind(until);
+        let subjects: Vec<(i64, String, i64)> =
+            query.bind(count as i64).fetch_all(&self.pool).await?;
         let mut entries: Vec<AuditEntry> = Vec::new();
         let mut connection = self.pool.acquire().await?;
-        for (id, details, latest) in subjects {
-            let oldest = entries.get(count - 1).map_or(0, |entry| entry.timing.at);
-            if latest <= oldest {
+        for (id, details, nearest) in subjects {
+            if !(since..=until).contains(&nearest) {
                 break;
             }
-            let query = sqlx::query_as(
-                "SELECT at, micros, count FROM audit WHERE subject = $1 AND at > $2 AND at <= $3
-                 ORDER BY at DESC LIMIT $4",
-            );
-            let query = query.bind(id).bind(oldest).bind(until).bind(count as i64);
+            let query = sqlx::query_as(first.entries()).bind(id);
+            let query = query.bind(since).bind(until).bind(count as i64);
             let subject = subject(&details)?;
             let rows = query.fetch_all(&mut connection).await?;
             let entry = |(at, micros, count)| AuditEntry {
@@ -123,20 +101,53 @@ impl Store {
                 timing: Timing { at, micros, count },
             };
             entries.extend(rows.into_iter().map(entry));
-            entries.sort_by_key(|entry| Reverse(entry.timing.at));
+            entries.sort_by_key(|entry| match first {
+                First::Newest => -entry.timing.at,
+                First::Oldest => entry.timing.at,
+            });
             entries.truncate(count);
+            // Once there are enough, only a nearer entry can take the place of one.
+            match (entries.get(count - 1), first) {
+                (Some(last), First::Newest) => since = last.timing.at + 1,
+                (Some(last), First::Oldest) => until = last.timing.at - 1,
+                (None, _) => {}
+            }
         }
         Ok(entries)
     }
 
-    /// The last 24 hours, oldest first.
+    /// Counts the days that begin within the filter's time, whole.
+    pub async fn audit_totals(&self, filter: &Filter) -> Result<Totals> {
+        let query = filter.query(concat!(
+            "SELECT kind, failed, CAST(COALESCE(SUM(
+                 (SELECT SUM(count) FROM audit_days WHERE subject = id AND day BETWEEN $16 AND $17)), 0) AS BIGINT)
+             FROM audit_subjects WHERE last_at >= $16 AND ",
+            matching!(),
+            " GROUP BY kind, failed"
+        ));
+        let until = filter.until.unwrap_or(i64::MAX);
+        let query = query.bind(filter.since).bind(until);
+        let rows: Vec<(String, i64, i64)> = query.fetch_all(&self.pool).await?;
+        let mut totals = Totals::default();
+        for (kind, failed, count) in rows {
+            if kind == "call" {
+                totals.calls += count;
+                totals.failed_calls += count * failed;
+            } else {
+                totals.changes += count;
+            }
+        }
+        Ok(totals)
+    }
+
+    /// The last 24 hours, whatever the filter's time, oldest first.
     pub async fn audit_hours(&self, filter: &Filter) -> Result<[Hour; 24]> {
         let first = (Timing::ended_now(Duration::ZERO).at / HOUR - 23) * HOUR;
         let query = filter.query(concat!(
             "SELECT hour, CAST(SUM(calls) AS BIGINT), CAST(SUM(failures) AS BIGINT),
                  CAST(SUM(micros) AS BIGINT)
-             FROM audit_hours WHERE hour >= $8
-                 AND subject IN (SELECT id FROM audit_subjects WHERE last_at >= $8 AND ",
+             FROM audit_hours WHERE hour >= $16
+                 AND subject IN (SELECT id FROM audit_subjects WHERE last_at >= $16 AND ",
             matching!(),
             ") GROUP BY hour"
         ));
@@ -157,26 +168,24 @@ impl Store {
         }))
     }
 
-    /// JSON Lines from `since` on, oldest first, in pieces. No connection is held between them.
-    pub fn export_audit(
-        &self,
-        filter: Filter,
-        since: i64,
-    ) -> impl Stream<Item = Result<String>> + use<> {
+    /// JSON Lines, oldest first, in pieces. No connection is held between them.
+    pub fn export_audit(&self, filter: Filter) -> impl Stream<Item = Result<String>> + use<> {
+        let since = filter.since;
         futures_util::stream::try_unfold(
             (self.clone(), filter, since),
             async |(store, filter, from)| {
                 let query = sqlx::query_scalar(
                     "SELECT COALESCE(MAX(at), 0)
-                 FROM (SELECT at FROM audit WHERE at >= $1 ORDER BY at LIMIT 5000) AS piece",
+                 FROM (SELECT at FROM audit WHERE at BETWEEN $1 AND $2 ORDER BY at LIMIT 5000) AS piece",
                 );
-                let to: i64 = query.bind(from).fetch_one(&store.pool).await?;
+                let until = filter.until.unwrap_or(i64::MAX);
+                let to: i64 = query.bind(from).bind(until).fetch_one(&store.pool).await?;
                 if to == 0 {
                     return Ok(None);
                 }
                 let query = filter.query(concat!(
                 "SELECT at, micros, count, details FROM audit JOIN audit_subjects ON id = subject
-                 WHERE at BETWEEN $8 AND $9 AND ",
+                 WHERE at BETWEEN $16 AND $17 AND ",
                 matching!(),
                 " ORDER BY at"
             ));

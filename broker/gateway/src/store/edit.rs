@@ -40,9 +40,14 @@ impl Store {
 impl Edit {
     /// Writes the change and its entry in the audit trail, both or neither.
     pub async fn commit(mut self, entry: Subject) -> Result<()> {
-        let now = vec![Timing::ended_now(Duration::ZERO)];
-        insert_entries(self.db(), &[(entry, now)]).await?;
+        self.record(entry).await?;
         self.commit_unaudited().await
+    }
+
+    /// Adds an entry to the trail, for an edit that does more than one thing.
+    pub async fn record(&mut self, entry: Subject) -> Result<()> {
+        let now = vec![Timing::ended_now(Duration::ZERO)];
+        insert_entries(self.db(), &[(entry, now)]).await
     }
 
     /// For a change that needs no entry. Each caller says why.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::pool::{Connection, timed_out};
 use super::{Result, Store, StoreError};
 use crate::ids::{HolderId, UserId};
+use crate::limits::Limits;
 
 /// Shorter than the deadline of other queries, so that there is time to reach another server before
 /// the gateway has to refuse its clients.
@@ -55,18 +56,18 @@ impl Follower {
     }
 
     /// The tokens, keys and grants of a user.
-    pub async fn holders_of(&mut self, user: &UserId) -> Result<Vec<HolderId>> {
-        let query = sqlx::query_scalar(
-            "SELECT id FROM tokens WHERE user_id = $1 AND grant_id IS NULL
-             UNION ALL SELECT id FROM grants WHERE user_id = $1",
+    pub async fn holders_of(&mut self, user: &UserId) -> Result<Vec<(HolderId, Limits)>> {
+        let query = sqlx::query_as(
+            "SELECT id, limits FROM tokens WHERE user_id = $1 AND grant_id IS NULL
+             UNION ALL SELECT id, limits FROM grants WHERE user_id = $1",
         );
         Ok(query.bind(user).fetch_all(&mut self.connection).await?)
     }
 
-    pub async fn all_holders(&mut self) -> Result<Vec<(UserId, HolderId)>> {
+    pub async fn all_holders(&mut self) -> Result<Vec<(UserId, HolderId, Limits)>> {
         let query = sqlx::query_as(
-            "SELECT user_id, id FROM tokens WHERE grant_id IS NULL
-             UNION ALL SELECT user_id, id FROM grants",
+            "SELECT user_id, id, limits FROM tokens WHERE grant_id IS NULL
+             UNION ALL SELECT user_id, id, limits FROM grants",
         );
         Ok(query.fetch_all(&mut self.connection).await?)
     }

@@ -33,6 +33,8 @@ pub struct NewGrant<'a> {
     pub audience: &'a str,
     pub challenge: &'a str,
     pub limits: Limits,
+    /// The user's earlier grants that this one takes the place of.
+    pub replaces: &'a [HolderId],
 }
 
 #[derive(FromRow)]
@@ -49,6 +51,14 @@ pub struct Grant {
     pub challenge: Option<String>,
     pub limits: Limits,
     pub created_at: i64,
+    pub used_at: Option<i64>,
+}
+
+impl Grant {
+    /// Whether its client has come for its tokens.
+    pub fn is_connected(&self) -> bool {
+        self.challenge.is_none()
+    }
 }
 
 pub struct Tokens {
@@ -161,7 +171,7 @@ impl Store {
 
 impl Edit {
     /// Returns the authorization code.
-    pub async fn begin_grant(&mut self, new: NewGrant<'_>) -> Result<Secret> {
+    pub async fn begin_grant(&mut self, new: &NewGrant<'_>) -> Result<Secret> {
         self.mark_changed(new.user).await?;
         let code = format!(
             "{}.{}",

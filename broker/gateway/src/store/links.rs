@@ -6,7 +6,7 @@ use sqlx::FromRow;
 use super::Edit;
 use super::pool::Connection;
 
-use super::{Result, Store, StoreError, now};
+use super::{Result, Store, StoreError, caption, now};
 use crate::ids::UserId;
 use crate::secret;
 
@@ -63,13 +63,21 @@ pub struct OneTimeLink {
     /// Who it signs in, or who made the invitation.
     #[sqlx(rename = "user_id")]
     pub user: Option<UserId>,
+    /// Whom an invitation is for, in its maker's words.
+    pub label: String,
     pub expires_at: i64,
+}
+
+impl OneTimeLink {
+    pub fn created_at(&self) -> i64 {
+        self.expires_at - self.purpose.seconds()
+    }
 }
 
 /// The links that can still be used: the one with this hash, or with `None` all.
 async fn usable(connection: &mut Connection, hash: Option<&str>) -> Result<Vec<OneTimeLink>> {
     let query = sqlx::query_as(
-        "SELECT hash, purpose, user_id, expires_at FROM links
+        "SELECT hash, purpose, user_id, label, expires_at FROM links
          WHERE hash = COALESCE($1, hash) AND expires_at > $2
              AND (purpose <> 'first_admin' OR NOT EXISTS (SELECT 1 FROM users WHERE admin = 1))
          ORDER BY expires_at",
@@ -96,14 +104,20 @@ impl Store {
 
 impl Edit {
     /// Returns the new link's path and query.
-    pub async fn create_link(&mut self, purpose: Purpose, user: Option<&UserId>) -> Result<Secret> {
+    pub async fn create_link(
+        &mut self,
+        purpose: Purpose,
+        user: Option<&UserId>,
+        label: &str,
+    ) -> Result<Secret> {
         let code = secret::token("brkl");
         sqlx::query(
-            "INSERT INTO links (hash, purpose, user_id, expires_at) VALUES ($1, $2, $3, $4)",
+            "INSERT INTO links (hash, purpose, user_id, label, expires_at) VALUES ($1, $2, $3, $4, $5)",
         )
         .bind(secret::hash(code.expose()))
         .bind(purpose.name())
         .bind(user)
+        .bind(caption(label))
         .bind(now() + purpose.seconds())
         .execute(self.db())
         .await?;

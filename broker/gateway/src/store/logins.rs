@@ -1,6 +1,6 @@
 //! Devices' logins, from the code on their screen to their key (RFC 8628, with PKCE).
 
-use broker_text::Secret;
+use broker_text::{Secret, head};
 use sqlx::FromRow;
 
 use super::Edit;
@@ -12,6 +12,8 @@ use crate::secret;
 
 /// Anyone can begin a login, so past this many the oldest unconfirmed ones go.
 const MOST_WAITING: i64 = 2000;
+/// As long as a label can be. Its transliteration may be much longer.
+const LONGEST_ID: usize = 128;
 /// No vowels, so no words, and nothing that looks like a digit.
 const LETTERS: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
 
@@ -97,13 +99,17 @@ fn normalize_code(typed: &str) -> String {
     code.to_ascii_uppercase()
 }
 
-/// A device's id, made from its label.
+/// A device's id, made from its label. It travels in a header, so other scripts are transliterated.
 fn id_for(label: &str) -> String {
-    let words = label
+    let latin = any_ascii::any_ascii(label);
+    let words = latin
         .split(|c: char| !c.is_ascii_alphanumeric())
         .filter(|word| !word.is_empty());
     let id = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
-    if id.is_empty() { "device".into() } else { id }
+    match head(&id, LONGEST_ID).trim_end_matches('-') {
+        "" => "device".into(),
+        id => id.into(),
+    }
 }
 
 impl Store {
@@ -230,5 +236,20 @@ impl Edit {
             installation,
             key,
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_in_any_script_gives_an_id_that_tells_devices_apart() {
+        assert_eq!(id_for("Jürgen's Mac"), "jurgen-s-mac");
+        assert_eq!(id_for("さくら パソコン"), "sakura-pasokon");
+        assert_eq!(id_for("Ноутбук 2"), "noutbuk-2");
+        assert_ne!(id_for("会社"), id_for("自宅"));
+        assert_eq!(id_for("..."), "device");
+        assert_eq!(id_for(&"会".repeat(128)).len(), LONGEST_ID);
     }
 }

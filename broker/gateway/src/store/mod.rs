@@ -6,7 +6,9 @@
 //! Reads, and the gateway's own bookkeeping, are methods of [`Store`]. Whatever a person or a
 //! device changes is a method of [`Edit`]. Neither checks who is asking: that is done in `edits`.
 
+mod activity;
 mod audit;
+mod audit_filter;
 mod audit_search;
 mod columns;
 mod connections;
@@ -25,6 +27,7 @@ mod postgres;
 mod servers;
 mod sessions;
 mod sqlite;
+mod submissions;
 mod tokens;
 mod upkeep;
 mod users;
@@ -33,8 +36,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-pub use audit::{AuditEntry, Subject, Timing};
-pub use audit_search::{Filter, Hour, Show};
+pub use audit::{AuditEntry, DAY, Subject, Timing};
+pub use audit_filter::{Filter, Show};
+pub use audit_search::{First, Hour, Totals};
 use broker_disk::files::FileError;
 pub use connections::Hello;
 pub use devices::Device;
@@ -45,14 +49,15 @@ pub use handshakes::StoredHandshake;
 pub use links::{OneTimeLink, Purpose};
 pub use logins::{DeviceLogin, EnrolledDevice, NewLogin};
 pub use mcp_sessions::StoredSession;
-pub use names::caption;
+pub use names::{caption, fold_case};
 use names::{check_name, unused};
 use pool::Pool;
 pub use servers::{NewServer, PendingServer, StoredServer};
 pub use sessions::BrowserSession;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, SqlStr};
-pub use tokens::{NewToken, Token};
+pub use submissions::Submission;
+pub use tokens::{ListedToken, NewToken, Token};
 pub use users::User;
 
 /// Append only: a database remembers the checksum of each one that it has run.
@@ -68,6 +73,10 @@ const MIGRATIONS: &[(&str, &str)] = &[
     (
         "known_servers",
         include_str!("../../migrations/6_known_servers.sql"),
+    ),
+    (
+        "dashboard",
+        include_str!("../../migrations/7_dashboard.sql"),
     ),
 ];
 

@@ -25,6 +25,12 @@ pub fn caption(text: &str) -> String {
     text.trim().chars().take(128).map(shown).collect()
 }
 
+/// The form in which users' names are compared.
+pub fn fold_case(name: &str) -> String {
+    // By way of capitals, so that letters with two small forms, as Greek's sigma, come out alike.
+    name.to_uppercase().to_lowercase()
+}
+
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.len() > 255 || name.trim() != name || name.contains(is_hidden) {
         let rule = "1 to 255 bytes, without control characters or spaces at its ends";

@@ -43,6 +43,16 @@ pub struct StoredServer {
     pub approved: bool,
     #[sqlx(try_from = "Flag")]
     pub enabled: bool,
+    /// While a changed command waits for an admin: the one that was approved.
+    pub earlier_command: Option<String>,
+    #[sqlx(try_from = "JsonList")]
+    pub earlier_args: Vec<String>,
+}
+
+/// As it would be typed in a shell.
+fn command_line(command: &String, args: &[String]) -> String {
+    let words = std::iter::once(command).chain(args);
+    Vec::from_iter(words.map(|word| shell_word(word))).join(" ")
 }
 
 /// A server that waits for an admin.
@@ -60,13 +70,14 @@ impl StoredServer {
         secret::hash(&serde_json::json!([self.command, self.args, self.working_dir]).to_string())
     }
 
-    /// As it would be typed in a shell.
     pub fn command_line(&self) -> String {
-        let words: Vec<_> = std::iter::once(&self.command)
-            .chain(&self.args)
-            .map(|w| shell_word(w))
-            .collect();
-        words.join(" ")
+        command_line(&self.command, &self.args)
+    }
+
+    /// What declining its request brings back. `None` if it is approved, or never has been.
+    pub fn earlier_command_line(&self) -> Option<String> {
+        let command = self.earlier_command.as_ref().filter(|_| !self.approved)?;
+        Some(command_line(command, &self.earlier_args))
     }
 
     /// As the device is told of it. Values travel apart, and are never stored.
@@ -100,6 +111,14 @@ impl Store {
              WHERE approved = 0 ORDER BY servers.created_at, servers.id LIMIT 100",
         );
         Ok(query.fetch_all(&self.pool).await?)
+    }
+
+    /// The slugs of one user's servers, or with `None` of everyone's.
+    pub async fn slugs(&self, user: Option<&UserId>) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT DISTINCT slug FROM servers WHERE user_id = COALESCE($1, user_id) ORDER BY slug",
+        );
+        Ok(query.bind(user).fetch_all(&self.pool).await?)
     }
 
     /// A user's servers, approved or not, in the order of their slugs.
@@ -188,7 +207,11 @@ impl Edit {
                                   working_dir, approved, enabled, created_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 1, $11)
              ON CONFLICT (user_id, device_id, name) DO UPDATE SET display_name = $6, command = $7, args = $8,
-                 working_dir = $9, approved = $10
+                 working_dir = $9, approved = $10,
+                 earlier_command = CASE WHEN $10 = 1 THEN NULL
+                     WHEN servers.approved = 1 THEN servers.command ELSE servers.earlier_command END,
+                 earlier_args = CASE WHEN $10 = 1 THEN '[]'
+                     WHEN servers.approved = 1 THEN servers.args ELSE servers.earlier_args END
              RETURNING *",
         )
         // Small enough for JavaScript, since it is also the number of the device's request.
@@ -217,7 +240,20 @@ impl Edit {
     }
 
     pub async fn approve_server(&mut self, user: &UserId, id: i64) -> Result<bool> {
-        let query = sqlx::query("UPDATE servers SET approved = 1 WHERE user_id = $1 AND id = $2");
+        let query = sqlx::query(
+            "UPDATE servers SET approved = 1, earlier_command = NULL, earlier_args = '[]'
+             WHERE user_id = $1 AND id = $2",
+        );
+        self.change(user, query.bind(user).bind(id)).await
+    }
+
+    /// Puts the command that was approved in the place of a changed one.
+    pub async fn restore_server(&mut self, user: &UserId, id: i64) -> Result<bool> {
+        let query = sqlx::query(
+            "UPDATE servers SET command = earlier_command, args = earlier_args, approved = 1,
+                 earlier_command = NULL, earlier_args = '[]'
+             WHERE user_id = $1 AND id = $2 AND earlier_command IS NOT NULL",
+        );
         self.change(user, query.bind(user).bind(id)).await
     }
 

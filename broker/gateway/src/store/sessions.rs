@@ -39,14 +39,14 @@ impl Store {
 
 impl Edit {
     /// Returns the cookie's value.
-    pub async fn begin_session(&mut self, user: &UserId, by_link: bool) -> Result<Secret> {
+    pub async fn begin_session(&mut self, user: &UserId, may_reset: bool) -> Result<Secret> {
         let cookie = secret::token("brks");
         sqlx::query(
             "INSERT INTO sessions (hash, user_id, may_reset_until, expires_at) VALUES ($1, $2, $3, $4)",
         )
         .bind(secret::hash(cookie.expose()))
         .bind(user)
-        .bind(if by_link { now() + RESET_SECONDS } else { 0 })
+        .bind(if may_reset { now() + RESET_SECONDS } else { 0 })
         .bind(now() + BrowserSession::SECONDS)
         .execute(self.db())
         .await?;

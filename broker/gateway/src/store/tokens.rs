@@ -60,6 +60,7 @@ pub struct ListedToken {
     pub label: String,
     pub limits: Limits,
     pub created_at: i64,
+    pub used_at: Option<i64>,
     pub expires_at: Option<i64>,
 }
 
@@ -102,10 +103,12 @@ impl Store {
             .is_some())
     }
 
+    /// An access token has its grant's limits, which may have changed while the token was being made.
     pub async fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
         let query = sqlx::query_as(
             "SELECT COALESCE(grant_id, tokens.id) AS holder, users.id, name, admin, device_id, audience,
-                 label, tokens.limits, tokens.expires_at
+                 label, tokens.expires_at,
+                 CASE WHEN grant_id IS NULL THEN tokens.limits ELSE grants.limits END AS limits
              FROM tokens JOIN users ON users.id = tokens.user_id LEFT JOIN grants ON grants.id = grant_id
              WHERE hash = $1 AND (tokens.expires_at IS NULL OR tokens.expires_at > $2)",
         );
@@ -148,6 +151,28 @@ impl Edit {
                 .await?;
         }
         insert_token(self.db(), &new).await
+    }
+
+    /// Changes what the user's token or grant of this id may use. Returns its label, if there is one.
+    pub async fn set_limits(
+        &mut self,
+        user: &UserId,
+        id: &HolderId,
+        limits: &Limits,
+    ) -> Result<Option<String>> {
+        self.mark_changed(user).await?;
+        let mut label = None;
+        for statement in [
+            "UPDATE grants SET limits = $3 WHERE user_id = $1 AND id = $2 RETURNING client_name",
+            // A replica of 0.1.0 reads the limits of a grant's access tokens from their own rows.
+            "UPDATE tokens SET limits = $3
+             WHERE user_id = $1 AND COALESCE(grant_id, id) = $2 AND device_id IS NULL RETURNING label",
+        ] {
+            let query = sqlx::query_scalar(statement).bind(user).bind(id);
+            let changed = query.bind(encode_limits(limits)).fetch_all(self.db());
+            label = label.or(changed.await?.pop());
+        }
+        Ok(label)
     }
 
     /// Revokes the user's token, key or grant of this id. Returns its label, if there was one.

@@ -6,7 +6,8 @@ use std::time::Duration;
 use broker_text::Secret;
 
 use super::audit::HOUR;
-use super::{Result, Store, StoreError, Timing, now};
+use super::submissions::ANSWER_SECONDS;
+use super::{BrowserSession, DAY, Result, Store, StoreError, Timing, now};
 use crate::secret;
 
 impl Store {
@@ -46,6 +47,20 @@ impl Store {
                 .execute(&self.pool)
                 .await?;
         }
+        for (statement, seconds) in [
+            // A form can't be sent after its browser's cookie has expired.
+            (
+                "DELETE FROM submissions WHERE sent_at <= $1",
+                BrowserSession::SECONDS,
+            ),
+            (
+                "UPDATE submissions SET answer = '' WHERE sent_at <= $1 AND answer <> ''",
+                ANSWER_SECONDS,
+            ),
+        ] {
+            let query = sqlx::query(statement).bind(now() - seconds);
+            query.execute(&self.pool).await?;
+        }
         let ago = Timing::ended_now(retention.unwrap_or_default());
         let old_hours =
             sqlx::query("DELETE FROM audit_hours WHERE hour < $1").bind(ago.at - 25 * HOUR);
@@ -53,7 +68,8 @@ impl Store {
         if retention.is_none() {
             return Ok(());
         }
-        let cutoff = ago.at - ago.micros;
+        // Whole days go, so that the totals of those that stay are true.
+        let cutoff = (ago.at - ago.micros) / DAY * DAY;
         // In slices, so that other writers get their turn.
         let slice = "DELETE FROM audit WHERE at <=
             (SELECT MAX(at) FROM (SELECT at FROM audit WHERE at < $1 ORDER BY at LIMIT 10000) AS oldest)";
@@ -66,10 +82,13 @@ impl Store {
         {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        sqlx::query("DELETE FROM audit_subjects WHERE last_at < $1")
-            .bind(cutoff)
-            .execute(&self.pool)
-            .await?;
+        for statement in [
+            "DELETE FROM audit_days WHERE day < $1",
+            "DELETE FROM audit_subjects WHERE last_at < $1",
+        ] {
+            let query = sqlx::query(statement).bind(cutoff);
+            query.execute(&self.pool).await?;
+        }
         Ok(())
     }
 

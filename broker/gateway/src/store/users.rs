@@ -5,7 +5,7 @@ use sqlx::FromRow;
 use super::Edit;
 use super::columns::Flag;
 use super::pool::Connection;
-use super::{Result, Store, StoreError, check_name, now};
+use super::{Result, Store, StoreError, check_name, fold_case, now};
 use crate::ids::UserId;
 use crate::secret;
 
@@ -29,9 +29,19 @@ async fn insert_user(
     password: Option<&str>,
 ) -> Result<()> {
     check_name("a user's name", &user.name)?;
+    // The audit trail writes those who are no users so, as in `(command line)`.
+    if user.name.starts_with('(') && user.name.ends_with(')') {
+        let why = "a name in parentheses is reserved for the audit trail: choose another";
+        return Err(StoreError::Refused(why.into()));
+    }
+    if let Some(namesake) = user_named(connection, &user.name).await? {
+        return Err(StoreError::Refused(format!(
+            "there is already a user named {:?}",
+            namesake.name
+        )));
+    }
     let query = sqlx::query(
-        "INSERT INTO users (id, name, admin, password, created_at) VALUES ($1, $2, $3, $4, $5)
-         ON CONFLICT DO NOTHING",
+        "INSERT INTO users (id, name, admin, password, created_at) VALUES ($1, $2, $3, $4, $5)",
     );
     let query = query
         .bind(&user.id)
@@ -39,13 +49,18 @@ async fn insert_user(
         .bind(i64::from(user.admin))
         .bind(password)
         .bind(now());
-    match query.execute(connection).await?.rows_affected() {
-        0 => Err(StoreError::Refused(format!(
-            "there is already a user named {:?}",
-            user.name
-        ))),
-        _ => Ok(()),
-    }
+    query.execute(connection).await?;
+    Ok(())
+}
+
+/// Names ignore case. They are compared here, since the two databases fold it differently. Release
+/// 0.1.0 allowed names that differ only in case, and each of those is found by its exact spelling.
+async fn user_named(db: &mut Connection, name: &str) -> Result<Option<User>> {
+    let query = sqlx::query_as("SELECT id, name, admin FROM users ORDER BY created_at, id");
+    let mut users: Vec<User> = query.fetch_all(db).await?;
+    let folded = fold_case(name);
+    users.retain(|user| fold_case(&user.name) == folded);
+    Ok(users.into_iter().min_by_key(|user| user.name != name))
 }
 
 /// A link for the first admin works only while there is no admin. Such links are deleted before any
@@ -70,8 +85,7 @@ impl Store {
     }
 
     pub async fn user_named(&self, name: &str) -> Result<Option<User>> {
-        let query = sqlx::query_as("SELECT * FROM users WHERE name = $1");
-        Ok(query.bind(name).fetch_optional(&self.pool).await?)
+        user_named(&mut self.pool.acquire().await?, name).await
     }
 
     pub async fn users(&self) -> Result<Vec<User>> {

@@ -63,6 +63,17 @@ impl FormData {
         })
     }
 
+    /// Every value of a field that may repeat.
+    pub fn all(&self, field: &str) -> impl Iterator<Item = String> {
+        let named = self.pairs().filter(move |(name, _)| name == field);
+        named.map(|(_, value)| value.into_owned())
+    }
+
+    /// As it was sent.
+    pub fn encoded(&self) -> &[u8] {
+        &self.0
+    }
+
     /// For fields that repeat, or whose names are not known in advance.
     pub fn pairs(&self) -> form_urlencoded::Parse<'_> {
         form_urlencoded::parse(&self.0)

@@ -17,6 +17,8 @@ pub struct Problem {
     pub code: &'static str,
     pub text: String,
     pub retry_after: Option<u64>,
+    /// The field of a form that it is about.
+    pub field: Option<&'static str>,
 }
 
 impl Problem {
@@ -26,6 +28,7 @@ impl Problem {
             code,
             text: text.into(),
             retry_after: None,
+            field: None,
         }
     }
 
@@ -43,6 +46,15 @@ impl Problem {
 
     pub fn not_found(text: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", text)
+    }
+
+    /// Blames `field`, if the problem is with what was entered.
+    pub fn in_field(self, field: &'static str) -> Self {
+        let is_input = matches!(self.status, StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN);
+        Self {
+            field: is_input.then_some(field),
+            ..self
+        }
     }
 
     /// The same for what doesn't exist and what is someone else's.

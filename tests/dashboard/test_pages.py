@@ -1,0 +1,139 @@
+"""Every page, light and dark, on a desktop and a phone: axe finds nothing, and nothing overflows.
+
+With BROKER_TEST_SCREENSHOTS set to a folder, a picture of each is saved there.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from accounts.people import PASSWORD, Login, local
+from dashboard.sites import App, Owner
+from harness import REPO, TOOLS, wait_for
+from harness.client import Legacy
+from harness.world import PYTHON
+
+LOOKS = [(1200, 800, "light"), (320, 640, "dark")]
+# These add no new colours or layout, so they are only for the pictures.
+OTHER_LOOKS = [(1200, 800, "dark"), (320, 640, "light")]
+EVERYTHING = TOOLS / "node/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
+
+
+@pytest.fixture(scope="module")
+def axe():
+    script = f". {REPO}/tests/tools.sh && install_on_demand dashboard/axe"
+    folder = subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
+    return Path(folder.strip()) / "node_modules/axe-core/axe.min.js"
+
+
+@pytest.fixture
+def inspect(page, axe):
+    pictures, faults = os.environ.get("BROKER_TEST_SCREENSHOTS"), []
+
+    def inspect(name):
+        for width, height, scheme in LOOKS + (OTHER_LOOKS if pictures else []):
+            page.look(width, height, scheme)
+            found = page.axe(axe) + ["it overflows"] * page.overflows()
+            faults.extend(f"{name}, {width} px, {scheme}: {fault}" for fault in found)
+            if pictures:
+                page.shoot(Path(pictures, f"{name}-{width}-{scheme}.png"))
+
+    yield inspect
+    assert not faults, "\n".join(faults)
+
+
+def test_the_pages_of_a_newcomer(site, page, inspect):
+    page.open(site.url + local(site.admin("user", "invite")))
+    page.fill("Name", "robin")
+    page.fill("Password", "short")
+    page.press("Create account")
+    inspect("invited")
+    page.fill("Password", PASSWORD)
+    page.press("Create account")
+    inspect("first-steps")
+    for path in ["clients", "account", "device", "people"]:
+        page.open(f"{site.url}/{path}")
+        inspect(f"newcomer-{path}")
+    page.open(f"{site.url}/device?code={Login(site.url).code}")
+    inspect("confirm")
+    page.forgetCookies()
+    page.open(site.url)
+    inspect("sign-in")
+    page.open(site.url + local(site.admin("user", "link", "robin")))
+    inspect("recovery")
+
+
+def test_the_pages_of_servers(stack, site, owner, page, inspect):
+    reads = owner.grants[1::2]
+    owner.device.add("weather", PYTHON, owner.script, "keyed", read=reads, remote_env=["KEY", "REGION"])
+    owner.node("everything", EVERYTHING)
+    site.gateway.request_server(owner.device.key, "refused", "sh", "{TOKEN}")
+    owner.approve("weather", "everything", "refused")
+    owner.serve("notes").ready("everything").client(Legacy).call("notes_search")
+    member = Owner(stack, site).serve("files")
+    site.gateway.request_server(member.device.key, "files", "npx", "-y", "another-server")
+    page.see("Failed")
+    page.see("In place of")
+    inspect("servers")
+    lines = "(box => box.getBoundingClientRect().height / 20)(document.querySelector('.endpoint code'))"
+    assert page.evaluate(lines) < 1.5
+
+    for name, sign in [("weather", "KEY is not set"), ("refused", "policy refused it"), ("notes", "6 tools")]:
+        owner.open(page, name)
+        page.see(sign)
+        inspect(f"server-{name}")
+    page.press("Edit")
+    inspect("edit-server")
+    page.press("Cancel")
+    page.press("Try search")
+    page.fill("query", "a word")
+    page.fill("end", "soon")
+    page.press("Call")
+    inspect("try")
+    owner.open(page, "everything")
+    page.press("Try get-tiny-image")
+    page.press("Call")
+    inspect("result")
+    page.reload()
+    inspect("sent-already")
+    for path in ["servers/new", "devices"]:
+        page.open(f"{site.url}/{path}")
+        inspect(path.replace("/", "-"))
+
+
+def test_the_pages_of_clients_and_people(site, owner, page, callback, inspect):
+    owner.serve("mail", "notes")
+    app = App(site.url, callback)
+    app.ask(page)
+    page.check("Limit tools of notes")
+    page.click('[name="tool.notes"][value="search"]')
+    page.press("Allow")
+    client = Legacy(owner.endpoint(), app.token())
+    for tool in ["notes_search", "mail_report", "notes_erase"]:
+        client.call(tool)
+    app.ask(page)
+    inspect("consent")
+    app.ask(page, resource=owner.endpoint("none"))
+    inspect("consent-wrong")
+    page.open(f"{site.url}/clients/token")
+    inspect("token-form")
+    page.fill("Label", "editor")
+    page.press("Create token")
+    inspect("token")
+    page.press("Done")
+    inspect("clients")
+    page.press("Edit Notebook")
+    inspect("edit-client")
+    page.press("People")
+    page.fill("Who is it for?", "the auditor")
+    page.press("Invite")
+    inspect("invitation")
+    page.press("Done")
+    inspect("people")
+    page.click(f".rows a:text-is('{owner.name}')")
+    page.see("OAuth clients")
+    inspect("person")
+    wait_for(lambda: page.open(f"{site.url}/audit?q=notebook") and "denied" in page.read("tbody"))
+    inspect("audit")
