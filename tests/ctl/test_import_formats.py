@@ -59,7 +59,7 @@ extensions:
         ".cline/data/settings/cline_mcp_settings.json": {
             "mcpServers": {"cline-r": {"type": "streamableHttp", "url": URL, **key}}
         },
-        "project/.mcp.json": {"flat": run, "flat-r": {"type": "sse", "url": URL, **key}},
+        "project/.mcp.json": {"flat": run, "odd": {"comand": "cat"}, "flat-r": {"type": "sse", "url": URL, **key}},
     }
     rules, said = imported(ctl, files, env={"KEY": "pl4nted"})
     local = {"gemini", "open", "zed", "old", "goose", "wind", "cline", "flat"}
@@ -71,7 +71,7 @@ extensions:
         assert (rules[name]["url"], rules[name]["headers"]) == (URL, {"X-Key": "{X_KEY}"})
         assert ctl.secrets()[name] == {"X_KEY": "pl4nted"}
     assert "Skip developer: it runs inside" in said and said.count("Not carried over") == 1
-    assert "Not carried over: autoApprove" in said
+    assert "Not carried over: autoApprove" in said and "Skip odd: it has no `command`" in said
 
 
 def test_each_client_has_its_own_variables(ctl):
@@ -80,7 +80,7 @@ def test_each_client_has_its_own_variables(ctl):
 
     files = {
         ".gemini/settings.json": server("gemini", env={"TOKEN": "a-$TOKEN", "B_TOKEN": "$FROM_FILE"}),
-        ".gemini/.env": "FROM_FILE=pl4nted-file\nTOKEN=no\n",
+        ".gemini/.env": "FROM_FILE=pl4nted-file\rTOKEN=no\r",
         ".claude.json": server("code", env={"TOKEN": "$TOKEN", "PASSWORD": "pl4nted$TOKEN"}),
         ".cursor/mcp.json": server("cursor", args=["-n", "x ${OWN}"], env={"OWN": "1"}),
         ".codex/config.toml": '[mcp_servers.codex]\ncommand = "cat"\nenv.PASSWORD = "pl4nted${TOKEN}${"\n',

@@ -35,6 +35,11 @@ def test_the_service_serves_shows_its_url_and_dashboard_and_asks_for_no_login(pe
     assert link.startswith(url.removesuffix("mcp")) and web.get(link.strip()).status_code < 400
     assert "stop" not in person("install", "--local").stderr and person.status()["url"] == url
 
+    listed = json.loads(person.broker.run("gateway", "token", "list", "--json", **AS_ACCOUNT).stdout)
+    person.broker.run("gateway", "token", "revoke", *[it["id"] for it in listed if it["kind"] == "device"], **AS_ACCOUNT)
+    for command in ["status", "doctor"]:
+        wait_for(lambda command=command: "key has been revoked" in person(command, check=False).stdout, 60)
+
     person.service.terminate()
     assert person.service.wait(30) == 0
     stopped = person("status", check=False)

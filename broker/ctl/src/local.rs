@@ -1,7 +1,7 @@
 //! `broker up` as `ctl` sees it: whether it runs, where it serves, and how to ask its gateway.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,8 @@ use anyhow::Result;
 use broker_disk::state::{self, ConnectionState, DaemonState};
 use broker_disk::stored::VersionedFile;
 use broker_disk::{Places, files};
-use broker_gateway::local::{DEVICE, client_token_file, device_key_file};
+use broker_gateway::local::{DEVICE, client_token, device_key_file};
+use broker_text::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::credential::CredentialKind;
@@ -23,6 +24,9 @@ pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOC
 /// What to tell an owner whose `broker up` is not running.
 pub(crate) const HOW_TO_START: &str =
     "Start it with `broker ctl install --local`, or with `broker up` in a terminal";
+
+/// What to say in place of tunneld's advice to log in, which is for a backend.
+pub(crate) const KEY_REVOKED: &str = "its device key has been revoked. Start it again for a new one: broker ctl install --local, or broker up";
 
 /// How long a service that has just been installed may take to serve.
 const START_TIME: Duration = Duration::from_secs(10);
@@ -110,23 +114,23 @@ impl<'a> Local<'a> {
 
     /// Its gateway, to be asked as its device. `None` unless it is there to answer.
     pub fn device_api(&self) -> Result<Option<Api>> {
-        self.api(device_key_file(&self.places.gateway()))
+        self.api(|data| Ok(files::read_text(&device_key_file(data))?.trim().into()))
     }
 
     /// Likewise, to be asked as a client.
     pub fn client_api(&self) -> Result<Option<Api>> {
-        self.api(client_token_file(&self.places.gateway()))
+        self.api(client_token)
     }
 
     /// While our gateway is down any program may have its port, so no credential is sent then.
-    fn api(&self, token_file: PathBuf) -> Result<Option<Api>> {
+    fn api(&self, token_in: fn(&Path) -> Result<Secret>) -> Result<Option<Api>> {
         let Some(origin) = self.live_origin() else {
             return Ok(None);
         };
         let credential = Credential {
             origin: origin.parse()?,
             kind: CredentialKind::ApiKey,
-            token: files::read_text(&token_file)?.trim().into(),
+            token: token_in(&self.places.gateway())?,
             secret_key: None,
             device_id: DEVICE.into(),
         };

@@ -65,6 +65,14 @@ pub fn client_token_file(data: &Path) -> PathBuf {
     data.join("client-token")
 }
 
+/// The token in that file, which is replaced first if it has been revoked.
+pub fn client_token(data: &Path) -> anyhow::Result<Secret> {
+    with_store(data, async |store| {
+        let user = local_user(store).await?;
+        kept_token(store, &client_token_file(data), &user, None).await
+    })
+}
+
 /// Makes a token of the local user's for one client.
 pub fn create_token(data: &Path, label: &str) -> anyhow::Result<Secret> {
     with_store(data, async |store| {

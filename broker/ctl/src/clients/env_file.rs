@@ -15,6 +15,8 @@ pub fn read(path: &Path) -> Result<SecretVariables> {
     // dotenvy would substitute at each `$`, even within a password, and the clients don't. So each
     // is a NUL while dotenvy reads.
     let text = files::read_text(path)?.replace('$', "\0");
+    // It would also take a file whose lines end in a lone CR for one line.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let read = |pair: dotenvy::Result<(String, String)>| match pair {
         Ok((name, value)) => Ok((name, value.replace('\0', "$").into())),
         Err(error) => {

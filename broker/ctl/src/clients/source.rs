@@ -151,8 +151,8 @@ impl Source {
             entries.extend(self.entries_below(&["projects", folder], Some(Path::new(folder)))?);
         }
         // A `.mcp.json` may have its servers at the top.
-        if entries.is_empty() {
-            let servers = members(&self.settings).filter(|(_, body)| is_server(body));
+        if entries.is_empty() && members(&self.settings).any(|(_, body)| is_server(body)) {
+            let servers = members(&self.settings).filter(|(_, body)| body.is_object());
             for (name, body) in servers {
                 entries.push(self.entry(&[], name, body, self.project.as_deref()));
             }

@@ -16,8 +16,10 @@ use serde_json::{Value, json};
 use super::{KeyPath, line_break, line_end, line_start};
 
 pub fn parse(path: &Path, text: &str) -> Result<Value, FileError> {
-    jsonc_parser::parse_to_serde_value(text, &options())
-        .map_err(|error| FileError::at(path, text, error.range().start, error.kind().to_string()))
+    jsonc_parser::parse_to_serde_value(text, &options()).map_err(|error| {
+        let message = format!("this is not JSON: {}", error.kind());
+        FileError::at(path, text, error.range().start, message)
+    })
 }
 
 fn options() -> ParseOptions {

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use crate::clients::source::members;
 
-/// These only describe a server, or say how long the client waits for it.
+/// These only describe a server, or say how long the client waits for it to start.
 #[rustfmt::skip]
 const IMMATERIAL_KEYS: &[&str] = &[
     "name", "display_name", "description", "icon", "version", "gallery", "source", "bundled", "$schema",
-    "timeout", "startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec", "required",
+    "startup_timeout_sec", "startup_timeout_ms", "required",
 ];
 
 /// No error here quotes a value.

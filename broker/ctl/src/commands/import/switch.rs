@@ -18,6 +18,8 @@ use crate::terminal::{GOOD, paint, say, warn};
 
 /// A first start may have to download the server.
 const START_TIME: Duration = Duration::from_secs(90);
+/// A failure that is shown sooner may be from before the owner's last change, such as a new secret.
+const RETRY_TIME: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Switch<'a> {
@@ -169,7 +171,7 @@ impl<'a> Switch<'a> {
 
     /// A client gives up a server only once broker has started it. Returns why the others don't run.
     fn wait_for_servers(&self, api: &Api) -> Result<BTreeMap<String, String>> {
-        let deadline = Instant::now() + START_TIME;
+        let began = Instant::now();
         let mut has_said = false;
         loop {
             let statuses = api.statuses()?;
@@ -197,7 +199,12 @@ impl<'a> Switch<'a> {
                 };
                 faults.insert(rule.clone(), fault);
             }
-            if !is_any_starting || Instant::now() > deadline {
+            let patience = if is_any_starting {
+                START_TIME
+            } else {
+                RETRY_TIME
+            };
+            if faults.is_empty() || began.elapsed() > patience {
                 return Ok(faults);
             }
             if !has_said {
