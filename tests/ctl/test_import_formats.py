@@ -59,7 +59,11 @@ extensions:
         ".cline/data/settings/cline_mcp_settings.json": {
             "mcpServers": {"cline-r": {"type": "streamableHttp", "url": URL, **key}}
         },
-        "project/.mcp.json": {"flat": run, "odd": {"comand": "cat"}, "flat-r": {"type": "sse", "url": URL, **key}},
+        "project/.mcp.json": {
+            "flat": run,
+            "odd": {"comand": "cat"},
+            "flat-r": {"type": "sse", "url": URL, **key},
+        },
     }
     rules, said = imported(ctl, files, env={"KEY": "pl4nted"})
     local = {"gemini", "open", "zed", "old", "goose", "wind", "cline", "flat"}

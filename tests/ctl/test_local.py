@@ -36,7 +36,9 @@ def test_the_service_serves_shows_its_url_and_dashboard_and_asks_for_no_login(pe
     assert "stop" not in person("install", "--local").stderr and person.status()["url"] == url
 
     listed = json.loads(person.broker.run("gateway", "token", "list", "--json", **AS_ACCOUNT).stdout)
-    person.broker.run("gateway", "token", "revoke", *[it["id"] for it in listed if it["kind"] == "device"], **AS_ACCOUNT)
+    person.broker.run(
+        "gateway", "token", "revoke", *[it["id"] for it in listed if it["kind"] == "device"], **AS_ACCOUNT
+    )
     for command in ["status", "doctor"]:
         wait_for(lambda command=command: "key has been revoked" in person(command, check=False).stdout, 60)
 

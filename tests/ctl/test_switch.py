@@ -75,13 +75,19 @@ def test_a_client_keeps_what_broker_does_not_serve_and_a_purge_gives_back_the_re
     file = person.write(".config/Code/User/mcp.json", {"servers": servers})
     shared = person.write("project/.vscode/mcp.json", {"servers": {"shared": works}})
     person.write(".gemini/settings.json", {"mcp": {"allowed": ["works"]}, "mcpServers": {"works": works}})
+    person.write(".codex/config.toml", f'[mcp_servers.amended]\ncommand = "{python}"\nargs = ["{script}"]\n')
+    person.write("project/.codex/config.toml", '[mcp_servers.amended]\ndisabled_tools = ["drop"]\n')
     before = person.files()
     person.install_local()
     person("import", "--yes", cwd=shared.parent.parent)
     assert person.files() == before
 
-    error = person.fails("import", "--yes", "--switch", cwd=shared.parent.parent)
-    assert "dies doesn't run under broker" in error and "Gemini CLI was not switched" in error
+    assert "Gemini CLI was not switched" in person.fails(
+        "import", "--yes", "--switch", cwd=shared.parent.parent
+    )
+    assert "doesn't run under broker" in person.said and person.rules()["amended"]["tools"]["deny"] == [
+        "drop"
+    ]
     assert list(json.loads(file.read_text())["servers"]) == ["broker", "dies", "off", "asks"]
     assert {name for name, now in person.files().items() if now != before[name]} == {
         ".config/Code/User/mcp.json"

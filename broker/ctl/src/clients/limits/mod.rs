@@ -1,19 +1,33 @@
 //! The limits that a client puts on a server, for its rule to keep.
 //!
 //! Behind broker the server's tools have other names, so the client's own limits stop matching them.
-//! Where a limit can't be kept exactly, the rule gets a narrower one, or the server is skipped.
+//! Where a limit can't be kept exactly, the rule gets a narrower one, or the server is skipped. A rule
+//! holds in every project, so a tool that is denied in one project is denied in the rule.
 
-mod permissions;
+mod claude_code;
+mod codex;
+mod gemini;
+mod goose;
+mod opencode;
+mod patterns;
 mod sandbox;
+mod zed;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use broker_policy::{Rule, Tools};
+use serde_json::Value;
 use wildmatch::WildMatch;
 
-pub use self::permissions::zed_profile;
 use self::sandbox::ClientSandbox;
+pub use self::zed::zed_profile;
 use super::client::Client;
 use super::entry::ServerEntry;
+use super::entry::fields::{Fields, text_list};
+use super::source::current_project;
 use super::variables::Expander;
 
 #[derive(Default)]
@@ -26,6 +40,8 @@ pub struct Limits {
     /// The projects in which the client has turned off this server of the account's.
     disabled_in: Vec<String>,
     sandbox: Option<ClientSandbox>,
+    /// A project has a part of this entry, which the client would refuse without the rest.
+    pub is_amended: bool,
 }
 
 impl Limits {
@@ -35,9 +51,10 @@ impl Limits {
             sandbox: ClientSandbox::of(entry, expander)?,
             ..Self::default()
         };
-        limits.read_entry(entry)?;
+        limits.read_entry(&entry.fields)?;
         match entry.source.client {
             Some(Client::ClaudeCode) => limits.read_claude_code(entry)?,
+            Some(Client::Codex) => limits.read_codex(entry)?,
             Some(Client::Gemini) => limits.read_gemini(entry)?,
             Some(Client::Opencode) => limits.read_opencode(entry)?,
             Some(Client::Zed) => limits.read_zed(entry)?,
@@ -50,8 +67,7 @@ impl Limits {
         Ok(limits)
     }
 
-    fn read_entry(&mut self, entry: &ServerEntry) -> Result<()> {
-        let fields = &entry.fields;
+    fn read_entry(&mut self, fields: &Fields) -> Result<()> {
         for key in ["disabled_tools", "disabledTools", "excludeTools"] {
             self.deny(fields.list(key)?.unwrap_or_default());
         }
@@ -156,4 +172,31 @@ pub fn narrow(tools: &mut Tools, limit: &Tools) {
         }
         None => tools.allow = Some(names.clone()),
     }
+}
+
+/// The projects whose settings bear on `entry`: its own, or else the one that we are run in.
+fn projects(entry: &ServerEntry) -> Vec<PathBuf> {
+    Vec::from_iter(
+        entry
+            .project
+            .clone()
+            .or(current_project(&entry.source.home)),
+    )
+}
+
+/// The entry's own file, and the others that `client` lays over or under it.
+fn layers(entry: &ServerEntry, client: Client) -> Result<Vec<Rc<Value>>> {
+    let mut files = BTreeSet::from([entry.source.path.clone()]);
+    files.extend(client.account_files(&entry.source.home));
+    for project in projects(entry) {
+        files.extend(client.project_files().iter().map(|name| project.join(name)));
+    }
+    files
+        .iter()
+        .map(|file| entry.source.neighbour(file))
+        .collect()
+}
+
+fn list(value: &Value, key: &str) -> Result<Vec<String>> {
+    Ok(text_list(value, key)?.unwrap_or_default())
 }

@@ -14,7 +14,7 @@ use crate::clients::{self, Client, Wiring};
 use crate::installation::Installation;
 use crate::local::{Local, ServerState, ServerStatus};
 use crate::rules::labelled_line;
-use crate::terminal::{GOOD, paint, say, warn};
+use crate::terminal::{GOOD, WARNING, paint, say, warn};
 
 /// A first start may have to download the server.
 const START_TIME: Duration = Duration::from_secs(90);
@@ -122,9 +122,13 @@ impl<'a> Switch<'a> {
             }
         }
         for (rule, fault) in &faults {
-            warn(format_args!(
-                "{rule} doesn't run under broker, so its clients keep their own: {fault}"
+            say(format_args!(
+                "{} doesn't run under broker, so its clients keep their own:",
+                paint(WARNING, rule)
             ));
+            for line in fault.lines() {
+                say(format_args!("  {}", printable(line)));
+            }
         }
         if !faults.is_empty() {
             say("Once that is mended, run again: broker ctl import --switch");

@@ -1,27 +1,24 @@
 //! What an import would add. Each part is printed as it is found, and nothing is saved before `save`.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod naming;
+mod saving;
+
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
 use broker_disk::{Config, SecretVariables};
-use broker_policy::{Machine, Policy, Rule, Tools};
-use broker_text::{head, printable, shell_word};
+use broker_policy::{Machine, Policy, Tools};
+use broker_text::{printable, shell_word};
 
-use crate::backend::{Credential, credential};
+use self::naming::valid_name;
+use crate::backend::Credential;
 use crate::clients::{self, Client, INPUT_MARKER, ServerEntry, ServerLocation, Source};
-use crate::commands::server::submit::{self, ServerRequest};
 use crate::installation::Installation;
 use crate::local::Local;
-use crate::rules::{
-    PolicyFile, RuleDraft, command_words, describe, labelled_line, lacks_containers, name_for,
-    rule_named, store, validate,
-};
+use crate::rules::{RuleDraft, describe, labelled_line, lacks_containers, validate};
 use crate::terminal::{GOOD, WARNING, command_line, paint, say, warn};
-
-/// The most that a server's name may have.
-const MAX_NAME: usize = 64;
 
 pub struct Plan<'a> {
     installation: &'a Installation,
@@ -34,8 +31,8 @@ pub struct Plan<'a> {
     drafts: Vec<(String, RuleDraft)>,
     /// The limits that clients have on servers whose rules lack them.
     new_limits: Vec<(String, Tools)>,
-    /// The rules that an entry read so far has made, or was found to have.
-    matched: BTreeSet<String>,
+    /// The rules that an entry read so far has made, or was found to have, with that entry's secrets.
+    matched: BTreeMap<String, SecretVariables>,
     login: Option<Config>,
     pub found: Vec<FoundServer>,
 }
@@ -53,7 +50,7 @@ pub struct FoundServer {
 pub enum Outcome {
     /// The rule of this name does all that the entry does.
     Served(String),
-    /// Its rule lacks something that only its owner can give.
+    /// It has a rule, and the client must keep it all the same, for this reason.
     Incomplete(&'static str),
     Skipped,
 }
@@ -70,7 +67,7 @@ impl<'a> Plan<'a> {
             secrets: secrets.servers,
             drafts: Vec::new(),
             new_limits: Vec::new(),
-            matched: BTreeSet::new(),
+            matched: BTreeMap::new(),
             login: None,
             found: Vec::new(),
         })
@@ -172,7 +169,7 @@ impl<'a> Plan<'a> {
             .collect();
 
         let name = self.choose_name(entry, &draft, read.limits.has_sandbox())?;
-        self.matched.insert(name.clone());
+        self.matched.insert(name.clone(), draft.secrets.clone());
         if self.policy.servers.contains_key(&name) {
             self.keep_limits(&name, entry.name, draft.rule.tools);
             show_notes(&read.limits.notes());
@@ -201,6 +198,8 @@ impl<'a> Plan<'a> {
         };
         Ok(if !inputs.keys().all(is_set) {
             Outcome::Incomplete("its rule lacks a secret")
+        } else if read.limits.is_amended {
+            Outcome::Incomplete("a project's settings build on its entry")
         } else if !rule.is_enabled() {
             Outcome::Incomplete("its rule is disabled")
         } else if lacks_containers(rule) {
@@ -208,75 +207,6 @@ impl<'a> Plan<'a> {
         } else {
             Outcome::Served(name)
         })
-    }
-
-    /// The name of the rule that is this very server already, or else a free one. Two clients or projects
-    /// may use one name for different servers, and the later one is then named after its own too.
-    fn choose_name(
-        &self,
-        entry: &ServerEntry,
-        draft: &RuleDraft,
-        has_sandbox: bool,
-    ) -> Result<String> {
-        let command = Vec::from_iter(command_words(&draft.rule).cloned());
-        let plain = valid_name(entry.name).unwrap_or_else(|| name_for(&command));
-        let project = entry.project.as_deref().and_then(Path::file_name);
-        let origin = project.and_then(|name| valid_name(&name.to_string_lossy()));
-        let origin = origin
-            .or(entry.source.client.map(Client::id))
-            .unwrap_or("other".into());
-        let qualified = format!(
-            "{}-{}",
-            head(&plain, MAX_NAME / 2),
-            head(&origin, MAX_NAME / 4)
-        );
-        let numbered = (2..).map(|number| format!("{qualified}-{number}"));
-
-        let mut unexplained = None;
-        for name in [plain, qualified.clone()].into_iter().chain(numbered) {
-            let mut rules = self.policy.servers.iter();
-            let Some((taken, rule)) = rules.find(|(taken, _)| taken.eq_ignore_ascii_case(&name))
-            else {
-                // That rule may be this server as its owner has since changed it.
-                if let Some(taken) = unexplained {
-                    bail!(
-                        "another command, or this one with other settings, has the name {taken}. Add it with: broker ctl server add"
-                    );
-                }
-                return Ok(name);
-            };
-            if self.is_same_server(taken, rule, draft, has_sandbox) {
-                return Ok(taken.clone());
-            }
-            if !self.matched.contains(taken) {
-                unexplained.get_or_insert(taken);
-            }
-        }
-        unreachable!("the names never end")
-    }
-
-    /// Grants don't count, since the owner changes those, unless the client has a sandbox to keep.
-    fn is_same_server(
-        &self,
-        name: &str,
-        rule: &Rule,
-        draft: &RuleDraft,
-        has_sandbox: bool,
-    ) -> bool {
-        let new = &draft.rule;
-        let has_secret =
-            |(key, value)| self.secrets.get(name).and_then(|it| it.get(key)) == Some(value);
-        // Of two entries that are read now, the one without a secret is not the one with it.
-        let mut drafts = self.drafts.iter().filter(|(drafted, _)| drafted == name);
-        let has_same_grants =
-            rule.write == new.write && rule.hosts == new.hosts && rule.network == new.network;
-        command_words(rule).eq(command_words(new))
-            && rule.env == new.env
-            && rule.headers == new.headers
-            && rule.working_dir == new.working_dir
-            && draft.secrets.iter().all(has_secret)
-            && drafts.all(|(_, other)| other.secrets == draft.secrets)
-            && (has_same_grants || !has_sandbox)
     }
 
     /// One rule serves every client, so it has to keep the limits of each.
@@ -335,57 +265,6 @@ impl<'a> Plan<'a> {
         self.drafts.push((name.into(), draft));
         Ok(())
     }
-
-    pub fn save(&self) -> Result<()> {
-        let installation = self.installation;
-        if let Some(login) = &self.login {
-            credential::save(login, &installation.places)?;
-            say(
-                "Logged in. Run `broker ctl install`, then `broker ctl server pending`: each server needs your approval once.",
-            );
-        }
-        if self.drafts.is_empty() && self.new_limits.is_empty() {
-            return Ok(());
-        }
-        let mut file = PolicyFile::open(&installation.places.policy())?;
-        for (name, limit) in &self.new_limits {
-            let mut rule = rule_named(file.policy(), name)?.clone();
-            clients::narrow(rule.tools.get_or_insert_default(), limit);
-            file.set(name, &rule)?;
-            file.save()?;
-            installation.audit("rule", name, store::audit_details(&rule))?;
-            say(format_args!("Limited {name}."));
-        }
-        for (name, draft) in &self.drafts {
-            ensure!(
-                !file.policy().servers.contains_key(name),
-                "{name} has just been given a rule: import again"
-            );
-            store::save_draft(&mut file, name, draft, installation)?;
-        }
-        if !self.drafts.is_empty() {
-            let names: Vec<_> = self.drafts.iter().map(|(name, _)| name.as_str()).collect();
-            say(format_args!("Added {}.", names.join(" ")));
-        }
-        Ok(())
-    }
-
-    /// Asks the backend for the new servers, if there is a backend.
-    pub fn submit(&self) -> Result<()> {
-        let requests: Vec<_> = self
-            .drafts
-            .iter()
-            .map(|(name, draft)| ServerRequest {
-                name,
-                display_name: None,
-                rule: &draft.rule,
-            })
-            .collect();
-        if requests.is_empty() {
-            return Ok(());
-        }
-        submit::send_if_logged_in(&requests, self.installation)
-    }
 }
 
 fn skip(name: &str, why: &str) {
@@ -415,13 +294,4 @@ fn ask_for(server: &str, key: &str, written: &str) -> String {
     format!(
         "{key} is not in the client's file. Give {what} with: broker ctl server secret set {server} {key}"
     )
-}
-
-/// A server's name from the one that a client uses. `None` if that has no letter or digit of ASCII.
-fn valid_name(client_name: &str) -> Option<String> {
-    let words: Vec<_> = client_name
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .collect();
-    (!words.is_empty()).then(|| head(&words.join("-"), MAX_NAME).into())
 }
