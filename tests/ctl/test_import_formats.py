@@ -128,7 +128,7 @@ def test_claude_codes_limits_are_kept(ctl):
 
 def test_geminis_limits_are_kept(ctl):
     servers = {
-        "db": CAT | {"excludeTools": ["drop"]},
+        "db": CAT | {"excludeTools": ["drop,cut"]},
         "wiki": CAT | {"includeTools": ["read(page)", "find", "*"]},
         **dict.fromkeys(["excluded", "unlisted", "Off"], CAT),
     }
@@ -140,7 +140,7 @@ def test_geminis_limits_are_kept(ctl):
         "project/.gemini/settings.json": {"tools": {"exclude": ["mcp_db_wipe", "write_file"]}},
     }
     assert tools(imported(ctl, files)[0]) == {
-        "db": {"deny": ["alter", "drop", "wipe", "write_file"]},
+        "db": {"deny": ["alter", "cut", "drop", "wipe", "write_file"]},
         "wiki": {"allow": ["find", "read"], "deny": ["write_file"]},
     }
 

@@ -69,7 +69,10 @@ impl Limits {
 
     fn read_entry(&mut self, fields: &Fields) -> Result<()> {
         for key in ["disabled_tools", "disabledTools", "excludeTools"] {
-            self.deny(fields.list(key)?.unwrap_or_default());
+            // `gemini mcp add --exclude-tools a,b` saves both names as one item.
+            for item in fields.list(key)?.unwrap_or_default() {
+                self.deny(item.split(',').map(|name| name.trim().to_owned()));
+            }
         }
         for key in ["enabled_tools", "enabledTools", "includeTools"] {
             if let Some(names) = fields.list(key)? {
