@@ -7,6 +7,7 @@ pytest.register_assert_rewrite(
     "harness", "accounts", "census", "connect", "ctl", "dashboard", "faults", "formats", "sandbox"
 )
 
+from accounts.people import Chromium  # noqa: E402
 from harness import Broker, staged_node_scripts, staged_programs, transcript  # noqa: E402
 from harness.backend import Daemon  # noqa: E402
 
@@ -27,6 +28,12 @@ def node_dir():
 def broker(binaries):
     with Broker(binaries) as broker:
         yield broker
+
+
+@pytest.fixture(scope="module")
+def chromium(binaries, node_dir):
+    with Broker(binaries) as broker:
+        yield Chromium(broker, node_dir)
 
 
 @pytest.fixture

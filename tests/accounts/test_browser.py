@@ -9,20 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from accounts.people import PASSWORD, Chromium, OAuthClient, accepts
+from accounts.people import PASSWORD, OAuthClient, accepts
 from connect.peers import Bridge
-from harness import TOOLS, Broker, open_folder, wait_for
+from harness import TOOLS, open_folder, wait_for
 from harness.client import Legacy, value
 from harness.stack import Gateway
 from harness.world import PYTHON
 
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
-
-
-@pytest.fixture(scope="module")
-def chromium(binaries, node_dir):
-    with Broker(binaries) as broker:
-        yield Chromium(broker, node_dir)
 
 
 @pytest.fixture

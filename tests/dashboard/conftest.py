@@ -2,7 +2,6 @@ import contextlib
 
 import pytest
 
-from accounts.people import Chromium
 from dashboard.sites import Callback, Owner, Site
 from harness import Broker
 
@@ -14,12 +13,6 @@ def site(binaries, request):
     """Shared by a module's tests, which each make their own users."""
     with Broker(binaries) as broker:
         yield Site(broker, request.param)
-
-
-@pytest.fixture(scope="module")
-def chromium(binaries, node_dir):
-    with Broker(binaries) as broker:
-        yield Chromium(broker, node_dir)
 
 
 @pytest.fixture

@@ -66,6 +66,7 @@ def test_a_value_is_not_called_sent_unless_the_device_has_it(site, owner, page):
 
     page.fill("Value of OTHER", "planted")
     owner.device.stop()
+    site.gateway.reaches(owner.token, "notes", "offline")
     page.press("Send OTHER")
     assert "nothing was sent" in page.read("#value-error") and page.all(".notice.good") == []
 

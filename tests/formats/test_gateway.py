@@ -86,7 +86,8 @@ def test_the_audit_trail_is_searched_and_added_to(machine, database):
     gateway = machine.start_gateway(database.url)
     [call] = audit(gateway, "tools/call", "remote")
     assert (call["user"], call["token"], call["name"], call["outcome"]) == ("admin", "editor", "report", "ok")
-    assert machine.visitor(KNOWN["cookie"]).get("/audit", q="tools/call remote").text.count("<time") == 1
+    found = machine.visitor(KNOWN["cookie"]).get("/audit", q="remote_report", server="remote").text
+    assert found.count("<time") == 1 and "Calls found</span><strong>1<" in found
     before = audit(gateway)
     gateway.admin("user", "add", "another")
     added = [(entry["action"], entry["owner"]) for entry in audit(gateway) if entry not in before]

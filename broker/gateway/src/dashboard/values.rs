@@ -21,8 +21,8 @@ use crate::devices::{DeviceKey, ValuesReply};
 
 /// How long a page waits for the device to list the names.
 const LIST_LIMIT: Duration = Duration::from_secs(3);
-/// And for an edit to be confirmed. With a listing before and after, that is less than a proxy's 15 s.
-const EDIT_LIMIT: Duration = Duration::from_secs(8);
+/// And for an edit to be confirmed. With the listing on its error's page, that is under a proxy's 15 s.
+const EDIT_LIMIT: Duration = Duration::from_secs(10);
 /// A device may list any number of names.
 const MOST_SHOWN: usize = 100;
 
@@ -198,15 +198,13 @@ async fn check_name(member: &Member, view: &ServerView, name: &str) -> Result<()
         );
     }
     let device = &view.server.device;
-    match list(member, view).await {
-        Some(ValuesReply::Answered(listing)) if !listing.admitted.iter().any(|it| it == name) => {
-            Err(format!(
-                "The rule on {device} doesn't admit {name}, so nothing was sent."
-            ))
-        }
-        Some(_) => Ok(()),
-        None => Err(format!(
-            "The device {device} is offline or doesn't answer, so nothing was sent."
+    match ask_device(member, view, ValuesEdit::default()).await {
+        Ok(ValuesReply::Answered(listing)) if !listing.admitted.iter().any(|it| it == name) => Err(
+            format!("The rule on {device} doesn't admit {name}, so nothing was sent."),
+        ),
+        Ok(_) => Ok(()),
+        Err(_) => Err(format!(
+            "The device {device} is offline, so nothing was sent."
         )),
     }
 }
@@ -218,10 +216,7 @@ async fn send(
     edit: ValuesEdit,
 ) -> Result<&'static str, String> {
     let is_unset = edit.set.is_empty();
-    let Ok(reply) = timeout(EDIT_LIMIT, ask_device(member, view, edit)).await else {
-        return Err("The device hasn't confirmed it, so the change may be late or lost.".into());
-    };
-    match reply {
+    match ask_device(member, view, edit).await {
         Ok(ValuesReply::Answered(outcome)) => match outcome.refusal {
             Some(why) => Err(format!(
                 "The device refused it, and nothing was changed: {}",
@@ -238,14 +233,20 @@ async fn send(
     }
 }
 
+/// Waits for `sending`, and shows how it went.
 async fn report(
     member: &Member,
     view: &ServerView,
     name: &str,
-    outcome: Result<&str, String>,
+    sending: impl Future<Output = Result<&'static str, String>>,
 ) -> Page {
     let name = head(name, 256);
-    match outcome {
+    let unconfirmed =
+        |_| Err("The device hasn't confirmed it, so the change may be late or lost.".into());
+    match timeout(EDIT_LIMIT, sending)
+        .await
+        .unwrap_or_else(unconfirmed)
+    {
         Ok(notice) => {
             let editor = &member.dashboard.editor;
             editor
@@ -272,11 +273,11 @@ pub async fn set(member: Member, Path(id): Path<i64>) -> Page {
         set: [(name.into(), form.value)].into(),
         unset: Vec::new(),
     };
-    let outcome = match check_name(&member, &view, name).await {
-        Ok(()) => send(&member, &view, edit).await,
-        Err(why) => Err(why),
+    let sending = async {
+        check_name(&member, &view, name).await?;
+        send(&member, &view, edit).await
     };
-    report(&member, &view, name, outcome).await
+    report(&member, &view, name, sending).await
 }
 
 /// Any name is passed on, since another backend or an earlier release may have stored it.
@@ -287,6 +288,5 @@ pub async fn unset(member: Member, Path(id): Path<i64>) -> Page {
         unset: vec![name.clone()],
         ..ValuesEdit::default()
     };
-    let outcome = send(&member, &view, edit).await;
-    report(&member, &view, &name, outcome).await
+    report(&member, &view, &name, send(&member, &view, edit)).await
 }
