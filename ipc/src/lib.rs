@@ -14,6 +14,7 @@ mod sys;
 pub use channel::Channel;
 pub use codec::{Decoder, Error, Message, encode};
 pub use messages::{
-    DesiredServer, Event, Failure, FailureKind, ProcessId, Request, Symptom, VERSION,
+    DesiredServer, Event, Failure, FailureKind, InstanceNews, InstanceRequest, Instances, Offer,
+    ProcessId, Request, Symptom, VERSION,
 };
 pub use peer::peer_uid;

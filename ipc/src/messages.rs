@@ -1,9 +1,13 @@
 //! All that tunneld and the spawner can say to each other.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
 
 use broker_disk::state::{ConnectionState, Identity};
 use broker_disk::{SecretVariables, Values};
+use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use crate::Message;
@@ -27,10 +31,16 @@ pub enum Request {
     /// Run this server if the policy allows it. Answered by one [`Event::Settled`].
     Want(DesiredServer),
     /// Stop a server, and with `forget` delete the values that the backend sent for it.
-    Drop { server: String, forget: bool },
+    Drop {
+        server: String,
+        forget: bool,
+    },
     /// Add to a server's stored values, and restart it, if its rule admits them. Answered by one
     /// [`Event::Settled`].
-    Store { server: String, values: Values },
+    Store {
+        server: String,
+        values: Values,
+    },
     /// Replace this process, which is of no use any more.
     Unresponsive {
         server: String,
@@ -63,6 +73,26 @@ pub enum Request {
         set: Values,
         unset: Vec<String>,
     },
+    /// As `Want`, but start no process yet. Answered also by [`Event::Offered`] or [`Event::Failed`].
+    WantOnDemand(DesiredServer),
+    /// Start one more process of a server that is wanted on demand. Answered by
+    /// [`InstanceNews::Started`] or [`InstanceNews::Failed`].
+    StartInstance {
+        server: String,
+        request: InstanceRequest,
+    },
+    StopInstance {
+        server: String,
+        process: ProcessId,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InstanceRequest {
+    /// The answer quotes it.
+    pub number: u64,
+    /// Whom the process is for, only to be shown. Absent if it is no one client's.
+    pub client: Option<String>,
 }
 
 impl Message for Request {
@@ -98,7 +128,9 @@ pub struct DesiredServer {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// Sent first. Carries the log pipe and, if the token came by flag or variable, its sealed file.
-    Welcome { version: String },
+    Welcome {
+        version: String,
+    },
     /// A server that outlived the last tunneld. Carries its stdin and stdout. `mid_line` is the
     /// last that [`Request::Writing`] said of it.
     Resumed {
@@ -109,11 +141,20 @@ pub enum Event {
     /// Every running server has been named in a `Resumed`.
     Ready,
     /// A new process. Carries its stdin and stdout.
-    Started { server: String, process: ProcessId },
+    Started {
+        server: String,
+        process: ProcessId,
+    },
     /// No process was started.
-    Failed { server: String, failure: Failure },
+    Failed {
+        server: String,
+        failure: Failure,
+    },
     /// Close the server's stdin: it is being stopped.
-    Stopping { server: String, process: ProcessId },
+    Stopping {
+        server: String,
+        process: ProcessId,
+    },
     /// The process tree is gone. `why` is absent if the backend asked for that.
     Ended {
         server: String,
@@ -121,7 +162,9 @@ pub enum Event {
         why: Option<String>,
     },
     /// One request about this server has had its whole effect.
-    Settled { server: String },
+    Settled {
+        server: String,
+    },
     /// The edit is on the disk, or was refused and has changed nothing.
     ValuesEdited {
         request: u64,
@@ -137,8 +180,83 @@ pub enum Event {
     /// lifted, and on those of just now, each with whether runtimes cause it as a matter of course.
     Denials {
         server: String,
+        /// The instance that was denied something just now, if any.
+        process: Option<ProcessId>,
         standing: Vec<String>,
         fresh: Vec<(String, bool)>,
+    },
+    /// Instances of the server may be asked for. It is sent again whenever the offer changes, until a
+    /// [`Event::Failed`] withdraws it.
+    Offered {
+        server: String,
+        offer: Offer,
+        running: Vec<ProcessId>,
+    },
+    Instance {
+        server: String,
+        news: InstanceNews,
+    },
+}
+
+/// The terms on which a server's rule lets it run.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    /// It changes with whatever may change the server's lists.
+    pub revision: u64,
+    pub instances: Instances,
+    /// Absent if an instance is never stopped for being idle.
+    pub idle: Option<Duration>,
+    pub is_pinned: bool,
+    pub has_secrets: bool,
+}
+
+/// Who gets a process of their own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Instances {
+    #[default]
+    Client,
+    Session,
+    Shared,
+}
+
+impl fmt::Display for Instances {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl FromStr for Instances {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(text.into_deserializer())
+    }
+}
+
+/// As the [`Event`]s of the same names, for one instance.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum InstanceNews {
+    Started {
+        request: u64,
+        process: ProcessId,
+        /// It has secrets and is no one client's, so the errors with which it first answers belong in its log.
+        logs_errors: bool,
+    },
+    Resumed {
+        process: ProcessId,
+        mid_line: bool,
+    },
+    Failed {
+        request: u64,
+        failure: Failure,
+    },
+    Stopping {
+        process: ProcessId,
+    },
+    Ended {
+        process: ProcessId,
+        why: Option<String>,
     },
 }
 
@@ -177,4 +295,8 @@ pub enum FailureKind {
     OverLimit,
     /// The policy allows it, but it could not be started. The spawner tries again.
     NotStarted,
+    /// The server has all the instances that it may have.
+    TooManyInstances,
+    /// The device has all the processes that it may have.
+    TooManyProcesses,
 }

@@ -5,13 +5,14 @@ pub mod remote;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
-use broker_ipc::DesiredServer;
+use broker_ipc::{DesiredServer, Instances};
 use broker_sandbox::{Host, MemorySize};
 use broker_text::name::{InvalidServerName, ServerName, is_variable_name};
 use broker_text::withheld;
 use serde::{Deserialize, Serialize};
 
 use self::remote::RemoteError;
+use crate::Idle;
 
 /// Paths are absolute or begin with `~`. docs/policy.md describes each key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub struct Rule {
     pub processes: Option<NonZeroU32>,
     pub sandbox: Sandbox,
     pub tools: Option<Tools>,
+    pub instances: Option<Instances>,
+    pub idle: Option<Idle>,
     /// Without it, true. A disabled rule's program is still kept from the other servers.
     pub enabled: Option<bool>,
 }

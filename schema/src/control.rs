@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::lenient::{null_as_default, unknown_as_absent, unknown_as_default};
 use crate::{
-    Extensions, FailureKind, KnownServers, ProcessId, ServerId, TunnelError, ValuesEdit,
+    Extensions, FailureKind, KnownServers, Offer, ProcessId, ServerId, TunnelError, ValuesEdit,
     ValuesOutcome,
 };
 
@@ -111,8 +111,8 @@ pub enum Control {
         #[cfg_attr(feature = "json-schema", schemars(with = "Strings"))]
         templated_args: Variables,
     },
-    /// From the device: the outcome of one attempt to start a server. With `ok`, the process is a new one,
-    /// unless it was `already_running`.
+    /// From the device: the outcome of one attempt to start a server. With `instances` it only comes
+    /// without `ok`, to say that there is no offer.
     ServerSpawnResult {
         server_id: ServerId,
         ok: bool,
@@ -125,24 +125,45 @@ pub enum Control {
             skip_serializing_if = "Option::is_none"
         )]
         failure_kind: Option<FailureKind>,
-        /// With `ok` and `process_ids`: the process that now runs.
-        #[serde(
-            default,
-            deserialize_with = "unknown_as_absent",
-            skip_serializing_if = "Option::is_none"
-        )]
-        process: Option<ProcessId>,
-        /// With `process_ids`, a request for a server that runs is answered too. Its process may have had
-        /// a handshake before.
-        #[serde(
-            default,
-            deserialize_with = "unknown_as_default",
-            skip_serializing_if = "std::ops::Not::not"
-        )]
-        already_running: bool,
     },
-    /// From the backend, with `process_ids`: this process no longer answers, and is to be replaced.
-    ServerRestart {
+    /// From the device, with `instances`: the server may be started, on these terms. It answers each
+    /// description of the server, and comes again when the terms change.
+    ServerOffer {
+        server_id: ServerId,
+        offer: Offer,
+        /// Its instances, some of which may be from an earlier link.
+        running: Vec<ProcessId>,
+    },
+    /// From the backend, with `instances`. One of the next two answers it, with the same `request`.
+    InstanceStart {
+        server_id: ServerId,
+        request: u64,
+        /// Whom it is for, only to be shown. Absent if it is no one client's.
+        client: Option<String>,
+    },
+    InstanceStarted {
+        server_id: ServerId,
+        request: u64,
+        process: ProcessId,
+    },
+    InstanceFailed {
+        server_id: ServerId,
+        request: u64,
+        error: String,
+        #[serde(default, deserialize_with = "unknown_as_absent")]
+        failure_kind: Option<FailureKind>,
+    },
+    /// From the backend, with `instances`. It has no answer.
+    InstanceStop {
+        server_id: ServerId,
+        process: ProcessId,
+        /// It has stopped answering, which the device's owner should hear of.
+        #[serde(default)]
+        is_stuck: bool,
+    },
+    /// From the device, with `instances`: the process takes no more messages, but may still answer.
+    /// `server_offline` follows, unless the backend has asked for this.
+    InstanceStopping {
         server_id: ServerId,
         process: ProcessId,
     },
@@ -166,6 +187,8 @@ pub enum Control {
     /// From the device, with `denials`. It comes before the server's answer to the call that was denied.
     ServerDenials {
         server_id: ServerId,
+        /// The instance that `fresh` is about.
+        process: Option<ProcessId>,
         /// Advice on each of the latest denials that the server's rule has not lifted.
         standing: Vec<String>,
         /// What has been denied just now, perhaps not for the first time.

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<String>", into = "Vec<String>")]
 pub struct Extensions {
-    /// Frames name the process that they are about, and the backend can have one restarted.
-    pub process_ids: bool,
+    /// The backend starts and stops each of a server's processes, and frames name the one that they are
+    /// about.
+    pub instances: bool,
     /// After the hellos, frames travel in the packets of `broker_link`, which a later connection can
     /// carry on with.
     pub resume: bool,
@@ -18,14 +19,14 @@ pub struct Extensions {
     pub deflate: bool,
     /// Stored values are tied to one server, and each edit of them is answered.
     pub values: bool,
-    /// The device reports what servers' sandboxes deny.
+    /// The device reports what its instances' sandboxes deny.
     pub denials: bool,
 }
 
 impl Extensions {
     /// Those that this release has, at both ends.
     pub const OURS: Self = Self {
-        process_ids: true,
+        instances: true,
         resume: true,
         deflate: true,
         values: true,
@@ -34,12 +35,12 @@ impl Extensions {
 
     /// Those that are in use with a peer that has named `self`.
     pub fn agreed(self) -> Self {
+        // Only packets keep the frames about a process in order with those from it.
+        let instances = self.instances && self.resume;
         Self {
-            process_ids: self.process_ids && Self::OURS.process_ids,
-            resume: self.resume && Self::OURS.resume,
-            deflate: self.deflate && Self::OURS.deflate,
-            values: self.values && Self::OURS.values,
-            denials: self.denials && Self::OURS.denials,
+            instances,
+            denials: self.denials && instances,
+            ..self
         }
     }
 
@@ -52,7 +53,7 @@ impl From<Vec<String>> for Extensions {
     fn from(names: Vec<String>) -> Self {
         let has = |wanted| names.iter().any(|name| name == wanted);
         Self {
-            process_ids: has("process_ids"),
+            instances: has("instances"),
             resume: has("resume"),
             deflate: has("deflate"),
             values: has("values"),
@@ -64,7 +65,7 @@ impl From<Vec<String>> for Extensions {
 impl From<Extensions> for Vec<String> {
     fn from(extensions: Extensions) -> Self {
         let all = [
-            ("process_ids", extensions.process_ids),
+            ("instances", extensions.instances),
             ("resume", extensions.resume),
             ("deflate", extensions.deflate),
             ("values", extensions.values),

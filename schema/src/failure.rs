@@ -25,7 +25,7 @@ pub struct TunnelError {
         skip_serializing_if = "Option::is_none"
     )]
     pub failure_kind: Option<FailureKind>,
-    /// With `process_ids`: the process that the error is about, if it is about one.
+    /// With `instances`: the process that the error is about, if it is about one.
     #[serde(
         default,
         deserialize_with = "unknown_as_absent",
@@ -79,6 +79,10 @@ pub enum FailureKind {
     OverLimit,
     /// The policy allows the server, but its process could not be started.
     NotStarted,
+    /// With `instances`: the server has all that it may have. It can have another once one is stopped.
+    TooManyInstances,
+    /// The same for all of the device's servers together.
+    TooManyProcesses,
 }
 
 #[cfg(test)]

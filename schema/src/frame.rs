@@ -12,7 +12,7 @@ pub enum Frame<'a> {
     /// `frame` is one well-formed JSON object, exactly as it was sent.
     Mcp {
         server_id: Cow<'a, str>,
-        /// With `process_ids`: the process that it is for, or from.
+        /// With `instances`: the process that it is for, or from.
         process: Option<ProcessId>,
         frame: &'a str,
     },

@@ -12,7 +12,7 @@ pub fn json_schema() -> schemars::Schema {
         /// One JSON-RPC message, to or from a server.
         McpFrame {
             server_id: String,
-            /// With `process_ids`: the process that it is for, or from.
+            /// With `instances`: the process that it is for, or from.
             process: Option<crate::ProcessId>,
             frame: serde_json::Map<String, serde_json::Value>,
         },

@@ -48,6 +48,11 @@ pub fn method_of(message: &str) -> Option<String> {
     serde_json::from_str::<Members>(message).ok()?.method
 }
 
+/// Whether `message` is a reply with an error.
+pub fn is_error(message: &[u8]) -> bool {
+    serde_json::from_slice::<Members>(message).is_ok_and(|members| members.error.is_some())
+}
+
 /// The id of the call that `message` cancels, if it is a cancellation.
 pub fn id_of_cancelled(message: &str) -> Option<RequestId> {
     #[derive(Deserialize)]

@@ -28,6 +28,7 @@ mod frame;
 mod json_schema;
 mod jsonrpc;
 mod lenient;
+mod offer;
 mod server_id;
 mod values;
 
@@ -37,7 +38,8 @@ pub use failure::{ErrorCode, FailureKind, TunnelError};
 pub use frame::{Frame, FrameError, MCP_SUFFIX, is_object, mcp_frame, mcp_prefix};
 #[cfg(feature = "json-schema")]
 pub use json_schema::json_schema;
-pub use jsonrpc::{RequestId, id_of_call, id_of_cancelled, id_of_cut_reply, method_of};
+pub use jsonrpc::{RequestId, id_of_call, id_of_cancelled, id_of_cut_reply, is_error, method_of};
+pub use offer::{Instances, Offer};
 pub use server_id::ServerId;
 pub use values::{KnownServers, ValuesEdit, ValuesOutcome};
 

@@ -8,6 +8,7 @@
 //! crates of their own.
 #![forbid(unsafe_code)]
 
+mod crash_loop;
 mod daemon;
 mod denials;
 mod digest;
@@ -17,16 +18,21 @@ mod helper;
 mod journal;
 mod link;
 mod options;
+mod pool;
 mod process;
 mod process_id;
 mod reconcile;
+mod record;
+mod revisions;
 mod scrubber;
 mod serve;
 mod server;
 mod servers;
 mod settings;
+mod single;
 mod start;
 mod supervisor;
+mod turn;
 
 use std::process::ExitCode;
 

@@ -26,6 +26,8 @@ use crate::supervisor::Supervisor;
 /// hung, and we do its work.
 const STOP_LIMIT: Duration = Duration::from_secs(4);
 
+pub const SETTINGS_CHANGED: &str = "its settings on the device changed";
+
 pub enum Change {
     Started,
     /// Follow this with [`Process::finish`].
@@ -138,6 +140,15 @@ impl Process {
         if let Some(keeper) = &self.keeper {
             let _ = keeper.channel.socket().shutdown(Shutdown::Write);
         }
+    }
+
+    /// Why it has to be replaced, if a new process would be started as `launch`.
+    pub fn why_outdated(&self, launch: &Launch) -> Option<&'static str> {
+        if *launch != self.launch {
+            return Some(SETTINGS_CHANGED);
+        }
+        let has_old_pins = self.filter.as_ref().is_some_and(Filter::is_outdated);
+        has_old_pins.then_some("its owner approved new tool definitions")
     }
 
     pub fn helpers(&self) -> impl Iterator<Item = Pid> {

@@ -14,11 +14,10 @@ use std::time::{Duration, Instant};
 
 use broker_ipc::DesiredServer;
 
+use crate::crash_loop::CrashLoop;
+
 /// A process that lasted this long was not crashing at start.
 const STEADY: Duration = Duration::from_secs(5);
-
-/// Two processes in a row that end by themselves within this time make a crash loop.
-const SHORT_LIFE: Duration = Duration::from_secs(30);
 
 /// How long to wait after this many failures in a row: 0.25 s, doubling to 30 s.
 pub fn backoff(failures: u32) -> Duration {
@@ -57,8 +56,7 @@ pub struct Slot {
     retry_at: Option<Instant>,
     /// Failed starts and early crashes in a row.
     failures: u32,
-    /// How many processes in a row have had a [`SHORT_LIFE`], and how long the last one's was.
-    short_lives: (u32, Duration),
+    crash_loop: CrashLoop,
     /// The number of tunneld's requests that have yet to get their [`Step::Settle`].
     pending_acks: u32,
 }
@@ -104,13 +102,11 @@ impl Slot {
 
     /// The process is gone, or could not be started.
     pub fn ended(&mut self, now: Instant) {
-        self.short_lives = match self.phase {
-            Phase::Running { since } if now - since < SHORT_LIFE => {
-                (self.short_lives.0 + 1, now - since)
-            }
-            Phase::Starting => self.short_lives,
-            _ => Default::default(),
-        };
+        match self.phase {
+            Phase::Running { since } => self.crash_loop.died(now - since),
+            Phase::Starting => {}
+            Phase::Down | Phase::Stopping => self.crash_loop.clear(),
+        }
         if matches!(self.phase, Phase::Running { since } if now - since >= STEADY) {
             self.failures = 0;
         }
@@ -126,7 +122,7 @@ impl Slot {
     /// each new process in order to initialize it.
     pub fn step(&mut self, now: Instant, online: bool) -> Option<Step> {
         if self.on_probation_until().is_some_and(|until| until <= now) {
-            self.short_lives = Default::default();
+            self.crash_loop.clear();
         }
         let due = self.needs_new_process || self.retry_at.is_some_and(|at| at <= now);
         match self.phase {
@@ -152,13 +148,11 @@ impl Slot {
         self.failures >= 2
     }
 
-    /// In a crash loop, the time at which the running process will have clearly outlived the last.
-    /// Until then it doesn't count as running.
     pub fn on_probation_until(&self) -> Option<Instant> {
-        let (Phase::Running { since }, (2.., last_life)) = (self.phase, self.short_lives) else {
+        let Phase::Running { since } = self.phase else {
             return None;
         };
-        Some(since + last_life * 2 + Duration::from_secs(1))
+        self.crash_loop.probation_until(since)
     }
 
     pub fn deadline(&self, online: bool) -> Option<Instant> {

@@ -1,65 +1,76 @@
-//! All of the device's servers: hearing from their processes, and carrying out each one's steps.
+//! All of the device's servers: hearing from their processes, and having each take its steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::time::Instant;
 
 use broker_disk::state::ServerState;
-use broker_disk::stored::Pending;
+use broker_disk::stored::{Pending, VersionedFile};
 use broker_ipc::{Event, ProcessId};
 use broker_policy::Policy;
 use broker_text::name::ServerName;
 
 use crate::journal::Journal;
-use crate::process::{Change, Process};
-use crate::reconcile::Step;
+use crate::process::Process;
+use crate::revisions::Revisions;
 use crate::scrubber::Scrubber;
 use crate::server::Server;
 use crate::settings::Settings;
+use crate::turn::Turn;
 
 pub struct Servers {
     pub by_name: BTreeMap<ServerName, Server>,
-    /// Whether a backend has greeted the present connection. No process starts without one.
-    pub online: bool,
-    /// The events that tunneld has yet to be sent, each with its descriptors.
+    /// As in [`Turn`], like the next two.
+    pub offline_since: Option<Instant>,
     pub outbox: Vec<(Event, Vec<OwnedFd>)>,
-    /// A keeper has died without ending its tree, and what it left has yet to be killed.
     pub has_orphans: bool,
+    pub revisions: Revisions,
     journal: Journal,
 }
 
 impl Servers {
-    pub fn new(journal: Journal) -> Self {
+    pub fn new(settings: &Settings, journal: Journal) -> Self {
+        let revisions = Revisions::load(&settings.machine.places.revisions());
+        let mut revisions = revisions.unwrap_or_default();
+        // Whoever gives a command to `broker up` may have just edited its code.
+        if let Some(name) = settings.temporary_name() {
+            revisions.renew(name);
+        }
         Self {
             by_name: BTreeMap::new(),
-            online: false,
+            offline_since: Some(Instant::now()),
             outbox: Vec::new(),
             has_orphans: false,
+            revisions,
             journal,
         }
     }
 
+    pub fn go_offline(&mut self) {
+        self.offline_since.get_or_insert_with(Instant::now);
+    }
+
     /// `None` if that process has ended.
     pub fn process(&mut self, name: &str, id: ProcessId) -> Option<&mut Process> {
-        let process = self.by_name.get_mut(name)?.process.as_mut();
-        process.filter(|process| process.id == id)
+        let mut processes = self.by_name.get_mut(name)?.processes_mut();
+        processes.find(|process| process.id == id)
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
-        self.by_name
-            .values()
-            .filter_map(|server| server.process.as_ref())
+        self.by_name.values().flat_map(Server::processes)
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let retries = self
-            .by_name
-            .values()
-            .filter_map(|server| server.slot.deadline(self.online));
-        // state.json changes when a probation ends.
-        let slots = self.by_name.values().map(|server| &server.slot);
-        retries
-            .chain(slots.filter_map(|slot| slot.on_probation_until()))
+        let of_server = |server: &Server| {
+            [
+                server.pool.deadline(self.offline_since),
+                server.single.slot.deadline(self.offline_since.is_none()),
+                // state.json changes when a probation ends.
+                server.single.slot.on_probation_until(),
+            ]
+        };
+        let of_servers = self.by_name.values().flat_map(of_server).flatten();
+        of_servers
             .chain(self.processes().filter_map(Process::deadline))
             .min()
     }
@@ -74,124 +85,90 @@ impl Servers {
         self.by_name.values_mut().for_each(Server::dismiss);
     }
 
+    /// Has each server `act`. Returns the number of launches that they planned or tried.
+    fn take_turns(
+        &mut self,
+        settings: &Settings,
+        scrubber: &mut Scrubber,
+        now: Instant,
+        mut act: impl FnMut(&str, &mut Server, &mut Turn),
+    ) -> u32 {
+        let mut turn = Turn {
+            processes: self.processes().count(),
+            stopping: self.by_name.values().map(|it| it.pool.stopping()).sum(),
+            batch: settings.batch(),
+            scrubber,
+            revisions: &mut self.revisions,
+            journal: &self.journal,
+            outbox: &mut self.outbox,
+            now,
+            offline_since: self.offline_since,
+            starts: 0,
+            has_orphans: false,
+        };
+        for (name, server) in &mut self.by_name {
+            act(name, server, &mut turn);
+        }
+        self.has_orphans |= turn.has_orphans;
+        turn.starts
+    }
+
     /// Hears from each process that has a `ready` descriptor or has reached its deadline.
-    pub fn receive(&mut self, ready: &BTreeSet<RawFd>, scrubber: &mut Scrubber, now: Instant) {
+    pub fn receive(
+        &mut self,
+        ready: &BTreeSet<RawFd>,
+        settings: &Settings,
+        scrubber: &mut Scrubber,
+        now: Instant,
+    ) {
         let is_due = |process: &Process| {
             process.deadline().is_some_and(|at| at <= now)
                 || process
                     .descriptors()
                     .any(|descriptor| ready.contains(&descriptor.as_raw_fd()))
         };
-        for (name, server) in &mut self.by_name {
-            if !server.process.as_ref().is_some_and(is_due) {
-                continue;
+        self.take_turns(settings, scrubber, now, |name, server, turn| {
+            if server.single.process.as_ref().is_some_and(is_due) {
+                server.single.receive(name, &mut server.record, turn);
             }
-            while let Some(mut process) = server.process.take() {
-                let id = process.id;
-                let change = process.advance(now);
-                if !process.supervisor.denials.fresh.is_empty() {
-                    self.outbox.push((denials_of(&mut process), vec![]));
-                }
-                match change {
-                    None => {
-                        server.process = Some(process);
-                        break;
-                    }
-                    Some(Change::Started) => {
-                        let pipes = process.take_first_copies();
-                        let has_denials = !process.supervisor.denials.standing.is_empty();
-                        let earlier_denials = has_denials.then(|| denials_of(&mut process));
-                        server.process = Some(process);
-                        self.outbox
-                            .push((server.started(name, id, &self.journal, now), pipes));
-                        self.outbox
-                            .extend(earlier_denials.map(|event| (event, vec![])));
-                    }
-                    Some(Change::Ended) => {
-                        let report = process.finish(scrubber);
-                        self.has_orphans |= report.ending.is_none();
-                        self.outbox
-                            .push((server.ended(name, id, report, &self.journal, now), vec![]));
-                    }
-                }
-            }
-        }
+            server.pool.receive(name, is_due, &mut server.record, turn);
+        });
     }
 
     /// Call this once the events have been sent.
     pub fn acknowledge_denials(&mut self) {
-        for process in self
-            .by_name
-            .values_mut()
-            .filter_map(|server| server.process.as_mut())
-        {
+        for process in self.by_name.values_mut().flat_map(Server::processes_mut) {
             process.supervisor.acknowledge();
         }
     }
 
-    /// Takes every step that is due, and returns the number of starts that it tried.
+    /// Takes every step that is due, and returns the number of launches that it planned or tried.
     pub fn step(&mut self, settings: &Settings, scrubber: &mut Scrubber, now: Instant) -> u32 {
-        let batch = settings.batch();
-        let mut starts = 0;
-        for (name, server) in &mut self.by_name {
-            while let Some(step) = server.slot.step(now, self.online) {
-                let event = match step {
-                    Step::Start => {
-                        starts += 1;
-                        match server.start(&batch, scrubber, &self.journal, now) {
-                            // tunneld is told once the keeper has reported.
-                            Ok(()) => continue,
-                            Err(failure) => Event::Failed {
-                                server: name.to_string(),
-                                failure,
-                            },
-                        }
-                    }
-                    Step::Stop => {
-                        let process = server.process.as_mut();
-                        let process = process.expect("only a running server is told to stop");
-                        process.stop();
-                        Event::Stopping {
-                            server: name.to_string(),
-                            process: process.id,
-                        }
-                    }
-                    Step::Settle => {
-                        // A backend that asks for a server may be new, and know none of them.
-                        if let Some(process) = &mut server.process
-                            && !process.supervisor.denials.standing.is_empty()
-                        {
-                            self.outbox.push((denials_of(process), vec![]));
-                        }
-                        Event::Settled {
-                            server: name.to_string(),
-                        }
-                    }
-                };
-                self.outbox.push((event, vec![]));
-            }
-        }
-        self.by_name.retain(|_, server| !server.slot.is_vacant());
+        let starts = self.take_turns(settings, scrubber, now, |name, server, turn| {
+            server.pool.step(name, &mut server.record, turn);
+            server.single.step(name, &mut server.record, turn);
+        });
+        self.by_name.retain(|_, server| !server.is_vacant());
         starts
     }
 
     /// After the policy, a secret or a pin has changed. Every server is planned again, because one
     /// rule's program is a hole in the others' write grants.
-    pub fn replan(&mut self, settings: &Settings) {
-        let batch = settings.batch();
-        for server in self.by_name.values_mut() {
-            server.replan(&batch);
-        }
+    pub fn replan(&mut self, settings: &Settings, scrubber: &mut Scrubber) {
+        self.take_turns(settings, scrubber, Instant::now(), |_, server, turn| {
+            server.pool.replan(turn.now);
+            server.single.replan(&server.record, turn);
+        });
     }
 
     /// Of those that the backend wants.
     pub fn states(&self, policy: &Policy) -> Vec<ServerState> {
-        self.states_of(policy, |server| server.slot.wanted.is_some())
+        self.states_of(policy, Server::is_wanted)
     }
 
     pub fn stopping(&self, policy: &Policy) -> Vec<ServerState> {
         self.states_of(policy, |server| {
-            server.slot.wanted.is_none() && server.process.is_some()
+            !server.is_wanted() && server.processes().next().is_some()
         })
     }
 
@@ -204,19 +181,10 @@ impl Servers {
 
     pub fn pending(&self) -> Pending {
         let pending = |(name, server): (&ServerName, &Server)| {
-            Some((name.to_string(), server.pending.clone()?))
+            Some((name.to_string(), server.record.pending.clone()?))
         };
         Pending {
             servers: self.by_name.iter().filter_map(pending).collect(),
         }
-    }
-}
-
-fn denials_of(process: &mut Process) -> Event {
-    let denials = &mut process.supervisor.denials;
-    Event::Denials {
-        server: process.launch.name.to_string(),
-        standing: denials.standing.clone(),
-        fresh: std::mem::take(&mut denials.fresh),
     }
 }

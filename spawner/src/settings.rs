@@ -56,6 +56,11 @@ impl Settings {
         policy.and(secrets).and(network)
     }
 
+    /// The server that was given to `broker up`.
+    pub fn temporary_name(&self) -> Option<&str> {
+        Some(&self.temporary.as_ref()?.name)
+    }
+
     pub fn batch(&self) -> Batch<'_> {
         Batch {
             settings: self,

@@ -19,7 +19,7 @@ def world(binaries):
     with Broker(binaries) as broker:
         world = World(broker, Gateway(broker, "--auto-approve"))
         world.puppet("files", "legacy")
-        world.puppet("mail", "modern")
+        world.puppet("mail", "modern", instances="shared")
         world.alice = signed_in(world.gateway, "alice")
         assert world.alice.post("/account", password=PASSWORD).status_code == 303
         assert world.alice.is_signed_in()

@@ -75,6 +75,7 @@ ROUTES = {
     "POST /servers/{id}/remove": NOT_THEIRS,
     "POST /servers/{id}/values": NOT_THEIRS,
     "POST /servers/{id}/values/unset": NOT_THEIRS,
+    "POST /servers/{id}/instances/stop": NOT_THEIRS,
     "GET /servers/{id}/try": NOT_THEIRS,
     "POST /servers/{id}/try": NOT_THEIRS,
     "GET /clients": OWN_PAGE,

@@ -15,6 +15,8 @@ from harness import running, wait_for
 
 HELLO, CONNECTION, KEEP_ONLY, WANT, DROP, STORE, UNRESPONSIVE, STRAY = (bytes([n]) for n in range(8))
 WELCOME, RESUMED, READY, STARTED, FAILED, STOPPING, ENDED, SETTLED = range(8)
+WANT_ON_DEMAND, START_INSTANCE = bytes([11]), bytes([12])
+OFFERED, INSTANCE, INSTANCE_STARTED = 10, 11, 0
 SECRET = "owner-planted-5c1e"
 
 # Hands its end of the socketpair to the test, and lives until the spawner ends it.
@@ -177,3 +179,27 @@ def test_a_tunneld_that_asks_without_reading_is_cut_off(daemon, links):
     wait_for(lambda: "it stopped reading" in daemon.log(), 60)
     links().greet()
     assert len(daemon.state()["servers"]) <= 256
+
+
+def test_however_many_instances_are_asked_for_a_rule_gets_16_and_the_device_256(daemon, links):
+    names = [f"cat-{number}" for number in range(17)]
+    for name in names:
+        daemon.allow(name, "/bin/cat", "-")
+    daemon.allow("shared", "/bin/cat", "-", instances="shared")
+    link = links().greet()
+    for name in ["shared", *names]:
+        link.send(WANT_ON_DEMAND + want(name, "/bin/cat", ["-"])[1:])
+        while link.event() != OFFERED:
+            pass
+
+    def granted(name, asked):
+        link.send(*[START_INSTANCE + text(name) + count(number) + b"\0" for number in range(asked)])
+        answers = []
+        while len(answers) < asked:
+            link.heard = b""
+            if link.event() == INSTANCE:
+                answers.append(link.heard[len(text(name)) + 1])
+        return answers.count(INSTANCE_STARTED)
+
+    assert [granted("shared", 3), granted("unlisted", 1), granted("echo", 1)] == [1, 0, 0]
+    assert [granted(name, 20) for name in names] == [16] * 15 + [15, 0]

@@ -134,8 +134,14 @@ class Rig:
             return collections.Counter(name for name in names if name not in SERVICES)
 
     def server(self, name):
-        (found,) = [process for process in self.processes("python") if process.cmdline()[-2] == name]
-        return found
+        """Its clients' process. After a change of its rule, another runs for a moment to be listed."""
+
+        def only():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found = [it for it in self.processes("python") if it.cmdline()[-2:-1] == [name]]
+                return len(found) == 1 and found[0]
+
+        return wait_for(only)
 
 
 class Load:

@@ -62,7 +62,8 @@ def a_quiet_link_and_a_quiet_stream_are_kept_alive(broker):
 
 def a_server_that_takes_half_a_minute_to_start_is_waited_for(broker):
     world, _, _ = served(broker)
-    script = f"echo downloading >&2; sleep 27; exec {PYTHON} {world.programs}/puppet.py legacy"
+    download = "[ -e ~/cached ] || { echo downloading >&2; sleep 27; touch ~/cached; }"
+    script = f"{download}; exec {PYTHON} {world.programs}/puppet.py legacy"
     world.device.add("late", "sh", "-c", script, read=[world.programs, TOOLS / "conda"])
     assert value(world.ready("late").client(Legacy, "late").call("echo", n=1)) == {"n": 1}
     assert (broker.home / "logs/child-late.log").read_text().count("downloading") == 1

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from harness import TOOLS
+from harness.client import Modern
 
 SUITE = TOOLS / "node/node_modules/@modelcontextprotocol/conformance/dist/index.js"
 
@@ -49,5 +50,8 @@ def test_every_required_server_scenario_passes(world, node_dir, tmp_path, era, r
     listed = suite.run("list", "--requirements", revision)
     required = re.findall(r"- (\S+)", listed.split("Server scenarios")[1].split("\n\n")[0])
     assert len(required) == count
+    # One check comes as a new client and waits only 600 ms, in which a busy machine can't start Node.
+    hasty = world.client(Modern, name, capabilities={"elicitation": {}}, name="conformance-client")
+    assert "result" in hasty.call("test_simple_text")
     suite.test(name, "--requirements", revision)
     assert suite.faults(required) == {}

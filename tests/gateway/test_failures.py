@@ -39,7 +39,7 @@ def test_a_crash_fails_calls_with_its_output_and_the_restart_restores_subscripti
     stream.until("notifications/tools/list_changed")
     stream.until("notifications/resources/updated")
     assert "hold" not in [call["params"]["name"] for call in client.seen("tools/call")]
-    assert "the disk is on fire" in world.gateway.reaches(world.token, "s", "ready")["error"]
+    assert "has stopped" in world.gateway.reaches(world.token, "s", "ready")["error"]
 
 
 def test_a_server_and_its_sessions_live_through_a_restart_of_the_gateway(own):

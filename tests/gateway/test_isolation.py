@@ -49,12 +49,12 @@ def test_a_token_for_some_tools_does_not_see_a_crashed_servers_output(own):
     limited = Legacy(world.ready("s").endpoint("s"), token(world, "--tool", "s/crash"))
     response = limited.call("crash")
     assert "Server s has stopped" in response["error"]["message"] and "on fire" not in str(response)
-    wait_for(lambda: "on fire" in (world.gateway.servers(world.token)["s"]["error"] or ""))
+    assert "on fire" in world.client(Legacy, "s").call("crash")["error"]["message"]
 
 
 def test_revoking_a_token_cancels_its_call_that_waits_for_input_and_no_other(own):
     world = own()
-    world.puppet("s", "legacy")
+    world.puppet("s", "legacy", instances="shared")
     world.puppet("t", "legacy")
     doomed = Modern(world.ready("s", "t").endpoint("s"), token(world, "--label", "doomed"), {"sampling": {}})
     kept = world.client(Modern, "t", capabilities={"sampling": {}})
@@ -72,15 +72,14 @@ def test_revoking_a_token_cancels_its_call_that_waits_for_input_and_no_other(own
 
 def test_a_question_that_may_come_from_an_abandoned_call_goes_to_no_other_token(own):
     world = own()
-    world.puppet("s", "legacy")
+    world.puppet("s", "legacy", instances="shared")
     first = world.ready("s").client(Legacy, "s", capabilities={"sampling": {}})
     stream = first.start_call("hold", id=7, progress=0, gate="g", steps=1)
     stream.next()
     first.cancel(stream, 7)
     wait_for(lambda: first.seen("notifications/cancelled"))
     second = Legacy(world.endpoint("s"), token(world), capabilities={"sampling": {}})
-    assert "not clear" in value(second.call("ask", **SAMPLING))["error"]["message"]
-    assert value(first.call_answering("ask", {"a": 1}, **SAMPLING)[1])["result"] == {"a": 1}
+    assert "not certain" in value(second.call("ask", **SAMPLING))["error"]["message"]
 
 
 def test_a_resource_of_a_server_that_is_down_is_not_asked_of_another(own):

@@ -116,18 +116,23 @@ def test_a_servers_question_reaches_the_caller(world, kind, server, asked):
 
 
 def test_a_question_is_refused_when_it_is_not_clear_whom_to_ask(world):
+    world.puppet("shared", "legacy", instances="shared")
     able, gate = {"sampling": {}, "roots": {}}, unique()
-    bystander = world.client(Legacy, "legacy", capabilities=able).start_call(
-        "hold", progress=0, gate=gate, steps=1
+    bystander = (
+        world.ready("shared")
+        .client(Legacy, "shared", capabilities=able)
+        .start_call("hold", progress=0, gate=gate, steps=1)
     )
     bystander.next()
-    asker = world.client(Legacy, "legacy", capabilities=able)
-    assert "not clear" in value(asker.call("ask", **SAMPLING))["error"]["message"]
+    asker = world.client(Legacy, "shared", capabilities=able)
+    assert "not certain" in value(asker.call("ask", **SAMPLING))["error"]["message"]
     asker.call("release", gates=[gate])
     assert [value(message) for message in bystander.rest()] == [gate]
     assert value(asker.call("ask", method="roots/list"))["error"]["code"] == -32601
     assert "roots" not in asker.seen("initialize")[0]["params"]["capabilities"]
-    assert value(world.client(Legacy, "legacy").call("ask", **SAMPLING))["error"]["code"] == -32601
+    assert value(world.client(Legacy, "shared").call("ask", **SAMPLING))["error"]["code"] == -32601
+    world.device.allow("shared", "/bin/false")
+    world.gateway.reaches(world.token, "shared", "refused")
 
 
 def test_only_the_asked_session_can_answer(world):

@@ -56,6 +56,9 @@ def test_a_link_is_read_from_the_server_that_gave_it(twins, kind):
     client = twins.client(kind)
     for uri in ["export://1", "listed://prod", "rows://prod/1", "broker://prod/export://1", "ui://other"]:
         assert read(client, link(client, uri)) == f"staging has {uri}"
+    # A link stays as it is only once the other server is known not to have the same.
+    client.request("resources/list")
+    client.request("resources/templates/list")
     for uri in ["listed://staging", "rows://staging/1", "https://example.com/report"]:
         assert link(client, uri) == uri
 

@@ -62,7 +62,8 @@ def value(response):
 
 
 class Client:
-    def __init__(self, url, token, capabilities=None):
+    def __init__(self, url, token, capabilities=None, name="test"):
+        self.info = {"name": name, "version": "1"}
         self.url, self.capabilities, self.ids = url, capabilities or {}, itertools.count()
         self.headers = {**bearer(token), "Accept": "application/json, text/event-stream"}
 
@@ -99,11 +100,11 @@ class Client:
 
 
 class Legacy(Client):
-    def __init__(self, url, token, capabilities=None, version="2025-11-25"):
-        super().__init__(url, token, capabilities)
-        info = {"name": "test", "version": "1"}
+    def __init__(self, url, token, capabilities=None, version="2025-11-25", name="test"):
+        super().__init__(url, token, capabilities, name)
         opening = self.start(
-            "initialize", {"protocolVersion": version, "capabilities": self.capabilities, "clientInfo": info}
+            "initialize",
+            {"protocolVersion": version, "capabilities": self.capabilities, "clientInfo": self.info},
         )
         self.greeting = opening.next()
         if session := opening.reply.headers.get("mcp-session-id"):
@@ -134,6 +135,7 @@ class Modern(Client):
     def start(self, method, params=None, id=None, headers=None):
         params = params or {}
         meta = {META + "protocolVersion": MODERN, META + "clientCapabilities": self.capabilities}
+        meta[META + "clientInfo"] = self.info
         name = params.get("name") or params.get("uri") or params.get("taskId")
         repeated = {
             "MCP-Protocol-Version": MODERN,

@@ -7,7 +7,9 @@ device.add("files", "node", script, read=[folder])
 gateway.ready(token, "files")
 """
 
+import contextlib
 import json
+import sqlite3
 
 import httpx
 
@@ -20,6 +22,12 @@ web = httpx.Client(
 
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, default=str)
 
 
 class Gateway:
@@ -62,6 +70,11 @@ class Gateway:
     def admin(self, *args, **options):
         """Runs `broker gateway ARGS` on this gateway's state, and returns what it prints."""
         return self.broker.run("gateway", *self.storage, *args, **options).stdout.strip()
+
+    def stored(self, query):
+        """The rows that a query finds in its SQLite database, as text."""
+        with contextlib.closing(sqlite3.connect(self.data / "gateway.db")) as database:
+            return str(database.execute(query).fetchall())
 
     def add_user(self, name):
         """Returns a client token for the new user."""
@@ -109,9 +122,9 @@ class Device:
         self.process.wait(30)
 
     def allow(self, name, command, *args, **settings):
-        """Writes a rule. `settings` are its other keys, with strings, flags or lists as values."""
+        """Writes a rule. `settings` are its other keys, with strings, flags, lists or tables as values."""
         rule = {"command": command, "args": list(map(str, args)), **settings}
-        lines = "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in rule.items())
+        lines = "".join(f"{key} = {toml(value)}\n" for key, value in rule.items())
         self.rules[name] = f"[servers.{name}]\n{lines}"
         draft = self.broker.home / "policy.draft"
         draft.write_text("\n".join(self.rules.values()))

@@ -18,12 +18,13 @@ class World:
         self.device = Device(broker, gateway, user, device, self.url)
         self.programs = broker.enter_context(open_folder())
 
-    def python(self, name, script, *args):
+    def python(self, name, script, *args, **keys):
         script = shutil.copy(script, self.programs)
-        self.device.add(name, PYTHON, script, *args, read=[self.programs, TOOLS / "conda"])
+        self.device.add(name, PYTHON, script, *args, read=[self.programs, TOOLS / "conda"], **keys)
 
-    def puppet(self, name, *args):
-        self.python(name, Path(__file__).with_name("puppet.py"), *args)
+    def puppet(self, name, *args, **keys):
+        """`keys` go into its rule."""
+        self.python(name, Path(__file__).with_name("puppet.py"), *args, **keys)
 
     def node(self, name, script, *args):
         self.device.add(name, "node", script, *args, read=[TOOLS / "node"])

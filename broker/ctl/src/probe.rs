@@ -54,7 +54,8 @@ async fn converse(
     // `initialize` is tried first: most servers need it, and some exit when they are probed for a
     // newer revision.
     let options = Options {
-        shared: true,
+        sharing: broker_mcp::Sharing::Shared,
+        is_on_demand: false,
         timeout,
     };
     let upstream = Upstream::new(to_server, options, Some(Era::Legacy));

@@ -62,6 +62,19 @@ text_id! {
     HolderId
 }
 
+impl HolderId {
+    const DASHBOARD: &str = "dashboard-";
+
+    /// Stands for a credential in the calls that a user makes from the dashboard. The store has no such.
+    pub fn of_dashboard(user: &UserId) -> Self {
+        format!("{}{user}", Self::DASHBOARD).into()
+    }
+
+    pub fn is_dashboard(&self) -> bool {
+        self.starts_with(Self::DASHBOARD)
+    }
+}
+
 text_id! {
     /// A device names itself, so its id is unique only among its owner's devices.
     DeviceId

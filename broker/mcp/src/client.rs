@@ -1,8 +1,10 @@
 //! What is known of the client that makes a call.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Era, Json, Method, Object, Revision};
+use crate::{Era, Json, Method, Object, Revision, extension};
 
 /// A client, as it described itself in `initialize` or in a modern request's `_meta`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -18,6 +20,9 @@ pub struct Client {
     pub info: Option<Json>,
     /// The level that it has chosen, if any.
     pub log_level: Option<Level>,
+    /// For a request about a task: the instance of the server that has the task. No client can set this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
 }
 
 impl Client {
@@ -30,6 +35,40 @@ impl Client {
             capabilities: Object::new().into(),
             info: Some(Self::own_info()),
             log_level: None,
+            instance: None,
+        }
+    }
+
+    /// This program, as it reads lists for any client. A server may name its tools' views only to one
+    /// that can show them.
+    pub fn lister() -> Arc<Self> {
+        let apps = extension::declare(Object::new(), extension::APPS, extension::apps_settings());
+        Arc::new(Self {
+            capabilities: apps.into(),
+            ..Self::own(Revision::MODERN)
+        })
+    }
+
+    /// This client, as lists are read for it. They come whole to a modern one, and are narrowed when
+    /// they are shown.
+    pub fn as_lister(&self) -> Arc<Self> {
+        let mut capabilities = self.capabilities.object().unwrap_or_default();
+        capabilities.remove("roots");
+        Arc::new(Self {
+            version: Revision::MODERN,
+            capabilities: capabilities.into(),
+            log_level: None,
+            ..self.clone()
+        })
+    }
+
+    /// A copy that keeps no message in memory.
+    pub fn detached(&self) -> Self {
+        Self {
+            capabilities: self.capabilities.detached(),
+            info: self.info.as_ref().map(Json::detached),
+            instance: None,
+            ..self.clone()
         }
     }
 
@@ -60,7 +99,7 @@ impl Client {
     }
 
     /// Whether the log message with these `params` is at a level that this client wants.
-    pub(crate) fn wants_log(&self, params: &Object) -> bool {
+    pub fn wants_log(&self, params: &Object) -> bool {
         let level = params.get("level").and_then(Json::read);
         let level = level.unwrap_or(Level::Info);
         self.least_level().is_some_and(|least| level >= least)

@@ -28,6 +28,9 @@ pub struct Filter {
     /// broker's own addition, for legacy clients: logs, and whatever else belongs to no call.
     #[serde(rename = "broker/rest", skip_serializing_if = "is_false")]
     pub rest: bool,
+    /// Another, for a listen that lasts just as long as a legacy client's stream, to show that it is there.
+    #[serde(rename = "broker/hasStream", skip_serializing_if = "is_false")]
+    pub has_stream: bool,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -57,6 +60,11 @@ impl Filter {
                 Self::MAX_URIS
             ),
         )
+    }
+
+    /// Whether it names any resource or task.
+    pub fn watches_items(&self) -> bool {
+        !self.uris.is_empty() || !self.tasks.is_empty()
     }
 
     /// The params of a listen or an acknowledgement with this filter.

@@ -43,14 +43,14 @@ pub use error::{Error, code};
 pub use filter::Filter;
 pub use json::{Json, Object, Text, one_line};
 pub use line_client::{LineOutlet, receive_line};
-pub use list::List;
+pub use list::{List, Listed};
 pub use message::{Invalid, Message, Outcome};
 pub use method::{Method, OtherMethod};
 pub use revision::{Era, Revision};
 pub use service::{Nobody, Peer, Request, Service};
 pub use session::{Asks, Outlet, Session, Settings, Stream};
 pub use task::Task;
-pub use upstream::{Handshake, Memory, Options, Origin, Phase, Upstream, Wire};
+pub use upstream::{Callers, Handshake, Memory, Options, Origin, Phase, Sharing, Upstream, Wire};
 
 /// 128 random bits in hex: a name that nobody can guess and that is never made twice.
 pub fn nonce() -> String {

@@ -74,6 +74,7 @@ methods! {
     PromptsChanged = "notifications/prompts/list_changed",
     ResourcesChanged = "notifications/resources/list_changed",
     RootsChanged = "notifications/roots/list_changed",
+    ElicitationComplete = "notifications/elicitation/complete",
     ResourceUpdated = "notifications/resources/updated",
     TaskChanged = "notifications/tasks",
 }
@@ -94,7 +95,7 @@ impl Method {
     }
 
     /// Whether it announces that some list has changed.
-    pub(crate) fn is_list_change(&self) -> bool {
+    pub fn is_list_change(&self) -> bool {
         self.as_str().ends_with("/list_changed")
     }
 

@@ -62,7 +62,8 @@ impl Server {
         let upstream = Upstream::new(
             wire.clone(),
             Options {
-                shared: true,
+                sharing: Sharing::Shared,
+                is_on_demand: false,
                 timeout: Duration::from_secs(60),
             },
             None,

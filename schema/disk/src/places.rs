@@ -141,6 +141,11 @@ impl Places {
         self.per_daemon(&self.state, "pending.json")
     }
 
+    /// By which the backend knows whether a server's stored lists still hold.
+    pub fn revisions(&self) -> PathBuf {
+        self.per_daemon(&self.state, "revisions.json")
+    }
+
     /// Holds `NAME.json`, the pinned tool definitions of each server.
     pub fn pins(&self) -> PathBuf {
         self.state.join("pins")

@@ -61,6 +61,7 @@ pub struct Identity {
 pub struct ServerState {
     pub name: String,
     pub state: Activity,
+    /// Like `started_at`, that of its oldest instance.
     pub pid: Option<i32>,
     pub started_at: Option<String>,
     pub restarts: u32,
@@ -71,11 +72,24 @@ pub struct ServerState {
     pub awaits_approval: bool,
     #[serde(default)]
     pub disabled: bool,
+    /// Its processes, oldest first.
+    #[serde(default)]
+    pub instances: Vec<InstanceState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InstanceState {
+    pub pid: i32,
+    pub started_at: String,
+    /// As the backend names it. Absent for a process that is no one client's.
+    pub client: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activity {
+    /// It has no process, and gets one when a client calls it.
+    Idle,
     Starting,
     Running,
     Crashed,

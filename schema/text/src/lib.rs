@@ -7,10 +7,12 @@
 mod escape;
 pub mod host_tools;
 pub mod lines;
+mod mask;
 pub mod name;
 mod secret;
 pub mod secrets;
 pub mod withheld;
 
 pub use escape::{head, printable, shell_word};
+pub use mask::Masker;
 pub use secret::Secret;

@@ -1,12 +1,11 @@
 //! One process's stderr: read within bounds, cut into lines, and masked.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::io::PipeReader;
 
 use broker_text::lines::{Line, LineBuffer};
-use broker_text::secrets::{MASK, quotes_a_credential};
-use broker_text::{Secret, head, printable};
+use broker_text::secrets::quotes_a_credential;
+use broker_text::{Masker, Secret, head, printable};
 
 /// The rest of a longer line is dropped.
 const MAX_LINE: usize = 8 << 10;
@@ -14,15 +13,12 @@ const MAX_LINE: usize = 8 << 10;
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: usize = 8 << 10;
 const TAIL_WIDTH: usize = 500;
-/// Masking a shorter value would garble the text, and the gaps would give the value away.
-const MIN_SECRET: usize = 4;
 
 pub struct Stream {
     /// Absent once every writer has closed it.
     pipe: Option<PipeReader>,
     buffer: LineBuffer,
-    /// Longest first, so that of one secret inside another nothing is left.
-    secrets: Vec<String>,
+    secrets: Masker,
     /// The next line may begin inside a secret, whose end would then not be recognised.
     drop_next_line: bool,
     tail: VecDeque<String>,
@@ -34,7 +30,7 @@ impl Stream {
 
     /// `pipe` must not block. With `is_resumed`, someone else has read the start of it.
     pub fn new(pipe: PipeReader, secrets: &[Secret], is_resumed: bool) -> Self {
-        let secrets = spellings(secrets);
+        let secrets = Masker::new(secrets);
         Self {
             pipe: Some(pipe),
             buffer: LineBuffer::new(MAX_LINE),
@@ -87,16 +83,11 @@ impl Stream {
 
     /// Masks a line and adds it to the tail. `None` if it is blank.
     pub fn scrub(&mut self, line: &str, is_cut: bool) -> Option<String> {
-        let mut line = line.trim_end().to_owned();
-        for secret in &self.secrets {
-            line = line.replace(secret, MASK);
-        }
-        if is_cut {
-            // The cut may have gone through a secret, so as much goes as the longest one takes.
-            let longest = self.secrets.first().map_or(0, String::len);
-            line.truncate(line.floor_char_boundary(line.len().saturating_sub(longest)));
-            line.push('…');
-        }
+        let line = if is_cut {
+            self.secrets.mask_start(line) + "…"
+        } else {
+            self.secrets.mask(line.trim_end())
+        };
         if line.is_empty() {
             return None;
         }
@@ -127,24 +118,6 @@ impl Stream {
         lines.reverse();
         lines
     }
-}
-
-/// Each text that would show a secret in a line of a log, longest first.
-fn spellings(secrets: &[Secret]) -> Vec<String> {
-    let mut spellings = Vec::new();
-    // Output is masked line by line, so a secret of several lines, such as a key, is too.
-    for line in secrets.iter().flat_map(|secret| secret.expose().lines()) {
-        // A pasted secret may end in a space, which is gone where it ends a line of the log.
-        let line = line.trim();
-        if line.len() >= MIN_SECRET {
-            spellings.push(line.to_owned());
-            // A server that logs JSON prints it in this form.
-            spellings.push(line.replace('\\', r"\\").replace('"', "\\\""));
-        }
-    }
-    spellings.sort_by_key(|spelling| Reverse(spelling.len()));
-    spellings.dedup();
-    spellings
 }
 
 #[cfg(test)]

@@ -108,7 +108,7 @@ impl Daemon {
         Ok(Self {
             link: Link::new(account, options, journal.clone())?,
             scrubber: Scrubber::start(account.clone(), journal.clone()),
-            servers: Servers::new(journal.clone()),
+            servers: Servers::new(&settings, journal.clone()),
             settings,
             watch,
             outputs,
@@ -153,7 +153,7 @@ impl Daemon {
             }
             ready = self.sleep(Vec::new(), None)?;
         }
-        let _ = self.outputs.write(&self.settings, &self.servers);
+        let _ = self.outputs.write(&self.settings, &mut self.servers);
         Ok(())
     }
 
@@ -190,20 +190,23 @@ impl Daemon {
         });
         self.use_link(|daemon| daemon.link.connect(&mut daemon.scrubber, now));
 
-        let starts = self.servers.step(&self.settings, &mut self.scrubber, now);
+        let starts = self
+            .servers
+            .step(&self.settings, &mut self.scrubber, Instant::now());
         self.link.budget.spend(Cost::Heavy, starts);
         self.use_link(Self::send_events);
         self.servers.acknowledge_denials();
 
-        let saved_values = self
-            .outputs
-            .write_if_due(&self.settings, &self.servers, &self.journal);
+        let saved_values =
+            self.outputs
+                .write_if_due(&self.settings, &mut self.servers, &self.journal);
         self.link.budget.spend(Cost::Heavy, saved_values.into());
     }
 
     fn receive_from_helpers(&mut self, ready: &Ready, now: Instant) {
         self.scrubber.tend(now);
-        self.servers.receive(ready, &mut self.scrubber, now);
+        self.servers
+            .receive(ready, &self.settings, &mut self.scrubber, now);
         if std::mem::take(&mut self.servers.has_orphans) {
             let helpers = self.servers.processes().flat_map(Process::helpers);
             let known: Vec<_> = helpers
@@ -240,10 +243,10 @@ impl Daemon {
         self.journal.say(why);
         self.outputs.state.connection_state = ConnectionState::Reconnecting;
         self.outputs.state.last_error = its_own_reason.or(Some(why.into()));
-        self.servers.online = false;
+        self.servers.go_offline();
         self.servers.outbox.clear();
         for server in self.servers.by_name.values_mut() {
-            server.slot.clear_pending_acks();
+            server.single.slot.clear_pending_acks();
         }
     }
 
@@ -270,7 +273,7 @@ impl Daemon {
             self.journal
                 .say(fault.as_deref().unwrap_or("settings reloaded"));
             self.outputs.state.policy_error = fault;
-            self.servers.replan(&self.settings);
+            self.servers.replan(&self.settings, &mut self.scrubber);
         }
         if changes.connection && self.needs_new_tunneld() {
             self.end_link(true, "the credential or the network settings changed");
@@ -282,6 +285,7 @@ impl Daemon {
         {
             if let Some(server) = self.servers.by_name.get_mut(name.as_str()) {
                 server.restart("its owner asked for a restart");
+                self.servers.revisions.renew(&name);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Keeping the spawner's three files up to date: `values.json`, `pending.json` and `state.json`.
+//! Keeping the spawner's files up to date: `values.json`, `revisions.json`, `pending.json` and `state.json`.
 
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,7 @@ impl Outputs {
     pub fn write_if_due(
         &mut self,
         settings: &Settings,
-        servers: &Servers,
+        servers: &mut Servers,
         journal: &Journal,
     ) -> bool {
         let now = Instant::now();
@@ -91,12 +91,13 @@ impl Outputs {
     }
 
     /// Writes those of the files that have changed.
-    pub fn write(&mut self, settings: &Settings, servers: &Servers) -> Result<(), FileError> {
+    pub fn write(&mut self, settings: &Settings, servers: &mut Servers) -> Result<(), FileError> {
         let places = &settings.machine.places;
         if self.has_unsaved_values {
             files::replace(&places.values(), &settings.values.to_bytes(), 0o600)?;
             self.has_unsaved_values = false;
         }
+        servers.revisions.save(places)?;
         let pending = servers.pending();
         if self.pending.as_ref() != Some(&pending) {
             files::replace_unsynced(&places.pending(), &pending.to_bytes(), 0o600)?;

@@ -2,21 +2,25 @@
 
 use broker_disk::log;
 use broker_disk::state::{ConnectionState, Identity};
-use broker_ipc::{DesiredServer, Event, Failure, FailureKind, Request, Symptom};
+use broker_ipc::{
+    DesiredServer, Event, Failure, FailureKind, InstanceNews, InstanceRequest, Request, Symptom,
+};
 use broker_policy::Refusal;
 use broker_text::name::ServerName;
 use broker_text::{head, printable};
 
 use super::Daemon;
-use crate::MAX_SERVERS;
 use crate::link::LinkError;
 use crate::reconcile::Phase;
+use crate::server::Server;
+use crate::{MAX_SERVERS, pool};
 
 /// With [`MAX_SERVERS`], this bounds our memory and the size of `pending.json`.
 const MAX_DESCRIPTION: usize = 64 << 10;
 /// What a string costs beyond its bytes, so that a flood of empty ones counts too.
 const PER_STRING: usize = 32;
 const MAX_STRAY_LINE: usize = 8 << 10;
+const MAX_CLIENT_NAME: usize = 100;
 
 impl Daemon {
     /// An error ends the link.
@@ -28,14 +32,21 @@ impl Daemon {
             }
             Request::Connection { state, error } => self.connection_changed(state, error),
             Request::KeepOnly(names) => {
-                self.servers.online = true;
+                self.servers.offline_since = None;
                 for (name, server) in &mut self.servers.by_name {
                     if !names.contains(&**name) {
                         server.dismiss();
                     }
                 }
             }
-            Request::Want(desired) => self.want(desired),
+            Request::Want(desired) => self.want(desired, Server::want_running),
+            Request::WantOnDemand(desired) => self.want(desired, Server::want_on_demand),
+            Request::StartInstance { server, request } => self.start_instance(&server, request),
+            Request::StopInstance { server, process } => {
+                if let Some(server) = self.servers.by_name.get_mut(server.as_str()) {
+                    server.pool.stop(process, None);
+                }
+            }
             Request::Drop { server, forget } => {
                 self.servers.dismiss(&server);
                 if forget && self.settings.values.forget(&server) {
@@ -55,17 +66,15 @@ impl Daemon {
                 process,
                 symptom,
             } => {
-                if self.servers.process(&server, process).is_some()
-                    && let Some(server) = self.servers.by_name.get_mut(server.as_str())
-                    && matches!(server.slot.phase, Phase::Running { .. })
-                {
-                    server.restart(match symptom {
+                if let Some(server) = self.servers.by_name.get_mut(server.as_str()) {
+                    let reason = match symptom {
                         Symptom::NotReading => "it no longer read its input",
                         Symptom::ClosedOutput => "it had closed its output",
                         Symptom::NotAnswering => {
                             "it had answered nothing, not even a ping, for 120 s"
                         }
-                    });
+                    };
+                    server.replace(process, reason);
                 }
             }
             Request::Writing {
@@ -128,9 +137,20 @@ impl Daemon {
     /// Hands a new tunneld the servers that have outlived the last one.
     fn list_running(&mut self) -> std::io::Result<()> {
         for (name, server) in &self.servers.by_name {
-            if let Some(process) = &server.process
-                && matches!(server.slot.phase, Phase::Running { .. })
-                && server.slot.wanted.is_some()
+            for process in server.pool.running_processes() {
+                let event = Event::Instance {
+                    server: name.to_string(),
+                    news: InstanceNews::Resumed {
+                        process: process.id,
+                        mid_line: process.mid_line,
+                    },
+                };
+                self.servers.outbox.push((event, process.copy_pipes()?));
+            }
+            let single = &server.single;
+            if let Some(process) = &single.process
+                && matches!(single.slot.phase, Phase::Running { .. })
+                && single.slot.wanted.is_some()
             {
                 let event = Event::Resumed {
                     server: name.to_string(),
@@ -150,7 +170,7 @@ impl Daemon {
         if state == ConnectionState::Connected {
             self.outputs.state.last_connected_at = Some(log::now());
         } else {
-            self.servers.online = false;
+            self.servers.go_offline();
         }
         if state == ConnectionState::NeedsReauth {
             self.servers.dismiss_all();
@@ -158,17 +178,38 @@ impl Daemon {
     }
 
     /// This only records the wish. The policy is asked when the server is about to start.
-    fn want(&mut self, desired: DesiredServer) {
+    fn want(&mut self, desired: DesiredServer, record_wish: fn(&mut Server, DesiredServer)) {
         match self.check_limits(&desired) {
             Ok(name) => {
-                let slot = &mut self.servers.by_name.entry(name).or_default().slot;
-                slot.want(desired);
-                slot.add_pending_ack();
+                let server = self.servers.by_name.entry(name).or_default();
+                record_wish(server, desired);
+                server.single.slot.add_pending_ack();
             }
             Err(failure) => {
                 self.servers.dismiss(&desired.id);
                 self.settle_now(&desired.id, Some(failure));
             }
+        }
+    }
+
+    /// This too only records the wish.
+    fn start_instance(&mut self, name: &str, request: InstanceRequest) {
+        let number = request.number;
+        let client = request.client.as_deref();
+        let client = client.map(|client| printable(head(client, MAX_CLIENT_NAME)));
+        let outcome = match self.servers.by_name.get_mut(name) {
+            Some(server) => server.pool.request(InstanceRequest { number, client }),
+            None => Err(pool::not_offered()),
+        };
+        if let Err(failure) = outcome {
+            let event = Event::Instance {
+                server: head(name, 256).into(),
+                news: InstanceNews::Failed {
+                    request: number,
+                    failure,
+                },
+            };
+            self.servers.outbox.push((event, vec![]));
         }
     }
 
@@ -193,7 +234,7 @@ impl Daemon {
             .servers
             .by_name
             .iter()
-            .filter(|(other, server)| **other != name && server.slot.wanted.is_some());
+            .filter(|(other, server)| **other != name && server.is_wanted());
         if others.count() >= MAX_SERVERS {
             let why = format!("this device already has {MAX_SERVERS} servers, which is the limit");
             return Err(Failure::new(FailureKind::OverLimit, why));

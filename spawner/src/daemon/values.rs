@@ -33,8 +33,8 @@ impl Daemon {
         self.outputs.has_unsaved_values = true;
         match self.servers.by_name.get_mut(name) {
             Some(server) => {
-                server.slot.restart();
-                server.slot.add_pending_ack();
+                server.restart_for_values();
+                server.single.slot.add_pending_ack();
             }
             None => self.settle_now(name, None),
         }
@@ -112,7 +112,7 @@ impl Daemon {
     /// values, and approve those with it.
     fn rule_in_force(&self, name: &str) -> Option<&Rule> {
         let server = self.servers.by_name.get(name);
-        let awaits_approval = server.is_some_and(|server| server.pending.is_some());
+        let awaits_approval = server.is_some_and(|server| server.record.pending.is_some());
         self.settings
             .policy
             .servers
@@ -125,7 +125,7 @@ impl Daemon {
         let Some(server) = self.servers.by_name.get_mut(name) else {
             return false;
         };
-        server.slot.restart();
-        server.slot.wanted.is_some()
+        server.restart_for_values();
+        server.is_wanted()
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use broker_dial::login::hostname;
 use broker_disk::Values;
 use broker_disk::state::ConnectionState;
-use broker_ipc::{Request, Symptom, VERSION};
+use broker_ipc::{Request, VERSION};
 use broker_link::SharedLink;
 use broker_liveness::{Beat, Heartbeat, Traffic};
 use broker_schema::{
@@ -242,11 +242,14 @@ impl Connection<'_> {
                 env,
                 templated_args: args,
             } => events.push(Event::Store(server_id, Values { env, args })),
-            Control::ServerRestart { server_id, process } => {
-                self.pump
-                    .spawner
-                    .restart(&server_id, process, Symptom::NotAnswering);
-            }
+            Control::InstanceStart {
+                server_id,
+                request,
+                client,
+            } => self.pump.instances.start(&server_id, request, client),
+            Control::InstanceStop {
+                process, is_stuck, ..
+            } => self.pump.instances.stop(process, is_stuck),
             Control::KnownServers { servers } => values::keep_only(self.pump, servers),
             Control::ValuesEdit {
                 request,
@@ -260,6 +263,10 @@ impl Connection<'_> {
             // Only a device sends these.
             Control::ClientHello { .. }
             | Control::ServerSpawnResult { .. }
+            | Control::ServerOffer { .. }
+            | Control::InstanceStarted { .. }
+            | Control::InstanceFailed { .. }
+            | Control::InstanceStopping { .. }
             | Control::ServerDenials { .. }
             | Control::ValuesResult { .. } => {}
         }

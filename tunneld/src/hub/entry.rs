@@ -16,12 +16,11 @@
 //! Messages are held because frames apply in order. One that follows a new description or new values
 //! is meant for the process that comes of them, and must not reach the one that is being replaced.
 //!
-//! That is for a message which names only its server. One that names its process is never held: it is
-//! written if that process is `Running`, and refused if not.
+//! With the `instances` extension no process is attached here: `pump::instances` has them.
 //!
 //! In any state, a message is refused if it is over a limit or was meant for a process that has died.
 
-use broker_schema::{ProcessId, limit};
+use broker_schema::limit;
 
 use super::events::{Backlog, Change, Delivery, Report, Step, Undeliverable};
 use super::process_identity::ProcessIdentity;
@@ -46,11 +45,6 @@ pub struct Entry {
     wanted: bool,
     /// Our `Want` and `Store` requests that the spawner has yet to answer, each with one `Settled`.
     unsettled: u32,
-    /// The latest process, which lives unless the phase is `Down`.
-    process: Option<ProcessId>,
-    /// A backend that knows of process ids has asked for the server, and has yet to be told of its process.
-    owes_process: bool,
-    /// For any other backend.
     identity: ProcessIdentity,
 }
 
@@ -68,24 +62,9 @@ impl Entry {
         !self.wanted && self.phase == Phase::Down && self.unsettled == 0
     }
 
-    pub fn route(
-        &mut self,
-        process: Option<ProcessId>,
-        message: &str,
-        backlog: Backlog,
-    ) -> Delivery {
-        let delivery = match process {
-            None => self.route_by_guess(message),
-            Some(_) if process == self.process && self.phase == Phase::Running => Delivery::Write,
-            Some(_) => Delivery::Refuse(Undeliverable::ProcessEnded),
-        };
-        if message.len() > limit::FRAME {
-            Delivery::Refuse(Undeliverable::TooLarge)
-        } else if !has_room(backlog, message.len()) {
-            Delivery::Refuse(Undeliverable::QueueFull)
-        } else {
-            delivery
-        }
+    pub fn route(&mut self, message: &str, backlog: Backlog) -> Delivery {
+        let delivery = self.route_by_guess(message);
+        check_room(message, backlog).map_or_else(Delivery::Refuse, |()| delivery)
     }
 
     fn route_by_guess(&mut self, message: &str) -> Delivery {
@@ -101,8 +80,7 @@ impl Entry {
     }
 
     /// The spawner has been asked to run it.
-    pub fn want(&mut self, names_processes: bool) {
-        self.owes_process = names_processes;
+    pub fn want(&mut self) {
         self.wanted = true;
         self.unsettled += 1;
         self.identity.wanted_again();
@@ -130,12 +108,7 @@ impl Entry {
 
     pub fn apply<P>(&mut self, change: Change<P>) -> Vec<Step<P>> {
         match change {
-            Change::Resumed {
-                process,
-                pipes,
-                mid_line,
-            } => {
-                self.process = Some(process);
+            Change::Resumed { pipes, mid_line } => {
                 self.wanted = true;
                 self.identity.resumed();
                 let mut steps = self.attach(pipes);
@@ -144,11 +117,13 @@ impl Entry {
                 }
                 steps
             }
-            Change::Started { process, pipes } => {
-                self.process = Some(process);
-                self.owes_process = false;
+            Change::InstanceResumed => {
+                self.wanted = true;
+                Vec::new()
+            }
+            Change::Started { pipes } => {
                 // The report is first, so that the backend hears of a process before its first line.
-                let mut steps = vec![Step::Report(Report::Started(process))];
+                let mut steps = vec![Step::Report(Report::Started)];
                 steps.extend(self.attach(pipes));
                 steps
             }
@@ -191,17 +166,24 @@ impl Entry {
             return Vec::new();
         }
         let missed_announcement = self.identity.take_missed_announcement();
-        let owes_process = std::mem::take(&mut self.owes_process);
-        match (self.phase, self.process) {
-            (Phase::Running, Some(process)) if owes_process => {
-                vec![Step::WriteHeld, Step::Report(Report::Running(process))]
+        match self.phase {
+            Phase::Running if missed_announcement => {
+                vec![Step::WriteHeld, Step::Report(Report::Started)]
             }
-            (Phase::Running, Some(process)) if missed_announcement => {
-                vec![Step::WriteHeld, Step::Report(Report::Started(process))]
-            }
-            (Phase::Running, _) => vec![Step::WriteHeld],
-            (Phase::Down | Phase::Stopping, _) => vec![Step::RefuseHeld],
+            Phase::Running => vec![Step::WriteHeld],
+            Phase::Down | Phase::Stopping => vec![Step::RefuseHeld],
         }
+    }
+}
+
+/// Whether `message` is within the limits on what may wait for a process.
+pub fn check_room(message: &str, backlog: Backlog) -> Result<(), Undeliverable> {
+    if message.len() > limit::FRAME {
+        Err(Undeliverable::TooLarge)
+    } else if !has_room(backlog, message.len()) {
+        Err(Undeliverable::QueueFull)
+    } else {
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@
 
 use broker_disk::Values;
 use broker_ipc::{Failure, Request};
-use broker_schema::{ProcessId, Server, ServerId};
+use broker_schema::{Server, ServerId};
 
 /// Something that may change the table of servers.
 #[derive(Debug)]
@@ -29,16 +29,11 @@ pub enum Event<P> {
 #[derive(Debug)]
 pub enum Change<P> {
     /// Its process outlived the last tunneld. With `mid_line`, that one may have died within a line.
-    Resumed {
-        process: ProcessId,
-        pipes: Option<P>,
-        mid_line: bool,
-    },
+    Resumed { pipes: Option<P>, mid_line: bool },
+    /// One of its instances outlived the last tunneld.
+    InstanceResumed,
     /// It has a new process.
-    Started {
-        process: ProcessId,
-        pipes: Option<P>,
-    },
+    Started { pipes: Option<P> },
     /// It was refused, or could not be started.
     Failed(Failure),
     /// Its process is being stopped.
@@ -85,9 +80,7 @@ pub enum Step<P> {
 #[derive(Debug, PartialEq)]
 pub enum Report {
     /// Answer with [`Event::Announced`].
-    Started(ProcessId),
-    /// The backend has asked for a server that runs already, as this process.
-    Running(ProcessId),
+    Started,
     Failed(Failure),
     /// Pass on the rest of its output, and then the reason if there is one.
     Ended {

@@ -16,9 +16,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use broker_disk::{Values, ValuesTooLarge};
 use broker_ipc::{DesiredServer, Failure, FailureKind, Request};
-use broker_schema::{ProcessId, Server, ServerId, limit};
+use broker_schema::{Server, ServerId, limit};
 
 use entry::Entry;
+pub use entry::check_room;
 pub use events::{Action, Backlog, Change, Delivery, Event, Report, Step, Undeliverable};
 
 /// Twice the limit for a device, so that a whole set can stop while another starts. This only
@@ -33,8 +34,8 @@ const MAX_ID: usize = 64;
 #[derive(Default)]
 pub struct Hub {
     entries: BTreeMap<ServerId, Entry>,
-    /// Whether the backend has the `process_ids` extension.
-    pub names_processes: bool,
+    /// Whether the backend has the `instances` extension, and so starts each process itself.
+    pub is_on_demand: bool,
 }
 
 impl Hub {
@@ -49,15 +50,9 @@ impl Hub {
 
     /// Decides where one MCP message goes. This runs for every message, so it is apart from
     /// [`handle`](Self::handle), which allocates.
-    pub fn route(
-        &mut self,
-        server: &str,
-        process: Option<ProcessId>,
-        message: &str,
-        backlog: Backlog,
-    ) -> Delivery {
+    pub fn route(&mut self, server: &str, message: &str, backlog: Backlog) -> Delivery {
         match self.entries.get_mut(server) {
-            Some(entry) => entry.route(process, message, backlog),
+            Some(entry) => entry.route(message, backlog),
             None => Delivery::Ignore,
         }
     }
@@ -101,12 +96,14 @@ impl Hub {
 
     fn want<P>(&mut self, server: Server, actions: &mut Vec<Action<P>>) {
         let id = server.server_id.clone();
-        let request = Request::Want(describe(server));
+        let request = match self.is_on_demand {
+            true => Request::WantOnDemand(describe(server)),
+            false => Request::Want(describe(server)),
+        };
         match self.check_want(&id, &request) {
             Ok(()) => {
                 actions.push(Action::Ask(request));
-                let names_processes = self.names_processes;
-                self.open(&id, actions).want(names_processes);
+                self.open(&id, actions).want();
             }
             Err(failure) => {
                 actions.push(Action::Reject(id.clone(), failure));

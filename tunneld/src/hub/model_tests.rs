@@ -110,10 +110,7 @@ impl Spawner {
         slot.is_running = can_start;
         let change = if can_start {
             let pipes = Some(slot.revision);
-            Change::Started {
-                process: broker_schema::ProcessId(slot.revision.into()),
-                pipes,
-            }
+            Change::Started { pipes }
         } else {
             Change::Failed(Failure::new(FailureKind::NotStarted, "no such program"))
         };
@@ -221,7 +218,7 @@ impl World {
         let method = if initialize { "initialize" } else { "ping" };
         let message = format!(r#"{{"id":1,"method":"{method}"}}"#);
         let revision = self.revisions.get(name).copied().unwrap_or_default();
-        let delivery = self.hub.route(name, None, &message, Backlog::default());
+        let delivery = self.hub.route(name, &message, Backlog::default());
         match (delivery, self.queues.get_mut(name)) {
             (Delivery::Write, Some(queues)) => {
                 assert!(queues.held.is_empty(), "a message overtook a held one");

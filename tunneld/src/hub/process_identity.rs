@@ -1,4 +1,4 @@
-//! For a backend without the `process_ids` extension: guessing whether it and we mean the same process.
+//! For a backend without the `instances` extension: guessing whether it and we mean the same process.
 //!
 //! An MCP handshake is made with one process, but its frames name only the server. When a process is
 //! replaced, the two ends can disagree in two ways, and this module holds all that we do about it.

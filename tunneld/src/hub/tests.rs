@@ -25,10 +25,7 @@ fn id() -> ServerId {
 
 fn started(process: u32) -> Change<u32> {
     let pipes = Some(process);
-    Change::Started {
-        process: ProcessId(process.into()),
-        pipes,
-    }
+    Change::Started { pipes }
 }
 
 fn crashed() -> Change<u32> {
@@ -73,7 +70,7 @@ impl Hub {
     }
 
     fn send(&mut self, message: &str) -> Delivery {
-        self.route("s", None, message, Backlog::default())
+        self.route("s", message, Backlog::default())
     }
 }
 
@@ -89,7 +86,7 @@ fn messages_wait_for_a_start_and_the_backend_hears_of_it_before_any_output() {
     assert_eq!(hub.send(INITIALIZE), Delivery::Hold);
     assert_eq!(
         hub.spawner(started(1)),
-        [Step::Report(Report::Started(ProcessId(1))), Step::Attach(1)]
+        [Step::Report(Report::Started), Step::Attach(1)]
     );
     // Written now, it would overtake the held one.
     assert_eq!(hub.send(CALL), Delivery::Hold);
@@ -195,7 +192,7 @@ fn a_start_that_found_no_connection_is_announced_once_when_next_asked_for() {
     hub.backend(Event::Describe(server("s")));
     assert_eq!(
         hub.spawner(Change::Settled),
-        [Step::WriteHeld, Step::Report(Report::Started(ProcessId(2)))]
+        [Step::WriteHeld, Step::Report(Report::Started)]
     );
     hub.backend(Event::Describe(server("s")));
     assert_eq!(hub.spawner(Change::Settled), [Step::WriteHeld]);
@@ -205,7 +202,6 @@ fn a_start_that_found_no_connection_is_announced_once_when_next_asked_for() {
 #[test]
 fn a_resumed_process_is_not_announced_and_only_a_torn_line_is_ended() {
     let resumed = |mid_line| Change::Resumed {
-        process: ProcessId(1),
         pipes: Some(1),
         mid_line,
     };
@@ -223,7 +219,6 @@ fn a_resumed_process_is_not_announced_and_only_a_torn_line_is_ended() {
 fn nothing_is_written_to_a_process_that_came_without_pipes() {
     let mut hub = Hub::default();
     let resumed = Change::Resumed {
-        process: ProcessId(1),
         pipes: None,
         mid_line: true,
     };
@@ -234,7 +229,7 @@ fn nothing_is_written_to_a_process_that_came_without_pipes() {
 #[test]
 fn a_full_device_still_takes_a_small_message_for_a_server_with_little_waiting() {
     let mut hub = Hub::running();
-    let mut send = |server, device| hub.route("s", None, CALL, Backlog { server, device });
+    let mut send = |server, device| hub.route("s", CALL, Backlog { server, device });
     let full = Delivery::Refuse(Undeliverable::QueueFull);
     let room_for_one = limit::BUFFERED_PER_SERVER - CALL.len();
     assert_eq!(send(room_for_one, room_for_one), Delivery::Write);
@@ -303,29 +298,5 @@ fn a_full_table_refuses_only_new_servers() {
     assert_eq!(
         hub.backend(Event::Describe(server("0"))),
         [Action::Ask(want)]
-    );
-}
-
-#[test]
-fn a_message_that_names_its_process_reaches_that_one_or_none() {
-    let mut hub = Hub::running();
-    let send = |hub: &mut Hub, id| hub.route("s", Some(ProcessId(id)), CALL, Backlog::default());
-    let ended = Delivery::Refuse(Undeliverable::ProcessEnded);
-    assert_eq!(send(&mut hub, 1), Delivery::Write);
-    hub.spawner(crashed());
-    assert_eq!(send(&mut hub, 1), ended);
-    hub.spawner(started(2));
-    assert_eq!(send(&mut hub, 1), ended);
-    assert_eq!(send(&mut hub, 2), Delivery::Write);
-}
-
-#[test]
-fn a_backend_with_process_ids_is_told_which_process_runs_whenever_it_asks_for_the_server() {
-    let mut hub = Hub::running();
-    hub.names_processes = true;
-    hub.backend(Event::Describe(server("s")));
-    assert_eq!(
-        hub.spawner(Change::Settled),
-        [Step::WriteHeld, Step::Report(Report::Running(ProcessId(1)))]
     );
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use broker_ipc::{Request, Symptom};
-use broker_schema::{ProcessId, ServerId, limit};
+use broker_schema::{ProcessId, limit};
 use nix::libc::PIPE_BUF;
 use tokio::io::AsyncWrite;
 use tokio::net::unix::pipe::Sender;
@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::budget::{Buffer, KEEP_ALLOCATION};
 use super::pipe::Growth;
-use crate::report;
+use crate::report::{self, Subject};
 use crate::spawner::Spawner;
 use crate::uplink::Uplink;
 
@@ -62,7 +62,7 @@ struct Queue {
 
 impl Input {
     pub fn spawn(
-        server: ServerId,
+        subject: Subject,
         process: ProcessId,
         pipe: Sender,
         uplink: Rc<Uplink>,
@@ -70,7 +70,7 @@ impl Input {
     ) -> Self {
         let queue = Rc::new(Queue::default());
         let task = InputTask {
-            server,
+            subject,
             process,
             pipe,
             growth: Growth::default(),
@@ -109,7 +109,7 @@ impl Drop for Input {
 }
 
 struct InputTask {
-    server: ServerId,
+    subject: Subject,
     process: ProcessId,
     pipe: Sender,
     growth: Growth,
@@ -122,14 +122,9 @@ struct InputTask {
 impl InputTask {
     async fn run(mut self, uplink: Rc<Uplink>) {
         self.write_until_unresponsive().await;
-        let process = uplink.name(self.process);
-        uplink.post(&report::unresponsive(
-            &self.server,
-            process,
-            self.waiting_bytes(),
-        ));
+        uplink.post(&report::unresponsive(&self.subject, self.waiting_bytes()));
         self.spawner
-            .restart(&self.server, self.process, Symptom::NotReading);
+            .restart(&self.subject.server, self.process, Symptom::NotReading);
     }
 
     async fn write_until_unresponsive(&mut self) {
@@ -185,7 +180,7 @@ impl InputTask {
     fn set_mid_line(&mut self, mid_line: bool) {
         self.mid_line = mid_line;
         self.spawner.ask(&Request::Writing {
-            server: self.server.to_string(),
+            server: self.subject.server.to_string(),
             process: broker_ipc::ProcessId(self.process.0),
             mid_line,
         });

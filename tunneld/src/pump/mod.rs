@@ -8,6 +8,7 @@
 
 mod budget;
 mod input;
+mod instances;
 mod lines;
 mod output;
 mod pipe;
@@ -22,11 +23,12 @@ use broker_schema::{
 };
 
 use crate::hub::{Action, Backlog, Change, Delivery, Event, Hub, Step, Undeliverable};
-use crate::report;
+use crate::report::{self, Subject};
 use crate::spawner::Spawner;
 use crate::uplink::Uplink;
 use budget::Buffer;
 use input::Input;
+use instances::Instances;
 use output::Output;
 pub use pipe::Pipes;
 
@@ -34,6 +36,7 @@ pub use pipe::Pipes;
 pub struct Pump {
     pub uplink: Rc<Uplink>,
     pub spawner: Rc<Spawner>,
+    pub instances: Instances,
     hub: RefCell<Hub>,
     /// The same servers as the hub has, by [`Action::Open`] and [`Action::Close`].
     servers: RefCell<BTreeMap<ServerId, Queues>>,
@@ -62,9 +65,12 @@ impl Queues {
 
 impl Pump {
     pub fn new(spawner: Spawner) -> Rc<Self> {
+        let uplink = Rc::<Uplink>::default();
+        let spawner = Rc::new(spawner);
         Rc::new(Self {
-            uplink: Rc::default(),
-            spawner: Rc::new(spawner),
+            instances: Instances::new(uplink.clone(), spawner.clone()),
+            uplink,
+            spawner,
             hub: RefCell::default(),
             servers: RefCell::default(),
         })
@@ -82,27 +88,27 @@ impl Pump {
 
     /// The backend has agreed to these, for all frames from here on.
     pub fn use_extensions(&self, extensions: Extensions) {
-        self.hub.borrow_mut().names_processes = extensions.process_ids;
+        self.hub.borrow_mut().is_on_demand = extensions.instances;
         self.uplink.extensions.set(extensions);
     }
 
     /// Takes one MCP message from the backend. It never waits.
     pub fn deliver(&self, server: &str, process: Option<ProcessId>, message: &str) {
+        if let Some(process) = process
+            && self.uplink.extensions.get().instances
+        {
+            return self.instances.deliver(server, process, message);
+        }
         self.uplink.stop_reply_if_cancelled(server, message);
         let mut servers = self.servers.borrow_mut();
         let Some(queues) = servers.get_mut(server) else {
             return;
         };
-        let process = process.and_then(|process| self.uplink.name(process));
         let backlog = Backlog {
             server: queues.waiting_bytes(),
             device: budget::buffered_on_device(),
         };
-        match self
-            .hub
-            .borrow_mut()
-            .route(server, process, message, backlog)
-        {
+        match self.hub.borrow_mut().route(server, message, backlog) {
             Delivery::Write => queues.input().push_message(message),
             Delivery::Hold => input::push_line(&mut queues.held, message),
             Delivery::Refuse(reason) => self.refuse(server, message, reason),
@@ -121,21 +127,24 @@ impl Pump {
                 process,
                 mid_line,
             } => {
-                let process = ProcessId(process.0);
-                let pipes = Pipes::open(process, descriptors);
-                (
-                    server,
-                    Change::Resumed {
-                        process,
-                        pipes,
-                        mid_line,
-                    },
-                )
+                let pipes = Pipes::open(ProcessId(process.0), descriptors);
+                (server, Change::Resumed { pipes, mid_line })
             }
             Ipc::Started { server, process } => {
-                let process = ProcessId(process.0);
-                let pipes = Pipes::open(process, descriptors);
-                (server, Change::Started { process, pipes })
+                let pipes = Pipes::open(ProcessId(process.0), descriptors);
+                (server, Change::Started { pipes })
+            }
+            Ipc::Offered {
+                server,
+                offer,
+                running,
+            } => return self.instances.offered(server.into(), offer, running),
+            Ipc::Instance { server, news } => {
+                if matches!(news, broker_ipc::InstanceNews::Resumed { .. }) {
+                    let server = server.as_str().into();
+                    self.handle(Event::Spawner(server, Change::InstanceResumed));
+                }
+                return self.instances.hear(server.into(), news, descriptors);
             }
             Ipc::Failed { server, failure } => (server, Change::Failed(failure)),
             Ipc::Stopping { server, .. } => (server, Change::Stopping),
@@ -161,6 +170,7 @@ impl Pump {
             }
             Ipc::Denials {
                 server,
+                process,
                 standing,
                 fresh,
             } => {
@@ -168,6 +178,7 @@ impl Pump {
                     let advice = |(advice, is_routine)| DenialAdvice { advice, is_routine };
                     self.uplink.post(&Control::ServerDenials {
                         server_id: server.into(),
+                        process: process.map(|process| ProcessId(process.0)),
                         standing,
                         fresh: fresh.into_iter().map(advice).collect(),
                     });
@@ -212,7 +223,7 @@ impl Pump {
             }) => {
                 queues.output.attach(process, stdout);
                 let input = Input::spawn(
-                    server,
+                    whole(&server),
                     process,
                     stdin,
                     self.uplink.clone(),
@@ -247,7 +258,7 @@ impl Pump {
             held: Buffer::default(),
             input: None,
             output: Output::spawn(
-                server.clone(),
+                whole(&server),
                 self.uplink.clone(),
                 self.spawner.clone(),
                 on_announced,
@@ -256,11 +267,22 @@ impl Pump {
         self.servers.borrow_mut().insert(server, queues);
     }
 
-    /// Only a call gets an error. Nothing waits for the outcome of a notification or a reply.
     fn refuse(&self, server: &str, message: &str, reason: Undeliverable) {
-        if let Some(call) = id_of_call(message) {
-            self.uplink
-                .post(&report::undelivered(&server.into(), call, reason));
-        }
+        refuse(&self.uplink, &whole(server), message, reason);
+    }
+}
+
+/// A server that has one process.
+fn whole(server: &str) -> Subject {
+    Subject {
+        server: server.into(),
+        instance: None,
+    }
+}
+
+/// Only a call gets an error. Nothing waits for the outcome of a notification or a reply.
+fn refuse(uplink: &Uplink, subject: &Subject, message: &str, reason: Undeliverable) {
+    if let Some(call) = id_of_call(message) {
+        uplink.post(&report::undelivered(subject, call, reason));
     }
 }

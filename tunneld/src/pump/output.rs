@@ -9,7 +9,7 @@ use std::time::Duration;
 use broker_ipc::Symptom;
 use broker_link::Order;
 use broker_schema::{
-    Control, MCP_SUFFIX, ProcessId, ServerId, id_of_cut_reply, is_object, limit, mcp_prefix,
+    Control, MCP_SUFFIX, ProcessId, id_of_cut_reply, is_error, is_object, limit, mcp_prefix,
 };
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -22,7 +22,7 @@ use super::input::DEATH_NOTICE;
 use super::lines::{Line, Lines};
 use super::pipe::Growth;
 use crate::hub::Report;
-use crate::report;
+use crate::report::{self, Subject};
 use crate::spawner::Spawner;
 use crate::uplink::{Uplink, call_key};
 
@@ -31,6 +31,8 @@ use crate::uplink::{Uplink, call_key};
 const LAST_READ: Duration = Duration::from_secs(1);
 /// How much of each end of a large message is searched for the id of the call that it answers.
 const SEARCHED_END: usize = 128;
+/// The answers to a handshake and a listing are among this many first messages.
+const OPENING_MESSAGES: u8 = 8;
 
 /// The handle of the task that reads, which serves one process after another. When the handle is
 /// dropped, the task finishes what it was told and ends. It is never aborted, since that could leave
@@ -39,22 +41,25 @@ pub struct Output(UnboundedSender<Command>);
 
 enum Command {
     Attach(ProcessId, Receiver),
+    LogErrors,
     Report(Report),
 }
 
 impl Output {
     /// `on_announced` hears whether each [`Report::Started`] was flushed to the backend's socket.
     pub fn spawn(
-        server: ServerId,
+        subject: Subject,
         uplink: Rc<Uplink>,
         spawner: Rc<Spawner>,
         on_announced: impl Fn(bool) + 'static,
     ) -> Self {
         let (sender, commands) = unbounded_channel();
-        let prefix = mcp_prefix(&server, None);
+        let prefix = mcp_prefix(&subject.server, subject.instance);
         let task = OutputTask {
             lines: Lines::new(limit::FRAME - prefix.len() - MCP_SUFFIX.len()),
-            server,
+            lane: subject.lane(),
+            subject,
+            errors_logged_in: 0,
             process: None,
             closed_at: None,
             prefix,
@@ -71,6 +76,12 @@ impl Output {
         self.send(Command::Attach(process, stdout));
     }
 
+    /// The gateway doesn't show why a server that has secrets refused its handshake, since the error may
+    /// quote one. This puts such errors into the server's log, where they are masked.
+    pub fn log_first_errors(&self) {
+        self.send(Command::LogErrors);
+    }
+
     pub fn report(&self, report: Report) {
         self.send(Command::Report(report));
     }
@@ -82,11 +93,14 @@ impl Output {
 }
 
 struct OutputTask {
-    server: ServerId,
-    /// The start of this server's `mcp_frame`s, for a backend without process ids.
+    subject: Subject,
+    lane: String,
+    /// The start of its `mcp_frame`s.
     prefix: String,
-    /// The latest process, and the start of the frames that name it.
-    process: Option<(ProcessId, String)>,
+    /// The latest process.
+    process: Option<ProcessId>,
+    /// For how many more messages an error goes into the log too.
+    errors_logged_in: u8,
     /// When its output ended, until that has been explained by its death or reported to the spawner.
     closed_at: Option<Instant>,
     /// Absent between processes, and once a process has closed its stdout.
@@ -118,8 +132,8 @@ impl OutputTask {
                 }
                 () = lives_on => {
                     self.closed_at = None;
-                    if let Some((process, _)) = self.process {
-                        self.spawner.restart(&self.server, process, Symptom::ClosedOutput);
+                    if let Some(process) = self.process {
+                        self.spawner.restart(&self.subject.server, process, Symptom::ClosedOutput);
                     }
                     continue;
                 }
@@ -131,19 +145,12 @@ impl OutputTask {
             match command {
                 None => return,
                 Some(Command::Attach(process, pipe)) => {
-                    self.process = Some((process, mcp_prefix(&self.server, Some(process))));
+                    self.process = Some(process);
                     self.pipe = Some((pipe, Growth::default()));
                 }
-                Some(Command::Report(Report::Running(process))) => {
-                    let process = self.uplink.name(process);
-                    self.send(
-                        &[report::started(&self.server, process, true)],
-                        Order::InTurn,
-                    )
-                    .await;
-                }
-                Some(Command::Report(Report::Started(process))) => {
-                    let started = report::started(&self.server, self.uplink.name(process), false);
+                Some(Command::LogErrors) => self.errors_logged_in = OPENING_MESSAGES,
+                Some(Command::Report(Report::Started)) => {
+                    let started = report::started(&self.subject.server);
                     let flushed = self.send(&[started], Order::Last).await;
                     // With our handle gone, the hub would take this for news of a later server of
                     // the same id.
@@ -152,16 +159,18 @@ impl OutputTask {
                     }
                 }
                 Some(Command::Report(Report::Failed(failure))) => {
-                    self.send(&report::not_started(&self.server, failure), Order::Last)
-                        .await;
+                    self.send(
+                        &report::not_started(&self.subject.server, failure),
+                        Order::Last,
+                    )
+                    .await;
                 }
                 Some(Command::Report(Report::Ended { why })) => {
                     self.forward_the_rest().await;
                     self.closed_at = None;
-                    let process = self.process.take();
-                    if let Some(why) = why {
-                        let process = process.and_then(|(id, _)| self.uplink.name(id));
-                        self.send(&[report::offline(&self.server, process, why)], Order::Last)
+                    self.process = None;
+                    if let Some(why) = why.filter(|_| self.is_known_to_backend()) {
+                        self.send(&[report::offline(&self.subject, why)], Order::Last)
                             .await;
                     }
                 }
@@ -169,9 +178,15 @@ impl OutputTask {
         }
     }
 
+    /// False for an instance that outlives the backend which started it, when the present one has no
+    /// instances. That would take its frames for those of the server's one process.
+    fn is_known_to_backend(&self) -> bool {
+        self.subject.instance.is_none() || self.uplink.extensions.get().instances
+    }
+
     /// Returns whether there was a connection to flush the frames to.
     async fn send(&self, frames: &[Control], order: Order) -> bool {
-        let mut batch = self.uplink.batch(&self.server);
+        let mut batch = self.uplink.batch(&self.lane);
         for frame in frames {
             batch
                 .send(&[frame.to_json().as_bytes()], || order.clone())
@@ -213,30 +228,36 @@ impl OutputTask {
 
     /// Sends every whole line, in one write if they fit.
     async fn forward_lines(&mut self) {
-        let Some((process, named_prefix)) = &self.process else {
+        let Some(process) = self.process else {
             return;
         };
-        let mut batch = self.uplink.batch(&self.server);
+        let is_wanted = self.is_known_to_backend();
+        let mut batch = self.uplink.batch(&self.lane);
         while let Some(line) = self.lines.next_line() {
             let call = match line {
                 Line::Whole([]) => continue,
+                _ if !is_wanted => continue,
                 Line::Whole(line) if is_message(line) => {
-                    let prefix = match self.uplink.name(*process) {
-                        Some(_) => named_prefix,
-                        None => &self.prefix,
-                    };
-                    let parts = [prefix.as_bytes(), line, MCP_SUFFIX.as_bytes()];
+                    if self.errors_logged_in > 0 {
+                        self.errors_logged_in -= 1;
+                        if is_error(line) {
+                            self.spawner
+                                .log_stray_output(&self.subject.server, process, line);
+                        }
+                    }
+                    let parts = [self.prefix.as_bytes(), line, MCP_SUFFIX.as_bytes()];
                     batch.send(&parts, || order_of(line)).await;
                     continue;
                 }
                 Line::Whole(line) => {
-                    self.spawner.log_stray_output(&self.server, *process, line);
+                    self.spawner
+                        .log_stray_output(&self.subject.server, process, line);
                     continue;
                 }
                 Line::Dropping => None,
                 Line::DroppedReply(call) => Some(call),
             };
-            let error = report::output_dropped(&self.server, call).to_json();
+            let error = report::output_dropped(&self.subject, call).to_json();
             batch.send(&[error.as_bytes()], || Order::InTurn).await;
         }
         self.lines.discard_returned();

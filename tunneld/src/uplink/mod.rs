@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use broker_link::{Backlog, Lane, Link, Order, SharedLink};
-use broker_schema::{Control, Extensions, ProcessId, RequestId, close, id_of_cancelled, limit};
+use broker_schema::{Control, Extensions, RequestId, close, id_of_cancelled, limit};
 use futures_util::SinkExt;
 use tokio::sync::{MutexGuard, Notify};
 use tokio::time::timeout;
@@ -64,11 +64,6 @@ impl Uplink {
         }
     }
 
-    /// The id to put into a frame, if the backend knows of such.
-    pub fn name(&self, process: ProcessId) -> Option<ProcessId> {
-        self.extensions.get().process_ids.then_some(process)
-    }
-
     /// Queues a small frame, for code that must not wait.
     pub fn post(&self, frame: &Control) {
         let Some(link) = self.link() else {
@@ -81,19 +76,19 @@ impl Uplink {
         });
     }
 
-    /// For frames from or about one server. End it with [`Batch::finish`].
-    pub fn batch<'a>(&'a self, server: &'a str) -> Batch<'a> {
+    /// For frames from or about the process that has this `lane`. End it with [`Batch::finish`].
+    pub fn batch<'a>(&'a self, lane: &'a str) -> Batch<'a> {
         Batch {
             uplink: self,
-            lane: Lane::Server(server),
+            lane: Lane::Server(lane),
             writer: None,
         }
     }
 
     /// If `message` cancels a call whose reply is on its way up, the rest of that reply isn't sent.
-    pub fn stop_reply_if_cancelled(&self, server: &str, message: &str) {
+    pub fn stop_reply_if_cancelled(&self, lane: &str, message: &str) {
         let Some(link) = self.link() else { return };
-        let lane = Lane::Server(server);
+        let lane = Lane::Server(lane);
         if message.len() <= MAX_CANCELLATION
             && link.with(|link| link.backlog(lane).lane > 0)
             && let Some(call) = id_of_cancelled(message)

@@ -45,7 +45,8 @@ pub fn open_upstream<T: Transport>(server: Arc<T>, output: Arc<Output>, era: Era
         inbox: inbox.clone(),
     };
     let options = Options {
-        shared: false,
+        sharing: broker_mcp::Sharing::Dedicated,
+        is_on_demand: false,
         // The client has time limits of its own, and cancels when they pass.
         timeout: Duration::MAX,
     };

@@ -285,6 +285,27 @@ impl StatusReport {
         }
     }
 
+    fn print_instances(&self) {
+        let mut rows = Vec::new();
+        for server in &self.state.servers {
+            for instance in &server.instances {
+                let Some(client) = &instance.client else {
+                    continue;
+                };
+                rows.push([
+                    server.name.clone(),
+                    client.clone(),
+                    instance.pid.to_string(),
+                    seconds_since(&instance.started_at).map_or("-".into(), duration),
+                ]);
+            }
+        }
+        if !rows.is_empty() {
+            say("");
+            table(["INSTANCE OF", "FOR CLIENT", "PID", "UPTIME"], rows);
+        }
+    }
+
     fn print_denials(&self) {
         for (name, denials) in &self.denied {
             say(format_args!(
@@ -325,6 +346,7 @@ impl StatusReport {
                 .map(row)
                 .chain(self.not_started.iter().map(unasked)),
         );
+        self.print_instances();
         self.print_denials();
         if !self.awaiting_approval.is_empty() {
             let names = printable(&self.awaiting_approval.join(", "));
@@ -365,7 +387,11 @@ fn uptime(server: &ServerState) -> Option<u64> {
         .started_at
         .as_ref()
         .filter(|_| server.pid.is_some())?;
-    let started = humantime::parse_rfc3339(started_at).ok()?;
+    seconds_since(started_at)
+}
+
+fn seconds_since(time: &str) -> Option<u64> {
+    let started = humantime::parse_rfc3339(time).ok()?;
     Some(started.elapsed().unwrap_or_default().as_secs())
 }
 
@@ -373,6 +399,7 @@ fn row(server: &ServerState) -> [String; 6] {
     let activity = match server.state {
         Activity::Running => "running",
         _ if server.disabled => "disabled",
+        Activity::Idle => "idle",
         Activity::Starting => "starting",
         Activity::Crashed if server.awaits_approval => "refused",
         Activity::Crashed => "crashed",

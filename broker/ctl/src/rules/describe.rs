@@ -72,6 +72,12 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
             &paint(BAD, "NONE: it can do all that its account can"),
         );
     }
+    if let Some(instances) = rule.instances {
+        fact("instances", &instances.to_string());
+    }
+    if let Some(idle) = rule.idle {
+        fact("idle", &idle.to_string());
+    }
     if let Some(tools) = &rule.tools {
         if let Some(allowed) = &tools.allow {
             // The brackets make an empty list visible: it allows no tool at all.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use broker_disk::{Denial, DenialKind};
-use broker_policy::{Placeholder, Rule, Sandbox};
+use broker_policy::{Idle, Instances, Placeholder, Rule, Sandbox};
 use broker_sandbox::{Host, MemorySize};
 use broker_text::name::is_variable_name;
 use broker_text::shell_word;
@@ -43,6 +43,12 @@ pub struct GrantOptions {
     /// else becomes the variable KEY
     #[arg(long, value_name = "KEY", value_parser = value_name)]
     pub(crate) allow_value: Vec<String>,
+    /// Start a process for each client (the default) or each session, or one that all share
+    #[arg(long, value_name = "client|session|shared")]
+    instances: Option<Instances>,
+    /// Stop a process that has been unused this long, as in 15m or 1h (the default), or never
+    #[arg(long, value_name = "TIME")]
+    idle: Option<Idle>,
     /// Let servers whose write grants cover this one's script and project change them, and so run
     /// code with its grants and secrets
     #[arg(long)]
@@ -126,6 +132,8 @@ impl GrantOptions {
         }
         rule.memory = self.memory.or(rule.memory);
         rule.processes = self.processes.or(rule.processes);
+        rule.instances = self.instances.or(rule.instances);
+        rule.idle = self.idle.or(rule.idle);
         rule.editable |= self.editable;
         if self.basic_sandbox {
             rule.sandbox = Sandbox::Basic;
@@ -157,6 +165,12 @@ impl GrantOptions {
         }
         if let Some(processes) = self.processes {
             words += &format!(" --processes {processes}");
+        }
+        if let Some(instances) = self.instances {
+            words += &format!(" --instances {instances}");
+        }
+        if let Some(idle) = self.idle {
+            words += &format!(" --idle {idle}");
         }
         for (flag, is_set) in [
             (" --any-host", self.any_host),

@@ -69,6 +69,7 @@ pub fn audit_details(rule: &Rule) -> serde_json::Value {
         "memory": rule.memory,
         "processes": rule.processes,
         "sandbox": rule.sandbox,
+        "instances": rule.instances,
     })
 }
 

@@ -27,7 +27,7 @@ pub async fn get(State(api): State<Arc<Api>>, ClientAuth(principal): ClientAuth)
             "name": server.slug,
             "device": server.key.device,
             "state": status.map_or(json!("offline"), |status| json!(status.state)),
-            "error": status.and_then(|status| status.error.as_ref()).filter(|_| principal.limits.allows_all_of(&server.slug)),
+            "error": status.and_then(|status| status.public_error()).filter(|_| principal.limits.allows_all_of(&server.slug)),
             "tools": tools.count(),
         })
     });

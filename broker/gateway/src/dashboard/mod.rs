@@ -15,6 +15,7 @@ mod consent;
 mod devices;
 mod field;
 mod home;
+mod instances;
 mod inventory;
 mod layout;
 mod link;
@@ -92,6 +93,7 @@ pub fn routes(dashboard: Dashboard) -> Router {
             get(server_forms::edit_form).post(server_forms::edit),
         )
         .route("/servers/{id}/enabled", post(server::set_enabled))
+        .route("/servers/{id}/instances/stop", post(instances::stop))
         .route("/servers/{id}/remove", post(server::remove))
         .route("/servers/{id}/values", post(values::set))
         .route("/servers/{id}/values/unset", post(values::unset))

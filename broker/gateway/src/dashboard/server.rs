@@ -8,7 +8,7 @@ use super::browser::redirect;
 use super::server_state::{ServerView, Source, state_badge};
 use super::tools::About;
 use super::widgets::{card, count, danger, empty, endpoint, sentence};
-use super::{Member, Page, approvals, values};
+use super::{Member, Page, approvals, instances, values};
 use crate::devices::ServerState;
 use crate::store::User;
 use crate::web::{Problem, with_query};
@@ -124,6 +124,7 @@ pub async fn page(member: &Member, id: i64, refused: Option<&values::Refused>) -
     let content = html! {
         (facts(member, &view, &owner))
         @if owned { (view.troubles()) (values::values_card(member, &view, refused).await) }
+        @if owned { (instances::card(member, &view).await?) }
         (tools(&view, owned))
     };
     let actions = actions(member, &view, owned);

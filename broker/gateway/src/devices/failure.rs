@@ -1,8 +1,13 @@
 //! What a device reports as wrong with a server, as the error that callers get.
 
-use broker_mcp::{Error, Json, Object, code};
-use broker_schema::FailureKind;
+use broker_mcp::{Error, Json, Object, Upstream, code};
+use broker_schema::{ErrorCode, FailureKind, TunnelError};
+use broker_text::secrets::quotes_a_credential;
 use serde::{Deserialize, Serialize};
+
+use super::ServerState;
+
+pub(super) const NOT_LISTED: &str = "Its tools could not be listed";
 
 /// The member of an error's `data` that carries the failure, to clients and to other replicas.
 const MEMBER: &str = "serverTrouble";
@@ -33,6 +38,19 @@ impl ServerFailure {
         error.0.child("data").get(MEMBER)?.read()
     }
 
+    /// The state of a server that is down with this error.
+    pub(super) fn state_after(error: &Error) -> ServerState {
+        match Self::of(error) {
+            Some(Self::Refused) => ServerState::Refused,
+            _ => ServerState::Failed,
+        }
+    }
+
+    /// For a caller who may not read the device's report.
+    pub fn without_report(self, server: &str) -> Error {
+        self.error(server, "its owner can see why on the dashboard")
+    }
+
     /// The device's `report` may quote anything that the server printed.
     pub fn error(self, server: &str, report: &str) -> Error {
         let what = match self {
@@ -43,6 +61,45 @@ impl ServerFailure {
         };
         let data = Object::new().with(MEMBER, Json::of(&self));
         Error::unavailable(format!("Server {server} {what}: {report:.16000}")).with_data(data)
+    }
+}
+
+pub(super) fn is_death(failure: &TunnelError) -> bool {
+    matches!(
+        failure.code,
+        ErrorCode::ServerOffline | ErrorCode::ServerUnresponsive
+    )
+}
+
+/// Ends the call that `failure` is about, if there is one.
+pub(super) fn fail_call(upstream: &Upstream, server: &str, failure: &TunnelError) {
+    let Some(id) = &failure.related_jsonrpc_id else {
+        return;
+    };
+    let message = &failure.message;
+    let error = match failure.code {
+        ErrorCode::FrameTooLarge => Error::new(code::OVER_LIMIT, format!("{message:.2000}")),
+        _ => ServerFailure::Undelivered.error(server, message),
+    };
+    upstream.fail(&Json::of(id), error);
+}
+
+/// A server's own error, for its status. That may quote a secret, and only the device knows those. So
+/// for a server `with_secrets` the text stays in the device's log, where it is masked. The gateway can't
+/// have the device mask a text for it, since that would let a backend test its guesses.
+pub(super) fn quote(what: &str, error: &Error, with_secrets: Option<&str>) -> String {
+    let text = error.to_string();
+    let code = error.code();
+    let is_ours = matches!(code, code::UNAVAILABLE | code::TIMED_OUT | code::OVER_LIMIT);
+    match with_secrets {
+        Some(server) if !is_ours => format!(
+            "{what}, with error {code}. Its text may quote a secret, so read it on the device: \
+             broker ctl logs {server}"
+        ),
+        _ if quotes_a_credential(&text) => {
+            format!("{what}, with error {code}, whose text seems to quote a credential")
+        }
+        _ => format!("{what}: {text:.2000}"),
     }
 }
 

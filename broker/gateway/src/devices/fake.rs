@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use broker_schema::{Control, Extensions, Frame, mcp_frame};
+use broker_schema::{Control, Extensions, Frame};
 use serde_json::{Value, json};
 
 use super::link::{Arrival, DeviceLink, OpenLink};
@@ -63,11 +63,11 @@ impl FakeDevice {
         self.open.link.receive(&frame.to_string().into());
     }
 
+    /// `request` is one that this device has returned, and so names its process.
     pub fn reply(&self, request: &Value, member: &str, value: Value) {
         let response = json!({"jsonrpc": "2.0", "id": request["id"], member: value});
-        self.open
-            .link
-            .receive(&mcp_frame("files", &response.to_string()).into());
+        let process = &request["process"];
+        self.send(json!({"type": "mcp_frame", "server_id": "files", "process": process, "frame": response}));
     }
 
     async fn next_text(&mut self) -> String {
@@ -77,41 +77,53 @@ impl FakeDevice {
         soon(self.frames.recv()).await.unwrap().text.into_string()
     }
 
+    /// Like the next, it meanwhile plays a legacy server with the tools `read` and `write`.
     pub async fn next_control(&mut self) -> Control {
         loop {
-            if let Frame::Control(control) = Frame::parse(&self.next_text().await).unwrap() {
-                return control;
+            let text = self.next_text().await;
+            match Frame::parse(&text).unwrap() {
+                Frame::Control(control) => return control,
+                Frame::Mcp { .. } => drop(self.play_server(&text)),
             }
         }
     }
 
-    /// Plays a legacy server with the tools `read` and `write`, until one is called. Returns that
-    /// call.
     pub async fn next_call(&mut self) -> Value {
         loop {
-            let frame: Value = serde_json::from_str(&self.next_text().await).unwrap();
-            let request = &frame["frame"];
-            match request["method"].as_str() {
-                Some("tools/call") => return request.clone(),
-                Some("initialize") => {
-                    let info = json!({"name": "fake", "version": "1"});
-                    let result = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info});
-                    self.reply(request, "result", result);
-                }
-                Some("tools/list") => {
-                    let tools = json!([{"name": "read"}, {"name": "write"}]);
-                    self.reply(request, "result", json!({"tools": tools}));
-                }
-                Some(_) if request.get("id").is_some() => {
-                    self.reply(
-                        request,
-                        "error",
-                        json!({"code": -32601, "message": "unknown"}),
-                    );
-                }
-                _ => {}
+            let text = self.next_text().await;
+            if let Some(call) = self.play_server(&text) {
+                return call;
             }
         }
+    }
+
+    /// Returns the call of a tool, and answers any other request.
+    fn play_server(&self, text: &str) -> Option<Value> {
+        let frame: Value = serde_json::from_str(text).unwrap();
+        let mut request = frame["frame"].clone();
+        request["process"] = frame["process"].clone();
+        let request = &request;
+        match request["method"].as_str() {
+            Some("tools/call") => return Some(request.clone()),
+            Some("initialize") => {
+                let info = json!({"name": "fake", "version": "1"});
+                let result = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info});
+                self.reply(request, "result", result);
+            }
+            Some("tools/list") => {
+                let tools = json!([{"name": "read"}, {"name": "write"}]);
+                self.reply(request, "result", json!({"tools": tools}));
+            }
+            Some(_) if request.get("id").is_some() => {
+                self.reply(
+                    request,
+                    "error",
+                    json!({"code": -32601, "message": "unknown"}),
+                );
+            }
+            _ => {}
+        }
+        None
     }
 
     /// Answers every call with the name of its tool, as `ran`.

@@ -2,14 +2,14 @@
 //!
 //! With the `resume` extension a link outlives its connections, which `carrier` attaches one after another.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use broker_mcp::{ByteString, Error, Method, Outcome, Peer, Request};
-use broker_schema::{Control, Extensions, Frame, KnownServers, PROTOCOL_VERSION, Server, ServerId};
+use broker_mcp::{Error, Method, Outcome, Peer, Request};
+use broker_schema::{Control, Extensions, KnownServers, PROTOCOL_VERSION, Server, ServerId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -20,13 +20,14 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::connection::Connection;
+use super::context::Context;
 use super::hosted::HostedServer;
 use super::queue::Queue;
 use super::values::PendingEdits;
 use super::{DeviceKey, DeviceStatus, LocalDirectory, ServerStatus, plain};
 use crate::health::LAST_REQUEST;
 use crate::ids::HolderId;
-use crate::store::{self, Hello, StoredHandshake};
+use crate::store::{self, Hello, StoredMemory};
 
 /// How long a call waits for this link to learn of its server. The caller and the link each read
 /// the store after an edit, and the caller may be first.
@@ -60,7 +61,7 @@ pub struct DeviceLink {
     known: Mutex<KnownServers>,
     /// What the device has been told to run.
     desired: Mutex<BTreeMap<String, Server>>,
-    servers: watch::Sender<BTreeMap<String, Arc<HostedServer>>>,
+    servers: watch::Sender<BTreeMap<String, HostedServer>>,
     /// Closed once the device is being sent away.
     calls: TaskTracker,
     replaced: CancellationToken,
@@ -153,7 +154,7 @@ impl DeviceLink {
             .store
             .servers(&key.user, Some(&key.device))
             .await?;
-        let mut memories = directory.store.handshakes(&key.user, &key.device).await?;
+        let mut memories = directory.store.memories(&key.user, &key.device).await?;
         let recorded = if arrival.extensions.values {
             KnownServers::new()
         } else {
@@ -207,12 +208,12 @@ impl DeviceLink {
         }
         let known = link.extensions.values.then(|| link.known.lock().clone());
         let hello = link.hello(changes.updated, known);
-        // With process ids, the device goes on to say which process each server has.
-        if !link.extensions.process_ids {
-            for (name, hosted) in link.servers.borrow().iter() {
-                if running.contains(name) {
-                    hosted.resume();
-                }
+        // A pool learns of its processes from the device's offer.
+        for (name, hosted) in link.servers.borrow().iter() {
+            if let HostedServer::Single(single) = hosted
+                && running.contains(name)
+            {
+                single.resume();
             }
         }
         directory.add(&link);
@@ -293,7 +294,7 @@ impl DeviceLink {
         &self,
         directory: &Arc<LocalDirectory>,
         stored: Vec<store::StoredServer>,
-        memories: &mut HashMap<i64, StoredHandshake>,
+        memories: &mut HashMap<i64, StoredMemory>,
     ) -> Changes {
         let mut desired = self.desired.lock();
         let known: KnownServers = stored
@@ -325,11 +326,10 @@ impl DeviceLink {
                     stop(servers, &server.name);
                     if wanted.enabled {
                         let hosted = HostedServer::new(
-                            directory,
-                            self,
+                            Context::new(directory, self),
                             server.id,
                             wanted.clone(),
-                            memories.remove(&server.id),
+                            memories.remove(&server.id).unwrap_or_default(),
                         );
                         servers.insert(server.name, hosted);
                     }
@@ -344,63 +344,16 @@ impl DeviceLink {
         }
     }
 
-    pub(super) fn receive(&self, text: &ByteString) {
-        let hosted = |name: &str| self.servers.borrow().get(name).cloned();
-        match Frame::parse(text) {
-            Ok(Frame::Mcp {
-                server_id,
-                process,
-                frame,
-            }) => {
-                if let Some(hosted) = hosted(&server_id)
-                    && hosted.is_current(process)
-                {
-                    hosted.upstream.receive(text.slice_ref(frame), None);
-                }
-            }
-            Ok(Frame::Control(Control::Ping)) => drop(self.queue.control(&Control::Pong)),
-            Ok(Frame::Control(Control::Pong)) => self.pongs.send_modify(|pongs| *pongs += 1),
-            Ok(Frame::Control(Control::ValuesResult {
-                request,
-                server_id,
-                outcome,
-            })) => {
-                if outcome.is_restarting
-                    && let Some(hosted) = hosted(&server_id)
-                {
-                    hosted.upstream.expect_restart();
-                }
-                self.edits.answered(request, outcome);
-            }
-            Ok(Frame::Control(Control::ServerSpawnResult {
-                process,
-                already_running,
-                server_id,
-                ok,
-                error,
-                failure_kind,
-            })) => match hosted(&server_id) {
-                Some(hosted) if ok => hosted.started(process, already_running),
-                Some(hosted) => hosted.not_started(failure_kind, &error.unwrap_or_default()),
-                None => {}
-            },
-            Ok(Frame::Control(Control::ServerDenials {
-                server_id,
-                standing,
-                fresh,
-            })) => {
-                if let Some(hosted) = hosted(&server_id) {
-                    hosted.denied(&standing, &fresh);
-                }
-            }
-            Ok(Frame::Control(Control::TunnelError(error))) => {
-                if let Some(hosted) = error.server_id.as_deref().and_then(hosted) {
-                    hosted.failed(&error);
-                }
-            }
-            Ok(Frame::Control(_)) => {}
-            Err(error) => tracing::debug!(device = &*self.key.device, "dropped a frame: {error}"),
-        }
+    pub(super) fn server(&self, name: &str) -> Option<HostedServer> {
+        self.servers.borrow().get(name).cloned()
+    }
+
+    pub(super) fn all_servers(&self) -> Vec<HostedServer> {
+        self.servers.borrow().values().cloned().collect()
+    }
+
+    pub(super) fn pong(&self) {
+        self.pongs.send_modify(|pongs| *pongs += 1);
     }
 
     pub fn status(&self) -> DeviceStatus {
@@ -449,7 +402,7 @@ fn gone(before: &KnownServers, now: &KnownServers) -> Vec<ServerId> {
     gone.map(|(name, _)| name.clone()).collect()
 }
 
-fn stop(servers: &mut BTreeMap<String, Arc<HostedServer>>, name: &str) {
+fn stop(servers: &mut BTreeMap<String, HostedServer>, name: &str) {
     if let Some(hosted) = servers.remove(name) {
         hosted.close("was changed, disabled or removed");
     }
@@ -581,22 +534,19 @@ impl OpenLink {
             });
             directory.announce(&link.key, link.connection);
         }
-        self.cancel_parked_calls_of_the_revoked().await
+        self.end_what_the_revoked_have_left().await
     }
 
-    /// A *parked* call waits on its server while its client is away fetching input. No connection
-    /// carries it, so nothing else would end it when its token is revoked.
-    async fn cancel_parked_calls_of_the_revoked(&self) -> store::Result<()> {
-        let servers: Vec<_> = self.link.servers.borrow().values().cloned().collect();
-        for hosted in servers {
-            for holder in hosted.upstream.parked_holders() {
-                if !self
-                    .directory
-                    .store
-                    .holder_exists(&holder.as_str().into())
-                    .await?
-                {
-                    hosted.upstream.cancel_parked(&holder);
+    /// No connection carries an instance or a parked call, so nothing else would end those when their
+    /// token is revoked.
+    async fn end_what_the_revoked_have_left(&self) -> store::Result<()> {
+        let servers = self.link.all_servers();
+        let holders: BTreeSet<String> = servers.iter().flat_map(HostedServer::holders).collect();
+        for holder in holders {
+            let holder = HolderId::from(holder);
+            if !holder.is_dashboard() && !self.directory.store.holder_exists(&holder).await? {
+                for hosted in &servers {
+                    hosted.revoke(&holder);
                 }
             }
         }

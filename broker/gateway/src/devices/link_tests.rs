@@ -184,24 +184,3 @@ async fn only_the_credential_that_opened_a_link_can_resume_it_and_only_by_its_id
     assert!(!can_resume("another key of the same device", &id));
     assert!(!can_resume("", "guessed"));
 }
-
-#[tokio::test]
-async fn what_an_earlier_process_says_is_not_taken_for_the_present_ones() {
-    let fixture = Fixture::new().await;
-    let mut device = FakeDevice::connect_with(&fixture, Extensions::OURS).await;
-    let started =
-        json!({"type": "server_spawn_result", "server_id": "files", "ok": true, "process": 2});
-    device.send(started.clone());
-    let call = start_call(&fixture);
-    let received = device.next_call().await;
-    device.send(started);
-    device.send(json!({"type": "tunnel_error", "server_id": "files", "code": "server_offline", "process": 1}));
-    for process in [1, 2] {
-        let reply = json!({"jsonrpc": "2.0", "id": received["id"], "result": {"from": process}});
-        device.send(
-            json!({"type": "mcp_frame", "server_id": "files", "process": process, "frame": reply}),
-        );
-    }
-    let result = soon(call).await.unwrap().unwrap();
-    assert_eq!(result.get("from").unwrap().text(), "2");
-}

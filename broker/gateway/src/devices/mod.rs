@@ -5,26 +5,31 @@
 //! its servers reaches it with no further step.
 
 mod activity;
+mod backoff;
 mod carrier;
 mod clustered;
 mod connection;
+mod context;
 mod denials;
 mod failure;
 mod hosted;
-mod launch;
+mod identity;
+mod inbox;
 mod link;
+mod listing;
 
 #[cfg(test)]
 pub mod fake;
 #[cfg(test)]
 mod link_tests;
 mod local;
-mod monitor;
 mod plain;
+mod pool;
 mod queue;
-mod recovery;
+mod record;
 mod relayed;
 mod remote;
+mod single;
 mod status;
 mod tunnel;
 mod values;
@@ -35,12 +40,17 @@ use broker_mcp::{Error, Outcome, Peer, Request};
 use broker_schema::ValuesEdit;
 pub use clustered::ClusteredDirectory;
 pub use failure::ServerFailure;
+pub use hosted::own_method;
+pub use identity::{client_key, instance_key};
 pub use local::LocalDirectory;
 use serde::{Deserialize, Serialize};
-pub use status::{DeviceStatus, ServerState, ServerStatus, Tool};
+pub use status::{DeviceStatus, InstanceStatus, ServerState, ServerStatus, Tool};
 pub use values::ValuesReply;
 
 use crate::ids::{DeviceId, UserId};
+
+/// The `logger` of the log messages that the gateway itself sends to a client.
+pub const OWN_LOGGER: &str = "broker";
 
 /// Names one device among those of all users.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

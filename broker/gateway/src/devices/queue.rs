@@ -27,8 +27,17 @@ impl Queue {
         }
     }
 
+    /// Each instance has a lane of its own, so that it holds up no other.
+    pub fn wire_to_instance(&self, server: &str, key: &str) -> ServerWire {
+        ServerWire {
+            lane: format!("{server} {key}"),
+            ..self.wire(server)
+        }
+    }
+
     pub fn wire(&self, server: &str) -> ServerWire {
         ServerWire {
+            lane: server.into(),
             queue: self.clone(),
             server: server.into(),
             prefix: Arc::new(mcp_prefix(server, None).into()),
@@ -42,6 +51,7 @@ impl Queue {
 pub struct ServerWire {
     queue: Queue,
     server: String,
+    lane: String,
     /// The start of each frame, which names the process if that has an id.
     prefix: Arc<Mutex<String>>,
     plain_room: Arc<Semaphore>,
@@ -63,7 +73,7 @@ impl Wire for ServerWire {
             Queue::Link(link) => link,
             Queue::Plain(queue) => return queue.push(text, Some(&self.plain_room)),
         };
-        let lane = Lane::Server(&self.server);
+        let lane = Lane::Server(&self.lane);
         // A request that has not left whole is taken back, and the server never hears of the call.
         if let Message::Notification {
             method: Method::Cancelled,

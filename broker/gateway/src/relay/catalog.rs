@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use broker_mcp::{Error, Json, extension};
+use broker_mcp::{Client, Error, Json, extension};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::merged::{Lists, mend, uris};
 use super::{apps, names};
 use crate::bus::Bus;
-use crate::devices::{DeviceKey, Directory, ServerState, ServerStatus, Tool};
+use crate::devices::{DeviceKey, Directory, ServerStatus, Tool};
 use crate::ids::{Slug, UserId};
 use crate::store::Store;
 
@@ -51,6 +51,8 @@ pub struct ServerRecord {
 pub struct Catalog {
     pub servers: Vec<CatalogServer>,
     table: OnceLock<ToolTable>,
+    /// For clients that have tools of their own, by the keys of those at each server.
+    variants: Mutex<HashMap<Vec<Option<String>>, Arc<Catalog>>>,
 }
 
 pub struct CatalogServer {
@@ -158,6 +160,7 @@ impl UserCache {
             Ok(Catalog {
                 servers: join_all(servers.collect::<Vec<_>>()).await,
                 table: OnceLock::new(),
+                variants: Mutex::default(),
             })
         };
         self.catalog.get(|| Box::pin(load)).await
@@ -174,9 +177,7 @@ impl std::ops::Deref for CatalogServer {
 
 impl CatalogServer {
     pub fn ready(&self) -> Option<&ServerStatus> {
-        self.status
-            .as_ref()
-            .filter(|status| status.state == ServerState::Ready)
+        self.status.as_ref().filter(|status| status.is_listed())
     }
 
     pub fn tools(&self) -> &[Tool] {
@@ -185,6 +186,40 @@ impl CatalogServer {
 }
 
 impl Catalog {
+    /// The catalog with the tools that `client` has, which are usually those of any other.
+    pub fn of(self: Arc<Self>, client: &Client) -> Arc<Self> {
+        let mut statuses = self.servers.iter().filter_map(|it| it.status.as_ref());
+        if statuses.all(|status| status.own_tools.is_empty()) {
+            return self;
+        }
+        let key_of = |server: &CatalogServer| server.status.as_ref()?.own_tools_key(client);
+        let keys: Vec<_> = self.servers.iter().map(key_of).collect();
+        if keys.iter().all(Option::is_none) {
+            return self;
+        }
+        let variant = || {
+            let with_own_tools = |server: &CatalogServer| CatalogServer {
+                record: server.record.clone(),
+                status: server.status.as_ref().map(|status| ServerStatus {
+                    tools: status.tools_of(client).clone(),
+                    ..status.clone()
+                }),
+            };
+            Arc::new(Self {
+                servers: self.servers.iter().map(with_own_tools).collect(),
+                table: OnceLock::new(),
+                variants: Mutex::default(),
+            })
+        };
+        let mut variants = self.variants.lock();
+        variants.entry(keys).or_insert_with(variant).clone()
+    }
+
+    pub fn status(&self, slug: &Slug) -> Option<&ServerStatus> {
+        let index = self.servers.binary_search_by(|it| it.slug.cmp(slug)).ok()?;
+        self.servers[index].status.as_ref()
+    }
+
     pub fn table(&self) -> &ToolTable {
         self.table.get_or_init(|| {
             let mut table = ToolTable::default();

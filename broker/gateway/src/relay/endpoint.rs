@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::intake::accepts;
 use super::record::{self, Audited};
 use super::reply::{EVENTS, JSON, KEEP_ALIVE, Refusal};
-use super::{Merged, Relay, Route};
+use super::{AllServers, Relay, Route};
 use crate::auth::Principal;
 use crate::ids::{Slug, Target};
 use crate::metrics::Outcome;
@@ -158,8 +158,8 @@ impl Endpoint {
         }
     }
 
-    pub fn merged(&self) -> Merged {
-        Merged {
+    fn merged(&self) -> AllServers {
+        AllServers {
             relay: self.relay.clone(),
             principal: self.principal.clone(),
         }

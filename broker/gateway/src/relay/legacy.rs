@@ -335,6 +335,10 @@ pub async fn delete(endpoint: Endpoint, headers: HeaderMap) -> Result<Response, 
         return Ok(refusal);
     }
     let session = find_session(&endpoint, &headers).await?;
+    let settings = session.mcp.settings();
     endpoint.relay.sessions.end(&session.id).await?;
+    if let Some(settings) = settings {
+        endpoint.stop_instances_of_session(settings.client).await;
+    }
     Ok(StatusCode::OK.into_response())
 }

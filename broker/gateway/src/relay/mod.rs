@@ -1,6 +1,6 @@
 //! The MCP endpoints, and the routes from them to servers.
 //!
-//! `/mcp/{server}` is a [`Route`], and `/mcp` is [`Merged`] over routes. Every call passes a route,
+//! `/mcp/{server}` is a [`Route`], and `/mcp` is [`AllServers`] over routes. Every call passes a route,
 //! which is where a token's limits are applied. The caller has been authenticated by the time that
 //! it gets here, as an [`Endpoint`], which audits all that it asks for.
 
@@ -8,6 +8,7 @@ mod apps;
 mod body;
 mod catalog;
 mod endpoint;
+mod instances;
 pub mod intake;
 pub mod legacy;
 mod merged;
@@ -33,7 +34,7 @@ use std::time::Duration;
 use broker_mcp::Error;
 use catalog::{Catalog, UserCaches};
 pub use endpoint::Endpoint;
-use merged::Merged;
+use merged::AllServers;
 pub use reply::Refusal;
 use route::Route;
 pub use sessions::Sessions;

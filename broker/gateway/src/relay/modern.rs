@@ -147,7 +147,7 @@ impl Endpoint {
     async fn mirrors(&self, name: &str) -> Option<Vec<headers::Mirror>> {
         let limits = &self.principal.limits;
         let Target::Server(slug) = &self.target else {
-            let catalog = self.merged().catalog().await.ok()?;
+            let catalog = self.relay.catalog(&self.principal.user).await.ok()?;
             let tool = catalog
                 .tool(name)
                 .filter(|tool| limits.allows_tool(&tool.server.slug, &tool.name))?;

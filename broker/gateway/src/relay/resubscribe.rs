@@ -23,10 +23,13 @@ impl Route {
             filter = Filter {
                 tools: filter.tools,
                 tasks: filter.tasks,
+                has_stream: filter.has_stream,
                 ..Filter::default()
             };
         }
-        let peer = self.watch_tasks(&mut filter.tasks, &request, peer).await?;
+        let peer = self
+            .watch_tasks(&mut filter.tasks, &mut request, peer)
+            .await?;
         request.params = filter.params();
         let resubscriber = Arc::new(Resubscriber {
             peer,

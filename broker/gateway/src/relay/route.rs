@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use super::catalog::ServerRecord;
 use super::{Relay, apps, record, tasks};
 use crate::auth::Principal;
-use crate::devices::ServerFailure;
+use crate::devices::{OWN_LOGGER, ServerFailure, own_method};
 use crate::ids::Slug;
 use crate::limits::former_name;
 
@@ -61,7 +61,7 @@ impl Route {
             // The device's report quotes the server's last output. Like its logs, that may be about
             // tools which this token may not use.
             Some(failure) if !self.principal.limits.allows_all_of(&self.slug) => {
-                failure.error(&self.slug, "its owner can see why on the dashboard")
+                failure.without_report(&self.slug)
             }
             _ => error,
         })
@@ -80,6 +80,9 @@ impl Route {
             // here.
             _ if request.params.is_ambiguous("name") => {
                 Err(Error::invalid_params("params has more than one name"))
+            }
+            method if method.starts_with(own_method::PREFIX) => {
+                Err(Error::method_not_found(method))
             }
             _ if limits.allows_all_of(&self.slug) => Ok(()),
             Method::Discover | Method::ListTools => Ok(()),
@@ -101,7 +104,7 @@ impl Route {
             return false;
         };
         let limits = &self.principal.limits;
-        let tools = status.tools.iter();
+        let tools = status.tools_of(&request.client).iter();
         let mut allowed = tools
             .filter(|tool| limits.allows_listed_tool(&self.slug, &tool.name, &tool.definition));
         let params = &request.params;
@@ -202,7 +205,8 @@ struct WithoutLogs(Arc<dyn Peer>);
 
 impl Peer for WithoutLogs {
     fn notify(&self, method: Method, params: Object) {
-        if method == Method::Progress {
+        let is_ours = method == Method::Log && params.str("logger").as_deref() == Some(OWN_LOGGER);
+        if is_ours || matches!(method, Method::Progress | Method::ElicitationComplete) {
             self.0.notify(method, params);
         }
     }

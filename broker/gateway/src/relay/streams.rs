@@ -143,7 +143,7 @@ pub async fn get(
                 }
                 reply::event_stream(
                     opening(&session, last_event).chain(rest),
-                    endpoint.end(true),
+                    end_of_background(endpoint, &session),
                 )
             }
             None => open_background(endpoint, &session, true),
@@ -189,6 +189,20 @@ fn listen(
     session.mcp.listen(service);
 }
 
+/// When the GET stream must end. The stream owns this, so for as long as it is open, the client's
+/// instances don't count as idle.
+fn end_of_background(
+    endpoint: &Endpoint,
+    session: &LegacySession,
+) -> impl Future<Output = ()> + Send + use<> {
+    let shown = session.mcp.show_stream(&endpoint.service());
+    let end = endpoint.end(true);
+    async move {
+        end.await;
+        drop(shown);
+    }
+}
+
 /// Opens the GET stream. If the client has `missed` events, it is told that every list has changed.
 fn open_background(endpoint: &Endpoint, session: &LegacySession, missed: bool) -> Response {
     let reader = session.background.read(None);
@@ -211,6 +225,6 @@ fn open_background(endpoint: &Endpoint, session: &LegacySession, missed: bool) -
     let opening = opening(session, &format!("{name}.{}", reader.starts_after));
     reply::event_stream(
         opening.chain(reply::events(reader, Some(name))),
-        endpoint.end(true),
+        end_of_background(endpoint, session),
     )
 }

@@ -19,6 +19,7 @@ use tokio::sync::OnceCell;
 use super::catalog::ServerRecord;
 use super::reply::database_down;
 use super::route::{Route, unknown};
+use crate::devices::client_key;
 use crate::ids::Slug;
 use crate::store::Store;
 
@@ -60,11 +61,20 @@ struct TaskName {
     /// A server that counts its tasks gives the same ids again after a restart, perhaps to someone
     /// else's. The time of creation tells the two apart.
     created: Option<String>,
+    /// The key of the client that made it. A modern client may declare other capabilities with each
+    /// request, and so get another instance than the one that has the task.
+    #[serde(default)]
+    client: Option<String>,
 }
 
 impl TaskName {
     fn read(payload: &str) -> Option<Self> {
         serde_json::from_slice(&BASE64.decode(payload).ok()?).ok()
+    }
+
+    /// Sends `request` to the instance that has the task.
+    fn direct(&self, request: &mut Request) {
+        Arc::make_mut(&mut request.client).instance = self.client.clone();
     }
 
     fn is_described_by(&self, task: &Object) -> bool {
@@ -118,11 +128,22 @@ impl Route {
         Json::of(&parts).text().into_owned()
     }
 
-    async fn seal(&self, server: &ServerRecord, task: &Object) -> Result<String, Error> {
+    async fn seal(
+        &self,
+        server: &ServerRecord,
+        task: &Object,
+        client: &Client,
+    ) -> Result<String, Error> {
         let name = TaskName {
             slug: self.slug.clone(),
             id: task.str(ID).unwrap_or_default().into(),
             created: task.str("createdAt").map(String::from),
+            client: Some(
+                client
+                    .instance
+                    .clone()
+                    .unwrap_or_else(|| client_key(client)),
+            ),
         };
         let payload = BASE64.encode(&*Json::of(&name).text());
         let key = self.relay.task_ids.key().await?;
@@ -149,6 +170,9 @@ impl Route {
         if let Some(related) = request.params.meta(|meta| meta.remove(RELATED)) {
             let sealed = related.read().unwrap_or_default();
             let tasks = self.unseal_all(server, &sealed).await?;
+            if let Some(task) = tasks.values().next() {
+                task.direct(&mut request);
+            }
             let ids: Vec<_> = tasks.values().map(|task| &task.id).collect();
             request
                 .params
@@ -161,9 +185,10 @@ impl Route {
         if request.client.has_extension(extension::TASKS) {
             self.relay.task_ids.key().await?;
         }
+        let client = request.client.clone();
         let mut result = self.forward(server, request, peer).await?;
         if result.str("resultType").as_deref() == Some("task") {
-            let sealed = self.seal(server, &result).await?;
+            let sealed = self.seal(server, &result, &client).await?;
             result.set(ID, &*sealed);
         }
         Ok(result)
@@ -179,6 +204,7 @@ impl Route {
         let name = self.unseal(server, &sealed).await?;
         let name = name.ok_or_else(|| unknown("task", &sealed))?;
         request.params.set(ID, &*name.id);
+        name.direct(&mut request);
 
         // A task is read before it is changed, to see that it is still the one that was sealed.
         let mut get = request.clone();
@@ -213,7 +239,7 @@ impl Route {
     pub(super) async fn watch_tasks(
         &self,
         ids: &mut BTreeSet<String>,
-        request: &Request,
+        request: &mut Request,
         peer: Arc<dyn Peer>,
     ) -> Result<Arc<dyn Peer>, Error> {
         if ids.is_empty() {
@@ -225,6 +251,9 @@ impl Route {
         let tasks = self
             .unseal_all(&*self.callable(request).await?, ids)
             .await?;
+        if let Some(task) = tasks.values().next() {
+            task.direct(request);
+        }
         *ids = tasks.values().map(|task| task.id.clone()).collect();
         Ok(Arc::new(TaskWatcher { peer, tasks }))
     }

@@ -17,10 +17,10 @@ mod devices;
 mod edit;
 mod follower;
 mod grants;
-mod handshakes;
 mod links;
 mod logins;
 mod mcp_sessions;
+mod memories;
 mod names;
 mod pool;
 mod postgres;
@@ -45,10 +45,10 @@ pub use devices::Device;
 pub use edit::Edit;
 pub use follower::Follower;
 pub use grants::{Exchange, Grant, NewGrant};
-pub use handshakes::StoredHandshake;
 pub use links::{OneTimeLink, Purpose};
 pub use logins::{DeviceLogin, EnrolledDevice, NewLogin};
 pub use mcp_sessions::StoredSession;
+pub use memories::StoredMemory;
 pub use names::{caption, fold_case};
 use names::{check_name, unused};
 use pool::Pool;
@@ -77,6 +77,10 @@ const MIGRATIONS: &[(&str, &str)] = &[
     (
         "dashboard",
         include_str!("../../migrations/7_dashboard.sql"),
+    ),
+    (
+        "server lists",
+        include_str!("../../migrations/8_server_lists.sql"),
     ),
 ];
 
@@ -135,6 +139,12 @@ pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |time| time.as_secs() as i64)
+}
+
+pub fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_millis() as u64)
 }
 
 #[derive(Clone)]

@@ -123,6 +123,7 @@ impl Session {
             capabilities: Json::from(params.child("capabilities")).detached(),
             info: params.get("clientInfo").map(Json::detached),
             log_level: None,
+            instance: None,
         });
         let mut result = discover(service, &client).await?;
         let info = result.meta(|meta| meta.remove(key::SERVER_INFO));

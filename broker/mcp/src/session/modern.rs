@@ -71,6 +71,7 @@ impl Session {
             capabilities,
             info: meta.remove(key::CLIENT_INFO),
             log_level,
+            instance: None,
         })
     }
 }

@@ -79,6 +79,16 @@ impl Session {
         }
     }
 
+    /// Shows the servers that the client has a stream open, until the task is dropped.
+    pub fn show_stream(&self, service: &Arc<dyn Service>) -> Option<Task> {
+        let filter = Filter {
+            has_stream: true,
+            ..Filter::default()
+        };
+        let (task, _) = self.start_listen(filter, service, &self.client()?, None);
+        Some(task)
+    }
+
     pub(super) async fn subscribe(
         &self,
         uri: String,

@@ -51,7 +51,7 @@ impl Drop for Sent<'_> {
             return;
         }
         let mut state = self.upstream.state.lock();
-        if let Some(cancellation) = state.calls.abandon(self.call, now()) {
+        if let Some(cancellation) = state.calls.abandon(self.call) {
             let _ = self.upstream.wire.send(cancellation);
             self.upstream.silence.call_abandoned();
         }
@@ -132,11 +132,17 @@ impl Upstream {
 
     /// Sends a client's notification, unless it is about roots that the server doesn't keep.
     pub(super) fn forward(&self, request: Request, server: Era) -> Result<(), Error> {
-        let Request { method, params, .. } = request;
+        let Request {
+            method,
+            params,
+            client,
+            ..
+        } = request;
         let keeps_roots = server == Era::Legacy && self.sharing.offers_roots();
         if method == Method::RootsChanged && !keeps_roots {
             return Ok(());
         }
+        self.state.lock().calls.add_caller(&client.holder);
         self.wire.send(Message::Notification { method, params })
     }
 
@@ -151,6 +157,11 @@ impl Upstream {
         let Some(call) = state.calls.parse_id(id) else {
             return false;
         };
+        if let Err(error) = &outcome
+            && let Some(client) = state.calls.caller_of(call).map(|it| it.client.clone())
+        {
+            state.calls.elicitations.begun_by(error, &client);
+        }
         let Some(reply) = state.calls.finish(call) else {
             return self.probe_answered(&mut state, call, outcome);
         };

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Callers, Sharing, tasks};
 use crate::revision::{self, key};
 use crate::{Client, Era, Error, Json, List, Object, Revision, extension};
 
@@ -17,12 +18,12 @@ pub struct Handshake {
 }
 
 /// What is worth storing about a server.
-#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Memory {
     /// The era to try first at its next start.
     pub first: Option<Era>,
-    /// Holds for as long as the process lives.
+    /// Like the next, it holds for as long as the process lives.
     pub handshake: Option<Handshake>,
+    pub callers: Callers,
 }
 
 impl Handshake {
@@ -84,6 +85,30 @@ impl Handshake {
             .is_some_and(|value| !matches!(&*value.text(), "false" | "null"))
     }
 
+    /// The answer to `server/discover` that a process on stdio with this handshake would bring.
+    pub fn describe_to(&self, client: &Client) -> Object {
+        self.describe(Sharing::Own.offers_tasks(client.era(), self.era()))
+    }
+
+    /// The same for a listing, of which `items` are all. It may be kept for `ttl_ms`.
+    pub fn page_for(
+        &self,
+        client: &Client,
+        list: List,
+        items: Json,
+        ttl_ms: Option<u64>,
+    ) -> Object {
+        let mut page = Object::new().with(list.member(), items);
+        if list == List::Tools && !Sharing::Own.offers_tasks(client.era(), self.era()) {
+            page = tasks::list_without_tasks(page, self.era());
+        }
+        if client.era() == Era::Modern {
+            page.set("ttlMs", Json::of(&ttl_ms.unwrap_or(0)));
+            self.add_server_info(&mut page);
+        }
+        page
+    }
+
     /// Our answer to a client's `server/discover`.
     pub(super) fn describe(&self, has_tasks: bool) -> Object {
         let mut capabilities = self.capabilities.object().unwrap_or_default();
@@ -91,7 +116,7 @@ impl Handshake {
             remove_tasks(&mut capabilities);
         }
         // Whatever the server says, any of its lists may change when it is restarted.
-        for list in [List::Tools, List::Prompts, List::Resources] {
+        for list in List::CHANGING {
             let name = list.member();
             if self.has(&[name]) {
                 capabilities.set(name, capabilities.child(name).with("listChanged", true));

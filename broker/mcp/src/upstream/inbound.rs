@@ -87,8 +87,8 @@ impl Upstream {
         }
     }
 
-    /// Changes go to the listeners. Anything else goes to the client whose call caused it, and to the
-    /// listeners only if that is unclear.
+    /// Changes go to the listeners. Anything else goes to the client whose call caused it, and if that
+    /// is unclear, to the listeners whose business it surely is.
     fn notified(&self, method: Method, mut params: Object, related: Option<&Json>) {
         if let Some(listen) = params.meta(|meta| meta.remove(key::SUBSCRIPTION)) {
             return self.notified_under(listen, method, params);
@@ -98,8 +98,19 @@ impl Upstream {
         {
             return self.broadcast(method, params);
         }
-        let state = self.state.lock();
-        let cause = state.calls.cause(related, now());
+        let mut state = self.state.lock();
+        if method == Method::ElicitationComplete
+            && let Some(client) = state.calls.elicitations.complete(&params)
+        {
+            let in_call = state.calls.call_by(&client).cloned();
+            let caller = in_call.or_else(|| state.listeners.catch_all_of(&client));
+            drop(state);
+            if let Some(caller) = caller {
+                caller.peer.notify(method, params);
+            }
+            return;
+        }
+        let cause = state.calls.cause(related);
         let caller = cause.map(|(_, caller)| caller.clone());
         drop(state);
         match caller {
@@ -153,7 +164,7 @@ impl Upstream {
         let Some(Caller { client, peer }) = caller else {
             return Err(Error::new(
                 code::INTERNAL,
-                "No single client has a call in flight, so it is not clear whom to ask",
+                "It is not certain which client this is for, so none was asked",
             ));
         };
         if client.missing_capability(&method, &params).is_some() {
@@ -162,6 +173,7 @@ impl Upstream {
                 format!("The client does not support {method}"),
             ));
         }
+        self.state.lock().calls.elicitations.begun(&params, &client);
         peer.ask(method, params).await
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Upstream;
 use super::calls::Caller;
 use super::listeners::{ListenerId, Listeners};
-use crate::{Era, Error, Filter, Json, Message, Method, Object, Outcome, Peer, Request};
+use super::{Sharing, Upstream};
+use crate::{Era, Error, Filter, Json, List, Message, Method, Object, Outcome, Peer, Request};
 
 /// Keeps a listener among the [`Listeners`] until it is dropped.
 struct Registration<'a> {
@@ -16,8 +16,12 @@ struct Registration<'a> {
 
 impl<'a> Registration<'a> {
     fn new(upstream: &'a Upstream, caller: Caller, filter: Filter) -> Self {
-        let listeners = &mut upstream.state.lock().listeners;
-        let watches_items = !filter.uris.is_empty() || !filter.tasks.is_empty();
+        let state = &mut *upstream.state.lock();
+        let watches_items = filter.watches_items();
+        if watches_items {
+            state.calls.add_caller(&caller.client.holder);
+        }
+        let listeners = &mut state.listeners;
         upstream.listener_changed(watches_items, listeners);
         Self {
             upstream,
@@ -76,7 +80,10 @@ impl Upstream {
         self.require_open()?;
         let state = &mut *self.state.lock();
         let subscriptions = &state.opening.subscriptions;
-        let Some(accepted) = state.listeners.acknowledge(id, subscriptions)? else {
+        let accepted = state
+            .listeners
+            .acknowledge(id, subscriptions, self.is_on_demand)?;
+        let Some(accepted) = accepted else {
             return Ok(false);
         };
         // Sent with the state locked, so that no change can overtake it.
@@ -116,9 +123,22 @@ impl Upstream {
         }
     }
 
-    /// Sends a notification to each listener that wants it.
-    pub(super) fn broadcast(&self, method: Method, params: Object) {
-        let recipients = self.state.lock().listeners.recipients(&method, &params);
+    /// Tells the listeners that these lists may have changed.
+    pub fn announce(&self, lists: &[List]) {
+        for list in lists {
+            self.broadcast(list.changed(), Object::new());
+        }
+    }
+
+    /// Sends a notification to each listener that wants it, and may have it.
+    pub(super) fn broadcast(&self, method: Method, mut params: Object) {
+        if method.is_list_change() && self.sharing == Sharing::Shared {
+            params = Object::new();
+        }
+        let state = self.state.lock();
+        let is_theirs = |holder: &str| state.calls.serves_only(holder);
+        let recipients = state.listeners.recipients(&method, &params, is_theirs);
+        drop(state);
         for peer in recipients {
             peer.notify(method.clone(), params.clone());
         }

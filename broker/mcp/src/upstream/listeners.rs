@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::calls::{CallId, Caller};
-use crate::{Era, Error, Filter, Method, Object, Peer};
+use crate::{Client, Era, Error, Filter, Method, Object, Peer};
 
 /// For each resource that a process was asked to watch, whether it agreed.
 pub type Verdicts = BTreeMap<String, Result<(), Error>>;
@@ -36,7 +36,7 @@ pub struct Wanted {
     pub tasks: BTreeSet<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ListenerId(u64);
 
 struct Listener {
@@ -88,16 +88,20 @@ impl Listeners {
     /// The part of a new listener's filter that the server accepted, with which the listener must be
     /// acknowledged. `None` until the server has answered for all of the filter.
     ///
+    /// With `is_on_demand`, one that watches no item doesn't wait for a process.
+    ///
     /// A legacy client can't be told that a part was refused, so for it that is an error.
     pub fn acknowledge(
         &mut self,
         id: ListenerId,
         subscriptions: &Subscriptions,
+        is_on_demand: bool,
     ) -> Result<Option<&Filter>, Error> {
         let listener = self.all.get_mut(&id).expect("it is still listening");
         let verdicts = &subscriptions.resources;
+        let has_lists = subscriptions.lists || (is_on_demand && !listener.filter.watches_items());
         let uris = &mut listener.filter.uris;
-        if !subscriptions.lists || !uris.iter().all(|uri| verdicts.contains_key(uri)) {
+        if !has_lists || !uris.iter().all(|uri| verdicts.contains_key(uri)) {
             return Ok(None);
         }
         let tasks = &mut listener.filter.tasks;
@@ -113,19 +117,47 @@ impl Listeners {
         Ok(Some(&listener.filter))
     }
 
-    /// Those that want this notification.
-    pub fn recipients(&self, method: &Method, params: &Object) -> Vec<Arc<dyn Peer>> {
+    /// Those that want this notification. One that names no list or item goes only to the holders for
+    /// which `is_theirs`.
+    pub fn recipients(
+        &self,
+        method: &Method,
+        params: &Object,
+        is_theirs: impl Fn(&str) -> bool,
+    ) -> Vec<Arc<dyn Peer>> {
+        let is_for_any = method.is_list_change()
+            || matches!(method, Method::ResourceUpdated | Method::TaskChanged);
         self.all
             .values()
             .filter(|listener| listener.is_acknowledged && listener.wants(method, params))
+            .filter(|listener| is_for_any || is_theirs(&listener.caller.client.holder))
             .map(|listener| listener.caller.peer.clone())
             .collect()
     }
 
-    /// One that takes whatever belongs to no call.
+    /// The holders whose items a new process is asked to watch.
+    pub fn subscribers(&self) -> impl Iterator<Item = &str> {
+        let watching = self.all.values().filter(|it| it.filter.watches_items());
+        watching.map(|listener| &*listener.caller.client.holder)
+    }
+
+    /// The newest of those that take whatever belongs to no call.
     pub fn catch_all(&self) -> Option<Caller> {
-        let found = self.all.values().find(|listener| listener.filter.rest);
-        found.map(|listener| listener.caller.clone())
+        self.newest_catch_all(|_| true)
+    }
+
+    /// The same in the session of `client`, or else among its holder's.
+    pub fn catch_all_of(&self, client: &Client) -> Option<Caller> {
+        let has_holder = |other: &Client| other.holder == client.holder;
+        self.newest_catch_all(|other| has_holder(other) && other.id == client.id)
+            .or_else(|| self.newest_catch_all(has_holder))
+    }
+
+    fn newest_catch_all(&self, is_chosen: impl Fn(&Client) -> bool) -> Option<Caller> {
+        let all = self.all.iter();
+        let chosen = all.filter(|(_, it)| it.filter.rest && is_chosen(&it.caller.client));
+        let (_, newest) = chosen.max_by_key(|(id, _)| **id)?;
+        Some(newest.caller.clone())
     }
 }
 
@@ -156,7 +188,7 @@ fn covers(watched: &str, uri: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Client, Nobody, Revision};
+    use crate::{Nobody, Revision};
 
     fn watch(listeners: &mut Listeners, revision: Revision, uris: &[&str]) -> ListenerId {
         let caller = Caller {
@@ -178,7 +210,7 @@ mod tests {
         let hearing = |listeners: &Listeners, uri: &str| {
             let params = Object::new().with("uri", uri);
             listeners
-                .recipients(&Method::ResourceUpdated, &params)
+                .recipients(&Method::ResourceUpdated, &params, |_| false)
                 .len()
         };
         let mut subscriptions = Subscriptions {
@@ -187,16 +219,16 @@ mod tests {
             ..Subscriptions::default()
         };
         assert!(matches!(
-            listeners.acknowledge(modern, &subscriptions),
+            listeners.acknowledge(modern, &subscriptions, true),
             Ok(None)
         ));
         assert_eq!(hearing(&listeners, "x:good"), 0);
 
         let refusal = Err(Error::new(7, "no"));
         subscriptions.resources.insert("x:bad".into(), refusal);
-        let accepted = listeners.acknowledge(modern, &subscriptions).unwrap();
+        let accepted = listeners.acknowledge(modern, &subscriptions, true).unwrap();
         assert_eq!(accepted.unwrap().uris, ["x:good".into()].into());
-        let refused = listeners.acknowledge(legacy, &subscriptions).err();
+        let refused = listeners.acknowledge(legacy, &subscriptions, true).err();
         assert_eq!(refused.unwrap().code(), 7);
         assert_eq!(hearing(&listeners, "x:good"), 1);
         assert_eq!(hearing(&listeners, "x:bad"), 0);

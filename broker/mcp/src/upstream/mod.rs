@@ -7,11 +7,13 @@
 //! |---|---|---|
 //! | [`prober`] | How to open a process, and which era to try next time | [`opening`] |
 //! | [`calls`] | Ids, time limits, and whose call a server's message is about | [`exchange`], [`inbound`] |
+//! | [`callers`] | Whose business a shared process's messages are | |
 //! | [`listeners`] | Which listens a notification goes to | [`listen`], [`subscriber`] |
 //! | [`sharing`] | What differs between a server with many clients and a server with one | |
 //!
 //! [`translate`], [`parking`] and [`tasks`] sit on top, for a client and a server of different eras.
 
+mod callers;
 mod calls;
 mod exchange;
 mod handshake;
@@ -34,15 +36,19 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
+pub use self::callers::Callers;
 use self::calls::{CallTable, MAX_IN_FLIGHT};
 pub use self::handshake::{Handshake, Memory};
 use self::listeners::Listeners;
-use self::opening::Opening;
+use self::opening::{Claims, Opening};
 use self::parking::ParkedCalls;
 use self::prober::Prober;
-use self::sharing::Sharing;
+pub use self::sharing::Sharing;
 use self::silence::Silence;
-use crate::{Client, Era, Error, Message, Method, Object, Outcome, Peer, Request, Service, code};
+use crate::{
+    Client, Era, Error, Filter, List, Message, Method, Object, Outcome, Peer, Request, Service,
+    code,
+};
 
 /// How long a call waits for a server that is starting, which may mean downloading it.
 const START_LIMIT: Duration = Duration::from_secs(300);
@@ -59,10 +65,9 @@ pub trait Wire: Send + Sync {
 /// How an [`Upstream`] treats its server.
 #[derive(Clone)]
 pub struct Options {
-    /// Whether the server has many clients. Then it is opened by [`Upstream::started`], in this
-    /// program's name and without roots or legacy tasks. Otherwise the first call opens it, in the name of
-    /// that call's client.
-    pub shared: bool,
+    pub sharing: Sharing,
+    /// Whether a process is started only for a call. Listeners then don't wait for one.
+    pub is_on_demand: bool,
     /// How long a call may go without its answer or progress.
     pub timeout: Duration,
 }
@@ -83,15 +88,19 @@ pub enum Phase {
 pub enum Origin {
     New,
     /// It was running already, and may have been opened before, with this handshake.
-    Running(Option<Handshake>),
+    Running {
+        handshake: Option<Handshake>,
+        callers: Callers,
+    },
 }
 
 /// One server, through any number of its processes. It is called as a [`Service`].
 pub struct Upstream {
     this: Weak<Self>,
     wire: Box<dyn Wire>,
+    /// As in [`Options`], like the next two.
     sharing: Sharing,
-    /// As in [`Options`].
+    is_on_demand: bool,
     timeout: Duration,
     state: Mutex<State>,
     /// Reads `State::phase` without the lock.
@@ -113,6 +122,9 @@ struct State {
     opening: Opening,
     /// The client in whose name the server is opened.
     opener: Arc<Client>,
+    claims: Claims,
+    /// What later calls get in place of the error in `Phase::Down`, which is not for every client.
+    censored: Option<Error>,
     /// True for a server with one client, until that client's first call.
     awaits_first_call: bool,
 }
@@ -125,25 +137,28 @@ fn now() -> Instant {
 impl Upstream {
     /// `first` is the era to try first, if there is a reason to prefer one.
     pub fn new(wire: impl Wire + 'static, options: Options, first: Option<Era>) -> Arc<Self> {
-        let sharing = if options.shared {
-            Sharing::Shared
-        } else {
-            Sharing::Dedicated
-        };
+        let sharing = options.sharing;
         let (phase_sender, phase) = watch::channel(Phase::Opening);
         let state = State {
             phase: phase_sender,
             prober: Prober::new(first, sharing.wire_kind()),
-            calls: CallTable::new(format!("{:.12}-", crate::nonce()), options.timeout),
+            calls: CallTable::new(
+                format!("{:.12}-", crate::nonce()),
+                options.timeout,
+                sharing == Sharing::Shared,
+            ),
             listeners: Listeners::default(),
             opening: Opening::default(),
             opener: Arc::new(sharing::client_for_all()),
+            claims: Claims::All,
+            censored: None,
             awaits_first_call: sharing.is_opened_by_its_client(),
         };
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             wire: Box::new(wire),
             sharing,
+            is_on_demand: options.is_on_demand,
             timeout: options.timeout,
             state: Mutex::new(state),
             phase,
@@ -179,7 +194,46 @@ impl Upstream {
         Memory {
             first: state.prober.known_era(),
             handshake: current.as_deref().or(state.prober.earlier()).cloned(),
+            callers: state.calls.callers().cloned().unwrap_or_default(),
         }
+    }
+
+    /// Its processes are opened in the name of `client` from now on.
+    pub fn open_for(&self, client: &Client) {
+        let mut state = self.state.lock();
+        state.opener = Arc::new(sharing::opener(client));
+        state.claims = Claims::OfClient;
+    }
+
+    /// The era to try first with its next process, if that is known.
+    pub fn try_first(&self, era: Option<Era>) {
+        if let Some(era) = era {
+            self.state.lock().prober.learn(era);
+        }
+    }
+
+    /// Whether a client waits for a call, be it a parked one.
+    pub fn has_calls(&self) -> bool {
+        self.state.lock().calls.has_wanted_calls()
+    }
+
+    /// Whether all that the process says is surely no other credential's business.
+    pub fn serves_only(&self, holder: &str) -> bool {
+        self.state.lock().calls.serves_only(holder)
+    }
+
+    /// Counts the client of `request` among a shared process's callers before that is sent, and returns
+    /// them. `None` for a request that gives the process nothing to work on.
+    pub async fn note_caller(&self, request: &Request) -> Result<Option<Callers>, Error> {
+        match &request.method {
+            Method::Listen if Filter::of(&request.params)?.watches_items() => {}
+            Method::Listen | Method::Discover | Method::RootsChanged => return Ok(None),
+            method if List::of(method).is_some() => return Ok(None),
+            _ => drop(self.ready_for(&request.client).await?),
+        }
+        let calls = &mut self.state.lock().calls;
+        calls.add_caller(&request.client.holder);
+        Ok(calls.callers().cloned())
     }
 
     /// There is a new process. Calls to the old one fail; listeners stay.
@@ -196,16 +250,23 @@ impl Upstream {
         ));
         switch_wire();
         self.silence.heard();
-        let earlier = match origin {
-            Origin::New => None,
-            Origin::Running(handshake) => Some(handshake.unwrap_or_else(Handshake::assumed)),
+        let (earlier, callers) = match origin {
+            Origin::New => (None, Callers::Nobody),
+            Origin::Running { handshake, callers } => {
+                (Some(handshake.unwrap_or_else(Handshake::assumed)), callers)
+            }
         };
-        self.open(&mut state, earlier);
+        let state = &mut *state;
+        state.calls.process_began(callers);
+        for holder in state.listeners.subscribers() {
+            state.calls.add_caller(holder);
+        }
+        self.open(state, earlier);
     }
 
-    /// The process was running already, and may have been opened before, with this `handshake`.
-    pub fn resume(&self, handshake: Option<Handshake>) {
-        self.change_process(Origin::Running(handshake), || {});
+    /// The process was running already: see [`Origin::Running`].
+    pub fn resume(&self, handshake: Option<Handshake>, callers: Callers) {
+        self.change_process(Origin::Running { handshake, callers }, || {});
     }
 
     /// The server has forgotten its handshake and subscriptions. Calls in flight are left for the
@@ -216,14 +277,36 @@ impl Upstream {
 
     /// The process has ended. Returns true if the probe of its era may have ended it. Calls then go
     /// on waiting, so the caller must have the server started again. That process isn't probed.
-    pub fn exited(&self, error: Error) -> bool {
+    ///
+    /// `report` may quote what the process printed. A client of a shared one gets `censored` instead,
+    /// unless that can't be about another's call.
+    pub fn exited(&self, report: Error, censored: Error) -> bool {
         let mut state = self.state.lock();
         let probe_is_suspected = state.prober.exited();
-        state.end_process(&error);
+        state.opening.stop();
+        for (reply, may_know) in state.calls.process_ended() {
+            let error = if may_know { &report } else { &censored };
+            let _ = reply.send(Err(error.clone()));
+        }
         if !probe_is_suspected {
-            state.phase.send_replace(Phase::Down(error));
+            let was_called = state
+                .calls
+                .callers()
+                .is_some_and(|it| *it != Callers::Nobody);
+            state.censored = was_called.then_some(censored);
+            state.phase.send_replace(Phase::Down(report));
         }
         probe_is_suspected
+    }
+
+    /// Whether the error in [`Phase::Down`] is one that clients don't get.
+    pub fn hides_why_it_is_down(&self) -> bool {
+        self.state.lock().censored.is_some()
+    }
+
+    /// The process that was to be replaced has ended. Its calls fail, and the others go on waiting.
+    pub fn end_calls(&self, error: &Error) {
+        self.state.lock().end_process(error);
     }
 
     /// The process is about to be replaced. It may still answer its calls, and new ones wait for the next.
@@ -238,6 +321,7 @@ impl Upstream {
     pub fn down(&self, error: Error) {
         let mut state = self.state.lock();
         state.end_process(&error);
+        state.censored = None;
         state.phase.send_replace(Phase::Down(error));
     }
 
@@ -254,9 +338,11 @@ impl Upstream {
         let mut phase = self.wait_in_line()?;
         let opened = phase.wait_for(|phase| !matches!(phase, Phase::Opening));
         let opened = tokio::time::timeout(START_LIMIT, opened).await;
-        match opened.ok().and_then(Result::ok).as_deref() {
-            Some(Phase::Ready(handshake)) => Ok(handshake.clone()),
-            Some(Phase::Refused(error) | Phase::Down(error)) => Err(error.clone()),
+        let phase = opened.ok().and_then(Result::ok).map(|phase| phase.clone());
+        match phase {
+            Some(Phase::Ready(handshake)) => Ok(handshake),
+            Some(Phase::Refused(error)) => Err(error),
+            Some(Phase::Down(error)) => Err(self.state.lock().censored.clone().unwrap_or(error)),
             Some(Phase::Opening) | None => Err(Error::new(
                 code::TIMED_OUT,
                 "The server is still starting: try again later",
@@ -330,7 +416,7 @@ impl State {
     fn end_process(&mut self, error: &Error) {
         self.prober.stop();
         self.opening.stop();
-        for reply in self.calls.process_ended() {
+        for (reply, _) in self.calls.process_ended() {
             let _ = reply.send(Err(error.clone()));
         }
     }

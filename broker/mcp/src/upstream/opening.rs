@@ -15,6 +15,7 @@ use super::exchange::Sent;
 use super::handshake::initialize_params;
 use super::listeners::Subscriptions;
 use super::prober::Action;
+use super::sharing::client_for_all;
 use super::{Handshake, Phase, State, Upstream, now, subscriber};
 use crate::extension;
 use crate::revision::key;
@@ -32,6 +33,16 @@ pub struct Opening {
     /// Whether a legacy server has been told to send its logs of every level.
     pub sends_all_logs: bool,
     pub subscriptions: Subscriptions,
+}
+
+/// The capabilities that a server is told of in its handshake.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Claims {
+    OfClient,
+    /// Those of [`client_for_all`].
+    All,
+    /// It has refused those.
+    None,
 }
 
 /// A request of the prober's.
@@ -57,6 +68,10 @@ impl Upstream {
             generation: state.opening.generation + 1,
             ..Opening::default()
         };
+        if state.claims == Claims::None {
+            state.claims = Claims::All;
+            state.opener = Arc::new(client_for_all());
+        }
         state.phase.send_replace(Phase::Opening);
         let action = state.prober.open(earlier, now());
         self.drive_prober(state, Some(action));
@@ -73,6 +88,7 @@ impl Upstream {
         state.awaits_first_call = false;
         if self.sharing.is_opened_by_its_client() {
             state.opener = client.clone();
+            state.claims = Claims::OfClient;
         }
         self.open(&mut state, None);
     }
@@ -105,6 +121,12 @@ impl Upstream {
                 }
                 Action::Open { handshake, confirm } => {
                     return self.finish_handshake(state, handshake, confirm);
+                }
+                // Older servers refuse a capability that they don't know, where newer ones ignore it.
+                Action::Refuse(_) if state.claims == Claims::All => {
+                    state.claims = Claims::None;
+                    state.opener = Arc::new(Client::own(Revision::LATEST_LEGACY));
+                    Some(state.prober.open(None, now()))
                 }
                 Action::Refuse(error) => return state.refuse(error),
             };
@@ -222,9 +244,13 @@ impl OpenProcess {
     }
 
     /// Lets calls through, and tells listeners that each of the server's lists may have changed.
+    /// Where processes are started on demand, that is for the caller to tell of a new one.
     pub fn announce_ready(&self) -> Result<(), Error> {
         let ready = Phase::Ready(self.handshake.clone());
-        self.lock()?.phase.send_replace(ready);
+        let before = self.lock()?.phase.send_replace(ready);
+        if self.upstream.is_on_demand && !matches!(before, Phase::Ready(_)) {
+            return Ok(());
+        }
         let lists = Filter {
             tools: self.handshake.has(&["tools"]),
             prompts: self.handshake.has(&["prompts"]),

@@ -138,7 +138,7 @@ impl Subscriber<'_> {
             resources: reports("resources"),
             uris: wanted.resources.clone(),
             tasks: wanted.tasks.clone(),
-            rest: false,
+            ..Filter::default()
         };
         if filter == Filter::default() {
             self.listen = None;

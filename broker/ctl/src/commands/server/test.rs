@@ -3,17 +3,18 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use broker_disk::log;
 use broker_mcp::{Json, Object};
 use broker_policy::Planner;
 use broker_text::name::ServerName;
-use broker_text::{head, printable};
+use broker_text::{Masker, head, printable};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::installation::Installation;
 use crate::probe::{self, Findings, ToolCall};
+use crate::rules::store::secrets;
 use crate::rules::{denials, rule_named, ungranted_argument_warnings};
 use crate::terminal::{GOOD, WARNING, paint, say, table, warn};
 
@@ -59,7 +60,9 @@ impl Test {
                 denied.denial.advice(name)
             ));
         }
-        outcome
+        // A server's error may quote a secret, and people paste what this prints.
+        let secrets = Vec::from_iter(secrets(name, installation)?.into_values());
+        outcome.map_err(|error| anyhow!(Masker::new(&secrets).mask(&format!("{error:#}"))))
     }
 
     fn tool_call(&self) -> Result<Option<ToolCall>> {

@@ -30,7 +30,7 @@ use super::tools::About;
 use super::widgets::{hidden, output};
 use super::{Member, Page};
 use crate::auth::Principal;
-use crate::ids::Target;
+use crate::ids::{HolderId, Target};
 use crate::outbox::budget::{Charge, spent};
 use crate::relay::Endpoint;
 use crate::web::{Problem, with_query};
@@ -142,12 +142,13 @@ impl<'a> Trial<'a> {
         let principal = Arc::new(Principal {
             user: user.id.clone(),
             user_name: user.name.clone(),
-            holder: format!("dashboard-{}", user.id).into(),
+            holder: HolderId::of_dashboard(&user.id),
             label: "dashboard".into(),
             ..Principal::default()
         });
         let client = Client {
-            id: broker_mcp::nonce(),
+            id: principal.holder.to_string(),
+            holder: principal.holder.to_string(),
             ..Client::own(Revision::LATEST_LEGACY)
         };
         let params = Object::new().with("name", self.name.as_str());

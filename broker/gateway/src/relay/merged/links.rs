@@ -3,6 +3,7 @@
 use broker_mcp::{Json, Object};
 use tokio::sync::OnceCell;
 
+use super::lists::Wanted;
 use super::resources::Claims;
 use super::{Merged, uris};
 use crate::ids::Slug;
@@ -24,7 +25,7 @@ pub struct Links<'a> {
 }
 
 impl<'a> Links<'a> {
-    pub fn new(merged: &'a Merged, slug: &'a Slug) -> Self {
+    pub(super) fn new(merged: &'a Merged, slug: &'a Slug) -> Self {
         Self {
             merged,
             slug,
@@ -98,12 +99,13 @@ impl<'a> Links<'a> {
         if is_only(&self.merged.resource_servers().await.ok()?) {
             return Some(true);
         }
-        let load = async || self.merged.claims(false).await.ok();
-        let claimants = self.claims.get_or_init(load).await.as_ref()?.owners(uri);
+        let load = async || self.merged.claims(Wanted::WithoutStarting).await.ok();
+        let claims = self.claims.get_or_init(load).await.as_ref()?;
+        let claimants = claims.owners(uri);
         if claimants.is_empty() {
             // A client opens a web address by itself, which it could not do with a qualified one.
             return Some(uri.starts_with("https://") || uri.starts_with("http://"));
         }
-        Some(is_only(&claimants))
+        Some(is_only(&claimants) && claims.are_certain_of(uri))
     }
 }

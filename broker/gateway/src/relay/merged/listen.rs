@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    Client, Era, Error, Filter, List, Method, Nobody, Object, Outcome, Peer, Request, Service,
-    Task, extension,
+    Client, Era, Error, Filter, List, Method, Object, Outcome, Peer, Request, Service, Task,
+    extension,
 };
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
@@ -57,7 +57,7 @@ impl Peer for ServerListener {
     }
 
     fn ask(&self, method: Method, params: Object) -> BoxFuture<'static, Outcome> {
-        Nobody.ask(method, params)
+        self.peer.ask(method, params)
     }
 }
 
@@ -207,6 +207,7 @@ impl Merged {
         // Tools are announced from the catalog instead, once it has them.
         let each = Filter {
             tools: false,
+            has_stream: filter.has_stream || listen.client.era() == Era::Modern,
             ..filter.clone()
         };
         let mut listeners = BTreeMap::new();

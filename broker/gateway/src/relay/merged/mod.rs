@@ -13,14 +13,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker_mcp::{
-    Error, Json, List, Method, Nobody, Object, Outcome, Peer, Request, Service, code,
+    Client, Error, Json, List, Method, Nobody, Object, Outcome, Peer, Request, Service, code,
 };
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use links::Links;
 pub use lists::Lists;
+use lists::Wanted;
 
 use super::Relay;
-use super::catalog::{Catalog, UserCache};
+use super::catalog::{Catalog, ServerRecord, UserCache};
 use super::route::{Route, unknown};
 use super::{apps, names, tasks};
 use crate::auth::Principal;
@@ -29,11 +30,20 @@ use crate::ids::Slug;
 
 /// How long a server that answers may take to list its tools, while one of them is being called.
 const LISTING_LIMIT: Duration = Duration::from_secs(30);
+/// How long the news of a changed list may take to come from another replica.
+const NOTICE_LIMIT: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
-pub struct Merged {
+pub struct AllServers {
     pub relay: Arc<Relay>,
     pub principal: Arc<Principal>,
+}
+
+/// All servers, as one client sees them.
+#[derive(Clone)]
+struct Merged {
+    relay: Arc<Relay>,
+    principal: Arc<Principal>,
+    client: Arc<Client>,
 }
 
 impl Merged {
@@ -41,8 +51,8 @@ impl Merged {
         self.relay.caches.of(&self.principal.user)
     }
 
-    pub async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
-        self.cache().catalog().await
+    async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
+        Ok(self.cache().catalog().await?.of(&self.client))
     }
 
     fn route(&self, slug: &Slug) -> Route {
@@ -138,6 +148,7 @@ impl Merged {
 
     async fn list(&self, list: List, request: &Request) -> Result<Vec<Json>, Error> {
         if list == List::Tools {
+            self.refresh_expired().await?;
             let shows_views = apps::shows_views(&request.client);
             if shows_views {
                 // Remembers whose views the client is about to learn of.
@@ -153,7 +164,7 @@ impl Merged {
             });
             return Ok(visible.map(|tool| tool.definition.clone()).collect());
         }
-        let servers = self.gather(list, true).await?;
+        let servers = self.gather(list, Wanted::Fresh).await?;
         if list != List::Prompts {
             return Ok(resources::merge(list, &servers));
         }
@@ -166,6 +177,47 @@ impl Merged {
             })
         });
         Ok(renamed.collect())
+    }
+
+    async fn refresh_expired(&self) -> Result<(), Error> {
+        let catalog = self.catalog().await?;
+        let expired = catalog.servers.iter().filter(|server| {
+            self.principal.limits.allows_server(&server.slug)
+                && server.ready().is_some_and(|it| it.lists_have_expired())
+        });
+        let refresh = async |server: &ServerRecord| {
+            let route = self.route(&server.slug);
+            route.refresh_lists(server, &self.client).await;
+        };
+        join_all(Vec::from_iter(expired.map(|server| refresh(server)))).await;
+        Ok(())
+    }
+
+    /// A name that the stored lists lack may be one that the server has gained since.
+    async fn relist(&self, server: &ServerRecord) -> Result<(), Error> {
+        let catalog = self.catalog().await?;
+        let Some(before) = catalog
+            .status(&server.slug)
+            .filter(|it| it.sharing.is_some())
+        else {
+            return Ok(());
+        };
+        let mut changes = self.relay.bus.watch(&self.principal.user);
+        if !self
+            .route(&server.slug)
+            .relist(server, &self.client)
+            .await?
+        {
+            return Ok(());
+        }
+        let is_known = async || {
+            let catalog = self.catalog().await.ok()?;
+            Some(catalog.status(&server.slug)?.tools != before.tools)
+        };
+        let known =
+            async { while is_known().await == Some(false) && changes.changed().await.is_ok() {} };
+        let _ = tokio::time::timeout(NOTICE_LIMIT, known).await;
+        Ok(())
     }
 
     /// The slug and the server's own name for a tool.
@@ -185,31 +237,45 @@ impl Merged {
                 {
                     return Ok((slug, name.into()));
                 }
-                Box::pin(self.await_owner("tool", name, request)).await?;
+                let server = Box::pin(self.await_owner("tool", name, request)).await?;
+                if found(&*self.catalog().await?).is_none() {
+                    Box::pin(self.relist(&server)).await?;
+                }
                 found(&*self.catalog().await?).ok_or_else(|| unknown("tool", name))
             }
         }
     }
 
     async fn find_prompt(&self, name: &str, request: &Request) -> Result<(Slug, String), Error> {
-        let slug = self.await_owner("prompt", name, request).await?;
-        if !self.principal.limits.allows_all_of(&slug) {
+        let server = self.await_owner("prompt", name, request).await?;
+        let slug = &server.slug;
+        if !self.principal.limits.allows_all_of(slug) {
             return Err(unknown("prompt", name));
         }
-        // The cached list is tried first, and then a fresh one.
-        for fresh in [false, true] {
-            let items = self.items(&slug, List::Prompts, fresh, LISTING_LIMIT).await;
-            let merged = names::merged(&slug, items.iter().map(|(name, _)| name.as_str()));
+        // The cached list is tried first, and then that of a running process.
+        for is_fresh in [false, true] {
+            if is_fresh {
+                self.relist(&server).await?;
+            }
+            let catalog = self.catalog().await?;
+            let key = self.list_key(slug, catalog.status(slug), List::Prompts);
+            let items = self.items(key, is_fresh, LISTING_LIMIT).await;
+            let merged = names::merged(slug, items.iter().map(|(name, _)| name.as_str()));
             if let Some(index) = merged.iter().position(|merged| merged == name) {
-                return Ok((slug, items[index].0.clone()));
+                return Ok((slug.clone(), items[index].0.clone()));
             }
         }
         Err(unknown("prompt", name))
     }
 
-    /// The slug that a merged name starts with, once that server is ready, or why it won't be. A
+    /// The server whose slug a merged name starts with, once it is ready, or why it won't be. A
     /// client may well call by a list that it got before the server went down.
-    async fn await_owner(&self, what: &str, name: &str, request: &Request) -> Result<Slug, Error> {
+    async fn await_owner(
+        &self,
+        what: &str,
+        name: &str,
+        request: &Request,
+    ) -> Result<Arc<ServerRecord>, Error> {
         let index = self.cache().index().await?;
         let mut owners = index
             .values()
@@ -241,13 +307,18 @@ impl Merged {
         tokio::time::timeout(LISTING_LIMIT, listed)
             .await
             .map_err(late)?;
-        Ok(server.slug.clone())
+        Ok(server.clone())
     }
 }
 
-impl Service for Merged {
+impl Service for AllServers {
     fn call(&self, request: Request, peer: Arc<dyn Peer>) -> BoxFuture<'_, Outcome> {
         // `Service` is used as a trait object, so its future has to be boxed.
-        Box::pin(self.answer(request, peer))
+        let merged = Merged {
+            relay: self.relay.clone(),
+            principal: self.principal.clone(),
+            client: request.client.clone(),
+        };
+        Box::pin(async move { merged.answer(request, peer).await })
     }
 }

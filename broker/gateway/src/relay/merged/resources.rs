@@ -9,9 +9,10 @@ use std::sync::Arc;
 use broker_mcp::{Era, Error, Json, List, Object, Outcome, Peer, Request, Service, code};
 
 use super::links::Links;
-use super::lists::Items;
+use super::lists::{Items, Wanted};
 use super::{Merged, uris};
 use crate::ids::Slug;
+use crate::relay::catalog::CatalogServer;
 
 pub fn merge(list: List, servers: &[(Slug, Items)]) -> Vec<Json> {
     let items = || {
@@ -40,9 +41,16 @@ pub struct Claims {
     views: Vec<(Slug, String)>,
     resources: Vec<(Slug, Items)>,
     templates: Vec<(Slug, Items)>,
+    /// Some server was left out, since it would have had to be started.
+    is_partial: bool,
 }
 
 impl Claims {
+    /// Whether no server that was left out could be among the [`Self::owners`].
+    pub fn are_certain_of(&self, uri: &str) -> bool {
+        !self.is_partial || self.views.iter().any(|(_, view)| view == uri)
+    }
+
     /// The servers that have a tool with this view, else that list the URI, else that have a template
     /// for it.
     pub fn owners(&self, uri: &str) -> Vec<Slug> {
@@ -68,14 +76,25 @@ impl Claims {
 }
 
 impl Merged {
-    pub(super) async fn claims(&self, fresh: bool) -> Result<Claims, Error> {
+    pub(super) async fn claims(&self, wanted: Wanted) -> Result<Claims, Error> {
         let of = async |list| {
-            let mut lists = self.gather(list, fresh).await?;
+            let mut lists = self.gather(list, wanted).await?;
             lists.extend(self.lists_of_absent(list).await?);
             Ok::<_, Error>(lists)
         };
         let (resources, templates) = tokio::try_join!(of(List::Resources), of(List::Templates))?;
+        let catalog = self.catalog().await?;
+        let is_left_out = |server: &CatalogServer| {
+            let slug = &server.slug;
+            let status = server.ready().filter(|status| status.has_resources);
+            self.principal.limits.allows_all_of(slug)
+                && status.is_some()
+                && [&resources, &templates]
+                    .iter()
+                    .any(|lists| lists.iter().all(|(it, _)| it != slug))
+        };
         Ok(Claims {
+            is_partial: catalog.servers.iter().any(is_left_out),
             views: self.views().await?,
             resources,
             templates,
@@ -97,12 +116,16 @@ impl Merged {
         if let Some(found) = uris::split(uri) {
             return Ok(found);
         }
-        let mut owners = self.claims(false).await?.owners(uri);
+        let mut claims = self.claims(Wanted::WithoutStarting).await?;
+        if !claims.are_certain_of(uri) {
+            claims = self.claims(Wanted::Cached).await?;
+        }
+        let mut owners = claims.owners(uri);
         if owners.is_empty() {
             let servers = self.resource_servers().await?;
             owners = match servers.len() {
                 1 => servers,
-                _ => self.claims(true).await?.owners(uri),
+                _ => self.claims(Wanted::Fresh).await?.owners(uri),
             };
         }
         let advice = format!("ask for {}SERVER/{uri:.500}", uris::PREFIX);

@@ -13,8 +13,9 @@ impl Merged {
     /// The tools that each server last listed. A client may still show the view of a server that has
     /// gone down, and that view's requests must not pass to another server.
     pub(super) async fn last_tools(&self) -> Result<Vec<(Slug, Arc<Vec<Tool>>)>, Error> {
-        let catalog = self.catalog().await?;
         let cache = self.cache();
+        // Not the client's own, since what is remembered here is for all of the user's clients.
+        let catalog = cache.catalog().await?;
         let index = cache.index().await?;
         let mut known = cache.lists.last_tools.lock();
         known.retain(|slug, _| index.contains_key(slug));
@@ -25,6 +26,11 @@ impl Merged {
         }
         let mut visible = Vec::from_iter(known.clone());
         visible.retain(|(slug, _)| self.principal.limits.allows_server(slug));
+        for (slug, tools) in &mut visible {
+            if let Some(status) = catalog.status(slug).filter(|status| status.is_listed()) {
+                *tools = status.tools_of(&self.client).clone();
+            }
+        }
         Ok(visible)
     }
 

@@ -13,7 +13,7 @@
 //! | paused | its last ask is answered or withdrawn | | running, with its clock reset |
 //! | running | no [`time_left`](CallTable::time_left) | fail it, and abandon it | |
 //! | either | [`finish`](CallTable::finish) | give the client its outcome | gone |
-//! | either | [`abandon`](CallTable::abandon) | send a cancellation | gone, but its holder is remembered |
+//! | either | [`abandon`](CallTable::abandon) | send a cancellation | gone |
 //! | either | [`process_ended`](CallTable::process_ended) | fail it | gone |
 //!
 //! Whatever the server says about a call that is gone is dropped.
@@ -25,6 +25,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::callers::{Callers, Elicitations};
 use crate::message::IdKey;
 use crate::revision::key;
 use crate::{Client, Error, Json, List, Message, Method, Object, Peer, code};
@@ -32,8 +33,6 @@ use crate::{Client, Error, Json, List, Message, Method, Object, Peer, code};
 /// Far above any honest load, and a bound on what a silent server makes us keep.
 pub const MAX_IN_FLIGHT: usize = 16_384;
 const MAX_ASKS: usize = 64;
-/// How long a server is taken to go on working for a call that was cancelled or timed out.
-const ABANDONED_FOR: Duration = Duration::from_secs(30);
 
 /// One of our requests to the server. It is never reused, and a later one compares as greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,22 +85,57 @@ pub struct CallTable<Reply, Guard> {
     timeout: Duration,
     calls: HashMap<CallId, Call<Reply>>,
     asks: Vec<Ask<Guard>>,
-    /// When each holder last abandoned a call.
-    abandoned: HashMap<String, Instant>,
+    /// Absent if the process is one client's alone.
+    callers: Option<Callers>,
+    pub elicitations: Elicitations,
 }
 
 impl<Reply, Guard> CallTable<Reply, Guard> {
     /// `id_prefix` must be one that the server has never seen. `timeout` is how long a call may go
     /// without activity.
-    pub fn new(id_prefix: String, timeout: Duration) -> Self {
+    pub fn new(id_prefix: String, timeout: Duration, is_shared: bool) -> Self {
         Self {
             id_prefix,
             last_serial: 0,
             timeout,
             calls: HashMap::new(),
             asks: Vec::new(),
-            abandoned: HashMap::new(),
+            callers: is_shared.then_some(Callers::Nobody),
+            elicitations: Elicitations::default(),
         }
+    }
+
+    /// There is another process, which has had these `callers`.
+    pub fn process_began(&mut self, callers: Callers) {
+        self.callers = self.callers.as_ref().map(|_| callers);
+        self.elicitations = Elicitations::default();
+    }
+
+    /// The process is about to be sent something by `holder`.
+    pub fn add_caller(&mut self, holder: &str) {
+        if let Some(callers) = &mut self.callers {
+            callers.add(holder);
+        }
+    }
+
+    /// `None` if the process is one client's alone.
+    pub fn callers(&self) -> Option<&Callers> {
+        self.callers.as_ref()
+    }
+
+    /// Whether all that the process says is surely no other credential's business.
+    pub fn serves_only(&self, holder: &str) -> bool {
+        self.callers().is_none_or(|callers| callers.is_only(holder))
+    }
+
+    pub fn caller_of(&self, call: CallId) -> Option<&Caller> {
+        self.calls.get(&call)?.caller.as_ref()
+    }
+
+    /// Any open call of this very session.
+    pub fn call_by(&self, client: &Client) -> Option<&Caller> {
+        let mut callers = self.calls.values().filter_map(Call::possible_cause);
+        callers.find(|it| it.client.id == client.id && it.client.holder == client.holder)
     }
 
     /// An unused id, and its form on the wire. Alone, it is for a request that the table doesn't keep.
@@ -160,6 +194,9 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
             is_listing: List::of(&method).is_some(),
             last_activity: now,
         };
+        if let Some(caller) = entry.possible_cause() {
+            self.add_caller(&caller.client.holder);
+        }
         self.calls.insert(call, entry);
         Ok((call, Message::Request { id, method, params }))
     }
@@ -170,12 +207,8 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
     }
 
     /// Nobody waits for the call any more. Returns the cancellation to send, if it was still open.
-    pub fn abandon(&mut self, call: CallId, now: Instant) -> Option<Message> {
-        let entry = self.calls.remove(&call)?;
-        if let Some(caller) = entry.possible_cause() {
-            self.abandoned.retain(|_, at| now - *at < ABANDONED_FOR);
-            self.abandoned.insert(caller.client.holder.clone(), now);
-        }
+    pub fn abandon(&mut self, call: CallId) -> Option<Message> {
+        self.calls.remove(&call)?;
         Some(Message::cancellation(self.wire_id(call)))
     }
 
@@ -202,10 +235,9 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
     /// The call that a server's log or ask belongs to, if that is certain.
     ///
     /// Over HTTP it is `related`, the call on whose response stream the message came. stdio doesn't
-    /// say, and a wrong guess would show one client another's business. So there it is the newest call,
-    /// provided that all open calls are one client's, and that no other holder has lately abandoned a
-    /// call, which the server may still be working on.
-    pub fn cause(&self, related: Option<&Json>, now: Instant) -> Option<(CallId, &Caller)> {
+    /// say, so there it is the newest call. In a shared process a wrong guess would show one client
+    /// another's business, so all open calls must be one session's, and all that it ever had one holder's.
+    pub fn cause(&self, related: Option<&Json>) -> Option<(CallId, &Caller)> {
         if let Some(call) = related.and_then(|id| self.parse_id(id)) {
             return Some((call, self.calls.get(&call)?.caller.as_ref()?));
         }
@@ -214,12 +246,10 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
             calls.filter_map(|(call, entry)| Some((*call, entry.possible_cause()?)))
         };
         let (call, newest) = candidates().max_by_key(|(call, _)| *call)?;
-        let has_other_client = candidates().any(|(_, other)| other.client.id != newest.client.id);
-        let has_other_holder = self
-            .abandoned
-            .iter()
-            .any(|(holder, at)| *holder != newest.client.holder && now - *at < ABANDONED_FOR);
-        (!has_other_client && !has_other_holder).then_some((call, newest))
+        let has_other_session = || candidates().any(|(_, it)| it.client.id != newest.client.id);
+        let is_certain = self.callers.is_none()
+            || (self.serves_only(&newest.client.holder) && !has_other_session());
+        is_certain.then_some((call, newest))
     }
 
     /// The server sent a request, which replaces any other that has this `id`. Returns the client to
@@ -238,7 +268,7 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
             ));
         }
         self.ask_withdrawn(id, now);
-        let cause = self.cause(related, now);
+        let cause = self.cause(related);
         let (call, caller) = cause.map(|(call, caller)| (call, caller.clone())).unzip();
         self.last_serial += 1;
         let ask = AskId(self.last_serial);
@@ -273,10 +303,15 @@ impl<Reply, Guard> CallTable<Reply, Guard> {
         true
     }
 
-    /// Ends every ask, and returns the calls to fail.
-    pub fn process_ended(&mut self) -> impl Iterator<Item = Reply> {
+    /// Ends every ask, and returns the calls to fail, each with whether its caller may learn what the
+    /// process last printed.
+    pub fn process_ended(&mut self) -> Vec<(Reply, bool)> {
         self.asks.clear();
-        self.abandoned.clear();
-        self.calls.drain().map(|(_, entry)| entry.reply)
+        let is_uncalled = self.callers == Some(Callers::Nobody);
+        let ended = std::mem::take(&mut self.calls).into_values().map(|entry| {
+            let is_own = |caller: Caller| self.serves_only(&caller.client.holder);
+            (entry.reply, is_uncalled || entry.caller.is_some_and(is_own))
+        });
+        ended.collect()
     }
 }

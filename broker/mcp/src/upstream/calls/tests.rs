@@ -19,7 +19,7 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         Self {
-            table: CallTable::new("ours-".into(), TIMEOUT),
+            table: CallTable::new("ours-".into(), TIMEOUT, true),
             guard: Rc::new(()),
             now: Instant::now(),
         }
@@ -57,7 +57,7 @@ impl Rig {
     }
 
     fn cause(&self) -> Option<CallId> {
-        self.table.cause(None, self.now).map(|(call, _)| call)
+        self.table.cause(None).map(|(call, _)| call)
     }
 
     fn time_left_after(&mut self, time: Duration, call: CallId) -> Duration {
@@ -93,9 +93,9 @@ fn a_call_ends_once_and_only_an_open_one_is_cancelled() {
     let dropped = rig.call("b");
     assert_eq!(rig.table.finish(answered), Some("a"));
     assert_eq!(rig.table.finish(answered), None);
-    assert!(rig.table.abandon(answered, rig.now).is_none());
+    assert!(rig.table.abandon(answered).is_none());
     assert_eq!(
-        line(rig.table.abandon(dropped, rig.now).unwrap()),
+        line(rig.table.abandon(dropped).unwrap()),
         r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"ours-2"}}"#
     );
     assert_eq!(rig.table.finish(dropped), None);
@@ -149,19 +149,26 @@ fn the_cause_is_the_newest_call_if_all_are_one_clients() {
 }
 
 #[test]
-fn a_call_that_another_holder_abandoned_leaves_the_cause_unclear_for_a_while() {
+fn the_cause_stays_unclear_once_another_holder_has_called_however_that_ended() {
     let mut rig = Rig::new();
     let open = rig.call("alice/laptop");
     let own = rig.call("alice/phone");
-    rig.table.abandon(own, rig.now);
+    rig.table.abandon(own);
     assert_eq!(rig.cause(), Some(open));
 
     let foreign = rig.call("bob");
-    rig.table.abandon(foreign, rig.now);
-    rig.now += ABANDONED_FOR - SECOND;
+    rig.table.finish(foreign);
+    rig.now += 1000 * TIMEOUT;
     assert_eq!(rig.cause(), None);
-    rig.now += SECOND;
-    assert_eq!(rig.cause(), Some(open));
+}
+
+#[test]
+fn in_one_clients_own_process_the_cause_is_the_newest_call_of_any_session() {
+    let mut rig = Rig::new();
+    rig.table = CallTable::new("ours-".into(), TIMEOUT, false);
+    rig.call("alice/one");
+    let newest = rig.call("alice/two");
+    assert_eq!(rig.cause(), Some(newest));
 }
 
 #[test]
@@ -170,9 +177,9 @@ fn a_wire_that_names_the_call_is_believed_and_never_second_guessed() {
     let named = rig.call("a");
     rig.call("b");
     let id = Json::from("ours-1");
-    assert_eq!(rig.table.cause(Some(&id), rig.now).unwrap().0, named);
+    assert_eq!(rig.table.cause(Some(&id)).unwrap().0, named);
     rig.table.finish(named);
-    assert!(rig.table.cause(Some(&id), rig.now).is_none());
+    assert!(rig.table.cause(Some(&id)).is_none());
 }
 
 #[test]
@@ -201,10 +208,11 @@ fn asks_are_bounded() {
 fn nothing_of_a_process_carries_over_to_the_next() {
     let mut rig = Rig::new();
     let abandoned = rig.call("bob");
-    rig.table.abandon(abandoned, rig.now);
+    rig.table.abandon(abandoned);
     let old = rig.call("alice");
     let ask = rig.ask(1).unwrap();
-    assert_eq!(Vec::from_iter(rig.table.process_ended()), ["alice"]);
+    assert_eq!(rig.table.process_ended(), [("alice", false)]);
+    rig.table.process_began(Callers::Nobody);
     assert_eq!(rig.open_asks(), 0);
     assert!(!rig.table.ask_answered(ask, rig.now));
 

@@ -128,6 +128,11 @@ impl Prober {
         }
     }
 
+    /// Another process of the server has shown that it speaks `era`.
+    pub fn learn(&mut self, era: Era) {
+        self.history = History::Speaks(era);
+    }
+
     /// What was given to [`Self::open`] for the present process.
     pub fn earlier(&self) -> Option<&Handshake> {
         self.earlier.as_ref()
