@@ -194,7 +194,8 @@ class Load:
         size = 100_000 if chance.random() < 0.1 else 20
         arguments = {"call": call, "delay": chance.random() * 0.3, "pad": chance.randbytes(size).hex()}
         stream = client.start_call("echo", id=call, **arguments)
-        responses = stream.rest()
+        # The gateway tells a client when its process is a new one.
+        responses = [it for it in stream.rest() if it.get("params", {}).get("logger") != "broker"]
         if not responses:
             assert stream.status == 200, stream.status
             return "broken"

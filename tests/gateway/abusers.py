@@ -27,8 +27,8 @@ def tool_call(name, **arguments):
 class Caller:
     """A client of revision 2025-03-26 on one connection, which costs far less than the harness's own."""
 
-    def __init__(self, port, token):
-        self.port = port
+    def __init__(self, port, token, path="/mcp/puppet"):
+        self.port, self.path = port, path
         self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
         self.headers = {
             "Authorization": f"Bearer {token}",
@@ -41,17 +41,18 @@ class Caller:
     def post(self, body):
         """Returns the status and the body of the reply."""
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.connection.request("POST", "/mcp/puppet", body, self.headers)
+        self.connection.request("POST", self.path, body, self.headers)
         reply = self.connection.getresponse()
         if session := reply.headers["Mcp-Session-Id"]:
             self.headers["Mcp-Session-Id"] = session
         return reply.status, reply.read()
 
     def initialize(self, name="caller"):
-        return self.post(message("initialize", protocolVersion="2025-03-26", clientInfo={"name": name}))
+        info = {"name": name, "version": "1"}
+        return self.post(message("initialize", protocolVersion="2025-03-26", clientInfo=info))
 
     def head(self, verb, length):
-        lines = [f"{verb} /mcp/puppet HTTP/1.1", "Host: localhost", f"Content-Length: {length}"]
+        lines = [f"{verb} {self.path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}"]
         lines += [f"{name}: {value}" for name, value in self.headers.items()]
         return "\r\n".join([*lines, "", ""]).encode()
 

@@ -30,8 +30,10 @@ use self::child::Child;
 use self::enrol::enrol;
 use self::progress::{CommandServer, Progress};
 
-/// How often the gateway is asked whether the servers have started.
-const POLL_INTERVAL: Duration = Duration::from_millis(30);
+/// The pause before the gateway is asked again whether the servers are ready is a tenth of the time so
+/// far, within these bounds. With stored lists they are ready within milliseconds.
+const SHORTEST_POLL: Duration = Duration::from_millis(2);
+const LONGEST_POLL: Duration = Duration::from_millis(30);
 /// Connecting on loopback takes milliseconds. After this long, an error is not a passing one.
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 /// The pause before acting on a change. An editor may need several steps to save the policy, and a
@@ -141,7 +143,8 @@ impl Supervisor {
             if !progress.has_seen_device() && began.elapsed() > CONNECT_LIMIT {
                 self.check_tunneld()?;
             }
-            self.sleep_unless_stopped(POLL_INTERVAL)?;
+            let pause = (began.elapsed() / 10).clamp(SHORTEST_POLL, LONGEST_POLL);
+            self.sleep_unless_stopped(pause)?;
             if self.stop.arrived() {
                 return Ok(());
             }
