@@ -20,13 +20,14 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 from gateway.abusers import Caller, message, tool_call  # noqa: E402
-from harness import TOOLS, Broker, open_folder, staged_programs, wait_for  # noqa: E402
+from harness import IS_ROOT, TOOLS, Broker, open_folder, staged_programs, wait_for  # noqa: E402
 from harness.published import GIT, PINNING, TIME  # noqa: E402
 from harness.stack import toml  # noqa: E402
 from harness.world import PYTHON  # noqa: E402
 
 NODE_SERVERS = TOOLS / "node/node_modules/@modelcontextprotocol"
 OPENING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
+NOT_ROOT = ["--user", "nobody"] if IS_ROOT else []
 names = (f"client-{number}" for number in itertools.count())
 
 
@@ -134,7 +135,7 @@ def main(rounds):
         print(f"| Memory of all processes, MiB | {statistics.median(memories):.1f} | 40 |")
 
         # broker's own tools start in a few milliseconds, so they show what broker adds most exactly.
-        kinds["host-tools"] = ([broker.program, "stdio"], tool_call("system_os-release"))
+        kinds["host-tools"] = ([broker.program, "stdio", *NOT_ROOT], tool_call("system_os-release"))
         write_policy(broker, {kind: command for kind, (command, _) in kinds.items()}, folder)
         up = Up(broker)
         up.at_rest()
@@ -142,7 +143,7 @@ def main(rounds):
             "\n| First call, ms | The server alone | In the sandbox | Through `broker up` |\n|---|--:|--:|--:|"
         )
         for kind, (command, call) in kinds.items():
-            sandboxed = [broker.program, "stdio", "--server", kind]
+            sandboxed = [broker.program, "stdio", *NOT_ROOT, "--server", kind]
             times = [
                 [
                     own_start(broker, command, call),

@@ -14,6 +14,8 @@ use broker_text::{Secret, printable};
 use super::args::Args;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// A server whose lists are stored is ready sooner than this, and is not started at all.
+const QUIET_START: Duration = Duration::from_millis(200);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 /// After this long, we stop waiting for the servers from the policy, so that one slow server
 /// doesn't keep the user from the others. The command line's server is waited for however long it
@@ -23,6 +25,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// What the user has last been told about a server.
 #[derive(PartialEq)]
 enum Reported {
+    Nothing,
     Starting,
     /// That it is ready, or why it is not running. Nothing more is said about it.
     Outcome,
@@ -102,9 +105,10 @@ impl Progress {
 
     fn report(&mut self, server: ServerStatus) -> Result<()> {
         let name = printable(&server.name);
-        if !self.reported.contains_key(&name) {
+        let reported = self.reported.entry(name.clone()).or_insert(Reported::Nothing);
+        if *reported == Reported::Nothing && self.began.elapsed() > QUIET_START {
             eprintln!("Starting {name}...");
-            self.reported.insert(name.clone(), Reported::Starting);
+            *reported = Reported::Starting;
         }
         self.has_seen_device |= !matches!(server.state, ServerState::Offline);
         let outcome = match server.state {
@@ -122,7 +126,7 @@ impl Progress {
                 format!("is not running: {error}")
             }
         };
-        if self.reported[&name] == Reported::Starting {
+        if self.reported[&name] != Reported::Outcome {
             eprintln!("{name} {outcome}");
             self.reported.insert(name, Reported::Outcome);
         }
@@ -132,7 +136,7 @@ impl Progress {
     fn still_starting(&self) -> Vec<String> {
         self.reported
             .iter()
-            .filter(|(_, reported)| **reported == Reported::Starting)
+            .filter(|(_, reported)| **reported != Reported::Outcome)
             .map(|(name, _)| name.clone())
             .collect()
     }
