@@ -1,10 +1,12 @@
 """Values that the dashboard sends to a device: refused, listed, unset, and deleted with their server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from accounts.people import signed_in
+from gateway.test_tunnel import Backend, receive, send
 from harness import TOOLS, wait_for
 from harness.client import Legacy, value
 from harness.stack import Gateway
@@ -61,3 +63,20 @@ def test_the_values_of_a_server_that_was_removed_while_its_device_was_off_are_de
     wait_for(lambda: stored(world) == {})
     if is_added_again:
         assert key_of_the_server(world.ready("s")) is None
+
+
+def test_a_daemon_without_the_extension_takes_any_name_and_is_not_said_to_have_stored_it(broker):
+    gateway = Gateway(broker, "--auto-approve")
+    backend = Backend(broker, gateway, "alice")
+    gateway.request_server(backend.key, "s", "cat")
+    link, alice = backend.dial(), signed_in(gateway, "alice")
+    page, frames = alice.server_path("s"), []
+    wait_for(lambda: "can't list or unset" in alice.get(page).text)
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(alice.post, f"{page}/values", name="ANY", value="planted")
+        while "planted" not in json.dumps(frames) or frames[-1]["type"] != "ping":
+            frames.append(receive(link))
+            if frames[-1]["type"] == "ping":
+                send(link, type="pong")
+        shown = alice.get(sending.result().headers["location"]).text
+    assert "Delivered." in shown and "has stored it" not in shown

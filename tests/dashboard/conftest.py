@@ -1,11 +1,17 @@
 import contextlib
+import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from dashboard.sites import Callback, Owner, Site
-from harness import Broker
+from harness import REPO, Broker
 
 KINDS = ["plain", *(pytest.param(kind, marks=pytest.mark.long) for kind in ["replicas", "slow"])]
+LOOKS = [(1200, 800, "light"), (320, 640, "dark")]
+# These add no new colours or layout, so they are only for the pictures.
+OTHER_LOOKS = [(1200, 800, "dark"), (320, 640, "light")]
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -41,3 +47,27 @@ def owner(stack, site, page):
 def callback():
     with Callback() as callback:
         yield callback
+
+
+@pytest.fixture(scope="module")
+def axe():
+    script = f". {REPO}/tests/tools.sh && install_on_demand dashboard/axe"
+    folder = subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
+    return Path(folder.strip()) / "node_modules/axe-core/axe.min.js"
+
+
+@pytest.fixture
+def inspect(page, axe):
+    """Checks the open page in each look, and fails the test at its end for all that was found."""
+    pictures, faults = os.environ.get("BROKER_TEST_SCREENSHOTS"), []
+
+    def inspect(name):
+        for width, height, scheme in LOOKS + (OTHER_LOOKS if pictures else []):
+            page.look(width, height, scheme)
+            found = page.axe(axe) + ["it overflows"] * page.overflows()
+            faults.extend(f"{name}, {width} px, {scheme}: {fault}" for fault in found)
+            if pictures:
+                page.shoot(Path(pictures, f"{name}-{width}-{scheme}.png"))
+
+    yield inspect
+    assert not faults, "\n".join(faults)

@@ -3,45 +3,19 @@
 With BROKER_TEST_SCREENSHOTS set to a folder, a picture of each is saved there.
 """
 
-import os
-import subprocess
-from pathlib import Path
-
-import pytest
-
 from accounts.people import PASSWORD, Login, local
 from dashboard.sites import App, Owner
-from harness import REPO, TOOLS, wait_for
+from harness import TOOLS, wait_for
 from harness.client import Legacy
 from harness.world import PYTHON
 
-LOOKS = [(1200, 800, "light"), (320, 640, "dark")]
-# These add no new colours or layout, so they are only for the pictures.
-OTHER_LOOKS = [(1200, 800, "dark"), (320, 640, "light")]
 EVERYTHING = TOOLS / "node/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
 
 
-@pytest.fixture(scope="module")
-def axe():
-    script = f". {REPO}/tests/tools.sh && install_on_demand dashboard/axe"
-    folder = subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
-    return Path(folder.strip()) / "node_modules/axe-core/axe.min.js"
-
-
-@pytest.fixture
-def inspect(page, axe):
-    pictures, faults = os.environ.get("BROKER_TEST_SCREENSHOTS"), []
-
-    def inspect(name):
-        for width, height, scheme in LOOKS + (OTHER_LOOKS if pictures else []):
-            page.look(width, height, scheme)
-            found = page.axe(axe) + ["it overflows"] * page.overflows()
-            faults.extend(f"{name}, {width} px, {scheme}: {fault}" for fault in found)
-            if pictures:
-                page.shoot(Path(pictures, f"{name}-{width}-{scheme}.png"))
-
-    yield inspect
-    assert not faults, "\n".join(faults)
+def test_axe_would_notice(site, page, axe):
+    page.open(site.url)
+    page.evaluate("document.querySelector('label').remove()")
+    assert [fault.split(":")[0] for fault in page.axe(axe)] == ["critical label"]
 
 
 def test_the_pages_of_a_newcomer(site, page, inspect):

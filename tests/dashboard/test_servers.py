@@ -22,7 +22,7 @@ def approve_on_device(owner, name, *options):
     owner.ctl("server", "approve", name, *options, "--digest", re.search(r"--digest (\w+)", shown.stderr)[1])
 
 
-def test_a_server_that_needs_a_key_gets_it_from_its_page(site, owner, page):
+def test_a_server_that_needs_a_key_gets_it_from_its_page(owner, page, inspect):
     owner.log_in()
     owner.ctl("server", "add", "weather", *owner.grants, "--", PYTHON, owner.script, "keyed")
     owner.approve("weather")
@@ -43,6 +43,7 @@ def test_a_server_that_needs_a_key_gets_it_from_its_page(site, owner, page):
     assert report(owner, "weather")["key"] == "planted"
     assert page.read(".value .badge") == "Set" and "Last error" not in page.read("main")
     assert re.fullmatch(r"An earlier error .*, at 20\S+ \S+ UTC", page.read("details.card summary"))
+    inspect("server-recovered")
 
     page.press("Unset KEY")
     page.see("Not set")
@@ -149,11 +150,12 @@ def test_buttons_follow_the_state_and_an_update_keeps_the_focus_and_what_is_type
     assert page.read("h1") == "notes"
 
 
-def test_a_long_start_says_why(owner, page):
+def test_a_long_start_says_why(owner, page, inspect):
     owner.device.add("slow", PYTHON, owner.script, "mute", read=owner.grants[1::2])
     owner.approve("slow")
     owner.open(page, "slow")
     page.see("Why it is still starting")
+    inspect("server-starting")
     _, _, *command = shlex.split(page.read('[data-key="Why it is still starting"] .copy code'))
     assert "Downloading" in owner.ctl(*command)
 

@@ -80,7 +80,7 @@ def test_the_form_is_built_from_the_schema_and_its_errors_say_where(tester, page
     assert "line 2 column 10" in page.error("Arguments, as JSON")
 
 
-def test_sounds_links_and_structure_are_shown_and_nothing_of_the_servers_runs(tester, page):
+def test_sounds_links_and_structure_are_shown_and_nothing_of_the_servers_runs(tester, page, inspect):
     sound = io.BytesIO()
     with wave.open(sound, "wb") as writer:
         writer.setparams((1, 2, 8000, 0, "NONE", ""))
@@ -103,6 +103,7 @@ def test_sounds_links_and_structure_are_shown_and_nothing_of_the_servers_runs(te
         f"data:application/octet-stream;base64,{encoded(SCRIPT.encode())}",
     ]
     assert page.all("#result :is(img, svg, script)") == []
+    inspect("result-of-every-kind")
     texts = page.all("#result pre")
     assert texts[0] == SCRIPT
     assert texts[-1] == '{\n  "z": 12345678901234567890123,\n  "a": [\n    true\n  ]\n}'

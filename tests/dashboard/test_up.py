@@ -10,7 +10,7 @@ from harness.client import Legacy, value
 from harness.world import PYTHON
 
 
-def test_the_page_offers_only_what_lasts_and_a_value_never_stops_a_later_run(broker, page):
+def test_the_page_offers_only_what_lasts_and_a_value_never_stops_a_later_run(broker, page, inspect):
     programs = broker.enter_context(open_folder())
     script = shutil.copy(Path(__file__).with_name("server.py"), programs)
     server = ["--read", programs, "--read", TOOLS / "conda", "--no-network", "--", PYTHON, script]
@@ -45,8 +45,9 @@ def test_the_page_offers_only_what_lasts_and_a_value_never_stops_a_later_run(bro
         page.press(name)
         page.see(advice)
         assert not any(page.has(button) for button in ["Edit", "Disable", "Remove"])
-    page.see("broker up --allow-value NAME -- COMMAND")
+    page.see("broker up YOUR_OPTIONS --allow-value NAME -- COMMAND")
     assert page.all("[type=password]") == []
+    inspect("up-server")
 
     # Nor does the gateway take those forms from elsewhere.
     post = """(path, fields) => fetch(path, { method: "POST", body: new URLSearchParams(

@@ -64,7 +64,7 @@ fn without_braces(name: &str) -> &str {
 fn command_to_allow(view: &ServerView, key: &str) -> String {
     let name = &view.server.name;
     match view.source {
-        Source::CommandLine => format!("broker up --allow-value {key} -- COMMAND"),
+        Source::CommandLine => format!("broker up YOUR_OPTIONS --allow-value {key} -- COMMAND"),
         _ if view.awaits_its_owner() => {
             format!("broker ctl server approve {name} --allow-value {key}")
         }
