@@ -196,6 +196,10 @@ pub enum Event {
         server: String,
         news: InstanceNews,
     },
+    /// The owner wants to see this server's messages. Carries the FIFO to write them to.
+    Trace {
+        server: String,
+    },
 }
 
 /// The terms on which a server's rule lets it run.

@@ -170,6 +170,7 @@ impl Single {
 
     pub fn state(&self) -> Option<InstanceState> {
         Some(InstanceState {
+            id: self.process.as_ref()?.id.0,
             pid: self.process.as_ref()?.pid?.as_raw(),
             started_at: self.started_at.clone()?,
             client: None,

@@ -20,6 +20,7 @@ pub mod rules;
 mod service;
 mod settings_file;
 mod terminal;
+mod trace;
 pub mod user_paths;
 
 pub use commands::{Args, manual, run};

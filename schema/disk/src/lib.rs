@@ -17,6 +17,7 @@ pub mod remote;
 pub mod state;
 pub mod stop_marks;
 pub mod stored;
+pub mod trace;
 mod values;
 mod watcher;
 

@@ -165,6 +165,11 @@ impl Places {
         self.per_daemon(&self.state, "restart")
     }
 
+    /// See [`crate::trace`].
+    pub fn traces(&self) -> PathBuf {
+        self.per_daemon(&self.state, "trace")
+    }
+
     /// See [`crate::stop_marks`].
     pub fn stop_marks(&self) -> PathBuf {
         self.state.join("stopped")

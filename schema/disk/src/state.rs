@@ -79,6 +79,8 @@ pub struct ServerState {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct InstanceState {
+    /// The spawner's id for the process, which is never reused.
+    pub id: u64,
     pub pid: i32,
     pub started_at: String,
     /// As the backend names it. Absent for a process that is no one client's.

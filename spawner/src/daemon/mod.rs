@@ -4,6 +4,7 @@
 mod outputs;
 mod requests;
 mod throttle;
+mod traces;
 mod values;
 mod watch;
 
@@ -52,6 +53,8 @@ struct Daemon {
     journal: Journal,
     /// As the backend last listed them, in `KeepValues`.
     known_servers: BTreeMap<String, u64>,
+    /// The owner's requests for a trace that the present tunneld has been given.
+    traces: BTreeSet<PathBuf>,
     /// Of the files that tunneld reads when it starts.
     connection_digest: Option<Digest>,
 }
@@ -80,7 +83,12 @@ impl Daemon {
         .map_err(Error::DescriptorLimit)?;
         let places = machine.places.clone();
         let outputs = Outputs::claim(&places)?;
-        for folder in [places.pins(), places.restarts(), places.stop_marks()] {
+        for folder in [
+            places.pins(),
+            places.restarts(),
+            places.stop_marks(),
+            places.traces(),
+        ] {
             files::private_dir(&folder).map_err(FileError::io(&folder))?;
         }
         // The watch starts before the files are read, so that no change falls in between.
@@ -113,6 +121,7 @@ impl Daemon {
             watch,
             outputs,
             known_servers: BTreeMap::new(),
+            traces: BTreeSet::new(),
             connection_digest: digest::of_connection_files(&places),
             journal,
         })
@@ -274,6 +283,9 @@ impl Daemon {
                 .say(fault.as_deref().unwrap_or("settings reloaded"));
             self.outputs.state.policy_error = fault;
             self.servers.replan(&self.settings, &mut self.scrubber);
+        }
+        if changes.traces {
+            self.follow_traces();
         }
         if changes.connection && self.needs_new_tunneld() {
             self.end_link(true, "the credential or the network settings changed");

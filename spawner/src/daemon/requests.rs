@@ -29,6 +29,8 @@ impl Daemon {
             Request::Hello(identity) => {
                 self.use_identity(identity);
                 self.list_running().map_err(LinkError::Descriptor)?;
+                self.traces.clear();
+                self.follow_traces();
             }
             Request::Connection { state, error } => self.connection_changed(state, error),
             Request::KeepOnly(names) => {

@@ -25,6 +25,8 @@ pub struct Changes {
     pub connection: bool,
     /// A file for each server that the owner wants restarted.
     pub restarts: Vec<PathBuf>,
+    /// The requests for traces may have changed.
+    pub traces: bool,
 }
 
 /// Readable when something in broker's folders may have changed.
@@ -76,6 +78,7 @@ impl Watch {
             self.places.config.clone(),
             self.places.state.clone(),
             self.places.restarts(),
+            self.places.traces(),
         ];
         self.watcher
             .watch(&[&folders[..], &self.settings.paths, &self.connection.paths].concat());
@@ -96,6 +99,7 @@ impl Watch {
             settings,
             connection: self.connection.change_to(connection_now),
             restarts: paths::children(&self.places.restarts()),
+            traces: true,
         }
     }
 }

@@ -99,6 +99,7 @@ impl Instance {
 
     pub fn state(&self) -> Option<InstanceState> {
         Some(InstanceState {
+            id: self.process.id.0,
             pid: self.process.pid?.as_raw(),
             started_at: self.started_at.clone()?,
             client: self.request.client.clone(),

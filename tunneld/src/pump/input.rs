@@ -8,8 +8,9 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use broker_disk::trace::Kind;
 use broker_ipc::{Request, Symptom};
-use broker_schema::{ProcessId, limit};
+use broker_schema::{ProcessId, ServerId, limit};
 use nix::libc::PIPE_BUF;
 use tokio::io::AsyncWrite;
 use tokio::net::unix::pipe::Sender;
@@ -19,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::budget::{Buffer, KEEP_ALLOCATION};
 use super::pipe::Growth;
+use super::trace;
 use crate::report::{self, Subject};
 use crate::spawner::Spawner;
 use crate::uplink::Uplink;
@@ -50,6 +52,8 @@ pub fn push_line(buffer: &mut Buffer, message: &str) {
 
 /// The handle of the task that writes. Dropping it closes the pipe and discards what waits.
 pub struct Input {
+    server: ServerId,
+    process: ProcessId,
     queue: Rc<Queue>,
     task: AbortHandle,
 }
@@ -69,6 +73,7 @@ impl Input {
         spawner: Rc<Spawner>,
     ) -> Self {
         let queue = Rc::new(Queue::default());
+        let server = subject.server.clone();
         let task = InputTask {
             subject,
             process,
@@ -79,6 +84,8 @@ impl Input {
             spawner,
         };
         Self {
+            server,
+            process,
             queue,
             task: spawn_local(task.run(uplink)).abort_handle(),
         }
@@ -90,12 +97,19 @@ impl Input {
 
     /// The write happens when the caller next waits, so messages that arrived together share one.
     pub fn push_message(&self, message: &str) {
+        trace::record(
+            &self.server,
+            self.process,
+            Kind::ToServer,
+            message.as_bytes(),
+        );
         push_line(&mut self.queue.bytes.borrow_mut(), message);
         self.queue.has_more.notify_one();
     }
 
     /// Queues bytes that are whole lines already.
     pub fn push_lines(&self, lines: &[u8]) {
+        trace::record_lines(&self.server, self.process, lines);
         let mut buffer = self.queue.bytes.borrow_mut();
         buffer.change(|bytes| bytes.extend_from_slice(lines));
         self.queue.has_more.notify_one();

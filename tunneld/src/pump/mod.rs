@@ -12,6 +12,7 @@ mod instances;
 mod lines;
 mod output;
 mod pipe;
+mod trace;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -146,6 +147,7 @@ impl Pump {
                 }
                 return self.instances.hear(server.into(), news, descriptors);
             }
+            Ipc::Trace { server } => return trace::begin(server, descriptors),
             Ipc::Failed { server, failure } => (server, Change::Failed(failure)),
             Ipc::Stopping { server, .. } => (server, Change::Stopping),
             Ipc::Ended { server, why, .. } => (server, Change::Ended { why }),

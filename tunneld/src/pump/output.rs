@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use broker_disk::trace::Kind;
 use broker_ipc::Symptom;
 use broker_link::Order;
 use broker_schema::{
@@ -21,6 +22,7 @@ use super::budget::KEEP_ALLOCATION;
 use super::input::DEATH_NOTICE;
 use super::lines::{Line, Lines};
 use super::pipe::Growth;
+use super::trace;
 use crate::hub::Report;
 use crate::report::{self, Subject};
 use crate::spawner::Spawner;
@@ -234,6 +236,9 @@ impl OutputTask {
         let is_wanted = self.is_known_to_backend();
         let mut batch = self.uplink.batch(&self.lane);
         while let Some(line) = self.lines.next_line() {
+            if let Line::Whole(line @ [_, ..]) = line {
+                trace::record(&self.subject.server, process, Kind::FromServer, line);
+            }
             let call = match line {
                 Line::Whole([]) => continue,
                 _ if !is_wanted => continue,

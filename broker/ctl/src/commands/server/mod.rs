@@ -15,6 +15,7 @@ mod spec_options;
 mod stop;
 pub mod submit;
 mod test;
+mod trace;
 mod update;
 
 use anyhow::Result;
@@ -46,6 +47,8 @@ pub enum Command {
     Grant(grant::EditGrants),
     /// Start a server in its sandbox and list its tools
     Test(test::Test),
+    /// Show a server's messages as they pass, with secrets masked. Nothing is stored
+    Trace(trace::Trace),
     /// Ask the backend for servers that have a rule already
     Submit {
         #[arg(required = true, value_name = "NAME")]
@@ -74,6 +77,7 @@ impl Command {
             Self::Restart { name } => restart::run(&name, installation),
             Self::Grant(grant) => grant.run(installation),
             Self::Test(test) => test.run(installation),
+            Self::Trace(trace) => trace.run(installation),
             Self::Submit { names } => submit::run(&names, installation),
             Self::Pending(pending) => pending.run(installation),
             Self::Approve(approve) => approve.run(installation),
