@@ -269,7 +269,10 @@ impl Pool {
             let mut change = instance.process.advance(turn.now);
             if let Some(Change::Started) = change {
                 instance.started(name, turn);
-                record.can_start();
+                // One that was cancelled meanwhile says nothing of what the backend wants now.
+                if instance.is_running() {
+                    record.can_start();
+                }
                 change = instance.process.advance(turn.now);
             }
             if !instance.process.supervisor.denials.fresh.is_empty() {
