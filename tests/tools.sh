@@ -65,6 +65,13 @@ install_on_demand() {
     once "$folder" install_npm_packages "$tests/$1" && echo "$folder"
 }
 
+# install_pebble: an ACME server, which only the tests of certificates use.
+install_pebble() {
+    local folder
+    folder=$shelf/pebble-$(digest "$needs"/{pebble.txt,debian.sh})
+    once "$folder" "$needs/debian.sh" "$needs/pebble.txt" && echo "$folder"
+}
+
 # The real MCP clients. They are large and only long tests use them.
 install_clients() { install_on_demand clients; }
 

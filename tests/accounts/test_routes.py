@@ -55,11 +55,14 @@ ROUTES = {
     "POST /": (404, 404, 404, 404),
     "GET /login": (200, "/", 200, 200),
     "POST /login": (403, 403, 403, 403),
+    "GET /login/oidc": (404, 404, 404, 404),
+    "GET /login/oidc/callback": (404, 404, 404, 404),
     "GET /link": (404, 404, 404, 404),
     "POST /link": (404, 404, 404, 404),
     "GET /": OWN_PAGE,
     "GET /account": OWN_PAGE,
     "POST /account": (LOGIN, 400, LOGIN, LOGIN),
+    "POST /account/connect": (LOGIN, 404, LOGIN, LOGIN),
     "GET /device": OWN_PAGE,
     "POST /device": NOT_THEIRS,
     "GET /devices": OWN_PAGE,
@@ -157,7 +160,10 @@ def test_no_route_is_missing_from_the_table(scene):
         if "Router" in source:
             assert not re.search(r"\.(nest|nest_service|route_service|fallback\w*)\(", source), file
             named = re.findall(r"\.route\(\s*([^,]+),", source)
-            known = {"broker_schema::TUNNEL_PATH": '"/api/v1/stdio-tunnel/ws"'}
+            known = {
+                "broker_schema::TUNNEL_PATH": '"/api/v1/stdio-tunnel/ws"',
+                "oidc::CALLBACK": '"/login/oidc/callback"',
+            }
             paths |= {re.fullmatch('"(/.*)"', known.get(name, name))[1] for name in named}
     served = set()
     for path in paths:

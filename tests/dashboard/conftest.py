@@ -1,12 +1,12 @@
 import contextlib
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from dashboard.sites import Callback, Owner, Site
-from harness import REPO, Broker
+from harness import Broker
+from harness.environment import installed
 
 KINDS = ["plain", *(pytest.param(kind, marks=pytest.mark.long) for kind in ["replicas", "slow"])]
 LOOKS = [(1200, 800, "light"), (320, 640, "dark")]
@@ -51,9 +51,7 @@ def callback():
 
 @pytest.fixture(scope="module")
 def axe():
-    script = f". {REPO}/tests/tools.sh && install_on_demand dashboard/axe"
-    folder = subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
-    return Path(folder.strip()) / "node_modules/axe-core/axe.min.js"
+    return installed("install_on_demand dashboard/axe") / "node_modules/axe-core/axe.min.js"
 
 
 @pytest.fixture

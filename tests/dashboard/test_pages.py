@@ -7,6 +7,8 @@ from accounts.people import PASSWORD, Login, local
 from dashboard.sites import App, Owner
 from harness import TOOLS, wait_for
 from harness.client import Legacy
+from harness.sso import Provider
+from harness.stack import Gateway
 from harness.world import PYTHON
 
 EVERYTHING = TOOLS / "node/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
@@ -37,6 +39,38 @@ def test_the_pages_of_a_newcomer(site, page, inspect):
     inspect("sign-in")
     page.open(site.url + local(site.admin("user", "link", "robin")))
     inspect("recovery")
+
+
+def test_the_pages_of_single_sign_on(broker, page, inspect):
+    port = broker.reserve_port()
+    provider = Provider(broker, f"http://localhost:{port}")
+    gateway = Gateway(broker, *provider.options, port=port, public_url=f"http://localhost:{port}")
+    provider.set("248289761001", groups=["admins"])
+    provider.set("kim")
+    provider.signed_in(gateway.url, "kim")
+    gateway.admin("user", "add", "robin")
+    page.open(gateway.url)
+    inspect("sso-sign-in")
+    page.open(gateway.admin("user", "link", "robin"))
+    page.fill("New password", PASSWORD)
+    page.press("Set password and sign in")
+    page.open(f"{gateway.url}/account")
+    inspect("sso-not-connected")
+    page.fill("Your password", PASSWORD)
+    page.press("Connect")
+    inspect("sso-connect")
+    page.press("Continue")
+    page.fill("Account", "248289761001")
+    page.press("Continue")
+    page.see("so this account has no password")
+    inspect("sso-connected")
+    page.press("People")
+    page.press("kim")
+    page.see("Their role is set there")
+    inspect("sso-person")
+    page.open(f"{gateway.url}/login/oidc/callback")
+    page.see("That sign-in has expired")
+    inspect("sso-expired")
 
 
 def test_the_pages_of_servers(stack, site, owner, page, inspect):

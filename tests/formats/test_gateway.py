@@ -4,10 +4,12 @@ import json
 import sqlite3
 from contextlib import closing
 
+from accounts.mock_provider import MockProvider, signed
 from accounts.people import PASSWORD, OAuthClient, Visitor, accepts, audit
 from formats.samples import KNOWN, SAMPLES, Sqlite
 from harness.client import Client, Legacy, value
 from harness.cluster import Postgres
+from harness.sso import RULES, client_options
 from harness.stack import Gateway, bearer, web
 
 TOKEN = KNOWN["token"]
@@ -64,6 +66,16 @@ def test_passwords_cookies_and_links_sign_in(machine, database):
     invited = Visitor(gateway.url).follow(KNOWN["invitation"], name="invited", password=PASSWORD)
     for visitor in [member, invited]:
         assert visitor.is_signed_in() and visitor.get("/people").status_code == 403
+
+
+def test_single_sign_on_is_added_without_handing_over_an_account(machine, database):
+    mock = MockProvider(machine.broker)
+    gateway = Gateway(machine.broker, *client_options(mock.issuer), *RULES, database=database.url)
+    visitor = Visitor(gateway.url)
+    state, claims = mock.begin(visitor, "admin")
+    mock.finish(visitor, state, signed(claims, mock.key))
+    assert "<strong>admin-2</strong> (member)" in visitor.get("/account").text
+    assert accepts(f"{gateway.url}/mcp", TOKEN)
 
 
 def test_a_login_and_a_request_that_were_waiting_can_be_approved(machine, database):

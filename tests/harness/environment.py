@@ -1,9 +1,11 @@
 """What the tests find on this machine: the checkout, the built programs, the tools and the accounts."""
 
 import contextlib
+import functools
 import os
 import pwd
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -36,6 +38,13 @@ def program(name):
     path = DEBIAN_PROGRAMS / name
     assert path.exists(), f"{name} is not in tests/needs/debian.txt"
     return path
+
+
+@functools.cache
+def installed(command):
+    """Runs a function of tests/tools.sh that installs something on demand, and returns its folder."""
+    script = f". {REPO}/tests/tools.sh && {command}"
+    return Path(subprocess.check_output(["bash", "-c", script], text=True).strip())
 
 
 @contextlib.contextmanager

@@ -88,8 +88,11 @@ impl EditFeed {
             let now = HashSet::from_iter(limits.keys().cloned());
             let before = view.holders.remove(&user).unwrap_or_default();
             self.auth.remember_revoked(before.difference(&now));
+            // A suspended user's credentials are refused, but not remembered as revoked, since they
+            // work again once the user is let back in.
+            let is_active = !view.follower.suspended_users().await?.contains(&user);
             self.auth
-                .finish_recheck(in_use, |holder| limits.get(holder));
+                .finish_recheck(in_use, |holder| limits.get(holder).filter(|_| is_active));
             self.bus.publish(&user, Change::Stored);
             view.holders.insert(user, now);
         }
@@ -105,11 +108,14 @@ impl EditFeed {
         let in_use = self.auth.begin_recheck(None);
         let mut holders = HashMap::<_, HashSet<_>>::new();
         let mut limits = HashMap::new();
+        let suspended = follower.suspended_users().await?;
         for (user, holder, its_limits) in follower.all_holders().await? {
             if self.auth.was_revoked(&holder) {
                 self.revoke_again(&user, &holder).await?;
             } else {
-                limits.insert(holder.clone(), its_limits);
+                if !suspended.contains(&user) {
+                    limits.insert(holder.clone(), its_limits);
+                }
                 holders.entry(user).or_default().insert(holder);
             }
         }

@@ -17,8 +17,9 @@ mod rate_limit;
 mod secret;
 mod site;
 
-// The two outside services: the database and NATS.
+// Outside services: the database, NATS, and those that speak HTTP.
 mod cluster;
+mod fetch;
 mod store;
 
 // What is built directly on them.
@@ -27,6 +28,7 @@ mod auth;
 mod edit_feed;
 mod edits;
 mod health;
+mod oidc;
 
 // Where each device is connected, and the calls to its servers.
 mod devices;

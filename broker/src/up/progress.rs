@@ -105,7 +105,10 @@ impl Progress {
 
     fn report(&mut self, server: ServerStatus) -> Result<()> {
         let name = printable(&server.name);
-        let reported = self.reported.entry(name.clone()).or_insert(Reported::Nothing);
+        let reported = self
+            .reported
+            .entry(name.clone())
+            .or_insert(Reported::Nothing);
         if *reported == Reported::Nothing && self.began.elapsed() > QUIET_START {
             eprintln!("Starting {name}...");
             *reported = Reported::Starting;

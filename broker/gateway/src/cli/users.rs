@@ -34,6 +34,8 @@ pub enum Command {
         #[arg(value_parser = ["admin", "member"])]
         role: String,
     },
+    /// Detach an account from single sign-on, so that its provider no longer governs it
+    Disconnect { name: String },
     /// List users
     List(Listing),
     /// Remove a user, with their devices, servers and tokens
@@ -61,6 +63,10 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
             editor
                 .set_role(Actor::Operator, &user.id, role == "admin")
                 .await?;
+        }
+        Command::Disconnect { name } => {
+            let user = user_named(store, &name).await?;
+            editor.disconnect_identity(&user.id).await?;
         }
         Command::List(listing) => {
             let users = store.users().await?;

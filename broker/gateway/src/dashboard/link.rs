@@ -33,7 +33,10 @@ async fn find(guest: &Guest, code: &Secret) -> Result<(OneTimeLink, Option<User>
     let link = store.link(code).await?.ok_or_else(spent)?;
     let user = match (link.purpose, &link.user) {
         (Purpose::SignIn, Some(id)) => Some(store.user(id).await?.ok_or_else(spent)?),
-        _ => None,
+        _ => {
+            guest.dashboard.require_passwords()?;
+            None
+        }
     };
     Ok((link, user))
 }
@@ -45,8 +48,10 @@ async fn sign_in_fields(
 ) -> Result<Markup, Problem> {
     // The user of `broker up` needs no password, since each start prints a link.
     let devices = guest.dashboard.store.devices(&user.id).await?;
+    let is_local = devices.iter().any(|device| device.follows_policy);
+    let has_provider = guest.dashboard.store.identity_of(&user.id).await?.is_some();
     Ok(html! {
-        @if devices.iter().any(|device| device.follows_policy) {
+        @if is_local || has_provider || !guest.dashboard.allows_passwords {
             p.muted { "This link works once." }
             button.primary autofocus { "Sign in as " (user.name) }
         } @else {
@@ -98,6 +103,7 @@ async fn try_follow(guest: &Guest, form: &LinkForm) -> Result<Secret, Problem> {
         let cookie = dashboard.editor.sign_in_by_link(browser, &link, None);
         return cookie.await.map_err(explain);
     }
+    dashboard.require_passwords()?;
     let from = network(guest.visit.address);
     dashboard.limiter.admit(Rate::PASSWORD_FROM, from)?;
     let hash = password::hash(&form.password).await?;

@@ -28,6 +28,7 @@ mod server;
 mod server_forms;
 mod server_state;
 mod sign_in;
+mod single_sign_on;
 mod tools;
 mod trial;
 mod values;
@@ -46,6 +47,7 @@ use crate::audit::Audit;
 use crate::devices::Directory;
 use crate::edits::Editor;
 use crate::oauth::OAuth;
+use crate::oidc::{self, Oidc};
 use crate::rate_limit::RateLimiter;
 use crate::relay::Relay;
 use crate::site::Site;
@@ -63,6 +65,20 @@ pub struct Dashboard {
     pub devices: Directory,
     pub relay: Arc<Relay>,
     pub oauth: Arc<OAuth>,
+    pub oidc: Option<Arc<Oidc>>,
+    pub allows_passwords: bool,
+}
+
+impl Dashboard {
+    /// For whatever takes a password, or leads to one.
+    fn require_passwords(&self) -> Result<(), Problem> {
+        if self.allows_passwords {
+            return Ok(());
+        }
+        Err(Problem::forbidden(
+            "This gateway has turned passwords and invitations off. Use single sign-on.",
+        ))
+    }
 }
 
 impl AsRef<Site> for Dashboard {
@@ -75,9 +91,12 @@ pub fn routes(dashboard: Dashboard) -> Router {
     Router::new()
         .route("/", get(home::show))
         .route("/login", get(sign_in::form).post(sign_in::with_password))
+        .route("/login/oidc", get(single_sign_on::start))
+        .route(oidc::CALLBACK, get(single_sign_on::finish))
         .route("/link", get(link::show).post(link::follow))
         .route("/logout", post(sign_in::sign_out))
         .route("/account", get(account::show).post(account::set_password))
+        .route("/account/connect", post(account::connect))
         .route("/device", get(devices::code_form).post(devices::decide))
         .route("/devices", get(devices::show))
         .route("/devices/remove", post(devices::remove))

@@ -8,9 +8,10 @@ use super::browser::redirect;
 use super::field::Field;
 use super::inventory::Inventory;
 use super::widgets::{Tone, badge, card, copyable, danger, dotted, empty, hidden, relative};
-use super::{Admin, Page, clients, devices, home};
+use super::{Admin, Dashboard, Page, clients, devices, home};
 use crate::ids::UserId;
 use crate::store::Purpose;
+use crate::web::Problem;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -79,11 +80,15 @@ pub async fn show(Admin(admin): Admin) -> Page {
         }
         div.padded { (admin.form("/people/invite", invite)) }
     };
-    let content = html! { (card("Accounts", people)) (card("Invitations", invited)) };
+    let content = html! {
+        (card("Accounts", people))
+        @if admin.dashboard.allows_passwords { (card("Invitations", invited)) }
+    };
     Ok(admin.live_page("/people", "People", html! {}, content))
 }
 
 pub async fn invite(Admin(admin): Admin) -> Page {
+    admin.dashboard.require_passwords()?;
     let form: RoleForm = admin.input.parse()?;
     let as_admin = form.role == "admin";
     let purpose = Purpose::invitation(as_admin);
@@ -119,21 +124,40 @@ pub async fn uninvite(Admin(admin): Admin) -> Page {
     redirect("/people")
 }
 
+async fn role_comes_from_claims(dashboard: &Dashboard, id: &UserId) -> Result<bool, Problem> {
+    let oidc = dashboard.oidc.as_ref();
+    Ok(oidc.is_some_and(|oidc| oidc.decides_roles())
+        && dashboard.store.identity_of(id).await?.is_some())
+}
+
 pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     let user = admin.visible_user(&id).await?;
     let inventory = Inventory::of(&admin, &user).await?;
     let [grants, tokens] = clients::credentials(&admin, &user).await?;
     let other_role = if user.admin { "member" } else { "admin" };
+    let role_is_claimed = role_comes_from_claims(&admin.dashboard, &id).await?;
     let actions = html! {
         @if user.id != admin.user.id {
-            (admin.form(&format!("/people/{id}/role"), html! {
-                button name="role" value=(other_role) { "Make " (other_role) }
-            }))
+            @if !role_is_claimed {
+                (admin.form(&format!("/people/{id}/role"), html! {
+                    button name="role" value=(other_role) { "Make " (other_role) }
+                }))
+            }
             (admin.form(&format!("/people/{id}/remove"),
                 danger("Remove", &format!("Remove {}, with their devices, servers and tokens?", user.name))))
         }
     };
+    let identity = admin.dashboard.store.identity_of(&id).await?;
     let content = html! {
+        @if let Some(identity) = &identity {
+            p.muted {
+                "Signs in with " (identity.issuer) " as " code { (identity.subject) } "."
+                @if role_is_claimed { " Their role is set there." }
+            }
+            @if identity.suspended {
+                p.notice.bad { "Suspended: their tokens and devices are refused until they sign in again." }
+            }
+        }
         @if inventory.devices.is_empty() {
             section.card {
                 (empty("No devices", html! { p { "They connect one with " code { "broker ctl login" } } }))
@@ -150,6 +174,11 @@ pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
 
 pub async fn set_role(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     let form: RoleForm = admin.input.parse()?;
+    if role_comes_from_claims(&admin.dashboard, &id).await? {
+        return Err(Problem::invalid(
+            "This account's role comes from single sign-on. Change it at the provider.",
+        ));
+    }
     admin
         .dashboard
         .editor

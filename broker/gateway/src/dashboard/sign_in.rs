@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::browser::{Browser, own_page, redirect};
 use super::field::Field;
-use super::password;
 use super::widgets::hidden;
 use super::{Guest, Page};
+use super::{password, single_sign_on};
 use crate::edits::SignIn;
 use crate::rate_limit::{Rate, network};
 use crate::secret;
@@ -37,6 +37,7 @@ pub fn name_field(name: &str, problem: Option<&Problem>) -> Markup {
 }
 
 fn login_page(browser: &Browser, input: &SignInForm, problem: Option<&Problem>) -> Response {
+    let dashboard = &browser.dashboard;
     let password = Field {
         autocomplete: Some("current-password"),
         required: true,
@@ -46,14 +47,20 @@ fn login_page(browser: &Browser, input: &SignInForm, problem: Option<&Problem>) 
         (hidden("next", &input.next))
         (name_field(&input.name, problem))
         (password.input("password"))
-        button.primary { "Sign in" }
+        button.primary[dashboard.oidc.is_none()] { "Sign in" }
         p.muted {
             "No account yet? Ask an admin for an invitation. No password? "
             "Whoever runs this gateway can make you a link with "
             code { "broker gateway user link NAME" } "."
         }
     };
-    browser.dialog("Sign in", browser.form("/login", form))
+    let content = html! {
+        @if let Some(oidc) = &dashboard.oidc {
+            div.provider { (single_sign_on::button(oidc, &input.next)) }
+        }
+        @if dashboard.allows_passwords { (browser.form("/login", form)) }
+    };
+    browser.dialog("Sign in", content)
 }
 
 pub async fn form(guest: Guest) -> Page {
@@ -97,6 +104,7 @@ pub async fn check(
 }
 
 pub async fn with_password(guest: Guest) -> Page {
+    guest.dashboard.require_passwords()?;
     let input: SignInForm = guest.input.parse()?;
     let Some(user) = check(&guest, input.name.trim(), &input.password).await? else {
         let wrong = Problem::forbidden("That name or password is wrong.").in_field("password");

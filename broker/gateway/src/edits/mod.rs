@@ -6,6 +6,7 @@
 //! command line only translate to and from these functions.
 
 mod devices;
+mod identities;
 mod servers;
 mod sign_in;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod users;
 use std::sync::Arc;
 
 pub use devices::LoginPoll;
+pub use identities::Admitted;
 pub use servers::ServerSpec;
 pub use sign_in::SignIn;
 pub use tokens::GrantEnd;

@@ -19,7 +19,7 @@ pub struct SignIn<'a> {
 
 impl SignIn<'_> {
     /// Commits `edit` with a new session, and returns that session's cookie.
-    async fn finish(
+    pub(super) async fn finish(
         self,
         mut edit: Edit,
         user: &User,

@@ -107,6 +107,13 @@ pub async fn exchange(
             "The grant is for another resource.",
         ));
     }
+    // New tokens would be refused too. This answer has the client send its user to sign in.
+    let identity = oauth.store.identity_of(&grant.user).await?;
+    if identity.is_some_and(|identity| identity.suspended) {
+        return Err(bad_grant(
+            "The account is suspended until its user signs in again.",
+        ));
+    }
     match oauth.store.exchange(&grant, secret).await? {
         Exchange::Done(tokens) => {
             let reply = json!({

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use tokio_util::task::TaskTracker;
 
 use super::Options;
 use super::probes::{self, Probes};
@@ -19,6 +20,7 @@ use crate::edits::Editor;
 use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::oauth::{self, OAuth};
+use crate::oidc::{self, Oidc};
 use crate::rate_limit::RateLimiter;
 use crate::relay::Relay;
 use crate::site::Site;
@@ -35,11 +37,15 @@ pub struct Gateway {
     cluster: Option<Arc<Cluster>>,
     devices: Directory,
     relay: Arc<Relay>,
+    pub oidc: Option<Arc<Oidc>>,
+    /// Background work that must not be cut off halfway.
+    chores: TaskTracker,
 }
 
 impl Gateway {
     /// Builds everything below HTTP, and starts its background tasks.
     pub async fn start(store: Store, options: &Options) -> anyhow::Result<Arc<Self>> {
+        let oidc = Oidc::new(&options.oidc)?.map(Arc::new);
         let cluster = match &options.nats {
             Some(urls) => {
                 let credentials = options.nats_creds.as_deref();
@@ -93,6 +99,16 @@ impl Gateway {
         tokio::spawn(feed.follow(health.clone()));
         tokio::spawn(health.clone().announce_lapses());
         tokio::spawn(audit.clone().keep_writing());
+        tokio::spawn(oidc::suspend_lapsed(
+            options.oidc.clone(),
+            store.clone(),
+            editor.clone(),
+        ));
+        let chores = TaskTracker::new();
+        if let Some(oidc) = oidc.clone() {
+            chores.spawn(oidc.keep_checking(store.clone(), editor.clone(), health.stop.clone()));
+        }
+        chores.close();
         let gateway = Arc::new(Self {
             health,
             audit,
@@ -103,6 +119,8 @@ impl Gateway {
             cluster,
             devices,
             relay,
+            oidc,
+            chores,
         });
         let client_timeout = Duration::from_secs(options.client_timeout.into());
         tokio::spawn(gateway.clone().free_idle_memory(client_timeout));
@@ -140,6 +158,8 @@ impl Gateway {
             devices: self.devices.clone(),
             relay: self.relay.clone(),
             oauth: oauth.clone(),
+            oidc: self.oidc.clone(),
+            allows_passwords: !options.oidc.no_passwords,
         };
         let probes = Probes {
             site: site.clone(),
@@ -162,6 +182,7 @@ impl Gateway {
         if let Some(cluster) = &self.cluster {
             cluster.drain().await;
         }
+        self.chores.wait().await;
     }
 
     async fn free_idle_memory(self: Arc<Self>, client_timeout: Duration) {

@@ -68,7 +68,10 @@ pub fn serve(
             async || tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ());
         let store = storage.open().await?;
         let gateway = Gateway::start(store.clone(), &options).await?;
-        announce(&store, &gateway.editor, &site, address).await?;
+        if let Some(oidc) = gateway.oidc.clone() {
+            oidc.check_settings(&store, site.origin_on(address)).await?;
+        }
+        announce(&store, &gateway.editor, &site, address, &options).await?;
         let stop = &gateway.health.stop;
         let routes = gateway.routes(&site, &options);
         let connections = Connections::new(site, stop.clone(), routes, tls, descriptor_limit);
@@ -109,11 +112,21 @@ async fn announce(
     editor: &Editor,
     site: &Site,
     address: SocketAddr,
+    options: &Options,
 ) -> anyhow::Result<()> {
     let origin = site.origin_on(address);
     store.set_origin(&origin).await?;
     tracing::info!("listening on {address}, as {origin}");
-    if !store.users().await?.iter().any(|user| user.admin) {
+    if store.users().await?.iter().any(|user| user.admin) {
+        return Ok(());
+    }
+    if !options.oidc.oidc_admin.is_empty() {
+        tracing::info!("there is no admin yet: whoever --oidc-admin names can sign in at {origin}");
+    } else if options.oidc.no_passwords {
+        tracing::info!(
+            "there is no admin yet: sign in, and run `broker gateway user role NAME admin`"
+        );
+    } else {
         let link = editor.create_first_admin_link().await?;
         // Not in the log, since it is a secret. A closed stdout is no reason not to serve.
         let _ = writeln!(

@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 use broker_disk::{Places, files};
 use broker_text::Secret;
 
+use crate::oidc;
 use crate::store::Store;
 
 /// Where the gateway's state is.
@@ -122,16 +123,26 @@ pub struct Options {
     /// Sign in to NATS with the JWT and seed in this credentials file
     #[arg(long, value_name = "FILE", env = "BROKER_NATS_CREDS")]
     pub nats_creds: Option<PathBuf>,
+    #[command(flatten)]
+    pub oidc: oidc::Options,
 }
 
 impl Options {
     /// For a gateway that serves its own machine, and can open no connection.
     pub fn on(listen: SocketAddr) -> Self {
+        // The variables for a gateway that serves others may be set in this shell too.
+        let command = <Self as clap::CommandFactory>::command().mut_args(|arg| {
+            if arg.get_id() == "metrics_token" {
+                arg
+            } else {
+                arg.env(None)
+            }
+        });
+        let defaults = clap::FromArgMatches::from_arg_matches(&command.get_matches_from(["serve"]));
         Self {
             listen,
-            public_url: None,
             no_client_documents: true,
-            ..clap::Parser::parse_from(["serve"])
+            ..defaults.expect("every option has a default")
         }
     }
 }

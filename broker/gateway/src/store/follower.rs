@@ -64,6 +64,11 @@ impl Follower {
         Ok(query.bind(user).fetch_all(&mut self.connection).await?)
     }
 
+    pub async fn suspended_users(&mut self) -> Result<Vec<UserId>> {
+        let query = sqlx::query_scalar("SELECT user_id FROM identities WHERE suspended = 1");
+        Ok(query.fetch_all(&mut self.connection).await?)
+    }
+
     pub async fn all_holders(&mut self) -> Result<Vec<(UserId, HolderId, Limits)>> {
         let query = sqlx::query_as(
             "SELECT user_id, id, limits FROM tokens WHERE grant_id IS NULL

@@ -17,6 +17,7 @@ mod devices;
 mod edit;
 mod follower;
 mod grants;
+mod identities;
 mod links;
 mod logins;
 mod mcp_sessions;
@@ -45,6 +46,7 @@ pub use devices::Device;
 pub use edit::Edit;
 pub use follower::Follower;
 pub use grants::{Exchange, Grant, NewGrant};
+pub use identities::{Identity, SignInAttempt};
 pub use links::{OneTimeLink, Purpose};
 pub use logins::{DeviceLogin, EnrolledDevice, NewLogin};
 pub use mcp_sessions::StoredSession;
@@ -81,6 +83,10 @@ const MIGRATIONS: &[(&str, &str)] = &[
     (
         "server lists",
         include_str!("../../migrations/8_server_lists.sql"),
+    ),
+    (
+        "identities",
+        include_str!("../../migrations/9_identities.sql"),
     ),
 ];
 

@@ -4,7 +4,7 @@ use sqlx::FromRow;
 
 use super::Edit;
 use super::columns::Flag;
-use super::{Result, Store, User, now};
+use super::{Result, Store, StoreError, User, now};
 use crate::ids::UserId;
 use crate::secret;
 use broker_text::Secret;
@@ -40,6 +40,14 @@ impl Store {
 impl Edit {
     /// Returns the cookie's value.
     pub async fn begin_session(&mut self, user: &UserId, may_reset: bool) -> Result<Secret> {
+        if self
+            .identity_of(user)
+            .await?
+            .is_some_and(|identity| identity.suspended)
+        {
+            let why = "this account is suspended until it signs in with its provider again";
+            return Err(StoreError::Refused(why.into()));
+        }
         let cookie = secret::token("brks");
         sqlx::query(
             "INSERT INTO sessions (hash, user_id, may_reset_until, expires_at) VALUES ($1, $2, $3, $4)",

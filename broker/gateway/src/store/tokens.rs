@@ -110,7 +110,8 @@ impl Store {
                  label, tokens.expires_at,
                  CASE WHEN grant_id IS NULL THEN tokens.limits ELSE grants.limits END AS limits
              FROM tokens JOIN users ON users.id = tokens.user_id LEFT JOIN grants ON grants.id = grant_id
-             WHERE hash = $1 AND (tokens.expires_at IS NULL OR tokens.expires_at > $2)",
+             WHERE hash = $1 AND (tokens.expires_at IS NULL OR tokens.expires_at > $2)
+                 AND NOT EXISTS (SELECT 1 FROM identities WHERE identities.user_id = users.id AND suspended = 1)",
         );
         Ok(query
             .bind(hash)

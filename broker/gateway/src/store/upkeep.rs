@@ -39,6 +39,7 @@ impl Store {
             "DELETE FROM sessions WHERE expires_at <= $1",
             "DELETE FROM links WHERE expires_at <= $1",
             "DELETE FROM device_logins WHERE expires_at <= $1",
+            "DELETE FROM sign_in_attempts WHERE expires_at <= $1",
             "DELETE FROM grants WHERE expires_at <= $1",
             "DELETE FROM tokens WHERE grant_id IS NOT NULL AND expires_at <= $1",
         ] {

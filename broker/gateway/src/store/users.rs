@@ -124,11 +124,20 @@ impl Edit {
 
     /// Also signs the user's browsers out, and voids their links.
     pub async fn set_password(&mut self, user: &UserId, hash: &str) -> Result<()> {
+        if self.identity_of(user).await?.is_some() {
+            let why = "an account that uses single sign-on can't have a password";
+            return Err(StoreError::Refused(why.into()));
+        }
         self.mark_changed(user).await?;
         let query = sqlx::query("UPDATE users SET password = $2 WHERE id = $1")
             .bind(user)
             .bind(hash);
         query.execute(self.db()).await?;
+        self.end_sessions_and_links(user).await
+    }
+
+    /// Signs the user's browsers out, and voids their sign-in links and the invitations they made.
+    pub async fn end_sessions_and_links(&mut self, user: &UserId) -> Result<()> {
         for statement in [
             "DELETE FROM sessions WHERE user_id = $1",
             "DELETE FROM links WHERE user_id = $1",
