@@ -21,10 +21,10 @@ QUICK = ["--oidc-recheck", "1"]
 def provider(binaries):
     with Broker(binaries) as broker:
         port = broker.reserve_port()
-        provider = Provider(broker, f"http://localhost:{port}", PUBLIC_URL)
         # By name, so that a browser takes the provider for another site.
-        options = ["--public-url", f"http://localhost:{port}", "--auto-approve", *provider.options, *QUICK]
-        provider.gateway = Gateway(broker, *options, port=port)
+        url = f"http://localhost:{port}"
+        provider = Provider(broker, url, PUBLIC_URL)
+        provider.gateway = Gateway(broker, *provider.options, *QUICK, port=port, public_url=url)
         yield provider
 
 

@@ -34,14 +34,18 @@ class Gateway:
     """`broker gateway serve` on loopback. `options` go to `serve`; replicas share a `database`.
 
     With `pem`, a file of a certificate and its key, it serves https. `descriptors` is its `ulimit -n`.
+    A `public_url` must lead straight to its `port`.
     """
 
-    def __init__(self, broker, *options, database=None, pem=None, wait=True, descriptors=None, port=None):
+    def __init__(self, broker, *options, database=None, pem=None, wait=True, descriptors=None, port=None, public_url=None):
         self.broker = broker
         self.descriptors = descriptors
         self.options = [*options, *(["--tls-cert", pem, "--tls-key", pem] if pem else [])]
         self.port = port or broker.reserve_port()
         self.url = f"{'https' if pem else 'http'}://127.0.0.1:{self.port}"
+        if public_url:
+            self.url = public_url
+            self.options += ["--public-url", public_url]
         self.data = broker.top / "gateway"
         self.storage = ["--data", self.data, *(["--database", database] if database else [])]
         self.log = broker.top / f"gateway-{self.port}.log"

@@ -39,8 +39,8 @@ impl Site {
         if !listen.ip().is_loopback() {
             ensure!(
                 tls || proxy_hops > 0,
-                "refusing to serve plain http on {}: give --tls-cert and --tls-key, or --behind-proxy if a \
-                 reverse proxy in front does the TLS",
+                "refusing to serve plain http on {}: give --acme, or --tls-cert and --tls-key, or \
+                 --behind-proxy if a reverse proxy in front does the TLS",
                 listen
             );
             ensure!(

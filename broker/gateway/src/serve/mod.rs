@@ -1,5 +1,6 @@
 //! Listening and serving until told to stop.
 
+mod acme;
 mod connections;
 mod gateway;
 mod in_place;
@@ -15,6 +16,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use acme::Acme;
 use anyhow::Context;
 use connections::Connections;
 use gateway::Gateway;
@@ -40,14 +42,17 @@ pub fn serve(
     let site = Arc::new(Site::new(
         options.listen,
         options.public_url.as_ref(),
-        options.tls_cert.is_some(),
+        options.acme || options.tls_cert.is_some(),
         proxy_hops,
         &options.allow_origin,
     )?);
+    let acme = Acme::new(&options, storage)?;
     let files = options.tls_cert.clone().zip(options.tls_key.clone());
-    let tls = files
-        .map(|(certificate, key)| tls::acceptor(certificate, key))
-        .transpose()?;
+    let tls = match (&acme, files) {
+        (Some(acme), _) => Some(acme.acceptor()?),
+        (None, Some((certificate, key))) => Some(tls::acceptor_from_files(certificate, key)?),
+        (None, None) => None,
+    };
     let descriptor_limit = listener::raise_descriptor_limit()?;
     let listener = listener::bind(options.listen).with_context(|| {
         format!(
@@ -71,15 +76,22 @@ pub fn serve(
         if let Some(oidc) = gateway.oidc.clone() {
             oidc.check_settings(&store, site.origin_on(address)).await?;
         }
-        announce(&store, &gateway.editor, &site, address, &options).await?;
         let stop = &gateway.health.stop;
         let routes = gateway.routes(&site, &options);
-        let connections = Connections::new(site, stop.clone(), routes, tls, descriptor_limit);
-        let accepting = tokio::spawn(
-            connections
-                .clone()
-                .accept(tokio::net::TcpListener::from_std(listener)?),
-        );
+        let connections =
+            Connections::new(site.clone(), stop.clone(), routes, tls, descriptor_limit);
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let mut accepting = Box::pin(connections.clone().accept(listener));
+        // The certificate authority connects to the listener before it issues the first certificate.
+        if let Some(acme) = acme {
+            tokio::select! {
+                started = acme.start() => started?,
+                () = &mut accepting => return Ok(()),
+                () = told_to_stop() => return Ok(()),
+            }
+        }
+        announce(&store, &gateway.editor, &site, address, &options).await?;
+        let accepting = tokio::spawn(accepting);
 
         told_to_stop().await;
         gateway.health.set_leaving();

@@ -68,6 +68,12 @@ pub struct Options {
     /// The https URL at which people and devices reach this gateway
     #[arg(long, value_name = "URL", env = "BROKER_PUBLIC_URL")]
     pub public_url: Option<url::Url>,
+    /// Get and renew the certificate for --public-url, and agree to its authority's terms of service
+    #[arg(long, requires = "public_url", conflicts_with_all = ["tls_cert", "behind_proxy"])]
+    pub acme: bool,
+    /// The certificate authority's ACME directory
+    #[arg(long, default_value = instant_acme::LetsEncrypt::Production.url(), value_name = "URL", requires = "acme")]
+    pub acme_directory: url::Url,
     /// Serve https with this PEM certificate chain, which is read again when it changes
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,

@@ -1,4 +1,4 @@
-//! The listener's certificate, which follows its files.
+//! The listener's TLS, and a certificate that follows its files.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -82,25 +82,32 @@ impl fmt::Debug for Reloading {
     }
 }
 
-pub fn acceptor(certificate: PathBuf, key: PathBuf) -> anyhow::Result<TlsAcceptor> {
-    let provider = broker_dial::crypto();
+pub fn acceptor_from_files(certificate: PathBuf, key: PathBuf) -> anyhow::Result<TlsAcceptor> {
     let files = Files {
         certificate,
         key,
-        provider: provider.clone(),
+        provider: broker_dial::crypto(),
     };
     let current = Current {
         pair: files.load()?,
         read_at: Instant::now(),
         failing: false,
     };
-    let mut config = ServerConfig::builder_with_provider(provider)
+    let current = current.into();
+    acceptor(Arc::new(Reloading { files, current }), &[])
+}
+
+/// It negotiates HTTP/1.1, or one of `other_protocols` with a client that doesn't offer that.
+pub fn acceptor(
+    resolver: Arc<dyn ResolvesServerCert>,
+    other_protocols: &[&[u8]],
+) -> anyhow::Result<TlsAcceptor> {
+    let mut config = ServerConfig::builder_with_provider(broker_dial::crypto())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_cert_resolver(Arc::new(Reloading {
-            files,
-            current: current.into(),
-        }));
+        .with_cert_resolver(resolver);
     config.alpn_protocols = vec![b"http/1.1".into()];
+    let others = other_protocols.iter().map(|name| name.to_vec());
+    config.alpn_protocols.extend(others);
     Ok(Arc::new(config).into())
 }
