@@ -150,7 +150,9 @@ def test_an_outage_suspends_accounts_after_the_grace_and_its_end_brings_them_bac
     gateway = mock.gateway
     token = gateway.admin("token", "create", "--user", "alice")
     mock.is_down = True
-    gateway.kill()
+    # Not killed, since a check that is cut off keeps its account's lease for a minute.
+    gateway.process.terminate()
+    gateway.process.wait(60)
     gateway.start()
     wait_for(lambda: not accepts(f"{gateway.url}/mcp", token), 60)
     assert audit(gateway, "user.suspend")[0]["name"] == "not confirmed by the provider in time"

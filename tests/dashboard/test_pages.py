@@ -67,6 +67,7 @@ def test_the_pages_of_single_sign_on(broker, page, inspect):
     page.press("People")
     page.press("kim")
     page.see("Their role is set there")
+    assert "at the provider too" in page.pressAndCancel("Remove")
     inspect("sso-person")
     page.open(f"{gateway.url}/login/oidc/callback")
     page.see("That sign-in has expired")

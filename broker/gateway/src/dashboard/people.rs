@@ -136,6 +136,15 @@ pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
     let [grants, tokens] = clients::credentials(&admin, &user).await?;
     let other_role = if user.admin { "member" } else { "admin" };
     let role_is_claimed = role_comes_from_claims(&admin.dashboard, &id).await?;
+    let identity = admin.dashboard.store.identity_of(&id).await?;
+    let mut question = format!(
+        "Remove {}, with their devices, servers and tokens?",
+        user.name
+    );
+    if identity.is_some() {
+        question +=
+            " Unless they are removed at the provider too, they can sign in to a new account.";
+    }
     let actions = html! {
         @if user.id != admin.user.id {
             @if !role_is_claimed {
@@ -143,11 +152,9 @@ pub async fn person(Admin(admin): Admin, Path(id): Path<UserId>) -> Page {
                     button name="role" value=(other_role) { "Make " (other_role) }
                 }))
             }
-            (admin.form(&format!("/people/{id}/remove"),
-                danger("Remove", &format!("Remove {}, with their devices, servers and tokens?", user.name))))
+            (admin.form(&format!("/people/{id}/remove"), danger("Remove", &question)))
         }
     };
-    let identity = admin.dashboard.store.identity_of(&id).await?;
     let content = html! {
         @if let Some(identity) = &identity {
             p.muted {

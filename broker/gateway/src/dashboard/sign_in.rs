@@ -49,8 +49,12 @@ fn login_page(browser: &Browser, input: &SignInForm, problem: Option<&Problem>) 
         (password.input("password"))
         button.primary[dashboard.oidc.is_none()] { "Sign in" }
         p.muted {
-            "No account yet? Ask an admin for an invitation. No password? "
-            "Whoever runs this gateway can make you a link with "
+            @if dashboard.oidc.is_some() {
+                "To keep an account that has a password, sign in with that and connect it on the Account page. "
+            } @else {
+                "No account yet? Ask an admin for an invitation. "
+            }
+            "No password? Whoever runs this gateway can make you a link with "
             code { "broker gateway user link NAME" } "."
         }
     };
