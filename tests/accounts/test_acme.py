@@ -1,5 +1,6 @@
 """`--acme`, against a real ACME server."""
 
+import re
 import stat
 
 import pytest
@@ -46,7 +47,7 @@ def test_an_empty_gateway_gets_a_certificate_and_keeps_it_privately_across_resta
     assert modes == {folder.name: 0o700, "account.key": 0o600, "localhost.pem": 0o600}
     restart(gateway)
     assert pebble.served() == first and pebble.orders() == 1
-    pebble.process.kill()
+    pebble.kill()
     restart(gateway)
     assert pebble.served() == first and "PRIVATE KEY" not in gateway.log.read_text()
 
@@ -58,18 +59,21 @@ def test_it_is_renewed_and_the_old_one_is_kept_while_that_fails(broker):
     def served():
         return pebble.served(verify=False)
 
-    def failures():
-        return gateway.log.read_text().count("keeping the old certificate")
+    def fails_for(reason):
+        pattern = f"keeping the old certificate.*{reason}"
+        wait_for(lambda: re.search(pattern, gateway.log.read_text()), 60)
 
     first = served()
     wait_for(lambda: served() != first, 60)
+    pebble.kill()
+    fails_for("can't talk to the certificate authority")
+    old = served()
+    assert old.public_key() != first.public_key()
     pebble.dns.address = None
-    wait_for(failures, 60)
-    old, before = served(), failures()
+    pebble.start()
     restart(gateway)
-    wait_for(lambda: failures() >= before + 2, 60)
-    assert served() == old and old.public_key() != first.public_key()
-    assert "point every DNS record of localhost" in gateway.log.read_text()
+    fails_for("point every DNS record of localhost")
+    assert served() == old
     pebble.dns.address = "127.0.0.1"
     wait_for(lambda: served() != old, 60)
 
@@ -117,7 +121,6 @@ def test_a_first_order_that_fails_gets_one_message_with_its_fix(broker):
     del broker.env["BROKER_CA_FILE"]
     said.append((refusal(broker, pebble), "name its file in BROKER_CA_FILE"))
     for text, fix in said:
-        print(text)
         assert fix in text and len(text.splitlines()) == 1
 
 

@@ -35,7 +35,9 @@ def gateway(provider):
 
 def proxied(broker, provider, *options, **settings):
     """Another gateway, which the provider knows by its public URL."""
-    return Gateway(broker, "--behind-proxy", "--public-url", PUBLIC_URL, *provider.options, *options, **settings)
+    return Gateway(
+        broker, "--behind-proxy", "--public-url", PUBLIC_URL, *provider.options, *options, **settings
+    )
 
 
 def roles(gateway):
@@ -86,7 +88,10 @@ def test_a_name_or_address_never_leads_to_someone_elses_account(provider, gatewa
     provider.set("first", preferred_username="ROOT", **address)
     provider.set("second", preferred_username="root", **address)
     for subject, name in [("first", "ROOT-2"), ("second", "root-3")]:
-        assert f"<strong>{name}</strong> (member)" in provider.signed_in(gateway.url, subject).get("/account").text
+        assert (
+            f"<strong>{name}</strong> (member)"
+            in provider.signed_in(gateway.url, subject).get("/account").text
+        )
     provider.set("first", preferred_username="renamed")
     assert "<strong>ROOT-2<" in provider.signed_in(gateway.url, "first").get("/account").text
 
@@ -176,7 +181,9 @@ def test_passwords_and_invitations_can_be_turned_off(provider, broker):
 
 def test_replicas_share_a_sign_in_and_never_use_a_refresh_token_twice(broker):
     provider, database, nats = Provider(broker, PUBLIC_URL), Postgres(broker), Nats(broker)
-    replicas = [proxied(broker, provider, "--nats", nats.url, *QUICK, database=database.url) for _ in range(2)]
+    replicas = [
+        proxied(broker, provider, "--nats", nats.url, *QUICK, database=database.url) for _ in range(2)
+    ]
     provider.set("grace")
     visitor = Visitor(*(replica.url for replica in replicas))
     provider.sign_in(visitor, "grace")

@@ -53,48 +53,57 @@ class Dns(socketserver.UDPServer):
 class Pebble:
     """It checks a name at `port`, where a real authority would use 443. `settings` go in its configuration.
 
-    It checks the name for every order, unless `reuses_checks`. `trust` is a PEM file with its roots.
+    With `reuses_checks` it checks a name once for each account, and otherwise for nearly every order.
+    `trust` is a PEM file with its roots.
     """
 
     def __init__(self, broker, port, lifetime=90 * 86400, reuses_checks=False, **settings):
-        api, management = broker.reserve_port(), broker.reserve_port()
-        folder = broker.top / f"pebble-{api}"
-        folder.mkdir()
-        self.dns, self.log, self.trust = Dns(broker), folder / "pebble.log", folder / "trust.pem"
-        self.port, self.public_url = port, f"https://localhost:{port}"
-        self.directory = f"https://127.0.0.1:{api}/dir"
+        self.broker, self.port, self.public_url = broker, port, f"https://localhost:{port}"
+        self.api, self.management = broker.reserve_port(), broker.reserve_port()
+        self.directory = f"https://127.0.0.1:{self.api}/dir"
         self.options = ["--acme", "--acme-directory", self.directory]
-        authority = Authority(folder)
-        pem = str(authority.issue())
+        self.folder = broker.top / f"pebble-{self.api}"
+        self.folder.mkdir()
+        self.log, self.trust = self.folder / "pebble.log", self.folder / "trust.pem"
+        self.dns, self.authority = Dns(broker), Authority(self.folder)
+        pem = str(self.authority.issue())
         configuration = {
-            "listenAddress": f"127.0.0.1:{api}",
-            "managementListenAddress": f"127.0.0.1:{management}",
+            "listenAddress": f"127.0.0.1:{self.api}",
+            "managementListenAddress": f"127.0.0.1:{self.management}",
             "certificate": pem,
             "privateKey": pem,
             "tlsPort": port,
             "certificateValidityPeriod": lifetime,
             **settings,
         }
-        (folder / "pebble.json").write_text(json.dumps({"pebble": configuration}))
-        resolver = f"127.0.0.1:{self.dns.server_address[1]}"
-        program = installed("install_pebble") / "bin/pebble"
+        (self.folder / "pebble.json").write_text(json.dumps({"pebble": configuration}))
         # By default it delays checks, refuses nonces and reuses checks, each at random.
-        env = {
+        self.env = {
             "PEBBLE_VA_NOSLEEP": "1",
             "PEBBLE_WFE_NONCEREJECT": "0",
             "PEBBLE_AUTHZREUSE": "100" if reuses_checks else "0",
         }
-        command = [program, "-config", folder / "pebble.json", "-dnsserver", resolver]
-        self.process = broker.launch(command, env=env, log=self.log)
+        self.start()
+        broker.env["BROKER_CA_FILE"] = str(self.trust)
+
+    def start(self):
+        """Each start has a new root, and knows no account or check."""
+        program = installed("install_pebble") / "bin/pebble"
+        resolver = f"127.0.0.1:{self.dns.server_address[1]}"
+        command = [program, "-config", self.folder / "pebble.json", "-dnsserver", resolver]
+        self.process = self.broker.launch(command, env=self.env, log=self.log)
 
         def started():
             assert self.process.poll() is None, self.log.read_text()
-            return listening(api) and listening(management)
+            return listening(self.api) and listening(self.management)
 
         wait_for(started, 60)
-        root = web.get(f"https://127.0.0.1:{management}/roots/0").text
-        self.trust.write_text(authority.file.read_text() + root)
-        broker.env["BROKER_CA_FILE"] = str(self.trust)
+        root = web.get(f"https://127.0.0.1:{self.management}/roots/0").text
+        self.trust.write_text(self.authority.file.read_text() + root)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def orders(self):
         return self.log.read_text().count("Added order")

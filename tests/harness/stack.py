@@ -37,7 +37,17 @@ class Gateway:
     A `public_url` must lead straight to its `port`.
     """
 
-    def __init__(self, broker, *options, database=None, pem=None, wait=True, descriptors=None, port=None, public_url=None):
+    def __init__(
+        self,
+        broker,
+        *options,
+        database=None,
+        pem=None,
+        wait=True,
+        descriptors=None,
+        port=None,
+        public_url=None,
+    ):
         self.broker = broker
         self.descriptors = descriptors
         self.options = [*options, *(["--tls-cert", pem, "--tls-key", pem] if pem else [])]
