@@ -4,6 +4,6 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["tests/**/*.js"], languageOptions: { globals: globals.node } },
+  { files: ["tests/**/*.{js,mjs}"], languageOptions: { globals: globals.node } },
   { files: ["broker/**/*.js"], languageOptions: { globals: globals.browser, sourceType: "script" } },
 ];
