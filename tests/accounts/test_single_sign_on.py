@@ -197,6 +197,7 @@ def test_replicas_share_a_sign_in_and_never_use_a_refresh_token_twice(broker):
 def test_a_wrong_setting_stops_the_first_start_with_its_fix(provider, broker):
     for options, fix in [
         (client_options(provider.issuer, "wrong"), "--oidc-client-secret"),
+        (["--oidc-issuer", provider.issuer, "--oidc-client-id", "a"], "BROKER_OIDC_CLIENT_SECRET"),
         (client_options(f"{provider.issuer}/"), f"unexpected issuer URI `{provider.issuer}`"),
         (client_options(f"{provider.issuer}/realm"), "--oidc-issuer is exactly"),
         (client_options(f"http://127.0.0.1:{broker.reserve_port()}"), "can reach it"),

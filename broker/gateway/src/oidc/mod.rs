@@ -84,7 +84,8 @@ impl Oidc {
         let client_secret = options.oidc_client_secret.clone().unwrap_or_default();
         ensure!(
             !client_secret.expose().is_empty(),
-            "--oidc-client-secret is empty: register the gateway as a confidential client, and give its secret"
+            "single sign-on needs a client secret: register the gateway as a confidential client, \
+             and put its secret in BROKER_OIDC_CLIENT_SECRET"
         );
         ensure!(
             options.oidc_grace > options.oidc_recheck,

@@ -9,7 +9,12 @@ use super::rules::Rule;
 #[command(next_help_heading = "Single sign-on")]
 pub struct Options {
     /// Let people sign in with the OpenID Connect provider that has this issuer
-    #[arg(long, value_name = "URL", env = "BROKER_OIDC_ISSUER", requires_all = ["oidc_client_id", "oidc_client_secret"])]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "BROKER_OIDC_ISSUER",
+        requires = "oidc_client_id"
+    )]
     pub oidc_issuer: Option<String>,
     /// The gateway's client id at the provider
     #[arg(
