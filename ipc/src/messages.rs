@@ -93,6 +93,8 @@ pub struct InstanceRequest {
     pub number: u64,
     /// Whom the process is for, only to be shown. Absent if it is no one client's.
     pub client: Option<String>,
+    /// The backend's id for the user whose home it is to have. Absent for the owner.
+    pub colleague: Option<String>,
 }
 
 impl Message for Request {
@@ -212,6 +214,7 @@ pub struct Offer {
     pub idle: Option<Duration>,
     pub is_pinned: bool,
     pub has_secrets: bool,
+    pub is_shareable: bool,
 }
 
 /// Who gets a process of their own.

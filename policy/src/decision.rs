@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use broker_disk::remote::{LOGIN_SECRET, RemoteServer, SERVER_VARIABLE, SUBCOMMAND};
 use broker_disk::{SecretVariables, Values};
 use broker_ipc::{DesiredServer, FailureKind};
-use broker_text::name::ServerName;
+use broker_text::name::{ColleagueId, ServerName};
 use broker_text::{Secret, head, printable};
 
 use crate::placeholders::{self, PlaceholderError};
@@ -23,6 +23,19 @@ pub struct Allowed<'a> {
     pub(crate) secret_env: SecretVariables,
     /// The values to keep out of logs and errors.
     pub(crate) secrets: Vec<Secret>,
+    /// Absent if it is for the owner.
+    pub(crate) colleague: Option<ColleagueId>,
+}
+
+impl Allowed<'_> {
+    /// The same server for one of the owner's colleagues, if its rule allows that.
+    pub fn for_colleague(mut self, colleague: &ColleagueId) -> Result<Self, Refusal> {
+        if !self.rule.is_shareable_with(&self.secret_env) {
+            return Err(Refusal::NotShareable(self.name));
+        }
+        self.colleague = Some(colleague.clone());
+        Ok(self)
+    }
 }
 
 /// No message quotes a value, because these go to the backend and to logs.
@@ -39,6 +52,10 @@ pub enum Refusal {
     },
     #[error("{0} is disabled on the device. Its owner can run: broker ctl server enable {0}")]
     Disabled(ServerName),
+    #[error(
+        "{0} can be shared only with a shareable rule and without a login. Its owner can run: broker ctl server grant {0} --shareable"
+    )]
+    NotShareable(ServerName),
     #[error(transparent)]
     BadValue(#[from] PlaceholderError),
     #[error(
@@ -55,7 +72,9 @@ impl Refusal {
     pub fn kind(&self) -> FailureKind {
         match self {
             Self::BadName => FailureKind::BadName,
-            Self::Unapproved { .. } | Self::Disabled(_) => FailureKind::Unapproved,
+            Self::Unapproved { .. } | Self::Disabled(_) | Self::NotShareable(_) => {
+                FailureKind::Unapproved
+            }
             Self::BadValue(_) => FailureKind::BadValue,
             Self::NoValue { .. } | Self::NoSecret { .. } => FailureKind::MissingValue,
         }
@@ -141,6 +160,7 @@ pub fn decide<'a>(
         remote_env,
         secret_env,
         secrets: to_mask,
+        colleague: None,
     })
 }
 

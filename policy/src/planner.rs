@@ -82,8 +82,11 @@ impl<'a> Planner<'a> {
         let rule = allowed.rule;
         let program = self.program(rule)?;
         let owner_values = OwnerValues::with_secrets(&allowed);
-        let mut grant = self.grant_for(&allowed.name, rule, &program, &owner_values)?;
-        let home = self.homes.join(&*allowed.name);
+        let home = match &allowed.colleague {
+            Some(colleague) => self.homes.join(colleague.home_name(&allowed.name)),
+            None => self.homes.join(&*allowed.name),
+        };
+        let mut grant = self.grant_for(&home, rule, &program, &owner_values)?;
         let working_dir = match &rule.working_dir {
             Some(folder) => self.working_dir(folder, rule, &program)?,
             None => home.clone(),
@@ -110,7 +113,10 @@ impl<'a> Planner<'a> {
         };
         if grant.is_some() {
             furnishings.links = furnishings::links(rule, &self.lent(rule), self.machine);
-            furnishings.files.extend(self.git().files.clone());
+            // Those have the owner's name and address, under which a colleague must not commit.
+            if allowed.colleague.is_none() {
+                furnishings.files.extend(self.git().files.clone());
+            }
         }
 
         let mut env = environment::build(&allowed, &program, &home, settings, self.machine);
@@ -149,7 +155,7 @@ impl<'a> Planner<'a> {
     /// What the rule's sandbox lets through, if it has one. Fails if its program could not start.
     pub fn grant(&self, name: &str, rule: &Rule) -> Result<Option<Grant>, LaunchError> {
         self.grant_for(
-            name,
+            &self.homes.join(name),
             rule,
             &self.program(rule)?,
             &OwnerValues::of_rule(rule),
@@ -192,7 +198,7 @@ impl<'a> Planner<'a> {
 
     fn grant_for(
         &self,
-        name: &str,
+        home: &Path,
         rule: &Rule,
         program: &Program,
         owner_values: &OwnerValues,
@@ -205,7 +211,7 @@ impl<'a> Planner<'a> {
                 processes: rule.processes,
             }),
         };
-        let home = Area::whole(self.homes.join(name));
+        let home = Area::whole(home);
         let mut grant = Grant {
             read: self.system_areas().to_vec(),
             home: Some(home.root.clone()),

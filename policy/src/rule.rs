@@ -5,6 +5,8 @@ pub mod remote;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
+use broker_disk::SecretVariables;
+use broker_disk::remote::LOGIN_SECRET;
 use broker_ipc::{DesiredServer, Instances};
 use broker_sandbox::{Host, MemorySize};
 use broker_text::name::{InvalidServerName, ServerName, is_variable_name};
@@ -44,6 +46,8 @@ pub struct Rule {
     pub tools: Option<Tools>,
     pub instances: Option<Instances>,
     pub idle: Option<Idle>,
+    /// The backend may start it for users other than the owner, each in a home of their own.
+    pub shareable: bool,
     /// Without it, true. A disabled rule's program is still kept from the other servers.
     pub enabled: Option<bool>,
 }
@@ -129,6 +133,10 @@ pub enum RuleError {
     NetworkWithHosts,
     #[error("`{0}` needs the full sandbox: remove `sandbox`, or `{0}`")]
     NeedsSupervisor(&'static str),
+    #[error(
+        "`shareable` gives each colleague a process and a home that the others can't reach, which {0} rules out: do without one of them"
+    )]
+    NotSeparable(&'static str),
 }
 
 impl Rule {
@@ -173,6 +181,13 @@ impl Rule {
             }
         }
         keys
+    }
+
+    /// Whether colleagues may use it, given its secret `variables`. A login rules that out. It is the
+    /// owner's identity, and a provider revokes a refresh token that is used from two homes.
+    pub fn is_shareable_with(&self, variables: &SecretVariables) -> bool {
+        let has_login = self.url.is_some() && variables.contains_key(LOGIN_SECRET);
+        self.shareable && !has_login
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -234,7 +249,18 @@ impl Rule {
                 return Err(RuleError::UnusedPlaceholder(key.clone()));
             }
         }
-        self.check_sandbox()
+        self.check_sandbox()?;
+        self.check_sharing()
+    }
+
+    fn check_sharing(&self) -> Result<(), RuleError> {
+        if self.shareable && self.sandbox == Sandbox::Off {
+            return Err(RuleError::NotSeparable("`sandbox = false`"));
+        }
+        if self.shareable && self.instances == Some(Instances::Shared) {
+            return Err(RuleError::NotSeparable("`instances = \"shared\"`"));
+        }
+        Ok(())
     }
 
     /// A limit that would not be enforced is refused, so that nothing runs weaker than it reads.

@@ -140,6 +140,10 @@ pub enum Control {
         request: u64,
         /// Whom it is for, only to be shown. Absent if it is no one client's.
         client: Option<String>,
+        /// Only if the offer `is_shareable`: 16 digits of lowercase hexadecimal that stand for a user other
+        /// than the owner. Each such id has a home of its own.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        colleague: Option<String>,
     },
     InstanceStarted {
         server_id: ServerId,

@@ -16,6 +16,10 @@ pub struct Offer {
     pub is_pinned: bool,
     /// The server is given secrets, which its errors may quote.
     pub has_secrets: bool,
+    /// Instances may be started for colleagues. Without this a device may not know the member that names
+    /// one, and would start the owner's.
+    #[serde(default)]
+    pub is_shareable: bool,
 }
 
 /// Who gets a process of their own.

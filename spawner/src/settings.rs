@@ -7,6 +7,7 @@ use broker_disk::stored::{OwnerSecrets, VersionedFile};
 use broker_disk::{BackendValues, network, stop_marks};
 use broker_ipc::DesiredServer;
 use broker_policy::{Launch, Machine, Planner, Policy, TemporaryRule, admitted_names, decide};
+use broker_text::name::ColleagueId;
 
 use crate::start::StartError;
 
@@ -77,8 +78,17 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// The spawner's only way to a launch.
+    /// For the server's owner.
     pub fn plan(&self, desired: &DesiredServer) -> Result<Launch, StartError> {
+        self.plan_for(desired, None)
+    }
+
+    /// The spawner's only way to a launch.
+    pub fn plan_for(
+        &self,
+        desired: &DesiredServer,
+        colleague: Option<&ColleagueId>,
+    ) -> Result<Launch, StartError> {
         let Settings {
             machine,
             policy,
@@ -100,9 +110,12 @@ impl Batch<'_> {
             values.env.retain(|name, _| admitted.contains(name));
             values.args.retain(|name, _| admitted.contains(name));
         }
-        let allowed = decide(policy, desired, &values, &secrets, |path| {
+        let mut allowed = decide(policy, desired, &values, &secrets, |path| {
             machine.resolve(path)
         })?;
+        if let Some(colleague) = colleague {
+            allowed = allowed.for_colleague(colleague)?;
+        }
         let planner = self.planner.get_or_init(|| Planner::new(machine, policy));
         Ok(planner.launch(allowed)?)
     }

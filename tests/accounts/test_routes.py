@@ -45,6 +45,7 @@ ROUTES = {
     "DELETE /api/v1/servers/{name}": (401, 401, 404, 401),
     "GET /api/v1/client/servers": (401, 401, 200, 401),
     "GET /api/v1/servers": (401, 401, 200, 401),
+    "GET /api/v1/catalog": (401, 401, 200, 401),
     "GET /api/v1/status": (401, 200, 401, 200),
     "POST /mcp": (401, 200, 401, 200),
     "GET /mcp": (401, 405, 401, 405),
@@ -81,6 +82,17 @@ ROUTES = {
     "POST /servers/{id}/instances/stop": NOT_THEIRS,
     "GET /servers/{id}/try": NOT_THEIRS,
     "POST /servers/{id}/try": NOT_THEIRS,
+    "GET /servers/{id}/share": NOT_THEIRS,
+    "POST /servers/{id}/share": NOT_THEIRS,
+    "POST /servers/{id}/unshare": NOT_THEIRS,
+    "POST /shares/{id}/accept": NOT_THEIRS,
+    "POST /shares/{id}/leave": NOT_THEIRS,
+    "GET /catalog": OWN_PAGE,
+    "GET /catalog/new": ADMINS,
+    "POST /catalog/new": ADMINS,
+    "GET /catalog/{name}/edit": ADMINS,
+    "POST /catalog/{name}/edit": ADMINS,
+    "POST /catalog/{name}/remove": ADMINS,
     "GET /clients": OWN_PAGE,
     "GET /clients/token": OWN_PAGE,
     "POST /clients/token": (LOGIN, 400, LOGIN, LOGIN),
@@ -119,7 +131,7 @@ def scene(binaries):
         client.connect(alice)
         [(user,)], [(grant,)] = rows(world, "SELECT id FROM users"), rows(world, "SELECT id FROM grants")
         server = alice.server_path("files").rsplit("/")[-1]
-        ids = {"/servers/{id}": server, "/clients/{id}": grant, "/people/{id}": user}
+        ids = {"/servers/{id}": server, "/shares/{id}": server, "/clients/{id}": grant, "/people/{id}": user}
         form = {"user": user, "device": "her-laptop", "name": "X", "tool": "echo"}
         yield SimpleNamespace(world=world, gateway=gateway, alice=alice, ids=ids, form=form, user=user)
 
@@ -204,7 +216,7 @@ def test_an_admin_sees_a_members_server_but_cannot_use_or_configure_it(scene):
     for route in ["GET /servers/{id}/try", "POST /servers/{id}/try", *values]:
         assert attempt(scene, admin, route).status_code == 404, route
     edits = [f"{verb} {path}" for verb in ["GET", "POST"] for path in ["/servers/{id}/edit", "/clients/{id}"]]
-    for route in ["POST /servers/new", "POST /mcp/{server}", *edits]:
+    for route in ["POST /servers/new", "POST /mcp/{server}", "POST /servers/{id}/share", *edits]:
         assert attempt(scene, admin, route).status_code == 404, route
     assert 'id="result"' in attempt(scene, scene.alice, "POST /servers/{id}/try").text
 

@@ -63,6 +63,11 @@ def log_in(ctl, name, *options):
     return said
 
 
+def tools_of(gateway, server):
+    listed = Legacy(f"{gateway.url}/mcp/{server}", gateway.token).request("tools/list").get("result", {})
+    return [tool["name"] for tool in listed.get("tools", [])]
+
+
 def files_with(text, *folders):
     files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
     return {file.name for file in files if text.encode() in file.read_bytes()}
@@ -86,13 +91,7 @@ def test_a_remote_server_is_served_filtered_and_its_secrets_stay_on_the_device(c
 
     with (ctl.home / "policy.toml").open("a") as policy:
         policy.write('tools = { deny = ["admin"] }\n')
-
-    def tools():
-        client = Legacy(f"{online.url}/mcp/r", online.token)
-        listed = client.request("tools/list").get("result", {})
-        return [tool["name"] for tool in listed.get("tools", [])]
-
-    wait_for(lambda: tools() == ["report"], 60)
+    wait_for(lambda: tools_of(online, "r") == ["report"], 60)
 
 
 def test_the_backend_cannot_choose_the_url(ctl, online, site):
@@ -131,6 +130,24 @@ def test_status_asks_for_a_login_and_the_server_works_after_it(ctl, online, site
     assert files_with("t0ken-", ctl.top) == {"secrets.json", "tokens.json"}
     ctl("server", "remove", "r")
     assert not files_with("t0ken-", ctl.top)
+
+
+def test_no_colleague_gets_the_owners_login(ctl, online, site):
+    ctl("server", "add", "r", "--url", f"{site.origin}/mcp", "--shareable")
+    assert "--not-shareable" in ctl.fails("server", "login", "r")
+    ctl("server", "grant", "r", "--not-shareable")
+    log_in(ctl, "r")
+    assert "has your login" in ctl.fails("server", "grant", "r", "--shareable")
+
+    policy = ctl.home / "policy.toml"
+    by_hand = 'shareable = true\ntools = { deny = ["admin"] }'
+    policy.write_text(policy.read_text().replace("shareable = false", by_hand))
+    wait_for(lambda: tools_of(online, "r") == ["report"], 60)
+    token = online.add_user("colleague")
+    slug = online.admin("server", "share", "r", "--with", "colleague").rsplit("/")[-1]
+    online.reaches(token, slug, "refused")
+    assert not call(online, token, slug) and call(online, online.token, "r")
+    assert [home.name for home in (ctl.home / "state/homes").iterdir()] == ["r"]
 
 
 def test_it_reaches_only_its_own_host_and_its_login_server(ctl, site):

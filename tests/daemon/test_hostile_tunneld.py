@@ -193,7 +193,7 @@ def test_however_many_instances_are_asked_for_a_rule_gets_16_and_the_device_256(
             pass
 
     def granted(name, asked):
-        link.send(*[START_INSTANCE + text(name) + count(number) + b"\0" for number in range(asked)])
+        link.send(*[START_INSTANCE + text(name) + count(number) + b"\0\0" for number in range(asked)])
         answers = []
         while len(answers) < asked:
             link.heard = b""
@@ -203,3 +203,34 @@ def test_however_many_instances_are_asked_for_a_rule_gets_16_and_the_device_256(
 
     assert [granted("shared", 3), granted("unlisted", 1), granted("echo", 1)] == [1, 0, 0]
     assert [granted(name, 20) for name in names] == [16] * 15 + [15, 0]
+
+
+def test_a_colleague_needs_a_shareable_rule_a_plain_id_and_room_for_a_home(daemon, links):
+    daemon.allow("private", "/bin/cat", "-")
+    daemon.allow("team", "/bin/cat", "-", shareable=True)
+    link = links().greet()
+    for name in ["private", "team"]:
+        link.send(WANT_ON_DEMAND + want(name, "/bin/cat", ["-"])[1:])
+        while link.event() != OFFERED:
+            pass
+
+    def granted(name, *colleagues):
+        link.send(*[START_INSTANCE + text(name) + count(1) + b"\0\1" + text(id) for id in colleagues])
+        answers = []
+        while len(answers) < len(colleagues):
+            link.heard = b""
+            if link.event() == INSTANCE:
+                answers.append(link.heard[len(text(name)) + 1])
+        return answers.count(INSTANCE_STARTED)
+
+    ids = [f"{number:016x}" for number in range(135)]
+    assert granted("private", ids[0]) == 0
+    assert granted("team", "", "../../../private", "A" * 16, "a" * 15, "a" * 17, "a" * 15 + "\0") == 0
+    assert granted("team", ids[0]) == 1
+    [first] = (daemon.broker.home / "state/homes").iterdir()
+    assert first.name == f"team@{ids[0]}"
+    for id in ids[1:126]:
+        first.with_name(f"team@{id}").mkdir()
+    assert granted("team", *ids[126:]) == 2
+    assert granted("team", ids[1]) == 1
+    assert len(list(first.parent.iterdir())) == 128

@@ -112,6 +112,38 @@ def test_the_pages_of_servers(stack, site, owner, page, inspect):
         inspect(path.replace("/", "-"))
 
 
+def test_the_pages_of_sharing_and_the_catalog(site, owner, page, inspect):
+    owner.serve("notes").open(page, "notes")
+    page.press("Share")
+    page.fill("Share with", colleague := site.add_user())
+    page.check("Limit tools")
+    page.press("Share")
+    page.see("Choose at least one tool")
+    inspect("share")
+    page.click('[name="tool"][value="search"]')
+    page.press("Share")
+    page.see("broker ctl server grant notes --shareable")
+    inspect("shared-with")
+    page.press("Catalog")
+    page.press("Add entry")
+    page.fill("Name", "wiki")
+    page.fill("Program", "npx")
+    page.fill("Arguments", "wiki-server\n{KEY}")
+    page.press("Save")
+    assert "list KEY as a secret" in page.error("Secrets")
+    inspect("catalog-form")
+    page.fill("Secrets", "KEY")
+    page.press("Save")
+    page.press("Edit wiki")
+    page.fill("Description", "The team's pages")
+    page.press("Save")
+    page.see("The team's pages")
+    inspect("catalog")
+    site.sign_in(page, colleague)
+    page.see("only search")
+    inspect("shared-with-you")
+
+
 def test_the_pages_of_clients_and_people(site, owner, page, callback, inspect):
     owner.serve("mail", "notes")
     app = App(site.url, callback)

@@ -7,6 +7,7 @@ from contextlib import closing
 from accounts.mock_provider import MockProvider, signed
 from accounts.people import PASSWORD, OAuthClient, Visitor, accepts, audit
 from formats.samples import KNOWN, SAMPLES, Sqlite
+from harness import wait_for
 from harness.client import Client, Legacy, value
 from harness.cluster import Postgres
 from harness.sso import RULES, client_options
@@ -40,6 +41,50 @@ def test_tokens_grants_and_sessions_reach_the_devices_servers(device, database):
     renewed = client.refresh(grant["refresh_token"], client_secret=grant["client_secret"])
     limited = Legacy(merged, renewed["access_token"])
     assert "result" in limited.call("notes_report") and "error" in limited.call("remote_report")
+
+
+def test_limits_stay_with_their_servers_and_a_name_that_was_left_over_passes_to_none(machine, database):
+    for table in ["tokens", "grants"]:
+        left_over = """REPLACE(limits, '{', '{"gone":null,')"""
+        database.execute(f"UPDATE {table} SET limits = {left_over} WHERE limits IS NOT NULL;")
+    gateway = machine.start_gateway(database.url)
+    limited = [KNOWN["limited_token"], KNOWN["oauth"]["access_token"]]
+
+    def covered(token):
+        """No device is online, so a call to a server that the token covers fails for that reason."""
+        client = Legacy(f"{gateway.url}/mcp", token)
+        errors = {name: client.call(f"{name}_report")["error"]["message"] for name in ["notes", "gone"]}
+        return [name for name, error in errors.items() if "offline" in error]
+
+    key = gateway.device_key("admin", "another")
+    gateway.request_server(key, "gone", "cat")
+    gateway.admin("server", "approve", "gone")
+    wait_for(lambda: "gone" in gateway.servers(TOKEN))
+    assert [covered(token) for token in limited] == [["notes"], ["notes"]]
+
+    gateway.admin("server", "remove", "notes")
+    gateway.request_server(key, "notes", "cat")
+    gateway.admin("server", "approve", "notes")
+    wait_for(lambda: gateway.servers(TOKEN).get("notes", {}).get("device") == "another")
+    assert [covered(token) for token in [*limited, TOKEN]] == [[], [], ["notes", "gone"]]
+
+
+def test_its_servers_can_be_shared_and_its_devices_use_the_catalog(machine, database):
+    gateway = machine.start_gateway(database.url)
+    token = gateway.admin("token", "create", "--user", "member")
+    gateway.admin("server", "share", "notes", "--with", "everyone")
+    gateway.admin("server", "share", "notes", "--with", "member", "--tool", "report")
+    wait_for(lambda: "admin--notes" in gateway.servers(token))
+    assert "everyone, member (report)" in gateway.admin("server", "list")
+    for whom in ["member", "everyone"]:
+        gateway.admin("server", "unshare", "notes", "--with", whom)
+    wait_for(lambda: "admin--notes" not in gateway.servers(token))
+
+    gateway.admin("catalog", "add", "listed", "--", "cat")
+    key = bearer(KNOWN["member_key"])
+    [entry] = web.get(f"{gateway.url}/api/v1/catalog", headers=key).json()["entries"]
+    body = {"name": "listed", "command": "cat", "catalog": entry}
+    assert web.post(f"{gateway.url}/api/v1/mcp-requests", json=body, headers=key).json()["auto_approved"]
 
 
 def test_a_running_server_is_taken_up_by_its_stored_handshake(device, database):

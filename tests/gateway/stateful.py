@@ -28,9 +28,14 @@ class Stateful:
     def change_rule(self, **keys):
         self.world.device.allow(self.name, *self.command, **self.grants, **keys)
 
-    def client(self, name="test", kind=Legacy, token=None, merged=False, **options):
-        url = self.world.endpoint(None if merged else self.name)
+    def client(self, name="test", kind=Legacy, token=None, merged=False, slug=None, **options):
+        url = self.world.endpoint(None if merged else slug or self.name)
         return kind(url, token or self.world.token, name=name, **options)
+
+    def share(self, user, *options, verb="share"):
+        return self.world.gateway.admin(
+            "server", verb, self.name, "--user", "alice", "--with", user, *options
+        )
 
     def starts(self):
         return len((self.folder / "starts").read_text().split())

@@ -1,4 +1,4 @@
-"""A stdio MCP server that, like most, takes its one client for granted: `stateful_server.py FOLDER [QUIRK]...`.
+"""A stdio MCP server that, like most, assumes one client: `stateful_server.py FOLDER [QUIRK]...`.
 
 It appends its process id to FOLDER/starts. It lists the tool `do`, and those named in FOLDER/tools when
 it starts. `do` takes a list of `steps`, each a name of a function below and its arguments.
@@ -34,6 +34,26 @@ def about():
 
 def note(text):
     notes.append(text)
+
+
+def keep(name):
+    """Saves a prompt in its home, which every later process there lists."""
+    (Path.home() / f"prompt-{name}").touch()
+
+
+def kept():
+    return sorted(file.name.removeprefix("prompt-") for file in Path.home().glob("prompt-*"))
+
+
+def home():
+    return str(Path.home())
+
+
+def look_in(folder):
+    try:
+        return os.listdir(folder)
+    except OSError as error:
+        return error.strerror
 
 
 def log(text):
@@ -114,7 +134,7 @@ def answer(method, params):
             tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
             return {"tools": tools, **({"ttlMs": 300} if "expires" in QUIRKS else {})}
         case "prompts/list":
-            return {"prompts": [{"name": "greet"}]}
+            return {"prompts": [{"name": name} for name in ["greet", *kept()]]}
         case "resources/list":
             names = [] if "no-resources" in QUIRKS else ["readme", *notes]
             return {"resources": [{"name": name, "uri": f"note:{name}"} for name in names]}

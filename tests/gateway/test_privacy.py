@@ -1,4 +1,4 @@
-"""No byte that one token's calls cause may reach another token, whether or not they share a process."""
+"""No byte that one token's calls cause may reach another token or user, even if they share a process."""
 
 import contextlib
 import json
@@ -53,11 +53,19 @@ def test_the_completion_of_an_elicitation_goes_to_who_began_it(own):
 
 
 class Party:
-    """One token's client. All that its calls make the server say has its `mark`."""
+    """One token's client. All that its calls make the server say has its `mark`.
 
-    def __init__(self, server, number):
-        self.server, self.mark = server, f"MARK{number}"
-        self.token = new_token(server.world)
+    With `is_colleague` the token is of a user of its own, with whom the server is shared.
+    """
+
+    def __init__(self, server, number, is_colleague, uses_home):
+        self.server, self.mark, self.uses_home = server, f"MARK{number}", uses_home
+        if is_colleague:
+            self.token, self.slug = server.world.gateway.add_user(f"user{number}"), "alice--s"
+            server.share(f"user{number}")
+            server.world.gateway.ready(self.token, self.slug)
+        else:
+            self.token, self.slug = new_token(server.world), "s"
         self.random = random.Random()
         self.received, self.readers = [], []
         self.connect()
@@ -66,10 +74,13 @@ class Party:
         kind = self.random.choice([Legacy, Legacy, Modern])
         self.is_merged = self.random.random() < 0.5
         options = {"token": self.token, "merged": self.is_merged, "capabilities": CAPABILITIES}
-        self.client = self.server.client(kind=kind, **options)
+        self.client = self.server.client(kind=kind, slug=self.slug, **options)
         if kind is Legacy:
             self.received.append(self.client.greeting)
             self.follow(self.client.listen())
+
+    def is_served(self):
+        return "result" in start(self.server.client(token=self.token, slug=self.slug)).rest()[-1]
 
     def follow(self, stream):
         """Keeps all that comes, and answers the server's questions."""
@@ -98,19 +109,20 @@ class Party:
             ["sleep", self.random.random() / 10],
         ]
         choices += [["add_tool", mark], ["note", mark]] if may_add_tools else []
+        choices += [["keep", mark]] * 2 if self.uses_home else []
         steps = self.random.choices(choices, k=self.random.randint(1, 4))
         if self.random.random() < 0.06:
             steps += [["complain", mark], ["crash"]]
         if self.random.random() < 0.4:
             steps = [["later", ["sleep", self.random.random() / 5], *steps]]
         # What another party has answered is not ours to return.
-        return [*steps, ["sleep", 0]]
+        return [*steps, ["kept"]]
 
     def act(self, may_add_tools):
         client = self.client
         match self.random.choices(["call", "cancel", "browse", "connect"], [10, 2, 2, 1])[0]:
             case "call" | "cancel" as action:
-                tool = "s_do" if self.is_merged else "do"
+                tool = f"{self.slug}_do" if self.is_merged else "do"
                 id = next(client.ids)
                 stream = client.start_call(tool, id=id, steps=self.steps(may_add_tools))
                 reader = self.follow(stream)
@@ -141,15 +153,18 @@ def disturb(world, wire, choice):
     world.ready("s")
 
 
-@pytest.mark.parametrize("instances", ["client", "shared"])
+@pytest.mark.parametrize(
+    ("instances", "who"), [("client", "tokens"), ("shared", "tokens"), ("client", "users")]
+)
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 11))])
-def test_no_token_gets_a_byte_of_anothers_through_cuts_and_restarts(broker, instances, seed):
+def test_nobody_gets_a_byte_of_anothers_through_cuts_and_restarts(broker, instances, who, seed):
     gateway = Gateway(broker, "--auto-approve")
     wire = Wire(gateway.port)
     world = World(broker, gateway, wire.url)
     world.url = gateway.url
-    server = Stateful(world, "resources", instances=instances)
-    parties = [Party(server, number) for number in range(3)]
+    server = Stateful(world, "resources", instances=instances, shareable=who == "users")
+    # The first is always the owner's. One user's tokens have one home, so only users keep things there.
+    parties = [Party(server, number, who == "users" and number > 0, who == "users") for number in range(3)]
     for party in parties:
         party.random.seed(f"{seed} {party.mark}")
     # What a shared process lists is common to all by its nature, as its results are.
@@ -174,7 +189,9 @@ def test_no_token_gets_a_byte_of_anothers_through_cuts_and_restarts(broker, inst
             party.connect()
 
     for party in parties:
-        assert "result" in wait_for(lambda: start(server.client(token=party.token)).rest()[-1])  # noqa: B023
+        wait_for(party.is_served)
         received = json.dumps(party.received)
+        if party.slug != "s":
+            assert "laptop" not in received and str(broker.top) not in received
         assert [other.mark for other in parties if other.mark in received and other is not party] == []
     assert any(party.mark in json.dumps(party.received) for party in parties), "nobody heard anything"

@@ -87,6 +87,7 @@ pub fn offer(server: ServerId, offer: broker_ipc::Offer, running: Vec<ProcessId>
         idle_seconds: offer.idle.map(|idle| idle.as_secs() as u32),
         is_pinned: offer.is_pinned,
         has_secrets: offer.has_secrets,
+        is_shareable: offer.is_shareable,
     };
     Control::ServerOffer {
         server_id: server,

@@ -2,7 +2,7 @@
 //!
 //! It never says what has changed: a watcher reads the current state again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -21,6 +21,10 @@ pub enum Change {
 struct Channels {
     stored: watch::Sender<()>,
     any: watch::Sender<()>,
+    /// The users who have a server of this one's, and so also hear of this one's live changes.
+    colleagues: HashSet<UserId>,
+    /// The reverse.
+    owners: HashSet<UserId>,
 }
 
 #[derive(Default)]
@@ -53,12 +57,35 @@ impl Bus {
         }
     }
 
+    /// From now on, `user` also hears of the live changes of exactly these `owners`.
+    pub fn set_owners(&self, user: &UserId, owners: HashSet<UserId>) {
+        let mut all = self.0.lock();
+        let channels = all.entry(user.clone()).or_default();
+        for former in std::mem::replace(&mut channels.owners, owners.clone()) {
+            all.entry(former).or_default().colleagues.remove(user);
+        }
+        for owner in owners {
+            all.entry(owner)
+                .or_default()
+                .colleagues
+                .insert(user.clone());
+        }
+    }
+
     /// Tells this process's watchers.
     pub fn publish(&self, user: &UserId, change: Change) {
-        if let Some(channels) = self.0.lock().get(user) {
-            channels.any.send_replace(());
-            if change == Change::Stored {
-                channels.stored.send_replace(());
+        let all = self.0.lock();
+        let Some(channels) = all.get(user) else {
+            return;
+        };
+        channels.any.send_replace(());
+        match change {
+            // The store itself marks the colleagues whom an edit concerns.
+            Change::Stored => channels.stored.send_replace(()),
+            Change::Live => {
+                for colleague in channels.colleagues.iter().filter_map(|it| all.get(it)) {
+                    colleague.any.send_replace(());
+                }
             }
         }
     }

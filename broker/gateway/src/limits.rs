@@ -22,6 +22,11 @@ pub fn former_name(definition: &str) -> Option<String> {
 }
 
 impl Limits {
+    /// To one server, and with `tools` to those of it.
+    pub fn only(slug: Slug, tools: Option<BTreeSet<String>>) -> Self {
+        Self(Some(BTreeMap::from([(slug, tools)])))
+    }
+
     /// Whether anything on the server may be used.
     pub fn allows_server(&self, slug: &Slug) -> bool {
         self.0
@@ -43,6 +48,17 @@ impl Limits {
             || former_name(definition).is_some_and(|name| self.allows_tool(slug, &name))
     }
 
+    /// Whether these allow all that the `other` do.
+    pub fn cover(&self, other: &Self) -> bool {
+        let Some(servers) = &other.0 else {
+            return self.0.is_none();
+        };
+        servers.iter().all(|(slug, tools)| match tools {
+            Some(tools) => tools.iter().all(|tool| self.allows_tool(slug, tool)),
+            None => self.allows_all_of(slug),
+        })
+    }
+
     pub fn allows_tool(&self, slug: &Slug, tool: &str) -> bool {
         let named = |tools: &Option<BTreeSet<String>>| {
             tools.as_ref().is_none_or(|tools| tools.contains(tool))
@@ -58,6 +74,9 @@ impl fmt::Display for Limits {
         let Some(servers) = &self.0 else {
             return out.write_str("all servers");
         };
+        if servers.is_empty() {
+            return out.write_str("no servers");
+        }
         let each = servers.iter().map(|(slug, tools)| match tools {
             Some(tools) => format!(
                 "{slug} ({})",

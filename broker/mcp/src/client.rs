@@ -23,6 +23,18 @@ pub struct Client {
     /// For a request about a task: the instance of the server that has the task. No client can set this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
+    /// Set if the server is another user's, and is shared with this client's. No client can set this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub colleague: Option<Box<Colleague>>,
+}
+
+/// A user with whom a server is shared.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Colleague {
+    /// What the server's device knows them by.
+    pub id: String,
+    /// Only to be shown.
+    pub name: String,
 }
 
 impl Client {
@@ -36,6 +48,7 @@ impl Client {
             info: Some(Self::own_info()),
             log_level: None,
             instance: None,
+            colleague: None,
         }
     }
 

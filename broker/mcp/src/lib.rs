@@ -38,7 +38,7 @@ mod tests;
 mod upstream;
 
 pub use bytestring::ByteString;
-pub use client::{Client, Level};
+pub use client::{Client, Colleague, Level};
 pub use error::{Error, code};
 pub use filter::Filter;
 pub use json::{Json, Object, Text, one_line};

@@ -38,6 +38,28 @@ pub fn apparent_placeholders(arg: &str) -> Vec<&str> {
     names
 }
 
+/// How a backend names a user with whom a server is shared: 16 digits of lowercase hexadecimal. It becomes
+/// part of a folder's name, on disks that may ignore case.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ColleagueId(String);
+
+impl ColleagueId {
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        (text.len() == 16 && text.bytes().all(is_digit)).then(|| Self(text.into()))
+    }
+
+    /// The name of their home for `server`, beside the owner's. No server's name has an `@`.
+    pub fn home_name(&self, server: &str) -> String {
+        format!("{server}@{}", self.0)
+    }
+
+    /// The reverse of [`Self::home_name`].
+    pub fn of_home(folder: &str, server: &str) -> Option<Self> {
+        Self::parse(folder.strip_prefix(server)?.strip_prefix('@')?)
+    }
+}
+
 /// A name that has passed [`is_server_name`], and so is safe to use as part of a file's name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]

@@ -6,7 +6,7 @@ use broker_ipc::{
     DesiredServer, Event, Failure, FailureKind, InstanceNews, InstanceRequest, Request, Symptom,
 };
 use broker_policy::Refusal;
-use broker_text::name::ServerName;
+use broker_text::name::{ColleagueId, ServerName};
 use broker_text::{head, printable};
 
 use super::Daemon;
@@ -197,10 +197,8 @@ impl Daemon {
     /// This too only records the wish.
     fn start_instance(&mut self, name: &str, request: InstanceRequest) {
         let number = request.number;
-        let client = request.client.as_deref();
-        let client = client.map(|client| printable(head(client, MAX_CLIENT_NAME)));
         let outcome = match self.servers.by_name.get_mut(name) {
-            Some(server) => server.pool.request(InstanceRequest { number, client }),
+            Some(server) => check_start(request).and_then(|start| server.pool.request(start)),
             None => Err(pool::not_offered()),
         };
         if let Err(failure) = outcome {
@@ -260,6 +258,19 @@ impl Daemon {
             .outbox
             .push((Event::Settled { server }, vec![]));
     }
+}
+
+fn check_start(request: InstanceRequest) -> Result<pool::Start, Failure> {
+    let parse = |id: String| {
+        let why = "a colleague's id is 16 digits of lowercase hexadecimal";
+        ColleagueId::parse(&id).ok_or_else(|| Failure::new(FailureKind::BadName, why))
+    };
+    let client = request.client.as_deref();
+    Ok(pool::Start {
+        number: request.number,
+        client: client.map(|client| printable(head(client, MAX_CLIENT_NAME))),
+        colleague: request.colleague.map(parse).transpose()?,
+    })
 }
 
 /// tunneld's text, made fit for `state.json`.

@@ -4,14 +4,25 @@ use std::time::Instant;
 
 use broker_disk::log;
 use broker_disk::state::InstanceState;
-use broker_ipc::{Event, InstanceNews, InstanceRequest, ProcessId};
+use broker_ipc::{Event, InstanceNews, ProcessId};
+use broker_text::name::ColleagueId;
 
 use crate::process::Process;
 use crate::turn::Turn;
 
+/// The backend's request for a process, once its texts have been checked.
+pub struct Start {
+    /// The answer quotes it.
+    pub number: u64,
+    /// Only to be shown. Absent if the process is no one client's.
+    pub client: Option<String>,
+    /// Absent for the owner.
+    pub colleague: Option<ColleagueId>,
+}
+
 pub struct Instance {
     pub process: Process,
-    pub request: InstanceRequest,
+    pub request: Start,
     pub phase: Phase,
     started_at: Option<String>,
 }
@@ -34,7 +45,7 @@ pub enum Phase {
 }
 
 impl Instance {
-    pub fn new(process: Process, request: InstanceRequest) -> Self {
+    pub fn new(process: Process, request: Start) -> Self {
         Self {
             process,
             request,

@@ -4,6 +4,7 @@
 //! one process at a time. Only it knows which are in use, so it also stops them. What it can't do is get
 //! more than the limits here, or keep any while it is away. No instance is started again unasked.
 
+mod homes;
 mod instance;
 
 use std::collections::VecDeque;
@@ -12,11 +13,11 @@ use std::time::{Duration, Instant};
 use broker_disk::state::{Activity, InstanceState};
 use broker_disk::stored::{Pins, VersionedFile};
 use broker_ipc::{
-    DesiredServer, Event, Failure, FailureKind, InstanceNews, InstanceRequest, Instances, Offer,
-    ProcessId,
+    DesiredServer, Event, Failure, FailureKind, InstanceNews, Instances, Offer, ProcessId,
 };
-use broker_policy::Launch;
+use broker_policy::{Launch, Refusal};
 
+pub use self::instance::Start;
 use self::instance::{Instance, Phase};
 use crate::crash_loop::{CrashLoop, SHORT_LIFE};
 use crate::denials::DenialLog;
@@ -27,6 +28,8 @@ use crate::start::StartError;
 use crate::turn::Turn;
 
 const MAX_INSTANCES: usize = 16;
+/// In place of that, for a rule that a team may use.
+const MAX_SHAREABLE_INSTANCES: usize = 64;
 /// On the whole device.
 const MAX_PROCESSES: usize = 256;
 /// For this long a backend may come back to its calls in flight, so the time doesn't count as idle.
@@ -45,7 +48,7 @@ pub struct Pool {
     plan_at: Option<Instant>,
     failed_plans: u32,
     withholds_tools: bool,
-    waiting: VecDeque<InstanceRequest>,
+    waiting: VecDeque<Start>,
     /// Oldest first.
     instances: Vec<Instance>,
     crash_loop: CrashLoop,
@@ -81,13 +84,14 @@ impl Pool {
     }
 
     /// An error is the answer. Any other comes with a later step.
-    pub fn request(&mut self, request: InstanceRequest) -> Result<(), Failure> {
+    pub fn request(&mut self, request: Start) -> Result<(), Failure> {
         if self.wanted.is_none() {
             return Err(not_offered());
         }
         // This only bounds our memory, since the rule's own limit may be about to change.
-        if self.waiting.len() >= MAX_INSTANCES {
-            return Err(too_many_instances(MAX_INSTANCES));
+        let most = self.limit().max(MAX_INSTANCES);
+        if self.waiting.len() >= most {
+            return Err(too_many_instances(most));
         }
         self.waiting.push_back(request);
         Ok(())
@@ -172,6 +176,7 @@ impl Pool {
             idle: rule.idle.unwrap_or_default().limit(),
             is_pinned: rule.tools.as_ref().is_some_and(|tools| tools.pin),
             has_secrets: !launch.secrets.is_empty(),
+            is_shareable: rule.is_shareable_with(&launch.env),
         };
         let pins = || Pins::load(&places.server_pins(&launch.name));
         self.withholds_tools = offer.is_pinned && pins().is_ok_and(|it| !it.withheld.is_empty());
@@ -182,8 +187,17 @@ impl Pool {
             self.stop_all(Some(SETTINGS_CHANGED));
         }
         for instance in &mut self.instances {
-            if let Some(reason) = instance.process.why_outdated(launch) {
-                instance.stop(Some(reason));
+            let reason = match (&instance.request.colleague, &self.wanted) {
+                (Some(colleague), Some(desired)) => {
+                    match turn.batch.plan_for(desired, Some(colleague)) {
+                        Ok(theirs) => instance.process.why_outdated(&theirs),
+                        Err(_) => Some("it may no longer be shared"),
+                    }
+                }
+                _ => instance.process.why_outdated(launch),
+            };
+            if reason.is_some() {
+                instance.stop(reason);
             }
         }
         if before == Some(offer) && !is_owed {
@@ -215,15 +229,16 @@ impl Pool {
     }
 
     fn limit(&self) -> usize {
-        match self.offer.map(|offer| offer.instances) {
-            Some(Instances::Shared) => 1,
+        match self.offer {
+            Some(offer) if offer.instances == Instances::Shared => 1,
+            Some(offer) if offer.is_shareable => MAX_SHAREABLE_INSTANCES,
             _ => MAX_INSTANCES,
         }
     }
 
     fn start(
         &mut self,
-        request: InstanceRequest,
+        request: Start,
         record: &mut Record,
         turn: &mut Turn,
     ) -> Result<(), Failure> {
@@ -240,7 +255,18 @@ impl Pool {
         turn.starts += 1;
         let settings = turn.batch.settings;
         let places = &settings.machine.places;
-        let launch = turn.batch.plan(desired);
+        let launch = turn.batch.plan_for(desired, request.colleague.as_ref());
+        // Neither of these two failures says anything about the owner's own use of the server.
+        if let Err(StartError::Refused(refusal @ Refusal::NotShareable(_))) = &launch {
+            return Err(Failure::new(refusal.kind(), refusal));
+        }
+        if let (Ok(launch), Some(colleague)) = (&launch, &request.colleague) {
+            let starting = self
+                .instances
+                .iter()
+                .filter_map(|it| it.request.colleague.as_ref());
+            homes::check_room(&settings.machine.homes(), &launch.name, colleague, starting)?;
+        }
         // The disk has changed since the offer, which then has to be withdrawn.
         if launch.is_err() {
             self.plan_at = Some(turn.now);

@@ -246,7 +246,11 @@ impl Connection<'_> {
                 server_id,
                 request,
                 client,
-            } => self.pump.instances.start(&server_id, request, client),
+                colleague,
+            } => self
+                .pump
+                .instances
+                .start(&server_id, request, client, colleague),
             Control::InstanceStop {
                 process, is_stuck, ..
             } => self.pump.instances.stop(process, is_stuck),

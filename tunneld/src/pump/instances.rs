@@ -44,11 +44,21 @@ impl Instances {
         }
     }
 
-    pub fn start(&self, server: &str, number: u64, client: Option<String>) {
-        let client = client.map(|client| head(&client, MAX_NAME).into());
+    pub fn start(
+        &self,
+        server: &str,
+        number: u64,
+        client: Option<String>,
+        colleague: Option<String>,
+    ) {
+        let cut = |name: String| head(&name, MAX_NAME).into();
         self.spawner.ask(&Request::StartInstance {
             server: head(server, MAX_NAME).into(),
-            request: InstanceRequest { number, client },
+            request: InstanceRequest {
+                number,
+                client: client.map(cut),
+                colleague: colleague.map(cut),
+            },
         });
     }
 

@@ -2,10 +2,12 @@
 
 use anyhow::{Result, ensure};
 use broker_policy::Rule;
+use broker_text::withheld;
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::catalog::{Catalog, CatalogEntry};
 use super::credential::{Credential, CredentialKind};
 use super::http::{HttpClient, Reply};
 use super::status::{ServerStatus, Status};
@@ -72,6 +74,41 @@ impl Api {
         if let Some(display_name) = display_name {
             body["display_name"] = display_name.into();
         }
+        self.send_request(body)
+    }
+
+    /// Asks for a server whose rule was made from `entry`. The backend knows the entry's arguments, so only
+    /// those that differ on this device are withheld.
+    pub fn submit_from_catalog(
+        &self,
+        name: &str,
+        rule: &Rule,
+        entry: &CatalogEntry,
+    ) -> Result<Submission> {
+        let mut args = rule.requested_args();
+        for (index, arg) in args.iter_mut().enumerate() {
+            if entry.args.get(index) != Some(arg) {
+                *arg = withheld::marker(index);
+            }
+        }
+        self.send_request(json!({
+            "name": name,
+            "command": rule.program(),
+            "args": args,
+            "catalog": {"name": entry.name, "version": entry.version},
+        }))
+    }
+
+    pub fn catalog(&self) -> Result<Vec<CatalogEntry>> {
+        let reply = self.request(Method::GET, "catalog", None)?;
+        ensure!(
+            reply.status != StatusCode::NOT_FOUND,
+            "this backend has no catalog"
+        );
+        Ok(reply.parse::<Catalog>()?.entries)
+    }
+
+    fn send_request(&self, mut body: Value) -> Result<Submission> {
         let path = match self.credential.kind {
             CredentialKind::Login => "client/mcp-requests",
             CredentialKind::ApiKey => {

@@ -3,6 +3,7 @@
 //! What a backend answers is other people's text, and is escaped before it is printed.
 
 mod api;
+pub mod catalog;
 pub mod credential;
 pub mod device_login;
 mod http;

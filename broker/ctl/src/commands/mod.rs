@@ -36,6 +36,9 @@ enum Command {
     /// Add, approve, inspect and remove servers
     #[command(subcommand)]
     Server(server::Command),
+    /// Add servers that the gateway's admins have listed
+    #[command(subcommand)]
+    Catalog(server::catalog::Command),
     /// Add broker to the MCP clients on this machine, or take it out
     #[command(subcommand)]
     Client(client::Command),
@@ -67,6 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Command::Login(login) => login.run(&owned()?)?,
         Command::Logout => login::logout(&owned()?)?,
         Command::Server(command) => command.run(&owned()?)?,
+        Command::Catalog(command) => command.run(&owned()?)?,
         Command::Client(command) => command.run()?,
         Command::Import(import) => import.run(&owned()?)?,
         Command::Dashboard(dashboard) => dashboard.run(&owned()?)?,

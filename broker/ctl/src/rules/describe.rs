@@ -78,6 +78,12 @@ pub fn describe<'a>(rule: &Rule, secret_names: impl IntoIterator<Item = &'a Stri
     if let Some(idle) = rule.idle {
         fact("idle", &idle.to_string());
     }
+    if rule.shareable {
+        fact(
+            "shareable",
+            "colleagues may use it, with its grants and secrets",
+        );
+    }
     if let Some(tools) = &rule.tools {
         if let Some(allowed) = &tools.allow {
             // The brackets make an empty list visible: it allows no tool at all.

@@ -325,6 +325,9 @@ impl RuleDraft {
         spec: &ServerSpec,
         base: &Path,
     ) -> Result<String> {
+        if spec.is_published {
+            return Ok(with_own_home(arg));
+        }
         // Each word is judged alone in a command line, but not in a connection string or a header.
         if is_shell_line(&self.rule.command, previous)
             && !spec.has_known_secret(arg)
@@ -453,6 +456,19 @@ fn is_shell_line(program: &str, option: &str) -> bool {
         && option.starts_with('-')
         && !option.starts_with("--")
         && option.ends_with('c')
+}
+
+/// Expands a `~` at the start of `arg`, or of the value in `--option=VALUE`.
+fn with_own_home(arg: &str) -> String {
+    let start = match arg.find('=') {
+        Some(index) if arg.starts_with('-') => index + 1,
+        _ => 0,
+    };
+    let (option, value) = arg.split_at(start);
+    if value != "~" && !value.starts_with("~/") {
+        return arg.into();
+    }
+    format!("{option}{}", expand_tilde(value).display())
 }
 
 fn is_spelled_as_path(value: &str) -> bool {

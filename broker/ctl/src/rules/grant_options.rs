@@ -49,6 +49,10 @@ pub struct GrantOptions {
     /// Stop a process that has been unused this long, as in 15m or 1h (the default), or never
     #[arg(long, value_name = "TIME")]
     idle: Option<Idle>,
+    /// Let the server be shared with other users of the gateway. Each gets a home of their own, and
+    /// the use of its grants and secrets
+    #[arg(long)]
+    pub(crate) shareable: bool,
     /// Let servers whose write grants cover this one's script and project change them, and so run
     /// code with its grants and secrets
     #[arg(long)]
@@ -72,6 +76,19 @@ impl GrantOptions {
             DenialKind::Socket => options.socket.push(value.into()),
             DenialKind::Host => options.host.push(value.parse()?),
             DenialKind::Processes => options.processes = Some(value.parse()?),
+        }
+        Ok(options)
+    }
+
+    /// These grants, for paths and hosts that are written as in a rule.
+    pub(crate) fn of(read: &[String], write: &[String], hosts: &[String]) -> Result<Self> {
+        let mut options = Self {
+            read: read.iter().map(PathBuf::from).collect(),
+            write: write.iter().map(PathBuf::from).collect(),
+            ..Self::default()
+        };
+        for host in hosts {
+            options.host.push(host.parse()?);
         }
         Ok(options)
     }
@@ -135,6 +152,7 @@ impl GrantOptions {
         rule.instances = self.instances.or(rule.instances);
         rule.idle = self.idle.or(rule.idle);
         rule.editable |= self.editable;
+        rule.shareable |= self.shareable;
         if self.basic_sandbox {
             rule.sandbox = Sandbox::Basic;
         }
@@ -176,6 +194,7 @@ impl GrantOptions {
             (" --any-host", self.any_host),
             (" --no-network", self.no_network),
             (" --editable", self.editable),
+            (" --shareable", self.shareable),
             (" --basic-sandbox", self.basic_sandbox),
             (" --no-sandbox", self.no_sandbox),
         ] {

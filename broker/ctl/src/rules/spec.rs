@@ -26,6 +26,9 @@ pub struct ServerSpec {
     pub placeholders: Vec<String>,
     /// Values that are known to be secrets, however they look.
     pub known_secrets: Vec<Secret>,
+    /// The command is a catalog's, which every member sees and an admin has approved word for word. So no
+    /// argument is taken for a secret or a relative path, and only a `~` is replaced.
+    pub is_published: bool,
 }
 
 impl ServerSpec {

@@ -70,6 +70,7 @@ pub fn audit_details(rule: &Rule) -> serde_json::Value {
         "processes": rule.processes,
         "sandbox": rule.sandbox,
         "instances": rule.instances,
+        "shareable": rule.shareable,
     })
 }
 

@@ -71,6 +71,7 @@ fn device_routes() -> Router<Arc<Api>> {
             "/api/v1/client/mcp-requests/{name}",
             delete(servers::withdraw),
         )
+        .route("/api/v1/catalog", get(servers::catalog))
         .route("/api/v1/client/servers", get(servers::list))
         .route("/api/v1/mcp-requests", post(servers::request))
         .route("/api/v1/servers", get(servers::list))

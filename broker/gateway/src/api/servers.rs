@@ -23,6 +23,14 @@ pub struct Wanted {
     display_name: Option<String>,
     command: String,
     args: Option<Vec<String>>,
+    /// Our own addition: the entry that the device has made its rule from.
+    catalog: Option<FromCatalog>,
+}
+
+#[derive(Deserialize)]
+struct FromCatalog {
+    name: String,
+    version: String,
 }
 
 pub async fn request(
@@ -37,7 +45,18 @@ pub async fn request(
         command: &wanted.command,
         args: &wanted.args.unwrap_or_default(),
     };
-    let server = api.editor.request_server(auth.actor(), spec).await?;
+    let listed = match &wanted.catalog {
+        Some(entry) => {
+            api.editor
+                .request_from_catalog(auth.actor(), &spec, &entry.name, &entry.version)
+                .await?
+        }
+        None => None,
+    };
+    let server = match listed {
+        Some(server) => server,
+        None => api.editor.request_server(auth.actor(), spec).await?,
+    };
     Ok(Json(
         json!({"request_id": server.id, "auto_approved": server.approved}),
     ))
@@ -107,4 +126,26 @@ pub async fn list(
         "total": approved.len(),
         "pending": Vec::from_iter(pending.iter().map(item)),
     })))
+}
+
+/// Each entry, with the servers that this device has from it and whether it has changed since.
+pub async fn catalog(
+    State(api): State<Arc<Api>>,
+    auth: DeviceAuth,
+) -> Result<Json<Value>, Problem> {
+    let uses = api.store.catalog_uses(&auth.principal.user).await?;
+    let mut entries = Vec::new();
+    for entry in api.store.catalog().await? {
+        let version = entry.version();
+        let own = uses
+            .iter()
+            .filter(|it| it.device == auth.device && it.entry == entry.name);
+        let added =
+            own.map(|it| json!({"name": it.server_name, "is_current": it.version == version}));
+        let mut item = json!(entry);
+        item["added"] = added.collect();
+        item["version"] = version.into();
+        entries.push(item);
+    }
+    Ok(Json(json!({"entries": entries})))
 }

@@ -25,7 +25,8 @@ pub async fn get(State(api): State<Arc<Api>>, ClientAuth(principal): ClientAuth)
             server.tools().iter().filter(|tool| principal.limits.allows_listed_tool(&server.slug, &tool.name, &tool.definition));
         json!({
             "name": server.slug,
-            "device": server.key.device,
+            "device": if server.share.is_some() { "" } else { &*server.key.device },
+            "shared_by": server.share.as_ref().map(|share| &share.origin.owner_name),
             "state": status.map_or(json!("offline"), |status| json!(status.state)),
             "error": status.and_then(|status| status.public_error()).filter(|_| principal.limits.allows_all_of(&server.slug)),
             "tools": tools.count(),

@@ -83,7 +83,7 @@ impl Allowance {
         }
         call.name = VARIOUS.into();
         // Without a device, the server is only a name that the client gave.
-        if call.device.is_empty() && !call.server.is_empty() {
+        if call.device.is_empty() && call.shared.is_none() && !call.server.is_empty() {
             call.server = VARIOUS.into();
         }
         if call.kind == Kind::Call && matches!(Method::from(&*call.method), Method::Other(_)) {

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use self::allowance::Allowance;
 use crate::auth::Principal;
-use crate::ids::{DeviceId, HolderId, Slug};
+use crate::ids::{DeviceId, HolderId, Slug, UserId};
 use crate::metrics::{Metrics, Outcome};
 use crate::store::{self, Store, Subject, Timing, User, caption};
 
@@ -35,6 +35,13 @@ pub enum Kind {
     FailedSignIn,
 }
 
+/// A server that its caller doesn't own, as its owner knows it.
+pub struct SharedServer {
+    pub owner: UserId,
+    pub owner_name: String,
+    pub slug: Slug,
+}
+
 /// A call, without its arguments or result.
 pub struct Call {
     pub kind: Kind,
@@ -43,6 +50,8 @@ pub struct Call {
     pub client: String,
     pub device: DeviceId,
     pub server: Slug,
+    /// The entry is then the owner's and the caller's, and names no device.
+    pub shared: Option<Arc<SharedServer>>,
     pub method: String,
     /// The tool or prompt, as its server names it. Empty for other methods.
     pub name: String,
@@ -69,6 +78,7 @@ impl Call {
     fn likeness(&self) -> ([&str; 7], Outcome) {
         let Self {
             kind: _,
+            shared: _,
             principal,
             client,
             device,
@@ -96,7 +106,8 @@ impl Call {
             Kind::Call => ("call", &*self.principal.user_name),
             Kind::FailedSignIn => ("admin", "(stranger)"),
         };
-        Subject {
+        let mut subject = Subject {
+            colleague_id: String::new(),
             kind: kind.into(),
             user: user.into(),
             limits: String::new(),
@@ -109,7 +120,14 @@ impl Call {
             action: caption(&self.method),
             name: caption(&self.name),
             outcome: Outcome::NAMES[self.outcome as usize].into(),
+        };
+        if let Some(shared) = &self.shared {
+            subject.colleague_id = self.principal.user.to_string();
+            subject.owner = shared.owner_name.clone();
+            subject.owner_id = shared.owner.to_string();
+            subject.server = shared.slug.to_string();
         }
+        subject
     }
 }
 
@@ -198,6 +216,7 @@ impl Audit {
             ..Principal::default()
         });
         let attempt = Call {
+            shared: None,
             kind: Kind::FailedSignIn,
             principal: principal.unwrap_or_default().into(),
             client: String::new(),
@@ -258,6 +277,7 @@ mod tests {
 
     fn call(name: &str) -> Call {
         Call {
+            shared: None,
             kind: Kind::Call,
             principal: Arc::default(),
             client: String::new(),

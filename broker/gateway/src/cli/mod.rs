@@ -2,6 +2,7 @@
 
 mod audit;
 mod backup;
+mod catalog;
 mod devices;
 mod listing;
 mod migrate;
@@ -49,9 +50,12 @@ enum Admin {
     /// Confirm, list and remove devices
     #[command(subcommand)]
     Device(devices::Command),
-    /// Approve, list and remove servers
+    /// Approve, list, share and remove servers
     #[command(subcommand)]
     Server(servers::Command),
+    /// Manage the servers that members may add without approval
+    #[command(subcommand)]
+    Catalog(catalog::Command),
     /// Print the audit trail as JSON Lines, oldest first
     Audit(audit::Args),
     /// Copy the database to a new file, even while the gateway runs
@@ -91,6 +95,7 @@ async fn administer(storage: &Storage, command: Admin) -> anyhow::Result<()> {
         Admin::Token(command) => tokens::run(&storage.open().await?, command).await,
         Admin::Device(command) => devices::run(&storage.open().await?, command).await,
         Admin::Server(command) => servers::run(&storage.open().await?, command).await,
+        Admin::Catalog(command) => catalog::run(&storage.open().await?, command).await,
         Admin::Audit(args) => audit::run(&storage.open().await?, args).await,
         Admin::Migrate => migrate::run(storage, &storage.open().await?).await,
         Admin::Backup(args) => backup::run(storage, args).await,

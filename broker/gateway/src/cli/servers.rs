@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::{Listing, Owner, editor, only};
-use crate::edits::Actor;
-use crate::ids::DeviceId;
+use super::{Listing, Owner, editor, explain, only, user_named};
+use crate::edits::{Actor, With};
+use crate::ids::{DeviceId, UserId};
 use crate::store::{Store, StoredServer};
 
 #[derive(clap::Subcommand)]
@@ -22,6 +22,86 @@ pub enum Command {
     },
     /// Remove a server or a request, with its values
     Remove(Choice),
+    /// Let another user call a server whose rule is shareable. It is in their clients at once
+    Share {
+        #[command(flatten)]
+        share: ShareChoice,
+        /// Share only this tool (repeatable)
+        #[arg(long, value_name = "TOOL")]
+        tool: Vec<String>,
+    },
+    /// End a share, with its calls and instances
+    Unshare(ShareChoice),
+}
+
+#[derive(clap::Args)]
+pub struct ShareChoice {
+    #[command(flatten)]
+    server: Choice,
+    /// A user's name, or `everyone`
+    #[arg(long, value_name = "USER|everyone")]
+    with: String,
+}
+
+impl ShareChoice {
+    /// `None` for everyone.
+    async fn colleague(&self, store: &Store) -> anyhow::Result<Option<UserId>> {
+        if self.with == With::EVERYONE {
+            return Ok(None);
+        }
+        Ok(Some(user_named(store, &self.with).await?.id))
+    }
+
+    async fn share(&self, store: &Store, tools: Vec<String>) -> anyhow::Result<()> {
+        let server = self.server.find(store).await?;
+        let colleague = self.colleague(store).await?;
+        let with = colleague.as_ref().map_or(With::Everyone, With::User);
+        let tools = (!tools.is_empty()).then(|| tools.into_iter().collect());
+        for (user, slug) in editor(store)
+            .share_server(Actor::Operator, server.id, with, tools)
+            .await?
+        {
+            println!("{} has it at /mcp/{slug}", user.name);
+        }
+        eprintln!(
+            "Note: its device must allow that, with: broker ctl server grant {} --shareable",
+            server.name
+        );
+        Ok(())
+    }
+
+    async fn unshare(&self, store: &Store) -> anyhow::Result<()> {
+        let server = self.server.find(store).await?;
+        let colleague = self.colleague(store).await?;
+        let with = colleague.as_ref().map_or(With::Everyone, With::User);
+        let ended = editor(store)
+            .unshare_server(Actor::Operator, server.id, with)
+            .await;
+        ended.map_err(|error| {
+            explain(
+                error,
+                "there is no such share: see `broker gateway server list`",
+            )
+        })?;
+        let left = shared_with(store, &server).await?;
+        if !left.is_empty() {
+            eprintln!("Note: it is still shared with {left}.");
+        }
+        Ok(())
+    }
+}
+
+/// Such as `everyone (read, search), bob`.
+async fn shared_with(store: &Store, server: &StoredServer) -> anyhow::Result<String> {
+    let mut all = Vec::new();
+    for share in store.shares_of(server.id).await? {
+        let name = share.user_name.unwrap_or(With::EVERYONE.into());
+        all.push(match share.tools {
+            Some(tools) => format!("{name} ({})", Vec::from_iter(tools).join(", ")),
+            None => name,
+        });
+    }
+    Ok(all.join(", "))
 }
 
 #[derive(clap::Args)]
@@ -64,33 +144,32 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
         Command::List { owner, listing } => {
             let mut rows = Vec::new();
             for user in owner.users(store).await? {
-                rows.extend(
-                    store
-                        .servers(&user.id, None)
-                        .await?
-                        .into_iter()
-                        .map(|server| {
-                            let state = match (server.approved, server.enabled) {
-                                (false, _) => "pending",
-                                (true, true) => "approved",
-                                (true, false) => "disabled",
-                            };
-                            json!({
-                                "user": user.name,
-                                "device": server.device,
-                                "name": server.name,
-                                "path": format!("/mcp/{}", server.slug),
-                                "state": state,
-                                "command": server.command_line(),
-                            })
-                        }),
-                );
+                for server in store.servers(&user.id, None).await? {
+                    let state = match (server.approved, server.enabled) {
+                        (false, _) => "pending",
+                        (true, true) => "approved",
+                        (true, false) => "disabled",
+                    };
+                    rows.push(json!({
+                        "user": user.name,
+                        "device": server.device,
+                        "name": server.name,
+                        "path": format!("/mcp/{}", server.slug),
+                        "state": state,
+                        "shared": shared_with(store, &server).await?,
+                        "command": server.command_line(),
+                    }));
+                }
             }
             listing.print(
-                &["user", "device", "name", "path", "state", "command"],
+                &[
+                    "user", "device", "name", "path", "state", "shared", "command",
+                ],
                 &rows,
             )?;
         }
+        Command::Share { share, tool } => share.share(store, tool).await?,
+        Command::Unshare(share) => share.unshare(store).await?,
         Command::Remove(choice) => {
             let server = choice.find(store).await?;
             editor(store)

@@ -86,9 +86,16 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                     .map(|life| now() + life.min(LONGEST_LIFE).as_secs() as i64),
             };
             let servers = store.servers(&user.id, None).await?;
+            let shares = store.shares_offered_to(&user.id).await?;
             for slug in new.limits.0.iter().flat_map(BTreeMap::keys) {
-                if servers.iter().all(|server| server.slug != *slug) {
-                    eprintln!("Note: {} has no server named {:?} yet.", user.name, &**slug);
+                let is_shared = shares
+                    .iter()
+                    .any(|it| it.accepted_as.as_ref() == Some(slug));
+                if !is_shared && servers.iter().all(|server| server.slug != *slug) {
+                    eprintln!(
+                        "Note: {} has no server named {:?} yet. The token is for the first that gets that name.",
+                        user.name, &**slug
+                    );
                 }
             }
             let token = editor(store).create_token(Actor::Operator, new).await?;

@@ -72,9 +72,11 @@ fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
         &subject.client
     };
     let owner = Some(&subject.owner).filter(|owner| !owner.is_empty() && **owner != subject.user);
-    let owner = owner
-        .map(|owner| format!("for {owner}"))
-        .unwrap_or_default();
+    let (owner, place) = match owner {
+        Some(owner) if call => (String::new(), format!("shared by {owner}")),
+        Some(owner) => (format!("for {owner}"), subject.device.clone()),
+        None => (String::new(), subject.device.clone()),
+    };
     let (what, detail) = match &*subject.name {
         name if call && !name.is_empty() => (name, &*subject.action),
         name => (&*subject.action, name),
@@ -87,7 +89,7 @@ fn row(AuditEntry { subject, timing }: &AuditEntry) -> Markup {
                 code { (what) }
                 div.muted { (detail) @if timing.count > 1 { ", " (grouped(timing.count)) " times" } }
             }
-            td.where { (subject.server) (subject.limits) div.muted { (subject.device) } }
+            td.where { (subject.server) (subject.limits) div.muted { (place) } }
             td.outcome {
                 @let tone = if subject.failed() { Tone::Bad } else { Tone::Good };
                 @if call || subject.failed() { (badge(tone, &subject.outcome.replace('_', " "))) }

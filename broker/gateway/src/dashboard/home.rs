@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::inventory::Inventory;
 use super::widgets::{card, copyable, count, dotted, empty, endpoint, grouped};
-use super::{Member, Page, approvals, chart, devices, server_state};
+use super::{Member, Page, approvals, chart, devices, server_state, shares};
 use crate::devices::DeviceKey;
 use crate::store::{Device, Filter, now};
 use crate::web::Problem;
@@ -81,11 +81,14 @@ pub async fn show(member: Member) -> Page {
             (empty("Add your first server", html! {
                 p { "On your device, name the command that starts it:" }
                 (copyable(EXAMPLE))
+                p { "Or take one from " a href="/catalog" { "the catalog" } "." }
             }))
         } @else {
             (server_rows(&inventory))
         }
     };
+    let own = card("Your servers", servers);
+    let shared = shares::colleagues_card(&member).await?;
     let content = html! {
         section.card.endpoint {
             div {
@@ -98,7 +101,7 @@ pub async fn show(member: Member) -> Page {
         }
         (tiles(&member, &inventory).await?)
         (approvals::waiting(&member).await?)
-        (card("Your servers", servers))
+        @if inventory.servers.is_empty() { (shared) (own) } @else { (own) (shared) }
     };
     let actions = html! { a.button href="/servers/new" { "Add server" } };
     Ok(member.live_page("/", "Servers", actions, content))

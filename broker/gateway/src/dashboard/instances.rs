@@ -40,6 +40,7 @@ pub async fn card(member: &Member, view: &ServerView) -> Result<Markup, Problem>
         let client = instance.client.as_deref().unwrap_or("all clients");
         let holder = instance.holder.as_deref().unwrap_or_default();
         let credential = credentials.get(holder).map_or("", String::as_str);
+        let credential = instance.colleague.as_deref().unwrap_or(credential);
         let started = format!("started {}", relative(instance.started_at));
         let question = format!("Stop the instance for {client}? It loses what it has in memory.");
         let button = html! { (hidden("key", &instance.key)) (danger("Stop", &question)) };

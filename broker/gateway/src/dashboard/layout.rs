@@ -105,6 +105,7 @@ impl Member {
     fn frame(&self, tab: &str, title: &str, actions: Markup, content: Markup) -> Markup {
         let tabs = [
             ("/", "Servers"),
+            ("/catalog", "Catalog"),
             ("/devices", "Devices"),
             ("/clients", "Clients"),
             ("/audit", "Audit"),

@@ -9,6 +9,7 @@ mod approvals;
 mod audit;
 mod audit_search;
 mod browser;
+mod catalog;
 mod chart;
 mod clients;
 mod consent;
@@ -27,6 +28,7 @@ mod reach;
 mod server;
 mod server_forms;
 mod server_state;
+mod shares;
 mod sign_in;
 mod single_sign_on;
 mod tools;
@@ -114,9 +116,23 @@ pub fn routes(dashboard: Dashboard) -> Router {
         .route("/servers/{id}/enabled", post(server::set_enabled))
         .route("/servers/{id}/instances/stop", post(instances::stop))
         .route("/servers/{id}/remove", post(server::remove))
+        .route(
+            "/servers/{id}/share",
+            get(shares::share_form).post(shares::share),
+        )
+        .route("/servers/{id}/unshare", post(shares::unshare))
+        .route("/shares/{id}/accept", post(shares::accept))
+        .route("/shares/{id}/leave", post(shares::leave))
         .route("/servers/{id}/values", post(values::set))
         .route("/servers/{id}/values/unset", post(values::unset))
         .route("/servers/{id}/try", get(trial::form).post(trial::run))
+        .route("/catalog", get(catalog::show))
+        .route("/catalog/new", get(catalog::add_form).post(catalog::add))
+        .route(
+            "/catalog/{name}/edit",
+            get(catalog::edit_form).post(catalog::edit),
+        )
+        .route("/catalog/{name}/remove", post(catalog::remove))
         .route("/clients", get(clients::show))
         .route(
             "/clients/token",

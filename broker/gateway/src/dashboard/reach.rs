@@ -47,8 +47,8 @@ impl Choice {
 /// A server that can be chosen.
 #[derive(Default)]
 struct Offer {
-    /// `None` if there is no such server now. Limits go by name, and so outlast their server.
-    device: Option<String>,
+    /// Its device, or who shares it. `None` if there is no such server now.
+    origin: Option<String>,
     tools: Arc<Vec<Tool>>,
     /// Tools that were chosen before, and that the server doesn't list now.
     unlisted: BTreeSet<String>,
@@ -87,11 +87,25 @@ impl Chooser {
         for server in &inventory.servers {
             let tools = inventory.status(server).map(|status| status.tools.clone());
             let offer = Offer {
-                device: Some(server.device.to_string()),
+                origin: Some(format!("on {}", server.device)),
                 tools: tools.unwrap_or_default(),
                 unlisted: BTreeSet::new(),
             };
             offers.insert(server.slug.clone(), offer);
+        }
+        let dashboard = &member.dashboard;
+        let catalog = dashboard.relay.catalog(&member.user.id).await.ok();
+        for share in dashboard.store.shares_offered_to(&member.user.id).await? {
+            let Some(slug) = share.accepted_as else {
+                continue;
+            };
+            let status = catalog.as_ref().and_then(|it| it.status(&slug));
+            let offer = Offer {
+                origin: Some(format!("from {}", share.owner_name)),
+                tools: status.map(|it| it.tools.clone()).unwrap_or_default(),
+                unlisted: BTreeSet::new(),
+            };
+            offers.insert(slug, offer);
         }
         let ticked = match earlier {
             Some(Limits(Some(servers))) => servers.clone(),
@@ -122,7 +136,7 @@ impl Chooser {
     pub fn has_server(&self, slug: &str) -> bool {
         self.offers
             .get(slug)
-            .is_some_and(|offer| offer.device.is_some())
+            .is_some_and(|offer| offer.origin.is_some())
     }
 
     /// The limits that `choice` stands for, if it has only what was offered.
@@ -192,7 +206,7 @@ impl Chooser {
             span {
                 (slug) " "
                 span.muted {
-                    @match &offer.device { Some(device) => { "on " (device) }, None => "no such server now" }
+                    (offer.origin.as_deref().unwrap_or("no such server now"))
                 }
             }
         };

@@ -8,7 +8,7 @@ use super::browser::redirect;
 use super::server_state::{ServerView, Source, state_badge};
 use super::tools::About;
 use super::widgets::{card, count, danger, empty, endpoint, sentence};
-use super::{Member, Page, approvals, instances, values};
+use super::{Member, Page, approvals, catalog, instances, shares, values};
 use crate::devices::ServerState;
 use crate::store::User;
 use crate::web::{Problem, with_query};
@@ -67,6 +67,7 @@ fn actions(member: &Member, view: &ServerView, owned: bool) -> Markup {
         server.slug, server.device
     );
     html! {
+        @if owned { a.button href={ (path) "/share" } { "Share" } }
         @if owned && is_editable { a.button href={ (path) "/edit" } { "Edit" } }
         @if !server.approved {
             @if member.user.admin { (approvals::buttons(member, server)) }
@@ -123,8 +124,10 @@ pub async fn page(member: &Member, id: i64, refused: Option<&values::Refused>) -
     let view = ServerView::of(member, server).await?;
     let content = html! {
         (facts(member, &view, &owner))
+        @if owned { (catalog::change_card(member, id).await?) }
         @if owned { (view.troubles()) (values::values_card(member, &view, refused).await) }
         @if owned { (instances::card(member, &view).await?) }
+        (shares::owners_card(member, &view).await?)
         (tools(&view, owned))
     };
     let actions = actions(member, &view, owned);

@@ -24,7 +24,8 @@ struct ServerForm {
     args: String,
 }
 
-fn arguments(text: &str) -> Vec<String> {
+/// One for each line that isn't blank.
+pub fn arguments(text: &str) -> Vec<String> {
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     lines.map(String::from).collect()
 }
@@ -66,18 +67,22 @@ fn check_argument(arg: &str) -> Result<(), String> {
     Ok(())
 }
 
-impl ServerForm {
-    /// The program and its arguments. Any of the `present` arguments passes, since it was meant.
-    fn command(&self, present: &[String]) -> Result<(&str, Vec<String>), Problem> {
-        let program = self.command.trim();
-        check_program(program).map_err(|why| Problem::invalid(why).in_field("command"))?;
-        let args = arguments(&self.args);
-        for arg in args.iter().filter(|arg| !present.contains(arg)) {
-            check_argument(arg).map_err(|why| Problem::invalid(why).in_field("args"))?;
-        }
-        Ok((program, args))
+/// The program and arguments that were typed. Any of the `present` arguments passes, since it was meant.
+pub fn checked_command<'a>(
+    program: &'a str,
+    args: &str,
+    present: &[String],
+) -> Result<(&'a str, Vec<String>), Problem> {
+    let program = program.trim();
+    check_program(program).map_err(|why| Problem::invalid(why).in_field("command"))?;
+    let args = arguments(args);
+    for arg in args.iter().filter(|arg| !present.contains(arg)) {
+        check_argument(arg).map_err(|why| Problem::invalid(why).in_field("args"))?;
     }
+    Ok((program, args))
+}
 
+impl ServerForm {
     fn command_fields(&self, problem: Option<&Problem>) -> Markup {
         let program = Field {
             value: &self.command,
@@ -160,7 +165,7 @@ async fn try_add(member: &Member, form: &ServerForm) -> Result<i64, Problem> {
         let why = format!("This device has a server named {} already.", namesake.name);
         return Err(Problem::invalid(why).in_field("name"));
     }
-    let (command, args) = form.command(&[])?;
+    let (command, args) = checked_command(&form.command, &form.args, &[])?;
     let spec = ServerSpec {
         name,
         display_name: None,
@@ -228,7 +233,7 @@ pub async fn edit_form(member: Member, Path(id): Path<i64>) -> Page {
 pub async fn edit(member: Member, Path(id): Path<i64>) -> Page {
     let view = ServerView::owned(&member, id).await?;
     let form: ServerForm = member.input.parse()?;
-    match form.command(&view.server.args) {
+    match checked_command(&form.command, &form.args, &view.server.args) {
         Ok((command, args)) => {
             let editor = &member.dashboard.editor;
             editor

@@ -78,6 +78,12 @@ impl Handler for ClusteredDirectory {
                 server,
                 client,
                 one_way,
+            }
+            | Operation::SharedCall {
+                key,
+                server,
+                client,
+                one_way,
             } => {
                 let work = move |method, params, peer| async move {
                     let request = Request {

@@ -67,6 +67,10 @@ impl HostedServer {
                 Box::pin(pool.listen(request, peer)).await
             }
             Self::Pool(pool) => pool.call(request, peer).await,
+            Self::Single(_) if request.client.colleague.is_some() => Err(Error::unavailable(
+                "This server can't be shared, since its device runs one process for all callers. Its \
+                 owner has to run a current broker there",
+            )),
             Self::Single(_) if is_own => Err(Error::method_not_found(&request.method)),
             Self::Single(single) => Box::pin(single.call(request, peer)).await,
         }

@@ -534,7 +534,30 @@ impl OpenLink {
             });
             directory.announce(&link.key, link.connection);
         }
-        self.end_what_the_revoked_have_left().await
+        self.end_what_the_revoked_have_left().await?;
+        self.stop_instances_of_former_colleagues().await
+    }
+
+    async fn stop_instances_of_former_colleagues(&self) -> store::Result<()> {
+        for pool in self
+            .link
+            .all_servers()
+            .iter()
+            .filter_map(HostedServer::pool)
+        {
+            // They are taken before the store is read, so that one who has just accepted is found there.
+            let mut former = pool.colleagues();
+            if former.is_empty() {
+                continue;
+            }
+            for id in self.directory.store.colleague_ids(pool.server_id()).await? {
+                former.remove(&id);
+            }
+            for id in former {
+                pool.unshare(&id);
+            }
+        }
+        Ok(())
     }
 
     /// No connection carries an instance or a parked call, so nothing else would end those when their
@@ -593,12 +616,10 @@ impl Drop for OpenLink {
         if let Queue::Link(packets) = &self.link.queue {
             packets.close();
         }
-        let lost = format!(
-            "is out of reach: device {} went offline, and the outcome of a call in flight is unknown",
-            self.link.key.device
-        );
+        // Colleagues get this error too, so it doesn't name the device.
+        let lost = "is out of reach: its device went offline, and the outcome of a call in flight is unknown";
         for hosted in self.link.servers.borrow().values() {
-            hosted.close(&lost);
+            hosted.close(lost);
         }
         self.directory
             .announce(&self.link.key, self.link.connection);

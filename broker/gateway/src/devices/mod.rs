@@ -52,6 +52,13 @@ use crate::ids::{DeviceId, UserId};
 /// The `logger` of the log messages that the gateway itself sends to a client.
 pub const OWN_LOGGER: &str = "broker";
 
+/// For a colleague's call that is cut short.
+pub fn unshared() -> Error {
+    Error::unavailable(
+        "This is no longer shared with you, and the outcome of a call in flight is unknown",
+    )
+}
+
 /// Names one device among those of all users.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DeviceKey {
@@ -153,7 +160,13 @@ impl Directory {
             // that between the look above and the one at the store below. So the call fails only if
             // the device is still not found after the store has said that it isn't moving.
             if !moving {
-                return Err(local.why_unreachable(key));
+                return Err(match request.client.colleague {
+                    // The other error names the device, which is its owner's affair.
+                    Some(_) => {
+                        Error::unavailable("The device of this shared server is out of reach")
+                    }
+                    None => local.why_unreachable(key),
+                });
             }
             moving = Box::pin(local.wait_if_moving(key)).await;
         }

@@ -33,7 +33,7 @@ pub struct RememberedInstance {
 
 pub struct Record {
     store: Store,
-    id: i64,
+    pub id: i64,
     /// A hash of the server's description. What we know of a server holds only while that is the same.
     pub description: String,
     /// As the store has it. The lock keeps the writes in order.

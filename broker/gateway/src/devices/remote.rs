@@ -37,6 +37,14 @@ pub enum Operation {
         client: Arc<Client>,
         one_way: bool,
     },
+    /// The same for a server that is shared with the caller. It has a name of its own because a replica
+    /// from before sharing would overlook `client.colleague`, and call the owner's process.
+    SharedCall {
+        key: DeviceKey,
+        server: String,
+        client: Arc<Client>,
+        one_way: bool,
+    },
     /// Answered with a [`DeviceStatus`] as `status`.
     Status { key: DeviceKey },
     /// Accepted as a duplex, which then carries the device's WebSocket.
@@ -145,11 +153,20 @@ impl RemoteDevices {
             client,
             one_way,
         } = request.clone();
-        let operation = Operation::Call {
-            key: key.clone(),
-            server: server.into(),
-            client,
-            one_way,
+        let server = server.to_owned();
+        let operation = match client.colleague {
+            Some(_) => Operation::SharedCall {
+                key: key.clone(),
+                server,
+                client,
+                one_way,
+            },
+            None => Operation::Call {
+                key: key.clone(),
+                server,
+                client,
+                one_way,
+            },
         };
         let delivery = self
             .cluster

@@ -57,6 +57,8 @@ pub struct ServerStatus {
     pub lists_expire_at_ms: Option<u64>,
     /// Absent on a device that runs one process for all clients, and runs it all the time.
     pub sharing: Option<Instances>,
+    /// Whether its rule lets colleagues use it. Absent until a device that has instances has said.
+    pub is_shareable: Option<bool>,
     /// Oldest first.
     pub instances: Vec<InstanceStatus>,
     /// The tools of those for whom they differ, by an instance's key or by a key of capabilities.
@@ -70,9 +72,12 @@ pub struct InstanceStatus {
     /// Both are absent if all clients share it.
     pub client: Option<String>,
     pub holder: Option<String>,
+    /// The name of its user, unless that is the server's owner.
+    #[serde(default)]
+    pub colleague: Option<String>,
 }
 
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
     /// The whole definition, as JSON.

@@ -5,9 +5,11 @@
 //! taken away can't be used by a request that was already under way. The API, the dashboard and the
 //! command line only translate to and from these functions.
 
+mod catalog;
 mod devices;
 mod identities;
 mod servers;
+mod shares;
 mod sign_in;
 #[cfg(test)]
 mod tests;
@@ -16,9 +18,11 @@ mod users;
 
 use std::sync::Arc;
 
+pub use catalog::check_entry;
 pub use devices::LoginPoll;
 pub use identities::Admitted;
 pub use servers::ServerSpec;
+pub use shares::With;
 pub use sign_in::SignIn;
 pub use tokens::GrantEnd;
 

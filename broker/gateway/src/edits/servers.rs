@@ -26,7 +26,7 @@ impl<'a> ServerSpec<'a> {
             && server.working_dir.is_none()
     }
 
-    fn on(self, user: &'a UserId, device: &'a DeviceId, approved: bool) -> NewServer<'a> {
+    fn on(&self, user: &'a UserId, device: &'a DeviceId, approved: bool) -> NewServer<'a> {
         NewServer {
             user,
             device,
@@ -42,7 +42,11 @@ impl<'a> ServerSpec<'a> {
 
 impl Change {
     /// Returns the server and its owner, if the actor may make this change to it.
-    async fn authorize_on_server(&mut self, allow: Allow, id: i64) -> Result<(StoredServer, User)> {
+    pub(super) async fn authorize_on_server(
+        &mut self,
+        allow: Allow,
+        id: i64,
+    ) -> Result<(StoredServer, User)> {
         let server = self.edit.server(id).await?.ok_or(EditError::NotFound)?;
         let owner = self.authorize(allow, &server.user).await?;
         Ok((server, owner))
@@ -121,6 +125,37 @@ impl Editor {
         let entry = change.entry("server.request", &owner).on_server(&server);
         self.commit(change, entry).await?;
         Ok(server)
+    }
+
+    /// A device asks for a server as the catalog's entry `name` had it at `version`, which needs no
+    /// approval. `None`, with nothing changed, unless that is the entry now and `spec` is its command.
+    pub async fn request_from_catalog(
+        &self,
+        actor: DeviceActor<'_>,
+        spec: &ServerSpec<'_>,
+        name: &str,
+        version: &str,
+    ) -> Result<Option<StoredServer>> {
+        let (mut change, owner) = self.begin_own(actor.owner).await?;
+        let listed = change.edit.catalog().await?.into_iter().find(|it| {
+            it.name == name
+                && it.version() == version
+                && it.is_requested_by(spec.command, spec.args)
+        });
+        let Some(listed) = listed else {
+            return Ok(None);
+        };
+        let server = change
+            .edit
+            .put_server(spec.on(actor.owner, actor.device, true))
+            .await?;
+        change.edit.record_catalog_use(server.id, &listed).await?;
+        let entry = change
+            .entry("server.from_catalog", &owner)
+            .on_server(&server)
+            .named(name);
+        self.commit(change, entry).await?;
+        Ok(Some(server))
     }
 
     /// `seen` is the fingerprint of the request that the admin read. The device may have replaced

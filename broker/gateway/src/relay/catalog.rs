@@ -11,11 +11,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::merged::{Lists, mend, uris};
+use super::shared::Share;
 use super::{apps, names};
+use crate::audit::SharedServer;
 use crate::bus::Bus;
 use crate::devices::{DeviceKey, Directory, ServerStatus, Tool};
 use crate::ids::{Slug, UserId};
-use crate::store::Store;
+use crate::limits::Limits;
+use crate::store::{Store, StoredServer};
 
 pub struct UserCaches {
     store: Store,
@@ -27,6 +30,7 @@ pub struct UserCaches {
 pub struct UserCache {
     store: Store,
     devices: Directory,
+    bus: Arc<Bus>,
     user: UserId,
     index: Cached<ServerIndex>,
     catalog: Cached<Catalog>,
@@ -35,7 +39,7 @@ pub struct UserCache {
     used: AtomicBool,
 }
 
-/// All of a user's servers as they are stored, whether or not they may be called.
+/// A user's own servers and the shared ones that they have accepted, whether or not they may be called.
 pub type ServerIndex = BTreeMap<Slug, Arc<ServerRecord>>;
 
 pub struct ServerRecord {
@@ -45,6 +49,34 @@ pub struct ServerRecord {
     pub name: String,
     /// Why it may not be called, as the end of a sentence.
     pub blocked: Option<&'static str>,
+    /// Set if it is another user's.
+    pub share: Option<Share>,
+}
+
+impl ServerRecord {
+    fn new(slug: Slug, server: StoredServer, share: Option<Share>) -> Self {
+        let blocked = match (server.approved, server.enabled) {
+            (false, _) => Some("is waiting for an admin's approval"),
+            (_, false) => Some("is disabled"),
+            _ => None,
+        };
+        Self {
+            slug,
+            key: DeviceKey::new(&server.user, &server.device),
+            name: server.name,
+            blocked,
+            share,
+        }
+    }
+
+    /// Its status as this user may see it. `None` while its device is offline.
+    pub async fn status(&self, devices: &Directory) -> Option<ServerStatus> {
+        let status = devices.server_status(&self.key, &self.name).await?;
+        match &self.share {
+            Some(share) => Some(share.narrow(&self.slug, status)),
+            None => Some(status),
+        }
+    }
 }
 
 /// The servers that may be called, in the order of their slugs.
@@ -96,6 +128,7 @@ impl UserCaches {
         let cache = UserCache {
             store: self.store.clone(),
             devices: self.devices.clone(),
+            bus: self.bus.clone(),
             user: user.clone(),
             index: Cached::new(self.bus.watch_stored(user)),
             catalog: Cached::new(self.bus.watch(user)),
@@ -116,35 +149,40 @@ impl UserCaches {
 /// query.
 impl UserCache {
     pub async fn index(&self) -> Result<Arc<ServerIndex>, Error> {
-        let load = async {
-            let servers = self
-                .store
-                .servers(&self.user, None)
-                .await
-                .map_err(super::reply::database_down)?;
-            let entries = servers.into_iter().map(|server| {
-                let blocked = match (server.approved, server.enabled) {
-                    (false, _) => Some("is waiting for an admin's approval"),
-                    (_, false) => Some("is disabled"),
-                    _ => None,
-                };
-                let key = DeviceKey {
-                    user: self.user.clone(),
-                    device: server.device,
-                };
-                (
-                    server.slug.clone(),
-                    Arc::new(ServerRecord {
-                        slug: server.slug,
-                        key,
-                        name: server.name,
-                        blocked,
-                    }),
-                )
-            });
-            Ok(entries.collect())
-        };
+        let load = async { self.read_index().await.map_err(super::reply::database_down) };
         self.index.get(|| Box::pin(load)).await
+    }
+
+    async fn read_index(&self) -> crate::store::Result<ServerIndex> {
+        let mut records = Vec::new();
+        let mut owners = HashSet::new();
+        for offer in self.store.shares_offered_to(&self.user).await? {
+            let Some(slug) = offer.accepted_as.clone() else {
+                continue;
+            };
+            let share = Share {
+                server_id: offer.server.id,
+                colleague_id: offer.colleague_id(&self.user),
+                limits: Limits::only(slug.clone(), offer.tools),
+                origin: Arc::new(SharedServer {
+                    owner: offer.server.user.clone(),
+                    owner_name: offer.owner_name,
+                    slug: offer.server.slug.clone(),
+                }),
+            };
+            owners.insert(offer.server.user.clone());
+            records.push(ServerRecord::new(slug, offer.server, Some(share)));
+        }
+        self.bus.set_owners(&self.user, owners);
+        // These come last, so that one of the user's own would win over a share with its slug.
+        for server in self.store.servers(&self.user, None).await? {
+            records.push(ServerRecord::new(server.slug.clone(), server, None));
+        }
+        let mut index = ServerIndex::new();
+        for record in records {
+            index.insert(record.slug.clone(), Arc::new(record));
+        }
+        Ok(index)
     }
 
     pub async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
@@ -154,7 +192,7 @@ impl UserCache {
                 .values()
                 .filter(|server| server.blocked.is_none())
                 .map(async |server| CatalogServer {
-                    status: self.devices.server_status(&server.key, &server.name).await,
+                    status: server.status(&self.devices).await,
                     record: server.clone(),
                 });
             Ok(Catalog {

@@ -25,6 +25,7 @@ mod route_tests;
 #[cfg(test)]
 mod session_tests;
 mod sessions;
+mod shared;
 mod streams;
 mod tasks;
 

@@ -159,11 +159,7 @@ impl Endpoint {
             .await
             .ok()?
             .filter(|_| limits.allows_tool(slug, name))?;
-        let status = self
-            .relay
-            .devices
-            .server_status(&server.key, &server.name)
-            .await?;
+        let status = server.status(&self.relay.devices).await?;
         let definition = &status
             .tool(name)
             .filter(|tool| tool.definition.contains(headers::MARK))?

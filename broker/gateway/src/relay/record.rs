@@ -50,6 +50,7 @@ pub fn asked(principal: &Arc<Principal>, target: &Target, method: &str, name: St
         principal: principal.clone(),
         client: String::new(),
         device: DeviceId::default(),
+        shared: None,
         server: match target {
             Target::Server(slug) => cut(slug).into(),
             Target::Merged => Slug::default(),
@@ -130,7 +131,10 @@ pub fn note_server(server: &ServerRecord, request: &Request) {
             call.name = name_of(&request.method, request.params.get("name"));
         }
         if is_the_call || request.method == Method::Discover && !call.name.is_empty() {
-            call.device = server.key.device.clone();
+            match &server.share {
+                Some(share) => call.shared = Some(share.origin.clone()),
+                None => call.device = server.key.device.clone(),
+            }
             call.server = server.slug.clone();
         }
     });

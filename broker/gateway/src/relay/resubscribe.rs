@@ -8,6 +8,8 @@ use broker_mcp::{Era, Error, Filter, Method, Object, Outcome, Peer, Request, cod
 use futures_util::future::BoxFuture;
 
 use super::route::Route;
+use crate::devices::unshared;
+use crate::limits::Limits;
 
 /// A listen that has lost its server tries again at each change, and at least this often.
 const RELISTEN: Duration = Duration::from_secs(10);
@@ -16,7 +18,11 @@ impl Route {
     /// After each absence, it announces that every list has changed.
     pub(super) async fn listen(&self, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let mut filter = Filter::of(&request.params)?;
-        if !self.principal.limits.allows_all_of(&self.slug) {
+        let is_whole = match self.server().await {
+            Ok(Some(server)) => self.is_allowed(&server, Limits::allows_all_of),
+            _ => self.principal.limits.allows_all_of(&self.slug),
+        };
+        if !is_whole {
             if request.client.era() == Era::Legacy && !filter.uris.is_empty() {
                 return Err(Error::method_not_found(Method::Subscribe.as_str()));
             }
@@ -39,15 +45,17 @@ impl Route {
         });
         let mut changes = self.relay.bus.watch(&self.principal.user);
         loop {
-            let ended = async {
-                self.forward(
-                    &*self.callable(&request).await?,
-                    request.clone(),
-                    resubscriber.clone(),
-                )
-                .await
-            }
-            .await;
+            let ended = match self.callable(&request).await {
+                // A share has been narrowed since the filter was made.
+                Ok(server) if is_whole && !self.is_allowed(&server, Limits::allows_all_of) => {
+                    return Err(unshared());
+                }
+                Ok(server) => {
+                    self.forward(&server, request.clone(), resubscriber.clone())
+                        .await
+                }
+                Err(error) => Err(error),
+            };
             // A legacy client can't be told that a subscription failed, and would never ask again.
             // So its listen waits for a server that is down from the start.
             let waits = request.client.era() == Era::Legacy

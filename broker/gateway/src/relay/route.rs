@@ -10,7 +10,7 @@ use super::{Relay, apps, record, tasks};
 use crate::auth::Principal;
 use crate::devices::{OWN_LOGGER, ServerFailure, own_method};
 use crate::ids::Slug;
-use crate::limits::former_name;
+use crate::limits::{Limits, former_name};
 
 #[derive(Clone)]
 pub struct Route {
@@ -33,6 +33,16 @@ impl Route {
             .cloned())
     }
 
+    /// Whether the token's limits and those of a share, if this is one, both pass `test`.
+    pub(super) fn is_allowed(
+        &self,
+        server: &ServerRecord,
+        test: impl Fn(&Limits, &Slug) -> bool,
+    ) -> bool {
+        let passes = |limits| test(limits, &self.slug);
+        passes(&self.principal.limits) && server.share.as_ref().is_none_or(|it| passes(&it.limits))
+    }
+
     pub(super) async fn callable(&self, request: &Request) -> Result<Arc<ServerRecord>, Error> {
         let server = self
             .server()
@@ -52,6 +62,10 @@ impl Route {
         peer: Arc<dyn Peer>,
     ) -> Outcome {
         record::note_allowed(&request);
+        if let Some(share) = &server.share {
+            // Boxed, so that it is not part of every call's future.
+            return Box::pin(self.forward_shared(server, share, request, peer)).await;
+        }
         let outcome = self
             .relay
             .devices
@@ -74,7 +88,7 @@ impl Route {
         request: &Request,
         name: &str,
     ) -> Result<(), Error> {
-        let limits = &self.principal.limits;
+        let allows_tool = |limits: &Limits, slug: &Slug| limits.allows_tool(slug, name);
         match &request.method {
             // The server might read another of the names than the one that is checked and audited
             // here.
@@ -84,9 +98,9 @@ impl Route {
             method if method.starts_with(own_method::PREFIX) => {
                 Err(Error::method_not_found(method))
             }
-            _ if limits.allows_all_of(&self.slug) => Ok(()),
+            _ if self.is_allowed(server, Limits::allows_all_of) => Ok(()),
             Method::Discover | Method::ListTools => Ok(()),
-            Method::CallTool if limits.allows_tool(&self.slug, name) => Ok(()),
+            Method::CallTool if self.is_allowed(server, allows_tool) => Ok(()),
             // A task's id is good only for the token that made it, by a call that was permitted.
             Method::GetTask | Method::UpdateTask | Method::CancelTask => Ok(()),
             // Boxed, so that it is not part of every call's future.
@@ -99,8 +113,8 @@ impl Route {
     /// Whether a request calls one of the token's tools under its other name, or reads the view of one
     /// of the token's tools.
     async fn is_of_allowed_tool(&self, server: &ServerRecord, request: &Request) -> bool {
-        let devices = &self.relay.devices;
-        let Some(status) = devices.server_status(&server.key, &server.name).await else {
+        // A share's status has only the tools that are shared.
+        let Some(status) = server.status(&self.relay.devices).await else {
             return false;
         };
         let limits = &self.principal.limits;
@@ -120,8 +134,7 @@ impl Route {
     }
 
     /// Hides what a token that is limited to some tools may not use.
-    fn hide_forbidden(&self, method: &Method, mut result: Object) -> Object {
-        let limits = &self.principal.limits;
+    fn hide_forbidden(&self, server: &ServerRecord, method: &Method, mut result: Object) -> Object {
         if *method == Method::Discover {
             let all = result.child("capabilities");
             let mut kept = Object::new().with("tools", all.child("tools"));
@@ -137,7 +150,9 @@ impl Route {
             tools.retain(|tool| {
                 tool.at(&["name"]).is_some_and(|name| {
                     name.as_str().is_some_and(|name| {
-                        limits.allows_listed_tool(&self.slug, &name, &tool.text())
+                        self.is_allowed(server, |limits, slug| {
+                            limits.allows_listed_tool(slug, &name, &tool.text())
+                        })
                     })
                 })
             });
@@ -151,7 +166,8 @@ impl Route {
         let method = request.method.clone();
         let name = request.params.str("name").unwrap_or_default();
         self.permit(&server, &request, &name).await?;
-        let peer = if self.principal.limits.allows_all_of(&self.slug) {
+        let is_whole = self.is_allowed(&server, Limits::allows_all_of);
+        let peer = if is_whole {
             peer
         } else {
             Arc::new(WithoutLogs(peer))
@@ -166,10 +182,10 @@ impl Route {
         if let (Some(client), Ok(page)) = (lister, &mut outcome) {
             hide_unusable(page, &client);
         }
-        if self.principal.limits.allows_all_of(&self.slug) {
+        if is_whole {
             outcome
         } else {
-            Ok(self.hide_forbidden(&method, outcome?))
+            Ok(self.hide_forbidden(&server, &method, outcome?))
         }
     }
 }

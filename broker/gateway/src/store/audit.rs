@@ -40,6 +40,9 @@ pub struct Subject {
     /// What a new or changed token may reach. Other entries leave it out, and so keep their ids.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub limits: String,
+    /// The id of who did it, for a call to another user's server. They see the entry too.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub colleague_id: String,
 }
 
 impl Subject {
@@ -165,8 +168,8 @@ pub(super) async fn insert_entries(
 
     for (id, details, subject, timings) in identified {
         sqlx::query(
-            "INSERT INTO audit_subjects (id, user_id, kind, failed, last_at, search, details)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7)
+            "INSERT INTO audit_subjects (id, user_id, kind, failed, last_at, search, details, colleague_id)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
                  ON CONFLICT (id) DO UPDATE SET last_at = $5 WHERE audit_subjects.last_at < $5",
         )
         .bind(id)
@@ -175,7 +178,7 @@ pub(super) async fn insert_entries(
         .bind(i64::from(subject.failed()))
         .bind(timings.iter().map(|timing| timing.at).max().unwrap_or(0))
         .bind(subject.search_text())
-        .bind(details)
+        .bind(details).bind(&subject.colleague_id)
         .execute(&mut *db)
         .await?;
         let mut hours = BTreeMap::<i64, (i64, i64)>::new();

@@ -11,7 +11,7 @@ use crate::ids::UserId;
 /// `REPLACE` is the one exact test for a substring that SQLite and PostgreSQL share.
 macro_rules! matching {
     () => {
-        r"($1 = '' OR user_id = $1) AND ($2 = '' OR kind = $2) AND failed >= $3
+        r"($1 = '' OR user_id = $1 OR colleague_id = $1) AND ($2 = '' OR kind = $2) AND failed >= $3
           AND ($4 = '' OR REPLACE(details, $4, '') <> details OR REPLACE(details, $5, '') <> details)
           AND ($6 = '' OR REPLACE(details, $6, '') <> details)
           AND ($7 = '' OR REPLACE(details, $7, '') <> details)

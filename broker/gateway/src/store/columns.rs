@@ -1,5 +1,7 @@
 //! Reading the columns whose Rust type is not their SQL type, for `#[sqlx(try_from = "...")]`.
 
+use std::collections::BTreeSet;
+
 use sqlx::any::{AnyTypeInfo, AnyValueRef};
 use sqlx::error::BoxDynError;
 use sqlx::{Any, Decode, Type};
@@ -28,6 +30,19 @@ impl TryFrom<JsonList> for Vec<String> {
 
     fn try_from(JsonList(json): JsonList) -> serde_json::Result<Self> {
         serde_json::from_str(&json)
+    }
+}
+
+/// A JSON array of strings, or NULL.
+#[derive(Type)]
+#[sqlx(transparent)]
+pub struct OptionalJsonSet(Option<String>);
+
+impl TryFrom<OptionalJsonSet> for Option<BTreeSet<String>> {
+    type Error = serde_json::Error;
+
+    fn try_from(OptionalJsonSet(json): OptionalJsonSet) -> serde_json::Result<Self> {
+        json.as_deref().map(serde_json::from_str).transpose()
     }
 }
 

@@ -80,6 +80,8 @@ impl Edit {
         let query = sqlx::query("DELETE FROM devices WHERE user_id = $1 AND id = $2")
             .bind(user)
             .bind(id);
-        self.change(user, query).await
+        let was_there = self.change(user, query).await?;
+        self.trim_limits().await?;
+        Ok(was_there)
     }
 }

@@ -59,10 +59,18 @@ impl Edit {
         &mut self.transaction
     }
 
-    /// Makes every running gateway read this user's tokens and servers again after the commit.
+    /// Makes every running gateway read this user's tokens and servers again after the commit. The same goes
+    /// for those who use a server of theirs, and for those whose server they use, since a revocation stops
+    /// instances there. So this has to come before anything is deleted.
     pub(super) async fn mark_changed(&mut self, user: &UserId) -> Result<()> {
         let query = sqlx::query(
-            "INSERT INTO changes VALUES ($1, (SELECT latest FROM revision))
+            "INSERT INTO changes SELECT id, (SELECT latest FROM revision) FROM (
+                 SELECT CAST($1 AS TEXT) AS id
+                 UNION SELECT accepted.user_id FROM accepted_shares AS accepted
+                     JOIN servers ON servers.id = server_id WHERE servers.user_id = $1
+                 UNION SELECT servers.user_id FROM accepted_shares AS accepted
+                     JOIN servers ON servers.id = server_id WHERE accepted.user_id = $1
+             ) AS concerned WHERE TRUE
              ON CONFLICT (user_id) DO UPDATE SET revision = excluded.revision",
         );
         query.bind(user).execute(self.db()).await?;

@@ -10,6 +10,7 @@ mod activity;
 mod audit;
 mod audit_filter;
 mod audit_search;
+mod catalog;
 mod columns;
 mod connections;
 mod copy;
@@ -27,6 +28,8 @@ mod pool;
 mod postgres;
 mod servers;
 mod sessions;
+mod shares;
+mod slugs;
 mod sqlite;
 mod submissions;
 mod tokens;
@@ -41,6 +44,7 @@ pub use audit::{AuditEntry, DAY, Subject, Timing};
 pub use audit_filter::{Filter, Show};
 pub use audit_search::{First, Hour, Totals};
 use broker_disk::files::FileError;
+pub use catalog::{CatalogEntry, CatalogUse};
 pub use connections::Hello;
 pub use devices::Device;
 pub use edit::Edit;
@@ -56,6 +60,7 @@ use names::{check_name, unused};
 use pool::Pool;
 pub use servers::{NewServer, PendingServer, StoredServer};
 pub use sessions::BrowserSession;
+pub use shares::{OfferedShare, SharedTools};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, SqlStr};
 pub use submissions::Submission;
@@ -88,6 +93,8 @@ const MIGRATIONS: &[(&str, &str)] = &[
         "identities",
         include_str!("../../migrations/9_identities.sql"),
     ),
+    ("sharing", include_str!("../../migrations/10_sharing.sql")),
+    ("catalog", include_str!("../../migrations/11_catalog.sql")),
 ];
 
 pub const SQLITE_FILE: &str = "gateway.db";

@@ -50,7 +50,7 @@ pub struct StoredServer {
 }
 
 /// As it would be typed in a shell.
-fn command_line(command: &String, args: &[String]) -> String {
+pub(super) fn command_line(command: &String, args: &[String]) -> String {
     let words = std::iter::once(command).chain(args);
     Vec::from_iter(words.map(|word| shell_word(word))).join(" ")
 }
@@ -202,6 +202,14 @@ impl Edit {
         let taken = taken.bind(new.user).bind(name).bind(format!("{name}-%"));
         let taken: Vec<String> = taken.fetch_all(self.db()).await?;
         let slug = super::unused(name, |slug| taken.iter().any(|taken| taken == slug));
+        if self
+            .server_named(new.user, new.device, name)
+            .await?
+            .is_none()
+        {
+            self.move_share_aside(new.user, &slug).await?;
+            self.prepare_slug(new.user, &slug).await?;
+        }
         let server = sqlx::query_as(
             "INSERT INTO servers (id, user_id, device_id, name, slug, display_name, command, args,
                                   working_dir, approved, enabled, created_at)
@@ -236,7 +244,9 @@ impl Edit {
         let query = sqlx::query("DELETE FROM servers WHERE user_id = $1 AND id = $2")
             .bind(user)
             .bind(id);
-        self.change(user, query).await
+        let was_there = self.change(user, query).await?;
+        self.trim_limits().await?;
+        Ok(was_there)
     }
 
     pub async fn approve_server(&mut self, user: &UserId, id: i64) -> Result<bool> {

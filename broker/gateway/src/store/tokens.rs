@@ -151,7 +151,10 @@ impl Edit {
                 .execute(self.db())
                 .await?;
         }
-        insert_token(self.db(), &new).await
+        let token = insert_token(self.db(), &new).await?;
+        self.await_missing_servers(new.user, &secret::hash(token.expose()), &new.limits)
+            .await?;
+        Ok(token)
     }
 
     /// Changes what the user's token or grant of this id may use. Returns its label, if there is one.

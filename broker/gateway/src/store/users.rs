@@ -102,6 +102,12 @@ impl Store {
 }
 
 impl Edit {
+    pub async fn users(&mut self) -> Result<Vec<User>> {
+        Ok(sqlx::query_as("SELECT * FROM users")
+            .fetch_all(self.db())
+            .await?)
+    }
+
     pub async fn user(&mut self, id: &UserId) -> Result<Option<User>> {
         user_by_id(self.db(), id).await
     }
@@ -169,6 +175,7 @@ impl Edit {
             .bind(user)
             .execute(self.db())
             .await?;
+        self.trim_limits().await?;
         Ok(removed.rows_affected() > 0)
     }
 }

@@ -124,6 +124,7 @@ impl Session {
             info: params.get("clientInfo").map(Json::detached),
             log_level: None,
             instance: None,
+            colleague: None,
         });
         let mut result = discover(service, &client).await?;
         let info = result.meta(|meta| meta.remove(key::SERVER_INFO));

@@ -72,6 +72,7 @@ impl Session {
             info: meta.remove(key::CLIENT_INFO),
             log_level,
             instance: None,
+            colleague: None,
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use broker_disk::remote::LOGIN_SECRET;
 use broker_policy::{Machine, Placeholder, Rule, Sandbox};
 use broker_sandbox::Host;
 use broker_text::name::ServerName;
@@ -45,6 +46,9 @@ pub struct EditGrants {
     /// Undo --editable
     #[arg(long, conflicts_with = "editable")]
     not_editable: bool,
+    /// Undo --shareable, which stops colleagues' instances
+    #[arg(long, conflicts_with = "shareable")]
+    not_shareable: bool,
     /// Put the server back in the full sandbox
     #[arg(long, conflicts_with_all = ["no_sandbox", "basic_sandbox"])]
     sandbox: bool,
@@ -69,6 +73,12 @@ impl EditGrants {
         if self.denied && rule == old {
             return Ok(());
         }
+        let secret_names = store::secret_names(name, installation)?;
+        ensure!(
+            !self.grants.shareable || secret_names.iter().all(|key| key != LOGIN_SECRET),
+            "{name} has your login, which can't be shared. Run `broker ctl server logout {name}`, and give \
+             it a key for the team with `server update --header`"
+        );
 
         match validate(name, &rule, file.policy(), &machine) {
             Ok(warnings) => warnings.iter().for_each(warn),
@@ -86,7 +96,6 @@ impl EditGrants {
             file.save()?;
             installation.audit("grant", name, store::audit_details(&rule))?;
         }
-        let secret_names = store::secret_names(name, installation)?;
         say(format_args!("{name}:\n{}", describe(&rule, &secret_names)));
         Ok(())
     }
@@ -116,6 +125,9 @@ impl EditGrants {
         }
         if self.not_editable {
             rule.editable = false;
+        }
+        if self.not_shareable {
+            rule.shareable = false;
         }
         if self.no_memory_cap {
             rule.memory = None;

@@ -30,6 +30,11 @@ impl Login {
                 "{name} runs a command, and only a server that was added with --url has a login"
             )
         })?;
+        ensure!(
+            !rule.shareable,
+            "{name} is shareable, and a login is yours alone. First run: broker ctl server grant {name} \
+             --not-shareable"
+        );
         let earlier = logins::saved(name, &secrets);
         let outcome = log_in(&server, self.options, earlier, installation.network()?)
             .with_context(|| format!("can't log in to {name}"))?;

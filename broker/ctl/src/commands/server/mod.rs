@@ -2,6 +2,7 @@
 
 mod add;
 mod approve;
+pub mod catalog;
 mod denied;
 mod grant;
 mod list;

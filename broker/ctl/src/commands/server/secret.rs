@@ -41,7 +41,7 @@ impl SecretCommand {
     }
 }
 
-fn set(name: &str, key: &str, installation: &Installation) -> Result<()> {
+pub(super) fn set(name: &str, key: &str, installation: &Installation) -> Result<()> {
     let value = read_secret(key)?;
     store::edit_secrets(name, installation, |secrets| {
         secrets.insert(key.into(), value)

@@ -66,14 +66,18 @@ fn send(requests: &[ServerRequest], api: &Api) -> Result<()> {
                 let retry = submit_command(&requests[index..]);
                 format!("{name} has its rule, but the backend lacks it (later, run `{retry}`)")
             })?;
-        match submission {
-            Submission::Approved => say(format_args!("The backend has approved {name}.")),
-            Submission::AwaitsAdmin => say(format_args!(
-                "{name} now waits for the backend's admin to approve it."
-            )),
-        }
+        report(name, submission);
     }
     Ok(())
+}
+
+pub(super) fn report(name: &str, submission: Submission) {
+    match submission {
+        Submission::Approved => say(format_args!("The backend has approved {name}.")),
+        Submission::AwaitsAdmin => say(format_args!(
+            "{name} now waits for the backend's admin to approve it."
+        )),
+    }
 }
 
 fn submit_command(requests: &[ServerRequest]) -> String {

@@ -91,7 +91,8 @@ impl Pool {
         if !does_work || instance.denials.count() == denials_before {
             return outcome;
         }
-        let is_alone = upstream.serves_only(&client.holder);
+        // A denial names paths and hosts on the owner's machine.
+        let is_alone = client.colleague.is_none() && upstream.serves_only(&client.holder);
         let name = &self.server.name;
         match instance.denials.advice(denials_before, is_alone, name) {
             Some(advice) => denials::explain(outcome, &advice),
@@ -101,7 +102,7 @@ impl Pool {
 
     /// The usual case: the client's instance is running.
     fn use_if_open(&self, client: &Client) -> Option<(Use<'_>, Offer)> {
-        let offer = self.state.lock().offer()?;
+        let offer = self.state.lock().answer_for(client)?.ok()?;
         let own = instance_key(client, offer.instances);
         let mut state = self.state.lock();
         let key = state.key_for(client, &own);
@@ -124,7 +125,7 @@ impl Pool {
         request: &Request,
         peer: &dyn Peer,
     ) -> Result<Started<'_>, Error> {
-        self.await_offer().await?;
+        self.await_offer(&request.client).await?;
         // A process that has not started has nothing that a notification could be about.
         if request.one_way {
             return Ok(Started::Nothing(Object::new()));
@@ -161,21 +162,25 @@ impl Pool {
         }
     }
 
-    async fn await_offer(&self) -> Result<Offer, Error> {
-        let answer = timeout(START_LIMIT, self.until(|state| state.answer())).await;
+    async fn await_offer(&self, client: &Client) -> Result<Offer, Error> {
+        let answer = timeout(START_LIMIT, self.until(|state| state.answer_for(client))).await;
         answer.map_err(|_| still_starting())?
     }
 
     /// Starts the client's instance, unless it is only listened to.
     fn begin_use(&self, client: &Arc<Client>, uses: Uses) -> Result<(Use<'_>, Offer), Error> {
+        let needs_process = uses.calls + uses.subscriptions > 0;
         let begin = |state: &mut State| {
-            let offer = state.answer().ok_or_else(still_starting)??;
+            let offer = state.answer_for(client).ok_or_else(still_starting)??;
             let own = instance_key(client, offer.instances);
             let key = state.key_for(client, &own);
+            if needs_process {
+                self.make_room_for(state, client, key)?;
+            }
             let entry = self.entry(state, key, Some(client));
             Ok((self.count_use(entry, uses), offer))
         };
-        if uses.calls + uses.subscriptions == 0 {
+        if !needs_process {
             return begin(&mut self.state.lock());
         }
         self.change(|state| {
@@ -218,7 +223,7 @@ impl Pool {
             streams: has_stream.into(),
             subscriptions: filter.watches_items().into(),
         };
-        self.await_offer().await?;
+        self.await_offer(&request.client).await?;
         let (usage, _) = self.begin_use(&request.client, uses)?;
         let upstream = &usage.instance.upstream;
         if usage.instance.client.is_none() {
@@ -248,7 +253,7 @@ impl Pool {
 
     /// For the requests in [`own_method`].
     pub async fn answer_own(&self, request: Request) -> Outcome {
-        let offer = self.await_offer().await?;
+        let offer = self.await_offer(&request.client).await?;
         let client = &request.client;
         let (key, loss) = match request.method.as_str() {
             own_method::RELIST => {

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Pool;
 use super::calls::Use;
-use super::state::{Entry, Instance, Life, Spare, State, Uses};
+use super::state::{Entry, Instance, LISTER, Life, Spare, State, Uses};
 use crate::devices::backoff::Backoff;
 use crate::devices::identity::SHARED;
 use crate::{secret, store};
@@ -124,43 +124,53 @@ impl Pool {
         }
     }
 
-    /// Instances share a home, where a launcher such as npx installs the server at its first start. Two
-    /// that did so at once would damage each other's files. So until one serves, they start one by one.
+    /// One user's instances share a home, where a launcher such as npx installs the server at its first
+    /// start. Two that did so at once would damage each other's files. So until one in that home serves,
+    /// they start one by one.
     pub(super) fn start_queued(&self, state: &mut State) {
-        while let Some(key) = state.queue.front().cloned() {
-            let is_under_way =
-                |entry: &Entry| matches!(entry.life, Life::Starting { .. } | Life::Running { .. });
-            let is_cold = !state.is_serving() && state.entries.values().any(is_under_way);
-            if is_cold || matches!(state.spare, Spare::Starting { .. }) {
-                return;
-            }
-            state.queue.pop_front();
+        for key in std::mem::take(&mut state.queue) {
             let entry = state.entries.get(&key);
             let Some(entry) = entry.filter(|entry| matches!(entry.life, Life::Queued)) else {
                 continue;
             };
             let instance = entry.instance.clone();
-            match std::mem::replace(&mut state.spare, Spare::None) {
-                Spare::Running(process) => self.attach(state, &instance, process, Origin::New),
-                _ => self.request_process(state, &instance),
+            let home = state.home_of(&instance);
+            // The spare runs in the owner's home.
+            let spare = if home.is_none() {
+                state.spare
+            } else {
+                Spare::None
+            };
+            if state.is_cold(home) || matches!(spare, Spare::Starting { .. }) {
+                state.queue.push_back(key);
+            } else if let Spare::Running(process) = spare {
+                state.spare = Spare::None;
+                self.attach(state, &instance, process, Origin::New);
+            } else {
+                self.request_process(state, &instance);
             }
         }
     }
 
     pub(super) fn request_process(&self, state: &mut State, instance: &Arc<Instance>) {
-        match self.send_start(instance.client_name()) {
+        let mut client = instance.client_name();
+        if let (Some(client), Some(colleague)) = (&mut client, instance.colleague_name()) {
+            *client = format!("{colleague}: {client}");
+        }
+        match self.send_start(client, state.home_of(instance)) {
             Ok(request) => state.set_life(instance, Life::Starting { request }),
             Err(error) => state.rest(instance, Loss::Unneeded, |it| it.down(error)),
         }
     }
 
-    fn send_start(&self, client: Option<String>) -> Result<u64, Error> {
+    fn send_start(&self, client: Option<String>, colleague: Option<&str>) -> Result<u64, Error> {
         // It is random, since an answer to an earlier link's request may still come.
         let request = u64::from_be_bytes(secret::random()) >> 11;
         let start = Control::InstanceStart {
             server_id: self.server.server_id.clone(),
             request,
             client,
+            colleague: colleague.map(String::from),
         };
         self.context.queue.control(&start).map(|()| request)
     }
@@ -280,7 +290,7 @@ impl Pool {
                     self.wake(state, &instance);
                 }
                 Some(_) => {
-                    if let Ok(request) = self.send_start(Some("the next client".into())) {
+                    if let Ok(request) = self.send_start(Some("the next client".into()), None) {
                         state.spare = Spare::Starting { request };
                     }
                 }
@@ -301,13 +311,37 @@ impl Pool {
         let mut backoff = Backoff::default();
         loop {
             self.until(lacks_process).await;
-            self.change(|state| self.wake(state, &usage.instance));
+            self.change(|state| {
+                let instance = &usage.instance;
+                let has_room = instance
+                    .client
+                    .as_ref()
+                    .is_none_or(|client| self.make_room_for(state, client, &instance.key).is_ok());
+                if has_room {
+                    self.wake(state, instance);
+                }
+            });
             sleep(backoff.next_wait()).await;
         }
     }
 }
 
 impl State {
+    /// Whether a process is starting in this home, and none serves there yet.
+    fn is_cold(&self, home: Option<&str>) -> bool {
+        let mut is_under_way = false;
+        for entry in self.entries.values() {
+            if self.home_of(&entry.instance) != home {
+                continue;
+            }
+            if entry.is_open() && entry.instance.key != LISTER {
+                return false;
+            }
+            is_under_way |= matches!(entry.life, Life::Starting { .. } | Life::Running { .. });
+        }
+        is_under_way
+    }
+
     pub fn set_life(&mut self, instance: &Arc<Instance>, life: Life) {
         if let Some(entry) = self.entry_of(instance) {
             entry.life = life;

@@ -39,6 +39,9 @@ pub struct StoredLists {
     /// As in [`Offer`].
     pub revision: u64,
     read_at_ms: u64,
+    /// Whether they were read in a home that is nobody's, and so can hold nothing of the owner's.
+    #[serde(default)]
+    pub is_for_colleagues: bool,
     /// What a client with every capability is shown. It stands in for any other's until that is known.
     for_all: Arc<Listing>,
     /// Only those that differ, by [`capabilities_key`].
@@ -126,7 +129,7 @@ impl Pool {
             let refreshed = self.until(|state| (state.refresh.attempts > before).then_some(()));
             let _ = timeout(REFRESH_LIMIT, refreshed).await;
         }
-        let settled = self.until(|state| match state.answer()? {
+        let settled = self.until(|state| match state.answer_for(client)? {
             Err(error) => Some(Err(error)),
             Ok(_) if state.refresh.has_failed => Some(Ok(None)),
             Ok(_) => {
@@ -144,8 +147,8 @@ impl Pool {
         loop {
             let offer = self.until(|state| state.listing_due()).await;
             let is_superseded = |state: &mut State| {
-                let terms = state.offer().map(|now| (now.revision, now.instances));
-                (terms != Some((offer.revision, offer.instances))).then_some(())
+                let terms = |offer: Offer| (offer.revision, offer.instances, offer.is_shareable);
+                (state.offer().map(terms) != Some(terms(offer))).then_some(())
             };
             let attempt = async {
                 // Boxed, so that an idle server's task doesn't keep room for the listing.
@@ -197,7 +200,7 @@ impl Pool {
             listing = self.list_for(offer, Some(&bare)).await;
         }
         let for_all = listing.map_err(|unlisted| unlisted.wording(&self.server.name, offer))?;
-        self.store_for_all(offer.revision, for_all.clone()).await;
+        self.store_for_all(offer, for_all.clone()).await;
 
         for (key, (client, seen)) in surprised {
             let stand_in = Arc::new(Client {
@@ -268,13 +271,14 @@ impl Pool {
             .map(|it| it.for_all.clone());
         let is_changed = !before.is_some_and(|before| before.lists_the_same_as(&listing));
         if is_changed {
-            self.store_for_all(offer.revision, listing).await;
+            self.store_for_all(offer, listing).await;
             instance.upstream.announce(&broker_mcp::List::CHANGING);
         }
         Ok(is_changed)
     }
 
-    async fn store_for_all(&self, revision: u64, for_all: Listing) {
+    async fn store_for_all(&self, offer: Offer, for_all: Listing) {
+        let revision = offer.revision;
         self.edit_lists(|state| {
             let still_holds = |old: &StoredLists| {
                 old.revision == revision && old.for_all.lists_the_same_as(&for_all)
@@ -285,6 +289,7 @@ impl Pool {
                 description: self.record.description.clone(),
                 revision,
                 read_at_ms: now_ms(),
+                is_for_colleagues: offer.is_shareable,
                 for_all: for_all.into(),
                 by_capabilities: old.map(|old| old.by_capabilities).unwrap_or_default(),
             });
@@ -295,6 +300,7 @@ impl Pool {
     async fn edit_lists(&self, edit: impl FnOnce(&mut State)) {
         let text = self.change(|state| {
             edit(state);
+            state.drop_owners_lists_if_shareable();
             Json::of(&state.lists).text().into_owned()
         });
         let text = if text.len() <= MAX_STORED { &text } else { "" };

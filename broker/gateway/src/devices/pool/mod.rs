@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`state`] | All that is known, under one lock |
 //! | [`calls`] | Bringing a request to its client's instance, or answering it from the stored lists |
+//! | [`colleagues`] | Keeping apart the users with whom the server is shared |
 //! | [`life`] | Starting and stopping instances |
 //! | [`news`] | What the device says |
 //! | [`tending`] | The task beside each process: its handshake, its lists, and when it is idle |
@@ -12,6 +13,7 @@
 //! An [`Upstream`](broker_mcp::Upstream) may be locked while the state is, and never the other way round.
 
 mod calls;
+mod colleagues;
 mod life;
 mod lists;
 mod news;

@@ -45,6 +45,7 @@ impl Pool {
                 state.refresh.has_failed = false;
             }
             state.terms = Terms::Offered(offer);
+            state.drop_owners_lists_if_shareable();
             if !std::mem::replace(&mut state.has_adopted, true) {
                 for process in running {
                     self.adopt(state, *process);
@@ -143,7 +144,12 @@ impl Pool {
                 }
                 _ => {
                     state.doubt_lists(&instance);
-                    ServerFailure::of_spawn(kind, report).error(name, report)
+                    let error = ServerFailure::of_spawn(kind, report).error(name, report);
+                    // A colleague isn't shown the report, and is told to ask the owner.
+                    if instance.colleague_id().is_some() {
+                        state.set_error(&error.to_string(), true);
+                    }
+                    error
                 }
             };
             state.rest(&instance, Loss::Unneeded, |upstream| upstream.down(error));
@@ -237,7 +243,7 @@ impl Pool {
 }
 
 impl State {
-    fn instances_where(&self, is_chosen: impl Fn(&Life) -> bool) -> Vec<Arc<Instance>> {
+    pub fn instances_where(&self, is_chosen: impl Fn(&Life) -> bool) -> Vec<Arc<Instance>> {
         let chosen = self.entries.values().filter(|it| is_chosen(&it.life));
         chosen.map(|entry| entry.instance.clone()).collect()
     }

@@ -143,6 +143,10 @@ impl Entry {
 }
 
 impl Instance {
+    pub fn colleague_name(&self) -> Option<String> {
+        Some(self.client.as_ref()?.colleague.as_ref()?.name.clone())
+    }
+
     pub fn client_name(&self) -> Option<String> {
         let name = client_name(self.client.as_ref()?);
         let name = name.as_deref().unwrap_or("a client without a name");
@@ -230,6 +234,7 @@ impl State {
             _ => ServerStatus::default(),
         };
         new.instances = self.instances();
+        new.is_shareable = self.offer().map(|offer| offer.is_shareable);
         new.succeed(&self.status);
         let is_news = std::mem::take(&mut self.is_status_touched) || new != self.status;
         self.status = new;
@@ -293,6 +298,7 @@ impl State {
                     started_at,
                     key: key.clone(),
                     client: entry.instance.client_name(),
+                    colleague: entry.instance.colleague_name(),
                     holder: client.map(|client| client.holder.clone()),
                 });
             }
