@@ -67,3 +67,44 @@ jobs:
           name: broker-${{ runner.os }}-${{ runner.arch }}
           path: target/dist
           if-no-files-found: error
+
+  image:
+    needs: packages
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: broker-Linux-*
+          path: target/dist
+      - run: packaging/container/build target/dist/*/*.tar.gz
+      - run: packaging/container/check
+      - run: buildah manifest push --all localhost/broker-gateway oci-archive:image.tar
+      - uses: actions/upload-artifact@v4
+        with:
+          name: image
+          path: image.tar
+          if-no-files-found: error
+
+  # This job alone may write to the registry, and it runs none of the repository's code.
+  publish:
+    if: github.event_name == 'push'
+    needs: [linux, image]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      packages: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          name: image
+      - env:
+          TOKEN: ${{ github.token }}
+        run: skopeo login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$TOKEN"
+      # The tag is `main`, or the version in a tag such as v0.2.0. A registry's names are in lower case.
+      - run: >-
+          skopeo copy --all oci-archive:image.tar
+          "docker://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/broker-gateway:${GITHUB_REF_NAME#v}"
