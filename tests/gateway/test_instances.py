@@ -193,6 +193,15 @@ def test_server_restart_ends_every_process_and_revoking_a_token_ends_its_own(own
     assert pid(server.client()) not in (kept, doomed)
 
 
+def test_a_description_of_a_client_that_is_too_large_to_keep_starts_nothing(own):
+    server = Stateful(own())
+    starts = server.at_rest()
+    name = "x" * (64 << 10)
+    assert "over 64 KiB" in server.client(name).greeting["error"]["message"]
+    assert "over 64 KiB" in start(server.client(name, Modern)).rest()[-1]["error"]["message"]
+    assert server.starts() == starts
+
+
 def test_no_client_can_send_the_gateways_own_requests(own):
     server = Stateful(own(), instances="shared")
     client = server.client()

@@ -116,6 +116,43 @@ def test_a_call_whose_link_drops_has_an_unknown_outcome_and_is_not_sent_again(ba
     assert receive(link) == {"type": "pong"}
 
 
+def test_after_a_drop_a_question_goes_to_nobody_if_another_token_called_the_process_before(backend):
+    def call(token, link):
+        """Returns what the server gets back when it asks the client during this token's call."""
+        client = Legacy(f"{backend.gateway.url}/mcp/s", token, {"sampling": {}})
+        with ThreadPoolExecutor() as pool:
+            started = pool.submit(client.start_call, "work")
+            request = receive(link)["frame"]
+            question = {"jsonrpc": "2.0", "id": "q", "method": "sampling/createMessage", "params": {}}
+            send(link, type="mcp_frame", server_id="s", frame=question)
+            stream = started.result()
+        if token == backend.token:
+            client.post(id=stream.next()["id"], result={"from": "the first"})
+        reply = receive(link)["frame"]
+        send(link, type="mcp_frame", server_id="s", frame={"jsonrpc": "2.0", "id": request["id"], "result": {}})
+        assert ["method" in message for message in stream.rest()] == [False]
+        return reply
+
+    backend.gateway.request_server(backend.key, "s", "program")
+    link = backend.dial()
+    receive(link)
+    send(link, type="server_spawn_result", server_id="s", ok=True)
+    answer(link, "server/discover", error={"code": -32601, "message": "no"})
+    greeting = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "s"}}
+    answer(link, "initialize", result=greeting)
+    assert receive(link)["frame"]["method"] == "notifications/initialized"
+    answer(link, "tools/list", result={"tools": []})
+    backend.gateway.ready(backend.token, "s")
+    assert call(backend.token, link)["result"] == {"from": "the first"}
+    link.close()
+    link = backend.dial(currently_running=["s"])
+    receive(link)
+    for _ in range(2):
+        answer(link, "tools/list", result={"tools": []})
+    other = backend.gateway.admin("token", "create", "--user", "alice")
+    assert "not certain" in call(other, link)["error"]["message"]
+
+
 def test_what_waits_for_a_device_that_stops_reading_is_bounded_for_each_server_and_for_all(backend):
     link = opened(backend)
     for name in "tuvw":

@@ -68,7 +68,9 @@ impl Record {
         if text != *saved {
             // Until the write is known to have ended, the store may have either.
             saved.clear();
-            *self.saved_callers.lock() = Callers::Nobody;
+            if current.callers != *self.saved_callers.lock() {
+                *self.saved_callers.lock() = Callers::Nobody;
+            }
             let store = &self.store;
             store.put_memory(self.id, &self.description, &text).await?;
             *saved = text;

@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outlet, Session, downgrade};
+use super::{MAX_CLIENT_DESCRIPTION, Outlet, Session, downgrade};
 use crate::revision::key;
 use crate::{
     Client, Error, Json, Method, Nobody, Object, Outcome, Request, Revision, Service, code,
 };
 
-/// These two bound what a session makes us keep.
-const MAX_INITIALIZE_PARAMS: usize = 64 << 10;
+/// Bounds what a subscription makes us keep.
 const MAX_URI: usize = 4 << 10;
 
 /// All that a legacy client has set up: enough to carry its session on in another process.
@@ -110,7 +109,7 @@ impl Session {
             .str("protocolVersion")
             .ok_or_else(|| Error::invalid_params("protocolVersion is missing"))?;
         let version = Revision::parse_legacy(&asked).unwrap_or(Revision::LATEST_LEGACY);
-        if Json::from(params.clone()).text().len() > MAX_INITIALIZE_PARAMS {
+        if Json::from(params.clone()).text().len() > MAX_CLIENT_DESCRIPTION {
             return Err(Error::new(
                 code::OVER_LIMIT,
                 "The params of initialize are over 64 KiB",

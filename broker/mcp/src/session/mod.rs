@@ -20,6 +20,9 @@ use crate::{
     Client, Json, Message, Method, Nobody, Object, Outcome, Request, Revision, Service, revision,
 };
 
+/// A client's description is kept, and stored, for as long as its session or its process lasts.
+const MAX_CLIENT_DESCRIPTION: usize = 64 << 10;
+
 /// A way to the client.
 pub trait Outlet: Send + Sync {
     /// Queues the message without waiting, and without calling back into the [`Session`].

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{Outlet, Session};
+use super::{MAX_CLIENT_DESCRIPTION, Outlet, Session};
 use crate::revision::{self, key};
 use crate::{
     Client, Error, Json, List, Message, Method, Nobody, Object, Outcome, Peer, Request, Revision,
-    Service,
+    Service, code,
 };
 
 impl Session {
@@ -64,12 +64,18 @@ impl Session {
             Some(level) => Some(level.read().ok_or_else(unknown_level)?),
             None => None,
         };
+        let info = meta.remove(key::CLIENT_INFO);
+        let info_size = info.as_ref().map_or(0, |info| info.text().len());
+        if capabilities.text().len() + info_size > MAX_CLIENT_DESCRIPTION {
+            let why = "The client's capabilities and description in _meta are over 64 KiB";
+            return Err(Error::new(code::OVER_LIMIT, why));
+        }
         Ok(Client {
             id: self.id.clone(),
             holder: self.holder.clone(),
             version: Revision::MODERN,
             capabilities,
-            info: meta.remove(key::CLIENT_INFO),
+            info,
             log_level,
             instance: None,
             colleague: None,

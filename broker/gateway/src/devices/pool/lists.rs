@@ -18,7 +18,7 @@ use super::life::Loss;
 use super::state::{Instance, LISTER, State, Uses};
 use crate::devices::backoff::Backoff;
 use crate::devices::identity::{SHARED, capabilities_key};
-use crate::devices::listing::Listing;
+use crate::devices::listing::{LIST_PAUSE, Listing};
 use crate::devices::record::Record;
 use crate::devices::{ServerFailure, failure};
 use crate::store::now_ms;
@@ -157,7 +157,9 @@ impl Pool {
                     state.refresh.attempts += 1;
                     state.is_serving()
                 });
-                let Err(why) = outcome else { return };
+                let Err(why) = outcome else {
+                    return sleep(LIST_PAUSE).await;
+                };
                 // A server that can't run twice can be listed only once its clients have left it.
                 if is_serving && self.state.lock().lists.is_some() {
                     self.change(|state| state.keep_old_lists(offer));

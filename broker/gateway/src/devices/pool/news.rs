@@ -46,6 +46,11 @@ impl Pool {
             }
             state.terms = Terms::Offered(offer);
             state.drop_owners_lists_if_shareable();
+            // Nothing would ever find a spare process idle, since it is no client's instance.
+            if let (Spare::Running(process), Some(_)) = (state.spare, offer.idle_seconds) {
+                state.spare = Spare::None;
+                self.send_stop(process, false);
+            }
             if !std::mem::replace(&mut state.has_adopted, true) {
                 for process in running {
                     self.adopt(state, *process);

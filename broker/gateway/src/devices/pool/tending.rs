@@ -75,7 +75,8 @@ impl Pool {
         let idle_seconds = |state: &mut State| state.offer()?.idle_seconds;
         loop {
             let seconds = self.until(idle_seconds).await;
-            let limit = Duration::from_secs(seconds.into());
+            // The number is the device's. With 0, this loop would spin for as long as a call lasts.
+            let limit = Duration::from_secs(seconds.max(1).into());
             let due = |state: &mut State| Some(state.entry_of(instance)?.idle_since()? + limit);
             let next_look = due(&mut self.state.lock()).unwrap_or(Instant::now() + limit);
             tokio::select! {

@@ -157,3 +157,19 @@ async fn a_full_device_gets_room_from_an_idle_instance_and_never_from_a_busy_one
     grant_start(&mut device, 3).await;
     device.next_call().await;
 }
+
+#[tokio::test]
+async fn a_spare_process_is_stopped_once_its_rule_has_an_idle_time() {
+    let fixture = Fixture::new().await;
+    let mut device = listed(&fixture).await;
+    let never_idle =
+        json!({"revision": 1, "instances": "client", "is_pinned": false, "has_secrets": false});
+    send(
+        &device,
+        "server_offer",
+        json!({"offer": never_idle, "running": []}),
+    );
+    grant_start(&mut device, 2).await;
+    offer(&device, &[2]);
+    expect_stop(&mut device, 2).await;
+}
