@@ -48,8 +48,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Err(ConfigError::NoBackend) if flags.api_key.is_none() => {}
         Err(error) => return Err(error.into()),
     }
+    // The spawner gets the flags only as a descriptor to pass on, so that the token is in no process's
+    // arguments or environment.
+    let sealed = sealed_file(&serde_json::to_vec(&flags)?)?;
+    let mut command = spawner_command(args.user.as_deref())?;
     // `exec` returns only if it fails.
-    let error = spawner_command(&flags, args.user.as_deref())?.exec();
+    let error = command.arg("--sealed").stdin(sealed).exec();
     Err(error).context("broker-spawner could not be started")
 }
 
@@ -62,11 +66,9 @@ fn variable(name: &str) -> Option<String> {
         .find(|value| !value.is_empty())
 }
 
-/// The spawner's command. It gets `flags` only as a descriptor to pass on, so that the token is in
-/// no process's arguments or environment.
-pub fn spawner_command(flags: &Config, user: Option<&str>) -> anyhow::Result<Command> {
+pub fn spawner_command(user: Option<&str>) -> anyhow::Result<Command> {
     let mut command = Command::new(sibling("broker-spawner")?);
-    command.args(["run", "--sealed"]);
+    command.arg("run");
     if let Some(user) = user {
         command.args(["--user", user]);
     }
@@ -75,7 +77,6 @@ pub fn spawner_command(flags: &Config, user: Option<&str>) -> anyhow::Result<Com
             .env_remove(format!("{prefix}_API_KEY"))
             .env_remove(format!("{prefix}_SECRET_KEY"));
     }
-    command.stdin(sealed_file(&serde_json::to_vec(flags)?)?);
     Ok(command)
 }
 

@@ -29,7 +29,8 @@ pub struct Options {
     pub sealed: bool,
     /// There is one more rule in `Places::temporary_rule`.
     pub temporary_rule: bool,
-    /// Our parent is `broker up`: log only to files, and stop when it lets go of our stdout.
+    /// Our parent is `broker up`. Our stdin is a socket to its gateway, which stands in for tunneld. We log
+    /// only to files, and stop when it lets go of our stdout.
     pub under_up: bool,
 }
 

@@ -35,12 +35,14 @@ def test_the_service_serves_shows_its_url_and_dashboard_and_asks_for_no_login(pe
     assert link.startswith(url.removesuffix("mcp")) and web.get(link.strip()).status_code < 400
     assert "stop" not in person("install", "--local").stderr and person.status()["url"] == url
 
-    listed = json.loads(person.broker.run("gateway", "token", "list", "--json", **AS_ACCOUNT).stdout)
-    person.broker.run(
-        "gateway", "token", "revoke", *[it["id"] for it in listed if it["kind"] == "device"], **AS_ACCOUNT
-    )
-    for command in ["status", "doctor"]:
-        wait_for(lambda command=command: "key has been revoked" in person(command, check=False).stdout, 60)
+    def device_keys():
+        listed = json.loads(person.broker.run("gateway", "token", "list", "--json", **AS_ACCOUNT).stdout)
+        return [it["id"] for it in listed if it["kind"] == "device"]
+
+    [revoked] = device_keys()
+    person.broker.run("gateway", "token", "revoke", revoked, **AS_ACCOUNT)
+    wait_for(lambda: device_keys() not in ([], [revoked]), 60)
+    wait_for(lambda: person("doctor", check=False).returncode == 0 and report(person, url, "p"), 60)
 
     person.service.terminate()
     assert person.service.wait(30) == 0
@@ -62,7 +64,7 @@ def test_it_runs_beside_a_daemon_that_is_logged_in(person):
     gateway = Gateway(person.broker, "--auto-approve")
     token, key = gateway.add_user("ann"), gateway.device_key("ann", "laptop")
     url = person.install_local()
-    (tunneld,) = [it for it in person.service.children(recursive=True) if it.name() == "broker-tunneld"]
+    local_pair = person.service.children()
     person("login", "--backend", gateway.url, "--api-key", "-", "--device-id", "laptop", input=key)
     person.broker.start("run", **AS_ACCOUNT)
     person("server", "add", "p", "--", *person.probe)
@@ -72,7 +74,7 @@ def test_it_runs_beside_a_daemon_that_is_logged_in(person):
         return all(reports) and {it["pid"] for it in reports}
 
     before = wait_for(pids, 60)
-    assert len(before) == 2 and running(tunneld)
+    assert len(before) == len(local_pair) == 2 and all(map(running, local_pair))
     wait_for(lambda: person("status", check=False).returncode == 0)
     status = person.status()
     assert (status["backend_url"], status["url"], status["local"]["healthy"]) == (gateway.url, url, True)

@@ -73,13 +73,12 @@ def test_a_policy_that_is_a_fifo_is_refused(daemon):
         assert done.returncode == 1 and "is a FIFO" in done.stderr, command
 
 
-def test_up_ends_with_the_reason_when_tunneld_cannot_start(broker):
-    tunneld = broker.top / "programs/broker-tunneld"
-    tunneld.parent.mkdir()
-    for name in ["broker", "broker-spawner"]:
-        os.link(broker.program.with_name(name), tunneld.with_name(name))
-    tunneld.write_text("#!/bin/sh\nexit 1\n")
-    tunneld.chmod(0o755)
-    broker.program = tunneld.with_name("broker")
+def test_up_ends_with_the_reason_when_the_spawner_cannot_start(broker):
+    spawner = broker.top / "programs/broker-spawner"
+    spawner.parent.mkdir()
+    os.link(broker.program, spawner.with_name("broker"))
+    spawner.write_text("#!/bin/sh\necho 'broker: out of order' >&2\nexit 1\n")
+    spawner.chmod(0o755)
+    broker.program = spawner.with_name("broker")
     done = broker.run("up", "--listen", "127.0.0.1:0", check=False, timeout=30)
-    assert done.returncode == 1 and "can't connect to the gateway: the link to tunneld ended" in done.stderr
+    assert done.returncode == 1 and "out of order" in done.stderr

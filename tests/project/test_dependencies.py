@@ -73,11 +73,18 @@ def test_what_faces_the_network_depends_on_neither_rules_nor_the_sandbox(crate):
     assert "landlock" not in crates
 
 
-@pytest.mark.parametrize("crate", ["spawner", "tunneld"])
-def test_a_daemon_is_no_library(binaries, crate):
-    source = (REPO / crate / "src/lib.rs").read_text()
-    assert re.findall(r"^pub .*?(\w+)[;(]", source, re.MULTILINE) == ["main"]
-    assert crate not in ours(in_program(binaries / "broker"))
+def exports(crate):
+    statements = re.findall(r"^pub .*", (REPO / crate / "src/lib.rs").read_text(), re.MULTILINE)
+    return re.findall(r"(\w+)[,};(]", "\n".join(statements))
+
+
+def test_the_spawner_is_no_library(binaries):
+    assert exports("spawner") == ["main"]
+    assert "spawner" not in ours(in_program(binaries / "broker"))
+
+
+def test_tunneld_exports_only_the_two_ways_to_run_it():
+    assert exports("tunneld") == ["InProcess", "Error", "main"]
 
 
 def test_the_built_spawner_holds_no_network_stack(binaries):

@@ -1,4 +1,4 @@
-"""The main job: official clients reach a real server through gateway, tunneld and spawner."""
+"""The main job: official clients reach a real server through gateway, tunnel and spawner."""
 
 import asyncio
 import json
@@ -158,5 +158,9 @@ def test_what_keeps_it_from_serving_is_said_with_its_fix(broker):
     assert "broker gateway serve" in fault("--listen", "0.0.0.0:7878")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--listen" in fault("--listen", f"127.0.0.1:{taken.getsockname()[1]}")
+
+
+def test_it_serves_whatever_the_settings_of_another_backend_say(broker):
     (broker.home / "config.toml").write_text("backend_url = ")
-    assert "config.toml:1: " in fault(*anywhere, "cat")
+    _, served = up(broker)
+    assert "host_memory_usage" in with_python(served["url"], served["token"])["tools"]

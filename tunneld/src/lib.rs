@@ -9,6 +9,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `in_process` | Does the work below inside the gateway of `broker up` |
 //! | `startup` | Meets the spawner, reads the settings, and enters the sandbox |
 //! | `tasks` | Listens to the spawner while it keeps the backend connected |
 //! | `backend` | Dials, reads frames, pings, and decides when to dial again |
@@ -21,6 +22,7 @@
 
 mod backend;
 mod hub;
+mod in_process;
 mod pump;
 mod report;
 mod spawner;
@@ -29,4 +31,5 @@ mod target;
 mod tasks;
 mod uplink;
 
-pub use startup::main;
+pub use in_process::InProcess;
+pub use startup::{Error, main};

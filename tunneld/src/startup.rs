@@ -13,7 +13,6 @@ use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
 use broker_sandbox::{Account, AccountError, Role};
 use lexopt::prelude::*;
 use nix::unistd::{dup2_stderr, setsid};
-use tokio::task::LocalSet;
 use tracing::Level;
 
 use crate::backend::ResolverFiles;
@@ -30,7 +29,7 @@ const LOGGED_ATTEMPT: u32 = 6;
 
 /// Why tunneld exits with a failure.
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("{0}; {USAGE}")]
     Options(#[from] lexopt::Error),
     #[error("{} is served by uid {uid}, not by the spawner's account: check --peer", .socket.display())]
@@ -83,7 +82,8 @@ fn run() -> Result<(), Error> {
         Some(path) => Channel::new(connect_to_spawner(path, options.peer.as_deref())?),
         None => Channel::from_stdin()?,
     };
-    let flags = receive_welcome(&mut spawner)?;
+    let (log, flags) = receive_welcome(&mut spawner)?;
+    dup2_stderr(log).map_err(io::Error::from)?;
     start_logging();
     let target = Target::load(flags);
     let resolver = ResolverFiles::current();
@@ -97,8 +97,8 @@ fn run() -> Result<(), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .enable_time()
-        .build()?;
-    let outcome = LocalSet::new().block_on(&runtime, tasks::run(spawner, target, resolver, stop));
+        .build_local(Default::default())?;
+    let outcome = runtime.block_on(tasks::run(spawner, target, resolver, stop));
     // Dropping the runtime would wait for a name lookup that is under way.
     runtime.shutdown_background();
     Ok(outcome?)
@@ -145,20 +145,21 @@ fn connect_to_spawner(path: &Path, peer: Option<&str>) -> Result<UnixStream, Err
     Ok(socket)
 }
 
-/// Takes the spawner's first message. The pipe to the daemon's log, which comes with it, becomes our
-/// stderr. Returns the sealed file of flags, if that came too.
-fn receive_welcome(spawner: &mut Channel<Request, Event>) -> Result<Option<File>, Error> {
+/// Takes the spawner's first message. Returns the pipe to the daemon's log, which comes with it, and the
+/// sealed file of flags, if that came too.
+pub fn receive_welcome(spawner: &mut Channel<Request, Event>) -> Result<(File, Option<File>), Error> {
     let first = spawner.receive().map_err(Error::NoWelcome)?;
     let Some((Event::Welcome { version }, descriptors)) = first else {
         return Err(Error::BadWelcome);
     };
-    let mut descriptors = descriptors.into_iter();
-    let log = descriptors.next().ok_or(Error::BadWelcome)?;
-    dup2_stderr(log).map_err(io::Error::from)?;
+    let mut files = descriptors.into_iter().map(File::from);
+    let log = files.next().ok_or(Error::BadWelcome)?;
     if version != VERSION {
+        // Our stderr may lead nowhere, and the spawner shows the last line of this pipe.
+        dup2_stderr(log).map_err(io::Error::from)?;
         return Err(Error::OtherVersion(version));
     }
-    Ok(descriptors.next().map(File::from))
+    Ok((log, files.next()))
 }
 
 /// Lines have no time, because the spawner adds one as it writes them to the log.

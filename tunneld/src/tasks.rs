@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
+use broker_disk::state::Identity;
 use broker_ipc::signals::Signals;
 use broker_ipc::{Channel, Error, Event, Request};
 use tokio::net::UnixStream;
@@ -24,23 +25,30 @@ pub async fn run(
 ) -> Result<(), Error> {
     let pump = Pump::new(Spawner::new(channel)?);
     let stop = UnixStream::from_std(stop.as_fd().try_clone_to_owned()?.into())?;
+    let identity = target.as_ref().ok().map(|to| to.login.identity.clone());
+    let connected = backend::stay_connected(pump.clone(), target, resolver);
     let outcome = tokio::select! {
-        outcome = serve(pump.clone(), target, resolver) => outcome,
+        outcome = serve(pump.clone(), identity, connected) => outcome,
         _ = stop.readable() => Ok(()),
     };
     pump.uplink.leave().await;
+    unless_spawner_left(outcome)
+}
+
+/// A spawner that closes the socket is stopping, or wants another tunneld. Neither is a failure.
+pub fn unless_spawner_left(outcome: Result<(), Error>) -> Result<(), Error> {
     match outcome {
         Err(Error::Closed) => Ok(()),
         outcome => outcome,
     }
 }
 
-async fn serve(
+/// Greets the spawner, and then listens to it for as long as `connected` runs.
+pub async fn serve(
     pump: Rc<Pump>,
-    target: Result<Target, TargetError>,
-    resolver: ResolverFiles,
+    identity: Option<Identity>,
+    connected: impl Future<Output = ()> + 'static,
 ) -> Result<(), Error> {
-    let identity = target.as_ref().ok().map(|to| to.login.identity.clone());
     pump.spawner.ask(&Request::Hello(identity));
     // Our hello to the backend names the servers that are running, so we learn of those first.
     loop {
@@ -50,8 +58,8 @@ async fn serve(
         }
     }
     // As two tasks, so that the listener isn't polled for every frame.
-    let listener = spawn_local(listen(pump.clone()));
-    let dialler = spawn_local(backend::stay_connected(pump, target, resolver));
+    let listener = spawn_local(listen(pump));
+    let dialler = spawn_local(connected);
     tokio::select! {
         outcome = listener => outcome.map_err(io::Error::from)?,
         outcome = dialler => Ok(outcome.map_err(io::Error::from)?),

@@ -25,9 +25,6 @@ pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOC
 pub(crate) const HOW_TO_START: &str =
     "Start it with `broker ctl install --local`, or with `broker up` in a terminal";
 
-/// What to say in place of tunneld's advice to log in, which is for a backend.
-pub(crate) const KEY_REVOKED: &str = "its device key has been revoked. Start it again for a new one: broker ctl install --local, or broker up";
-
 /// How long a service that has just been installed may take to serve.
 const START_TIME: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::health::Health;
@@ -105,6 +105,8 @@ pub struct Authenticator {
     health: Arc<Health>,
     cache: Mutex<Cache>,
     look_ups: Semaphore,
+    /// Notified when [`Self::take_used`] has something to return.
+    pub has_used: Notify,
 }
 
 #[derive(Default)]
@@ -118,21 +120,6 @@ struct Cache {
     used: HashSet<HolderId>,
 }
 
-impl Cache {
-    /// Returns `principal` if it is still good, and then counts it as used.
-    fn admit(&mut self, principal: Arc<Principal>) -> Option<Arc<Principal>> {
-        if !principal.is_current() {
-            return None;
-        }
-        let now = store::now();
-        if now.abs_diff(principal.noted_at.load(Ordering::Relaxed)) >= USE_INTERVAL {
-            principal.noted_at.store(now, Ordering::Relaxed);
-            self.used.insert(principal.holder.clone());
-        }
-        Some(principal)
-    }
-}
-
 /// The principals that were in use when a recheck began, by their tokens' hashes.
 pub struct InUse(Vec<(String, Arc<Principal>)>);
 
@@ -143,6 +130,7 @@ impl Authenticator {
             health,
             cache: Mutex::default(),
             look_ups: Semaphore::new(LOOK_UPS_AT_ONCE),
+            has_used: Notify::new(),
         }
     }
 
@@ -154,11 +142,25 @@ impl Authenticator {
         {
             let mut cache = self.cache.lock();
             if let Some(principal) = cache.by_hash.get(&hash).cloned() {
-                return Ok(cache.admit(principal));
+                return Ok(self.admit(&mut cache, principal));
             }
         }
         // Boxed, so that the query is not part of every request's future.
         Box::pin(self.look_up(hash)).await
+    }
+
+    /// Returns `principal` if it is still good, and then counts it as used.
+    fn admit(&self, cache: &mut Cache, principal: Arc<Principal>) -> Option<Arc<Principal>> {
+        if !principal.is_current() {
+            return None;
+        }
+        let now = store::now();
+        if now.abs_diff(principal.noted_at.load(Ordering::Relaxed)) >= USE_INTERVAL {
+            principal.noted_at.store(now, Ordering::Relaxed);
+            cache.used.insert(principal.holder.clone());
+            self.has_used.notify_one();
+        }
+        Some(principal)
     }
 
     async fn look_up(&self, hash: String) -> Result<Option<Arc<Principal>>, AuthError> {
@@ -183,7 +185,7 @@ impl Authenticator {
                 let entry = cache.by_hash.entry(hash);
                 let principal = entry.or_insert_with(|| Principal::from_token(token).into());
                 let principal = principal.clone();
-                return Ok(cache.admit(principal));
+                return Ok(self.admit(&mut cache, principal));
             }
         }
     }

@@ -16,10 +16,12 @@ use crate::auth::Authenticator;
 use crate::bus::{Bus, Change};
 use crate::health::Health;
 use crate::ids::{HolderId, UserId};
-use crate::store::{self, Follower, Store, StoreError, Subject};
+use crate::store::{self, Bell, Follower, Store, StoreError, Subject};
 
 /// Another process's edit takes at most this long to be noticed.
 const POLL: Duration = Duration::from_millis(400);
+/// With a bell, this poll is only for an edit whose ring has failed, and for a damaged database.
+const RESTING_POLL: Duration = Duration::from_mins(1);
 /// Who the audit trail says repeated a revocation that the database had lost.
 const FAILOVER: &str = "(failover)";
 
@@ -142,11 +144,19 @@ impl EditFeed {
     }
 
     /// Polls for ever, and tells `health` how each poll went.
-    pub async fn follow(self: Arc<Self>, health: Arc<Health>) {
+    pub async fn follow(self: Arc<Self>, health: Arc<Health>, mut bell: Option<Bell>) {
         let mut last_fault = None;
         health.confirm(Instant::now());
         loop {
-            tokio::time::sleep(POLL).await;
+            match &mut bell {
+                Some(bell) if last_fault.is_none() => {
+                    // No edit can come unheard while we wait, and from the ring on one may have.
+                    health.confirm(Instant::now() + RESTING_POLL);
+                    let _ = tokio::time::timeout(RESTING_POLL, bell.rung()).await;
+                    health.confirm(Instant::now());
+                }
+                _ => tokio::time::sleep(POLL).await,
+            }
             let began = Instant::now();
             let outcome = self.poll().await;
             let fault = outcome.as_ref().err().map(|error| match error {

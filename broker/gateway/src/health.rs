@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Cluster;
@@ -87,8 +87,9 @@ impl Health {
     /// Drives [`Self::lapsed`] for ever, with one timer for all streams.
     pub async fn announce_lapses(self: Arc<Self>) {
         loop {
-            sleep(self.trust_left().min(TRUSTED_FOR)).await;
-            if !self.knows_revocations().await {
+            // A confirmation can also shorten the time, when it ends a rest.
+            let confirmed = self.confirmations.notified();
+            if timeout(self.trust_left(), confirmed).await.is_err() && !self.knows_revocations().await {
                 self.lapses.notify_waiters();
             }
         }

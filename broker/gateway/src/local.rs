@@ -21,19 +21,14 @@ pub const USER: &str = "local";
 /// This machine's id as a device.
 pub const DEVICE: &str = "local";
 
-pub struct Enrolment {
-    pub device_key: Secret,
-    pub client_token: Secret,
-}
-
 /// Makes sure that the local user, `device`, and exactly these approved servers on it exist.
-/// `temporary` names the one of them that is in no policy.
+/// `temporary` names the one of them that is in no policy. Returns the token in [`client_token_file`].
 pub fn enrol(
     data: &Path,
     device: &str,
     servers: &[Server],
     temporary: Option<&str>,
-) -> anyhow::Result<Enrolment> {
+) -> anyhow::Result<Secret> {
     with_store(data, async |store| {
         enrol_in(store, data, &device.into(), servers, temporary).await
     })
@@ -134,9 +129,9 @@ async fn enrol_in(
     device: &DeviceId,
     servers: &[Server],
     temporary: Option<&str>,
-) -> anyhow::Result<Enrolment> {
+) -> anyhow::Result<Secret> {
     let user = local_user(store).await?;
-    let device_key = kept_token(store, &device_key_file(data), &user, Some(device)).await?;
+    kept_token(store, &device_key_file(data), &user, Some(device)).await?;
     let client_token = kept_token(store, &client_token_file(data), &user, None).await?;
     let mut stale = store.servers(&user, Some(device)).await?;
     stale.retain(|old| servers.iter().all(|server| *server.server_id != old.name));
@@ -163,10 +158,7 @@ async fn enrol_in(
         }
     }
     edit.commit_unaudited().await?;
-    Ok(Enrolment {
-        device_key,
-        client_token,
-    })
+    Ok(client_token)
 }
 
 /// The token in the file at `path`, replaced by a new one if it has been revoked.

@@ -3,7 +3,7 @@
 //! Each watches its own stdout, and stops when our end of that pipe closes. So they end with us,
 //! even if we are killed.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::process::{self, ChildStderr, Command, Stdio};
 use std::thread::{self, JoinHandle};
@@ -18,34 +18,24 @@ const MAX_LINE: usize = 8 << 10;
 
 pub struct Child {
     name: &'static str,
-    command: Command,
-    /// Where its stderr is copied to, unless it keeps a log of its own.
-    log: Option<PathBuf>,
     process: process::Child,
     /// The thread that reads its stderr, and ends with the last line.
     last_line: Option<JoinHandle<String>>,
 }
 
 impl Child {
+    /// Its stderr is copied to `log`, unless it keeps a log of its own.
     pub fn start(name: &'static str, mut command: Command, log: Option<PathBuf>) -> Result<Self> {
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command
             .spawn()
             .with_context(|| format!("{name} could not be started"))?;
-        let last_line = follow_stderr(&mut process, log.clone());
+        let last_line = follow_stderr(&mut process, log);
         Ok(Self {
             name,
-            command,
-            log,
             process,
             last_line,
         })
-    }
-
-    pub fn restart(&mut self) -> io::Result<()> {
-        self.process = self.command.spawn()?;
-        self.last_line = follow_stderr(&mut self.process, self.log.clone());
-        Ok(())
     }
 
     /// Waits for the first line that it prints on stdout. Fails if it ends instead.
@@ -54,17 +44,23 @@ impl Child {
         let mut line = String::new();
         BufReader::new(stdout.take(256)).read_line(&mut line)?;
         if line.is_empty() {
-            self.process.wait()?;
+            self.stop()?;
+            bail!("{} ended", self.name);
         }
-        self.check_running()?;
         Ok(line)
     }
 
-    /// Fails if it has ended, with its own error message if it printed one.
-    pub fn check_running(&mut self) -> Result<()> {
-        let Some(status) = self.process.try_wait()? else {
+    pub fn has_ended(&mut self) -> bool {
+        matches!(self.process.try_wait(), Ok(Some(_)))
+    }
+
+    /// Waits for its end. Fails if it has failed, with its own error message if it printed one.
+    pub fn stop(&mut self) -> Result<()> {
+        drop(self.process.stdout.take());
+        let status = self.process.wait()?;
+        if status.success() {
             return Ok(());
-        };
+        }
         let last_line = self.last_line.take().and_then(|reader| reader.join().ok());
         // Our programs begin a fatal error so, and we are about to print that prefix ourselves.
         match last_line.unwrap_or_default().strip_prefix("broker: ") {
@@ -76,8 +72,7 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        drop(self.process.stdout.take());
-        let _ = self.process.wait();
+        let _ = self.stop();
     }
 }
 

@@ -3,17 +3,18 @@
 use anyhow::Result;
 use broker_ctl::rules::outline;
 use broker_disk::Places;
-use broker_gateway::local::{self, DEVICE, Enrolment};
+use broker_gateway::local::{self, DEVICE};
 use broker_policy::{Policy, Rule, TemporaryRule};
 use broker_schema::Server;
+use broker_text::Secret;
 
 /// Writes the device and its servers to the gateway's database. It can be called again, to follow a
-/// change.
+/// change. Returns the clients' token.
 pub fn enrol(
     places: &Places,
     policy: &Policy,
     command_rule: Option<&TemporaryRule>,
-) -> Result<Enrolment> {
+) -> Result<Secret> {
     let mut servers = Vec::new();
     for (name, rule) in &policy.servers {
         servers.push(server_for(name, rule));

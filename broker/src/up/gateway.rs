@@ -1,15 +1,20 @@
-//! The gateway of `broker up`: a process of its own, confined to its data once it has its socket.
+//! The gateway of `broker up`: a process of its own, confined to its data once it has its socket. It also
+//! does tunneld's work, and speaks to the spawner on its standard input.
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
-use std::process::{Command, ExitCode, Stdio};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
+use broker_disk::state::Identity;
 use broker_disk::{Places, sibling};
-use broker_gateway::serve::{Options, Storage, serve};
+use broker_gateway::local::DEVICE;
+use broker_gateway::serve::{Options, OwnDevice, Storage, serve};
 use broker_ipc::signals::wait;
 use broker_sandbox::{Role, sys};
+use broker_tunneld::InProcess;
 use nix::poll::{PollFd, PollFlags};
 
 use super::child::Child;
@@ -26,6 +31,7 @@ pub(super) fn start(
     listen: SocketAddr,
     call_timeout: Option<u32>,
     places: &Places,
+    spawner: UnixStream,
 ) -> Result<(Child, SocketAddr)> {
     let mut command = Command::new(sibling("broker")?);
     command
@@ -33,7 +39,7 @@ pub(super) fn start(
         .arg(listen.to_string())
         .arg(places.gateway())
         .args(call_timeout.map(|seconds| seconds.to_string()))
-        .stdin(Stdio::null())
+        .stdin(OwnedFd::from(spawner))
         .env_clear();
     // The only variable that it gets. It makes the sandbox behave as on an older kernel.
     if let Some(abi) = std::env::var_os("BROKER_LANDLOCK_ABI") {
@@ -68,13 +74,29 @@ pub fn run(
     };
     let mut options = Options::on(listen);
     options.call_timeout = call_timeout.unwrap_or(options.call_timeout);
-    serve(&storage, options, |address| {
+    serve(&storage, options, Some(own_device()), |address| {
         broker_sandbox::confine(&Role::Gateway { data })?;
         println!("{address}");
         std::thread::spawn(stop_when_parent_ends);
         Ok(())
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn own_device() -> OwnDevice {
+    let device_label = broker_dial::login::hostname();
+    Box::new(|backend_url, gateway| {
+        let identity = Identity {
+            backend_url,
+            installation: String::new(),
+            device_id: DEVICE.into(),
+            device_label,
+        };
+        Box::pin(async move {
+            let tunneld = tokio::task::spawn_blocking(InProcess::meet_spawner).await??;
+            Ok(tunneld.serve(identity, gateway).await?)
+        })
+    })
 }
 
 /// Waits until `broker up` has closed its end of our stdout, whether it chose to or was killed.

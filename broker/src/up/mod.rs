@@ -1,4 +1,4 @@
-//! `broker up`: a gateway and the daemon pair on one machine. This process only starts and watches
+//! `broker up`: a gateway and the spawner on one machine. This process only starts and watches
 //! them.
 
 mod announce;
@@ -6,19 +6,17 @@ mod args;
 mod child;
 mod enrol;
 pub mod gateway;
+mod pair;
 mod progress;
 mod rules;
 mod values;
 
-use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use broker_disk::state::{ConnectionState, DaemonState};
 use broker_disk::stored::VersionedFile;
-use broker_disk::{Config, Places, Watcher, files, log, network, state};
-use broker_gateway::local::DEVICE;
+use broker_disk::{Places, Watcher, files, log, network, state};
 use broker_ipc::signals::{self, Signals, readable, wait};
 use broker_policy::{Machine, Policy, TemporaryRule};
 use broker_sandbox::Account;
@@ -26,16 +24,14 @@ use broker_text::{Secret, printable};
 use nix::sys::signal::Signal;
 
 pub use self::args::Args;
-use self::child::Child;
 use self::enrol::enrol;
+use self::pair::Pair;
 use self::progress::{CommandServer, Progress};
 
 /// The pause before the gateway is asked again whether the servers are ready is a tenth of the time so
 /// far, within these bounds. With stored lists they are ready within milliseconds.
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(30);
-/// Connecting on loopback takes milliseconds. After this long, an error is not a passing one.
-const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 /// The pause before acting on a change. An editor may need several steps to save the policy, and a
 /// child that dies at once must not be restarted in a tight loop.
 const SETTLE_TIME: Duration = Duration::from_millis(250);
@@ -46,13 +42,8 @@ struct Supervisor {
     policy: Policy,
     /// The rule of the server that was given on the command line.
     command_rule: Option<TemporaryRule>,
-    gateway_address: SocketAddr,
-    call_timeout: Option<u32>,
     stop: Signals,
     child_ended: Signals,
-    // Fields are dropped in order, so the servers end before their gateway does.
-    daemon: Child,
-    gateway: Child,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -85,52 +76,34 @@ fn start_and_serve(args: &Args, shared_places: &Places) -> Result<()> {
     // A folder that doesn't exist can't be watched for a first rule.
     files::private_dir(&places.config)
         .with_context(|| format!("can't create {}", places.config.display()))?;
-    // tunneld reads this file too. If it is damaged, tunneld waits for it to be mended, and we
-    // would wait for tunneld with nothing to tell the user. So the error is raised here.
-    broker_dial::login::load(&places.credential())?;
     let account = Account::choose(args.user.as_deref())?;
     let machine = Machine::new(places.clone(), account, network::load(&places)?);
     let (policy, command_rule) = rules::gather(args, &machine)?;
-    let enrolment = enrol(&places, &policy, command_rule.as_ref())?;
+    let client_token = enrol(&places, &policy, command_rule.as_ref())?;
     values::copy_from_shared_file(shared_places)?;
 
     let stop = Signals::catch(&signals::STOP)?;
     let child_ended = Signals::catch(&[Signal::SIGCHLD])?;
-    let (gateway, gateway_address) = gateway::start(args.listen, args.call_timeout, &places)?;
-    let origin = format!("http://{gateway_address}");
-    let settings = Config {
-        backend_url: Some(origin.clone()),
-        api_key: Some(enrolment.device_key),
-        device_id: Some(DEVICE.into()),
-        ..Config::default()
-    };
-    let mut command = crate::run::spawner_command(&settings, args.user.as_deref())?;
-    command.arg("--under-up");
     if let Some(rule) = &command_rule {
         files::replace(&places.temporary_rule(), &rule.to_bytes(), 0o600)?;
-        command.arg("--temporary-rule");
     }
-    let daemon = Child::start("the daemon", command, None)?;
-
     let supervisor = Supervisor {
         places: places.clone(),
         policy,
         command_rule,
-        gateway_address,
-        call_timeout: args.call_timeout,
         stop,
         child_ended,
-        daemon,
-        gateway,
     };
-    let outcome = supervisor.serve(&origin, &enrolment.client_token, args);
+    let outcome = supervisor.serve(&client_token, args);
     let _ = std::fs::remove_file(places.temporary_rule());
     outcome
 }
 
 impl Supervisor {
     /// Serves until a signal says to stop. Both children have ended by the time that it returns.
-    fn serve(mut self, origin: &str, token: &Secret, args: &Args) -> Result<()> {
+    fn serve(mut self, token: &Secret, args: &Args) -> Result<()> {
+        let mut pair = Pair::start(args.listen, args, &self.places)?;
+        let origin = &format!("http://{}", pair.address);
         let command_server = self
             .command_rule
             .as_ref()
@@ -138,11 +111,7 @@ impl Supervisor {
         let mut progress = Progress::new(origin, token, command_server)?;
         let began = Instant::now();
         while !progress.poll()? {
-            self.daemon.check_running()?;
-            self.gateway.check_running()?;
-            if !progress.has_seen_device() && began.elapsed() > CONNECT_LIMIT {
-                self.check_tunneld()?;
-            }
+            pair.check_running()?;
             let pause = (began.elapsed() / 10).clamp(SHORTEST_POLL, LONGEST_POLL);
             self.sleep_unless_stopped(pause)?;
             if self.stop.arrived() {
@@ -152,24 +121,11 @@ impl Supervisor {
         // It holds a runtime and a connection, which are of no use from here on.
         drop(progress);
         announce::ready(origin, token, &self.places, args)?;
-        self.supervise()
+        self.supervise(pair, args)
     }
 
-    /// Fails with the reason if tunneld has tried to reach the gateway and can't.
-    fn check_tunneld(&self) -> Result<()> {
-        let state = DaemonState::load(&self.places).unwrap_or_default();
-        match state.last_error {
-            Some(error) if state.connection_state != ConnectionState::Connected => bail!(
-                "the daemon can't connect to the gateway: {}\nSee also {}, and: broker ctl doctor",
-                printable(&error),
-                self.places.daemon_log().display()
-            ),
-            _ => Ok(()),
-        }
-    }
-
-    /// Follows the policy, and restarts a child that has ended.
-    fn supervise(&mut self) -> Result<()> {
+    /// Follows the policy, and restarts the children if one has ended.
+    fn supervise(&mut self, mut pair: Pair, args: &Args) -> Result<()> {
         let mut watcher = Watcher::new().context("can't watch the policy for changes")?;
         while !self.stop.arrived() {
             // Watched anew each time, because an editor may have replaced the file.
@@ -186,7 +142,16 @@ impl Supervisor {
             // Cleared before the children are checked, so that one that ends just after wakes us
             // again.
             self.child_ended.arrived();
-            self.restart_ended_children()?;
+            if let Err(ended) = pair.check_running() {
+                eprintln!("{ended}; starting again");
+                // The gateway also stops when this machine's key is revoked, which this replaces.
+                enrol(&self.places, &self.policy, self.command_rule.as_ref())?;
+                // On the address that it had, which the clients know, even if the user asked for any
+                // free port.
+                let address = pair.address;
+                drop(pair);
+                pair = Pair::start(address, args, &self.places)?;
+            }
             let mut events = [
                 readable(&self.stop),
                 readable(&self.child_ended),
@@ -196,22 +161,6 @@ impl Supervisor {
             self.sleep_unless_stopped(SETTLE_TIME)?;
             // The next round reads the policy once for all the changes so far.
             while watcher.fired() {}
-        }
-        Ok(())
-    }
-
-    fn restart_ended_children(&mut self) -> Result<()> {
-        if let Err(ended) = self.gateway.check_running() {
-            eprintln!("{ended}; starting it again");
-            // On the address that it had, which the clients know, even if the user asked for any
-            // free port.
-            let (gateway, _) =
-                gateway::start(self.gateway_address, self.call_timeout, &self.places)?;
-            self.gateway = gateway;
-        }
-        if let Err(ended) = self.daemon.check_running() {
-            eprintln!("{ended}; starting it again");
-            self.daemon.restart()?;
         }
         Ok(())
     }

@@ -37,7 +37,6 @@ pub struct Progress {
     command_server: Option<CommandServer>,
     began: Instant,
     last_reminder: Instant,
-    has_seen_device: bool,
     reported: BTreeMap<String, Reported>,
 }
 
@@ -63,7 +62,6 @@ impl Progress {
             command_server,
             began: Instant::now(),
             last_reminder: Instant::now(),
-            has_seen_device: false,
             reported: BTreeMap::new(),
         })
     }
@@ -99,10 +97,6 @@ impl Progress {
         Ok(self.began.elapsed() > START_TIMEOUT)
     }
 
-    pub fn has_seen_device(&self) -> bool {
-        self.has_seen_device
-    }
-
     fn report(&mut self, server: ServerStatus) -> Result<()> {
         let name = printable(&server.name);
         let reported = self
@@ -113,7 +107,6 @@ impl Progress {
             eprintln!("Starting {name}...");
             *reported = Reported::Starting;
         }
-        self.has_seen_device |= !matches!(server.state, ServerState::Offline);
         let outcome = match server.state {
             ServerState::Offline | ServerState::Starting => return Ok(()),
             ServerState::Ready => format!("is ready, with {} tools.", server.tools.unwrap_or(0)),

@@ -113,8 +113,10 @@ impl Daemon {
                 account.home.display()
             ));
         }
+        let link = Link::new(account, options, journal.clone())?;
+        let connection_digest = link.dials().then(|| digest::of_connection_files(&places));
         Ok(Self {
-            link: Link::new(account, options, journal.clone())?,
+            link,
             scrubber: Scrubber::start(account.clone(), journal.clone()),
             servers: Servers::new(&settings, journal.clone()),
             settings,
@@ -122,7 +124,7 @@ impl Daemon {
             outputs,
             known_servers: BTreeMap::new(),
             traces: BTreeSet::new(),
-            connection_digest: digest::of_connection_files(&places),
+            connection_digest: connection_digest.flatten(),
             journal,
         })
     }
@@ -134,6 +136,9 @@ impl Daemon {
         let mut ready = Ready::new();
         while !stop.arrived() && !ready.contains(&stdout.as_raw_fd()) {
             self.turn(&ready);
+            if self.link.is_over() {
+                break;
+            }
             let mut polled = self.link.poll_fds();
             polled.extend([readable(stop), readable(&self.watch)]);
             if under_up {
@@ -287,7 +292,7 @@ impl Daemon {
         if changes.traces {
             self.follow_traces();
         }
-        if changes.connection && self.needs_new_tunneld() {
+        if changes.connection && self.link.dials() && self.needs_new_tunneld() {
             self.end_link(true, "the credential or the network settings changed");
         }
         for name in changes

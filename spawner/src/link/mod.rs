@@ -6,7 +6,7 @@ mod source;
 
 use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::time::{Duration, Instant};
@@ -51,6 +51,9 @@ pub enum LinkError {
 enum Source {
     Child(Box<Launcher>),
     Service(Listener),
+    /// The gateway of `broker up` does tunneld's work, and has no successor. This is its socket, until
+    /// it has been welcomed.
+    Gateway(Option<UnixStream>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,6 +82,10 @@ impl Link {
     pub fn new(account: &Account, options: &Options, journal: Journal) -> Result<Self, Error> {
         let source = match &options.socket {
             Some(path) => Source::Service(Listener::bind(path, options.peer.as_deref())?),
+            None if options.under_up => {
+                let socket = io::stdin().as_fd().try_clone_to_owned();
+                Source::Gateway(Some(socket.map_err(Error::Stdio)?.into()))
+            }
             None => Source::Child(Launcher::new(account, options)?.into()),
         };
         Ok(Self {
@@ -93,6 +100,16 @@ impl Link {
     pub fn child(&self) -> Option<Pid> {
         let child = self.tunneld.as_ref()?.child.as_ref()?;
         Some(Pid::from_raw(child.id() as i32))
+    }
+
+    /// Whether the other end reads the credential and the network settings when it starts.
+    pub fn dials(&self) -> bool {
+        !matches!(self.source, Source::Gateway(_))
+    }
+
+    /// Whether there is no tunneld, and none can come.
+    pub fn is_over(&self) -> bool {
+        self.tunneld.is_none() && matches!(self.source, Source::Gateway(None))
     }
 
     pub fn poll_fds(&self) -> Vec<PollFd<'_>> {
@@ -112,7 +129,7 @@ impl Link {
         match (&self.tunneld, &self.source) {
             (Some(_), _) => self.budget.deadline(),
             (None, Source::Child(launcher)) => Some(launcher.next_start),
-            (None, Source::Service(_)) => None,
+            (None, Source::Service(_) | Source::Gateway(_)) => None,
         }
     }
 
@@ -125,6 +142,11 @@ impl Link {
             }
             Source::Child(_) => None,
             Source::Service(listener) => listener.accept(is_free, &self.journal),
+            Source::Gateway(socket) => socket.take().map(|socket| Arrival {
+                socket,
+                child: None,
+                sealed: None,
+            }),
         };
         arrival.map_or(Ok(()), |arrival| self.welcome(arrival, scrubber, now))
     }

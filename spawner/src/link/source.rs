@@ -25,7 +25,7 @@ const INHERITED: [&str; 4] = ["HOME", "BROKER_HOME", "BROKER_LOG", "BROKER_LANDL
 /// A tunneld that has yet to be welcomed.
 pub struct Arrival {
     pub socket: UnixStream,
-    /// Absent if a service manager started it.
+    /// Absent if we have not started it.
     pub child: Option<Child>,
     /// The sealed file with the settings from `broker run`'s flags.
     pub sealed: Option<OwnedFd>,

@@ -12,12 +12,14 @@
 //! | `outgoing` | Gives servers turns, and cuts large frames into pieces |
 //! | `incoming` | Puts the pieces together, within bounds |
 //! | `deflate` | Compresses the pieces of one frame |
+//! | `in_memory` | Stands in for the WebSocket where both ends are in one process |
 //! | `packet` | The bytes on the wire |
 //!
 //! This crate never looks inside a frame.
 #![forbid(unsafe_code)]
 
 mod deflate;
+mod in_memory;
 mod incoming;
 mod link;
 #[cfg(test)]
@@ -31,6 +33,7 @@ mod window;
 
 use std::time::Duration;
 
+pub use in_memory::InMemory;
 pub use link::Link;
 pub use outgoing::{Backlog, Lane, Order};
 pub use packet::ProtocolError;

@@ -87,8 +87,12 @@ impl SharedLink {
     }
 
     /// Completes when the link is in use and its connection has gone silent. An idle link sets no timer,
-    /// and is left to the slower pings of `broker_liveness`.
-    pub async fn lost(&self, traffic: &Traffic, calls: impl Fn() -> usize) {
+    /// and is left to the slower pings of `broker_liveness`. A connection in memory has no `traffic`, and is
+    /// never lost.
+    pub async fn lost(&self, traffic: Option<&Traffic>, calls: impl Fn() -> usize) {
+        let Some(traffic) = traffic else {
+            return std::future::pending().await;
+        };
         let is_in_use = || calls() > 0 || self.lock().is_in_use();
         loop {
             self.has_traffic.notified().await;

@@ -216,7 +216,7 @@ async fn silence_is_a_loss_within_8_s_while_there_are_calls_and_never_while_idle
         let traffic = Traffic::default();
         link.receive(vec![0; 9].into(), &mut Vec::new()).unwrap();
         let limit = Duration::from_secs(if is_lost { 8 } else { 3600 });
-        let lost = tokio::time::timeout(limit, link.lost(&traffic, || calls)).await;
+        let lost = tokio::time::timeout(limit, link.lost(Some(&traffic), || calls)).await;
         assert_eq!(lost.is_ok(), is_lost);
     }
 }

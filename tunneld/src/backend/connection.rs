@@ -1,15 +1,16 @@
 //! One connection to the backend, from our hello to its end.
 
 use std::cell::Cell;
+use std::future::pending;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use broker_dial::login::hostname;
 use broker_disk::Values;
-use broker_disk::state::ConnectionState;
+use broker_disk::state::{ConnectionState, Identity};
 use broker_ipc::{Request, VERSION};
-use broker_link::SharedLink;
+use broker_link::{InMemory, SharedLink};
 use broker_liveness::{Beat, Heartbeat, Traffic};
 use broker_schema::{
     Control, Extensions, Frame, KnownServers, PROTOCOL_VERSION, Server, TunnelError,
@@ -24,7 +25,8 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use tracing::{info, warn};
 
 use super::disconnect::Disconnect;
-use super::{upgrade, values};
+use super::upgrade::{self, ShutdownHandle};
+use super::values;
 use crate::hub::Event;
 use crate::pump::{Pipes, Pump};
 use crate::target::Target;
@@ -39,34 +41,49 @@ pub struct Ended {
 
 /// Dials, and serves the connection until it ends. With an `address`, no name is resolved.
 pub async fn run(pump: &Rc<Pump>, target: &Target, address: Option<SocketAddr>) -> Ended {
-    let connection = Connection {
-        pump,
-        target,
-        traffic: Traffic::default(),
-        greeted_at: Cell::new(None),
-        has_greeted: Notify::new(),
+    let traffic = Traffic::default();
+    let (socket, shutdown) = match upgrade::open(target, address, &traffic).await {
+        Ok(opened) => opened,
+        Err(why) => {
+            let greeted_for = None;
+            return Ended { why, greeted_for };
+        }
     };
-    let why = connection.serve(address).await;
+    let connection = Connection::new(pump, &target.login.identity, Some(traffic));
+    let why = connection.serve(socket, shutdown).await;
     Ended {
         why,
         greeted_for: connection.greeted_at.get().map(|at| at.elapsed()),
     }
 }
 
+pub async fn run_in_memory(pump: &Rc<Pump>, identity: &Identity, gateway: InMemory) -> Disconnect {
+    let connection = Connection::new(pump, identity, None);
+    connection.serve(Box::new(gateway), ShutdownHandle::default()).await
+}
+
 struct Connection<'a> {
     pump: &'a Rc<Pump>,
-    target: &'a Target,
-    traffic: Traffic,
+    identity: &'a Identity,
+    /// Absent if no network lies between the two ends. The connection then can't go silent, and gains
+    /// nothing from compression.
+    traffic: Option<Traffic>,
     greeted_at: Cell<Option<Instant>>,
     has_greeted: Notify,
 }
 
-impl Connection<'_> {
-    async fn serve(&self, address: Option<SocketAddr>) -> Disconnect {
-        let (socket, shutdown) = match upgrade::open(self.target, address, &self.traffic).await {
-            Ok(opened) => opened,
-            Err(why) => return why,
-        };
+impl<'a> Connection<'a> {
+    fn new(pump: &'a Rc<Pump>, identity: &'a Identity, traffic: Option<Traffic>) -> Self {
+        Self {
+            pump,
+            identity,
+            traffic,
+            greeted_at: Cell::new(None),
+            has_greeted: Notify::new(),
+        }
+    }
+
+    async fn serve(&self, socket: Socket, shutdown: ShutdownHandle) -> Disconnect {
         let (sink, stream) = socket.split();
         let uplink = &self.pump.uplink;
         if uplink.link().is_none() {
@@ -86,7 +103,7 @@ impl Connection<'_> {
     }
 
     fn hello(&self) -> Control {
-        let identity = &self.target.login.identity;
+        let identity = self.identity;
         Control::ClientHello {
             protocol_version: PROTOCOL_VERSION,
             device_id: identity.device_id.clone(),
@@ -95,7 +112,10 @@ impl Connection<'_> {
             os: std::env::consts::OS.into(),
             client_version: VERSION.into(),
             currently_running: self.pump.currently_running(),
-            extensions: Extensions::OURS,
+            extensions: Extensions {
+                deflate: self.traffic.is_some(),
+                ..Extensions::OURS
+            },
             link: self.pump.uplink.link_id(),
         }
     }
@@ -114,14 +134,17 @@ impl Connection<'_> {
         };
         tokio::select! {
             error = self.pump.uplink.carry(&link) => Disconnect::Broke(error),
-            () = link.lost(&self.traffic, || 0) => Disconnect::SilentInUse,
+            () = link.lost(self.traffic.as_ref(), || 0) => Disconnect::SilentInUse,
         }
     }
 
     async fn keep_alive(&self) -> Disconnect {
+        let Some(traffic) = &self.traffic else {
+            return pending().await;
+        };
         let mut heartbeat = Heartbeat::new(Instant::now(), SystemTime::now());
         loop {
-            match heartbeat.beat(Instant::now(), SystemTime::now(), self.traffic.last_life()) {
+            match heartbeat.beat(Instant::now(), SystemTime::now(), traffic.last_life()) {
                 Beat::Ping => self.pump.uplink.post(&Control::Ping),
                 Beat::SleepUntil(at) => sleep_until(at.into()).await,
                 Beat::GiveUp(lost) => return Disconnect::Lost(lost),
@@ -137,7 +160,7 @@ impl Connection<'_> {
                 Some(Ok(Message::Text(text))) => self.apply_text(&text).await,
                 Some(Ok(Message::Binary(packet))) => self.apply_packet(packet, &mut frames).await,
                 Some(Ok(Message::Close(frame))) => {
-                    return Disconnect::from_close(self.target.url(), frame);
+                    return Disconnect::from_close(&self.identity.backend_url, frame);
                 }
                 // tungstenite answers WebSocket pings.
                 Some(Ok(_)) => continue,
@@ -292,11 +315,11 @@ impl Connection<'_> {
         if link.is_some() && link == self.pump.uplink.link_id() {
             info!(
                 "connected to {} again, and nothing was lost",
-                self.target.url()
+                self.identity.backend_url
             );
             return Greeting::Resumed;
         }
-        info!("connected to {}", self.target.url());
+        info!("connected to {}", self.identity.backend_url);
         self.pump.use_extensions(extensions);
         self.pump.uplink.replace_link(link);
         Greeting::New

@@ -12,8 +12,9 @@ use std::future::pending;
 use std::rc::Rc;
 use std::time::Instant;
 
-use broker_disk::state::ConnectionState;
+use broker_disk::state::{ConnectionState, Identity};
 use broker_ipc::Request;
+use broker_link::InMemory;
 use broker_text::printable;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -63,6 +64,12 @@ pub async fn stay_connected(
         sleep(schedule.next_wait(&recovery, has_link, now, fastrand::f64())).await;
     }
     info!("the resolver's files have changed; starting afresh");
+}
+
+/// Returns when the gateway has ended the connection, which can't be dialled again.
+pub async fn serve_in_memory(pump: Rc<Pump>, identity: Identity, gateway: InMemory) {
+    let why = connection::run_in_memory(&pump, &identity, gateway).await;
+    publish(&pump, ConnectionState::Reconnecting, why.to_string());
 }
 
 /// Never returns. If we exited, we would be started again only to fail in the same way. When the

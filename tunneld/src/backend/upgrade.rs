@@ -29,7 +29,7 @@ const MAX_MESSAGE: usize = 2 * limit::FRAME;
 const READ_BUFFER: usize = 64 << 10;
 
 /// A second descriptor for the TCP socket, to end the connection while another task is writing to it.
-/// It is empty if the descriptor could not be duplicated.
+/// It is empty if there is no socket, or its descriptor could not be duplicated.
 #[derive(Default)]
 pub struct ShutdownHandle(Option<std::net::TcpStream>);
 
@@ -80,7 +80,7 @@ async fn dial_and_upgrade(
         .max_message_size(Some(MAX_MESSAGE))
         .max_frame_size(Some(MAX_MESSAGE));
     match client_async_with_config(request, stream, Some(config)).await {
-        Ok((socket, _response)) => Ok((socket, shutdown)),
+        Ok((socket, _response)) => Ok((Box::new(socket), shutdown)),
         Err(Error::Http(response)) => Err(Disconnect::from_status(target.url(), response.status())),
         Err(cause) => Err(Disconnect::NoWebSocket {
             url: target.url().into(),

@@ -10,19 +10,21 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 
-use broker_dial::Stream;
 use broker_schema::Control;
 use bytes::BytesMut;
-use futures_util::SinkExt;
+use futures_util::{Sink, SinkExt, Stream};
 use futures_util::stream::SplitSink;
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-/// The WebSocket to the backend.
-pub type Socket = WebSocketStream<Box<dyn Stream>>;
+/// The WebSocket to the backend, or what stands in for it.
+pub type Socket = Box<dyn Messages>;
+
+pub trait Messages: Stream<Item = Result<Message, Error>> + Sink<Message, Error = Error> + Unpin {}
+
+impl<T> Messages for T where T: Stream<Item = Result<Message, Error>> + Sink<Message, Error = Error> + Unpin {}
 
 /// A longer message goes out in WebSocket fragments. Whole, it would be copied three times outside the
 /// cache, and tungstenite would move all that is left of it after each partial write.
@@ -47,7 +49,7 @@ impl Plain {
         writer.sink = Some(sink);
         self.posted.borrow_mut().clear();
         self.posted_bytes.set(0);
-        writer.feed_control(hello).await;
+        writer.feed_text(hello.to_json()).await;
         writer.flush().await;
     }
 
@@ -78,8 +80,9 @@ impl Plain {
             self.has_posted.notified().await;
             let mut writer = self.lock().await;
             for text in self.posted.take() {
-                writer.feed(&[text.as_bytes()]).await;
-                self.posted_bytes.update(|bytes| bytes - text.len());
+                let size = text.len();
+                writer.feed_text(text).await;
+                self.posted_bytes.update(|bytes| bytes - size);
             }
             writer.flush().await;
         }
@@ -96,8 +99,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub async fn feed_control(&mut self, frame: &Control) {
-        self.feed(&[frame.to_json().as_bytes()]).await;
+    /// As [`feed`](Self::feed), for a small message, which needs no fragments.
+    async fn feed_text(&mut self, text: String) {
+        if let Some(sink) = &mut self.sink
+            && sink.feed(Message::text(text)).await.is_err()
+        {
+            self.sink = None;
+        }
     }
 
     /// Queues one text message, made of `parts` joined. Only [`flush`](Self::flush) is sure to send it.

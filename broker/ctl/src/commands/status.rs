@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::login;
 use crate::backend::Credential;
 use crate::installation::Installation;
-use crate::local::{KEY_REVOKED, Local};
+use crate::local::Local;
 use crate::rules::{denials, logins};
 use crate::service::{Manager, Scope};
 use crate::terminal::{self, BAD, GOOD, WARNING, duration, paint, say, table};
@@ -124,9 +124,6 @@ impl StatusReport {
     fn of_local_daemon(local: &Local, installation: &Installation) -> Result<Self> {
         let mut report = Self::of(&local.places, installation);
         report.url = Some(local.url()?);
-        if report.state.connection_state == ConnectionState::NeedsReauth {
-            report.state.last_error = Some(KEY_REVOKED.into());
-        }
         if local.has_service() {
             report.service = ServiceKind::User;
         }

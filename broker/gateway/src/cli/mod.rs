@@ -15,9 +15,6 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::Subcommand;
 use listing::Listing;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::edits::{EditError, Editor};
 use crate::serve::{self, Storage};
@@ -67,17 +64,7 @@ enum Admin {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Serve(options) => {
-            // Libraries report each retry and each migration that they skip.
-            let ours = Targets::new()
-                .with_default(Level::WARN)
-                .with_target("broker", Level::INFO);
-            tracing_subscriber::fmt()
-                .with_writer(std::io::stderr)
-                .with_target(false)
-                .finish()
-                .with(ours)
-                .init();
-            serve::serve(&args.storage, *options, |_| Ok(()))?;
+            serve::serve(&args.storage, *options, None, |_| Ok(()))?;
         }
         Command::Admin(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread()

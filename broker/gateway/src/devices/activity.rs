@@ -1,23 +1,21 @@
 //! Noticing that a device has gone silent. The rules are in `broker_liveness`, and this is their
 //! timer.
 
-use broker_liveness::{Traffic, Verdict, Watchdog, Watched};
+use broker_liveness::{Traffic, Verdict, Watchdog};
 
-/// The traffic on one device's socket.
-#[derive(Default)]
-pub struct Activity(pub Traffic);
+/// The traffic on one device's socket. A device in this process has none, and can't go silent.
+pub struct Activity(pub Option<Traffic>);
 
 impl Activity {
-    pub fn watch<S>(&self, stream: S) -> Watched<S> {
-        self.0.watch(stream)
-    }
-
     /// Completes when the device is taken for gone. `ping` must send it something.
     pub async fn silence(&self, ping: impl Fn()) {
+        let Some(traffic) = &self.0 else {
+            return std::future::pending().await;
+        };
         let mut watchdog = Watchdog::default();
         loop {
             tokio::time::sleep(Watchdog::INTERVAL).await;
-            match watchdog.check(self.0.last_life(), self.0.take_wrote()) {
+            match watchdog.check(traffic.last_life(), traffic.take_wrote()) {
                 Verdict::Wait => {}
                 Verdict::Ping => ping(),
                 Verdict::GiveUp => return,
@@ -38,9 +36,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_trickle_is_life_and_is_answered_but_our_own_writes_are_not_life() {
-        let activity = Activity::default();
+        let socket_traffic = Traffic::default();
+ let activity = Activity(Some(socket_traffic.clone()));
         let (ours, mut theirs) = tokio::io::duplex(1024);
-        let mut ours = activity.watch(ours);
+        let mut ours = socket_traffic.watch(ours);
         let reassured = Cell::new(0);
         let start = Instant::now();
         let traffic = async {

@@ -177,7 +177,7 @@ async fn exchange_packets(
         biased;
         ended = read(link, Some(packets), source) => ended,
         _ = packets.write_to(sink, calls) => Ended::Lost,
-        () = packets.lost(&activity.0, calls) => Ended::Lost,
+        () = packets.lost(activity.0.as_ref(), calls) => Ended::Lost,
         () = activity.silence(|| packets.with(Link::probe)) => Ended::Lost,
     }
 }

@@ -3,6 +3,8 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use broker_link::InMemory;
+use broker_liveness::Traffic;
 use broker_mcp::ByteString;
 use broker_schema::{Control, close, limit};
 use bytes::Bytes;
@@ -62,19 +64,28 @@ pub async fn receive(source: &mut Source) -> Option<Received> {
 impl Connection {
     /// `socket` has had its HTTP upgrade.
     pub async fn new(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        let activity = Activity::default();
+        let traffic = Traffic::default();
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER)
             .write_buffer_size(FRAGMENT)
             .max_message_size(Some(limit::FRAME))
             .max_frame_size(Some(limit::FRAME));
-        let socket = activity.watch(socket);
+        let socket = traffic.watch(socket);
         let socket = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await;
         let (sink, source) = socket.split();
         Self {
             sink: Box::pin(sink),
             source: source.boxed(),
-            activity,
+            activity: Activity(Some(traffic)),
+        }
+    }
+
+    pub fn in_memory(end: InMemory) -> Self {
+        let (sink, source) = end.split();
+        Self {
+            sink: Box::pin(sink),
+            source: source.boxed(),
+            activity: Activity(None),
         }
     }
 

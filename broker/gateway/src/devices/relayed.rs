@@ -80,8 +80,8 @@ pub fn connection(
         mut receiver,
     }: Duplex,
 ) -> Connection {
-    let activity = Activity::default();
-    let traffic = activity.0.clone();
+    let traffic = broker_liveness::Traffic::default();
+    let activity = Activity(Some(traffic.clone()));
     let source = stream::poll_fn(move |context| {
         let bytes = std::task::ready!(receiver.poll_recv(context));
         traffic.note_life();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broker_link::SharedLink;
+use broker_link::{InMemory, SharedLink};
 use broker_schema::{Control, Frame, PROTOCOL_VERSION, close};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
@@ -40,6 +40,13 @@ impl LocalDirectory {
                     .await;
             }
         });
+    }
+
+    /// The same for a device in this process.
+    pub fn accept_in_memory(self: &Arc<Self>, principal: Arc<Principal>, key: DeviceKey, end: InMemory) {
+        let directory = self.clone();
+        let connection = Connection::in_memory(end);
+        self.tunnels.spawn(async move { directory.serve(&principal, key, connection).await });
     }
 
     /// Nothing changes before the hello, so `broker ctl doctor` can try an upgrade beside a daemon.

@@ -24,18 +24,18 @@ use crate::oidc::{self, Oidc};
 use crate::rate_limit::RateLimiter;
 use crate::relay::Relay;
 use crate::site::Site;
-use crate::store::{Device, Store};
+use crate::store::{Bell, Device, Store};
 use crate::web;
 
 pub struct Gateway {
     pub health: Arc<Health>,
     pub audit: Arc<Audit>,
     store: Store,
-    auth: Arc<Authenticator>,
+    pub auth: Arc<Authenticator>,
     metrics: Arc<Metrics>,
     pub editor: Arc<Editor>,
     cluster: Option<Arc<Cluster>>,
-    devices: Directory,
+    pub devices: Directory,
     relay: Arc<Relay>,
     pub oidc: Option<Arc<Oidc>>,
     /// Background work that must not be cut off halfway.
@@ -44,7 +44,7 @@ pub struct Gateway {
 
 impl Gateway {
     /// Builds everything below HTTP, and starts its background tasks.
-    pub async fn start(store: Store, options: &Options) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(store: Store, options: &Options, bell: Option<Bell>) -> anyhow::Result<Arc<Self>> {
         let oidc = Oidc::new(&options.oidc)?.map(Arc::new);
         let cluster = match &options.nats {
             Some(urls) => {
@@ -96,7 +96,7 @@ impl Gateway {
                 .await?;
         }
 
-        tokio::spawn(feed.follow(health.clone()));
+        tokio::spawn(feed.follow(health.clone(), bell));
         tokio::spawn(health.clone().announce_lapses());
         tokio::spawn(audit.clone().keep_writing());
         tokio::spawn(oidc::suspend_lapsed(
@@ -197,6 +197,7 @@ impl Gateway {
 
     async fn record_used_credentials(self: Arc<Self>) {
         loop {
+            self.auth.has_used.notified().await;
             tokio::time::sleep(Duration::from_secs(1)).await;
             if let Err(error) = self.store.note_used(&self.auth.take_used()).await {
                 tracing::warn!("the use of some tokens was not recorded: {error}");

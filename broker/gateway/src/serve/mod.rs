@@ -7,6 +7,7 @@ mod in_place;
 mod listener;
 mod occupancy;
 mod options;
+mod own_device;
 mod probes;
 mod tls;
 
@@ -21,19 +22,29 @@ use anyhow::Context;
 use connections::Connections;
 use gateway::Gateway;
 pub use options::{Options, Storage};
+pub use own_device::OwnDevice;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::edits::Editor;
 use crate::site::Site;
-use crate::store::Store;
+use crate::store::{BellWatch, Store};
+
+/// How long work on other threads has to end, once the gateway has stopped.
+const LAST_TASKS: Duration = Duration::from_secs(1);
 
 /// Runs the gateway. `bound` is called once it listens, before any thread starts or the store is
 /// opened.
 pub fn serve(
     storage: &Storage,
     options: Options,
+    own_device: Option<OwnDevice>,
     bound: impl FnOnce(SocketAddr) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
+    start_logging();
     let proxy_hops = if options.behind_proxy {
         options.proxy_hops.into()
     } else {
@@ -62,17 +73,20 @@ pub fn serve(
     })?;
     let address = listener.local_addr()?;
     let _only_gateway = storage.claim()?;
+    let has_own_device = own_device.is_some();
+    let bell = match has_own_device {
+        true => Some(BellWatch::new(&storage.folder()?).context("can't watch the database")?),
+        false => None,
+    };
     bound(address)?;
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .build()?;
-    let outcome = runtime.block_on(async {
+    let serving = async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut told_to_stop =
             async || tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ());
         let store = storage.open().await?;
-        let gateway = Gateway::start(store.clone(), &options).await?;
+        let bell = bell.map(BellWatch::listen).transpose()?;
+        let gateway = Gateway::start(store.clone(), &options, bell).await?;
         if let Some(oidc) = gateway.oidc.clone() {
             oidc.check_settings(&store, site.origin_on(address)).await?;
         }
@@ -93,7 +107,20 @@ pub fn serve(
         announce(&store, &gateway.editor, &site, address, &options).await?;
         let accepting = tokio::spawn(accepting);
 
-        told_to_stop().await;
+        match own_device {
+            Some(device) => {
+                let origin = format!("http://{address}");
+                let device = own_device::connect(device, &gateway, &storage.folder()?, origin);
+                let device = device.await?;
+                tokio::select! {
+                    () = told_to_stop() => {}
+                    ended = device => if let Err(error) = ended? {
+                        tracing::error!("{error:#}");
+                    }
+                }
+            }
+            None => told_to_stop().await,
+        }
         gateway.health.set_leaving();
         // A load balancer goes on sending requests until its health check has failed.
         let delay = Duration::from_secs(options.stop_delay);
@@ -114,9 +141,33 @@ pub fn serve(
             .flush()
             .await
             .context("the last calls are missing from the audit trail")
-    });
-    runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome
+    };
+    if has_own_device {
+        // With both ends of the tunnel on one thread, a call wakes no other.
+        let mut builder = Builder::new_current_thread();
+        let runtime = builder.enable_all().build_local(Default::default())?;
+        let outcome = runtime.block_on(serving);
+        runtime.shutdown_timeout(LAST_TASKS);
+        outcome
+    } else {
+        let runtime = Builder::new_multi_thread().enable_all().build()?;
+        let outcome = runtime.block_on(serving);
+        runtime.shutdown_timeout(LAST_TASKS);
+        outcome
+    }
+}
+
+fn start_logging() {
+    // Libraries report each retry and each migration that they skip.
+    let ours = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("broker", Level::INFO);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .finish()
+        .with(ours)
+        .init();
 }
 
 async fn announce(

@@ -1,5 +1,7 @@
 //! The transaction in which an edit is made.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::Any;
@@ -18,6 +20,7 @@ use crate::ids::UserId;
 /// do all its reading through itself, to see its own changes.
 pub struct Edit {
     transaction: Connection,
+    bell: Option<Arc<Path>>,
     _turn: OwnedMutexGuard<()>,
 }
 
@@ -28,6 +31,7 @@ impl Store {
         let mut edit = Edit {
             _turn: turn.map_err(|_| timed_out(DEADLINE))?,
             transaction: self.pool.begin().await?,
+            bell: self.bell.clone(),
         };
         // The lock on this one row is what makes edits take turns.
         sqlx::query("UPDATE revision SET latest = latest + 1")
@@ -52,7 +56,11 @@ impl Edit {
 
     /// For a change that needs no entry. Each caller says why.
     pub async fn commit_unaudited(self) -> Result<()> {
-        Ok(self.transaction.commit().await?)
+        self.transaction.commit().await?;
+        if let Some(file) = &self.bell {
+            super::bell::ring(file);
+        }
+        Ok(())
     }
 
     pub(super) fn db(&mut self) -> &mut Connection {

@@ -11,6 +11,7 @@ mod audit;
 mod audit_filter;
 mod audit_search;
 mod catalog;
+mod bell;
 mod columns;
 mod connections;
 mod copy;
@@ -40,6 +41,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+pub use bell::{Bell, BellWatch};
 pub use audit::{AuditEntry, DAY, Subject, Timing};
 pub use audit_filter::{Filter, Show};
 pub use audit_search::{First, Hour, Totals};
@@ -166,6 +168,8 @@ pub struct Store {
     /// `None` for SQLite.
     servers: Option<Arc<postgres::Servers>>,
     edit_turn: Arc<tokio::sync::Mutex<()>>,
+    /// `None` for PostgreSQL.
+    bell: Option<Arc<Path>>,
 }
 
 impl Store {
@@ -184,6 +188,7 @@ impl Store {
         };
         Ok(Self {
             pool: Pool::new(pool),
+            bell: servers.is_none().then(|| bell::file_in(data).into()),
             servers: servers.map(Arc::new),
             edit_turn: Arc::default(),
         })

@@ -12,7 +12,7 @@ use super::report::Report;
 use crate::backend::{Api, Credential};
 use crate::commands::login;
 use crate::installation::Installation;
-use crate::local::{KEY_REVOKED, Local};
+use crate::local::Local;
 use crate::service::Scope;
 
 /// An error is a fault of the login's or the network's settings.
@@ -132,11 +132,6 @@ pub fn check_local(local: &Local) -> Result<String> {
     ensure!(
         local.is_running(),
         "its service is not running. See why with `broker ctl logs`, and start it again: broker ctl install --local"
-    );
-    let state = DaemonState::load(&local.places).unwrap_or_default();
-    ensure!(
-        state.connection_state != ConnectionState::NeedsReauth,
-        KEY_REVOKED
     );
     let finding = check_running_daemon(&local.places)?;
     Ok(format!("{finding}, at {}", local.url()?))
