@@ -104,6 +104,19 @@ pub fn mcp_prefix(server_id: &str, process: Option<ProcessId>) -> String {
     )
 }
 
+/// The server, the process and the message of a frame that begins as [`mcp_prefix`] writes it for a process.
+///
+/// The message is not read, and the caller must check that it is one JSON object. That also checks the
+/// frame, whose other bytes are known. So a large result is read once, and not once for each envelope.
+pub fn cut_mcp_frame(text: &str) -> Option<(&str, ProcessId, &str)> {
+    let rest = text.strip_prefix(r#"{"type":"mcp_frame","server_id":""#)?;
+    let (server_id, rest) = rest.split_once('"')?;
+    let (process, rest) = rest.strip_prefix(r#","process":"#)?.split_once(',')?;
+    let message = rest.strip_prefix(r#""frame":"#)?.strip_suffix(MCP_SUFFIX)?;
+    let process = ProcessId(process.parse().ok()?);
+    (!server_id.contains('\\') && message.starts_with('{')).then_some((server_id, process, message))
+}
+
 /// Closes the envelope that [`mcp_prefix`] opens.
 pub const MCP_SUFFIX: &str = "}";
 
@@ -140,6 +153,18 @@ mod tests {
             panic!("not read as an update");
         };
         assert_eq!(removed, []);
+    }
+
+    #[test]
+    fn what_follows_a_frames_usual_start_is_all_message_and_cannot_name_another_process() {
+        let prefix = mcp_prefix("files", Some(ProcessId(7)));
+        let forged = r#"{},"server_id":"other","process":8,"frame":{}"#;
+        for message in ["{}", forged] {
+            let frame = [&prefix, message, MCP_SUFFIX].concat();
+            assert_eq!(cut_mcp_frame(&frame), Some(("files", ProcessId(7), message)));
+            assert_eq!(Frame::parse(&frame).is_ok(), message != forged);
+        }
+        assert_eq!(cut_mcp_frame(&mcp_frame("files", "{}")), None);
     }
 
     #[test]

@@ -8,6 +8,9 @@ use serde_json::value::RawValue;
 /// A longer id counts as absent, since an id is repeated in an error, which must stay a small frame.
 const MAX_ID: usize = 1 << 10;
 
+/// How much of each end of a large message is searched for the id of the call that it answers.
+const SEARCHED_END: usize = 128;
+
 /// A JSON-RPC id.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
@@ -84,6 +87,15 @@ pub fn id_of_cut_reply(head: &[u8], tail: &[u8]) -> Option<RequestId> {
         return None;
     }
     ends.into_iter().flatten().find_map(|end| end.id)
+}
+
+/// The id of a large reply, found without reading what lies between its ends.
+pub fn id_of_large_reply(message: &[u8]) -> Option<RequestId> {
+    if message.len() < 8 * SEARCHED_END {
+        return None;
+    }
+    let tail = &message[message.len() - SEARCHED_END..];
+    id_of_cut_reply(&message[..SEARCHED_END], tail)
 }
 
 /// As many of an object's first members as are whole in `head`.

@@ -110,6 +110,12 @@ def test_junk_from_a_server_costs_only_itself(world):
     assert len(world.client(Legacy, "legacy").start_call("say", line="\n".join(junk)).rest()) == 1
 
 
+def test_a_large_answer_that_is_not_json_fails_its_call_at_once(world):
+    client = world.client(Legacy, "legacy")
+    assert "not valid JSON" in client.call("big", size=100_000, invalid=True)["error"]["message"]
+    assert len(client.call("big", size=100_000)["result"]["content"][0]["text"]) == 100_000
+
+
 def raw_post(world, message, length=None):
     """Sends a modern call on a socket that nobody reads yet."""
     message["_meta"] = {

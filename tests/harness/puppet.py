@@ -115,6 +115,8 @@ def call(params):
         case "big" if arguments.get("noise"):
             noise = base64.b64encode(random.Random(0).randbytes(arguments["size"])).decode()
             return {"content": [{"type": "text", "text": noise}]}
+        case "big" if arguments.get("invalid"):
+            return {"content": [{"type": "text", "text": "x" * arguments["size"]}], "mean": float("nan")}
         case "big":
             return {"content": [{"type": "text", "text": "x" * arguments["size"]}]}
         case "close_output":

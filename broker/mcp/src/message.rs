@@ -2,9 +2,8 @@
 
 use bytestring::ByteString;
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 
-use crate::json::{Members, Str, one_line};
+use crate::json::{Members, Raw, Str, one_line, scan};
 use crate::{Error, Json, Method, Object, Text, code};
 
 /// The `result` or the `error` of a response.
@@ -54,7 +53,7 @@ struct Envelope<'a> {
     #[serde(borrow)]
     jsonrpc: Str<'a>,
     #[serde(borrow, default, deserialize_with = "present")]
-    id: Option<&'a RawValue>,
+    id: Option<Raw<'a>>,
     #[serde(borrow)]
     method: Option<Str<'a>>,
     #[serde(borrow)]
@@ -95,12 +94,12 @@ impl Message {
             return None;
         }
         let line = one_line(text.clone())?;
-        let items = Json::parse(line.clone())?.items()?;
+        let items = Json::parse_items(&line)?;
         if items.is_empty() {
             return None;
         }
-        let parse = |item: &Json| Self::parse(line.slice_ref(&item.text()));
-        Some(items.iter().map(parse).collect())
+        let parse = |item: Json| Self::parse(item.into_text());
+        Some(items.into_iter().map(parse).collect())
     }
 
     /// The messages of a batch, or else the text as one message.
@@ -115,7 +114,7 @@ impl Message {
         if !text.trim_start().starts_with('{') {
             return None;
         }
-        let envelope: Envelope = serde_json::from_str(text).ok()?;
+        let envelope: Envelope = scan(text)?;
         if envelope.jsonrpc.0 != "2.0" {
             return None;
         }
@@ -131,7 +130,7 @@ impl Message {
         };
         let params = envelope.params.unwrap_or_default().within(text);
         match envelope.id {
-            Some(id) => is_id(id.get()).then(|| Self::Request {
+            Some(id) => is_id(&id.0).then(|| Self::Request {
                 id: Json::within(text, id),
                 method,
                 params,

@@ -41,14 +41,16 @@ impl Buffer {
 
     /// Removes `count` bytes from the front.
     pub fn consume(&mut self, count: usize) {
-        self.change(|bytes| {
-            bytes.advance(count);
-            if bytes.is_empty() {
-                // Asking for more room than lies ahead moves the buffer back to the start of its
-                // allocation, which is the part that is still in the cache.
-                let _ = bytes.try_reclaim(bytes.capacity() + 1);
-            }
-        });
+        self.change(|bytes| bytes.advance(count));
+        self.rewind_if_empty();
+    }
+
+    /// Goes back to the start of its allocation, which is the part that is still in the cache.
+    pub fn rewind_if_empty(&mut self) {
+        if self.bytes.is_empty() {
+            // Asking for more room than lies ahead does that.
+            let _ = self.bytes.try_reclaim(self.bytes.capacity() + 1);
+        }
     }
 
     /// Whether it is empty, and has an allocation that is worth a call of [`free`](Self::free).

@@ -3,7 +3,7 @@
 
 use broker_schema::{RequestId, id_of_cut_reply, limit};
 use broker_text::lines::{self, Splitter};
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 
 use super::budget::{Buffer, buffered_on_device};
 
@@ -13,17 +13,16 @@ const KEPT_END: usize = 512;
 const READ_SIZE: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
-pub enum Line<'a> {
+pub enum Line {
     /// Without its line ending, outer white space or byte order mark.
-    Whole(&'a [u8]),
+    Whole(Bytes),
     /// A line has turned out to be too long, and is being dropped up to its end.
     Dropping,
     /// That line has ended, and it was the reply to this call.
     DroppedReply(RequestId),
 }
 
-/// Use it in rounds: [`fill`](Self::fill), [`next_line`](Self::next_line) until there is none, and
-/// [`discard_returned`](Self::discard_returned).
+/// Use it in rounds: [`fill`](Self::fill), and [`next_line`](Self::next_line) until there is none.
 pub struct Lines {
     buffer: Buffer,
     splitter: Splitter,
@@ -48,24 +47,31 @@ impl Lines {
 
     /// Lets `read` append to the buffer.
     pub fn fill<T>(&mut self, read: impl FnOnce(&mut BytesMut) -> T) -> T {
+        // A line that was still in use when it was cut off may have let go of the allocation by now.
+        self.buffer.rewind_if_empty();
         self.buffer.change(|bytes| {
             bytes.reserve(READ_SIZE);
             read(bytes)
         })
     }
 
-    pub fn next_line(&mut self) -> Option<Line<'_>> {
+    pub fn next_line(&mut self) -> Option<Line> {
         loop {
             if let Some(call) = self.dropped_reply.take() {
                 return Some(Line::DroppedReply(call));
             }
+            self.buffer.consume(self.splitter.release());
             let line = match self.splitter.next(&self.buffer) {
                 Some(line) => line,
                 None if is_over_budget(&self.buffer) => self.splitter.give_up(&self.buffer)?,
                 None => return None,
             };
             match line {
-                lines::Line::Whole(line) => return Some(Line::Whole(lines::trim(line))),
+                lines::Line::Whole(_) => {
+                    let size = self.splitter.release();
+                    let line = self.buffer.change(|bytes| bytes.split_to(size).freeze());
+                    return Some(Line::Whole(line.slice_ref(lines::trim(&line))));
+                }
                 lines::Line::TooLong {
                     part,
                     is_first,
@@ -87,11 +93,6 @@ impl Lines {
         }
     }
 
-    /// Leaves only the unfinished line in the buffer.
-    pub fn discard_returned(&mut self) {
-        self.buffer.consume(self.splitter.release());
-    }
-
     pub fn buffer(&self) -> &Buffer {
         &self.buffer
     }
@@ -106,11 +107,7 @@ impl Lines {
 /// Whether the unfinished line in `buffer` has to go because the device is at its limit. A short line
 /// never does, so that other servers' backlogs can't fail this one's small calls.
 fn is_over_budget(buffer: &[u8]) -> bool {
-    if buffered_on_device() <= limit::BUFFERED_PER_DEVICE {
-        return false;
-    }
-    let line_start = memchr::memrchr(b'\n', buffer).map_or(0, |ending| ending + 1);
-    buffer.len() - line_start > READ_SIZE
+    buffered_on_device() > limit::BUFFERED_PER_DEVICE && buffer.len() > READ_SIZE
 }
 
 fn last_bytes(bytes: &[u8]) -> &[u8] {
@@ -121,36 +118,27 @@ fn last_bytes(bytes: &[u8]) -> &[u8] {
 mod tests {
     use super::*;
 
-    /// One round. The lines are returned as text, since each borrows the buffer.
-    fn read(lines: &mut Lines, bytes: &[u8]) -> Vec<String> {
-        let mut seen = Vec::new();
+    fn read(lines: &mut Lines, bytes: &[u8]) -> Vec<Line> {
         lines.fill(|buffer| buffer.extend_from_slice(bytes));
-        while let Some(line) = lines.next_line() {
-            seen.push(format!("{line:?}"));
-        }
-        lines.discard_returned();
-        seen
-    }
-
-    fn shown(lines: &[Line]) -> Vec<String> {
-        lines.iter().map(|line| format!("{line:?}")).collect()
+        std::iter::from_fn(|| lines.next_line()).collect()
     }
 
     #[test]
     fn lines_are_the_same_at_every_split_point() {
         let long = format!(r#"{{"result":"{}","id":7}}"#, "x".repeat(2 * KEPT_END));
         let output = format!("\u{feff}{{\"é\":1}}\r\n\n{long}\n{}\n", "y".repeat(100));
-        let expected = shown(&[
-            Line::Whole(r#"{"é":1}"#.as_bytes()),
-            Line::Whole(b""),
+        let expected = [
+            Line::Whole(r#"{"é":1}"#.into()),
+            Line::Whole("".into()),
             Line::Dropping,
             Line::DroppedReply(RequestId::Integer(7)),
-            Line::Whole(&[b'y'; 100]),
-        ]);
+            Line::Whole("y".repeat(100).into()),
+        ];
         for split in 0..=output.len() {
             let mut lines = Lines::new(100);
             let (first, second) = output.as_bytes().split_at(split);
-            let seen = [read(&mut lines, first), read(&mut lines, second)].concat();
+            let mut seen = read(&mut lines, first);
+ seen.extend(read(&mut lines, second));
             assert_eq!(seen, expected, "split at {split}");
             assert!(lines.buffer.is_empty());
         }
@@ -163,13 +151,13 @@ mod tests {
         others.change(|bytes| *bytes = BytesMut::zeroed(limit::BUFFERED_PER_DEVICE));
         let mut lines = Lines::new(limit::FRAME);
 
-        assert_eq!(read(&mut lines, b"{"), shown(&[]));
-        assert_eq!(read(&mut lines, b"}\n"), shown(&[Line::Whole(b"{}")]));
+        assert_eq!(read(&mut lines, b"{"), []);
+        assert_eq!(read(&mut lines, b"}\n"), [Line::Whole("{}".into())]);
 
         let start = format!(r#"{{"id":7,"result":"{}"#, "x".repeat(READ_SIZE));
-        assert_eq!(read(&mut lines, start.as_bytes()), shown(&[Line::Dropping]));
+        assert_eq!(read(&mut lines, start.as_bytes()), [Line::Dropping]);
         assert!(lines.buffer.is_empty());
         let reply = Line::DroppedReply(RequestId::Integer(7));
-        assert_eq!(read(&mut lines, b"\"}\n"), shown(&[reply]));
+        assert_eq!(read(&mut lines, b"\"}\n"), [reply]);
     }
 }

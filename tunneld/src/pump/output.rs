@@ -10,8 +10,9 @@ use broker_disk::trace::Kind;
 use broker_ipc::Symptom;
 use broker_link::Order;
 use broker_schema::{
-    Control, MCP_SUFFIX, ProcessId, id_of_cut_reply, is_error, is_object, limit, mcp_prefix,
+    Control, MCP_SUFFIX, ProcessId, id_of_large_reply, is_error, is_object, limit, mcp_prefix,
 };
+use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -26,13 +27,11 @@ use super::trace;
 use crate::hub::Report;
 use crate::report::{self, Subject};
 use crate::spawner::Spawner;
-use crate::uplink::{Uplink, call_key};
+use crate::uplink::{Batch, Uplink, call_key};
 
 /// How long a read may wait once the process has ended. The pipe has then normally lost its last
 /// writer, but on macOS a descendant can have escaped with it.
 const LAST_READ: Duration = Duration::from_secs(1);
-/// How much of each end of a large message is searched for the id of the call that it answers.
-const SEARCHED_END: usize = 128;
 /// The answers to a handshake and a listing are among this many first messages.
 const OPENING_MESSAGES: u8 = 8;
 
@@ -59,12 +58,12 @@ impl Output {
         let prefix = mcp_prefix(&subject.server, subject.instance);
         let task = OutputTask {
             lines: Lines::new(limit::FRAME - prefix.len() - MCP_SUFFIX.len()),
-            lane: subject.lane(),
+            lane: subject.lane().into(),
             subject,
             errors_logged_in: 0,
             process: None,
             closed_at: None,
-            prefix,
+            prefix: prefix.into(),
             pipe: None,
             uplink,
             spawner,
@@ -96,9 +95,9 @@ impl Output {
 
 struct OutputTask {
     subject: Subject,
-    lane: String,
+    lane: Rc<str>,
     /// The start of its `mcp_frame`s.
-    prefix: String,
+    prefix: Bytes,
     /// The latest process.
     process: Option<ProcessId>,
     /// For how many more messages an error goes into the log too.
@@ -191,7 +190,7 @@ impl OutputTask {
         let mut batch = self.uplink.batch(&self.lane);
         for frame in frames {
             batch
-                .send(&[frame.to_json().as_bytes()], || order.clone())
+                .send(&[frame.to_json().into()], order.clone())
                 .await;
         }
         batch.finish().await
@@ -234,56 +233,50 @@ impl OutputTask {
             return;
         };
         let is_wanted = self.is_known_to_backend();
-        let mut batch = self.uplink.batch(&self.lane);
+        let (uplink, lane) = (self.uplink.clone(), self.lane.clone());
+        let mut batch = uplink.batch(&lane);
         while let Some(line) = self.lines.next_line() {
-            if let Line::Whole(line @ [_, ..]) = line {
-                trace::record(&self.subject.server, process, Kind::FromServer, line);
-            }
             let call = match line {
-                Line::Whole([]) => continue,
-                _ if !is_wanted => continue,
-                Line::Whole(line) if is_message(line) => {
-                    if self.errors_logged_in > 0 {
-                        self.errors_logged_in -= 1;
-                        if is_error(line) {
-                            self.spawner
-                                .log_stray_output(&self.subject.server, process, line);
-                        }
-                    }
-                    let parts = [self.prefix.as_bytes(), line, MCP_SUFFIX.as_bytes()];
-                    batch.send(&parts, || order_of(line)).await;
-                    continue;
-                }
                 Line::Whole(line) => {
-                    self.spawner
-                        .log_stray_output(&self.subject.server, process, line);
+                    if !line.is_empty() {
+                        trace::record(&self.subject.server, process, Kind::FromServer, &line);
+                    }
+                    if is_wanted && !line.is_empty() {
+                        self.forward(process, line, &mut batch).await;
+                    }
                     continue;
                 }
+                _ if !is_wanted => continue,
                 Line::Dropping => None,
                 Line::DroppedReply(call) => Some(call),
             };
             let error = report::output_dropped(&self.subject, call).to_json();
-            batch.send(&[error.as_bytes()], || Order::InTurn).await;
+            batch.send(&[error.into()], Order::InTurn).await;
         }
-        self.lines.discard_returned();
         batch.finish().await;
     }
-}
 
-/// A large reply may be passed by what the server says later. All else keeps its order.
-fn order_of(message: &[u8]) -> Order {
-    if message.len() < 8 * SEARCHED_END {
-        return Order::InTurn;
+    /// Sends a message to the backend, and any other line to the server's log.
+    async fn forward(&mut self, process: ProcessId, line: Bytes, batch: &mut Batch<'_>) {
+        let large_reply = id_of_large_reply(&line);
+        // A backend that has instances cuts a message from its frame by position, and then checks it. To
+        // check it here as well would take a third of all the time that a large result costs.
+        let is_left_to_backend = self.subject.instance.is_some() && large_reply.is_some() && line[0] == b'{';
+        let text = simdutf8::basic::from_utf8(&line);
+        if !text.is_ok_and(|text| is_left_to_backend || is_object(text)) {
+            return self.spawner.log_stray_output(&self.subject.server, process, &line);
+        }
+        if self.errors_logged_in > 0 {
+            self.errors_logged_in -= 1;
+            if is_error(&line) {
+                self.spawner.log_stray_output(&self.subject.server, process, &line);
+            }
+        }
+        // A large reply may be passed by what the server says later. All else keeps its order.
+        let order = match large_reply {
+            Some(call) => Order::Overtakable { call: Some(call_key(&call)) },
+            None => Order::InTurn,
+        };
+        batch.send(&[self.prefix.clone(), line, MCP_SUFFIX.into()], order).await;
     }
-    let tail = &message[message.len() - SEARCHED_END..];
-    match id_of_cut_reply(&message[..SEARCHED_END], tail) {
-        Some(call) => Order::Overtakable {
-            call: Some(call_key(&call)),
-        },
-        None => Order::InTurn,
-    }
-}
-
-fn is_message(line: &[u8]) -> bool {
-    simdutf8::basic::from_utf8(line).is_ok_and(is_object)
 }

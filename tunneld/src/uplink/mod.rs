@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use broker_link::{Backlog, Lane, Link, Order, SharedLink};
 use broker_schema::{Control, Extensions, RequestId, close, id_of_cancelled, limit};
+use bytes::Bytes;
 use futures_util::SinkExt;
 use tokio::sync::{MutexGuard, Notify};
 use tokio::time::timeout;
@@ -22,6 +23,7 @@ use plain::{MAX_POSTED, Plain, Writer};
 
 /// A server's output is left in its pipe while this much of it waits that later frames can't pass.
 const MAX_BLOCKING: usize = 1 << 20;
+const MIN_SHARED: usize = 256 << 10;
 /// A cancellation is a small message, so no larger one is parsed to find out.
 const MAX_CANCELLATION: usize = 4 << 10;
 /// How long the backend has to hear that we are leaving. The spawner waits a little longer.
@@ -157,13 +159,12 @@ pub struct Batch<'a> {
 
 impl Batch<'_> {
     /// Sends the frame that `parts` make up. It waits while too much of the server's output does.
-    pub async fn send(&mut self, parts: &[&[u8]], order: impl FnOnce() -> Order) {
+    pub async fn send(&mut self, parts: &[Bytes], order: Order) {
         if self.writer.is_none()
             && let Some(link) = self.uplink.link()
         {
             if !link.with(|link| link.try_append(parts)) {
-                let frame = vec![parts.concat().into()];
-                link.with(|link| link.push(self.lane, frame, order()));
+                link.with(|link| link.push(self.lane, kept(parts), order));
                 link.wait_for_room(self.lane, has_room).await;
             }
             return;
@@ -181,6 +182,15 @@ impl Batch<'_> {
             Some(mut writer) => writer.flush().await,
             None => true,
         }
+    }
+}
+
+/// A frame's parts as they wait in the link. A part keeps all of the buffer that it was read into, and only its
+/// own size is counted. So a frame is copied unless it is large enough to be most of that buffer.
+fn kept(parts: &[Bytes]) -> Vec<Bytes> {
+    match parts.iter().any(|part| part.len() >= MIN_SHARED) {
+        true => parts.to_vec(),
+        false => vec![parts.concat().into()],
     }
 }
 

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 
 use broker_schema::Control;
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures_util::{Sink, SinkExt, Stream};
 use futures_util::stream::SplitSink;
 use tokio::sync::{Mutex, MutexGuard, Notify};
@@ -109,20 +109,20 @@ impl Writer {
     }
 
     /// Queues one text message, made of `parts` joined. Only [`flush`](Self::flush) is sure to send it.
-    pub async fn feed(&mut self, parts: &[&[u8]]) {
+    pub async fn feed(&mut self, parts: &[Bytes]) {
         if self.try_feed(parts).await.is_err() {
             self.sink = None;
         }
     }
 
-    async fn try_feed(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
+    async fn try_feed(&mut self, parts: &[Bytes]) -> Result<(), Error> {
         let Some(sink) = &mut self.sink else {
             return Ok(());
         };
-        let mut remaining: usize = parts.iter().map(|part| part.len()).sum();
+        let mut remaining: usize = parts.iter().map(Bytes::len).sum();
         let mut opcode = OpCode::Data(Data::Text);
         self.fragment.clear();
-        for mut part in parts.iter().copied() {
+        for mut part in parts.iter().map(Bytes::as_ref) {
             while !part.is_empty() {
                 let room = FRAGMENT - self.fragment.len();
                 let (now, later) = part.split_at(part.len().min(room));

@@ -10,6 +10,7 @@
 //! device says goodbye, or lacks the `resume` extension.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use broker_link::{Link, RESUME_LIMIT, SHORT_DROP, SharedLink};
 use broker_mcp::ByteString;
@@ -23,6 +24,9 @@ use super::connection::{Connection, Received, Source, closing, receive};
 use super::link::{DeviceLink, Ending, OpenLink, Opened, Presence};
 use super::plain::{self, Frames};
 use crate::auth::Principal;
+
+/// After this much work on a device's frames, the other connections of the thread have their turn.
+const LONGEST_TURN: Duration = Duration::from_micros(300);
 
 /// What there is to write: the other end of the link's queue.
 pub enum Carried {
@@ -185,8 +189,16 @@ async fn exchange_packets(
 /// A device sends text until it has our hello, so that is taken on any connection.
 async fn read(link: &DeviceLink, packets: Option<&SharedLink>, source: &mut Source) -> Ended {
     let mut frames = Vec::new();
+    let mut busy = Duration::ZERO;
     loop {
-        match (receive(source).await, packets) {
+        // One small log can be work for hundreds of clients, so the bytes read don't bound a turn.
+        if busy > LONGEST_TURN {
+            busy = Duration::ZERO;
+            tokio::task::yield_now().await;
+        }
+        let received = receive(source).await;
+        let began = Instant::now();
+        match (received, packets) {
             (None, _) => return Ended::Lost,
             (Some(Received::Goodbye), _) => return Ended::WithItsLink(None),
             (Some(Received::Frame(text)), _) => link.receive(&text),
@@ -207,5 +219,6 @@ async fn read(link: &DeviceLink, packets: Option<&SharedLink>, source: &mut Sour
                 }
             }
         }
+        busy += began.elapsed();
     }
 }

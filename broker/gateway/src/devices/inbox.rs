@@ -1,7 +1,7 @@
 //! Where each frame from a device goes.
 
 use broker_mcp::ByteString;
-use broker_schema::{Control, FailureKind, Frame};
+use broker_schema::{Control, FailureKind, Frame, cut_mcp_frame};
 
 use super::hosted::HostedServer;
 use super::link::DeviceLink;
@@ -9,16 +9,20 @@ use super::pool::Pool;
 
 impl DeviceLink {
     pub(super) fn receive(&self, text: &ByteString) {
+        let deliver = |server_id: &str, process, message: &str| {
+            if let Some(hosted) = self.server(server_id) {
+                hosted.receive(process, text.slice_ref(message));
+            }
+        };
+        if let Some((server_id, process, message)) = cut_mcp_frame(text) {
+            return deliver(server_id, Some(process), message);
+        }
         match Frame::parse(text) {
             Ok(Frame::Mcp {
                 server_id,
                 process,
                 frame,
-            }) => {
-                if let Some(hosted) = self.server(&server_id) {
-                    hosted.receive(process, text.slice_ref(frame));
-                }
-            }
+            }) => deliver(&server_id, process, frame),
             Ok(Frame::Control(control)) => drop(self.receive_control(control)),
             Err(error) => tracing::debug!(device = &*self.key.device, "dropped a frame: {error}"),
         }

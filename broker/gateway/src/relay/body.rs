@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// In bytes a second.
 const SLOWEST: u32 = 1024;
 /// Parsing a larger body would hold up the other connections of its thread.
-const PARSED_IN_PLACE: usize = 1 << 20;
+const PARSED_IN_PLACE: usize = 128 << 10;
 const MAX_BATCH: usize = 1000;
 /// An opened member takes this many bytes, however short its text.
 const MEMBER_BYTES: usize = 64;
@@ -144,7 +144,7 @@ fn parse(
             return Err(Refusal::invalid(StatusCode::BAD_REQUEST, why));
         }
         Some(items) => {
-            let each = items.iter().map(|item| open(text.slice_ref(&item.text())));
+            let each = items.into_iter().map(|item| open(item.into_text()));
             Messages::Batch(each.collect::<Result<_, _>>()?)
         }
     };
@@ -175,7 +175,7 @@ fn batch_items(text: &ByteString) -> Option<Vec<Json>> {
     if !text.trim_start().starts_with('[') {
         return None;
     }
-    let items = Json::parse(text.clone())?.items()?;
+    let items = Json::parse_items(text)?;
     (!items.is_empty()).then_some(items)
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use axum::response::{IntoResponse, Response};
 use broker_mcp::{Client, Error, Message, Method, Outlet, Revision, Settings, headers, revision};
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
 use http::{HeaderMap, StatusCode, header};
 
 use super::endpoint::{Endpoint, Lifetime};
@@ -19,6 +20,7 @@ use crate::outbox::{Event, Outbox};
 
 /// A reply that takes longer becomes a stream, which the client can resume.
 const STREAM_AFTER: Duration = Duration::from_secs(1);
+const BEGUN_IN_ONE_TURN: usize = 16;
 
 async fn find_session(
     endpoint: &Endpoint,
@@ -128,11 +130,12 @@ pub async fn post(
         }
     });
     let outbox = endpoint.outbox();
-    let work = join_all(messages.into_iter().map(|message| {
+    let work = messages.into_iter().map(|message| {
         endpoint.revocable(message, outbox.clone(), &|message| {
             handle(endpoint, &session, message, &outbox)
         })
-    }));
+    });
+    let work = join_in_turns(work.collect());
     let Some(request) = request else {
         endpoint.accept(work, &outbox).await;
         return Ok(StatusCode::ACCEPTED.into_response());
@@ -153,6 +156,23 @@ pub async fn post(
         streams::open_for_request(&session, &request, &outbox),
         endpoint.end(false),
     ))
+}
+
+/// Does the work on all of a request's messages at once. It is begun a few at a time, so that a batch doesn't
+/// hold up the other connections of its thread.
+async fn join_in_turns(mut all: Vec<impl Future<Output = ()>>) {
+    if all.len() == 1 {
+        return all.remove(0).await;
+    }
+    #[expect(clippy::async_yields_async, reason = "the work is awaited below, beside the rest")]
+    let paced = stream::iter(all).enumerate().then(|(index, work)| async move {
+        if (index + 1) % BEGUN_IN_ONE_TURN == 0 {
+            tokio::task::yield_now().await;
+        }
+        work
+    });
+    // Boxed, so that this is not part of every call's future.
+    Box::pin(paced.for_each_concurrent(None, |work| work)).await;
 }
 
 /// The responses as one JSON text.

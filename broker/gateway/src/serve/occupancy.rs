@@ -33,9 +33,11 @@ const UNVERIFIED_BYTES: usize = 32 << 20;
 /// A connection's first bytes aren't counted in that, so that an ordinary request touches nothing
 /// that others share.
 const UNCOUNTED_BYTES: usize = 4 << 10;
-/// A connection gives way to others after it has read this much. That also wakes an idle thread,
+/// A connection gives way to others after it has read or written this much. That also wakes an idle thread,
 /// which then watches the other sockets while this one parses a large message.
-const READ_IN_ONE_TURN: usize = 256 << 10;
+const MOVED_IN_ONE_TURN: usize = 256 << 10;
+/// The kernel would take megabytes in one call, and keep the thread for milliseconds.
+const MOST_WRITTEN: usize = 512 << 10;
 
 pub struct Occupancy {
     capacity: usize,
@@ -112,7 +114,7 @@ impl Occupancy {
             stream,
             caller,
             occupancy: self.clone(),
-            read_this_turn: 0,
+            moved_this_turn: 0,
             _vacancy: vacancy,
         }
     }
@@ -210,8 +212,20 @@ pub struct Counted {
     stream: TcpStream,
     pub caller: Arc<Caller>,
     occupancy: Arc<Occupancy>,
-    read_this_turn: usize,
+    moved_this_turn: usize,
     _vacancy: OwnedSemaphorePermit,
+}
+
+impl Counted {
+    /// Ends the task's turn on its thread once it has moved enough bytes.
+    fn poll_turn(&mut self, task: &mut Context) -> Poll<()> {
+        if self.moved_this_turn < MOVED_IN_ONE_TURN {
+            return Poll::Ready(());
+        }
+        self.moved_this_turn = 0;
+        task.waker().wake_by_ref();
+        Poll::Pending
+    }
 }
 
 impl Drop for Counted {
@@ -227,15 +241,11 @@ impl AsyncRead for Counted {
         task: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        if self.read_this_turn >= READ_IN_ONE_TURN {
-            self.read_this_turn = 0;
-            task.waker().wake_by_ref();
-            return Poll::Pending;
-        }
+        ready!(self.poll_turn(task));
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(task, buffer))?;
         let bytes = buffer.filled().len() - before;
-        self.read_this_turn += bytes;
+        self.moved_this_turn += bytes;
         if self.caller.received(bytes) > UNCOUNTED_BYTES {
             self.occupancy.count_unverified(bytes);
         }
@@ -245,11 +255,11 @@ impl AsyncRead for Counted {
 
 impl AsyncWrite for Counted {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         task: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(task, bytes)
+        self.poll_write_vectored(task, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -257,7 +267,18 @@ impl AsyncWrite for Counted {
         task: &mut Context,
         pieces: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(task, pieces)
+        ready!(self.poll_turn(task));
+        let stream = Pin::new(&mut self.stream);
+        let written = match pieces.iter().position(|piece| piece.len() > MOST_WRITTEN) {
+            Some(large) => {
+                let mut fewer = pieces[..large].to_vec();
+                fewer.push(IoSlice::new(&pieces[large][..MOST_WRITTEN]));
+                ready!(stream.poll_write_vectored(task, &fewer))?
+            }
+            None => ready!(stream.poll_write_vectored(task, pieces))?,
+        };
+        self.moved_this_turn += written;
+        Poll::Ready(Ok(written))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use bytestring::ByteString;
 use scan::Items;
-pub(crate) use scan::{Members, Str};
+pub(crate) use scan::{Members, Raw, Str, scan};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 pub use text::Text;
@@ -34,7 +34,13 @@ impl Json {
     /// `None` unless `text` is one well-formed value.
     pub fn parse(text: impl Into<ByteString>) -> Option<Self> {
         let text = one_line(text.into())?;
-        Some(Self::within(&text, serde_json::from_str(&text).ok()?))
+        Some(Self::within(&text, scan(&text)?))
+    }
+
+    /// `None` unless `text`, which has no line breaks, is one well-formed array.
+    pub fn parse_items(text: &ByteString) -> Option<Vec<Json>> {
+        let items = scan::<Items>(text)?.0.into_iter();
+        Some(items.map(|item| Self::within(text, item)).collect())
     }
 
     /// Serializes `value`, which must not be a map whose keys aren't strings.
@@ -47,8 +53,8 @@ impl Json {
     }
 
     /// `value` was parsed from `source`, whose bytes it goes on sharing.
-    pub(crate) fn within(source: &ByteString, value: &RawValue) -> Self {
-        Self(Form::Raw(source.slice_ref(value.get())))
+    pub(crate) fn within(source: &ByteString, value: Raw) -> Self {
+        Self(Form::Raw(Str(value.0).within(source)))
     }
 
     /// Its JSON text. For a string, that includes the quotes and escapes.
@@ -56,6 +62,14 @@ impl Json {
         match &self.0 {
             Form::Raw(text) => Cow::Borrowed(text),
             _ => Cow::Owned(Text::of(self).into_string()),
+        }
+    }
+
+    /// Its JSON text, which goes on sharing the bytes that it was parsed from.
+    pub fn into_text(self) -> ByteString {
+        match self.0 {
+            Form::Raw(text) => text,
+            _ => self.text().into_owned().into(),
         }
     }
 
@@ -83,8 +97,7 @@ impl Json {
     /// Its members, if it is an object. Their values are not opened.
     pub fn object(&self) -> Option<Object> {
         match &self.0 {
-            Form::Raw(text) => serde_json::from_str::<Members>(text)
-                .ok()
+            Form::Raw(text) => scan::<Members>(text)
                 .map(|members| members.within(text)),
             Form::Object(object) => Some(object.clone()),
             Form::Array(_) => None,
@@ -94,17 +107,7 @@ impl Json {
     /// Its items, if it is an array. They are not opened.
     pub fn items(&self) -> Option<Vec<Json>> {
         match &self.0 {
-            Form::Raw(text) => {
-                let items = serde_json::Deserializer::from_str(text)
-                    .deserialize_seq(Items)
-                    .ok()?;
-                Some(
-                    items
-                        .into_iter()
-                        .map(|item| Self::within(text, item))
-                        .collect(),
-                )
-            }
+            Form::Raw(text) => Self::parse_items(text),
             Form::Array(items) => Some(items.clone()),
             Form::Object(_) => None,
         }
@@ -130,9 +133,7 @@ pub fn one_line(text: ByteString) -> Option<ByteString> {
     if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none() {
         return Some(text);
     }
-    serde_json::from_str::<&RawValue>(&text)
-        .ok()
-        .map(|value| value.get().replace(['\n', '\r'], " ").into())
+    scan::<Raw>(&text).map(|value| value.0.replace(['\n', '\r'], " ").into())
 }
 
 impl Object {

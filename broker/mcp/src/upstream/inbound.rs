@@ -23,14 +23,21 @@ impl Upstream {
     ///
     /// `related` is the id of the request on whose response stream it came, on a wire that has those.
     pub fn receive(&self, text: ByteString, related: Option<&Json>) {
-        for message in Message::parse_all(text) {
+        for message in Message::parse_all(text.clone()) {
             match message {
                 Ok(message) => self.take(message, related),
                 Err(invalid) if invalid.is_response => {
                     let why = "The server's answer was not valid JSON-RPC";
                     self.fail(&invalid.id, Error::new(code::INTERNAL, why));
                 }
-                Err(_) => tracing::debug!("dropped something from a server that is not JSON-RPC"),
+                // A device passes a large reply on unchecked, and its call would wait in vain.
+                Err(_) => match broker_schema::id_of_large_reply(text.as_bytes()) {
+                    Some(id) => {
+                        let why = "The server's answer was not valid JSON";
+                        self.fail(&Json::of(&id), Error::new(code::INTERNAL, why));
+                    }
+                    None => tracing::debug!("dropped something from a server that is not JSON-RPC"),
+                },
             }
         }
     }
