@@ -110,6 +110,16 @@ def latencies(caller, seconds):
     return sorted(times)
 
 
+def give_idle_priority(process):
+    os.sched_setscheduler(process.pid, os.SCHED_IDLE, os.sched_param(0))
+    # With autogroups, Linux shares the processors among sessions first, and each of these has its own.
+    autogroup = Path(f"/proc/{process.pid}/autogroup")
+    if autogroup.exists():
+        autogroup.write_text("19")
+        # Without root, the kernel takes ten such changes a second.
+        time.sleep(0.11)
+
+
 def p99(times):
     return times[len(times) * 99 // 100]
 
@@ -135,7 +145,7 @@ def test_ten_abusers_at_once_cost_an_honest_client_no_call_and_little_time(world
         command = [sys.executable, abusers.__file__, name, gateway.port, token]
         processes.append(elsewhere.launch(command, log=log))
     for process in processes:
-        os.sched_setscheduler(process.pid, os.SCHED_IDLE, os.sched_param(0))
+        give_idle_priority(process)
     cpu_before = sum(gateway.process.cpu_times()[:2])
     abused = latencies(honest, SECONDS)
 
