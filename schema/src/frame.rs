@@ -161,7 +161,10 @@ mod tests {
         let forged = r#"{},"server_id":"other","process":8,"frame":{}"#;
         for message in ["{}", forged] {
             let frame = [&prefix, message, MCP_SUFFIX].concat();
-            assert_eq!(cut_mcp_frame(&frame), Some(("files", ProcessId(7), message)));
+            assert_eq!(
+                cut_mcp_frame(&frame),
+                Some(("files", ProcessId(7), message))
+            );
             assert_eq!(Frame::parse(&frame).is_ok(), message != forged);
         }
         assert_eq!(cut_mcp_frame(&mcp_frame("files", "{}")), None);

@@ -38,7 +38,9 @@ pub use failure::{ErrorCode, FailureKind, TunnelError};
 pub use frame::{Frame, FrameError, MCP_SUFFIX, cut_mcp_frame, is_object, mcp_frame, mcp_prefix};
 #[cfg(feature = "json-schema")]
 pub use json_schema::json_schema;
-pub use jsonrpc::{RequestId, id_of_call, id_of_cancelled, id_of_cut_reply, id_of_large_reply, is_error, method_of};
+pub use jsonrpc::{
+    RequestId, id_of_call, id_of_cancelled, id_of_cut_reply, id_of_large_reply, is_error, method_of,
+};
 pub use offer::{Instances, Offer};
 pub use server_id::ServerId;
 pub use values::{KnownServers, ValuesEdit, ValuesOutcome};

@@ -147,7 +147,9 @@ fn connect_to_spawner(path: &Path, peer: Option<&str>) -> Result<UnixStream, Err
 
 /// Takes the spawner's first message. Returns the pipe to the daemon's log, which comes with it, and the
 /// sealed file of flags, if that came too.
-pub fn receive_welcome(spawner: &mut Channel<Request, Event>) -> Result<(File, Option<File>), Error> {
+pub fn receive_welcome(
+    spawner: &mut Channel<Request, Event>,
+) -> Result<(File, Option<File>), Error> {
     let first = spawner.receive().map_err(Error::NoWelcome)?;
     let Some((Event::Welcome { version }, descriptors)) = first else {
         return Err(Error::BadWelcome);

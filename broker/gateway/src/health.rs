@@ -89,7 +89,9 @@ impl Health {
         loop {
             // A confirmation can also shorten the time, when it ends a rest.
             let confirmed = self.confirmations.notified();
-            if timeout(self.trust_left(), confirmed).await.is_err() && !self.knows_revocations().await {
+            if timeout(self.trust_left(), confirmed).await.is_err()
+                && !self.knows_revocations().await
+            {
                 self.lapses.notify_waiters();
             }
         }

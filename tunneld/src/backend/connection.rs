@@ -59,7 +59,9 @@ pub async fn run(pump: &Rc<Pump>, target: &Target, address: Option<SocketAddr>) 
 
 pub async fn run_in_memory(pump: &Rc<Pump>, identity: &Identity, gateway: InMemory) -> Disconnect {
     let connection = Connection::new(pump, identity, None);
-    connection.serve(Box::new(gateway), ShutdownHandle::default()).await
+    connection
+        .serve(Box::new(gateway), ShutdownHandle::default())
+        .await
 }
 
 struct Connection<'a> {

@@ -138,7 +138,7 @@ mod tests {
             let mut lines = Lines::new(100);
             let (first, second) = output.as_bytes().split_at(split);
             let mut seen = read(&mut lines, first);
- seen.extend(read(&mut lines, second));
+            seen.extend(read(&mut lines, second));
             assert_eq!(seen, expected, "split at {split}");
             assert!(lines.buffer.is_empty());
         }

@@ -189,9 +189,7 @@ impl OutputTask {
     async fn send(&self, frames: &[Control], order: Order) -> bool {
         let mut batch = self.uplink.batch(&self.lane);
         for frame in frames {
-            batch
-                .send(&[frame.to_json().into()], order.clone())
-                .await;
+            batch.send(&[frame.to_json().into()], order.clone()).await;
         }
         batch.finish().await
     }
@@ -261,22 +259,30 @@ impl OutputTask {
         let large_reply = id_of_large_reply(&line);
         // A backend that has instances cuts a message from its frame by position, and then checks it. To
         // check it here as well would take a third of all the time that a large result costs.
-        let is_left_to_backend = self.subject.instance.is_some() && large_reply.is_some() && line[0] == b'{';
+        let is_left_to_backend =
+            self.subject.instance.is_some() && large_reply.is_some() && line[0] == b'{';
         let text = simdutf8::basic::from_utf8(&line);
         if !text.is_ok_and(|text| is_left_to_backend || is_object(text)) {
-            return self.spawner.log_stray_output(&self.subject.server, process, &line);
+            return self
+                .spawner
+                .log_stray_output(&self.subject.server, process, &line);
         }
         if self.errors_logged_in > 0 {
             self.errors_logged_in -= 1;
             if is_error(&line) {
-                self.spawner.log_stray_output(&self.subject.server, process, &line);
+                self.spawner
+                    .log_stray_output(&self.subject.server, process, &line);
             }
         }
         // A large reply may be passed by what the server says later. All else keeps its order.
         let order = match large_reply {
-            Some(call) => Order::Overtakable { call: Some(call_key(&call)) },
+            Some(call) => Order::Overtakable {
+                call: Some(call_key(&call)),
+            },
             None => Order::InTurn,
         };
-        batch.send(&[self.prefix.clone(), line, MCP_SUFFIX.into()], order).await;
+        batch
+            .send(&[self.prefix.clone(), line, MCP_SUFFIX.into()], order)
+            .await;
     }
 }

@@ -12,8 +12,8 @@ use std::convert::Infallible;
 
 use broker_schema::Control;
 use bytes::{Bytes, BytesMut};
-use futures_util::{Sink, SinkExt, Stream};
 use futures_util::stream::SplitSink;
+use futures_util::{Sink, SinkExt, Stream};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
@@ -22,9 +22,15 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 /// The WebSocket to the backend, or what stands in for it.
 pub type Socket = Box<dyn Messages>;
 
-pub trait Messages: Stream<Item = Result<Message, Error>> + Sink<Message, Error = Error> + Unpin {}
+pub trait Messages:
+    Stream<Item = Result<Message, Error>> + Sink<Message, Error = Error> + Unpin
+{
+}
 
-impl<T> Messages for T where T: Stream<Item = Result<Message, Error>> + Sink<Message, Error = Error> + Unpin {}
+impl<T> Messages for T where
+    T: Stream<Item = Result<Message, Error>> + Sink<Message, Error = Error> + Unpin
+{
+}
 
 /// A longer message goes out in WebSocket fragments. Whole, it would be copied three times outside the
 /// cache, and tungstenite would move all that is left of it after each partial write.

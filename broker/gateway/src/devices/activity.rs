@@ -37,7 +37,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_trickle_is_life_and_is_answered_but_our_own_writes_are_not_life() {
         let socket_traffic = Traffic::default();
- let activity = Activity(Some(socket_traffic.clone()));
+        let activity = Activity(Some(socket_traffic.clone()));
         let (ours, mut theirs) = tokio::io::duplex(1024);
         let mut ours = socket_traffic.watch(ours);
         let reassured = Cell::new(0);

@@ -43,10 +43,16 @@ impl LocalDirectory {
     }
 
     /// The same for a device in this process.
-    pub fn accept_in_memory(self: &Arc<Self>, principal: Arc<Principal>, key: DeviceKey, end: InMemory) {
+    pub fn accept_in_memory(
+        self: &Arc<Self>,
+        principal: Arc<Principal>,
+        key: DeviceKey,
+        end: InMemory,
+    ) {
         let directory = self.clone();
         let connection = Connection::in_memory(end);
-        self.tunnels.spawn(async move { directory.serve(&principal, key, connection).await });
+        self.tunnels
+            .spawn(async move { directory.serve(&principal, key, connection).await });
     }
 
     /// Nothing changes before the hello, so `broker ctl doctor` can try an upgrade beside a daemon.

@@ -164,13 +164,18 @@ async fn join_in_turns(mut all: Vec<impl Future<Output = ()>>) {
     if all.len() == 1 {
         return all.remove(0).await;
     }
-    #[expect(clippy::async_yields_async, reason = "the work is awaited below, beside the rest")]
-    let paced = stream::iter(all).enumerate().then(|(index, work)| async move {
-        if (index + 1) % BEGUN_IN_ONE_TURN == 0 {
-            tokio::task::yield_now().await;
-        }
-        work
-    });
+    #[expect(
+        clippy::async_yields_async,
+        reason = "the work is awaited below, beside the rest"
+    )]
+    let paced = stream::iter(all)
+        .enumerate()
+        .then(|(index, work)| async move {
+            if (index + 1) % BEGUN_IN_ONE_TURN == 0 {
+                tokio::task::yield_now().await;
+            }
+            work
+        });
     // Boxed, so that this is not part of every call's future.
     Box::pin(paced.for_each_concurrent(None, |work| work)).await;
 }

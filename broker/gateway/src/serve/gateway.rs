@@ -44,7 +44,11 @@ pub struct Gateway {
 
 impl Gateway {
     /// Builds everything below HTTP, and starts its background tasks.
-    pub async fn start(store: Store, options: &Options, bell: Option<Bell>) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(
+        store: Store,
+        options: &Options,
+        bell: Option<Bell>,
+    ) -> anyhow::Result<Arc<Self>> {
         let oidc = Oidc::new(&options.oidc)?.map(Arc::new);
         let cluster = match &options.nats {
             Some(urls) => {
@@ -96,14 +100,17 @@ impl Gateway {
                 .await?;
         }
 
+        // Only `broker up` has a bell. Its one user has no provider, and it must not wake a laptop for none.
+        if bell.is_none() {
+            tokio::spawn(oidc::suspend_lapsed(
+                options.oidc.clone(),
+                store.clone(),
+                editor.clone(),
+            ));
+        }
         tokio::spawn(feed.follow(health.clone(), bell));
         tokio::spawn(health.clone().announce_lapses());
         tokio::spawn(audit.clone().keep_writing());
-        tokio::spawn(oidc::suspend_lapsed(
-            options.oidc.clone(),
-            store.clone(),
-            editor.clone(),
-        ));
         let chores = TaskTracker::new();
         if let Some(oidc) = oidc.clone() {
             chores.spawn(oidc.keep_checking(store.clone(), editor.clone(), health.stop.clone()));

@@ -110,8 +110,8 @@ pub fn serve(
         match own_device {
             Some(device) => {
                 let origin = format!("http://{address}");
-                let device = own_device::connect(device, &gateway, &storage.folder()?, origin);
-                let device = device.await?;
+                let data = storage.folder()?;
+                let device = own_device::connect(device, &gateway, &data, origin).await?;
                 tokio::select! {
                     () = told_to_stop() => {}
                     ended = device => if let Err(error) = ended? {

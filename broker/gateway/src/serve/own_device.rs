@@ -13,7 +13,8 @@ use crate::devices::DeviceKey;
 use crate::local::device_key_file;
 
 /// Runs the device's end of a tunnel to the gateway at this origin. The gateway stops when that ends.
-pub type OwnDevice = Box<dyn FnOnce(String, InMemory) -> LocalBoxFuture<'static, anyhow::Result<()>>>;
+pub type OwnDevice =
+    Box<dyn FnOnce(String, InMemory) -> LocalBoxFuture<'static, anyhow::Result<()>>>;
 
 /// It is let in by its key like any other device, so a revocation ends its link too.
 pub async fn connect(
@@ -25,9 +26,15 @@ pub async fn connect(
     let key = files::read_text(&device_key_file(data))?;
     let principal = gateway.auth.principal(key.trim()).await?;
     let principal = principal.context("this machine's key has been revoked")?;
-    let id = principal.device.as_ref().context("its key is no device's")?;
+    let id = principal
+        .device
+        .as_ref()
+        .context("its key is no device's")?;
     let key = DeviceKey::new(&principal.user, id);
     let (ours, theirs) = InMemory::pair();
-    gateway.devices.local().accept_in_memory(principal, key, ours);
+    gateway
+        .devices
+        .local()
+        .accept_in_memory(principal, key, ours);
     Ok(spawn_local(device(origin, theirs)))
 }

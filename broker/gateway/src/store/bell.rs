@@ -5,13 +5,12 @@
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use broker_disk::Watcher;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe::Receiver;
 
 pub(super) fn file_in(data: &Path) -> PathBuf {
     data.join("edited")
@@ -41,7 +40,7 @@ impl BellWatch {
     pub fn listen(self) -> io::Result<Bell> {
         let descriptor = self.0.as_fd().try_clone_to_owned()?;
         Ok(Bell {
-            readiness: AsyncFd::with_interest(descriptor, Interest::READABLE)?,
+            readiness: Receiver::from_owned_fd_unchecked(descriptor)?,
             watcher: self.0,
         })
     }
@@ -49,15 +48,17 @@ impl BellWatch {
 
 pub struct Bell {
     watcher: Watcher,
-    readiness: AsyncFd<OwnedFd>,
+    /// A duplicate of the watcher's descriptor, used only to wait until that is ready.
+    readiness: Receiver,
 }
 
 impl Bell {
     /// Completes at once if it has been rung since the last call.
     pub async fn rung(&mut self) {
-        if let Ok(mut ready) = self.readiness.readable().await {
-            ready.clear_ready();
-        }
-        while self.watcher.fired() {}
+        let _ = self.readiness.readable().await;
+        let _ = self.readiness.try_io(|| {
+            while self.watcher.fired() {}
+            Err::<(), _>(io::ErrorKind::WouldBlock.into())
+        });
     }
 }

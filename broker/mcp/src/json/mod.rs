@@ -97,8 +97,7 @@ impl Json {
     /// Its members, if it is an object. Their values are not opened.
     pub fn object(&self) -> Option<Object> {
         match &self.0 {
-            Form::Raw(text) => scan::<Members>(text)
-                .map(|members| members.within(text)),
+            Form::Raw(text) => scan::<Members>(text).map(|members| members.within(text)),
             Form::Object(object) => Some(object.clone()),
             Form::Array(_) => None,
         }
