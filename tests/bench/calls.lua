@@ -1,5 +1,5 @@
 -- For wrk: calls the echo tool, and counts only replies that are its result for a call in flight.
--- Arguments: the first id, the tool's name, the size to fill, and a `_meta` member or nothing.
+-- Arguments: the first id, the tool's name, the size and shape to fill, and a `_meta` member or nothing.
 local threads, waiting = {}, {}
 local id, format, fill
 -- Global, because that is the only way for `done` to read them from a thread.
@@ -12,7 +12,7 @@ end
 function init(args)
   id, fill = tonumber(args[1]), tonumber(args[3])
   local body = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"' .. args[2]
-    .. '","arguments":{"text":"call-%d","fill":' .. fill .. "}" .. (args[4] or "") .. "}}"
+    .. '","arguments":{"text":"call-%d","fill":' .. fill .. ',"shape":"' .. args[4] .. '"}' .. (args[5] or "") .. "}}"
   -- Every id has as many digits as the first, so the headers are the same for all.
   local whole = wrk.format("POST", nil, nil, body:format(id, id))
   format = whole:sub(1, #whole - #body:format(id, id)):gsub("%%", "%%%%") .. body

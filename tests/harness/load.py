@@ -20,7 +20,7 @@ def staged_echo_server():
         yield Path(shutil.copy(REPO / "tests/node/echo-server.js", folder))
 
 
-def drive(client, connections, seconds, fill=0, tool="echo"):
+def drive(client, connections, seconds, fill=0, tool="echo", shape="letters"):
     """Calls as `client` would. Returns the right results a second, and the median seconds for one."""
     headers, meta = {**client.headers, "Content-Type": "application/json"}, []
     if isinstance(client, Modern):
@@ -36,6 +36,7 @@ def drive(client, connections, seconds, fill=0, tool="echo"):
         str(next(FIRST_IDS)),
         tool,
         str(fill),
+        shape,
         *meta,
     ]
     report = json.loads(subprocess.check_output(command).splitlines()[-1])
