@@ -7,6 +7,7 @@ import re
 import pytest
 
 from accounts.people import PASSWORD, Login, OAuthClient, Visitor, accepts, audit, local, signed_in
+from gateway.stateful import Stateful, do
 from harness import Broker, wait_for
 from harness.client import Legacy
 from harness.cluster import PUBLIC_URL, Nats, Postgres
@@ -159,6 +160,21 @@ def test_a_suspension_ends_a_call_and_disconnects_the_device(provider, broker):
     provider.disable("a123")
     assert "error" in held.next() and held.rest() == []
     wait_for(lambda: "needs_reauth" in (broker.home / "state.json").read_text(), 60)
+
+
+def test_a_suspension_stops_a_colleagues_instance_on_the_owners_device(provider, broker):
+    gateway = proxied(broker, provider, "--auto-approve", *QUICK)
+    server = Stateful(World(broker, gateway), shareable=True)
+    provider.set("heidi")
+    provider.signed_in(gateway.url, "heidi")
+    token = gateway.admin("token", "create", "--user", "heidi")
+    server.share("heidi")
+    gateway.ready(token, "alice--s")
+    owners = do(server.client())["pid"]
+    assert do(server.client(token=token, slug="alice--s"))["pid"] != owners
+    wait_for(lambda: len(server.pids()) == 2)
+    provider.disable("heidi")
+    wait_for(lambda: server.pids() == {owners}, 60)
 
 
 def test_passwords_and_invitations_can_be_turned_off(provider, broker):

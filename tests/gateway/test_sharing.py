@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from accounts.people import audit, signed_in
+from accounts.people import OAuthClient, audit, signed_in
 from gateway.stateful import Stateful, do, new_token, start
 from harness import Broker, running, wait_for
 from harness.client import Legacy, Modern
@@ -168,6 +168,17 @@ def test_a_users_own_server_gets_its_name_and_limits_stay_with_their_servers(ser
     devices = {name: it["device"] for name, it in gateway.servers(bob.token).items()}
     assert devices == {bob.slug: "own", f"{bob.slug}-2": ""}
     assert bob.slugs(for_share) == [f"{bob.slug}-2"]
+
+
+def test_consent_for_a_shares_endpoint_does_not_pass_to_the_server_that_takes_its_name(server):
+    bob = Colleague(server)
+    gateway, endpoint = bob.gateway, server.world.endpoint(bob.slug)
+    tokens = OAuthClient(gateway.url).connect(signed_in(gateway, bob.name), resource=endpoint)
+    client = bob.client(token=tokens["access_token"])
+    assert do(client, ["kept"]) == []
+    gateway.request_server(gateway.device_key(bob.name, "own"), bob.slug, "cat")
+    assert "offline" in error_of(bob.client(kind=Modern))
+    assert "offline" not in error_of(bob.client(kind=Modern, token=tokens["access_token"]))
 
 
 def test_limits_do_not_pass_to_a_later_server_of_the_same_name(world):

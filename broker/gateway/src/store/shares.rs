@@ -96,9 +96,13 @@ impl Store {
         Ok(query.bind(server).fetch_all(&self.pool).await?)
     }
 
-    /// The same, as its device knows them.
+    /// Those of them who may have an instance, as its device knows them. A suspended account may not.
     pub async fn colleague_ids(&self, server: i64) -> Result<Vec<String>> {
-        let users = self.colleagues(server).await?;
+        let query = sqlx::query_scalar(
+            "SELECT user_id FROM accepted_shares WHERE server_id = $1
+             EXCEPT SELECT user_id FROM identities WHERE suspended = 1",
+        );
+        let users: Vec<UserId> = query.bind(server).fetch_all(&self.pool).await?;
         Ok(users
             .iter()
             .map(|user| colleague_id(server, user))
