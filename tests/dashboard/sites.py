@@ -87,10 +87,10 @@ class Owner(World):
         for name in names:
             self.site.admin("server", "approve", name, "--user", self.name)
 
-    def serve(self, *names):
-        """Starts server.py under each name."""
+    def serve(self, *names, **keys):
+        """Starts server.py under each name. `keys` go into its rule."""
         for name in names:
-            self.device.add(name, PYTHON, self.script, read=[self.programs, TOOLS / "conda"])
+            self.device.add(name, PYTHON, self.script, read=[self.programs, TOOLS / "conda"], **keys)
         self.approve(*names)
         return self.ready(*names)
 

@@ -127,8 +127,9 @@ def test_a_large_result_can_be_downloaded_whole(tester, page, block, name, conte
 
 
 def test_a_slow_tool_leaves_no_silence_that_a_proxy_would_end(site, tester):
+    tester.serve("slow", instances="shared")
     visitor = Visitor(site.url).follow(site.admin("user", "link", tester.name))
-    path = visitor.server_path("notes") + "/try"
+    path = visitor.server_path("slow") + "/try"
     form = hidden_fields(visitor.get(path, tool="wait"))
     options = {"data": form, "headers": visitor.headers, "trust_env": False, "verify": False}
     with httpx.stream("POST", site.url + path, timeout=15, **options) as reply:
@@ -136,5 +137,5 @@ def test_a_slow_tool_leaves_no_silence_that_a_proxy_would_end(site, tester):
         while not text.endswith("</p>\n"):
             text += next(pieces)
         assert "Waiting for the tool" in text and 'id="result"' not in text
-        tester.client(Legacy, "notes").call("files/release")
+        tester.client(Legacy, "slow").call("files/release")
         assert 'id="result"' in "".join(pieces)

@@ -92,7 +92,7 @@ def test_a_consent_makes_one_grant_and_sends_one_code(site, page, callback, pres
 
 
 def test_a_tool_runs_once_for_each_press_of_call(site, owner, page):
-    owner.serve("notes").open(page, "notes")
+    owner.serve("notes", instances="shared").open(page, "notes")
     page.see("erase")
     page.press("Try erase")
     page.doubleClick("Call")

@@ -60,7 +60,7 @@ def test_a_rule_that_relied_on_loopback_has_it_again_after_the_changelogs_step(o
 
     before = wait_for(pid)
     online.ctl("server", "grant", "remote", "--host", f"localhost:{port}")
-    wait_for(lambda: pid() not in (None, before))
+    wait_for(lambda: pid() != before)
     assert attempt(online.client(TOKEN, "remote"), connect) is None
 
 
