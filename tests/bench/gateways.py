@@ -138,7 +138,9 @@ def main():
             arrangements.append(agentgateway(first, echo, program))
         print_table(arrangements, options.rounds, peer)
         if not options.skip_idle:
-            print_wake_ups({"`broker up`": arrangements[0].processes, "`broker run`": arrangements[1].on_device})
+            print_wake_ups(
+                {"`broker up`": arrangements[0].processes, "`broker run`": arrangements[1].on_device}
+            )
 
 
 if __name__ == "__main__":

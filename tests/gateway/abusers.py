@@ -6,6 +6,7 @@ Its token's user must have a puppet named `puppet`.
 
 import collections
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -14,6 +15,7 @@ import sys
 import time
 
 MIB = 1 << 20
+PIECE = 64 << 10
 
 
 def message(method, id=1, **params):
@@ -22,6 +24,11 @@ def message(method, id=1, **params):
 
 def tool_call(name, **arguments):
     return message("tools/call", name=name, arguments=arguments)
+
+
+def in_pieces(data):
+    """On loopback, one large write would keep a processor in the kernel for milliseconds."""
+    return (memoryview(data)[start : start + PIECE] for start in range(0, len(data), PIECE))
 
 
 class Caller:
@@ -41,7 +48,8 @@ class Caller:
     def post(self, body):
         """Returns the status and the body of the reply."""
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.connection.request("POST", self.path, body, self.headers)
+        headers = {**self.headers, "Content-Length": len(body)}
+        self.connection.request("POST", self.path, body if len(body) <= PIECE else in_pieces(body), headers)
         reply = self.connection.getresponse()
         if session := reply.headers["Mcp-Session-Id"]:
             self.headers["Mcp-Session-Id"] = session
@@ -63,7 +71,8 @@ class Caller:
             self.held.popleft().close()
         # The gateway may well close it first.
         with contextlib.suppress(ConnectionError):
-            self.held[-1].sendall(data)
+            for piece in in_pieces(data):
+                self.held[-1].sendall(piece)
 
     def let_go(self):
         while self.held:
@@ -103,13 +112,23 @@ def departed_clients(caller):
     caller.post(tool_call("say", line=json.dumps(log), times=1000))
 
 
-def refused_batches(caller):
+@functools.cache
+def batch_of_many_members():
     one = b'{"jsonrpc":"2.0","id":1,"method":"x","params":{' + b'"":0,' * 262_000 + b'"":0}}'
-    assert caller.post(b"[" + b",".join([one] * 50) + b"]")[0] in (413, 429)
+    return b"[" + b",".join([one] * 50) + b"]"
+
+
+def refused_batches(caller):
+    assert caller.post(batch_of_many_members())[0] in (413, 429)
+
+
+@functools.cache
+def third_of_an_upload(caller):
+    return caller.head("POST", 60 * MIB) + b" " * (20 * MIB)
 
 
 def stalled_uploads(caller):
-    caller.hold(caller.head("POST", 60 * MIB) + b" " * (20 * MIB), 40)
+    caller.hold(third_of_an_upload(caller), 40)
     time.sleep(0.2)
 
 

@@ -1,5 +1,6 @@
 """One caller must not harm another: each kind of abuse alone, and in the long test all of them at once."""
 
+import contextlib
 import json
 import os
 import resource
@@ -12,7 +13,7 @@ import pytest
 from accounts.people import audit
 from gateway import abusers
 from gateway.abusers import MIB, Caller, tool_call
-from harness import Broker, running, wait_for
+from harness import IS_ROOT, Broker, running, wait_for
 from harness.client import Legacy, value
 from harness.stack import Gateway
 from harness.world import World
@@ -110,14 +111,35 @@ def latencies(caller, seconds):
     return sorted(times)
 
 
-def give_idle_priority(process):
-    os.sched_setscheduler(process.pid, os.SCHED_IDLE, os.sched_param(0))
-    # With autogroups, Linux shares the processors among sessions first, and each of these has its own.
-    autogroup = Path(f"/proc/{process.pid}/autogroup")
-    if autogroup.exists():
-        autogroup.write_text("19")
-        # Without root, the kernel takes ten such changes a second.
-        time.sleep(0.11)
+def schedule(process, policy, priority=0):
+    """Sets the policy of a process and its descendants."""
+    for member in [process, *process.children(recursive=True)]:
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setscheduler(member.pid, policy, os.sched_param(priority))
+
+
+def set_aside(process):
+    """Leaves a process and its descendants only the idle time of one processor."""
+    schedule(process, os.SCHED_IDLE)
+    for member in [process, *process.children(recursive=True)]:
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(member.pid, {max(os.sched_getaffinity(0))})
+            # Linux shares the processors among sessions first, and each part of a daemon has its own.
+            autogroup = Path(f"/proc/{member.pid}/autogroup")
+            if os.getsid(member.pid) != os.getsid(0) and autogroup.exists():
+                autogroup.write_text("19")
+
+
+@contextlib.contextmanager
+def ahead_of_all(device):
+    """This thread and a device never wait for a processor meanwhile."""
+    first = os.SCHED_FIFO | os.SCHED_RESET_ON_FORK
+    schedule(device.process, first, 1)
+    os.sched_setscheduler(0, first, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def p99(times):
@@ -126,28 +148,36 @@ def p99(times):
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
+@pytest.mark.skipif(not IS_ROOT, reason="needs root, to give the honest client real-time priority")
 def test_ten_abusers_at_once_cost_an_honest_client_no_call_and_little_time(world, binaries):
+    """All but the gateway stand for other machines. So the abusers must not take the gateway's processors, and
+    the honest client and its device must not wait for those: only the gateway's own delay is to be timed.
+    """
     gateway = world.gateway
     elsewhere = world.broker.enter_context(Broker(binaries))
     hostile = World(elsewhere, gateway, user="mallory")
-    hostile.puppet("puppet", "legacy")
+    hostile.puppet("puppet", "legacy", "cheap-big")
     hostile.ready("puppet")
     honest = Caller(gateway.port, world.token)
-    quiet = latencies(honest, min(SECONDS, 20))
+    latencies(honest, 1)
+    with ahead_of_all(world.device):
+        quiet = latencies(honest, min(SECONDS, 20))
     disk_before = sum(file.stat().st_size for file in gateway.data.iterdir())
 
-    # The abusers and their device stand for other machines, so they must not take the gateway's processors.
-    processes = [hostile.device.process, *hostile.device.process.children(recursive=True)]
+    processes = [hostile.device.process]
     logs = {kind.__name__: elsewhere.top / f"{kind.__name__}.rounds" for kind in abusers.KINDS}
     for name, log in logs.items():
         limits = ["--tool", "puppet/echo"] if name in ("denied_calls", "refused_batches") else []
         token = another_token(world, *limits, user="mallory")
         command = [sys.executable, abusers.__file__, name, gateway.port, token]
         processes.append(elsewhere.launch(command, log=log))
+    # By then they have started the instances that they use.
+    wait_for(lambda: all("round" in log.read_text() for log in logs.values()), 60)
     for process in processes:
-        give_idle_priority(process)
+        set_aside(process)
     cpu_before = sum(gateway.process.cpu_times()[:2])
-    abused = latencies(honest, SECONDS)
+    with ahead_of_all(world.device):
+        abused = latencies(honest, SECONDS)
 
     assert all(map(running, processes))
     rounds = {name: log.read_text().count("round\n") for name, log in logs.items()}

@@ -129,7 +129,9 @@ def test_after_a_drop_a_question_goes_to_nobody_if_another_token_called_the_proc
         if token == backend.token:
             client.post(id=stream.next()["id"], result={"from": "the first"})
         reply = receive(link)["frame"]
-        send(link, type="mcp_frame", server_id="s", frame={"jsonrpc": "2.0", "id": request["id"], "result": {}})
+        send(
+            link, type="mcp_frame", server_id="s", frame={"jsonrpc": "2.0", "id": request["id"], "result": {}}
+        )
         assert ["method" in message for message in stream.rest()] == [False]
         return reply
 

@@ -58,6 +58,17 @@ def send(**message):
     write(json.dumps({"jsonrpc": "2.0", **message}))
 
 
+def write_big(id, size):
+    """The same as `big`, for a legacy server, with next to no work."""
+    piece = "x" * (64 << 10)
+    with output:
+        sys.stdout.write(
+            f'{{"jsonrpc":"2.0","id":{json.dumps(id)},"result":{{"content":[{{"type":"text","text":"'
+        )
+        sys.stdout.writelines([piece] * (size // len(piece)))
+        print('"}]}}', flush=True)
+
+
 def text(value):
     return {"content": [{"type": "text", "text": json.dumps(value)}]}
 
@@ -146,6 +157,8 @@ def answer(id, method, params, line):
             more = start + 5 < len(tools)
             last = {"nextCursor": str(start)} if "endless-pages" in QUIRKS else {}
             return {"tools": tools[start : start + 5], **({"nextCursor": str(start + 5)} if more else last)}
+        case "tools/call" if params["name"] == "big" and "cheap-big" in QUIRKS:
+            return write_big(id, params["arguments"]["size"])
         case "tools/call":
             return call(params)
         case "prompts/list":

@@ -10,7 +10,7 @@ from harness import REPO
 
 # From the bottom up. A module may import from its own layer and from those before it.
 GATEWAY = [
-    {"bus", "ids", "limits", "metrics", "outbox", "rate_limit", "secret", "site"},
+    {"bus", "ids", "lanes", "limits", "metrics", "outbox", "rate_limit", "secret", "site"},
     {"cluster", "fetch", "store"},
     {"audit", "auth", "edit_feed", "edits", "health", "oidc"},
     {"devices"},

@@ -8,6 +8,7 @@ use std::net::Shutdown;
 use broker_disk::state::Identity;
 use broker_ipc::{Channel, Event, Request};
 use broker_link::InMemory;
+use futures_util::future::LocalBoxFuture;
 
 use crate::pump::Pump;
 use crate::spawner::Spawner;
@@ -28,7 +29,16 @@ impl InProcess {
 
     /// Runs on the calling thread, which must be confined and able to run local tasks. Returns `Ok` when the
     /// spawner has gone. The process must end after this, since servers' pipes may still be open in it.
-    pub async fn serve(self, identity: Identity, gateway: InMemory) -> Result<(), Error> {
+    pub fn serve(
+        self,
+        identity: Identity,
+        gateway: InMemory,
+    ) -> LocalBoxFuture<'static, Result<(), Error>> {
+        // An unboxed future would be compiled in the caller's crate, which is not optimized.
+        Box::pin(self.serve_unboxed(identity, gateway))
+    }
+
+    async fn serve_unboxed(self, identity: Identity, gateway: InMemory) -> Result<(), Error> {
         let socket = self.0.socket().try_clone()?;
         let pump = Pump::new(Spawner::new(self.0)?);
         let connected = backend::serve_in_memory(pump.clone(), identity.clone(), gateway);

@@ -10,6 +10,7 @@
 // Values and small tools, with no I/O.
 mod bus;
 mod ids;
+mod lanes;
 mod limits;
 mod metrics;
 mod outbox;

@@ -74,8 +74,8 @@ pub fn run(
     };
     let mut options = Options::on(listen);
     options.call_timeout = call_timeout.unwrap_or(options.call_timeout);
-    serve(&storage, options, Some(own_device()), |address| {
-        broker_sandbox::confine(&Role::Gateway { data })?;
+    serve(&storage, options, Some(own_device()), &|address| {
+        broker_sandbox::confine(&Role::Gateway { data: data.clone() })?;
         println!("{address}");
         std::thread::spawn(stop_when_parent_ends);
         Ok(())

@@ -64,7 +64,7 @@ enum Admin {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Serve(options) => {
-            serve::serve(&args.storage, *options, None, |_| Ok(()))?;
+            serve::serve(&args.storage, *options, None, &|_| Ok(()))?;
         }
         Command::Admin(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread()

@@ -17,6 +17,7 @@ use super::plain::PlainQueue;
 use super::queue::Queue;
 use super::{DeviceKey, LocalDirectory, relayed};
 use crate::auth::Principal;
+use crate::lanes::{self, Account};
 use crate::store::Hello;
 
 const HELLO_LIMIT: Duration = Duration::from_secs(20);
@@ -33,13 +34,15 @@ impl LocalDirectory {
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
         let directory = self.clone();
-        self.tunnels.spawn(async move {
+        let account = Account::of(&principal.user);
+        let task = async move {
             if let Some(socket) = socket.await {
                 directory
                     .serve(&principal, key, Connection::new(socket).await)
                     .await;
             }
-        });
+        };
+        lanes::spawn(self.tunnels.track_future(task), move || account);
     }
 
     /// The same for a device in this process.

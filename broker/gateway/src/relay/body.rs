@@ -12,6 +12,7 @@ use http::StatusCode;
 use tokio::time::{Instant, timeout_at};
 
 use super::reply::Refusal;
+use crate::lanes;
 use crate::outbox::budget::{self, Budget, Charge, FREE};
 
 /// A body may pause for this long, and apart from that must keep up [`SLOWEST`].
@@ -55,7 +56,7 @@ pub async fn read(
         return parse(bytes, text_charge, work_charge);
     }
     let _turn = budget.turn.lock().await;
-    let parsed = tokio::task::spawn_blocking(|| parse(bytes, text_charge, work_charge)).await;
+    let parsed = lanes::spawn_lengthy(|| parse(bytes, text_charge, work_charge)).await;
     parsed.map_err(|_| Refusal::unavailable(Error::unavailable("The gateway is stopping")))?
 }
 

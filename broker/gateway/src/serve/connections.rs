@@ -28,6 +28,7 @@ use super::in_place::in_place;
 use super::occupancy::Occupancy;
 use super::probes;
 use crate::health::LAST_REQUEST;
+use crate::lanes;
 use crate::rate_limit::{Rate, RateLimiter, network};
 use crate::site::Site;
 use crate::web::Caller;
@@ -124,20 +125,26 @@ impl Connections {
         let stream = self.occupancy.admit(stream, peer.ip(), vacancy);
         let caller = stream.caller.clone();
         let this = self.clone();
+        let payer = caller.clone();
+        let payer = move || payer.account();
         match &self.tls {
-            None => self.tasks.spawn(in_place(this.serve(stream, peer, caller))),
+            None => {
+                let task = in_place(this.serve(stream, peer, caller));
+                lanes::spawn(self.tasks.track_future(task), payer);
+            }
             Some(tls) => {
                 // Boxed, so that the connection's task doesn't keep room for the handshake all its
                 // life.
                 let handshake = Box::pin(timeout(HANDSHAKE, tls.accept(stream)));
-                self.tasks.spawn(async move {
+                let task = async move {
                     if let Some(Ok(Ok(stream))) = this.closing.run_until_cancelled(handshake).await
                     {
                         in_place(this.serve(stream, peer, caller)).await;
                     }
-                })
+                };
+                lanes::spawn(self.tasks.track_future(task), payer);
             }
-        };
+        }
     }
 
     /// The guard is here rather than on the routes, so that no route can be added outside it.

@@ -25,11 +25,13 @@ pub use options::{Options, Storage};
 pub use own_device::OwnDevice;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::task::TaskTracker;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::edits::Editor;
+use crate::lanes::{self, Account};
 use crate::site::Site;
 use crate::store::{BellWatch, Store};
 
@@ -42,7 +44,7 @@ pub fn serve(
     storage: &Storage,
     options: Options,
     own_device: Option<OwnDevice>,
-    bound: impl FnOnce(SocketAddr) -> anyhow::Result<()>,
+    bound: &dyn Fn(SocketAddr) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     start_logging();
     let proxy_hops = if options.behind_proxy {
@@ -105,7 +107,9 @@ pub fn serve(
             }
         }
         announce(&store, &gateway.editor, &site, address, &options).await?;
-        let accepting = tokio::spawn(accepting);
+        let acceptor = TaskTracker::new();
+        lanes::spawn(acceptor.track_future(accepting), || Account::STRANGERS);
+        acceptor.close();
 
         match own_device {
             Some(device) => {
@@ -127,7 +131,7 @@ pub fn serve(
         let _ = tokio::time::timeout(delay, told_to_stop()).await;
         tracing::info!("stopping once the calls in flight have ended");
         stop.cancel();
-        accepting.await?;
+        acceptor.wait().await;
         let drained = async { tokio::join!(gateway.drain(), connections.close()) };
         tokio::select! {
             _ = drained => {}
@@ -151,7 +155,9 @@ pub fn serve(
         outcome
     } else {
         let runtime = Builder::new_multi_thread().enable_all().build()?;
+        let heavy_lane = lanes::start(&runtime)?;
         let outcome = runtime.block_on(serving);
+        heavy_lane.shutdown_timeout(LAST_TASKS);
         runtime.shutdown_timeout(LAST_TASKS);
         outcome
     }

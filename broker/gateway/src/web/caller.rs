@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::Principal;
+use crate::lanes::Account;
 
 pub struct Caller {
     state: Mutex<CallerState>,
@@ -43,6 +44,13 @@ impl Caller {
 
     pub fn state(&self) -> CallerState {
         self.state.lock().clone()
+    }
+
+    pub fn account(&self) -> Account {
+        match &self.state.lock().principal {
+            Some(principal) => Account::of(&principal.user),
+            None => Account::STRANGERS,
+        }
     }
 
     /// Counts bytes that were read, and returns `unverified_bytes`.
