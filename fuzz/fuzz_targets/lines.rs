@@ -29,7 +29,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 Line::DroppedReply(_) => assert_eq!(seen.last(), Some(&None)),
             }
         }
-        lines.discard_returned();
         assert!(lines.buffer().len() <= limit);
     }
 

@@ -2,11 +2,11 @@
 
 Usage, as root: . tests/tools.sh && python tests/bench/gateways.py [--peer agentgateway=PROGRAM] [--rounds 5]
 
-wrk calls the same trivial Node server through each, in a 2025-11-25 session, and only replies that are its result
-count. The remote arrangement has TLS from wrk to the gateway and from there to the daemon. broker checks a token,
-keeps its audit trail and confines the server. The peer does none of that, and its request log is off. CPU is that of
-every process but wrk and the server. Each figure is a median, with the rounds interleaved. Everything runs in a
-network namespace of its own, since the peer listens on every interface.
+wrk calls the same trivial Node server through each, in a 2025-11-25 session, and only replies that are its
+result count. The remote arrangement has TLS from wrk to the gateway and from there to the daemon. broker
+checks a token, keeps its audit trail and confines the server. The peer does none of that, and its request log
+is off. CPU is that of every process but wrk and the server. Each figure is a median, with the rounds
+interleaved. Everything runs in a network namespace of its own, since the peer listens on every interface.
 """
 
 import argparse

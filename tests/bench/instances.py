@@ -2,10 +2,10 @@
 
 Usage: . tests/tools.sh && python tests/bench/instances.py [--rounds 15]
 
-The servers are five rules each of two published Node servers and two Python ones, installed beforehand so that
-no launcher's time is counted. They have been listed in an earlier run. Memory is the proportional set size of all
-processes. A server's own start lasts from its launch to its answer to one call, after `initialize`. Each figure is
-a median, with the rounds interleaved.
+The servers are five rules each of two published Node servers and two Python ones, installed beforehand so
+that no launcher's time is counted. They have been listed in an earlier run. Memory is the proportional set
+size of all processes. A server's own start lasts from its launch to its answer to one call, after
+`initialize`. Each figure is a median, with the rounds interleaved.
 """
 
 import argparse
@@ -129,9 +129,8 @@ def main(rounds):
             memories.append(sum(member.memory_full_info().pss for member in up.family()) / (1 << 20))
             up.stop()
         print("| 20 servers, none in use | | Target |\n|---|--:|--:|")
-        print(
-            f"| From `broker up` to a list of all {len(up.tools)} tools, ms | {statistics.median(times):.0f} | 100 |"
-        )
+        ready = statistics.median(times)
+        print(f"| From `broker up` to a list of all {len(up.tools)} tools, ms | {ready:.0f} | 100 |")
         print(f"| Memory of all processes, MiB | {statistics.median(memories):.1f} | 40 |")
 
         # broker's own tools start in a few milliseconds, so they show what broker adds most exactly.
@@ -139,9 +138,8 @@ def main(rounds):
         write_policy(broker, {kind: command for kind, (command, _) in kinds.items()}, folder)
         up = Up(broker)
         up.at_rest()
-        print(
-            "\n| First call, ms | The server alone | In the sandbox | Through `broker up` |\n|---|--:|--:|--:|"
-        )
+        print("\n| First call, ms | The server alone | In the sandbox | Through `broker up` |")
+        print("|---|--:|--:|--:|")
         for kind, (command, call) in kinds.items():
             sandboxed = [broker.program, "stdio", *NOT_ROOT, "--server", kind]
             times = [

@@ -1,4 +1,4 @@
-"""A team's first afternoon, in a browser: from an empty gateway to a shared server and one from the catalog."""
+"""A team's first afternoon in a browser: from an empty gateway to a shared server and a catalog's."""
 
 import re
 import subprocess

@@ -150,8 +150,8 @@ def p99(times):
 @pytest.mark.timeout(900)
 @pytest.mark.skipif(not IS_ROOT, reason="needs root, to give the honest client real-time priority")
 def test_ten_abusers_at_once_cost_an_honest_client_no_call_and_little_time(world, binaries):
-    """All but the gateway stand for other machines. So the abusers must not take the gateway's processors, and
-    the honest client and its device must not wait for those: only the gateway's own delay is to be timed.
+    """All but the gateway stand for other machines. So the abusers must not take the gateway's processors,
+    and the honest client and its device must not wait for those: only the gateway's own delay is to be timed.
     """
     gateway = world.gateway
     elsewhere = world.broker.enter_context(Broker(binaries))
