@@ -11,7 +11,7 @@ def world(binaries):
     with Broker(binaries) as broker:
         cluster = Cluster(broker)
         world = World(broker, cluster.replicas[0], cluster.nginx.url)
-        world.cluster = cluster
+        world.cluster, world.replicas = cluster, cluster.replicas
         world.puppet("legacy", "legacy")
         world.puppet("modern", "modern")
         yield world.ready("legacy", "modern")

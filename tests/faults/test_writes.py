@@ -96,9 +96,9 @@ def test_the_database_opens_whole(broker, first):
     for name in before:
         broker.run(*gateway, "user", "add", name)
     seen = set()
-    # strace counts each thread's calls apart. The thread that makes the database gets to every count before
-    # the one that adds the user does, so only the exit is a step that comes after that.
-    steps = {"stride": 29, "calls": [*CHANGES, "exit_group"]} if first else {"stride": 3}
+    # strace counts each thread's calls apart, and another thread may get to every count before the one that
+    # adds the user does. So only the exit is sure to be a step that comes after that.
+    steps = {"stride": 29 if first else 3, "calls": [*CHANGES, "exit_group"]}
     for _ in at_every_step(broker, [*gateway, "user", "add", "bob"], data, **steps):
         listed = broker.run(*gateway, "user", "list").stdout
         seen.add(tuple(name for name in ["alice", "bob"] if name in listed))

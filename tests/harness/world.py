@@ -14,6 +14,8 @@ class World:
 
     def __init__(self, broker, gateway, url=None, user="alice", device="laptop", token=None):
         self.broker, self.gateway, self.url = broker, gateway, url or gateway.url
+        # Each hears of a new server in its own time.
+        self.replicas = [gateway]
         self.token = token or gateway.add_user(user)
         self.device = Device(broker, gateway, user, device, self.url)
         self.programs = broker.enter_context(open_folder())
@@ -30,7 +32,8 @@ class World:
         self.device.add(name, "node", script, *args, read=[TOOLS / "node"])
 
     def ready(self, *names):
-        self.gateway.ready(self.token, *names)
+        for replica in self.replicas:
+            replica.ready(self.token, *names)
         return self
 
     def endpoint(self, server=None):
