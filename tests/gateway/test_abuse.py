@@ -18,7 +18,7 @@ from harness.client import Legacy, value
 from harness.stack import Gateway
 from harness.world import World
 
-# Most of it is the pool of 1 GiB for requests and results. docs/gateway.md states it.
+# Most of it is the pool of 1 GiB for requests and results. docs/limits.md states it.
 MEMORY_BOUND = 1280 * MIB
 SECONDS = int(os.environ.get("BROKER_TEST_ABUSE_SECONDS", 300))
 
