@@ -66,7 +66,7 @@ impl<Out: Message, In: Message> Helper<Out, In> {
             .arg(kind.names().0)
             .args(server.map(|name| ["--", name]).into_iter().flatten())
             .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "BROKER_LANDLOCK_ABI"))
+            .envs(broker_sandbox::variables())
             .current_dir("/")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

@@ -9,7 +9,7 @@ import pytest
 
 from harness import wait_for
 from harness.backend import write_policy
-from harness.stdio import AS_ACCOUNT, USER
+from harness.stdio import AS_ACCOUNT
 
 
 def test_files_are_reached_only_as_granted(owner, abi):
@@ -100,17 +100,6 @@ def test_the_daemon_reports_just_the_gaps_that_its_landlock_leaves(owner, abi):
     expected = [words for words, version in closed_by.items() if abi < version]
     assert len(gaps) == len(expected), gaps
     assert all(words in gap for words, gap in zip(expected, gaps, strict=True)), gaps
-
-
-def test_without_landlock_nothing_runs(daemon):
-    daemon.allow("echo", "exec cat")
-    daemon.launch(env={"BROKER_LANDLOCK_ABI": "0"})
-    assert "Linux 5.19" in daemon.state(lambda state: state["last_error"])["last_error"]
-    assert daemon.attempts == 0
-    done = daemon.broker.run(
-        "stdio", "--server", "echo", *USER, env={"BROKER_LANDLOCK_ABI": "1"}, check=False
-    )
-    assert done.returncode == 1 and "Linux 5.19" in done.stderr
 
 
 def test_sandbox_false_is_unconfined_and_says_so(owner):

@@ -1,6 +1,7 @@
 """The supervisor as a process: its caps, its death, and systems that can't have one."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -137,3 +138,9 @@ def test_where_no_supervisor_can_run_only_the_explicit_choice_does(owner, restri
     owner.tunnel.want(full)
     failure = owner.tunnel.failed()
     assert "doesn't let it have a supervisor" in failure and "basic" in failure
+
+
+def test_doctor_finds_by_trying_that_no_supervisor_can_run(broker):
+    doctor = [sys.executable, "-c", RESTRICT, PIDFD_GETFD, 0, broker.program, "ctl", "doctor"]
+    said = broker.launch(doctor, stdout=subprocess.PIPE, text=True).stdout.read()
+    assert "FAIL  sandbox      this system doesn't let a server have a supervisor" in said

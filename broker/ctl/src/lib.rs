@@ -5,8 +5,8 @@
 //!
 //! `commands` has each command's options and what it prints. The work is done by the modules below
 //! it, none of which imports a command: [`rules`] for the policy, `backend` for the login and the
-//! REST calls, `clients` for other programs' settings, [`local`] for `broker up`, and
-//! `service` for systemd and launchd.
+//! REST calls, `clients` for other programs' settings, [`local`] for `broker up`,
+//! `service` for systemd and launchd, and [`system`] for what this machine can enforce.
 #![forbid(unsafe_code)]
 
 mod backend;
@@ -19,6 +19,7 @@ mod probe;
 pub mod rules;
 mod service;
 mod settings_file;
+pub mod system;
 mod terminal;
 mod trace;
 pub mod user_paths;

@@ -16,6 +16,8 @@ use broker_ipc::signals::wait;
 use broker_sandbox::{Role, sys};
 use broker_tunneld::InProcess;
 use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::child::Child;
 
@@ -40,11 +42,8 @@ pub(super) fn start(
         .arg(places.gateway())
         .args(call_timeout.map(|seconds| seconds.to_string()))
         .stdin(OwnedFd::from(spawner))
-        .env_clear();
-    // The only variable that it gets. It makes the sandbox behave as on an older kernel.
-    if let Some(abi) = std::env::var_os("BROKER_LANDLOCK_ABI") {
-        command.env("BROKER_LANDLOCK_ABI", abi);
-    }
+        .env_clear()
+        .envs(broker_sandbox::variables());
 
     let log = places.logs.join("gateway.log");
     let mut child = Child::start("the gateway", command, Some(log))?;
@@ -106,5 +105,6 @@ fn stop_when_parent_ends() {
     // A signal ends the wait too, with no event on the pipe.
     while wait(&mut parent, None).is_ok() && parent[0].any() == Some(false) {}
     // The gateway then finishes its calls and writes out its audit trail, as on any SIGTERM.
-    let _ = nix::sys::signal::raise(nix::sys::signal::SIGTERM);
+    // musl's `raise` makes a call that our seccomp filter can't limit to this process, and so denies.
+    let _ = kill(Pid::this(), Signal::SIGTERM);
 }

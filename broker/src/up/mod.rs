@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use broker_ctl::system;
 use broker_disk::stored::VersionedFile;
 use broker_disk::{Places, Watcher, files, log, network, state};
 use broker_ipc::signals::{self, Signals, readable, wait};
@@ -66,6 +67,7 @@ fn start_and_serve(args: &Args, shared_places: &Places) -> Result<()> {
         args.grants.is_empty() || !args.command.is_empty(),
         "grants and limits are for a COMMAND after `--`. For a rule in policy.toml, use: broker ctl server grant"
     );
+    system::check_own_processes()?;
     let places = shared_places.of_local_daemon();
     if state::is_running(&places) {
         bail!(

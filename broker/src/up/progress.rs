@@ -1,12 +1,14 @@
 //! Following the servers' start through the gateway, as a client would see it. Reports go to
 //! stderr.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use broker_ctl::local::{ServerState, ServerStatus, Status};
 use broker_ctl::rules::host_arguments;
+use broker_ctl::system;
 use broker_gateway::local::DEVICE;
 use broker_policy::TemporaryRule;
 use broker_text::{Secret, printable};
@@ -38,6 +40,8 @@ pub struct Progress {
     began: Instant,
     last_reminder: Instant,
     reported: BTreeMap<String, Reported>,
+    /// What this system lacks for the sandbox. It is looked for once a server has failed.
+    shortfall: OnceCell<Option<anyhow::Error>>,
 }
 
 impl Progress {
@@ -63,6 +67,7 @@ impl Progress {
             began: Instant::now(),
             last_reminder: Instant::now(),
             reported: BTreeMap::new(),
+            shortfall: OnceCell::new(),
         })
     }
 
@@ -113,7 +118,13 @@ impl Progress {
             ServerState::Failed | ServerState::Refused => {
                 let error = server.error.unwrap_or_default();
                 let lines: Vec<_> = error.lines().map(printable).collect();
-                let error = lines.join("\n  ");
+                let mut error = lines.join("\n  ");
+                // The cause may be the system, which only we are in a position to advise on.
+                if let Some(shortfall) =
+                    self.shortfall.get_or_init(|| system::check_sandbox().err())
+                {
+                    error += &format!("\n  {}", printable(&shortfall.to_string()));
+                }
                 if let Some(server) = &self.command_server
                     && server.name == name
                 {

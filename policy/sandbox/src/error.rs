@@ -18,9 +18,8 @@ pub enum Error {
     #[error("can't install the seccomp filter: {0}")]
     Seccomp(io::Error),
     #[error(
-        "this system doesn't let it have a supervisor ({0}). Some containers, WSL2's mirrored networking and \
-         kernel.yama.ptrace_scope above 1 rule that out. To run it in a weaker sandbox, give --basic-sandbox to \
-         `broker ctl server grant NAME` or `broker up`, which sets `sandbox = \"basic\"`"
+        "this system doesn't let it have a supervisor ({0}). `broker ctl doctor` says how to change that. \
+         To run it in a weaker sandbox, give --basic-sandbox to `broker ctl server grant NAME` or `broker up`"
     )]
     Supervisor(io::Error),
     #[error("can't apply the Seatbelt profile: {0}")]
@@ -31,10 +30,20 @@ pub enum Error {
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Unenforceable {
     #[error(
-        "this kernel can't enforce the sandbox, which needs Linux 5.19 or later with Landlock enabled \
-         (see lsm= on the kernel's command line)"
+        "this kernel has no Landlock, which the sandbox needs. `broker ctl doctor` says how to get it. \
+         To run it with no sandbox, give --no-sandbox to `broker ctl server grant NAME` or `broker up`"
     )]
     NoLandlock,
+    #[error(
+        "this kernel has no Landlock, which keeps broker's network side from your files. \
+         `broker ctl doctor` says how to get it, or how to do without"
+    )]
+    NoLandlockForUs,
+    #[error(
+        "the full sandbox needs Linux 5.19 or later. `broker ctl doctor` says how to get it. \
+         To run it in a weaker sandbox, give --basic-sandbox to `broker ctl server grant NAME` or `broker up`"
+    )]
+    FirstLandlock,
     #[error(
         "without a supervisor, `sockets` needs Landlock ABI 9 and this kernel has {abi}. Upgrade it, or take `sandbox = \"basic\"` out of the rule"
     )]

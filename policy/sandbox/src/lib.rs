@@ -39,3 +39,15 @@ pub use macos::*;
 pub use network::{Network, Proxy, ProxyProtocol};
 pub use role::{RESOLVER_FILES, Role};
 pub use worktree::linked_repository;
+
+/// Set to a number, this variable makes the sandbox behave as on a kernel with that Landlock ABI.
+const LOWER_ABI: &str = "BROKER_LANDLOCK_ABI";
+/// Set to 1, this is the owner's choice to run our own processes on a kernel without Landlock. It changes
+/// nothing on a kernel that has it.
+pub const WITHOUT_LANDLOCK: &str = "BROKER_WITHOUT_LANDLOCK";
+
+/// Those of our variables that this crate reads. A process that will confine itself must be given them.
+pub fn variables() -> impl Iterator<Item = (&'static str, std::ffi::OsString)> {
+    let names = [LOWER_ABI, WITHOUT_LANDLOCK].into_iter();
+    names.filter_map(|name| Some((name, std::env::var_os(name)?)))
+}

@@ -21,6 +21,10 @@ pub fn can_enforce(grant: &Grant) -> Result<(), Unenforceable> {
     seatbelt::can_enforce(grant)
 }
 
+pub fn can_confine_own_processes() -> Result<(), Unenforceable> {
+    Ok(())
+}
+
 /// What every server may read. `/System/Volumes` holds the users' files too, so not all of `/System`.
 pub fn system_folders() -> Vec<&'static str> {
     let programs = [

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 /// One of our own processes that parses bytes from the network or from a server. None can start a
-/// process or send a signal.
+/// process, or signal another.
 pub enum Role {
     /// tunneld: connects to one TCP port, and resolves names. Port 0 stands for none.
     Tunnel { port: u16 },

@@ -182,6 +182,26 @@ pub(crate) fn deny_attach() -> io::Result<()> {
     Ok(())
 }
 
+/// Reads the arguments and environment of a process, as `ps` does, only to learn whether that is allowed.
+#[cfg(target_os = "macos")]
+pub fn read_arguments(pid: i32) -> io::Result<()> {
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid];
+    let mut buffer = vec![0u8; 256 << 10];
+    let mut size = buffer.len();
+    // SAFETY: `name` has three numbers, and the call writes at most `size` bytes to `buffer`.
+    Errno::result(unsafe {
+        libc::sysctl(
+            name.as_mut_ptr(),
+            3,
+            buffer.as_mut_ptr().cast(),
+            &mut size,
+            std::ptr::null_mut(),
+            0,
+        )
+    })?;
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;

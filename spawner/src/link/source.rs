@@ -19,8 +19,8 @@ use crate::journal::Journal;
 use crate::options::Options;
 use crate::reconcile::backoff;
 
-/// Besides the network settings, tunneld gets only these of our variables.
-const INHERITED: [&str; 4] = ["HOME", "BROKER_HOME", "BROKER_LOG", "BROKER_LANDLOCK_ABI"];
+/// Besides the network's and the sandbox's settings, tunneld gets only these of our variables.
+const INHERITED: [&str; 3] = ["HOME", "BROKER_HOME", "BROKER_LOG"];
 
 /// A tunneld that has yet to be welcomed.
 pub struct Arrival {
@@ -49,6 +49,7 @@ impl Launcher {
                     .filter(|(name, _)| INHERITED.iter().any(|inherited| name == inherited)),
             )
             .envs(network::from_env())
+            .envs(broker_sandbox::variables())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         if geteuid().is_root() {

@@ -14,9 +14,9 @@ use nix::unistd::geteuid;
 use crate::installation::Installation;
 use crate::local::{DEFAULT_ADDRESS, Local, ServiceSettings};
 use crate::service::{Accounts, Daemon, Manager, Scope, Service, ServicePair, layout, root_copies};
-use crate::settings_file;
 use crate::terminal::{say, warn};
 use crate::user_paths::{absolute, is_broker_home_set};
+use crate::{settings_file, system};
 
 #[derive(clap::Args)]
 pub struct Install {
@@ -72,6 +72,11 @@ impl Install {
         };
         sibling("broker-spawner")?;
         let programs = sibling("broker-tunneld")?.with_file_name("");
+        if self.starts_services() {
+            system::check_own_processes()?;
+            // Rules that choose a weaker sandbox run all the same.
+            system::check_sandbox().unwrap_or_else(warn);
+        }
         if self.local {
             return self.install_local(places, manager);
         }

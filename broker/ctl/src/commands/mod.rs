@@ -20,6 +20,7 @@ use std::process::{self, ExitCode};
 use anyhow::Result;
 
 use crate::installation::Installation;
+use crate::system;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +52,9 @@ enum Command {
     /// Show the daemon's log, or a server's
     Logs(logs::Logs),
     /// Check files, network, credential, sandbox and programs, and say how to fix each fault
-    Doctor,
+    Doctor(doctor::Doctor),
+    #[command(hide = true)]
+    SandboxProbe(system::probe::Args),
     /// Run the daemon as a pair of services, or with --local `broker up` as one
     Install(install::Install),
     /// Stop and remove the services
@@ -79,7 +82,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Command::Uninstall(uninstall) => uninstall.run(&owned()?)?,
         // These two report their findings in the exit code. Any account may see the status.
         Command::Status(status) => return status.run(&Installation::find()?),
-        Command::Doctor => return Ok(doctor::run(&owned()?)),
+        Command::Doctor(doctor) => return doctor.run(),
+        Command::SandboxProbe(probe) => probe.run()?,
         Command::Run { options } => {
             let mut broker = process::Command::new(env::current_exe()?);
             return Err(broker.arg("run").args(options).exec().into());

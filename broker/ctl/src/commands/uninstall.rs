@@ -102,7 +102,7 @@ fn paths_to_purge(installation: &Installation) -> Vec<PathBuf> {
             Accounts::file(places),
         ]);
         if *places == Places::system() {
-            purged.push(root_copies::FOLDER.into());
+            purged.extend([root_copies::FOLDER, root_copies::FORMER_FOLDER].map(PathBuf::from));
         }
     } else {
         // A gateway's database stays, since it is about other people's devices too.

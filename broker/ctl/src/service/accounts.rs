@@ -61,7 +61,7 @@ impl Accounts {
             version: VERSION,
             spawner: format!("{prefix}spawner"),
             tunneld: format!("{prefix}tunneld"),
-            programs: root_copies::FOLDER.into(),
+            programs: root_copies::PROGRAMS.into(),
         }
     }
 
@@ -116,7 +116,7 @@ mod tests {
             [accounts.spawner, accounts.tunneld],
             ["broker-spawner", "broker-tunneld"]
         );
-        assert_eq!(accounts.programs, Path::new(root_copies::FOLDER));
+        assert_eq!(accounts.programs, Path::new(root_copies::FORMER_FOLDER));
 
         let folder = tempfile::tempdir().unwrap();
         let places = Places::under(folder.path());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use broker_disk::{Places, sibling};
+use broker_sandbox::WITHOUT_LANDLOCK;
 
 use super::accounts::Accounts;
 use super::layout;
@@ -141,6 +142,9 @@ fn environment(
     let mut variables = Vec::new();
     if is_hardened || is_broker_home_set() {
         variables.push(("BROKER_HOME", plain_text(&places.config)?));
+    }
+    if let Some(choice) = env::var_os(WITHOUT_LANDLOCK) {
+        variables.push((WITHOUT_LANDLOCK, plain_text(choice.as_ref())?));
     }
     let inherited: &[&str] = match daemon {
         _ if is_hardened => &[],

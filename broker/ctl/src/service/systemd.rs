@@ -8,12 +8,11 @@ use super::system_command::run;
 use crate::terminal::warn;
 
 /// Servers inherit every restriction on the spawner, so these are only the ones that no server
-/// should notice.
+/// should notice. `ProtectClock` is not one: before systemd 252 it also closes serial ports and GPUs.
 const SPAWNER_HARDENING: &str = "\
 NoNewPrivileges=yes
 CapabilityBoundingSet=
 ProtectSystem=full
-ProtectClock=yes
 ProtectControlGroups=yes
 ProtectKernelLogs=yes
 ProtectKernelModules=yes

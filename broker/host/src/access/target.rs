@@ -105,7 +105,8 @@ impl Target {
         }
         let work = || {
             #[cfg(target_os = "linux")]
-            broker_sandbox::restrict_files(&grant).context("can't set up Landlock")?;
+            let _granted =
+                broker_sandbox::restrict_files(&grant).context("can't set up Landlock")?;
             open()
         };
         thread::scope(|scope| scope.spawn(work).join())

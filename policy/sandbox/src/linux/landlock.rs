@@ -5,12 +5,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
-    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, CreateRulesetError,
+    NetPort, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError,
+    Scope,
 };
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
+use super::held_open::HeldOpen;
 use crate::Area;
 
 const DNS: u16 = 53;
@@ -24,29 +26,56 @@ pub enum Ports {
     Open,
 }
 
+/// Why the kernel made no ruleset.
+#[derive(Debug)]
+pub enum Refusal {
+    /// It doesn't know one of the ABI's rights.
+    Unknown(io::Error),
+    Other(io::Error),
+}
+
+impl From<RulesetError> for Refusal {
+    fn from(error: RulesetError) -> Self {
+        match &error {
+            RulesetError::CreateRuleset(CreateRulesetError::CreateRulesetCall {
+                source, ..
+            }) if matches!(source.raw_os_error(), Some(libc::EINVAL | libc::E2BIG)) => {
+                Self::Unknown(io::Error::other(error))
+            }
+            _ => Self::Other(io::Error::other(error)),
+        }
+    }
+}
+
+impl From<Refusal> for io::Error {
+    fn from((Refusal::Unknown(error) | Refusal::Other(error)): Refusal) -> Self {
+        error
+    }
+}
+
 /// A ruleset that is being built. It denies all that no method has allowed.
 pub struct Rules {
     abi: ABI,
     ruleset: RulesetCreated,
+    held: HeldOpen,
 }
 
 impl Rules {
-    pub fn new(abi: i32, ports: Ports) -> io::Result<Self> {
+    pub fn new(abi: i32, ports: Ports) -> Result<Self, Refusal> {
         let abi = ABI::from(abi);
-        let create = || -> Result<_, RulesetError> {
-            let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-            if ports == Ports::Closed && abi >= ABI::V4 {
-                ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
-            }
-            // Signals and abstract Unix sockets then reach only processes in the same sandbox.
-            if abi >= ABI::V6 {
-                ruleset = ruleset.scope(Scope::from_all(abi))?;
-            }
-            ruleset.handle_access(AccessFs::from_all(abi))?.create()
-        };
+        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        if ports == Ports::Closed && abi >= ABI::V4 {
+            ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
+        }
+        // Signals and abstract Unix sockets then reach only processes in the same sandbox.
+        if abi >= ABI::V6 {
+            ruleset = ruleset.scope(Scope::from_all(abi))?;
+        }
+        let ruleset = ruleset.handle_access(AccessFs::from_all(abi))?.create()?;
         Ok(Self {
             abi,
-            ruleset: create().map_err(io::Error::other)?,
+            ruleset,
+            held: HeldOpen::default(),
         })
     }
 
@@ -103,10 +132,14 @@ impl Rules {
     }
 
     pub fn enforce(self) -> io::Result<()> {
-        self.ruleset
-            .restrict_self()
-            .map(drop)
-            .map_err(io::Error::other)
+        self.enforce_for_now()?.for_good()
+    }
+
+    /// For a thread that will end before its process does.
+    pub fn enforce_for_now(self) -> io::Result<HeldOpen> {
+        let Self { ruleset, held, .. } = self;
+        held.check_across(|| ruleset.restrict_self().map(drop).map_err(io::Error::other))?;
+        Ok(held)
     }
 
     fn paths(
@@ -129,8 +162,11 @@ impl Rules {
             };
             self.ruleset = self
                 .ruleset
-                .add_rule(PathBeneath::new(file, rights))
+                .add_rule(PathBeneath::new(&file, rights))
                 .map_err(io::Error::other)?;
+            if rights.contains(AccessFs::ReadFile) {
+                self.held.keep_if_needed(path, file);
+            }
         }
         Ok(self)
     }

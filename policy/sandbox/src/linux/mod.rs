@@ -1,6 +1,7 @@
 //! Linux: Landlock for files and ports, seccomp for the rest, and no capabilities.
 
 mod capabilities;
+mod held_open;
 mod kernel;
 mod landlock;
 mod seccomp;
@@ -12,8 +13,9 @@ use std::io;
 
 pub use self::capabilities::keep_spawner_capabilities;
 pub(crate) use self::capabilities::{drop_bounding_set, drop_capabilities};
+pub use self::held_open::HeldOpen;
 use self::kernel::abi;
-pub use self::kernel::{can_enforce, gaps, mechanism, system_folders};
+pub use self::kernel::{can_confine_own_processes, can_enforce, gaps, mechanism, system_folders};
 use self::landlock::{Ports, Rules};
 use self::seccomp::{Action, Call, Filter};
 pub use self::server::{
@@ -21,7 +23,7 @@ pub use self::server::{
     restrict_files,
 };
 pub use self::server_calls::{STAND_IN_DESCRIPTORS, SYS_FCHMODAT2};
-use crate::{Area, Error, Grant, RESOLVER_FILES, Role};
+use crate::{Area, Error, RESOLVER_FILES, Role};
 
 /// The C library loads resolver modules from these on demand.
 const LIBRARY_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
@@ -31,14 +33,14 @@ pub fn confine(role: &Role) -> Result<(), Error> {
     drop_bounding_set()?;
     drop_capabilities()?;
     hide_memory()?;
-    match can_enforce(&Grant::default()) {
-        Ok(()) => own_rules(role)
+    // seccomp leaves the other roles no call that Landlock would judge, so they can do without it.
+    if matches!(role, Role::Tunnel { .. } | Role::Gateway { .. }) {
+        can_confine_own_processes()?;
+    }
+    if abi() > 0 {
+        own_rules(role)
             .and_then(Rules::enforce)
-            .map_err(Error::Landlock)?,
-        // seccomp leaves the scrubber no call that Landlock would judge. It must run here, because
-        // a rule with `sandbox = false` needs no Landlock.
-        Err(_) if matches!(role, Role::Scrubber) => {}
-        Err(error) => return Err(error.into()),
+            .map_err(Error::Landlock)?;
     }
     allow_only(syscalls::open_to(role))
 }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 
 use super::kernel::{abi, can_enforce};
 use super::landlock::{Ports, Rules};
-use super::{allow_only, hide_memory, server_calls, syscalls};
+use super::{HeldOpen, allow_only, hide_memory, server_calls, syscalls};
 use crate::{Account, Area, Caps, Error, Grant, Network};
 
 const HARMLESS_DEVICES: [&str; 5] = [
@@ -61,10 +61,10 @@ pub fn enter(grant: &Grant, account: &Account, protected: &[Pid]) -> Result<(), 
 }
 
 /// Only the Landlock part of [`enter`], for the calling thread.
-pub fn restrict_files(grant: &Grant) -> Result<(), Error> {
+pub fn restrict_files(grant: &Grant) -> Result<HeldOpen, Error> {
     can_enforce(grant)?;
     basic_rules(grant)
-        .and_then(Rules::enforce)
+        .and_then(Rules::enforce_for_now)
         .map_err(Error::Landlock)
 }
 

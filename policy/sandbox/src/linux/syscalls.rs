@@ -43,9 +43,10 @@ pub fn open_to(role: &Role) -> Vec<Call> {
         calls(&[SYS_prctl], &[Is(0, PR_SET_NAME)], "naming a thread"),
         calls(&[SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack], &[], "its own signals"),
         calls(&[SYS_restart_syscall], &[], "resuming after it was stopped"),
-        calls(&[SYS_tgkill], &[Is(0, me)], "abort"),
+        calls(&[SYS_tgkill, SYS_kill], &[Is(0, me)], "aborting or stopping itself"),
         calls(&[SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid], &[], "who it is"),
-        calls(&[SYS_clock_gettime, SYS_gettimeofday, SYS_clock_nanosleep], &[], "time, where the vDSO lacks it"),
+        calls(&[SYS_clock_gettime, SYS_gettimeofday], &[], "time, where the vDSO lacks it"),
+        calls(&[SYS_clock_nanosleep, SYS_nanosleep], &[], "sleeping, as glibc and musl do it"),
         calls(&[SYS_getrandom], &[], "keys, masks and hash seeds"),
         calls(&[SYS_exit, SYS_exit_group], &[], "ending"),
     ];
@@ -53,6 +54,11 @@ pub fn open_to(role: &Role) -> Vec<Call> {
         list.push(calls(&[SYS_fcntl], &[Is(1, command)], "modes and sizes of its own descriptors"));
     }
     if matches!(role, Role::Tunnel { .. } | Role::Gateway { .. }) {
+        // Landlock doesn't see truncation before ABI 3. tunneld writes no file, which then holds without Landlock too.
+        let closed_flags = match role {
+            Role::Tunnel { .. } => O_TRUNC | O_CREAT | O_WRONLY | O_RDWR,
+            _ => O_TRUNC,
+        };
         list.extend([
             calls(&[SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_eventfd2, SYS_ppoll], &[], "the event loop"),
             calls(old::WAIT, &[], "likewise"),
@@ -60,8 +66,8 @@ pub fn open_to(role: &Role) -> Vec<Call> {
             calls(&[SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername], &[], "TCP_NODELAY, errors, addresses"),
             calls(&[SYS_ioctl], &[Is(1, FIONBIO as i32)], "non-blocking mode"),
             calls(&[SYS_ioctl], &[Is(1, FIONREAD as i32)], "the size of a DNS answer"),
-            calls(&[SYS_openat], &[Masked(2, O_TRUNC, 0)], "the files that Landlock admits; ABI 2 doesn't see truncation"),
-            calls(old::OPEN, &[Masked(1, O_TRUNC, 0)], "likewise"),
+            calls(&[SYS_openat], &[Masked(2, closed_flags, 0)], "the files that Landlock admits"),
+            calls(old::OPEN, &[Masked(1, closed_flags, 0)], "likewise"),
             calls(&[SYS_fstat, SYS_newfstatat, SYS_statx, SYS_lseek, SYS_pread64], &[], "reading them, and noticing changes"),
             calls(&[SYS_faccessat, SYS_readlinkat, SYS_uname], &[], "finding them, and the default DNS domain"),
             calls(old::LOOK, &[], "likewise"),
@@ -115,7 +121,6 @@ pub fn open_to_supervisor() -> Vec<Call> {
         calls(&[SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen, SYS_accept4], &[], "the server's sockets, DNS and the proxy"),
         calls(&[SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername], &[], "likewise"),
         calls(&[SYS_wait4, SYS_kill, SYS_getpgid, SYS_getsid], &[], "ending the server's tree, and telling who is in it"),
-        calls(&[SYS_nanosleep], &[], "waiting for a fork to finish"),
     ];
     list.into_iter().flatten().collect()
 }

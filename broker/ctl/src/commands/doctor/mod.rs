@@ -3,26 +3,42 @@
 mod connection;
 mod permissions;
 mod report;
+mod self_test;
 mod servers;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use broker_disk::sibling;
-use broker_sandbox::Grant;
+use broker_policy::Sandbox;
+use broker_sandbox::Mode;
 
 use self::report::Report;
 use crate::installation::Installation;
 use crate::local::Local;
+use crate::system;
 
-pub fn run(installation: &Installation) -> ExitCode {
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Instead, start a probe in the real sandbox, and report each of its promises as held or not
+    #[arg(long)]
+    self_test: bool,
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<ExitCode> {
+        match self.self_test {
+            true => self_test::run(),
+            false => Ok(check_all(&Installation::find_as_owner()?)),
+        }
+    }
+}
+
+fn check_all(installation: &Installation) -> ExitCode {
     let mut report = Report::default();
     report.record("programs", check_programs());
     permissions::check(installation, &mut report);
-    report.record("sandbox", check_sandbox());
-    for gap in broker_sandbox::gaps() {
-        report.note("sandbox", gap);
-    }
+    check_sandbox(installation, &mut report);
     if let Err(fault) = servers::check(installation, &mut report) {
         report.fail("policy", fault);
     }
@@ -45,9 +61,18 @@ fn check_programs() -> Result<String> {
     Ok("all three are in one folder".into())
 }
 
-fn check_sandbox() -> Result<String> {
-    broker_sandbox::can_enforce(&Grant::default()).map_err(|fault| anyhow!(fault))?;
-    Ok(broker_sandbox::mechanism(broker_sandbox::Mode::Supervised(
-        Default::default(),
-    )))
+fn check_sandbox(installation: &Installation, report: &mut Report) {
+    let is_weaker_way_chosen = installation.policy().is_ok_and(|policy| {
+        let mut rules = policy.servers.values();
+        !policy.servers.is_empty() && rules.all(|rule| rule.sandbox != Sandbox::Full)
+    });
+    let supervised = Mode::Supervised(Default::default());
+    match system::check_own_processes().map(|()| system::check_sandbox()) {
+        Ok(Ok(())) => report.pass("sandbox", broker_sandbox::mechanism(supervised)),
+        Ok(Err(shortfall)) if is_weaker_way_chosen => report.note("sandbox", shortfall),
+        Ok(Err(fault)) | Err(fault) => report.fail("sandbox", fault),
+    }
+    for gap in broker_sandbox::gaps() {
+        report.note("sandbox", gap);
+    }
 }
