@@ -13,7 +13,7 @@ digest() { cat "$@" | cksum | cut -d' ' -f1; }
 
 # What is installed is never changed, so checkouts of different commits can run their tests at the same
 # time. Other versions go in another folder, which is named after the files that choose them.
-tools=$shelf/$(digest "$needs"/{conda.lock,python.lock,debian.txt,debian.sh} "$tests/node/package-lock.json")
+tools=$shelf/$(digest "$needs"/{conda.lock,python.lock,debian.txt,debian.sh,unpack.sh} "$tests/node/package-lock.json")
 export BROKER_TEST_INSTALLED=$tools
 export PATH=$tools/conda/bin:$PATH:/usr/sbin:/sbin
 
@@ -65,11 +65,26 @@ install_on_demand() {
     once "$folder" install_npm_packages "$tests/$1" && echo "$folder"
 }
 
-# install_pebble: an ACME server, which only the tests of certificates use.
-install_pebble() {
+# install_debian NAME: the Debian packages of tests/needs/NAME.txt, which only some tests use.
+install_debian() {
     local folder
-    folder=$shelf/pebble-$(digest "$needs"/{pebble.txt,debian.sh})
-    once "$folder" "$needs/debian.sh" "$needs/pebble.txt" && echo "$folder"
+    folder=$shelf/$1-$(digest "$needs"/{"$1.txt",debian.sh,unpack.sh})
+    once "$folder" "$needs/debian.sh" "$needs/$1.txt" && echo "$folder"
+}
+
+# install_cross_rust: Rust with its library's source, from which it can build for any target.
+install_cross_rust() {
+    local folder
+    folder=$shelf/cross-$(digest "$needs/cross.lock")
+    once "$folder" install_conda "$needs/cross.lock" && echo "$folder"
+}
+
+# install_guest ARCHITECTURE KERNEL_RELEASE: a Debian system for QEMU to boot.
+install_guest() {
+    local folder emulator
+    emulator=$(install_debian emulator) || return
+    folder=$shelf/guest-$1-$2-$(find "$needs"/{guest*,unpack.sh} -type f | sort | xargs cat | digest -)
+    once "$folder" "$needs/guest.sh" "$1" "$2" "$emulator" && echo "$folder"
 }
 
 # The real MCP clients. They are large and only long tests use them.

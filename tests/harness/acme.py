@@ -88,7 +88,7 @@ class Pebble:
 
     def start(self):
         """Each start has a new root, and knows no account or check."""
-        program = installed("install_pebble") / "bin/pebble"
+        program = installed("install_debian pebble") / "bin/pebble"
         resolver = f"127.0.0.1:{self.dns.server_address[1]}"
         command = [program, "-config", self.folder / "pebble.json", "-dnsserver", resolver]
         self.process = self.broker.launch(command, env=self.env, log=self.log)

@@ -3,35 +3,16 @@
 #
 # What the system has installed plays no part. A program looks for its data and helpers beside itself, and
 # needs the very version of them that it was built with, so half a set from here and half from the system
-# doesn't work. apt is therefore told that nothing is installed, and downloads every dependency.
+# doesn't work.
 set -euo pipefail
-root=$1/root bin=$1/bin apt=$1/apt
+root=$1/root bin=$1/bin
 list=$(grep -v '^#' "$2")
-mkdir -p "$root" "$bin" "$apt"/{lists,archives}/partial
-
-touch "$apt/status"
-cat >"$apt/conf" <<EOF
-Dir::State "$apt";
-Dir::State::status "$apt/status";
-Dir::Cache "$apt";
-Debug::NoLocking "true";
-APT::Sandbox::User "$(id -un)";
-// The system's hooks are about the system's own lists and cache.
-#clear APT::Update::Pre-Invoke;
-#clear APT::Update::Post-Invoke;
-#clear APT::Update::Post-Invoke-Success;
-EOF
-apt-get -qq --config-file "$apt/conf" update
-cut -d' ' -f1 <<<"$list" |
-    xargs apt-get -qq --config-file "$apt/conf" install --download-only --no-install-recommends
-
+mkdir -p "$bin"
+mapfile -t packages < <(cut -d' ' -f1 <<<"$list")
+# shellcheck source=/dev/null
+release=$(. /etc/os-release && echo "$VERSION_CODENAME")
 # Only the C library stays the system's, since it must match the dynamic loader that the kernel starts.
-rm "$apt"/archives/libc6_*.deb
-for package in "$apt"/archives/*.deb; do
-    # Unlike `dpkg-deb --extract`, this leaves no program setuid.
-    dpkg-deb --fsys-tarfile "$package" | tar -x --no-same-owner --no-same-permissions -C "$root"
-done
-rm -r "$apt"
+LEFT_OUT=libc6 "$(dirname "$0")/unpack.sh" "$root" "$(dpkg --print-architecture)" "$release" "${packages[@]}"
 
 libraries=$(printf '%s:' "$root"/{,usr/}lib/*-linux-gnu "$root"/usr/lib/*-linux-gnu/{systemd,pulseaudio})
 folders=("$root"/usr/lib/{chromium,postgresql/*/bin} "$root"/{,usr/}{bin,sbin} "$root/lib/systemd")
