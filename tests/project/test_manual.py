@@ -9,7 +9,7 @@ from harness import REPO
 from harness.environment import TARGET
 from harness.stdio import AS_ACCOUNT, hand_over
 
-PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/*.md")])
+PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 FOLDERS = r"tests|packaging|docs|schema|ipc|policy|spawner|tunneld|broker/(?:src|\w+/src)"
 # These end by themselves, use no network, and change nothing outside their own home.
