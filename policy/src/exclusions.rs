@@ -1,8 +1,9 @@
 //! What no grant reaches, even when it names a folder above it.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::{env, fs};
 
 use broker_disk::Places;
 use broker_disk::paths::{self, ResolvedPath, children};
@@ -43,7 +44,9 @@ pub struct Exclusions {
     /// broker's own files and the servers' homes: left out of every grant.
     private: BTreeSet<PathBuf>,
     /// Programs and service definitions: left out of every write grant.
-    read_only: BTreeSet<PathBuf>,
+    read_only: Vec<PathBuf>,
+    /// Where those lead, which is looked up only if there is a write grant.
+    read_only_with_links: OnceLock<BTreeSet<PathBuf>>,
     /// Users' home folders, whose hidden entries are left out of a grant at or above them.
     homes: BTreeSet<PathBuf>,
 }
@@ -81,7 +84,8 @@ impl Exclusions {
 
         Self {
             private: with_links(private),
-            read_only: with_links(read_only),
+            read_only,
+            read_only_with_links: OnceLock::new(),
             homes,
         }
     }
@@ -107,14 +111,17 @@ impl Exclusions {
     /// What a grant to write `path` covers.
     pub fn writable(&self, path: &Path) -> Result<Area, Excluded> {
         let mut area = self.readable(path)?;
+        let read_only = self
+            .read_only_with_links
+            .get_or_init(|| with_links(self.read_only.clone()));
         if area
             .root
             .ancestors()
-            .any(|folder| self.read_only.contains(folder))
+            .any(|folder| read_only.contains(folder))
         {
             return Err(Excluded::Program(path.into()));
         }
-        area.leave_out(below(&self.read_only, &area.root));
+        area.leave_out(below(read_only, &area.root));
         Ok(area)
     }
 
@@ -140,19 +147,27 @@ fn hidden_links(home: &Path) -> Vec<PathBuf> {
     let mut links = Vec::new();
     for entry in hidden {
         let depth = if entry.ends_with(".config") { 3 } else { 1 };
-        find_links(entry, depth, &mut links);
+        find_links_below(&entry, depth, &mut links);
+        if entry.is_symlink() {
+            links.push(entry);
+        }
     }
     links
 }
 
-fn find_links(entry: PathBuf, depth: u8, links: &mut Vec<PathBuf>) {
-    if depth > 0 {
-        for child in children(&entry) {
-            find_links(child, depth - 1, links);
+/// The host tools do this for each call, in folders of thousands of files. So it takes each entry's type
+/// from the listing, and makes no system call for a file.
+fn find_links_below(folder: &Path, depth: u8, links: &mut Vec<PathBuf>) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Ok(kind) = entry.file_type() else {
+            continue;
+        };
+        if depth > 1 && (kind.is_dir() || kind.is_symlink()) {
+            find_links_below(&entry.path(), depth - 1, links);
         }
-    }
-    if entry.is_symlink() {
-        links.push(entry);
+        if kind.is_symlink() {
+            links.push(entry.path());
+        }
     }
 }
 
@@ -181,7 +196,6 @@ pub(crate) fn with_links(paths: impl IntoIterator<Item = PathBuf>) -> BTreeSet<P
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::os::unix::fs::symlink;
 
     use super::*;

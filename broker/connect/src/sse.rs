@@ -89,12 +89,13 @@ impl Parser {
             self.after_cr = bytes[end] == b'\r';
             bytes = &bytes[end + 1..];
             let line = std::mem::take(&mut self.line);
-            events.extend(self.take_line(&line).map(Ok));
+            events.extend(self.take_line(line).map(Ok));
         }
         events
     }
 
-    fn take_line(&mut self, mut line: &[u8]) -> Option<Event> {
+    fn take_line(&mut self, mut whole: Vec<u8>) -> Option<Event> {
+        let mut line = &whole[..];
         if !self.past_first_line {
             self.past_first_line = true;
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
@@ -109,8 +110,13 @@ impl Parser {
             .unwrap_or(rest);
         match field {
             b"data" if !self.overflowed => {
-                self.data.reserve(value.len() + 1);
-                self.data.extend_from_slice(value);
+                if self.data.is_empty() {
+                    // Most events are one line, which may be megabytes long. Its buffer becomes the event's.
+                    whole.drain(..whole.len() - value.len());
+                    self.data = whole;
+                } else {
+                    self.data.extend_from_slice(value);
+                }
                 self.data.push(b'\n');
             }
             b"event" => self.name = String::from_utf8_lossy(value).into(),

@@ -10,7 +10,7 @@ use broker_dial::login::hostname;
 use broker_disk::Values;
 use broker_disk::state::{ConnectionState, Identity};
 use broker_ipc::{Request, VERSION};
-use broker_link::{InMemory, SharedLink};
+use broker_link::{InMemory, Link, SharedLink};
 use broker_liveness::{Beat, Heartbeat, Traffic};
 use broker_schema::{
     Control, Extensions, Frame, KnownServers, PROTOCOL_VERSION, Server, TunnelError,
@@ -24,6 +24,7 @@ use tokio::time::sleep_until;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tracing::{info, warn};
 
+use super::alarm;
 use super::disconnect::Disconnect;
 use super::upgrade::{self, ShutdownHandle};
 use super::values;
@@ -147,8 +148,18 @@ impl<'a> Connection<'a> {
         let mut heartbeat = Heartbeat::new(Instant::now(), SystemTime::now());
         loop {
             match heartbeat.beat(Instant::now(), SystemTime::now(), traffic.last_life()) {
-                Beat::Ping => self.pump.uplink.post(&Control::Ping),
-                Beat::SleepUntil(at) => sleep_until(at.into()).await,
+                // A probe and its answer are two packets. A ping and a pong on a link are four, since each
+                // is acknowledged.
+                Beat::Ping => match self.link() {
+                    Some(link) => link.with(Link::probe),
+                    None => self.pump.uplink.post(&Control::Ping),
+                },
+                Beat::SleepUntil(at) => {
+                    // It takes a descriptor, of which there may be none to spare.
+                    if alarm::sleep_until(at).await.is_err() {
+                        sleep_until(at.into()).await;
+                    }
+                }
                 Beat::GiveUp(lost) => return Disconnect::Lost(lost),
             }
         }

@@ -1,5 +1,6 @@
 //! Staying connected to the backend: dial, serve the connection, and decide what its end calls for.
 
+mod alarm;
 mod backoff;
 mod connection;
 mod disconnect;

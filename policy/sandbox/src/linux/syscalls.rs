@@ -91,6 +91,7 @@ pub fn open_to(role: &Role) -> Vec<Call> {
                 }
             }
             list.push(calls(&[SYS_connect, SYS_bind], &[], "the backend, the proxy and DNS; there is no listen"));
+            list.push(calls(&[SYS_timerfd_create, SYS_timerfd_settime], &[], "its heartbeat"));
         }
         Role::Gateway { .. } => {
             list.extend([
