@@ -91,7 +91,7 @@ pub fn build(
     settings: MachineSettings,
     machine: &Machine,
 ) -> SecretVariables {
-    let system = SYSTEM_PATH.map(PathBuf::from);
+    let system = Vec::from_iter(SYSTEM_PATH.iter().map(PathBuf::from));
     let missing = system
         .iter()
         .filter(|folder| !program.path.contains(folder));

@@ -91,6 +91,9 @@ impl<'a> Planner<'a> {
             Some(folder) => self.working_dir(folder, rule, &program)?,
             None => home.clone(),
         };
+        if let Some(grant) = grant.as_mut().filter(|_| rule.working_dir.is_some()) {
+            grant.working_dir = Some(paths::real(&working_dir));
+        }
 
         // A program often prints a URL's password without the rest of the URL, a proxy's included.
         let mut settings = self.settings(&program);
@@ -216,6 +219,7 @@ impl<'a> Planner<'a> {
             read: self.system_areas().to_vec(),
             home: Some(home.root.clone()),
             owners_home: Some(self.machine.account.home.clone()),
+            working_dir: None,
             write: vec![home],
             network: network(rule),
             sockets: Vec::new(),

@@ -145,7 +145,9 @@ fn a_launcher_may_not_start_in_a_folder_that_a_server_writes() {
     home.write("tools/bin/uvx", "");
     home.write("work/file", "");
     let rule = "[servers.a]\ncommand = '~/tools/bin/uvx'\nworking_dir = '~/work'\n";
-    assert!(home.launch(rule, &[]).is_ok());
+    let launch = home.launch(rule, &[]).unwrap();
+    let working_dir = &launch.grant.as_ref().unwrap().working_dir;
+    assert_eq!(*working_dir, Some(home.path.join("work")));
 
     let refused = home.launch(&format!("{rule}write = ['~/work']"), &[]);
     assert!(matches!(refused, Err(LaunchError::WritableWorkingDir(_))));

@@ -13,8 +13,13 @@ use crate::cache::Cache;
 use crate::scripts::{interpreter, wrapped};
 use crate::{Machine, Rule, invocation, python, runtime};
 
-/// Searched after the rule's `path`, or after our own PATH.
-pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+/// Searched after the rule's `path`, or after our own PATH. On macOS, `git` and `python3` in /usr/bin
+/// are stubs that may only offer to install Xcode, so Homebrew's come first.
+pub const SYSTEM_PATH: &[&str] = if cfg!(target_os = "macos") {
+    &["/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin"]
+} else {
+    &["/usr/local/bin", "/usr/bin", "/bin"]
+};
 /// How many interpreters of interpreters are followed. Linux gives up at the same depth.
 const MAX_INTERPRETERS: u8 = 4;
 /// How many folders above a script are searched for its project.
@@ -150,7 +155,7 @@ impl Program {
         } else {
             lookup.path.clone()
         };
-        search.extend(SYSTEM_PATH.map(PathBuf::from));
+        search.extend(SYSTEM_PATH.iter().map(PathBuf::from));
         let mut program = Self::default();
         let file = match lookup.file {
             Some(file) => file,

@@ -23,6 +23,9 @@ pub struct Grant {
     pub home: Option<PathBuf>,
     /// The account's own home, which the private one stands in for. This grants nothing.
     pub owners_home: Option<PathBuf>,
+    /// Where it starts, if not in its home. macOS's `getcwd` has to open that folder, so there the
+    /// server may list it. On Linux this grants nothing.
+    pub working_dir: Option<PathBuf>,
     pub network: Network,
     /// The Unix sockets that it may connect to, besides its own.
     pub sockets: Vec<PathBuf>,

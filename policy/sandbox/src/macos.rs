@@ -14,6 +14,7 @@ pub fn gaps() -> Vec<&'static str> {
         "\"public\" in `hosts` includes private and link-local addresses, and all that a proxy connects to",
         "a protected name can come into a write grant, or be changed there, inside a folder that is moved",
         "a port that `hosts` opens on localhost can also be listened on, at any address of this machine",
+        "a server can tell whether a file outside its grant exists, and may learn the names of those that change",
     ]
 }
 
@@ -36,6 +37,7 @@ pub fn system_folders() -> Vec<&'static str> {
         "/Library/Frameworks",
         "/Library/Developer",
         "/Library/Apple",
+        "/Library/Java",
     ];
     let system = [
         "/System/Library",
@@ -48,6 +50,8 @@ pub fn system_folders() -> Vec<&'static str> {
         "/private/var/db/timezone",
         "/private/var/select",
         "/private/var/run/resolv.conf",
+        // `git` and `python3` in /usr/bin are stubs, which read here that Xcode's licence is accepted.
+        "/Library/Preferences/com.apple.dt.Xcode.plist",
     ];
     // Homebrew's `etc` is a hole in `/opt` or `/usr`, but its TLS, git and npm need these.
     let homebrew = [

@@ -14,13 +14,17 @@ pub const ALWAYS_OPEN: &str = r#"(allow file-read-metadata)
 
 /// The grant's areas, without the protected names.
 pub fn for_server(grant: &Grant) -> String {
-    rules(grant, |area| {
+    let mut profile = rules(grant, |area| {
         if grant.home.as_ref() == Some(&area.root) {
             Vec::new()
         } else {
             protected_patterns(&area.root)
         }
-    })
+    });
+    if let Some(folder) = &grant.working_dir {
+        profile += &format!("(allow file-read-data (literal {}))\n", quoted(folder));
+    }
+    profile
 }
 
 /// The grant's areas as they are.
@@ -42,10 +46,13 @@ fn rules(grant: &Grant, read_only: impl Fn(&Area) -> Vec<String>) -> String {
         // Rules go by path, so moving the folder would move a hole out from under its rule.
         profile += &format!("(deny file-write-unlink (literal {}))\n", quoted(folder));
         // A grant may lead through a link in such a folder, so no server may plant one there.
-        let entries = quoted(format!("^{}/[^/]+$", escaped(folder)));
-        profile += &format!(
-            "(deny file-write-create (require-all (vnode-type SYMLINK) (regex {entries})))\n"
+        let entries = format!(
+            "(subpath {}) (regex {})",
+            quoted(folder),
+            quoted(format!("{}/[^/]+$", as_deep_as(folder)))
         );
+        profile +=
+            &format!("(deny file-write-create (require-all (vnode-type SYMLINK) {entries}))\n");
     }
     profile
 }
@@ -82,11 +89,11 @@ pub fn filter(area: &Area, patterns: &[String]) -> String {
 
 /// What is protected below `root`.
 fn protected_patterns(root: &Path) -> Vec<String> {
-    // A rule names a protected entry by granting it or something in it. Only then must the pattern
-    // begin with the root, which it otherwise avoids so as not to depend on how that is spelled.
+    // A rule names a protected entry by granting it or something in it. The pattern for that name
+    // then has to skip the root.
     let root_text = root.to_string_lossy().to_ascii_lowercase() + "/";
     let start = |name: &str| match root_text.contains(&format!("{name}/")) {
-        true => format!("^{}(/.*)?", escaped(root)),
+        true => format!("{}(/[^/]+)*", as_deep_as(root)),
         false => String::new(),
     };
     let git = in_any_case(protected::GIT);
@@ -102,7 +109,7 @@ fn protected_patterns(root: &Path) -> Vec<String> {
     for name in protected::IN_GIT_FOLDER {
         let start = start(&format!("{}/{name}", protected::GIT));
         patterns.push(format!(
-            "{start}{git}/({nested}/.+/)?{}(/|$)",
+            "{start}{git}/({nested}/([^/]+/)+)?{}(/|$)",
             in_any_case(name)
         ));
     }
@@ -116,20 +123,17 @@ fn in_any_case(name: &str) -> String {
         's' => "([sS]|\u{17f})".into(),
         'k' => "([kK]|\u{212a})".into(),
         'a'..='z' => format!("[{letter}{}]", letter.to_ascii_uppercase()),
-        other => escaped(Path::new(&other.to_string())),
+        other if r"\.+*?()|[]{}^$".contains(other) => format!(r"\{other}"),
+        other => other.into(),
     };
     let pattern: String = name.chars().map(letter).collect();
     pattern.replace("[fF][iI]", "([fF][iI]|\u{fb01})")
 }
 
-/// A regular expression that matches `path`, with no slash at its end.
-fn escaped(path: &Path) -> String {
-    let mut pattern = String::new();
-    for letter in path.to_string_lossy().trim_end_matches('/').chars() {
-        if r"\.+*?()|[]{}^$".contains(letter) {
-            pattern.push('\\');
-        }
-        pattern.push(letter);
-    }
-    pattern
+/// A regular expression for as many names as `path` has, to be used beside a `subpath` that says
+/// which names those are. An expression that spelled them out would heed their case, and a server
+/// that makes a missing folder chooses that.
+fn as_deep_as(path: &Path) -> String {
+    let depth = path.ancestors().skip(1).count();
+    format!("^{}", "/[^/]+".repeat(depth))
 }

@@ -1,10 +1,17 @@
 //! Seatbelt profiles, as text. They deny by default, so LaunchServices, Apple Events, the keychain,
 //! the pasteboard and the user's terminals are closed by not being named.
 //!
-//! Of two rules for one operation, the later one wins.
+//! Of two rules for one operation, the later one wins. A rule that names an operation wins over one
+//! for its family, such as `file-write*`, wherever that stands.
 
 mod files;
+#[cfg(test)]
+mod lint_tests;
+#[cfg(test)]
+mod model;
 mod network;
+#[cfg(test)]
+mod path_tests;
 #[cfg(test)]
 mod tests;
 
@@ -27,10 +34,19 @@ const BASE: &str = r#"(version 1)
 /// for reading. Neither `file-write*` nor `(deny default)` covers them.
 const NO_WRITE_BY_FCNTL: &str = "(deny system-fcntl (fcntl-command 80 110))\n";
 
+/// `kern.proc.pid.` gives one process's name, ids and state, but not its arguments or environment.
+/// Java asks about the processor through `kern.grade_cputype`, which counts as a write. The services
+/// look up accounts and groups, and the path of the user's temporary folder, which stays closed.
 const RUNTIME: &str = r#"(allow process-fork)
 (allow process-info* signal (target same-sandbox))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow sysctl-read (sysctl-name-prefix "kern.proc.pid."))
+(allow sysctl-write (sysctl-name "kern.grade_cputype"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo" "com.apple.system.opendirectoryd.membership" "com.apple.bsd.dirhelper"))
 "#;
+
+/// Without this service, Node's `fs.watch` on a folder fails with `EMFILE`, which ends most servers
+/// that call it. It can't be limited to the grant, so [`crate::gaps`] tells of it.
+const WATCHING_FOLDERS: &str = "(allow mach-lookup (global-name \"com.apple.FSEvents\"))\n";
 
 /// The kernel gives the extension for a terminal to the sandbox that made that terminal.
 const OWN_TERMINALS: &str = r#"(allow pseudo-tty)
@@ -56,6 +72,7 @@ pub fn server(grant: &Grant) -> String {
         BASE,
         NO_WRITE_BY_FCNTL,
         RUNTIME,
+        WATCHING_FOLDERS,
         OWN_TERMINALS,
         OWN_SHARED_MEMORY,
         &files::for_server(grant),

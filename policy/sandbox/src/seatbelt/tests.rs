@@ -1,95 +1,12 @@
-//! Seatbelt can't run here. These read the profiles with a model of its path rules: the last rule
-//! that matches decides, paths are compared without regard to case, and regular expressions with it.
+//! Examples of what a profile allows, as the [`model`](super::model) reads it.
 
-use std::iter::Peekable;
-use std::str::Chars;
-
+use super::model::Profile;
 use super::*;
 use crate::{Network, Proxy, ProxyProtocol, protected};
 
-enum Form {
-    Word(String),
-    List(Vec<Form>),
-}
-
-impl Form {
-    fn word(&self) -> &str {
-        match self {
-            Self::Word(word) => word,
-            Self::List(_) => "",
-        }
-    }
-}
-
-/// Reads forms up to a closing bracket, or the end.
-fn parse(text: &mut Peekable<Chars>, depth: u32) -> Vec<Form> {
-    let mut forms = Vec::new();
-    while let Some(letter) = text.next() {
-        let mut word = String::new();
-        match letter {
-            ' ' | '\n' => {}
-            '(' => forms.push(Form::List(parse(text, depth + 1))),
-            ')' => {
-                assert!(depth > 0, "a bracket too many");
-                return forms;
-            }
-            '"' => {
-                while let Some(letter) = text.next().filter(|letter| *letter != '"') {
-                    word.extend(if letter == '\\' {
-                        text.next()
-                    } else {
-                        Some(letter)
-                    });
-                }
-                forms.push(Form::Word(word));
-            }
-            _ => {
-                word.push(letter);
-                while let Some(letter) = text.next_if(|letter| !" \n()".contains(*letter)) {
-                    word.push(letter);
-                }
-                forms.push(Form::Word(word));
-            }
-        }
-    }
-    assert_eq!(depth, 0, "a bracket is left open");
-    forms
-}
-
-fn matches(filter: &Form, path: &str, kind: &str) -> bool {
-    let Form::List(parts) = filter else {
-        return false;
-    };
-    let folded = path.to_lowercase();
-    let operand = parts[1].word().to_lowercase();
-    match parts[0].word() {
-        "require-all" => parts[1..].iter().all(|part| matches(part, path, kind)),
-        "require-not" => !matches(&parts[1], path, kind),
-        "literal" => folded == operand,
-        "prefix" => folded.starts_with(&operand),
-        "subpath" => Path::new(&folded).starts_with(operand),
-        "regex" => regex::Regex::new(parts[1].word()).unwrap().is_match(path),
-        "vnode-type" => parts[1].word() == kind,
-        other => panic!("the model has no {other}"),
-    }
-}
-
 /// Whether a server with `grant` may do `operation` to a file of `kind` at `path`.
 fn allows(grant: &Grant, operation: &str, path: &str, kind: &str) -> bool {
-    let names_it = |name: &Form| match name.word().strip_suffix('*') {
-        Some(family) => operation.starts_with(family),
-        None => name.word() == operation,
-    };
-    let mut is_allowed = false;
-    for rule in parse(&mut server(grant).chars().peekable(), 0) {
-        let Form::List(parts) = rule else {
-            panic!("a word outside any rule");
-        };
-        if parts.iter().any(names_it) && parts.iter().any(|part| matches(part, path, kind)) {
-            is_allowed = parts[0].word() == "allow";
-        }
-    }
-    is_allowed
+    Profile::parse(&server(grant)).allows(operation, path, kind)
 }
 
 fn may_create(grant: &Grant, path: &str) -> bool {
@@ -129,29 +46,32 @@ fn with_hosts(hosts: &str) -> Grant {
 }
 
 #[test]
-fn every_profile_denies_what_deny_default_leaves_out_and_names_no_port_0() {
-    let roles = [
+fn an_ungranted_working_directory_can_be_opened_and_nothing_in_it() {
+    let grant = Grant {
+        working_dir: Some("/p".into()),
+        ..Grant::default()
+    };
+    assert!(allows(&grant, "file-read-data", "/p", "DIRECTORY"));
+    assert!(!allows(&grant, "file-read-data", "/p/a", "REGULAR-FILE"));
+    assert!(!may_create(&grant, "/p/a"));
+}
+
+#[test]
+fn of_our_own_processes_only_the_gateway_opens_a_file_and_only_in_its_folder() {
+    let opens = |role: &Role, path| {
+        let profile = Profile::parse(&own(role));
+        ["file-read-data", "file-write-data"].map(|it| profile.allows(it, path, "REGULAR-FILE"))
+    };
+    let gateway = Role::Gateway { data: "/d".into() };
+    assert_eq!(opens(&gateway, "/d/gateway.db"), [true; 2]);
+    for role in [
         Role::Filter,
         Role::Scrubber,
-        Role::Tunnel { port: 0 },
         Role::Tunnel { port: 443 },
-        Role::Gateway { data: "/d".into() },
-    ];
-    for profile in roles.iter().map(own).chain([server(&with_hosts("public"))]) {
-        parse(&mut profile.chars().peekable(), 0);
-        let denied = profile.find("(deny process-info*)").unwrap();
-        assert!(denied < profile.find("(allow process-info*").unwrap());
-        for rule in [
-            "(deny default)",
-            "(deny nvram*)",
-            "(deny iokit-get-properties)",
-            "80 110",
-        ] {
-            assert!(profile.contains(rule), "{rule}");
-        }
-        assert!(!profile.contains(":0\""));
+        gateway,
+    ] {
+        assert_eq!(opens(&role, "/data"), [false; 2]);
     }
-    assert!(files_only(&Grant::default()).contains("80 110"));
 }
 
 #[test]
