@@ -16,6 +16,9 @@ const WRITING: [&str; 7] = [
     "create", "write", "mkdir", "touch", "rename", "remove", "unlink",
 ];
 
+/// The folders of a home that macOS opens to a program only with the user's consent.
+const NEED_CONSENT: [&str; 3] = ["Desktop", "Documents", "Downloads"];
+
 /// Advice on the grant that would have let the server go on, from the last denial that names a path.
 pub fn denied_path(server: &str, grant: &Grant, tail: &[String]) -> Option<String> {
     let is_denial = |line: &&String| {
@@ -27,7 +30,7 @@ pub fn denied_path(server: &str, grant: &Grant, tail: &[String]) -> Option<Strin
     denials.find_map(|line| absolute_paths(line).find_map(|path| advice(server, grant, line, path)))
 }
 
-/// `None` if the grant already allows what `line` seems to have tried with `path`.
+/// `None` if nothing that we know of forbids what `line` seems to have tried with `path`.
 fn advice(server: &str, grant: &Grant, line: &str, path: &str) -> Option<String> {
     let real = paths::real(Path::new(path));
     let is_within = |areas: &[Area]| areas.iter().any(|area| area.covers(&real));
@@ -35,7 +38,7 @@ fn advice(server: &str, grant: &Grant, line: &str, path: &str) -> Option<String>
     // A message often begins with the path of the program that prints it.
     let is_the_program = line.starts_with(path);
     if is_within(&grant.write) || (is_within(&grant.read) && (!is_writing || is_the_program)) {
-        return None;
+        return consent_advice(grant, &real).filter(|_| cfg!(target_os = "macos"));
     }
     // A path that doesn't exist was about to be made, in the nearest folder that does.
     let flag = if is_writing || !may_exist(&real) {
@@ -51,6 +54,16 @@ fn advice(server: &str, grant: &Grant, line: &str, path: &str) -> Option<String>
         "Its sandbox doesn't reach {}. To allow that, run on the device: broker ctl server grant {server} {flag} {}",
         shell_word(path),
         shell_word(&target.to_string_lossy())
+    ))
+}
+
+/// For a path that is granted and was denied all the same. A service has no terminal whose consent
+/// it could share, and nobody may have seen the question.
+fn consent_advice(grant: &Grant, path: &Path) -> Option<String> {
+    let inside = path.strip_prefix(grant.owners_home.as_ref()?).ok()?;
+    let folder = NEED_CONSENT.iter().find(|name| inside.starts_with(name))?;
+    Some(format!(
+        "macOS may be keeping it out of ~/{folder}. Allow broker in System Settings > Privacy & Security > Files & Folders, or move the files"
     ))
 }
 
@@ -81,6 +94,22 @@ fn absolute_paths(line: &str) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_folders_that_macos_guards_get_advice_on_consent() {
+        let grant = Grant {
+            owners_home: Some("/Users/a".into()),
+            ..Grant::default()
+        };
+        let advice = |path| consent_advice(&grant, Path::new(path));
+        assert!(
+            advice("/Users/a/Documents/b")
+                .unwrap()
+                .contains("~/Documents")
+        );
+        assert_eq!(advice("/Users/a/Documents2"), None);
+        assert_eq!(advice("/Users/b/Documents"), None);
+    }
 
     #[test]
     fn each_runtimes_wording_gives_the_path_and_the_grant() {

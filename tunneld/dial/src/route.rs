@@ -31,12 +31,22 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 pub enum DialError {
     #[error("can't resolve {0}: {1}. Check the name and this machine's DNS")]
     Resolve(String, io::Error),
-    #[error("can't connect to {0}: {1}. Check the address and that it is up")]
+    #[error("can't connect to {0}: {1}. {advice}", advice = connect_advice(.1))]
     Connect(String, io::Error),
     #[error("the proxy {0} {1}. {advice}", advice = .1.advice(.2))]
     Proxy(String, ProxyError, &'static str),
     #[error("TLS with {0} failed: {1}. If it has a private CA, name its file in BROKER_CA_FILE")]
     Tls(String, io::Error),
+}
+
+fn connect_advice(error: &io::Error) -> &'static str {
+    // This is how macOS refuses the LAN to a launchd agent that lacks the user's consent. Programs in
+    // Terminal need none, so `ctl login` has reached the same address.
+    if cfg!(target_os = "macos") && error.kind() == io::ErrorKind::HostUnreachable {
+        "If it is on your own network, allow broker in System Settings > Privacy & Security > Local Network"
+    } else {
+        "Check the address and that it is up"
+    }
 }
 
 /// The way to one origin: directly or through a proxy, and with the certificates to trust on the way.

@@ -47,6 +47,15 @@ pub fn property_list(service: &Service) -> Result<Vec<u8>> {
 
 /// Loads the jobs from their files in `folder`, in place of any that are loaded.
 pub fn start(scope: Scope, daemons: &[Daemon], folder: &Path) -> Result<()> {
+    // A user's `gui` domain exists only during a login at the screen, and without it `launchctl`
+    // says no more than "Domain does not support specified action".
+    if matches!(scope, Scope::User) {
+        run("launchctl", &["print", &domain(scope)]).context(
+            "you aren't logged in at this Mac's screen, so the services will start only when you \
+             are. For services that need no login, run `broker ctl uninstall`, and then \
+             `sudo broker ctl install --hardened`",
+        )?;
+    }
     for &daemon in daemons {
         boot_out(scope, daemon);
         run("launchctl", &["enable", &service_target(scope, daemon)])?;
