@@ -2,6 +2,7 @@
 
 from harness.environment import (
     ACCOUNT,
+    IS_LINUX,
     IS_ROOT,
     NETWORK,
     REPO,
@@ -18,6 +19,7 @@ from harness.waiting import wait_for
 
 __all__ = [
     "ACCOUNT",
+    "IS_LINUX",
     "IS_ROOT",
     "NETWORK",
     "REPO",

@@ -6,6 +6,7 @@ import os
 import pwd
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,7 @@ DEBIAN_PROGRAMS, DEBIAN_ROOT = TOOLS / "debian/bin", TOOLS / "debian/root"
 # PATH so that the shell which sourced it keeps its own git and ssh.
 os.environ["PATH"] = f"{DEBIAN_PROGRAMS}:{os.environ['PATH']}"
 
+IS_LINUX = sys.platform == "linux"
 IS_ROOT = os.geteuid() == 0
 # The account that servers run as.
 ACCOUNT = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.geteuid())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import open_folder, wait_for
+from harness import IS_LINUX, open_folder, wait_for
 from harness.stdio import AS_ACCOUNT, hand_over
 
 
@@ -16,9 +16,14 @@ def kernel_abi():
     return ctypes.CDLL(None).syscall(landlock_create_ruleset, None, ctypes.c_size_t(0), version_flag)
 
 
-@pytest.fixture(params=["", "4", "2"], ids=["newest", "abi4", "abi2"])
+ABIS = {"newest": "", "abi4": "4", "abi2": "2"} if IS_LINUX else {"seatbelt": None}
+
+
+@pytest.fixture(params=ABIS.values(), ids=list(ABIS))
 def abi(request, broker):
     """Runs the test as this kernel is, and as older ones are. Returns the Landlock version in force."""
+    if request.param is None:
+        return None
     broker.env["BROKER_LANDLOCK_ABI"] = request.param
     return min(int(request.param), kernel_abi()) if request.param else kernel_abi()
 

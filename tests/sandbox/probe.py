@@ -14,7 +14,21 @@ def syscall(*args):
         raise OSError(ctypes.get_errno(), "")
 
 
-names = {"os": os, "syscall": syscall, "supervisor": os.getppid()}
+def started_with(pid, part):
+    """A process's "cmdline" or "environ". macOS has one call for the two, and gives both."""
+    if sys.platform == "linux":
+        with open(f"/proc/{pid}/{part}") as file:
+            return file.read()
+    ctl_kern, kern_procargs2 = 1, 49
+    name = (ctypes.c_int * 3)(ctl_kern, kern_procargs2, pid)
+    found = ctypes.create_string_buffer(64 << 10)
+    size = ctypes.c_size_t(len(found))
+    if libc.sysctl(name, len(name), found, ctypes.byref(size), None, ctypes.c_size_t(0)) < 0:
+        raise OSError(ctypes.get_errno(), "")
+    return found.raw[: size.value].decode(errors="replace")
+
+
+names = {"os": os, "syscall": syscall, "started_with": started_with, "supervisor": os.getppid()}
 exec("import ctypes, fcntl, resource, socket, subprocess, sys, termios, threading, time", names)
 for line in sys.stdin:
     try:

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import wait_for
+from harness import IS_LINUX, wait_for
 from harness.backend import write_policy
 from harness.stdio import AS_ACCOUNT
 
@@ -22,13 +22,14 @@ def test_files_are_reached_only_as_granted(owner, abi):
         f"open('{shelf}', 'a')",
         f"os.truncate('{shelf}', 0)",
         f"os.open('{shelf}', os.O_RDONLY | os.O_TRUNC)",
-        f"os.open('{other}', 3 | os.O_TRUNC)",
         f"os.link('{shelf}', '{notes}')",
         f"os.unlink('{shelf}')",
         f"open('{other}')",
         f"os.symlink('{other}', '{notes}'), open('{notes}')",
         "os.listdir('/tmp')",
     )
+    if IS_LINUX:
+        owner.denied(f"os.open('{other}', 3 | os.O_TRUNC)")
     assert shelf.read_text() == other.read_text() == "x"
 
 
@@ -50,16 +51,46 @@ def test_no_grant_reaches_brokers_files_or_another_servers(owner, abi):
         f"os.rename('{home}', '{owner.elsewhere}/moved')",
         f"os.rename('{binaries}/broker-tunneld', '{owner.elsewhere}/moved')",
         f"open('{owner.script}', 'a')",
-        f"open('/proc/{pid}/environ').read()",
+        f"started_with({pid}, 'environ')",
     )
 
 
-def test_a_secret_argument_is_hidden_from_other_servers(owner, abi):
-    owner.write("broker/state/secrets.json", json.dumps({"version": 1, "servers": {"db": {"URL": "s3cret"}}}))
-    owner.serve(owner.allow_probe("db", "{URL}", placeholders={"URL": {"secret": True}}), owner.allow_probe())
+def test_a_secret_argument_or_variable_is_hidden_from_other_servers(owner, abi):
+    secrets = {"db": {"URL": "s3cret-argument", "KEY": "s3cret-variable"}}
+    owner.write("broker/state/secrets.json", json.dumps({"version": 1, "servers": secrets}))
+    owner.serve(
+        owner.allow_probe("db", "{URL}", placeholders={"URL": {"secret": True}}),
+        owner.allow_probe(),
+        owner.allow_probe("free", sandbox=False),
+    )
     pid = owner.value("os.getpid()", "db")
-    owner.denied(f"open('/proc/{pid}/cmdline')")
-    assert "MemTotal" in owner.value("open('/proc/meminfo').read()")
+    for part, secret in [("cmdline", "s3cret-argument"), ("environ", "s3cret-variable")]:
+        attempt = f"started_with({pid}, '{part}')"
+        assert secret in owner.value(attempt, "free")
+        owner.denied(attempt)
+    owner.denied(f"os.kill({pid}, 0)")
+    assert "s3cret" not in owner.value("str(os.environ)")
+    if IS_LINUX:
+        assert "MemTotal" in owner.value("open('/proc/meminfo').read()")
+
+
+def test_no_letter_case_of_a_grant_or_a_path_opens_a_hole(owner):
+    key, project = owner.write(".ssh/key"), owner.write("project/readme").parent
+    shouted = str(owner.home).upper()
+    # Where the disk heeds case, a grant in another spelling is one of a missing folder.
+    home = shouted if os.path.exists(shouted) else owner.home
+    owner.probe(write=[home])
+    owner.value(f"open('{project}/new', 'w'), open('{home}/project/readme').read()")
+    owner.denied(
+        *(
+            f"open('{top}/{name}')"
+            for top in [home, owner.home]
+            for name in [".ssh/key", "broker/policy.toml"]
+        ),
+        *(f"os.mkdir('{owner.home}/{name}')" for name in ["Library", "LIBRARY", "Bin"]),
+        *(f"open('{project}/{name}', 'w')" for name in [".envrc", ".ENVRC", ".Git", "Mise.toml"]),
+        f"os.rename('{key.parent}', '{project}/moved')",
+    )
 
 
 def test_other_processes_and_the_terminal_are_out_of_reach(owner, abi):

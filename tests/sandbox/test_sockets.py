@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from harness import IS_LINUX
 from harness.stdio import hand_over
 
 IPPROTO_MPTCP = 262
@@ -29,16 +30,28 @@ def test_loopback_is_closed_but_for_what_the_rule_names(owner, abi):
     owner.value(connect, "named")
     owner.value(connect, "anywhere")
     owner.denied(f"socket.create_connection(('::1', {other_port}))", server="named")
-    owner.denied(connect, "socket.socket(type=socket.SOCK_DGRAM)", server="offline")
-    owner.denied(
-        connect,
-        f"socket.socket(socket.AF_INET6).sendto(b'x', socket.MSG_FASTOPEN, ('::1', {port}))",
-        f"socket.socket(proto={IPPROTO_MPTCP})",
-    )
-    owner.advice(f"--host localhost:{port}")
+    owner.denied(connect, server="offline")
+    owner.denied(connect)
+    if IS_LINUX:
+        owner.denied("socket.socket(type=socket.SOCK_DGRAM)", server="offline")
+        owner.denied(
+            f"socket.socket(socket.AF_INET6).sendto(b'x', socket.MSG_FASTOPEN, ('::1', {port}))",
+            f"socket.socket(proto={IPPROTO_MPTCP})",
+        )
+        owner.advice(f"--host localhost:{port}")
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0", "127.1.2.3", "::ffff:127.0.0.1", "::ffff:0.0.0.0"])
+# On macOS the rest of 127.0.0.0/8 is no address of the machine.
+SPELLINGS = [
+    "127.0.0.1",
+    "0.0.0.0",
+    "::ffff:127.0.0.1",
+    "::ffff:0.0.0.0",
+    *(["127.1.2.3"] if IS_LINUX else []),
+]
+
+
+@pytest.mark.parametrize("host", SPELLINGS)
 def test_no_spelling_of_loopback_reaches_the_owners_services(owner, host):
     listener = owner.daemon.broker.enter_context(socket.create_server(("127.0.0.1", 0)))
     receiver = owner.daemon.broker.enter_context(socket.socket(type=socket.SOCK_DGRAM))
@@ -48,8 +61,9 @@ def test_no_spelling_of_loopback_reaches_the_owners_services(owner, host):
     owner.probe()
     owner.denied(f"socket.create_connection({target})", f"{udp}.sendto(b'x', {target})")
     owner.denied(f"{udp}.sendmsg([b'x'], [], 0, {target})")
-    # Under another number it is out of the supervisor's sight, and still no real socket.
-    owner.run(f"copy = {udp}.dup(); copy.sendto(b'x', {target}); copy.connect({target}); copy.send(b'x')")
+    if IS_LINUX:
+        # Under another number it is out of the supervisor's sight, and still no real socket.
+        owner.run(f"copy = {udp}.dup(); copy.sendto(b'x', {target}); copy.connect({target}); copy.send(b'x')")
     receiver.settimeout(0.2)
     with pytest.raises(TimeoutError):
         receiver.recv(1)
@@ -75,20 +89,23 @@ def test_its_own_listener_serves_it_and_the_owner_until_it_is_closed(owner, abi)
 
 
 def test_unix_sockets_are_closed_unless_named(owner, abi):
-    named, other, abstract = owner.elsewhere / "named", owner.elsewhere / "other", f"\0b{os.getpid()}"
-    for path in [named, other, abstract]:
+    named, other = owner.elsewhere / "named", owner.elsewhere / "other"
+    abstract = [f"\0b{os.getpid()}"] if IS_LINUX else []
+    for path in [named, other, *abstract]:
         owner.daemon.broker.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))
     owner.serve(
         owner.allow_probe(write=[owner.elsewhere]),
         owner.allow_probe("agent", sockets=[named], write=[owner.elsewhere]),
     )
-    owner.denied(unix(named), unix(abstract), "socket.socketpair(type=socket.SOCK_DGRAM)")
-    owner.advice(f"--socket {named}")
+    owner.denied(unix(named), *map(unix, abstract))
     owner.value(unix(named), "agent")
-    owner.denied(unix(other), unix(abstract), server="agent")
-    # Under a name in its own home it is still the owner's socket.
-    owner.value(f"os.link('{other}', 'taken')")
-    assert owner.error(unix("taken")) == "ECONNREFUSED"
+    owner.denied(unix(other), *map(unix, abstract), server="agent")
+    if IS_LINUX:
+        owner.denied("socket.socketpair(type=socket.SOCK_DGRAM)")
+        owner.advice(f"--socket {named}")
+        # Under a name in its own home it is still the owner's socket.
+        owner.value(f"os.link('{other}', 'taken')")
+        assert owner.error(unix("taken")) == "ECONNREFUSED"
 
 
 def test_a_datagram_reaches_no_socket_of_the_owners(owner, abi):

@@ -1,5 +1,4 @@
 //! What is left to a process under tunneld's own confinement.
-#![cfg(target_os = "linux")]
 
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
@@ -11,6 +10,11 @@ use std::process::Command;
 use broker_sandbox::{Role, confine};
 
 const NAME: &str = "tunneld_can_reach_its_backend_and_nothing_else";
+const TRUE: &str = if cfg!(target_os = "macos") {
+    "/usr/bin/true"
+} else {
+    "/bin/true"
+};
 
 #[test]
 fn tunneld_can_reach_its_backend_and_nothing_else() {
@@ -19,6 +23,7 @@ fn tunneld_can_reach_its_backend_and_nothing_else() {
     }
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join("policy.toml"), "kept").unwrap();
+    // macOS ignores the variable.
     for abi in ["", "4", "2"] {
         let mut confined = Command::new(std::env::current_exe().unwrap());
         confined
@@ -47,6 +52,7 @@ fn attempts(home: &Path) {
     let limits_ports = !broker_sandbox::gaps()
         .iter()
         .any(|gap| gap.contains("any TCP port"));
+    let parent = nix::unistd::Pid::parent();
     confine(&Role::Tunnel {
         port: backend.local_addr().unwrap().port(),
     })
@@ -65,13 +71,17 @@ fn attempts(home: &Path) {
     assert!(File::create(home.join("new")).is_err());
     assert!(fs::read_dir(home).is_err() && File::open("/etc/passwd").is_err());
 
-    assert!(Command::new("/bin/true").spawn().is_err());
+    assert!(Command::new(TRUE).spawn().is_err());
     #[expect(unsafe_code)]
     // SAFETY: were there a child, it would only fail the assertion and end.
     let forked = unsafe { libc::fork() };
     assert_eq!(forked, -1);
-    assert!(nix::sys::signal::kill(nix::unistd::Pid::this(), None).is_err());
+    assert!(nix::sys::signal::kill(parent, None).is_err());
+    // Seatbelt lets a process signal itself, since `abort` does.
+    if cfg!(target_os = "linux") {
+        assert!(nix::sys::signal::kill(nix::unistd::Pid::this(), None).is_err());
+    }
     // Returns only if it fails.
-    let _ = Command::new("/bin/true").exec();
+    let _ = Command::new(TRUE).exec();
     println!("all attempts failed");
 }
