@@ -81,6 +81,8 @@ impl<Out: Message, In: Message> Channel<Out, In> {
                 }
                 Err(Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => break,
+                // macOS says this when the socket has less room left than the descriptors take.
+                Err(Errno::EMSGSIZE) if !raw.is_empty() => break,
                 Err(errno) => return Err(failure(errno)),
             }
         }

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::thread;
 use std::time::Instant;
 
@@ -102,6 +103,7 @@ fn wait_for_end(
     rule: &mut RuleWatch,
 ) -> io::Result<bool> {
     let stdout = io::stdout();
+    let can_be_closed = is_pipe_or_socket(stdout.as_fd())?;
     let mut was_stopped = false;
     loop {
         scrubber.tend(Instant::now());
@@ -121,7 +123,8 @@ fn wait_for_end(
         polled.extend([readable(stop), readable(&rule.watch)]);
         // A client that has died sends no signal, and a server may ignore the end of its input. So
         // we watch for the client's end of our stdout to close.
-        if !was_stopped {
+        let watches_client = can_be_closed && !was_stopped;
+        if watches_client {
             polled.push(PollFd::new(stdout.as_fd(), PollFlags::POLLHUP));
         }
         wait(
@@ -133,7 +136,7 @@ fn wait_for_end(
                 .chain(rule.watch.deadline())
                 .min(),
         )?;
-        let client_has_gone = !was_stopped
+        let client_has_gone = watches_client
             && polled
                 .last()
                 .is_some_and(|client| client.any() == Some(true));
@@ -149,6 +152,14 @@ fn wait_for_end(
             process.stop();
         }
     }
+}
+
+/// Nothing else has a client at its other end, and macOS answers a `poll` of a device such as
+/// /dev/null with an error, which would pass for the client's going.
+fn is_pipe_or_socket(descriptor: BorrowedFd) -> io::Result<bool> {
+    let file = File::from(descriptor.try_clone_to_owned()?);
+    let kind = file.metadata()?.file_type();
+    Ok(kind.is_fifo() || kind.is_socket())
 }
 
 /// `io::copy` would use `splice`, which holds a pipe's lock while it waits on a socket, and so

@@ -24,7 +24,7 @@ def test_add_records_where_the_program_is_and_test_needs_no_path(ctl):
 
 def test_test_says_why_a_server_does_not_work(ctl):
     (ctl.folder("data") / "a").write_text("")
-    ctl("server", "add", "dies", "--", "sh", "-c", f"cat {ctl.top}/data/a")
+    ctl("server", "add", "dies", "--", "sh", "-c", f"cat '{ctl.top}/data/a'")
     assert "Permission denied" in ctl.fails("server", "test", "dies")
     ctl("server", "add", "mute", "--", "sleep", "600")
     assert "no answer in 1 s" in ctl.fails("server", "test", "mute", "--timeout", "1")

@@ -1,6 +1,7 @@
 """What the backend is told of a command, and what stays out of policy.toml."""
 
 import json
+import shlex
 import sqlite3
 
 from ctl.owner import call
@@ -40,7 +41,7 @@ def test_no_value_reaches_the_backend_and_the_server_gets_them_all(ctl, online):
 
 
 def test_a_shells_command_line_keeps_all_but_its_secrets(ctl, online):
-    probe = " ".join(ctl.probe)
+    probe = shlex.join(ctl.probe)
     line = f"TOKEN='hush 1' exec {probe} --api-key hush2 -p \"hush 3\" $USER"
     ctl("server", "add", "a", "--read", ctl.folder("code"), "--", "bash", "-c", line)
     assert ctl.rules()["a"]["args"][1] == (

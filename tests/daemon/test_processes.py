@@ -8,7 +8,7 @@ import pytest
 
 from harness import ACCOUNT, IS_ROOT, needs_root, wait_for
 from harness.backend import KEY, all_end
-from harness.stdio import USER
+from harness.stdio import USER, hand_over
 
 # A grandchild in a session of its own, an orphan, and a server that ignores both EOF and SIGTERM.
 STUBBORN = "trap '' TERM; setsid sleep 1000 & (sleep 1000 &); sleep 1000"
@@ -41,7 +41,7 @@ def test_the_whole_tree_ends(daemon, cause):
 def test_a_server_outlives_tunneld_and_gets_past_a_half_written_line(daemon):
     gate = daemon.broker.top / "gate"
     gate.mkdir()
-    script = f"head -c 10 >/dev/null; echo {{}}; until [ -e {gate}/open ]; do sleep 0.05; done; exec cat"
+    script = f"head -c 10 >/dev/null; echo {{}}; until [ -e '{gate}/open' ]; do sleep 0.05; done; exec cat"
     server = daemon.allow("echo", script, read=[gate])
     tunnel = daemon.serve(server)
     assert tunnel.ask("echo", {"pad": "x" * 5_000_000}) == {}
@@ -86,6 +86,17 @@ def test_a_local_client_that_dies_takes_its_server_along(daemon):
     everything = daemon.family()
     daemon.process.stdout.close()
     all_end(everything)
+
+
+def test_a_local_client_that_discards_the_output_is_served(daemon):
+    notes = daemon.broker.top / "notes"
+    notes.mkdir()
+    # A server that is being stopped has a second to end by itself.
+    daemon.allow("slow", f"sleep 2; cat >'{notes}/said'", write=[hand_over(notes)])
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    process = daemon.broker.start("stdio", "--server", "slow", *USER, **streams)
+    process.communicate(b"{}\n", timeout=30)
+    assert (notes / "said").read_text() == "{}\n"
 
 
 @needs_root

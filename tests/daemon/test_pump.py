@@ -51,7 +51,7 @@ def test_a_flood_on_stderr_is_drained_and_its_log_is_bounded(daemon):
 def test_a_burst_waits_for_a_slow_reader_in_order(daemon):
     gate = daemon.broker.top / "gate"
     gate.mkdir()
-    slow = daemon.allow("slow", f"until [ -e {gate}/open ]; do sleep 0.05; done; exec cat", read=[gate])
+    slow = daemon.allow("slow", f"until [ -e '{gate}/open' ]; do sleep 0.05; done; exec cat", read=[gate])
     tunnel = daemon.serve(slow, daemon.allow("echo", "exec cat"))
     for number in range(3000):
         tunnel.call("slow", padded(1000, number))

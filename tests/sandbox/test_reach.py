@@ -183,9 +183,8 @@ def test_a_virtualenv_and_a_shim_under_the_home_folder_need_no_grant(owner):
     owner.write(next(venv.glob("lib/*/site-packages")) / "app.py", "print('{}', flush=True); input()")
     owner.write(".pyenv/libexec/pyenv", '#!/bin/sh\nexec "${0%/*}/../versions/1/bin/$1"').chmod(0o755)
     owner.write(".pyenv/versions/1/bin/tool", "#!/bin/sh\nread x; echo {}; cat").chmod(0o755)
-    owner.write(".pyenv/shims/tool", f"#!/usr/bin/env sh\nexec {owner.home}/.pyenv/libexec/pyenv tool").chmod(
-        0o755
-    )
+    script = f'#!/usr/bin/env sh\nexec "{owner.home}/.pyenv/libexec/pyenv" tool'
+    owner.write(".pyenv/shims/tool", script).chmod(0o755)
     shim = owner.daemon.allow("shim", "tool", "x", path=["~/.pyenv/shims"])
     app = owner.daemon.allow("app", venv / "bin/python", "-c", "input(); import app")
     owner.serve(shim, app)

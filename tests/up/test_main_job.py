@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -107,7 +108,7 @@ def test_a_bare_up_serves_host_tools_and_keeps_its_token(broker, who):
         said += process.stdout.readline()
         assert process.poll() is None
     assert "broker ctl client add" in said and first["token"] not in said
-    assert Path(re.search(r"bearer token in (\S+)\.", said)[1]).read_text() == first["token"]
+    assert Path(re.search(r"bearer token in (.+/client-token)\.", said)[1]).read_text() == first["token"]
 
 
 def test_the_gateway_is_confined_and_parts_that_die_come_back(broker):
@@ -154,7 +155,8 @@ def test_what_keeps_it_from_serving_is_said_with_its_fix(broker):
     anywhere = ["--listen", "127.0.0.1:0", "--"]
     (broker.top / "data").write_text("x")
     assert "no-such-program was not found" in fault(*anywhere, "no-such-program")
-    assert f"option --read {broker.top}/data" in fault(*anywhere, "sh", "-c", f"exec cat {broker.top}/data")
+    data = shlex.quote(f"{broker.top}/data")
+    assert f"option --read {data}" in fault(*anywhere, "sh", "-c", f"exec cat {data}")
     assert "broker gateway serve" in fault("--listen", "0.0.0.0:7878")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--listen" in fault("--listen", f"127.0.0.1:{taken.getsockname()[1]}")

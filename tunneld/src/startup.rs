@@ -12,6 +12,7 @@ use broker_ipc::signals::{self, Signals};
 use broker_ipc::{Channel, Event, Request, VERSION, peer_uid};
 use broker_sandbox::{Account, AccountError, Role};
 use lexopt::prelude::*;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{dup2_stderr, setsid};
 use tracing::Level;
 
@@ -26,6 +27,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A short wait is normal at boot, so only the failure of this attempt is logged.
 const LOGGED_ATTEMPT: u32 = 6;
+
+/// We hold two pipes for each server's process, and launchd starts a service with a soft limit of 256.
+const DESCRIPTORS: u64 = 4096;
 
 /// Why tunneld exits with a failure.
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +92,7 @@ fn run() -> Result<(), Error> {
     let target = Target::load(flags);
     let resolver = ResolverFiles::current();
     let stop = Signals::catch(&signals::STOP)?;
+    raise_descriptor_limit().map_err(io::Error::from)?;
 
     Account::choose(options.user.as_deref())?.assume_alone()?;
     // Nothing listens on port 0, so without a target we can connect nowhere.
@@ -102,6 +107,15 @@ fn run() -> Result<(), Error> {
     // Dropping the runtime would wait for a name lookup that is under way.
     runtime.shutdown_background();
     Ok(outcome?)
+}
+
+fn raise_descriptor_limit() -> nix::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(
+        Resource::RLIMIT_NOFILE,
+        soft.max(hard.min(DESCRIPTORS)),
+        hard,
+    )
 }
 
 impl Options {
