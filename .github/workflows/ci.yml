@@ -38,19 +38,27 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup default 1.95 && brew install flock
-      - run: cargo test --locked --workspace
-      # The other end-to-end tests read /proc, or need programs from Debian.
-      - run: >-
-          tests/run tests/connect/test_bridge.py tests/connect/test_sdks.py
-          tests/gateway/test_merged.py tests/gateway/test_relay.py tests/gateway/test_sdks.py
-          tests/project/test_manual.py
+      - id: build
+        run: cargo build --locked --workspace
+      # Each of these runs even if one before it fails.
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: target/debug/broker ctl doctor --self-test
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: cargo test --locked --workspace --no-fail-fast
+      # The other end-to-end tests read /proc, or need programs from Debian. The tests' own clients need more
+      # descriptors than a shell has on macOS.
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: ulimit -n 4096 && tests/run @tests/systems/macos.txt
+        env:
+          # The runner is thrown away, so a test may load jobs into its launchd.
+          BROKER_TEST_LAUNCHD: 1
 
   packages:
     strategy:
       fail-fast: false
       matrix:
         # A program runs on the C library that it was built with, and on later ones.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     steps:
@@ -88,6 +96,49 @@ jobs:
           name: image
           path: image.tar
           if-no-files-found: error
+
+  # This runs without a tag too, so that a release is not the first time that its files are put together.
+  release-files:
+    needs: packages
+    runs-on: macos-15
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: broker-*
+          path: target/dist
+      - run: packaging/release "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" target/release-files target/dist/*
+        env:
+          TAG: ${{ github.ref_type == 'tag' && github.ref_name || '' }}
+      # Before anything from Homebrew has run here.
+      - uses: actions/upload-artifact@v4
+        with:
+          name: release-files
+          path: target/release-files
+          if-no-files-found: error
+      - run: brew install cargo-binstall
+      - run: packaging/check-installers target/release-files
+
+  # This job alone may write to the repository, and it runs none of the repository's code.
+  release:
+    if: github.ref_type == 'tag'
+    needs: [linux, macos, release-files]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          name: release-files
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes --prerelease="$IS_PRERELEASE" ./*
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          IS_PRERELEASE: ${{ contains(github.ref_name, '-') }}
 
   # This job alone may write to the registry, and it runs none of the repository's code.
   publish:
