@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import Broker, open_folder
-
 
 @pytest.fixture(scope="session", autouse=True)
 def homes_behind_a_link():
+    # A plugin is loaded before conftest.py, which has to be the first to import the harness.
+    from harness import Broker, open_folder
+
     set_up = Broker.__init__
 
     def set_up_behind_link(broker, binaries, top=None):
