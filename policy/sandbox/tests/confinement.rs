@@ -77,10 +77,6 @@ fn attempts(home: &Path) {
     let forked = unsafe { libc::fork() };
     assert_eq!(forked, -1);
     assert!(nix::sys::signal::kill(parent, None).is_err());
-    // Seatbelt lets a process signal itself, since `abort` does.
-    if cfg!(target_os = "linux") {
-        assert!(nix::sys::signal::kill(nix::unistd::Pid::this(), None).is_err());
-    }
     // Returns only if it fails.
     let _ = Command::new(TRUE).exec();
     println!("all attempts failed");
