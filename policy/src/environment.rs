@@ -131,6 +131,13 @@ pub fn build(
     if let Some(base) = &program.python_user_base {
         ours.push(("PYTHONUSERBASE", text(base)));
     }
+    if allowed.rule.network == Some(false) && program.ecosystem().is_some() {
+        // A launcher would otherwise retry its registry for minutes, even for a package that it has.
+        ours.extend([
+            ("NPM_CONFIG_OFFLINE", "true".into()),
+            ("UV_OFFLINE", "1".into()),
+        ]);
+    }
     if browsers::nests_browser(allowed.rule) {
         ours.extend(browsers::WITHOUT_OWN_SANDBOX.map(|(name, value)| (name, value.into())));
     }

@@ -73,6 +73,20 @@ def test_time_by_uvx_with_no_host_but_its_registry(owner):
     assert json.loads(client.works("get_current_time", timezone="Asia/Tokyo"))["datetime"].endswith("+09:00")
 
 
+@pytest.mark.parametrize("command", [["npx", "-y", MEMORY], ["uvx", TIME]], ids=["npx", "uvx"])
+def test_without_a_network_a_launcher_runs_the_package_that_it_has(daemon, command):
+    daemon.allow("real", *command, env=PINNING)
+    daemon.broker.run("ctl", "server", "test", "real")
+    daemon.allow("real", *command, env=PINNING, network=False)
+    daemon.broker.run("ctl", "server", "test", "real", "--timeout", 40)
+
+
+def test_npx_with_the_first_landlock(daemon):
+    """uvx can't run there: it moves files between folders, which the first Landlock always refuses."""
+    daemon.allow("real", "npx", "-y", MEMORY, env=PINNING, sandbox="basic")
+    daemon.broker.run("ctl", "server", "test", "real", env={"BROKER_LANDLOCK_ABI": "1"})
+
+
 def test_git_by_uvx(owner):
     repository = owner.write("project/file").parent
     subprocess.run(["git", "init", "-q", repository], check=True)
