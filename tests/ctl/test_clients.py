@@ -3,11 +3,12 @@
 import json
 import re
 import subprocess
+import sys
 import tomllib
 
 import pytest
 
-from harness import wait_for
+from harness import needs_root, wait_for
 from harness.stack import bearer, web
 from harness.stdio import AS_ACCOUNT, Client, hand_over
 
@@ -126,6 +127,21 @@ def test_every_other_byte_stays_and_the_file_is_closed_while_it_has_the_token(
         assert mode & 0o777 == (0o600 if "brk_" in new else 0o644)
     person("client", "remove", "--yes")
     assert person.files() == before
+
+
+@needs_root
+def test_a_clients_token_is_of_no_use_to_another_account(person):
+    url = person.install_local().replace("/mcp", "/api/v1/status")
+    person("client", "add", "cursor")
+
+    def status(token, **account):
+        ask = f"import httpx; print(httpx.get({url!r}, headers={bearer(token)}, trust_env=False).status_code)"
+        return int(subprocess.check_output([sys.executable, "-c", ask], **account))
+
+    own, stranger = token(person, "cursor"), {"user": 54321}
+    assert (status(own, **AS_ACCOUNT), status(own, **stranger)) == (200, 403)
+    assert status(own.replace("owner_", ""), **stranger) == 401
+    assert status((person.state / "gateway/client-token").read_text(), **stranger) == 200
 
 
 def test_what_the_client_has_changed_since_is_kept(person):

@@ -137,6 +137,18 @@ def test_a_view_is_read_from_its_own_server_and_calls_that_server(twins, kind):
     }
 
 
+def test_a_view_is_kept_from_the_tools_of_a_server_without_views(broker):
+    world = World(broker, Gateway(broker, "--auto-approve"))
+    for name in ["prod", "viewless"]:
+        world.python(name, Path(__file__).with_name("twin_server.py"), name)
+    client = world.ready("prod", "viewless").client(Legacy, capabilities=APPS)
+    client.call("prod_return")
+    listed = tools(client)
+    assert "prod_chart" in listed and "_meta" not in listed["prod_return"]
+    assert listed["viewless_return"]["_meta"] == {"ui": {"visibility": ["model"]}}
+    assert said(client.call("viewless_return")) == "viewless"
+
+
 def test_a_token_that_is_limited_to_a_tool_reads_that_tools_view_alone(twins):
     client = Legacy(twins.endpoint(), limited(twins, "--tool", "prod/chart"), APPS)
     view = tools(client)["prod_chart"]["_meta"]["ui"]["resourceUri"]

@@ -17,10 +17,11 @@ shows_views = False
 
 def tools():
     plain = [{"name": "return"}, {"name": "job", "execution": {"taskSupport": "required"}}]
+    has_views = shows_views and NAME != "viewless"
     for_views = {"ui": {"visibility": ["app"]}}
     apps = [{"name": "chart", "_meta": VIEW}]
     apps += [{"name": name, "_meta": for_views} for name in ["refresh", f"only-{NAME}"]]
-    return [{**tool, "inputSchema": {"type": "object"}} for tool in plain + apps * shows_views] + LOOSE
+    return [{**tool, "inputSchema": {"type": "object"}} for tool in plain + apps * has_views] + LOOSE
 
 
 def answer(method, params):

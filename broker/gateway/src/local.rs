@@ -68,12 +68,15 @@ pub fn client_token(data: &Path) -> anyhow::Result<Secret> {
     })
 }
 
-/// Makes a token of the local user's for one client.
+/// Makes a token of the local user's for one client, which is good only from the owner's account.
 pub fn create_token(data: &Path, label: &str) -> anyhow::Result<Secret> {
     with_store(data, async |store| {
         let user = local_user(store).await?;
         let editor = Editor::outside_gateway(store.clone());
-        let new = NewToken::new(&user, label);
+        let new = NewToken {
+            is_for_owner: true,
+            ..NewToken::new(&user, label)
+        };
         Ok(editor.create_token(Actor::Operator, new).await?)
     })
 }

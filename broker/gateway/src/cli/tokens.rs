@@ -79,6 +79,7 @@ pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
                 user: &user.id,
                 device: create.device.as_ref(),
                 grant: None,
+                is_for_owner: false,
                 label: &create.label,
                 limits: create.limits()?,
                 expires_at: create

@@ -25,6 +25,15 @@ pub fn is_for_views_only(definition: &Json) -> bool {
     callers.is_some_and(|callers| !callers.iter().any(|caller| caller == "model"))
 }
 
+/// Has the client refuse any view's call of this tool, and leaves it as visible to the model as it was.
+pub fn close_to_views(definition: &mut Object) {
+    let is_for_model = !is_for_views_only(&definition.clone().into());
+    let callers = Vec::from_iter(is_for_model.then(|| Json::from("model")));
+    let meta = definition.child("_meta");
+    let ui = meta.child("ui").with("visibility", callers);
+    definition.set("_meta", meta.with("ui", ui));
+}
+
 /// The URIs of the views that a tool names.
 pub fn views(tool: &Tool) -> Vec<String> {
     let mut views = Vec::new();

@@ -272,12 +272,20 @@ impl Catalog {
                     &server.slug,
                     server.tools().iter().map(|tool| tool.name.as_str()),
                 );
+                // A client lets a view call the tools of its own server, and to the client we are one server.
+                let has_views = view_owners
+                    .values()
+                    .any(|owners| owners.contains(&server.slug));
+                let is_closed_to_views = !view_owners.is_empty() && !has_views;
                 for (tool, merged) in server.tools().iter().zip(merged) {
                     let mut definition = Json::parse(&*tool.definition)
                         .and_then(|tool| tool.object())
                         .unwrap_or_default();
                     let requires_task = extension::requires_task(&definition);
                     mend::tool(&mut definition);
+                    if is_closed_to_views {
+                        apps::close_to_views(&mut definition);
+                    }
                     apps::rename_views(&mut definition, |uri| {
                         let is_shared = view_owners.get(uri).is_some_and(|owners| owners.len() > 1);
                         (is_shared || uris::split(uri).is_some())

@@ -26,12 +26,14 @@ use tokio_util::task::TaskTracker;
 
 use super::in_place::in_place;
 use super::occupancy::Occupancy;
+use super::peer_account::PeerAccounts;
 use super::probes;
 use crate::health::LAST_REQUEST;
 use crate::lanes;
 use crate::rate_limit::{Rate, RateLimiter, network};
 use crate::site::Site;
-use crate::web::Caller;
+use crate::store::OWNERS_TOKEN_PREFIX;
+use crate::web::{Caller, credential};
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a request's headers, and so for an idle connection.
@@ -54,6 +56,8 @@ pub struct Connections {
     stop: CancellationToken,
     routes: TowerToHyperService<Router>,
     tls: Option<TlsAcceptor>,
+    /// Only the gateway of `broker up` asks which account connects.
+    accounts: Option<PeerAccounts>,
     /// Cancelled in the last step of stopping, when open connections may take no more requests.
     closing: CancellationToken,
     tasks: TaskTracker,
@@ -67,6 +71,7 @@ impl Connections {
         stop: CancellationToken,
         routes: Router,
         tls: Option<TlsAcceptor>,
+        accounts: Option<PeerAccounts>,
         descriptor_limit: usize,
     ) -> Arc<Self> {
         let routes = TowerToHyperService::new(routes);
@@ -75,6 +80,7 @@ impl Connections {
             stop,
             routes,
             tls,
+            accounts,
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
             occupancy: Occupancy::new(descriptor_limit),
@@ -152,6 +158,7 @@ impl Connections {
         &self,
         mut request: Request<Incoming>,
         peer: SocketAddr,
+        is_other_account: bool,
         caller: &Arc<Caller>,
     ) -> Result<Response, Infallible> {
         caller.begin_request();
@@ -160,6 +167,10 @@ impl Connections {
         let address = self.site.address(peer.ip(), request.headers());
         let mut response = match self.site.refusal(path, request.headers()) {
             Some(refusal) if !is_probe => refusal.into_response(),
+            _ if is_other_account && has_owners_token(&request) => {
+                let why = "This token works only from the account that runs broker. For another account, make one on the dashboard.\n";
+                (StatusCode::FORBIDDEN, why).into_response()
+            }
             _ => {
                 request.extensions_mut().insert(ConnectInfo(peer));
                 request.extensions_mut().insert(caller.clone());
@@ -192,7 +203,11 @@ impl Connections {
         peer: SocketAddr,
         caller: Arc<Caller>,
     ) {
-        let guarded = service_fn(|request| self.answer(request, peer, &caller));
+        let is_other_account = self
+            .accounts
+            .as_ref()
+            .is_some_and(|accounts| !accounts.is_ours(peer));
+        let guarded = service_fn(|request| self.answer(request, peer, is_other_account, &caller));
         let idle_limit = if self.site.is_behind_proxy() {
             HEADERS_BEHIND_PROXY
         } else {
@@ -215,4 +230,9 @@ impl Connections {
         };
         caller.eviction.run_until_cancelled(served).await;
     }
+}
+
+fn has_owners_token(request: &Request<Incoming>) -> bool {
+    let prefix = format!("{OWNERS_TOKEN_PREFIX}_");
+    credential(request.headers(), "bearer").is_some_and(|token| token.starts_with(&prefix))
 }

@@ -8,6 +8,7 @@ mod listener;
 mod occupancy;
 mod options;
 mod own_device;
+mod peer_account;
 mod probes;
 mod tls;
 
@@ -23,6 +24,7 @@ use connections::Connections;
 use gateway::Gateway;
 pub use options::{Options, Storage};
 pub use own_device::OwnDevice;
+use peer_account::PeerAccounts;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::TaskTracker;
@@ -80,6 +82,14 @@ pub fn serve(
         true => Some(BellWatch::new(&storage.folder()?).context("can't watch the database")?),
         false => None,
     };
+    let accounts = has_own_device
+        .then(|| PeerAccounts::open(address))
+        .flatten();
+    if has_own_device && accounts.is_none() {
+        tracing::warn!(
+            "this system doesn't tell who connects, so your clients' tokens work from any account"
+        );
+    }
     bound(address)?;
     let serving = async {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -94,8 +104,14 @@ pub fn serve(
         }
         let stop = &gateway.health.stop;
         let routes = gateway.routes(&site, &options);
-        let connections =
-            Connections::new(site.clone(), stop.clone(), routes, tls, descriptor_limit);
+        let connections = Connections::new(
+            site.clone(),
+            stop.clone(),
+            routes,
+            tls,
+            accounts,
+            descriptor_limit,
+        );
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let mut accepting = Box::pin(connections.clone().accept(listener));
         // The certificate authority connects to the listener before it issues the first certificate.

@@ -142,6 +142,7 @@ impl Store {
         }
         let new = NewToken {
             user: &grant.user,
+            is_for_owner: false,
             device: None,
             grant: Some(&grant.id),
             label: &grant.client_name,

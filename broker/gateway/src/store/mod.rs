@@ -66,7 +66,7 @@ pub use shares::{OfferedShare, SharedTools};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, SqlStr};
 pub use submissions::Submission;
-pub use tokens::{ListedToken, NewToken, Token};
+pub use tokens::{ListedToken, NewToken, OWNERS_TOKEN_PREFIX, Token};
 pub use users::User;
 
 /// Append only: a database remembers the checksum of each one that it has run.

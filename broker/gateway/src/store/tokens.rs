@@ -11,12 +11,18 @@ use crate::limits::Limits;
 use crate::secret;
 use broker_text::Secret;
 
+/// How a token begins that is good only from the account that runs `broker up`. The stored hash covers the
+/// whole token, so whoever holds one can't take this off.
+pub const OWNERS_TOKEN_PREFIX: &str = "brk_owner";
+
 pub struct NewToken<'a> {
     pub user: &'a UserId,
     /// Makes this a device's key, and enrols the device if it is new.
     pub device: Option<&'a DeviceId>,
     /// Makes this an OAuth access token, which ends with its grant.
     pub grant: Option<&'a HolderId>,
+    /// Gives it [`OWNERS_TOKEN_PREFIX`].
+    pub is_for_owner: bool,
     pub label: &'a str,
     pub limits: Limits,
     pub expires_at: Option<i64>,
@@ -29,6 +35,7 @@ impl<'a> NewToken<'a> {
             user,
             device: None,
             grant: None,
+            is_for_owner: false,
             label,
             limits: Limits::default(),
             expires_at: None,
@@ -68,7 +75,11 @@ pub(super) async fn insert_token(
     connection: &mut Connection,
     new: &NewToken<'_>,
 ) -> Result<Secret> {
-    let token = secret::token(if new.device.is_some() { "brkd" } else { "brk" });
+    let token = secret::token(match new.device {
+        Some(_) => "brkd",
+        None if new.is_for_owner => OWNERS_TOKEN_PREFIX,
+        None => "brk",
+    });
     sqlx::query(
         "INSERT INTO tokens (id, hash, user_id, device_id, grant_id, label, limits, created_at, expires_at)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
