@@ -6,6 +6,7 @@ it has been locked on: the platform, name, version, build and SHA-256.
 
 import argparse
 import asyncio
+import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -89,6 +90,10 @@ def main():
 
     options = parser.parse_args()
     asyncio.run(options.run(options, Gateway(cache_dir=options.cache / "index")))
+    # rattler's threads can't be stopped, and now and then one crashes Python while that is finalizing
+    # (https://github.com/PyO3/pyo3-async-runtimes/issues/40). So we leave without finalizing.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 main()
