@@ -148,7 +148,7 @@ def test_no_colleague_gets_the_owners_login(ctl, online, site):
     online.reaches(token, slug, "refused")
     assert not call(online, token, slug) and call(online, online.token, "r")
     # The stored lists of a shareable server are read in a home that is nobody's.
-    assert {home.name for home in (ctl.home / "state/homes").iterdir()} - {f"r@{0:016}"} == {"r"}
+    assert {home.name for home in (ctl.home / "state/homes").glob("*/")} - {f"r@{0:016}"} == {"r"}
 
 
 def test_it_reaches_only_its_own_host_and_its_login_server(ctl, site):

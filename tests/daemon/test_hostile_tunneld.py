@@ -227,10 +227,10 @@ def test_a_colleague_needs_a_shareable_rule_a_plain_id_and_room_for_a_home(daemo
     assert granted("private", ids[0]) == 0
     assert granted("team", "", "../../../private", "A" * 16, "a" * 15, "a" * 17, "a" * 15 + "\0") == 0
     assert granted("team", ids[0]) == 1
-    [first] = (daemon.broker.home / "state/homes").iterdir()
+    [first] = (daemon.broker.home / "state/homes").glob("*/")
     assert first.name == f"team@{ids[0]}"
     for id in ids[1:126]:
         first.with_name(f"team@{id}").mkdir()
     assert granted("team", *ids[126:]) == 2
     assert granted("team", ids[1]) == 1
-    assert len(list(first.parent.iterdir())) == 128
+    assert len(list(first.parent.glob("*/"))) == 128

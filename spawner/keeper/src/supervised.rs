@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use broker_disk::Denial;
+use broker_disk::{Denial, files};
 use broker_ipc::Channel;
 use broker_ipc::signals::{readable, wait};
 use broker_sandbox::{Caps, Grant, ServerLayer, sys};
@@ -39,6 +39,8 @@ pub fn run(
     let launch = stage.launch;
     platform::set_name(c"broker-super");
     platform::adopt_orphans().map_err(failed)?;
+    // The rule's lock lies beside its homes, where no grant reaches.
+    let lock = files::open_lock(&launch.home.with_file_name(&*launch.name))?;
     let layer = broker_sandbox::enter_supervisor(grant, &launch.account)?;
     let mut watch = CapWatch::new(caps).map_err(failed)?;
     let spawner = UnixStream::from(notices);
@@ -68,7 +70,7 @@ pub fn run(
         let reporter = reporter.clone();
         move |denial, is_routine| reporter.denied(denial, is_routine)
     };
-    listener.serve(grant, caps, report).map_err(failed)?;
+    listener.serve(grant, caps, lock, report).map_err(failed)?;
     progress.close();
     to_server.write_all(&[0]).map_err(failed)?;
     drop(to_server);

@@ -1,7 +1,7 @@
 //! The one thread that takes the server's calls, and the table of what handles each.
 //!
-//! Changes to files are made here, one after another. So between our check of a path and our use of
-//! it, the server can't have changed any folder.
+//! Changes to files are made here, one after another, and in turn with the rule's other instances. So
+//! between our check of a new name and our making it, the server can't have made or moved any other.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use crate::call::{Call, Outcome};
 use crate::caps::Forks;
 use crate::denials::Denials;
-use crate::files::{Files, Metadata, PathArgument, Subject, TimeUnit};
+use crate::files::{Files, Metadata, PathArgument, Subject, TimeUnit, Turns};
 use crate::network::Sockets;
 use crate::processes;
 
@@ -25,9 +25,9 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(grant: &Grant, caps: Caps, denials: Arc<Denials>) -> Self {
+    pub fn new(grant: &Grant, caps: Caps, turns: Turns, denials: Arc<Denials>) -> Self {
         Self {
-            files: Files::new(grant, denials.clone()),
+            files: Files::new(grant, turns, denials.clone()),
             sockets: Sockets::new(grant, denials.clone()),
             forks: Forks::new(caps, denials),
         }

@@ -23,6 +23,7 @@ mod status;
 mod sys;
 mod workers;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
@@ -35,6 +36,7 @@ use nix::unistd::Pid;
 pub use self::caps::{CapWatch, Exceeded};
 use self::denials::Denials;
 use self::dispatch::Dispatcher;
+use self::files::Turns;
 
 /// The descriptor on which a server's calls arrive.
 pub struct Listener(OwnedFd);
@@ -53,13 +55,16 @@ impl Listener {
 
     /// Answers calls from now on, in a thread of its own. `report` is told of each denial, and
     /// whether runtimes cause it as a matter of course. The denied call waits for it to return.
+    /// `lock` is the file through which the supervisors of this rule take turns.
     pub fn serve(
         self,
         grant: &Grant,
         caps: Caps,
+        lock: File,
         report: impl Fn(Denial, bool) + Send + Sync + 'static,
     ) -> io::Result<()> {
-        let dispatcher = Dispatcher::new(grant, caps, Arc::new(Denials::new(grant, report)));
+        let denials = Arc::new(Denials::new(grant, report));
+        let dispatcher = Dispatcher::new(grant, caps, Turns::new(lock), denials);
         // The new thread inherits this mask. A signal that interrupted it while it was handing over
         // a descriptor would leave the server with a wrong answer.
         let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;

@@ -15,6 +15,7 @@ use crate::call::{Call, Outcome, Reply};
 
 impl Files {
     pub fn make_folder(&mut self, call: &Call, path: PathArgument, mode: i32) -> Outcome {
+        let _turn = self.turns.take()?;
         let entry = match self.resolver.entry(call, path) {
             Ok(entry) if self.access.may_make_only_folder(&entry.path) => {
                 self.adopt_umask(call);
@@ -33,6 +34,7 @@ impl Files {
 
     /// Our own Landlock layer refuses devices.
     pub fn make_node(&mut self, call: &Call, path: PathArgument, mode: i32) -> Outcome {
+        let _turn = self.turns.take()?;
         let entry = match self.resolver.entry(call, path) {
             Ok(entry) if self.prepare_to_make(call, &entry) => entry,
             Ok(_) => return Ok(Reply::Continue),
@@ -79,6 +81,7 @@ impl Files {
         to: PathArgument,
         flags: i32,
     ) -> Outcome {
+        let _turn = self.turns.take()?;
         let (from, to) = match (
             self.resolver.entry(call, from),
             self.resolver.entry(call, to),
@@ -138,6 +141,7 @@ impl Files {
         to: PathArgument,
         flags: i32,
     ) -> Outcome {
+        let _turn = self.turns.take()?;
         let from = match flags & libc::AT_SYMLINK_FOLLOW {
             0 => self.resolver.entry(call, from),
             _ => self.resolver.target(call, from, true).and_then(|target| {
@@ -168,6 +172,7 @@ impl Files {
 
     /// A link may say anything: it is judged by where it leads each time that it is used.
     pub fn symlink(&mut self, call: &Call, target: u64, path: PathArgument) -> Outcome {
+        let _turn = self.turns.take()?;
         let entry = match self.resolver.entry(call, path) {
             Ok(entry) => entry,
             Err(errno) => return unresolved(errno),

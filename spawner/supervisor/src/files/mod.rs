@@ -17,6 +17,7 @@ mod procfs;
 mod projects;
 mod resolve;
 mod terminals;
+mod turns;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -30,12 +31,14 @@ use self::access::{Access, Refusal};
 pub use self::metadata::{Metadata, Subject, TimeUnit};
 pub use self::resolve::{Entry, PathArgument, Resolver, through_proc};
 use self::terminals::Terminals;
+pub use self::turns::Turns;
 use crate::call::{Call, Outcome, Reply};
 use crate::denials::Denials;
 use crate::status::status_field;
 
 pub struct Files {
     pub resolver: Resolver,
+    pub turns: Turns,
     access: Access,
     terminals: Terminals,
     /// False while every process of the server still has the umask that it inherited from us.
@@ -44,9 +47,10 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(grant: &Grant, denials: Arc<Denials>) -> Self {
+    pub fn new(grant: &Grant, turns: Turns, denials: Arc<Denials>) -> Self {
         Self {
             resolver: Resolver::new(grant),
+            turns,
             access: Access::new(grant),
             terminals: Terminals::default(),
             has_own_umask: false,

@@ -146,6 +146,7 @@ impl Files {
         if opening.flags.contains(OFlags::DIRECTORY) {
             return Err(Errno::ISDIR);
         }
+        let _turn = self.turns.take()?;
         if let Err(refusal) = self.access.may_write(path, None) {
             self.report_refusal(path, refusal);
             return Ok(Reply::Continue);

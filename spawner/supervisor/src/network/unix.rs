@@ -113,6 +113,7 @@ impl UnixSockets {
         address: &[u8],
     ) -> Outcome {
         let name = Name::of(address)?;
+        let _turn = files.turns.take()?;
         let entry = files.resolver.entry_of(call, libc::AT_FDCWD, name.path())?;
         if !files.prepare_to_make(call, &entry) {
             return Err(Errno::ACCESS);
