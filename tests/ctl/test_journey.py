@@ -7,6 +7,7 @@ import psutil
 from ctl.owner import call
 from harness import ACCOUNT, program, running, wait_for
 from harness.cluster import listening
+from harness.files import files_with
 from harness.stack import Gateway
 from harness.tls import Authority
 
@@ -55,10 +56,9 @@ def journey(ctl, gateway, while_connected=lambda: None):
     assert ctl.config()["backend_url"] == gateway.url
     assert "refuses this key" in ctl.fails("login", "--api-key", key)
 
-    kept = [path for path in ctl.top.rglob("*") if path.is_file() and path.name != "secrets.json"]
     for planted in ["pl4nted-pw", "pl4nted-env", key]:
         assert planted not in ctl.said
-        assert [path for path in kept if planted.encode() in path.read_bytes()] == []
+        assert files_with(planted, ctl.top) <= {"secrets.json"}
 
 
 def test_login_add_approve_call_logout(ctl):

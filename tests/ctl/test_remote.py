@@ -14,6 +14,7 @@ from connect.peers import Legacy as ScriptedServer
 from ctl.owner import call
 from harness import TOOLS, Broker, wait_for
 from harness.client import Legacy
+from harness.files import files_with
 from harness.proxy import NamingProxy
 from harness.tls import Authority
 
@@ -66,11 +67,6 @@ def log_in(ctl, name, *options):
 def tools_of(gateway, server):
     listed = Legacy(f"{gateway.url}/mcp/{server}", gateway.token).request("tools/list").get("result", {})
     return [tool["name"] for tool in listed.get("tools", [])]
-
-
-def files_with(text, *folders):
-    files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
-    return {file.name for file in files if text.encode() in file.read_bytes()}
 
 
 def test_a_remote_server_is_served_filtered_and_its_secrets_stay_on_the_device(ctl, online, site):

@@ -10,6 +10,7 @@ from ctl.owner import call
 from harness import wait_for
 from harness.client import Legacy
 from harness.environment import open_folder
+from harness.files import files_with
 from harness.processes import running
 
 SECRET = 'hu"sh/é-1234'
@@ -62,8 +63,7 @@ def test_each_message_is_shown_with_its_time_and_instance_and_no_secret(ctl, onl
     trace.shows(r'LATER\\": \\"\*\*\*')
     for text in ["sh/", "-1234", "l4ter", "for-another-server", "\x1b", "\u202e"]:
         assert text not in trace.text()
-    files = [file for file in ctl.top.rglob("*") if file.is_file()]
-    assert not [file for file in files if b"marker" in file.read_bytes()]
+    assert not files_with("marker", ctl.top)
 
 
 def test_the_viewer_is_confined_and_the_spawner_holds_no_end_of_the_fifo(ctl, online, served):

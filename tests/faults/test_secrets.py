@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from harness import wait_for
+from harness.files import contents
 
 TALKER = 'echo "$OWNERS $BACKENDS $HTTPS_PROXY" >&2; echo "$OWNERS $BACKENDS"; read _ && exit 1'
 
@@ -51,8 +52,8 @@ def test_no_secret_is_in_a_log_state_file_report_or_process_list(daemon):
         places[str(args)] = done.stdout + done.stderr
 
     stores = {"config.toml", "secrets.json", "values.json"}
-    files = [path for path in broker.home.rglob("*") if path.is_file() and path.name not in stores]
-    places |= {path.name: path.read_text() for path in [output, *files]}
+    files = contents(broker.home) | {output: output.read_bytes()}
+    places |= {path.name: content.decode() for path, content in files.items() if path.name not in stores}
     assert {"daemon.log", "audit.log", "child-talker.log", "state.json", "pending.json"} <= places.keys()
     assert not {place: text for place, text in places.items() if "planted" in text}
 

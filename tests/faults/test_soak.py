@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from harness.client import Legacy, Modern
+from harness.files import contents
 from harness.load import drive, staged_echo_server
 from harness.stack import Gateway
 from harness.world import World
@@ -26,7 +27,7 @@ class Holdings(NamedTuple):
 
 
 def disk(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return sum(map(len, contents(folder).values()))
 
 
 def holdings(world, processes):

@@ -11,6 +11,7 @@ import pytest
 
 from harness import program, wait_for
 from harness.backend import KEY
+from harness.files import files_with
 
 # Every call that changes a file, under any of its names.
 CHANGES = ["write", "pwrite64", "ftruncate", "/^f(data)?sync$", "/^rename", "/^unlink"]
@@ -65,7 +66,7 @@ def test_a_killed_writers_draft_does_not_keep_a_deleted_secret(broker):
     assert killed.returncode == -signal.SIGKILL
     broker.run("ctl", "server", "secret", "set", "s", "TOKEN", input="planted\n")
     broker.run("ctl", "server", "secret", "unset", "s", "TOKEN")
-    assert not [path for path in broker.home.rglob("*") if path.is_file() and b"planted" in path.read_bytes()]
+    assert not files_with("planted", broker.home)
 
 
 @pytest.mark.parametrize("step, expected", [("half written", "old"), ("written", "old"), ("renamed", "new")])
