@@ -1,5 +1,7 @@
 """Fixtures and hooks for every end-to-end test. The fixtures for one area are in that area's folder."""
 
+import signal
+
 import pytest
 
 # So that an assertion in these shows its values, as one in a test does.
@@ -56,6 +58,12 @@ def pytest_runtest_makereport():
         for broker in Broker.in_use:
             report.sections.extend(broker.logs())
     return report
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored. The programs that tests interrupt would inherit
+    # that, but they don't inherit a handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -80,7 +80,8 @@ def test_a_second_user_calls_a_shared_server_and_one_from_the_catalog(broker, st
     laptop = connect_device(stack, page, gateway, pebble)
     laptop("catalog", "add", "wiki", "--read", build_box.folder("code"), "--yes")
     laptop("server", "secret", "set", "wiki", "WIKI_KEY", input="bob's own key\n")
-    own = wait_for(lambda: call(gateway, token, "wiki"), 60)
+    # The server may have started without it, and is restarted once the daemon has noticed.
+    own = wait_for(lambda: (seen := call(gateway, token, "wiki")) and "WIKI_KEY" in seen["env"] and seen, 60)
     assert own["env"]["WIKI_KEY"] == "bob's own key" and own["env"]["HOME"].startswith(str(laptop.top))
     assert list(gateway.servers(anns_token)) == ["builds"]
 
