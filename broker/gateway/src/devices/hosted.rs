@@ -135,6 +135,15 @@ impl HostedServer {
         }
     }
 
+    /// What is known of its processes is stored in the background. This waits for that, so that the
+    /// next link can take them up.
+    pub async fn flush(&self) {
+        match self {
+            Self::Pool(pool) => pool.flush().await,
+            Self::Single(single) => single.flush().await,
+        }
+    }
+
     /// `what` completes a sentence about the server.
     pub fn close(&self, what: &str) {
         let error = |server: &Server| Error::unavailable(format!("Server {} {what}", server.name));

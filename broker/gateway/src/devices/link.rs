@@ -470,6 +470,7 @@ impl OpenLink {
                         () = Box::pin(self.send_away()) => {}
                         () = self.wont_be_back() => {}
                     }
+                    Box::pin(self.flush()).await;
                     return Ending::Stopping;
                 }
             }
@@ -586,6 +587,13 @@ impl OpenLink {
             Presence::Offline | Presence::Ended => true,
         };
         self.link.wait_for_presence(is_gone).await;
+    }
+
+    async fn flush(&self) {
+        let _turn = STORE_SLOTS.acquire().await;
+        for hosted in self.link.all_servers() {
+            hosted.flush().await;
+        }
     }
 
     /// Finishes the calls in flight. The device is marked as moving first, so that new calls wait

@@ -39,6 +39,8 @@ pub struct Record {
     /// As the store has it. The lock keeps the writes in order.
     saved: tokio::sync::Mutex<String>,
     saved_callers: Mutex<Callers>,
+    /// Held while the lists are being written.
+    saving_lists: tokio::sync::Mutex<()>,
     /// As the store had it when the link was opened.
     pub earlier: Remembered,
 }
@@ -57,6 +59,7 @@ impl Record {
             description,
             saved: saved.into(),
             saved_callers: earlier.callers.clone().into(),
+            saving_lists: Default::default(),
             earlier,
         }
     }
@@ -86,9 +89,16 @@ impl Record {
     }
 
     pub async fn save_lists(&self, lists: &str) {
+        let _saving = self.saving_lists.lock().await;
         if let Err(error) = self.store.put_lists(self.id, lists).await {
             tracing::warn!("a server's lists were not saved: {error}");
         }
+    }
+
+    /// Waits until the writes that are under way have ended, and the store has what is `current`.
+    pub async fn flush(&self, current: impl FnOnce() -> Remembered) {
+        drop(self.saving_lists.lock().await);
+        self.save_or_warn(current).await;
     }
 
     /// Must come before a call to a process that clients share. The gateway that meets the process next

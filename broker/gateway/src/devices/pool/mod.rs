@@ -69,6 +69,13 @@ impl Pool {
         self.state.lock().status.clone()
     }
 
+    /// Waits until the store knows whose each process is.
+    pub async fn flush(&self) {
+        if self.state.lock().has_adopted {
+            self.record.flush(|| self.state.lock().remembered()).await;
+        }
+    }
+
     /// The processes are left running, since the next link may take them up.
     pub fn close(&self, error: Error) {
         let mut state = self.state.lock();

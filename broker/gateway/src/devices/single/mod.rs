@@ -78,6 +78,13 @@ impl SingleServer {
         }
     }
 
+    /// Waits until the store has the handshake of the process, if that has had one.
+    pub async fn flush(&self) {
+        if self.remembered().handshake.is_some() {
+            self.record.flush(|| self.remembered()).await;
+        }
+    }
+
     pub fn close(&self, error: Error) {
         self.tasks.lock().clear();
         self.upstream.close(error);
