@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from ctl.owner import call
-from harness import wait_for
+from harness import needs_root, wait_for
 from harness.client import Legacy
 from harness.environment import open_folder
 from harness.files import files_with
@@ -66,12 +66,18 @@ def test_each_message_is_shown_with_its_time_and_instance_and_no_secret(ctl, onl
     assert not files_with("marker", ctl.top)
 
 
-def test_the_viewer_is_confined_and_the_spawner_holds_no_end_of_the_fifo(ctl, online, served):
+def test_the_viewer_is_confined_and_the_request_is_private(ctl, online, served):
     trace = Trace(ctl, "a")
     status = open(f"/proc/{trace.viewer().pid}/status").read()
     assert "Seccomp:\t2" in status and trace.viewer().uids().effective != 0
     [request] = (ctl.home / "state/trace").iterdir()
     assert request.stat().st_mode & 0o077 == 0
+
+
+@needs_root
+def test_the_viewer_and_the_spawner_hold_no_end_of_the_fifo(ctl, online, served):
+    """Both hide their descriptors from their own account."""
+    trace = Trace(ctl, "a")
 
     def holds_fifo(process):
         folder = f"/proc/{process.pid}/fd"
