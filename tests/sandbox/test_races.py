@@ -1,9 +1,10 @@
-"""A server races its supervisor, with a second thread or a second instance, and never gets a call through."""
+"""A server races its supervisor, with a second thread, instance or rule, and never gets a call through."""
 
 import json
 import select
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 from harness.stdio import AS_ACCOUNT, Client, hand_over
@@ -29,9 +30,9 @@ def test_a_second_thread_wins_no_race(owner, abi):
     assert len(outcomes) == 31 and [name for name, counts in outcomes.items() if 0 in counts] == []
 
 
-def start_instance(broker):
+def start_instance(broker, name="probe"):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return Client(broker.start("stdio", "--server", "probe", **pipes, **AS_ACCOUNT))
+    return Client(broker.start("stdio", "--server", name, **pipes, **AS_ACCOUNT))
 
 
 def begin(instance, code):
@@ -60,3 +61,38 @@ def test_a_second_instance_plants_nothing_in_a_folder_that_is_being_moved(owner)
     assert not (project / "folder/.envrc").exists()
     # Whichever came second has failed.
     assert errors in ([None, "ENOENT"], ["EACCES", None], ["EXDEV", None])
+
+
+MAKE_IN_STEP = """
+for number in range({rounds}):
+    while time.monotonic() < {start} + number / 500:
+        pass
+    try:
+        open(f"{project}/{{number}}/{name}", "w").close()
+    except PermissionError:
+        pass
+"""
+
+
+def test_two_rules_do_not_each_make_half_of_a_repository(owner):
+    """Beside `refs`, either of `HEAD` and `config` may be made, but not both."""
+    project, rounds = owner.elsewhere / "project", 1500
+    for number in range(rounds):
+        (project / f"{number}/refs").mkdir(parents=True)
+    hand_over(owner.elsewhere)
+    owner.allow_probe("HEAD", write=[owner.elsewhere])
+    owner.allow_probe("config", write=[project])
+    hand_over(owner.home)
+    servers = {name: start_instance(owner.daemon.broker, name) for name in ["HEAD", "config"]}
+    for server in servers.values():
+        begin(server, "0")
+        server.receive()
+
+    start = time.monotonic() + 0.2
+    for name, server in servers.items():
+        script = MAKE_IN_STEP.format(rounds=rounds, start=start, project=project, name=name)
+        begin(server, f"exec({script!r})")
+    assert [server.receive().get("error") for server in servers.values()] == [None, None]
+
+    made = {frozenset(entry.name for entry in folder.iterdir()) - {"refs"} for folder in project.iterdir()}
+    assert made <= {frozenset({"HEAD"}), frozenset({"config"})}

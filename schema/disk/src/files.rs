@@ -180,13 +180,14 @@ pub fn lock(path: &Path) -> Result<File, FileError> {
     Ok(lock)
 }
 
-/// The file that carries the lock for `path`.
+/// The file that carries the lock for `path`. A shared lock on some of its bytes needs it open for reading.
 pub fn open_lock(path: &Path) -> Result<File, FileError> {
     let lock = path.with_added_extension("lock");
     private_dir(lock.parent().unwrap_or(path))
         .and_then(|()| {
             OpenOptions::new()
                 .create(true)
+                .read(true)
                 .append(true)
                 .mode(0o600)
                 .open(&lock)

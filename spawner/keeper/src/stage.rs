@@ -35,7 +35,7 @@ pub enum StageError {
     #[cfg(target_os = "linux")]
     #[error("can't start its supervisor: {0}")]
     Supervisor(io::Error),
-    #[error("can't open its rule's lock: {0}")]
+    #[error("can't open the supervisors' lock: {0}")]
     Lock(#[from] broker_disk::files::FileError),
     #[error("can't enter its working directory {}: {cause}", .path.display())]
     WorkingDir { path: PathBuf, cause: io::Error },

@@ -39,8 +39,8 @@ pub fn run(
     let launch = stage.launch;
     platform::set_name(c"broker-super");
     platform::adopt_orphans().map_err(failed)?;
-    // The rule's lock lies beside its homes, where no grant reaches.
-    let lock = files::open_lock(&launch.home.with_file_name(&*launch.name))?;
+    // The supervisors' lock lies among the homes, where no grant reaches. No rule can have its name.
+    let lock = files::open_lock(&launch.home.with_file_name(".turns"))?;
     let layer = broker_sandbox::enter_supervisor(grant, &launch.account)?;
     let mut watch = CapWatch::new(caps).map_err(failed)?;
     let spawner = UnixStream::from(notices);

@@ -1,7 +1,7 @@
 //! The one thread that takes the server's calls, and the table of what handles each.
 //!
-//! Changes to files are made here, one after another, and in turn with the rule's other instances. So
-//! between our check of a new name and our making it, the server can't have made or moved any other.
+//! Changes to files are made here, one after another, and in turn with those who can write the same
+//! folders. So between our check of a new name and our making it, no server has made or moved any other.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;

@@ -55,7 +55,7 @@ impl Listener {
 
     /// Answers calls from now on, in a thread of its own. `report` is told of each denial, and
     /// whether runtimes cause it as a matter of course. The denied call waits for it to return.
-    /// `lock` is the file through which the supervisors of this rule take turns.
+    /// `lock` is the file through which all supervisors take turns.
     pub fn serve(
         self,
         grant: &Grant,
@@ -64,7 +64,7 @@ impl Listener {
         report: impl Fn(Denial, bool) + Send + Sync + 'static,
     ) -> io::Result<()> {
         let denials = Arc::new(Denials::new(grant, report));
-        let dispatcher = Dispatcher::new(grant, caps, Turns::new(lock), denials);
+        let dispatcher = Dispatcher::new(grant, caps, Turns::new(lock, grant), denials);
         // The new thread inherits this mask. A signal that interrupted it while it was handing over
         // a descriptor would leave the server with a wrong answer.
         let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;

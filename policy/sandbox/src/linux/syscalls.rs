@@ -118,7 +118,7 @@ pub fn open_to_supervisor() -> Vec<Call> {
         calls(&[SYS_openat, SYS_openat2, SYS_fstat, SYS_lseek, SYS_getdents64, SYS_faccessat, SYS_faccessat2], &[], "finding and opening files"),
         calls(old::OPEN, &[], "likewise"),
         calls(&[SYS_mkdirat, SYS_mknodat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_ftruncate, SYS_umask], &[], "changing them"),
-        calls(&[SYS_flock], &[], "taking turns at that with the rule's other supervisors"),
+        calls(&[SYS_fcntl], &[Is(1, F_OFD_SETLKW)], "taking turns at that with other supervisors"),
         calls(&[SYS_fchmodat, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_removexattr], &[], "changing their metadata"),
         calls(&[SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen, SYS_accept4], &[], "the server's sockets, DNS and the proxy"),
         calls(&[SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername], &[], "likewise"),

@@ -16,7 +16,7 @@ pub fn is_same(one: &OsStr, other: impl AsRef<OsStr>) -> bool {
 }
 
 /// By way of upper case, so that letters such as `ſ` meet their plain forms.
-fn folded(name: &OsStr) -> String {
+pub fn folded(name: &OsStr) -> String {
     name.to_string_lossy().to_uppercase().to_lowercase()
 }
 
