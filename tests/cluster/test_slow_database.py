@@ -1,5 +1,9 @@
 """A database whose writes lag behind the calls."""
 
+import signal
+
+import pytest
+
 from harness.client import Legacy, value
 from harness.cluster import Postgres
 from harness.stack import Gateway
@@ -8,7 +12,8 @@ from harness.world import World
 DELAY = "CREATE FUNCTION delay() RETURNS trigger AS 'BEGIN PERFORM pg_sleep(1); RETURN NEW; END'"
 
 
-def test_a_gateway_that_stops_first_stores_whose_each_process_is(broker):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_client_keeps_its_process_if_the_gateway_ends_just_after_its_first_call(broker, ending):
     postgres = Postgres(broker)
     gateway = Gateway(broker, "--auto-approve", database=postgres.url)
     postgres.sql(
@@ -19,8 +24,8 @@ def test_a_gateway_that_stops_first_stores_whose_each_process_is(broker):
     world.puppet("s", "legacy")
     client = world.ready("s").client(Legacy, "s")
     pid = value(client.call("seen"))["pid"]
-    gateway.process.terminate()
-    assert gateway.process.wait(60) == 0
+    gateway.process.send_signal(ending)
+    assert gateway.process.wait(60) == (0 if ending == signal.SIGTERM else -ending)
 
     gateway.start()
     world.ready("s")

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Pool;
 use super::life::Loss;
-use super::state::{Instance, Life, State, Uses};
+use super::state::{Entry, Instance, Life, State, Uses};
 use crate::devices::hosted::own_method;
 use crate::devices::identity::{SHARED, instance_key};
 use crate::devices::listing::fetch_tools;
@@ -65,7 +65,7 @@ impl Pool {
     pub async fn call(&self, request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let (usage, offer) = match self.use_if_open(&request.client) {
             Some(found) => found,
-            // Boxed, like the two steps below, so that its state is not part of every call's future.
+            // Boxed, like the steps below, so that its state is not part of every call's future.
             None => match Box::pin(self.answer_or_start(&request, &*peer)).await? {
                 Started::Instance(usage, offer) => (usage, offer),
                 Started::Nothing(answer) => return Ok(answer),
@@ -79,6 +79,8 @@ impl Pool {
         if instance.client.is_none() {
             let current = || self.state.lock().remembered();
             Box::pin(self.record.note_caller(upstream, &request, current)).await?;
+        } else if !instance.is_recorded.load(Ordering::SeqCst) {
+            Box::pin(self.record_process(instance)).await?;
         }
 
         let client = request.client.clone();
@@ -100,6 +102,27 @@ impl Pool {
         }
     }
 
+    /// Stores whose the instance's process is, before its first call. If this gateway were killed, the next
+    /// would stop a process that the store doesn't know, and the client would lose what its calls set up.
+    ///
+    /// A failed write doesn't fail the call, so that a full disk leaves the servers usable.
+    async fn record_process(&self, instance: &Arc<Instance>) -> Result<(), Error> {
+        instance.upstream.ready().await?;
+        // The task that tends the process notes the handshake, and the record must have that too.
+        let is_handshake_noted = |state: &mut State| match state.entry_of(instance) {
+            Some(Entry {
+                life: Life::Running { is_open: false, .. },
+                ..
+            }) => None,
+            _ => Some(()),
+        };
+        self.until(is_handshake_noted).await;
+        let current = || self.state.lock().remembered();
+        self.record.save_or_warn(current).await;
+        instance.is_recorded.store(true, Ordering::SeqCst);
+        Ok(())
+    }
+
     /// The usual case: the client's instance is running.
     fn use_if_open(&self, client: &Client) -> Option<(Use<'_>, Offer)> {
         let offer = self.state.lock().answer_for(client)?.ok()?;
@@ -111,7 +134,7 @@ impl Pool {
         Some((self.count_use(entry, Uses::CALL), offer))
     }
 
-    pub(super) fn count_use(&self, entry: &mut super::state::Entry, counted: Uses) -> Use<'_> {
+    pub(super) fn count_use(&self, entry: &mut Entry, counted: Uses) -> Use<'_> {
         entry.uses.apply(counted, usize::saturating_add);
         Use {
             pool: self,

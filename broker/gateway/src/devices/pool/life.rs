@@ -11,6 +11,7 @@
 //! | `Stopping` | It has ended | `Resting`, or `Queued` if it was called meanwhile |
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use broker_mcp::{Client, Error, List, Options, Origin, Sharing, Task, Upstream};
 use broker_schema::{Control, Instances, ProcessId};
@@ -103,6 +104,7 @@ impl Pool {
             wire,
             denials: Default::default(),
             is_listed: false.into(),
+            is_recorded: false.into(),
         })
     }
 
@@ -185,9 +187,8 @@ impl Pool {
         instance.upstream.try_first(state.era);
         instance.upstream.change_process(origin, || {
             instance.wire.lead_to(process);
-            instance
-                .is_listed
-                .store(false, std::sync::atomic::Ordering::SeqCst);
+            instance.is_listed.store(false, Ordering::SeqCst);
+            instance.is_recorded.store(false, Ordering::SeqCst);
         });
         state.by_process.insert(process, instance.clone());
         let life = Life::Running {

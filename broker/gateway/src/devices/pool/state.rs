@@ -73,6 +73,8 @@ pub struct Instance {
     pub denials: Denials,
     /// Whether the present process's tools have been listed, which is when the device checks its pins.
     pub is_listed: AtomicBool,
+    /// Whether calls to the present process no longer have to wait for the store to learn whose it is.
+    pub is_recorded: AtomicBool,
 }
 
 pub struct Entry {
