@@ -1,8 +1,12 @@
 """`server update`, `add --replace`, and a server's data across a change of version."""
 
 import json
+import os
 import subprocess
+import threading
 import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -134,3 +138,33 @@ def test_data_in_a_packages_folder_is_not_left_behind_unasked(ctl, package):
         named = [line.strip() for line in refused.stdout.splitlines() if line.startswith("    ")]
         assert refused.returncode == 1 and [open(file).read() for file in named] == ["dear"]
     ctl("server", "update", "d", "--yes", "--", *first)
+
+
+def test_data_in_a_packages_folder_outlasts_a_new_release_that_npx_installs(ctl):
+    folder = ctl.folder("registry")
+    registry = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+    threading.Thread(target=ctl.broker.enter_context(registry).serve_forever, daemon=True).start()
+    ctl.broker.callback(registry.shutdown)
+    url = f"http://127.0.0.1:{registry.server_port}"
+
+    def publish(version):
+        npm_package(folder, version)
+        dist = {"tarball": f"{url}/diary-{version}.tgz"}
+        manifest = {"name": "diary", "version": version, "bin": {"diary": "main.js"}, "dist": dist}
+        package = {"name": "diary", "dist-tags": {"latest": version}, "versions": {version: manifest}}
+        (folder / "diary").write_text(json.dumps(package))
+        # The server gives times in whole seconds, and npm asks whether there is anything newer.
+        os.utime(folder / "diary", (0, int(version[0])))
+
+    npx = ["npx", "--registry", url, "--no-audit", "--prefer-online", "-y", "diary"]
+    publish("1.0.0")
+    ctl("server", "add", "d", "--host", url.removeprefix("http://"), "--", *npx, "--store")
+    ctl.fails("server", "test", "d")
+    ctl("server", "update", "d", "--", *npx)
+    [original] = ctl.home.rglob("diary.txt")
+
+    publish("2.0.0")
+    said = ctl.fails("server", "test", "d")
+    assert not original.exists()
+    [kept] = ctl.home.rglob("diary.txt")
+    assert kept.read_text() == "dear" and f"it is also kept as {kept}" in said

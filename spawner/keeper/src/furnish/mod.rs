@@ -6,6 +6,7 @@
 mod links;
 mod moving_out;
 mod relocating;
+mod safekeeping;
 
 use std::fs;
 use std::io::{self, Write};
@@ -67,6 +68,7 @@ pub fn furnish(launch: &LaunchDetails, log: &mut dyn Write) -> io::Result<()> {
     if let Some(data) = &launch.furnishings.relocated {
         relocating::relocate(data, home, log)?;
     }
+    safekeeping::keep_stored_files(launch, log);
     moving_out::follow_home(launch, log);
     Ok(())
 }
