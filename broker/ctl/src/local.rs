@@ -40,7 +40,7 @@ impl VersionedFile for ServiceSettings {}
 
 pub(crate) struct Local<'a> {
     installation: &'a Installation,
-    /// As its daemon has them.
+    /// The files of its daemon, some of which differ from those of the daemon for a backend.
     pub places: Places,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Local<'a> {
         state.backend_url.filter(|_| is_connected)
     }
 
-    /// As [`Self::live_origin`], but gives one that is starting the time to.
+    /// As [`Self::live_origin`], but waits up to [`START_TIME`] for a `broker up` that is starting.
     pub fn wait_for_origin(&self) -> Option<String> {
         let deadline = Instant::now() + START_TIME;
         loop {

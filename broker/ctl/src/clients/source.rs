@@ -211,7 +211,7 @@ impl Source {
     }
 }
 
-/// Those of an object. Any other value has none.
+/// The members of `value`, if it is an object. Any other value has none.
 pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }

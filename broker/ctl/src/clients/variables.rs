@@ -1,4 +1,4 @@
-//! The variables that clients allow in their settings. docs/clients.md gives the grammars.
+//! The variables that clients allow in their settings. docs/import.md gives the grammars.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -153,7 +153,7 @@ impl Expander {
         };
         match name {
             "userHome" => Ok(self.home.display().to_string()),
-            // Our own PWD would be wherever the import is run.
+            // `PWD` means the project too. Our own `PWD` is only where the import happens to be run.
             "workspaceFolder" | "workspaceRoot" | "CLAUDE_PROJECT_DIR" | "PWD" | "env:PWD" => {
                 Ok(project()?.display().to_string())
             }
@@ -185,7 +185,7 @@ impl Expander {
             (None, None) if is_usual_name(name) => {
                 bail!("the variable {name} is not set. Set it, and import again")
             }
-            // This may be the end of a password, so it isn't quoted.
+            // An unusual name may be the rest of a password with a `$` in it, so it isn't quoted.
             (None, None) => bail!("it names a variable that is not set. Set it, and import again"),
         };
         if is_secret_setting(name, &value) {

@@ -139,7 +139,8 @@ impl Selection {
         wirings
     }
 
-    /// To name a client is to agree. Those that we found are shown first.
+    /// Shows the clients that were found, and fails unless the user agrees. Nothing is asked about clients
+    /// that are named on the command line.
     fn ask(&self, question: &str, wirings: &[Wiring]) -> Result<()> {
         if self.yes || !self.clients.is_empty() {
             return Ok(());

@@ -22,7 +22,7 @@ use crate::terminal::{self, BAD, GOOD, WARNING, duration, paint, say, table};
 
 /// The exit code that init scripts use for a stopped service.
 const NOT_RUNNING: u8 = 3;
-/// Of each server, the latest.
+/// How many of each server's latest denials are shown.
 const SHOWN_DENIALS: usize = 5;
 
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ struct StatusReport {
     not_started: Vec<String>,
     /// By server. An ordinary account can't read those of a hardened install.
     denied: BTreeMap<String, Vec<Denial>>,
-    /// The remote servers that wait for their owner. The same holds for these.
+    /// The remote servers that wait for their owner. Empty for an ordinary account when hardened.
     needs: BTreeMap<String, Need>,
     /// False if the credential's file can't be read, as by an ordinary account when hardened.
     #[serde(skip)]

@@ -27,7 +27,7 @@ pub fn name_for(command: &[String]) -> String {
 /// The package or script that `command` runs, if its program is a runner.
 fn package(command: &[String]) -> Option<&String> {
     let (program, args) = command.split_first()?;
-    // The name is sent to the backend.
+    // The server's name is sent to the backend, so it is never made from a target that may hold a secret.
     runners::target(program, args).filter(|target| is_package(target))
 }
 

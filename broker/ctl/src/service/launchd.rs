@@ -117,7 +117,7 @@ fn create_account(name: &str) -> Result<()> {
 /// Unloads a job, and waits for up to 12 seconds until it is gone: `bootout` may return sooner.
 fn boot_out(scope: Scope, daemon: Daemon) {
     let target = service_target(scope, daemon);
-    // This fails if the job isn't loaded, which is as good.
+    // This fails if the job isn't loaded, and then there is nothing to unload.
     let _ = run("launchctl", &["bootout", &target]);
     for _ in 0..120 {
         if run("launchctl", &["print", &target]).is_err() {

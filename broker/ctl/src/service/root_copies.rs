@@ -75,7 +75,7 @@ fn copy(from: &Path, folder: &str, name: &str, mode: u32) -> Result<String> {
     let missing = Path::new(folder).ancestors().filter(|step| !step.exists());
     for step in Vec::from_iter(missing).into_iter().rev() {
         fs::create_dir(step).with_context(|| format!("can't create {}", step.display()))?;
-        // Whatever root's umask is.
+        // The services must be able to enter the folder, whatever root's umask is.
         fs::set_permissions(step, Permissions::from_mode(0o755))?;
     }
     ensure!(

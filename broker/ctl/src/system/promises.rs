@@ -52,7 +52,7 @@ pub fn try_all(confinement: Confinement) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// What is expected of a server and of tunneld, and the attempt in words and in deed.
+/// What is expected of a server, what is expected of tunneld, the attempt's description, and the attempt.
 type Promise = (Expect, Option<Expect>, &'static str, Attempt);
 
 #[rustfmt::skip]

@@ -57,7 +57,8 @@ impl Trial {
         paths::real(self.folder.path()).join(name)
     }
 
-    /// So that nothing but the sandbox keeps the probe from it, where we are root and the probe is not.
+    /// Makes the probe's account the owner of `name`. Under root the probe runs as another account, and a
+    /// denial must come from the sandbox, not from the file's owner and mode.
     pub fn give_to_account(&self, name: &str) -> Result<()> {
         Ok(lchown(
             self.path(name),

@@ -57,7 +57,8 @@ impl Context {
         Ok(context)
     }
 
-    /// It differs from the last whenever [`Self::read`] may. Each of these files is replaced whole.
+    /// A value that changes whenever the result of [`Self::read`] may have. Each file that it reads is
+    /// replaced whole, so the inode and change time show every edit.
     pub fn version(daemons: &[Places]) -> Vec<Option<(u64, i64, i64)>> {
         let files = daemons.iter().flat_map(|places| {
             [

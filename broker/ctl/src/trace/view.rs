@@ -26,7 +26,7 @@ pub struct View {
     /// All that the server has had, since a process that is being replaced still has the old ones.
     secrets: HashSet<Secret>,
     masker: Masker,
-    /// By the spawner's id, as are the next.
+    /// This and `instances` are keyed by the id that the spawner gave the process.
     descriptions: BTreeMap<u64, String>,
     instances: HashMap<u64, Instance>,
     /// When each was sent, by its process, whether it went to the server, and its id.

@@ -30,7 +30,7 @@ impl VersionedFile for Edits {}
 #[derive(Serialize, Deserialize)]
 struct Edit {
     file: PathBuf,
-    /// The name of the copy of the file as it was. It is empty if there was no file.
+    /// The name of the copy of the file as it was. If there was no file, the copy is an empty file.
     backup: String,
     /// `None` if there was no file.
     old_mode: Option<u32>,

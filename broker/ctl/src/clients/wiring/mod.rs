@@ -87,7 +87,7 @@ impl Wiring {
         self.folder.exists()
     }
 
-    /// That may also be an entry for us that its user has pasted.
+    /// Whether we have changed its settings, or they have an entry for us that its user has pasted.
     pub fn has_anything_to_undo(&self) -> bool {
         let has_entry = |settings: Document| {
             let entry = settings.get(&own_entry::keys(self.client));

@@ -297,7 +297,7 @@ impl Adoption<'_> {
             if self.questions().are_asked() {
                 secret::set(name, key, self.installation)?;
             } else if !rule.secret_keys().contains(key) {
-                // Saving the rule has said this of each placeholder.
+                // For a secret that fills a placeholder, saving the rule has printed this advice already.
                 warn(format_args!(
                     "Give {key} its value with: broker ctl server secret set {name} {key}"
                 ));

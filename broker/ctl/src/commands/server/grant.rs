@@ -173,7 +173,8 @@ fn revoke_host(host: &Host, name: &str, rule: &mut Rule) -> Result<()> {
     Ok(())
 }
 
-/// A placeholder stays one, which only the owner's secret fills. Otherwise its text would reach the server.
+/// A placeholder that the backend filled becomes one for a secret of the owner's. If it were removed from
+/// the rule, the server would get the literal text `{KEY}`.
 fn revoke_value(key: &String, name: &str, rule: &mut Rule) -> Result<()> {
     let before = rule.clone();
     rule.remote_env.retain(|listed| listed != key);

@@ -54,7 +54,7 @@ pub fn enable(name: &str, installation: &Installation) -> Result<()> {
     Ok(())
 }
 
-/// Makes `edit`, which forbids the server and returns whether it has a rule, and returns that.
+/// Applies `edit`, which disables or removes the server's rule. Both return whether there was a rule.
 ///
 /// If the policy can't be changed, as when it has a syntax error, a stop mark does the forbidding.
 /// The owner is then told to run `command` again once the file is mended.
@@ -89,7 +89,8 @@ pub fn forbid(
     }
 }
 
-/// Without a policy that parses, only a name that is nowhere to be seen is known to be mistyped.
+/// A guess, for when the policy doesn't parse. It is false only if the name is neither in a daemon's
+/// state nor anywhere in the policy's text.
 fn may_have_rule(name: &str, installation: &Installation) -> bool {
     let places = &installation.places;
     let states = [places, &places.of_local_daemon()].map(DaemonState::load);

@@ -102,7 +102,8 @@ fn point_out_proposals(name: &str, draft: &mut RuleDraft) {
     }
 }
 
-/// A new request replaces the name that the backend shows. If it can't be reached, the request says so.
+/// The name that the backend shows now, which a new request must repeat or else loses. Errors are
+/// dropped, since the request that follows reports a backend that can't be reached.
 fn display_name(name: &str, installation: &Installation) -> Option<String> {
     let listing = Api::with_saved_login(installation).ok()??.list().ok()?;
     let mut servers = listing.items.into_iter().chain(listing.pending);

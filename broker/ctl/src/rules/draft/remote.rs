@@ -109,7 +109,7 @@ impl RuleDraft {
 
     /// Every value is a secret, whatever its header's name, unless it has the owner's own placeholder.
     pub(super) fn set_header(&mut self, name: &str, value: &str, spec: &ServerSpec) -> Result<()> {
-        // The name isn't quoted: it may be a secret that was typed without one.
+        // The error doesn't quote the name: it may be a secret that was typed without a header's name.
         ensure!(is_variable_name(name), remote::RemoteError::HeaderName);
         let value = value.trim();
         ensure!(

@@ -41,7 +41,8 @@ impl Plan<'_> {
             let mut rules = self.policy.servers.iter();
             let Some((taken, rule)) = rules.find(|(taken, _)| taken.eq_ignore_ascii_case(&name))
             else {
-                // That rule may be this server as its owner has since changed it.
+                // A rule that no entry matches may be this server, imported earlier and changed by its
+                // owner since. Adding it under another name would bypass those changes.
                 if let Some(taken) = unexplained {
                     bail!(
                         "another command, or this one with other settings, has the name {taken}. Add it with: broker ctl server add"
