@@ -51,7 +51,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let shared_places = Places::from_env()?;
     let outcome = start_and_serve(&args, &shared_places);
     // Under launchd nobody sees our stderr.
-    if let (Err(error), true) = (&outcome, args.service) {
+    if args.service
+        && let Err(error) = &outcome
+    {
         let line = printable(&format!("broker up: {error:#}"));
         log::append(&shared_places.daemon_log(), [line]);
     }

@@ -40,10 +40,10 @@ struct Setting<'a> {
 impl<'a> Setting<'a> {
     fn new(name: &str, value: &'a str) -> Self {
         let letters = name.chars().filter(char::is_ascii_alphanumeric);
-        let plain_name = match letters.collect::<String>().to_ascii_lowercase() {
-            _ if name == "-h" => "host".into(),
-            _ if name == "-p" || name == "-P" => "port".into(),
-            letters => letters,
+        let plain_name = match name {
+            "-h" => "host".to_owned(),
+            "-p" | "-P" => "port".to_owned(),
+            _ => letters.collect::<String>().to_ascii_lowercase(),
         };
         Self {
             is_secret: name == "-p" || (is_secret_name(name) && !plain_name.ends_with("dsn")),

@@ -238,7 +238,8 @@ impl Adoption<'_> {
             let keys = self.entry.secrets.join(", ");
             say(format_args!("It needs these secrets of yours: {keys}"));
         }
-        let (policy, machine) = (self.installation.policy()?, self.installation.machine()?);
+        let policy = self.installation.policy()?;
+        let machine = self.installation.machine()?;
         for warning in validate(name, rule, &policy, &machine)? {
             warn(warning);
         }
