@@ -150,7 +150,8 @@ impl EditFeed {
         loop {
             match &mut bell {
                 Some(bell) if last_fault.is_none() => {
-                    // No edit can come unheard while we wait, and from the ring on one may have.
+                    // Any edit rings the bell, so what we know stays current while we wait. After a
+                    // ring it may be out of date, so the usual time limit applies again.
                     health.confirm(Instant::now() + RESTING_POLL);
                     let _ = tokio::time::timeout(RESTING_POLL, bell.rung()).await;
                     health.confirm(Instant::now());

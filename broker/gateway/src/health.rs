@@ -87,7 +87,8 @@ impl Health {
     /// Drives [`Self::lapsed`] for ever, with one timer for all streams.
     pub async fn announce_lapses(self: Arc<Self>) {
         loop {
-            // A confirmation can also shorten the time, when it ends a rest.
+            // A confirmation can also shorten the time: `EditFeed::follow` confirms a minute ahead
+            // while it waits for the bell, and takes that back when the bell rings.
             let confirmed = self.confirmations.notified();
             if timeout(self.trust_left(), confirmed).await.is_err()
                 && !self.knows_revocations().await

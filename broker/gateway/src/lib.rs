@@ -1,7 +1,8 @@
 //! The self-hosted backend: devices dial in over the tunnel, and MCP clients call their servers.
 //!
-//! A server is reachable only with a credential of its device's owner. The gateway stores no
-//! credential in a usable form, no value sent to a server, and no call's arguments or result.
+//! A server is reachable only with a credential of its device's owner, or of a user who has accepted
+//! a share of it. The gateway stores no credential in a usable form, no value sent to a server, and
+//! no call's arguments or result.
 //!
 //! The modules are in layers, listed here from the bottom up, and none imports from a layer above
 //! its own. ARCHITECTURE.md has a map, and `tests/project/test_layers.py` checks the order.

@@ -225,7 +225,8 @@ impl Link {
         self.acknowledged += news;
         let connection = &mut self.connection;
         for packet in self.kept.drain(..news as usize) {
-            // Otherwise the peer had it from the last connection, and it needs no replay.
+            // A packet that the peer had from the last connection is acknowledged before it is
+            // replayed, and so was never counted as in flight on this one.
             if connection.sent > 0 {
                 connection.sent -= 1;
                 connection.in_flight -= packet.bytes.len();
@@ -239,7 +240,8 @@ impl Link {
             }
         }
         connection.untimed = connection.untimed.min(connection.in_flight);
-        // The window may have shrunk below what is in flight, none of which need ask for an answer.
+        // The window may have shrunk below what is in flight. If none of those packets asks for an
+        // acknowledgement, none would come and sending would stall, so a probe asks for one.
         let is_stalled = connection.in_flight >= connection.window.size()
             && connection.untimed == connection.in_flight;
         connection.owes_probe |= news > 0 && is_stalled;

@@ -26,12 +26,13 @@ pub enum Lane<'a> {
 /// How a frame is ordered among the others of its lane.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Order {
-    /// It arrives before every later frame. A notification is such.
+    /// It arrives before every later frame. Notifications are sent this way.
     InTurn,
     /// Later frames may pass it, since it is a request or a reply, which its id ties to its call. With
     /// that id it can be cancelled.
     Overtakable { call: Option<String> },
-    /// As `InTurn`, and it also arrives after every earlier frame. The news of a death is such.
+    /// As `InTurn`, and it also arrives after every earlier frame. A process's end is reported
+    /// this way, so that its last replies come first.
     Last,
 }
 

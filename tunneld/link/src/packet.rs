@@ -13,7 +13,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 /// The flags, the acknowledgement and the number.
 pub const HEADER: usize = 1 + 8 + 8;
-/// A server's line is measured against [`limit::FRAME`] before its process's id is added to it.
+/// The largest transfer that is accepted. Both ends keep their frames within [`limit::FRAME`], envelope
+/// included, so the 64 bytes are only a margin.
 pub const MAX_FRAME: usize = limit::FRAME + 64;
 /// The most transfers that may be open at once, and the most that their sizes may add up to.
 pub const MAX_OPEN: usize = 64;
@@ -22,7 +23,7 @@ pub const MAX_OPEN_BYTES: usize = 2 * MAX_FRAME;
 const ACKNOWLEDGE_NOW: u8 = 1;
 const HAS_CALLS: u8 = 2;
 
-/// The peer has broken the protocol. What it has sent can't be told any more, so the link must end.
+/// The peer has broken the protocol. Frames may have been lost or garbled, so the link must end.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ProtocolError {
     #[error("a packet is malformed")]

@@ -27,7 +27,7 @@ mod linux {
         let left = at.saturating_duration_since(Instant::now());
         let expiration = Expiration::OneShot(left.max(Duration::from_nanos(1)).into());
         timer.set(expiration, TimerSetTimeFlags::empty())?;
-        // It is no pipe, but is only waited for, and never read.
+        // tokio's pipe type can hold a timer's descriptor, since we only wait for it and never read.
         let expiry = Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?;
         expiry.readable().await
     }

@@ -155,7 +155,7 @@ impl<'a> Connection<'a> {
                     None => self.pump.uplink.post(&Control::Ping),
                 },
                 Beat::SleepUntil(at) => {
-                    // It takes a descriptor, of which there may be none to spare.
+                    // The alarm needs a descriptor. If none is free, tokio's timer is used instead.
                     if alarm::sleep_until(at).await.is_err() {
                         sleep_until(at.into()).await;
                     }

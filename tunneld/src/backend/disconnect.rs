@@ -141,7 +141,8 @@ impl Disconnect {
         match self {
             Self::Rejected { .. } => Recovery::Refused(ConnectionState::NeedsReauth),
             Self::OtherProtocol { .. } => Recovery::Refused(ConnectionState::NeedsUpgrade),
-            // However long it lasted, or two daemons would take the place from each other every second.
+            // Back off even after a long connection. Otherwise two daemons with one device id would
+            // replace each other every second.
             Self::Replaced => Recovery::BackOff,
             _ if greeted_for.is_some_and(|time| time > STABLE) => Recovery::RedialNow,
             Self::Closed {

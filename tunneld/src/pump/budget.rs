@@ -48,7 +48,7 @@ impl Buffer {
     /// Goes back to the start of its allocation, which is the part that is still in the cache.
     pub fn rewind_if_empty(&mut self) {
         if self.bytes.is_empty() {
-            // Asking for more room than lies ahead does that.
+            // `BytesMut` moves back to the start only when it is asked for more room than it has left.
             let _ = self.bytes.try_reclaim(self.bytes.capacity() + 1);
         }
     }

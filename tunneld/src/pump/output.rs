@@ -231,7 +231,8 @@ impl OutputTask {
             return;
         };
         let is_wanted = self.is_known_to_backend();
-        let (uplink, lane) = (self.uplink.clone(), self.lane.clone());
+        let uplink = self.uplink.clone();
+        let lane = self.lane.clone();
         let mut batch = uplink.batch(&lane);
         while let Some(line) = self.lines.next_line() {
             let call = match line {

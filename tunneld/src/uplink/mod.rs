@@ -23,6 +23,7 @@ use plain::{MAX_POSTED, Plain, Writer};
 
 /// A server's output is left in its pipe while this much of it waits that later frames can't pass.
 const MAX_BLOCKING: usize = 1 << 20;
+/// A frame with a part of at least this size is queued without a copy: see [`kept`].
 const MIN_SHARED: usize = 256 << 10;
 /// A cancellation is a small message, so no larger one is parsed to find out.
 const MAX_CANCELLATION: usize = 4 << 10;
@@ -188,9 +189,10 @@ impl Batch<'_> {
 /// A frame's parts as they wait in the link. A part keeps all of the buffer that it was read into, and only its
 /// own size is counted. So a frame is copied unless it is large enough to be most of that buffer.
 fn kept(parts: &[Bytes]) -> Vec<Bytes> {
-    match parts.iter().any(|part| part.len() >= MIN_SHARED) {
-        true => parts.to_vec(),
-        false => vec![parts.concat().into()],
+    if parts.iter().any(|part| part.len() >= MIN_SHARED) {
+        parts.to_vec()
+    } else {
+        vec![parts.concat().into()]
     }
 }
 

@@ -56,7 +56,8 @@ impl Usage {
     }
 
     fn add(&mut self, work: Duration, now: Instant) -> bool {
-        // The way back takes longer than the way there, so that tasks near the share don't keep moving.
+        // An account stays over its share until its whole debt is repaid, so that the tasks of one that
+        // is near the limit don't keep changing lanes.
         if self.repaid_at <= now {
             *self = Self::new(now);
         }

@@ -94,9 +94,10 @@ impl Lanes {
                 if lane == Lane::Heavy {
                     give_way(after);
                 }
-                match is_over || next != lane {
-                    true => Poll::Ready(!is_over),
-                    false => Poll::Pending,
+                if is_over || next != lane {
+                    Poll::Ready(!is_over)
+                } else {
+                    Poll::Pending
                 }
             });
             // The new task polls it at once, which replaces each waker that it has handed out.

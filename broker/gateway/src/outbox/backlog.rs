@@ -2,7 +2,8 @@
 //! and sent events for resuming.
 //!
 //! It is apart from the budget for requests and results, so that neither a chatty server nor
-//! clients that have left can make a call fail. Past the bound, the oldest outboxes let go.
+//! clients that have left can make a call fail. Past the bound, the oldest outboxes drop what
+//! they keep.
 
 use std::collections::BTreeMap;
 use std::sync::Weak;
@@ -49,7 +50,7 @@ impl Budget {
             return;
         }
         for total in [&self.own.backlog, &self.user.backlog] {
-            // A fall wraps around to the same sum.
+            // If the weight has fallen, the difference wraps around, and adding it subtracts.
             total.fetch_add(weight.wrapping_sub(part.weight), Relaxed);
         }
         if part.weight == 0 {

@@ -118,7 +118,7 @@ struct State {
     reader: u64,
     /// Whether the newest reader is still there.
     attended: bool,
-    /// It has had to let go while nobody read it. It takes no more logs until somebody does.
+    /// It has had to drop notifications while it had no reader. It takes no more logs until it has one.
     abandoned: bool,
     backlog: Part,
 }
@@ -171,7 +171,8 @@ impl Outlet for Outbox {
             let kind = Kind::Response(headers::status(&error));
             let outcome = Err(error);
             event = self::event(kind, &Message::Response { id, outcome });
-            // An id can be as large as a result.
+            // The error repeats the id, which can be as large as a result. The error is not charged to
+            // the budget, so a large one is dropped too.
             if event.size > FREE {
                 return;
             }

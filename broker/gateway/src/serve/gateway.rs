@@ -100,7 +100,8 @@ impl Gateway {
                 .await?;
         }
 
-        // Only `broker up` has a bell. Its one user has no provider, and it must not wake a laptop for none.
+        // Only `broker up` has a bell. Its one user has no identity provider, so this task's timer would
+        // wake an idle laptop for nothing.
         if bell.is_none() {
             tokio::spawn(oidc::suspend_lapsed(
                 options.oidc.clone(),

@@ -36,7 +36,8 @@ const UNCOUNTED_BYTES: usize = 4 << 10;
 /// A connection gives way to others after it has read or written this much. That also wakes an idle thread,
 /// which then watches the other sockets while this one parses a large message.
 const MOVED_IN_ONE_TURN: usize = 256 << 10;
-/// The kernel would take megabytes in one call, and keep the thread for milliseconds.
+/// The most of one piece that is written in one call. The kernel would otherwise take megabytes, and
+/// keep the thread for milliseconds.
 const MOST_WRITTEN: usize = 512 << 10;
 
 pub struct Occupancy {
@@ -47,7 +48,8 @@ pub struct Occupancy {
 
 #[derive(Default)]
 struct Table {
-    /// A connection leaves this before its descriptor is closed, so each of these is its own.
+    /// A connection is removed before its descriptor is closed, so `review` never shuts down a
+    /// descriptor whose number has been reused.
     open: HashMap<RawFd, (IpAddr, Arc<Caller>)>,
     /// Since the last review.
     accepted: usize,

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::pool::{DEADLINE, timed_out};
 use super::{ACQUIRE_LIMIT, Result, StoreError};
 
-/// One of these is kept for following edits.
+/// The pool's size. One connection is kept for following edits.
 const CONNECTIONS: u32 = 8;
 
 /// Edits rely on reading what others have committed. The time limits are the server's own, so they
@@ -124,6 +124,7 @@ async fn check_writable(server: &AnyConnectOptions) -> Result<&AnyConnectOptions
         .map_err(|_| timed_out(ACQUIRE_LIMIT))?
 }
 
+/// PgBouncer gives this refusal the same SQLSTATE as its other errors, so only its text identifies it.
 fn explain_refusal(error: sqlx::Error) -> StoreError {
     if error.to_string().contains("unsupported startup parameter") {
         StoreError::Pooler("it refuses a startup parameter")

@@ -11,7 +11,7 @@ use sqlx::{AnyPool, ConnectOptions, Executor};
 
 use super::{ACQUIRE_LIMIT, Result, StoreError, migrate};
 
-/// One of these is kept for following edits.
+/// The pool's size. One connection is kept for following edits.
 const CONNECTIONS: u32 = 5;
 
 /// Batches rewrite the same few pages, so the log is reused after 512 KiB rather than 4 MiB.

@@ -29,7 +29,7 @@ async fn insert_user(
     password: Option<&str>,
 ) -> Result<()> {
     check_name("a user's name", &user.name)?;
-    // The audit trail writes those who are no users so, as in `(command line)`.
+    // The audit trail puts actors that are not users in parentheses, as in `(command line)`.
     if user.name.starts_with('(') && user.name.ends_with(')') {
         let why = "a name in parentheses is reserved for the audit trail: choose another";
         return Err(StoreError::Refused(why.into()));
