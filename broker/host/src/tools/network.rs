@@ -108,7 +108,7 @@ struct Trace {
     host: String,
     /// Default: 30
     max_hops: Option<u8>,
-    /// Send every probe to this UDP port, for a firewall that passes_filter only some. Linux only
+    /// Send every probe to this UDP port, for a firewall that passes only some. Linux only
     port: Option<u16>,
 }
 

@@ -78,7 +78,7 @@ fn chmod(call: &Call, args: Chmod) -> Result<Output> {
 struct Chown {
     /// An absolute path
     path: String,
-    /// USER, USER:GROUP, :GROUP, or USER: for that user's own group. NameCache or ids
+    /// USER, USER:GROUP, :GROUP, or USER: for that user's own group. Names or ids
     owner: String,
     /// Also change everything below a folder
     #[serde(default)]
