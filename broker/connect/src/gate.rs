@@ -17,7 +17,8 @@ use crate::error::{Error, Result};
 /// use broker_connect::Gate;
 ///
 /// let gate = Gate::default();
-/// let (first, second) = (gate.ticket(), gate.ticket());
+/// let first = gate.ticket();
+/// let second = gate.ticket();
 /// assert_eq!(gate.pass(first, async { Ok("logged in") }).await.unwrap(), Some("logged in"));
 /// assert_eq!(gate.pass(second, async { Ok("logged in again") }).await.unwrap(), None);
 /// # });

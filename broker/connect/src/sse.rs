@@ -215,7 +215,8 @@ mod tests {
 
         #[test]
         fn chunking_changes_nothing_for_any_input(stream in "(data|id|event|retry|[: \r\n0é]){0,60}", size in 1..9_usize) {
-            let (mut whole, mut cut) = (Parser::new(24), Parser::new(24));
+            let mut whole = Parser::new(24);
+            let mut cut = Parser::new(24);
             let events: Vec<_> = stream.as_bytes().chunks(size).flat_map(|chunk| cut.feed(chunk)).collect();
             prop_assert_eq!(events, whole.feed(stream.as_bytes()));
             prop_assert_eq!((cut.last_id(), cut.retry()), (whole.last_id(), whole.retry()));

@@ -111,10 +111,8 @@ fn the_agent_token_is_minted_byte_for_byte() {
 #[test]
 fn requests_are_signed_as_the_reference_signs_them() {
     for vector in ALL["requests"].as_array().unwrap() {
-        let (name, expected) = (
-            text(&vector["name"]),
-            vector["headers"].as_object().unwrap(),
-        );
+        let name = text(&vector["name"]);
+        let expected = vector["headers"].as_object().unwrap();
         let mut request = Request::new(
             text(&vector["method"]).parse().unwrap(),
             text(&vector["url"]).parse().unwrap(),
@@ -189,7 +187,8 @@ fn requirements_are_read_as_the_reference_reads_them() {
 
 #[test]
 fn a_token_with_any_checked_claim_wrong_is_refused() {
-    let (resource, person_server) = ("https://resource.example", "https://ps.example");
+    let resource = "https://resource.example";
+    let person_server = "https://ps.example";
     let parties = Parties {
         resource,
         person_server,

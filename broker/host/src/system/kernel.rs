@@ -18,7 +18,8 @@ pub fn require_linux() -> Result<()> {
 
 pub fn bytes(path: impl AsRef<Path>) -> Result<Vec<u8>> {
     require_linux()?;
-    let (path, mut bytes) = (path.as_ref(), Vec::with_capacity(4096));
+    let path = path.as_ref();
+    let mut bytes = Vec::with_capacity(4096);
     // `take` keeps std from asking for a size, which these files don't have.
     File::open(path)
         .and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes))
