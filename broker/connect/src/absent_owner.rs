@@ -1,5 +1,5 @@
-//! Asking for help where nobody is watching. A rule's bridge has no terminal and no browser, so it
-//! leaves a mark in its home, which `broker ctl status` shows.
+//! Telling a rule's owner that a login or consent is needed. A rule's bridge has no terminal and no
+//! browser, so it leaves a mark, an empty file in its home, which `broker ctl status` shows.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,7 +14,8 @@ use crate::error::{Error, excerpt, say};
 pub struct AbsentOwner {
     rule: String,
     folder: LoginFolder,
-    /// Until the first success, the marks may be those of an earlier process with other headers.
+    /// True until this process has had a success or left a mark. Until then, any marks are those of
+    /// another process, which may have had other headers, so the first success removes them.
     is_new: AtomicBool,
     has_marked: AtomicBool,
 }
@@ -53,8 +54,8 @@ impl AbsentOwner {
         self.mark(Need::Consent);
     }
 
-    /// The server has accepted a request. One that had no credential shows little, since some servers
-    /// want a login for only some calls.
+    /// Removes the marks after the server has accepted a request. Those that this process left stay
+    /// unless the request had a credential, since some servers want a login for only some calls.
     pub fn note_success(&self, had_credential: bool) {
         let is_first = self.is_new.swap(false, Relaxed);
         if is_first || (had_credential && self.has_marked.swap(false, Relaxed)) {

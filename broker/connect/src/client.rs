@@ -120,7 +120,8 @@ impl Client {
         self.oauth.finish_refreshing().await;
     }
 
-    /// Finds a fault in the AAuth settings that the user gave now, rather than at the first call.
+    /// Loads the agent that the user named, so that a fault in its settings shows at the start and
+    /// not at the first call.
     pub async fn check(&self) -> Result<()> {
         if self.signing.load(Relaxed) {
             self.agent().await?;

@@ -32,8 +32,9 @@ impl Parties<'_> {
     /// `presented` is the person or auth token that the resource answered with this one.
     pub fn resource_token(&self, token: &Jwt, presented: &Jwt) -> Result<()> {
         let claims = &token.claims;
-        // Resources written for the draft of August 2026 give this claim another name, or name the
-        // person token even when they were shown an auth token. Their person servers judge those.
+        // Resources written for the draft of August 2026 give `presented_jti` another name, or name
+        // the person token in it even when they were shown an auth token. So it is checked only if
+        // it is there and a person token was shown. Other cases are left to the person server.
         let names_presented = presented.header.typ != "aa-person+jwt"
             || claims
                 .presented_jti

@@ -70,7 +70,8 @@ pub async fn log_in(
     })
 }
 
-/// `None` if only a new login will do. An outage is an error, so that it costs nobody a login.
+/// `None` if only a new login will do. An outage is an error instead, so that the user isn't sent to
+/// log in again while the refresh token is still good.
 pub async fn refresh(web: &Web, login: &Login, options: &Options) -> Result<Option<Login>> {
     let Some(token) = &login.refresh else {
         return Ok(None);

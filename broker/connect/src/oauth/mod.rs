@@ -241,8 +241,8 @@ impl OAuth {
             return Ok(Renewal::Refreshed);
         }
 
-        // Providers drop registrations without a word, so one is reused only while its token is
-        // accepted.
+        // A provider may have dropped our registration, and would say so only in the browser, where
+        // we can't see it. So one is reused only if its token still works and merely lacks a scope.
         let known = match &stored {
             Some(login) if challenge.lacks_scope => Some(&login.client),
             _ => None,
@@ -264,8 +264,8 @@ impl OAuth {
         Ok(Renewal::LoggedIn)
     }
 
-    /// What to ask for. The scopes of the login `before` are kept, so that one more never costs
-    /// another.
+    /// The scopes to ask for. Those of the login `before` are among them, so that a login for one
+    /// more scope doesn't lose those that other calls need.
     fn scopes(
         &self,
         challenge: Challenge,

@@ -1,7 +1,7 @@
 //! Deciding whether a call may use a path.
 //!
-//! What `--read` and `--write` leave out is the same as for any server's grant: the policy's
-//! [`Exclusions`] decide it.
+//! The policy's [`Exclusions`] decide what `--read` and `--write` leave out, as they do for a
+//! server's grant. The names that such a grant also protects, like `.git/hooks`, are not among those.
 
 use std::fs;
 use std::path::{Path, PathBuf};
