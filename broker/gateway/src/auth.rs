@@ -17,11 +17,13 @@ use crate::store::{self, Store, Token};
 
 /// How long a revocation is remembered, in case the database loses it.
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
-/// Anyone can cause a look-up, by making a token up. So they may take only this many connections.
+/// Anyone can cause a look-up by sending a made-up token, so look-ups may use only this many of the
+/// database's connections.
 const LOOK_UPS_AT_ONCE: usize = 2;
 /// A credential's use is written down at most this often, in seconds.
 const USE_INTERVAL: u64 = 60;
-/// A stream stays open this long after its limits have changed, so that the news can still be read.
+/// A stream stays open this long after its credential's limits have changed, so that the client can
+/// still read the notifications that its lists have changed.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -165,7 +167,8 @@ impl Authenticator {
 
     async fn look_up(&self, hash: String) -> Result<Option<Arc<Principal>>, AuthError> {
         let _turn = self.look_ups.acquire().await;
-        // Those ahead may have waited out their deadlines, and this one would do the same.
+        // During an outage each query runs until its deadline, and the look-ups queued behind it would
+        // wait for one deadline after another. So they fail at once.
         if self.health.database_outage().is_some() {
             return Err(AuthError::Unconfirmed);
         }

@@ -61,7 +61,8 @@ impl Allowance {
         self.repeats.take(now, ENTRY_BYTES)
     }
 
-    /// Takes from the first call of its kind in a batch whatever there is no room for.
+    /// Charges for the first call of its kind in a batch. If the allowance doesn't cover it, the texts
+    /// that the client chose are replaced with [`VARIOUS`], so that it shares an entry with others.
     pub fn fit(&mut self, call: &mut Call, now: i64) {
         let succeeded = call.outcome == Outcome::Ok;
         let has_entry = if succeeded {

@@ -50,7 +50,8 @@ pub struct Call {
     pub client: String,
     pub device: DeviceId,
     pub server: Slug,
-    /// The entry is then the owner's and the caller's, and names no device.
+    /// Set for a call to another user's server. Both the owner and the caller see its entry, so that
+    /// names no device.
     pub shared: Option<Arc<SharedServer>>,
     pub method: String,
     /// The tool or prompt, as its server names it. Empty for other methods.

@@ -31,7 +31,8 @@ pub async fn run(storage: &Storage, args: Args) -> anyhow::Result<()> {
         "{} exists already: choose another name",
         file.display()
     );
-    // Private from the start, and under its name only when it is whole.
+    // A temporary file is readable only by its owner, and is renamed once the copy is complete. So a
+    // backup is never open to others, and a partial one never has the chosen name.
     let draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file));
     let draft = draft.with_context(|| format!("can't write {}", file.display()))?;
     storage.open().await?.copy_sqlite(draft.path()).await?;

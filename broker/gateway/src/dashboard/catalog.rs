@@ -27,7 +27,7 @@ struct EntryForm {
     hosts: String,
 }
 
-/// Nothing while the server is as its entry has it.
+/// Tells the member how to update a server whose entry has changed. Empty if it has not.
 fn offer_of_change(entry: &CatalogEntry, used: &CatalogUse) -> Markup {
     html! {
         @if used.version != entry.version() {

@@ -50,7 +50,7 @@ async fn team_devices(member: &Member) -> Result<(usize, usize), Problem> {
     Ok((online, all as usize))
 }
 
-/// An admin's count everyone's devices and calls.
+/// The figures at the top of the page: a member's own, or for an admin those of all users.
 async fn tiles(member: &Member, own: &Inventory) -> Result<Markup, Problem> {
     let is_admin = member.user.admin;
     let (online, all) = if is_admin {

@@ -22,7 +22,7 @@ struct StopForm {
     key: String,
 }
 
-/// Nothing for a server whose device runs one process all the time.
+/// Lists the running instances. Empty if the device has no instances, but one process for all clients.
 pub async fn card(member: &Member, view: &ServerView) -> Result<Markup, Problem> {
     let Some(status) = view.status().filter(|status| status.sharing.is_some()) else {
         return Ok(html! {});
@@ -75,7 +75,7 @@ async fn credential_names(member: &Member) -> Result<HashMap<HolderId, String>, 
     Ok(names)
 }
 
-/// The page then shows whether the instance is gone, so a device that is out of reach needs no error.
+/// The device's answer is ignored, since the page that follows shows whether the instance is gone.
 pub async fn stop(member: Member, Path(id): Path<i64>) -> Page {
     let form: StopForm = member.input.parse()?;
     let view = ServerView::owned(&member, id).await?;

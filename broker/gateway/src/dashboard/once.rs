@@ -95,7 +95,7 @@ impl SentForm {
         let random = random_field.expose().strip_prefix("brkf_")?;
         let fields = String::from_utf8_lossy(browser.input.encoded());
         let key = format!("{path} {fields}");
-        // Anything shorter would make a key that can be guessed.
+        // The random part must have its full length, or the key of the stored reply could be guessed.
         secret::is_hash(random).then(|| Self {
             id: secret::hash(&format!("id {key}")),
             key: key.into(),
@@ -142,7 +142,8 @@ impl SentForm {
     async fn remember(&self, browser: &Browser, mut response: Response) -> Response {
         let store = &browser.dashboard.store;
         let status = response.status();
-        // All that a guest can change is to sign in.
+        // The only change that a guest can make is to sign in, which sets a cookie. A form that has
+        // changed nothing is forgotten, so that it can be sent again.
         let is_idle_guest =
             browser.session.is_none() && !response.headers().contains_key(header::SET_COOKIE);
         let written = if status.is_client_error() || is_idle_guest {

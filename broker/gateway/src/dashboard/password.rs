@@ -32,7 +32,7 @@ fn salted(password: &Secret) -> String {
         .to_string()
 }
 
-/// The field that [`hash`] blames.
+/// The field for a new password. It has the name under which [`hash`] reports one that is too short.
 pub fn new_field(label: &str, problem: Option<&Problem>) -> Markup {
     let field = Field {
         hint: &format!("At least {SHORTEST} characters."),

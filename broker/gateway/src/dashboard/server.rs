@@ -57,7 +57,8 @@ fn tools(view: &ServerView, owned: bool) -> Markup {
     html! { section.card data-key="Tools" { h2 { (count(status.tools.len(), "tool")) } (list) } }
 }
 
-/// Only those whose effect lasts.
+/// The buttons beside the title. A server of `broker up` has no Edit, Disable or Remove, since the
+/// next start would undo them.
 fn actions(member: &Member, view: &ServerView, owned: bool) -> Markup {
     let server = &view.server;
     let path = view.path();

@@ -41,7 +41,8 @@ fn check_program(program: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Catches what would work in a shell, and reaches the server as it stands.
+/// Refuses an argument that relies on a shell. None runs the command, so the server would get the text
+/// unchanged.
 fn check_argument(arg: &str) -> Result<(), String> {
     let (option, value) = arg.split_once('=').unwrap_or((arg, arg));
     if arg.starts_with('-') && option.contains(char::is_whitespace) {
@@ -67,7 +68,8 @@ fn check_argument(arg: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// The program and arguments that were typed. Any of the `present` arguments passes, since it was meant.
+/// The program and arguments that were typed. `present` are the arguments that the command has now. They
+/// are not checked, so that an unusual one that was set on the command line doesn't block an edit.
 pub fn checked_command<'a>(
     program: &'a str,
     args: &str,

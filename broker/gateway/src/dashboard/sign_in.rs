@@ -132,7 +132,8 @@ pub fn signing_in(browser: &Browser) -> SignIn<'_> {
 pub async fn sign_out(guest: Guest) -> Page {
     let input: SignInForm = guest.input.parse()?;
     let login = with_query("/login", &[("next", &input.next)]);
-    // Without this check, anyone could keep taking the turn that all edits wait for.
+    // Signing out is an edit, and edits run one at a time. Without this check, anyone could hold up
+    // all others' edits by signing out in a loop.
     if guest.session.is_none() {
         return redirect(&login);
     }

@@ -15,7 +15,7 @@ use crate::secret;
 use crate::store::{SignInAttempt, caption};
 use crate::web::{Problem, with_query};
 
-/// In bytes. The page to come back to is stored, for anyone who asks.
+/// In bytes. The page to come back to is stored before anyone has signed in, so its length is bounded.
 const LONGEST_NEXT: usize = 16 << 10;
 
 #[derive(Default, Deserialize)]

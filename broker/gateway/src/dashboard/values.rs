@@ -21,7 +21,8 @@ use crate::devices::{DeviceKey, ValuesReply};
 
 /// How long a page waits for the device to list the names.
 const LIST_LIMIT: Duration = Duration::from_secs(3);
-/// And for an edit to be confirmed. With the listing on its error's page, that is under a proxy's 15 s.
+/// How long a form waits for the device to confirm an edit. The page with its error then waits for
+/// [`LIST_LIMIT`] too, and the two together must stay under the 15 s of silence that a proxy may allow.
 const EDIT_LIMIT: Duration = Duration::from_secs(10);
 /// A device may list any number of names.
 const MOST_SHOWN: usize = 100;

@@ -107,7 +107,8 @@ pub async fn exchange(
             "The grant is for another resource.",
         ));
     }
-    // New tokens would be refused too. This answer has the client send its user to sign in.
+    // A suspended account's tokens are all refused, so new ones would be of no use. On `invalid_grant`
+    // the client sends its user to sign in, which is what ends a suspension.
     let identity = oauth.store.identity_of(&grant.user).await?;
     if identity.is_some_and(|identity| identity.suspended) {
         return Err(bad_grant(

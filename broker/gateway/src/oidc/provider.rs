@@ -103,8 +103,8 @@ pub struct Registration {
     pub http: Fetcher,
 }
 
-/// The provider as it describes itself now. None is kept for long, so a new signing key needs no
-/// handling.
+/// The provider as it describes itself now. Its metadata and keys are fetched again for each sign-in
+/// and each round of checks, so a rotated signing key needs no special handling.
 pub struct Provider<'a> {
     registration: &'a Registration,
     client: Client,

@@ -48,7 +48,7 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, "not_found", text)
     }
 
-    /// Blames `field`, if the problem is with what was entered.
+    /// Has the form show this beside `field`, if the problem is with what was entered.
     pub fn in_field(self, field: &'static str) -> Self {
         let is_input = matches!(self.status, StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN);
         Self {
@@ -57,7 +57,7 @@ impl Problem {
         }
     }
 
-    /// The same for what doesn't exist and what is someone else's.
+    /// For what doesn't exist and for what is someone else's alike, so that ids can't be probed.
     pub fn missing() -> Self {
         Self::not_found("There is nothing here. It may have been removed.")
     }

@@ -12,8 +12,9 @@ use url::Url;
 
 use crate::dashboard::widgets::{Tone, badge, dotted, duration, grouped, output};
 
-/// Anything past these is offered as a download. They are in characters and in bytes.
+/// In characters. A longer text is cut, and offered whole as a download.
 const LONGEST_TEXT: usize = 100_000;
+/// In bytes. A larger picture or sound is only offered as a download.
 const LARGEST_MEDIA: usize = 2 << 20;
 /// A result with more is shown as JSON.
 const MOST_BLOCKS: usize = 100;
@@ -152,7 +153,8 @@ fn block(block: &Object) -> Option<Markup> {
 }
 
 fn content(result: &Object) -> Markup {
-    // They are counted before they are opened, which takes no memory.
+    // The blocks are counted before they are parsed, since a huge list of them would take much memory.
+    // `IgnoredAny` has no size, so counting allocates nothing.
     let count = |list: &Json| list.read::<Vec<IgnoredAny>>().map_or(0, |all| all.len());
     let blocks = match result.get("content") {
         Some(list) if count(list) > MOST_BLOCKS => return json(&result.clone().into()),
