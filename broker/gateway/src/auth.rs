@@ -24,7 +24,7 @@ const LOOK_UPS_AT_ONCE: usize = 2;
 const USE_INTERVAL: u64 = 60;
 /// A stream stays open this long after its credential's limits have changed, so that the client can
 /// still read the notifications that its lists have changed.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const STREAM_CLOSE_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Principal {
@@ -84,7 +84,7 @@ impl Principal {
             .map(|at| u64::try_from(at - store::now()).unwrap_or(0));
         let changed = async {
             self.limits_changed.cancelled().await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(STREAM_CLOSE_DELAY).await;
         };
         let _ = tokio::time::timeout(
             left.map_or(Duration::MAX, Duration::from_secs),
@@ -166,7 +166,7 @@ impl Authenticator {
     }
 
     async fn look_up(&self, hash: String) -> Result<Option<Arc<Principal>>, AuthError> {
-        let _turn = self.look_ups.acquire().await;
+        let _permit = self.look_ups.acquire().await;
         // During an outage each query runs until its deadline, and the look-ups queued behind it would
         // wait for one deadline after another. So they fail at once.
         if self.health.database_outage().is_some() {

@@ -47,9 +47,10 @@ impl From<&Grant> for Credential {
             host: redirect.as_ref().map(destination).unwrap_or_default(),
             limits: grant.limits.clone(),
             server: slug(&grant.audience).map(String::from),
-            history: match grant.is_connected() {
-                true => dotted(&[&format!("connected {began}"), &last_use(grant.used_at)]),
-                false => format!("allowed {began}"),
+            history: if grant.is_connected() {
+                dotted(&[&format!("connected {began}"), &last_use(grant.used_at)])
+            } else {
+                format!("allowed {began}")
             },
             idle: (!grant.is_connected()).then_some("Hasn't finished signing in"),
         }

@@ -144,9 +144,9 @@ impl SentForm {
         let status = response.status();
         // The only change that a guest can make is to sign in, which sets a cookie. A form that has
         // changed nothing is forgotten, so that it can be sent again.
-        let is_idle_guest =
+        let is_still_guest =
             browser.session.is_none() && !response.headers().contains_key(header::SET_COOKIE);
-        let written = if status.is_client_error() || is_idle_guest {
+        let written = if status.is_client_error() || is_still_guest {
             store.forget_submission(&self.id).await
         } else if status.is_server_error() || response.extensions().get::<NeverStored>().is_some() {
             // After an error of ours the change may have been made all the same.

@@ -13,13 +13,13 @@ use crate::web::Problem;
 const SHORTEST: usize = 10;
 
 /// Bounds the memory and processors that a flood of sign-ins can take from calls.
-static TURNS: Semaphore = Semaphore::const_new(2);
+static HASHING_PERMITS: Semaphore = Semaphore::const_new(2);
 
-async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let turn = TURNS.acquire().await;
+async fn with_permit<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let permit = HASHING_PERMITS.acquire().await;
     // The work carries on if the client leaves, so the permit is released by the work itself.
     let task = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
+        let _permit = permit;
         work()
     });
     task.await.expect("hashing doesn't panic")
@@ -49,13 +49,13 @@ pub async fn hash(password: &Secret) -> Result<String, Problem> {
         return Err(Problem::invalid(why).in_field("password"));
     }
     let password = password.clone();
-    Ok(in_turn(move || salted(&password)).await)
+    Ok(with_permit(move || salted(&password)).await)
 }
 
 /// Takes as long without a `hash` as with one, so that it doesn't tell which names exist.
 pub async fn verify(password: &Secret, hash: Option<String>) -> bool {
     let password = password.clone();
-    in_turn(move || match hash {
+    with_permit(move || match hash {
         Some(hash) => Argon2::default()
             .verify_password(password.expose().as_bytes(), hash.as_str())
             .is_ok(),

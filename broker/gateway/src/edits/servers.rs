@@ -17,9 +17,10 @@ pub struct ServerSpec<'a> {
 impl<'a> ServerSpec<'a> {
     /// Whether this is the command that an admin last approved for `server`.
     fn is_approved_for(&self, server: &StoredServer) -> bool {
-        let (command, args) = match server.approved {
-            true => (Some(&server.command), &server.args),
-            false => (server.earlier_command.as_ref(), &server.earlier_args),
+        let (command, args) = if server.approved {
+            (Some(&server.command), &server.args)
+        } else {
+            (server.earlier_command.as_ref(), &server.earlier_args)
         };
         command.is_some_and(|command| command == self.command)
             && withheld::all_stand_for(self.args, args)

@@ -20,12 +20,13 @@ impl Claims {
 
     /// Adds the claims that are missing here.
     pub fn complete_with(&mut self, mut other: Claims) {
-        // `email_verified` is only about the address beside it.
-        match self.0.get("email") {
-            Some(email) if other.0.get("email") != Some(email) => other.0.remove("email_verified"),
-            Some(_) => None,
-            None => self.0.remove("email_verified"),
-        };
+        // `email_verified` is only about the address in the same set of claims. It is dropped where
+        // merging would put it beside another address.
+        if !self.0.contains_key("email") {
+            self.0.remove("email_verified");
+        } else if other.0.get("email") != self.0.get("email") {
+            other.0.remove("email_verified");
+        }
         for (name, value) in other.0 {
             self.0.entry(name).or_insert(value);
         }
