@@ -247,7 +247,8 @@ pub enum InstanceNews {
     Started {
         request: u64,
         process: ProcessId,
-        /// It has secrets and is no one client's, so the errors with which it first answers belong in its log.
+        /// tunneld is to log the first errors with which the process answers. This is set if it has
+        /// secrets and was started for no particular client.
         logs_errors: bool,
     },
     Resumed {

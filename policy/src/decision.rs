@@ -150,8 +150,11 @@ pub fn decide<'a>(
             args = vec!["connect".into(), SUBCOMMAND.into()];
             secret_env.insert(SERVER_VARIABLE.into(), server.to_variable());
         }
-        // The owner may have edited a remote server's rule into one for a command.
-        None => drop(secret_env.remove(LOGIN_SECRET)),
+        // The owner may have edited a remote server's rule into one for a command, which must not get
+        // the saved login.
+        None => {
+            secret_env.remove(LOGIN_SECRET);
+        }
     }
     Ok(Allowed {
         name,

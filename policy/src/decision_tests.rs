@@ -70,13 +70,17 @@ fn values_are_filled_in_once_and_the_owners_secret_wins() {
 #[test]
 fn any_departure_from_the_rule_asks_for_approval() {
     let changes: [fn(&mut DesiredServer, &mut Values); 7] = [
-        |desired, _| (desired.id, desired.name) = ("other".into(), "other".into()),
+        |desired, _| {
+            desired.id = "other".into();
+            desired.name = "other".into();
+        },
         |desired, _| desired.command = "/bin/serve".into(),
         |desired, _| desired.args.push("-c".into()),
         |desired, _| desired.working_dir = Some("/tmp".into()),
         |_, stored| stored.env = pairs(&[("NODE_OPTIONS", "")]),
         |desired, stored| {
-            (desired.env, stored.env) = (pairs(&[("PATH", "/x")]), SecretVariables::new())
+            desired.env = pairs(&[("PATH", "/x")]);
+            stored.env = SecretVariables::new();
         },
         |_, stored| drop(stored.args.insert("--root".into(), "--eval".into())),
     ];

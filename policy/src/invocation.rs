@@ -45,7 +45,7 @@ pub fn is_launcher(program: &str) -> bool {
 /// The file that an interpreter runs, which need not exist yet. `locate` gives an argument's path.
 ///
 /// It is the first argument that is no option and is either spelled as a path or is a file. That
-/// passes over the values of options, as in `node --import tsx main.ts`.
+/// passes over an option's value, as in `node --import tsx main.ts`, unless the value is a path too.
 pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) -> Option<PathBuf> {
     if is_launcher(program) {
         // It is often run by way of another program, as in `npx tsx main.ts`.

@@ -115,8 +115,9 @@ impl<'a> Planner<'a> {
             ),
         };
         if grant.is_some() {
-            furnishings.links = furnishings::links(rule, &self.lent(rule), self.machine);
-            // Those have the owner's name and address, under which a colleague must not commit.
+            furnishings.links =
+                furnishings::links(rule, &self.implied_owner_files(rule), self.machine);
+            // The git settings have the owner's name and address, which a colleague must not commit under.
             if allowed.colleague.is_none() {
                 furnishings.files.extend(self.git().files.clone());
             }
@@ -232,7 +233,7 @@ impl<'a> Planner<'a> {
             .iter()
             .chain(&program.projects)
             .chain(&settings.files)
-            .chain(&self.lent(rule))
+            .chain(&self.implied_owner_files(rule))
         {
             let implied = self
                 .implied_grants
@@ -301,19 +302,19 @@ impl<'a> Planner<'a> {
     }
 
     /// What a server may read of its owner's files without a grant, and finds in its own home.
-    fn lent(&self, rule: &Rule) -> Vec<PathBuf> {
-        let mut lent = self.git().ignore_lists.clone();
+    fn implied_owner_files(&self, rule: &Rule) -> Vec<PathBuf> {
+        let mut files = self.git().ignore_lists.clone();
         if browsers::nests_browser(rule) {
             let downloaded = browsers::downloaded(&self.machine.account.home).into_iter();
-            lent.extend(downloaded.filter(|folder| !self.write_grants.can_change(folder)));
+            files.extend(downloaded.filter(|folder| !self.write_grants.can_change(folder)));
         }
-        lent.retain(|path| {
+        files.retain(|path| {
             let implied = self
                 .implied_grants
                 .get(path.clone(), || self.implied_grant(path));
             matches!(implied, Ok(Some(_)))
         });
-        lent
+        files
     }
 
     fn settings(&self, program: &Program) -> MachineSettings {

@@ -39,10 +39,10 @@ pub enum RemoteError {
 
 pub(super) fn check(rule: &Rule) -> Result<(), RemoteError> {
     let Some(url) = &rule.url else {
-        return match rule.headers.is_empty() {
-            true => Ok(()),
-            false => Err(RemoteError::HeadersWithoutUrl),
-        };
+        if !rule.headers.is_empty() {
+            return Err(RemoteError::HeadersWithoutUrl);
+        }
+        return Ok(());
     };
     host_of(url).ok_or(RemoteError::Url)?;
     for (key, is_set) in [

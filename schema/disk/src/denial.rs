@@ -155,7 +155,7 @@ pub struct Denials {
 pub struct Denied {
     #[serde(flatten)]
     pub denial: Denial,
-    /// When the latest process that was denied it first was, in RFC 3339.
+    /// In RFC 3339. Each process that is denied it sets this once, at its first attempt.
     pub time: String,
     /// Runtimes try this as a matter of course, so it is shown only beside a failure.
     pub is_routine: bool,

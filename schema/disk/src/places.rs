@@ -141,7 +141,7 @@ impl Places {
         self.per_daemon(&self.state, "pending.json")
     }
 
-    /// By which the backend knows whether a server's stored lists still hold.
+    /// Each server's revision, by which the backend knows whether its stored lists still hold.
     pub fn revisions(&self) -> PathBuf {
         self.per_daemon(&self.state, "revisions.json")
     }

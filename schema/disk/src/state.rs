@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::Places;
 use crate::files::{self, FileError};
 
-/// Other accounts can read this in a hardened install, so it quotes no server's output. Times are
-/// RFC 3339.
+/// Other accounts can read this in a hardened install, so of a server's output it quotes at most a
+/// path that was denied. Times are RFC 3339.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DaemonState {

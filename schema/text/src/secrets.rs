@@ -133,9 +133,10 @@ pub fn url_password(text: &str) -> Option<&str> {
 pub fn dsn_password(text: &str) -> Option<&str> {
     let is_oracle = text.starts_with("jdbc:oracle:");
     let (login, address) = text.rsplit_once('@')?;
-    let login = match is_oracle {
-        true => login.splitn(4, ':').nth(3)?,
-        false => login,
+    let login = if is_oracle {
+        login.splitn(4, ':').nth(3)?
+    } else {
+        login
     };
     let (user, password) = login.split_at(login.find([':', '/'])?);
     let is_address = if password.starts_with(':') {
