@@ -11,9 +11,9 @@ use broker_text::name::ServerName;
 
 use crate::journal::Journal;
 
-/// A process that ends later than this after a denial has probably not ended of it.
-const BESIDE_AN_END: Duration = Duration::from_secs(10);
-/// To the backend, in one event.
+/// If a process ends later than this after a denial, the denial was probably not the cause.
+const BLAME_WINDOW: Duration = Duration::from_secs(10);
+/// The most denials of each kind, fresh and standing, that one event tells the backend of.
 const MAX_PASSED_ON: usize = 5;
 const MAX_REMEMBERED: usize = 1024;
 const MAX_SUBJECT_BYTES: usize = 1024;
@@ -28,7 +28,7 @@ pub struct DenialLog {
     log: Journal,
     /// The folders of broker's own, which no grant reaches, and for which none is suggested.
     private: Vec<PathBuf>,
-    /// Those that this process has had saved.
+    /// The denials of this process that are already in the file, so that a repeat costs no write.
     saved: BTreeSet<Denial>,
     last: Option<(Denial, Instant)>,
 }
@@ -91,17 +91,17 @@ impl DenialLog {
         self.fresh.push((denial.advice(&self.server), is_routine));
     }
 
-    /// Advice on the denial that the process may just have ended of.
+    /// Advice on the last denial, if it is recent enough to be why the process has ended.
     pub fn advice_at_end(&self) -> Option<String> {
         let (denial, _) = self
             .last
             .as_ref()
-            .filter(|(_, at)| at.elapsed() < BESIDE_AN_END)?;
+            .filter(|(_, at)| at.elapsed() < BLAME_WINDOW)?;
         Some(denial.advice(&self.server))
     }
 
-    /// The file holds only hints, which the server would bring back, so we neither wait for the disk
-    /// nor stop at a fault. `broker stdio --server` may be writing it too.
+    /// A denial that is lost is recorded again at the server's next attempt, so we neither wait for
+    /// the disk nor stop at a fault. We lock the file because `broker stdio --server` writes it too.
     fn edit<T>(&mut self, change: impl FnOnce(&mut Denials) -> T) -> T {
         let _lock = files::lock(&self.file);
         let before = Denials::load(&self.file).unwrap_or_default();

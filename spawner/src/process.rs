@@ -118,7 +118,7 @@ impl Process {
         })
     }
 
-    /// Its stdin and stdout, for the tunneld that is told of its start. None if it is being stopped.
+    /// Its stdin and stdout, for the tunneld that is told of its start. Empty if it is being stopped.
     pub fn take_first_copies(&mut self) -> Vec<OwnedFd> {
         std::mem::take(&mut self.first_copies)
     }

@@ -76,9 +76,10 @@ impl Record {
     pub fn died(&mut self, report: &ExitReport, journal: &Journal) {
         journal.say(&report.headline);
         let headline = report.headline.clone();
-        self.last_error = Some(match report.had_started {
-            true => LastError::Died(headline),
-            false => LastError::NotStarted(headline),
+        self.last_error = Some(if report.had_started {
+            LastError::Died(headline)
+        } else {
+            LastError::NotStarted(headline)
         });
     }
 

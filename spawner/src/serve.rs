@@ -88,7 +88,7 @@ impl RuleWatch<'_> {
         if !self.watch.changes(Instant::now(), 1).settings {
             return false;
         }
-        // A policy that can't be used narrows all the same, and `broker ctl` reports its fault.
+        // A reload that fails can still disable the rule, and `broker ctl` reports the fault.
         let _ = self.settings.reload();
         let rule = self.settings.policy.servers.get(self.name);
         rule.is_none_or(|rule| !rule.is_enabled())

@@ -20,7 +20,7 @@ use crate::turn::Turn;
 
 pub struct Servers {
     pub by_name: BTreeMap<ServerName, Server>,
-    /// As in [`Turn`], like the next two.
+    /// This field and the next two are described in [`Turn`].
     pub offline_since: Option<Instant>,
     pub outbox: Vec<(Event, Vec<OwnedFd>)>,
     pub has_orphans: bool,

@@ -16,7 +16,7 @@ use crate::turn::Turn;
 pub struct Single {
     pub slot: Slot,
     pub process: Option<Process>,
-    /// Why we are stopping the process, if that was not the backend's wish.
+    /// Why we are stopping the process, unless the backend asked for that.
     stop_reason: Option<&'static str>,
     started_at: Option<String>,
 }
@@ -79,7 +79,7 @@ impl Single {
         while let Some(mut process) = self.process.take() {
             let id = process.id;
             let change = process.advance(turn.now);
-            // Such a backend has no frame for them.
+            // A backend without instances has no frame for denials, so they go only to the log.
             process.supervisor.denials.fresh.clear();
             match change {
                 None => {
@@ -116,7 +116,8 @@ impl Single {
         }
     }
 
-    /// Returns why, unless the backend asked for it. It is an error if the server had not started.
+    /// Returns why the process ended, unless the backend asked for that. It is an error if the server
+    /// had not started.
     fn ended(
         &mut self,
         name: &str,

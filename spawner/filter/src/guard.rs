@@ -126,8 +126,8 @@ impl Guard {
         };
         let is_withheld = self.pins.withheld.contains_key(tool)
             || tool.contains('/') && other_is_in(&self.pins.withheld);
-        // A pin of the former name vouches for a definition that is no longer listed, so it doesn't
-        // count for the present name.
+        // The host tools list `files_read`, and its pin also covers a call of `files/read`. The reverse
+        // doesn't hold: a pin of `files/read` is of a definition that is no longer listed.
         let is_pinned = self.pins.approved.contains_key(tool)
             || self.is_host_tools && tool.contains('/') && other_is_in(&self.pins.approved);
         if !permits_tool(&self.tools, tool, self.is_host_tools) {

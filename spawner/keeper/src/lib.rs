@@ -56,9 +56,10 @@ pub fn run() -> Result<(), Error> {
             let _ = spawner.send(&Report::Started { pid }, vec![]);
             // The spawner sends nothing more, so its channel is readable only at its end.
             while tree.goes_on(readable(&spawner), None) {}
-            match child == server {
-                true => tree.end(),
-                false => tree.end_through_supervisor(),
+            if child == server {
+                tree.end()
+            } else {
+                tree.end_through_supervisor()
             }
         }
     };

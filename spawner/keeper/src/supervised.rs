@@ -147,7 +147,7 @@ impl Reporter {
             return;
         }
         let mut channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
-        // An acknowledgement that came too late for an earlier denial is none for this one.
+        // Discard any late acknowledgement of an earlier denial, or it would be taken for this one's.
         take_acknowledgement(channel.socket(), Duration::ZERO);
         let _ = channel.send(&Notice::Denied { denial, is_routine }, vec![]);
         take_acknowledgement(channel.socket(), ACKNOWLEDGEMENT_LIMIT);

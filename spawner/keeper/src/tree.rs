@@ -42,7 +42,7 @@ impl Tree {
     }
 
     /// Sleeps until something happens or `deadline`, and returns whether the server should go on
-    /// running. It shouldn't once `spawner`, the channel to that, is ready.
+    /// running. It shouldn't once `spawner` is ready, which means that the spawner has closed its end.
     pub fn goes_on(&mut self, spawner: PollFd, deadline: Option<Instant>) -> bool {
         if !self.is_server_running() {
             return false;

@@ -179,12 +179,12 @@ impl Daemon {
         }
     }
 
-    /// This only records the wish. The policy is asked when the server is about to start.
-    fn want(&mut self, desired: DesiredServer, record_wish: fn(&mut Server, DesiredServer)) {
+    /// This only records the request. The policy is asked when the server is about to start.
+    fn want(&mut self, desired: DesiredServer, mark_wanted: fn(&mut Server, DesiredServer)) {
         match self.check_limits(&desired) {
             Ok(name) => {
                 let server = self.servers.by_name.entry(name).or_default();
-                record_wish(server, desired);
+                mark_wanted(server, desired);
                 server.single.slot.add_pending_ack();
             }
             Err(failure) => {
@@ -194,7 +194,7 @@ impl Daemon {
         }
     }
 
-    /// This too only records the wish.
+    /// This only queues the request. The pool's next step asks the policy and starts the process.
     fn start_instance(&mut self, name: &str, request: InstanceRequest) {
         let number = request.number;
         let outcome = match self.servers.by_name.get_mut(name) {

@@ -24,7 +24,9 @@ impl Daemon {
                 continue;
             };
             match open(&request) {
-                Ok(_) if self.traces.contains(&request) => drop(live.insert(request)),
+                Ok(_) if self.traces.contains(&request) => {
+                    live.insert(request);
+                }
                 Ok(fifo) if live.len() < MAX_TRACES => {
                     self.journal.say(format!("{server} is being traced"));
                     let event = Event::Trace { server };
@@ -48,7 +50,7 @@ fn open(request: &Path) -> io::Result<File> {
         .write(true)
         .custom_flags(O_NONBLOCK | O_NOFOLLOW)
         .open(trace::fifo_of(request))?;
-    // tunneld may write to no file.
+    // tunneld must never get a descriptor with which it could write to a regular file.
     if !fifo.metadata()?.file_type().is_fifo() {
         return Err(io::Error::other("its request holds no FIFO"));
     }

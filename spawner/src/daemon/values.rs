@@ -14,7 +14,7 @@ use super::Daemon;
 use crate::link::Cost;
 
 impl Daemon {
-    /// For a backend without the `values` extension, which hears only of a failure, as of a failed start.
+    /// For a backend without the `values` extension. A refusal is reported to it as a failed start.
     /// Values may come before their server does, so they are stored for any valid name.
     pub(super) fn store(&mut self, name: &str, mut values: Values) {
         if !is_server_name(name) {

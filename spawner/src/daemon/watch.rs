@@ -35,7 +35,7 @@ pub struct Watch {
     places: Places,
     settings: FileVersions,
     connection: FileVersions,
-    /// They decide whether the policy is trusted.
+    /// Those of the settings folder. The policy is trusted only if no other account can write there.
     folder_permissions: Option<Permissions>,
     /// Set while a change waits to be looked at.
     look_at: Option<Instant>,

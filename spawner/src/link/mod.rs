@@ -71,7 +71,7 @@ struct Tunneld {
 }
 
 pub struct Link {
-    /// It outlasts each tunneld, so that reconnecting gains nothing.
+    /// It outlasts each tunneld, so that none can refill it by reconnecting.
     pub budget: Budget,
     source: Source,
     tunneld: Option<Tunneld>,

@@ -28,7 +28,7 @@ use crate::start::StartError;
 use crate::turn::Turn;
 
 const MAX_INSTANCES: usize = 16;
-/// In place of that, for a rule that a team may use.
+/// In place of [`MAX_INSTANCES`], for a rule that colleagues may use.
 const MAX_SHAREABLE_INSTANCES: usize = 64;
 /// On the whole device.
 const MAX_PROCESSES: usize = 256;
@@ -43,7 +43,7 @@ pub struct Pool {
     /// Absent while the server can't be started.
     offer: Option<Offer>,
     /// The backend has asked for the server, and must be answered even if nothing has changed.
-    owes_answer: bool,
+    must_answer: bool,
     /// When to hold it against the policy again.
     plan_at: Option<Instant>,
     failed_plans: u32,
@@ -61,7 +61,7 @@ impl Pool {
             self.dismiss();
         }
         self.wanted = Some(desired);
-        self.owes_answer = true;
+        self.must_answer = true;
         self.plan_at = Some(now);
     }
 
@@ -83,12 +83,13 @@ impl Pool {
         self.replan(now);
     }
 
-    /// An error is the answer. Any other comes with a later step.
+    /// Queues a request for a process. An error means that it is refused at once. Otherwise a later
+    /// [`Self::step`] starts the process, or tells the backend why not.
     pub fn request(&mut self, request: Start) -> Result<(), Failure> {
         if self.wanted.is_none() {
             return Err(not_offered());
         }
-        // This only bounds our memory, since the rule's own limit may be about to change.
+        // This only bounds our memory. `start` applies the rule's own limit, which may change before then.
         let most = self.limit().max(MAX_INSTANCES);
         if self.waiting.len() >= most {
             return Err(too_many_instances(most));
@@ -97,7 +98,7 @@ impl Pool {
         Ok(())
     }
 
-    /// `reason` is absent if it is the backend's wish.
+    /// `reason` is absent if the backend asked for the stop.
     pub fn stop(&mut self, process: ProcessId, reason: Option<&'static str>) {
         let mut instances = self.instances.iter_mut();
         if let Some(instance) = instances.find(|instance| instance.process.id == process) {
@@ -146,10 +147,10 @@ impl Pool {
     /// Holds the server against the policy, stops what no longer matches, and tells the backend of news.
     fn plan(&mut self, name: &str, record: &mut Record, turn: &mut Turn) {
         let Some(desired) = &self.wanted else { return };
-        let owes_answer = std::mem::take(&mut self.owes_answer);
-        turn.starts += u32::from(owes_answer);
+        let must_answer = std::mem::take(&mut self.must_answer);
+        turn.starts += u32::from(must_answer);
         let error = match turn.batch.plan(desired) {
-            Ok(launch) => return self.make_offer(&launch, owes_answer, record, turn),
+            Ok(launch) => return self.make_offer(&launch, must_answer, record, turn),
             Err(error) => error,
         };
         // A refusal waits for the owner or the backend to change something.
@@ -159,14 +160,20 @@ impl Pool {
         }
         let is_news = self.offer.take().is_some() || !record.has_failed_with(&error);
         let failure = record.not_started(desired, error, turn.batch.settings, turn.journal);
-        if is_news || owes_answer {
+        if is_news || must_answer {
             let server = name.into();
             turn.tell(Event::Failed { server, failure });
         }
         self.stop_all(Some(record::NO_LONGER_ALLOWED));
     }
 
-    fn make_offer(&mut self, launch: &Launch, is_owed: bool, record: &mut Record, turn: &mut Turn) {
+    fn make_offer(
+        &mut self,
+        launch: &Launch,
+        must_answer: bool,
+        record: &mut Record,
+        turn: &mut Turn,
+    ) {
         let settings = turn.batch.settings;
         let places = &settings.machine.places;
         let rule = &settings.policy.servers[&*launch.name];
@@ -200,7 +207,7 @@ impl Pool {
                 instance.stop(reason);
             }
         }
-        if before == Some(offer) && !is_owed {
+        if before == Some(offer) && !must_answer {
             return;
         }
         record.can_start();
@@ -267,7 +274,7 @@ impl Pool {
                 .filter_map(|it| it.request.colleague.as_ref());
             homes::check_room(&settings.machine.homes(), &launch.name, colleague, starting)?;
         }
-        // The disk has changed since the offer, which then has to be withdrawn.
+        // Planning worked when the offer was made, so the disk has changed. Planning again withdraws it.
         if launch.is_err() {
             self.plan_at = Some(turn.now);
         }
@@ -305,9 +312,9 @@ impl Pool {
                 turn.tell_denials(&mut instance.process);
             }
             if change.is_some() {
-                let has_elder = self.instances[..index].iter().any(Instance::is_running);
+                let older_is_running = self.instances[..index].iter().any(Instance::is_running);
                 let instance = self.instances.remove(index);
-                self.ended(name, instance, has_elder, record, turn);
+                self.ended(name, instance, older_is_running, record, turn);
             }
         }
     }
@@ -316,7 +323,7 @@ impl Pool {
         &mut self,
         name: &str,
         instance: Instance,
-        has_elder: bool,
+        older_is_running: bool,
         record: &mut Record,
         turn: &mut Turn,
     ) {
@@ -340,7 +347,7 @@ impl Pool {
             }
             Phase::Running { since } => {
                 let life = turn.now - since;
-                if has_elder && life < SHORT_LIFE {
+                if older_is_running && life < SHORT_LIFE {
                     suggest_sharing(name, &mut report);
                 }
                 self.crash_loop.died(life);

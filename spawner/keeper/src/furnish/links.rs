@@ -13,7 +13,9 @@ use broker_disk::{files, paths};
 use broker_policy::LaunchDetails;
 use broker_sandbox::home_layout::is_shared_folder;
 
-use super::{has_plain_way, is_private, names_in, note, own_file, read, remove, write_own};
+use super::{
+    has_only_folders_above, is_private, names_in, note, own_file, read, remove, write_own,
+};
 
 /// The generated file that lists the links which we have made, each name followed by a NUL.
 const RECORD: &str = "links";
@@ -50,13 +52,13 @@ struct Linker<'a> {
 impl Linker<'_> {
     fn is_linked(&self, name: &Path) -> bool {
         let LaunchDetails { home, account, .. } = self.launch;
-        has_plain_way(home, name)
+        has_only_folders_above(home, name)
             && fs::read_link(home.join(name)).is_ok_and(|target| target == account.home.join(name))
     }
 
     fn link(&mut self, name: &Path) -> io::Result<()> {
         let LaunchDetails { home, account, .. } = self.launch;
-        if is_private(name) || !has_plain_way(home, name) {
+        if is_private(name) || !has_only_folders_above(home, name) {
             return Ok(());
         }
         let link = home.join(name);

@@ -92,7 +92,8 @@ fn git_reference() -> String {
 
 /// False once the server has added settings of its own to the file.
 fn is_git_reference(home: &Path, name: &Path) -> bool {
-    has_plain_way(home, name) && read(&home.join(name)) == Some(git_reference().into_bytes())
+    has_only_folders_above(home, name)
+        && read(&home.join(name)) == Some(git_reference().into_bytes())
 }
 
 fn refer_to_git_settings(home: &Path) -> io::Result<()> {
@@ -101,7 +102,7 @@ fn refer_to_git_settings(home: &Path) -> io::Result<()> {
         if read(&file).is_some_and(|content| content.starts_with(git_reference().as_bytes())) {
             break;
         }
-        if has_plain_way(home, name) && file.symlink_metadata().is_err() {
+        if has_only_folders_above(home, name) && file.symlink_metadata().is_err() {
             files::private_dir(file.parent().unwrap_or(home))?;
             return fs::write(file, git_reference());
         }
@@ -111,7 +112,7 @@ fn refer_to_git_settings(home: &Path) -> io::Result<()> {
 
 /// Whether all that exists above `name` is a real folder. Through a link we would be changing the
 /// owner's files.
-fn has_plain_way(home: &Path, name: &Path) -> bool {
+fn has_only_folders_above(home: &Path, name: &Path) -> bool {
     name.ancestors().skip(1).all(|above| {
         let found = home.join(above).symlink_metadata();
         found.map_or(true, |found| found.is_dir())

@@ -62,7 +62,8 @@ fn copy_entries(launch: &LaunchDetails, folder: &Path, log: &mut dyn Write) -> b
     is_complete
 }
 
-/// Half a copy would pass for the owner's own at the next start.
+/// Copies to a draft and renames that, since the next start would take half a copy for the owner's
+/// own entry and leave it so.
 fn copy_in_one_step(from: &Path, to: &Path) -> io::Result<()> {
     let scratch = to.with_added_extension(format!("broker-{}", std::process::id()));
     files::private_dir(&scratch)?;
