@@ -62,8 +62,8 @@ impl Client {
         })
     }
 
-    /// This client, as lists are read for it. They come whole to a modern one, and are narrowed when
-    /// they are shown.
+    /// This client, as lists are read for it. It is made modern, so that nothing is translated or left
+    /// out for an older revision while reading. That is done when a list is shown.
     pub fn as_lister(&self) -> Arc<Self> {
         let mut capabilities = self.capabilities.object().unwrap_or_default();
         capabilities.remove("roots");
@@ -75,7 +75,7 @@ impl Client {
         })
     }
 
-    /// A copy that keeps no message in memory.
+    /// A copy to keep. The original's JSON may be slices of a request, which would stay in memory whole.
     pub fn detached(&self) -> Self {
         Self {
             capabilities: self.capabilities.detached(),

@@ -28,7 +28,8 @@ pub struct Filter {
     /// broker's own addition, for legacy clients: logs, and whatever else belongs to no call.
     #[serde(rename = "broker/rest", skip_serializing_if = "is_false")]
     pub rest: bool,
-    /// Another, for a listen that lasts just as long as a legacy client's stream, to show that it is there.
+    /// Also broker's own. It marks a listen that lasts exactly as long as a legacy client's GET stream,
+    /// so that the client's instance doesn't count as idle while that stream is open.
     #[serde(rename = "broker/hasStream", skip_serializing_if = "is_false")]
     pub has_stream: bool,
 }

@@ -208,7 +208,8 @@ impl Object {
         self.0.iter().map(|(name, value)| (name, value))
     }
 
-    /// Whether `key` comes twice, so that parsers could disagree on its value: some take the first of two, and some ignore case.
+    /// Whether `key` comes twice, in any case of its letters. Parsers could then disagree on its value:
+    /// some take the first of two, and some ignore case.
     pub fn is_ambiguous(&self, key: &str) -> bool {
         self.0
             .iter()

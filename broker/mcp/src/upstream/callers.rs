@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Client, Error, Json, Object, code};
 
-/// An older elicitation's completion goes to nobody.
+/// Only this many elicitations are remembered. The completion of an older one is routed like any other
+/// notification that names no call.
 const MAX_ELICITATIONS: usize = 256;
 const MAX_ELICITATION_ID: usize = 256;
 
@@ -21,7 +22,7 @@ pub enum Callers {
     Nobody,
     /// Only this holder.
     One(String),
-    /// It is also what is assumed of a process whose past is unknown.
+    /// More than one holder. This is also assumed of a process whose past is unknown.
     #[default]
     Several,
 }

@@ -21,7 +21,7 @@ pub struct Handshake {
 pub struct Memory {
     /// The era to try first at its next start.
     pub first: Option<Era>,
-    /// Like the next, it holds for as long as the process lives.
+    /// This and `callers` are of the present process, and are true only for as long as that lives.
     pub handshake: Option<Handshake>,
     pub callers: Callers,
 }
@@ -90,7 +90,8 @@ impl Handshake {
         self.describe(Sharing::Own.offers_tasks(client.era(), self.era()))
     }
 
-    /// The same for a listing, of which `items` are all. It may be kept for `ttl_ms`.
+    /// The answer that such a process would bring to a request for `list`: one page with all the
+    /// `items`, which the client may keep for `ttl_ms`.
     pub fn page_for(
         &self,
         client: &Client,

@@ -212,7 +212,7 @@ impl Upstream {
         }
     }
 
-    /// Whether a client waits for a call, be it a parked one.
+    /// Whether any client's call is open at the server. A parked call counts, and a listing doesn't.
     pub fn has_calls(&self) -> bool {
         self.state.lock().calls.has_wanted_calls()
     }

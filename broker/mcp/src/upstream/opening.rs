@@ -38,10 +38,11 @@ pub struct Opening {
 /// The capabilities that a server is told of in its handshake.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Claims {
+    /// Those of the client in whose name it is opened.
     OfClient,
     /// Those of [`client_for_all`].
     All,
-    /// It has refused those.
+    /// No capabilities, because it has refused a handshake with `All`.
     None,
 }
 
@@ -244,7 +245,8 @@ impl OpenProcess {
     }
 
     /// Lets calls through, and tells listeners that each of the server's lists may have changed.
-    /// Where processes are started on demand, that is for the caller to tell of a new one.
+    /// A new process that was started on demand is not announced here: whoever started it compares its
+    /// lists with the stored ones, and announces only a difference.
     pub fn announce_ready(&self) -> Result<(), Error> {
         let ready = Phase::Ready(self.handshake.clone());
         let before = self.lock()?.phase.send_replace(ready);

@@ -64,8 +64,8 @@ impl Subscriber<'_> {
         if self.applied.as_ref() == Some(&wanted) {
             return Ok(());
         }
-        // Boxed, so that the task of an idle server doesn't keep room for these large futures.
         let mut accepted_tasks = BTreeSet::new();
+        // Boxed, so that the task of an idle server doesn't keep room for these large futures.
         let verdicts = match self.process.handshake.era() {
             Era::Legacy => Box::pin(self.subscribe_to_each(&wanted.resources)).await?,
             Era::Modern => {

@@ -43,7 +43,8 @@ pub fn list_without_tasks(mut page: Object, server: Era) -> Object {
 /// A legacy client as a modern server is told of it while we poll a task in its place.
 pub fn with_tasks(client: &Client) -> Client {
     let mut capabilities = client.capabilities.object().unwrap_or_default();
-    // As a modern client's, they would be passed on to a shared server.
+    // A legacy client's roots are withheld from the server. The copy is modern, and a modern client's
+    // roots are passed on, so they have to be removed here.
     capabilities.remove("roots");
     Client {
         version: Revision::MODERN,

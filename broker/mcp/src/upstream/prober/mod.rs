@@ -182,7 +182,8 @@ impl Prober {
             (State::AwaitingFirst { .. } | State::SecondRefused { .. }, Ok(handshake)) => {
                 Some(self.accept(handshake, first))
             }
-            // That says nothing of the era, and a second try could start a second login.
+            // A failure of the wire says nothing of the era. Trying the other greeting could also make
+            // `broker connect` start a second login.
             (State::AwaitingFirst { .. }, Err(error)) if self.is_wire_failure(&error) => {
                 Some(self.give_up(error))
             }
