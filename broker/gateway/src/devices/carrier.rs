@@ -82,7 +82,8 @@ pub async fn carry(opened: Opened, carried: Carried, mut first: Connection, prin
         }),
         () = principal.revoked() => Some(revoked()),
     };
-    // Before the device hears of it, so that it finds no link to resume when it dials again.
+    // The link ends before the connection is closed, so that a device which dials again at once finds
+    // no link to resume.
     drop(open);
     drop(resumed);
     tracing::info!(
@@ -186,7 +187,8 @@ async fn exchange_packets(
     }
 }
 
-/// A device sends text until it has our hello, so that is taken on any connection.
+/// Reads until the connection ends. Text frames are accepted even on a connection that carries packets,
+/// because a device sends text until it has our hello.
 async fn read(link: &DeviceLink, packets: Option<&SharedLink>, source: &mut Source) -> Ended {
     let mut frames = Vec::new();
     let mut busy = Duration::ZERO;

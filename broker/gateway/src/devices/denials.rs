@@ -10,7 +10,7 @@ use broker_schema::DenialAdvice;
 use broker_text::head;
 use parking_lot::Mutex;
 
-/// The device writes these texts, and they go into results and pages.
+/// Advice is cut to this many bytes, since the device writes it and it goes into results and pages.
 pub const MAX_ADVICE: usize = 4096;
 
 #[derive(Default)]
@@ -32,9 +32,10 @@ impl Denials {
         let mut latest = self.latest.lock();
         let count = self.count.fetch_add(1, Ordering::SeqCst) + 1;
         let advice = Some((count, head(&denial.advice, MAX_ADVICE).into()));
-        match denial.is_routine {
-            true => latest.routine = advice,
-            false => latest.notable = advice,
+        if denial.is_routine {
+            latest.routine = advice;
+        } else {
+            latest.notable = advice;
         }
     }
 
@@ -42,8 +43,8 @@ impl Denials {
         self.count.load(Ordering::SeqCst)
     }
 
-    /// On what was denied since the count was `before`. Unless the process is the caller's alone, the
-    /// path or host may be one that another's call has named, and is left out.
+    /// Advice on what was denied since the count was `before`. Unless the process is the caller's alone,
+    /// the path or host may be one that another's call has named, and is left out.
     pub fn advice(&self, before: u64, is_callers_alone: bool, server: &str) -> Option<String> {
         let latest = self.latest.lock();
         let since = |latest: &Option<(u64, String)>| {

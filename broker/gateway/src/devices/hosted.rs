@@ -85,7 +85,8 @@ impl HostedServer {
         }
     }
 
-    /// Only a server's one process is announced in this way.
+    /// The device has started the one process of a [`SingleServer`]. A pool ignores this, since each of
+    /// its processes is reported by `InstanceStarted`.
     pub fn started(&self) {
         if let Self::Single(single) = self {
             single.upstream.started();
@@ -127,7 +128,7 @@ impl HostedServer {
         }
     }
 
-    /// Ends all that.
+    /// Stops the instances of `holder`, and cancels its parked calls.
     pub fn revoke(&self, holder: &str) {
         match self {
             Self::Pool(pool) => pool.revoke(holder),

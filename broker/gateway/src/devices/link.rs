@@ -76,7 +76,7 @@ pub struct Arrival {
     pub running: Vec<String>,
 }
 
-/// A device's wish to carry on with a link.
+/// A device's request to resume a link.
 #[derive(Serialize, Deserialize)]
 pub struct Resume {
     pub key: DeviceKey,
@@ -92,7 +92,7 @@ impl Resume {
     }
 }
 
-/// Whether a link has a connection. `carrier` has what follows from each.
+/// Whether a link has a connection. The table in `carrier` says what each state means for calls.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Presence {
     Connected,
@@ -546,7 +546,8 @@ impl OpenLink {
             .iter()
             .filter_map(HostedServer::pool)
         {
-            // They are taken before the store is read, so that one who has just accepted is found there.
+            // The pool's colleagues are read before the store's. In the other order, one who accepts and
+            // calls between the two reads would be taken for a former colleague.
             let mut former = pool.colleagues();
             if former.is_empty() {
                 continue;
@@ -577,8 +578,9 @@ impl OpenLink {
         Ok(())
     }
 
-    /// For a gateway that is stopping, and so takes no connection itself. Only another replica can bring
-    /// the device back, and that isn't waited for beyond a short drop.
+    /// Completes when a stopping gateway should give up on the device. Such a gateway accepts no
+    /// connection, so a device that has lost its own can resume only through another replica. That is
+    /// waited for only while the device is `Away`, and not at all if there is no other replica.
     async fn wont_be_back(&self) {
         let stands_alone = self.directory.replicas.is_none();
         let is_gone = |presence: &Presence| match presence {

@@ -1,4 +1,4 @@
-//! All that exists only for a daemon without broker's extensions, such as stdiod: frames go as text,
+//! The queue and frames for a daemon without broker's extensions, such as stdiod: frames go as text,
 //! nothing is acknowledged, and a process has no id.
 
 use std::sync::Arc;
@@ -67,7 +67,8 @@ pub fn start(server: &Server) -> Control {
     }
 }
 
-/// It has no frame for a restart. A server that is disabled is stopped, and keeps its values.
+/// Such a daemon has no frame for a restart. So the server is disabled, which stops it and keeps its
+/// values, and is then enabled again.
 pub fn restart(server: &Server) -> [Control; 2] {
     let disabled = Server {
         enabled: false,

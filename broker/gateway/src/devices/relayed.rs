@@ -55,8 +55,8 @@ fn decode(mut bytes: Bytes) -> Option<Message> {
 
 /// On the replica with the WebSocket: relays it until either side ends. Returns how to close it.
 ///
-/// Nothing is read from the device while a write to it waits. So one that doesn't read can't acknowledge
-/// either, and have packets pile up here.
+/// Nothing is read from the device while a write to it waits. Otherwise a device could acknowledge packets
+/// without reading them, which would open the link's window and let packets pile up here.
 pub async fn relay(device: &mut Connection, mut home: Duplex) -> Option<CloseFrame> {
     loop {
         tokio::select! {

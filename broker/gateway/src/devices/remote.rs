@@ -121,7 +121,8 @@ impl RemoteDevices {
         self.lookups.lock().clear();
     }
 
-    /// Only these can pile up, since a connected device is forgotten when it leaves.
+    /// Drops every look-up that has not found a device. Only those can pile up, since the look-up of a
+    /// connected device is dropped when it leaves.
     pub fn forget_offline(&self) {
         self.lookups
             .lock()

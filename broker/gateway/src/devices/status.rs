@@ -140,9 +140,10 @@ impl ServerStatus {
 
     /// The error as any token that may use the whole server is shown it.
     pub fn public_error(&self) -> Option<&str> {
-        match self.error_is_private {
-            true => Some("A process of it has stopped: its owner can see why on the dashboard"),
-            false => self.error.as_deref(),
+        if self.error_is_private {
+            Some("A process of it has stopped: its owner can see why on the dashboard")
+        } else {
+            self.error.as_deref()
         }
     }
 

@@ -19,7 +19,8 @@ use crate::metrics::Outcome;
 use crate::outbox::budget::{Budget, Charge};
 use crate::outbox::{Event, Outbox};
 
-/// A request that its credential's pace would hold up for longer is refused instead.
+/// A credential's rate limit (`Pace`) delays a request by at most this. One that would have to wait
+/// longer is refused after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// A stream stays open this long after a revocation, so that the error can still be read.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -127,7 +128,8 @@ impl Endpoint {
         }
         if wait > LONGEST_WAIT {
             let why = "This token has had too many requests refused, or opened too many sessions: slow down";
-            // It adds nothing to the pace, so that the token can recover.
+            // This refusal is not counted against the rate limit, or a token that keeps trying would
+            // never recover.
             endpoint.audit_refusal(UNREAD, String::new(), Outcome::Denied);
             return Err(Refusal::too_many(Error::new(code::OVER_LIMIT, why)));
         }
@@ -249,8 +251,9 @@ impl Endpoint {
         }
     }
 
-    /// Completes on revocation. A stream that is `endless` also ends when its token expires, when
-    /// the gateway stops, and when a revocation could go unnoticed, whereas a call is let finish.
+    /// Completes when a reply's stream must be closed, which is on revocation. An `endless` stream is
+    /// also closed when its token expires or gets other limits, when the gateway stops, and when a
+    /// revocation could go unnoticed. In those cases a call is allowed to finish.
     pub fn end(&self, endless: bool) -> impl Future<Output = ()> + Send + use<> {
         let principal = self.principal.clone();
         let health = self.relay.health.clone();

@@ -20,6 +20,7 @@ use crate::outbox::{Event, Outbox};
 
 /// A reply that takes longer becomes a stream, which the client can resume.
 const STREAM_AFTER: Duration = Duration::from_secs(1);
+/// How many of a batch's messages are started before the task yields to other connections.
 const BEGUN_IN_ONE_TURN: usize = 16;
 
 async fn find_session(
@@ -158,8 +159,8 @@ pub async fn post(
     ))
 }
 
-/// Does the work on all of a request's messages at once. It is begun a few at a time, so that a batch doesn't
-/// hold up the other connections of its thread.
+/// Does the work on all of a request's messages at once. It is begun a few at a time, so that a
+/// batch doesn't hold up the other connections of its thread.
 async fn join_in_turns(mut all: Vec<impl Future<Output = ()>>) {
     if all.len() == 1 {
         return all.remove(0).await;

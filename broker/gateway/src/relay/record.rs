@@ -30,7 +30,7 @@ fn cut(text: &str) -> String {
     format!("{text:.200}")
 }
 
-/// Browsing and housekeeping aren't audited.
+/// Listings, discovery, completions and pings aren't audited.
 pub fn is_audited(method: &Method) -> bool {
     !matches!(method, Method::Discover | Method::Complete | Method::Ping)
         && List::of(method).is_none()
@@ -117,7 +117,7 @@ impl Drop for Record {
 }
 
 fn amend(change: impl FnOnce(&mut Record)) {
-    // There is no record while a client browses.
+    // A method that isn't audited, such as a listing, has no record.
     let _ = RECORD.try_with(|record| change(&mut record.borrow_mut()));
 }
 
@@ -140,7 +140,8 @@ pub fn note_server(server: &ServerRecord, request: &Request) {
     });
 }
 
-/// Says that `request` may go to its server. From now on an error is the server's and no denial.
+/// Says that `request` has passed the token's limits. From now on an error is recorded as the
+/// server's error, not as a denial.
 pub fn note_allowed(request: &Request) {
     amend(|record| record.routed |= request.method == record.method);
 }

@@ -187,7 +187,8 @@ impl Sessions {
                 Setting::Unsubscribe(uri) => drop(settings.subscriptions.remove(uri)),
             }
             let text = Json::of(&settings).text().into_owned();
-            // The settings are written whole each time, but mostly over their own pages.
+            // The settings are written whole each time, but mostly over the database pages that they
+            // already have. So only a fraction of their size counts against the rate limit.
             session.budget.pace.count_session_write(text.len() / 32);
             if self
                 .store
@@ -334,7 +335,8 @@ impl Sessions {
             if session.is_in_use() {
                 state.used = Instant::now();
             }
-            // The store ends the least recently used first, which must not be one with a call.
+            // At its limit the store ends the least recently used sessions. One with a call in flight
+            // is therefore marked as used at every sweep, and any other only once in `TOUCH`.
             if session.mcp.is_busy()
                 || state
                     .touched

@@ -22,8 +22,8 @@ pub struct Share {
 }
 
 impl Share {
-    /// A new status is built from what may be shown, so that what is added to statuses later stays the
-    /// owner's. Errors and denials do.
+    /// The status as a colleague may see it, without the owner's errors and denials. It is built anew
+    /// from the fields that may be shown, so that a field which is added later is hidden by default.
     pub fn narrow(&self, slug: &Slug, status: ServerStatus) -> ServerStatus {
         if status.is_shareable != Some(true) {
             let is_refused = status.is_shareable.is_some() || status.state == ServerState::Ready;

@@ -25,6 +25,7 @@ use crate::outbox::Outbox;
 
 /// How many of a session's finished streams can still be resumed.
 const FINISHED: usize = 16;
+/// A longer request id is left out of its stream's name, which is repeated in every event.
 const MAX_ID: usize = 256;
 
 /// The start of a stream, which from 2025-11-25 is an event that gives the client an id to resume
