@@ -122,7 +122,8 @@ impl Call {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
-        // The id might by now be that of one of our own threads, which Landlock doesn't guard.
+        // If the caller has died, its id may have gone to one of our own threads, and Landlock would
+        // not stop a write to our own memory.
         self.check_is_waiting()?;
         let place = [RemoteIoVec {
             base: address as usize,

@@ -13,7 +13,7 @@ use broker_sandbox::Grant;
 const MAX_OF_A_KIND: usize = 32;
 const MINUTE: Duration = Duration::from_secs(60);
 /// A denial is reported again, so that each call that fails of it can say why. A loop of them would
-/// keep the spawner busy, so there are at most this many repeats of either sort in a second.
+/// keep the spawner busy, so a second has at most this many routine repeats, and as many others.
 const MAX_REPEATS: usize = 10;
 
 /// Runtimes look for a project in each folder above their code and their working directory.

@@ -39,7 +39,7 @@ impl Dispatcher {
         loop {
             match Call::receive(&listener) {
                 Ok(call) => call.answer(self.handle(&call)),
-                Err(_) if is_deserted(&listener) => return,
+                Err(_) if has_hung_up(&listener) => return,
                 // The caller was interrupted before we had taken its call.
                 Err(Errno::NOENT | Errno::INTR) => {}
                 Err(errno) => panic!("can't receive the server's calls: {errno}"),
@@ -104,7 +104,8 @@ impl Dispatcher {
             SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo
             | SYS_sched_setaffinity | SYS_sched_setscheduler | SYS_sched_setparam | SYS_sched_setattr
             | SYS_prlimit64 => processes::guard_process(int(0)),
-            // The filter has let through only the choices "a process" and "a group".
+            // The filter has let through only the choices "a process" and "a group". For `ioprio_set`
+            // the first is `IOPRIO_WHO_PROCESS`, which is 1.
             SYS_setpriority if int(0) == PRIO_PROCESS as i32 => processes::guard_process(int(1)),
             SYS_ioprio_set if int(0) == 1 => processes::guard_process(int(1)),
             SYS_setpriority | SYS_ioprio_set => processes::guard_group(int(1)),
@@ -137,7 +138,8 @@ impl Dispatcher {
     }
 }
 
-fn is_deserted(listener: &OwnedFd) -> bool {
+/// The kernel hangs up the listener once the last process under its filter has gone.
+fn has_hung_up(listener: &OwnedFd) -> bool {
     let mut polled = [PollFd::new(listener, PollFlags::empty())];
     let _ = poll(&mut polled, Some(&Timespec::default()));
     polled[0].revents().contains(PollFlags::HUP)

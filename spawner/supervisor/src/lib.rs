@@ -45,7 +45,8 @@ impl Listener {
     /// Takes descriptor `number` from `server`, our child, which must not have run its program yet.
     /// Fails on a system that doesn't let us reach into a child as a supervisor has to.
     pub fn take_from(server: Pid, number: RawFd) -> io::Result<Self> {
-        // The child is still a copy of us, so this lies at the same address there.
+        // A trial read shows whether we may read the child's memory. The child is still a copy of us,
+        // so this byte lies at the same address there.
         static SAMPLE: u8 = 0;
         call::read_memory(server, (&raw const SAMPLE) as u64, &mut [0])?;
         let listener = call::copy_descriptor(server, number)?;

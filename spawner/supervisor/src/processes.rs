@@ -19,6 +19,7 @@ use crate::status::status_field;
 pub fn open_member(id: Pid) -> Result<OwnedFd, Errno> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let folder = open(format!("/proc/{id}"), flags, Mode::empty()).map_err(|_| Errno::SRCH)?;
+    // Our own threads would pass the test below, but are not the server's.
     if Path::new(&format!("/proc/self/task/{id}")).exists() {
         return Err(Errno::PERM);
     }
@@ -73,6 +74,7 @@ pub fn guard_group(group: i32) -> Outcome {
     {
         return Ok(Reply::Continue);
     }
+    // The error is EPERM if the id is that of a process outside the tree, and otherwise ESRCH.
     open_member(group).and(Err(Errno::SRCH))
 }
 

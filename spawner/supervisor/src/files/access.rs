@@ -33,7 +33,8 @@ pub struct Access {
 
 impl Access {
     pub fn new(grant: &Grant) -> Self {
-        // Landlock ties a right to a file and not to its name, so a granted file may lose it.
+        // A granted file is never direct. Landlock ties a right to the inode, so the server's layer
+        // has none on a new file that takes the same name.
         let whole_folders = grant
             .read
             .iter()
@@ -82,7 +83,7 @@ impl Access {
         if self.writable.iter().any(is_on_the_way) {
             return true;
         }
-        // With a dot in its name it could stand in the way of a source file.
+        // A folder with a name such as `util.py` would keep the project from having that file.
         let is_open =
             |area: &&Area| path.extension().is_none() && documents::is_open_place(area, path);
         match self.writable.iter().find(is_open) {
@@ -92,7 +93,8 @@ impl Access {
     }
 
     /// The area that reaches `path` only as a regular file: a document in another rule's project,
-    /// or a granted file's draft. Under a second name, the `file` that is there could be anything.
+    /// or a granted file's draft. A `file` with more than one hard link doesn't count, since it could
+    /// also be one that the grant leaves out.
     fn plain_file_area(&self, path: &Path, file: Option<&Stat>) -> Option<&Area> {
         let is_plain = |file: &Stat| kind_of(file) == FileType::RegularFile && file.st_nlink == 1;
         let mut areas = self.writable.iter();
@@ -220,7 +222,8 @@ impl Access {
     /// What stands at `path` decides what the paths through it mean, so no hole or protected file
     /// may lie below it.
     fn may_replace(&mut self, path: &Path, old: Option<&Stat>) -> Result<(), Refusal> {
-        // Taking one of a file's names away shows nothing of the file.
+        // A hard link beside a hole may be removed or replaced, since that neither reads nor changes
+        // the file. So `old` is checked only if it is a symbolic link.
         self.may_write(path, old.filter(|file| kind_of(file) == FileType::Symlink))?;
         let area = area_of(&self.writable, path)?;
         if has_hole_below(area, path) {

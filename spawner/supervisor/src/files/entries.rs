@@ -32,7 +32,7 @@ impl Files {
         ))
     }
 
-    /// Our own Landlock layer refuses devices.
+    /// A device needs no check here, since our own Landlock layer refuses to make one.
     pub fn make_node(&mut self, call: &Call, path: PathArgument, mode: i32) -> Outcome {
         let _turn = self.turns.take()?;
         let entry = match self.resolver.entry(call, path) {
@@ -115,7 +115,7 @@ impl Files {
     }
 
     fn may_take(&mut self, from: &Entry, file: &Stat) -> Result<(), Refusal> {
-        // Under its new name the server could write to it.
+        // The server could write to the file under its new name, so it must be allowed to already.
         self.access.may_write(&from.path, Some(file))?;
         self.access.may_remove(&from.path, file)
     }
@@ -154,7 +154,8 @@ impl Files {
             (Err(errno), _) | (_, Err(errno)) => return unresolved(errno),
         };
         let file = from.stat().ok_or(Errno::NOENT)?;
-        // Under its second name the server could write to it. On this error programs copy instead.
+        // The server could write to the file under its second name, so it must be allowed to already.
+        // The error is EXDEV because programs then copy the file instead.
         if self.access.may_write(&from.path, Some(&file)).is_err() {
             return Err(Errno::XDEV);
         }

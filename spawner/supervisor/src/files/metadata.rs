@@ -108,7 +108,8 @@ fn pin_descriptor(call: &Call, number: RawFd) -> Result<(OwnedFd, Vec<PathBuf>),
     if !path.is_absolute() || fs::fstat(&pinned)?.st_nlink == 0 {
         return Ok((pinned, Vec::new()));
     }
-    // Either its name really ends so, or it has lost this name and has another.
+    // The path ends in " (deleted)". Either that is part of the file's name, or the file has lost this
+    // name and has another hard link. Both readings must be allowed.
     let text = path.as_os_str().as_bytes();
     let earlier =
         std::ffi::OsStr::from_bytes(text.strip_suffix(b" (deleted)").unwrap_or(text)).into();

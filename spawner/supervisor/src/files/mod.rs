@@ -92,7 +92,8 @@ impl Files {
             return;
         }
         match refusal {
-            // Reporting its parent would hide that this is Python's cache.
+            // Python tries to make this folder beside any code that it runs. The report would name
+            // the parent, and so could not be recognised as routine.
             Refusal::Outside if path.ends_with("__pycache__") => {}
             Refusal::Outside => self.report(DenialKind::Write, existing),
             Refusal::Protected(entry) => self.report(DenialKind::Protected, &entry),

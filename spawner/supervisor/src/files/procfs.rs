@@ -14,7 +14,8 @@ use crate::processes::open_member;
 
 /// `path` lies in /proc, and `self` in it has been replaced by the caller's id.
 pub fn open(path: &Path, opening: Opening) -> Outcome {
-    // It could move itself down the list of whom to kill when memory runs out, for one.
+    // Nothing here may be written. With `oom_score_adj`, for one, a server could have the kernel
+    // kill other processes first when memory runs out.
     if opening.writes() {
         return Err(Errno::ACCESS);
     }

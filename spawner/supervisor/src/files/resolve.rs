@@ -192,7 +192,7 @@ impl Walk<'_> {
 
     fn link_target(&self) -> Result<Option<PathBuf>, Errno> {
         let Self { call, reached, .. } = self;
-        // If we read these two links, they would name us.
+        // These two links lead to whoever reads them, which would be us and not the caller.
         if reached == Path::new("/proc/self") {
             return Ok(Some(call.process()?.to_string().into()));
         }

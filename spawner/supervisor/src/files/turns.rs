@@ -38,7 +38,8 @@ impl Turns {
         let mut bytes = BTreeMap::new();
         for area in &grant.write {
             bytes.insert(byte_of(&area.root), F_WRLCK);
-            // A grant of a folder above the homes has a hole for them.
+            // No grant of a folder above the private homes reaches into them, so a home needs no
+            // lock on the folders above it.
             if Some(&area.root) != grant.home.as_ref() {
                 for folder in area.root.ancestors().skip(1) {
                     bytes.entry(byte_of(folder)).or_insert(F_RDLCK);

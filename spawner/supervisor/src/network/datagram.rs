@@ -58,9 +58,12 @@ impl StandIns {
             .insert(identity(&theirs)?, Arc::downgrade(&stand_in));
         workers::spawn(move || stand_in.relay())?;
 
-        // Under any other number it still serves a program that connects it and then just reads and
-        // writes, as glibc and Go do. The kernel gives out the lowest free number, so another thread
-        // is least likely to take the highest before our answer does.
+        // The filter sends us a stand-in's calls only if its number is in `STAND_IN_DESCRIPTORS`. Under
+        // any other number it still serves a program that connects it and then just reads and writes,
+        // as glibc and Go do.
+        //
+        // Our answer replaces whatever has that number by then. The kernel gives out the lowest free
+        // number, so we take the highest, and none if the server's own have reached the range.
         let is_free =
             |number: &i32| !Path::new(&format!("/proc/{}/fd/{number}", call.thread)).is_symlink();
         let has_room_below = is_free(&(STAND_IN_DESCRIPTORS.start - 1));

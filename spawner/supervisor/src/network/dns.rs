@@ -43,7 +43,8 @@ impl Settings {
         self.resolvers.contains(&address.to_canonical())
     }
 
-    /// The names that the server may have asked its library for, if that asks us for `name`.
+    /// `name`, and `name` without each search domain that it ends in. The server's resolver library
+    /// appends those, so the server may have asked for any of these names.
     fn origins<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a str> {
         let without_domain = move |domain: &String| name.strip_suffix(domain)?.strip_suffix('.');
         iter::once(name).chain(self.search.iter().filter_map(without_domain))
@@ -70,7 +71,7 @@ pub fn answer(
         .origins(&query.name)
         .any(|name| reach.may_look_up(name))
     {
-        // Libraries look up the names of addresses unasked.
+        // Libraries make reverse lookups, which end in `.arpa`, unasked. Those are not reported.
         if let Some(name) = origins.next_back().and_then(host_name)
             && !name.ends_with(".arpa")
         {

@@ -85,7 +85,8 @@ pub fn keep_on_loopback(socket: &OwnedFd) -> Result<(), Errno> {
     setsockopt(socket, BindToDevice, &OsString::from(LOOPBACK)).map_err(|_| Errno::ACCESS)
 }
 
-/// The port and inode of each listener in one of the kernel's tables, where they come first.
+/// The port and inode of each listener in one of the kernel's tables. Listeners come first there, so
+/// reading stops at the first other socket.
 fn listening_in(table: &str) -> Result<Vec<(u16, u64)>, Errno> {
     let mut listening = Vec::new();
     for line in BufReader::new(File::open(table).map_err(errno_of)?)

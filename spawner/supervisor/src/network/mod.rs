@@ -50,7 +50,8 @@ impl Sockets {
     pub fn new(grant: &Grant, denials: Arc<Denials>) -> Self {
         let (allowed, proxies) = match grant.network.clone() {
             Network::Anywhere => (None, Vec::new()),
-            // It can't make such a socket, but a granted Unix socket's peer could send it one.
+            // The server can't make an internet socket, but the peer of a granted Unix socket could
+            // send it one. The empty list keeps it from connecting that.
             Network::Closed => (Some(Vec::new()), Vec::new()),
             Network::Hosts { allowed, proxies } => (Some(allowed), proxies),
         };
@@ -104,7 +105,8 @@ impl Sockets {
                     .transpose()?
                 {
                     Some(PortOwner::Server) => {}
-                    // It may well be waiting for a child of its own to listen.
+                    // The server may be polling until a child of its own listens, so it gets the
+                    // kernel's usual error, and no denial is reported.
                     Some(PortOwner::Nobody) => return Err(Errno::CONNREFUSED),
                     Some(PortOwner::Other) | None => return Err(reach.deny(target)),
                 }
@@ -149,7 +151,8 @@ impl Sockets {
             .make(call, self.reach.clone().ok_or(Errno::PERM)?)
     }
 
-    /// These calls come here for their descriptor's number. No other socket needs us for them.
+    /// The filter sends these calls here because their descriptor's number is in the stand-ins' range.
+    /// If it is another kind of socket, the kernel can make the call.
     pub fn use_stand_in(&mut self, call: &Call) -> Outcome {
         let socket = call.descriptor(call.int(0))?;
         match self.stand_ins.find(&socket) {

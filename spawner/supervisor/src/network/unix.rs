@@ -119,7 +119,8 @@ impl UnixSockets {
             return Err(Errno::ACCESS);
         }
         if let Name::Abstract { .. } = name {
-            // Such a name is free again once its socket is closed, which a file doesn't show.
+            // An abstract name is free again once its socket is closed, but the file that stands for
+            // it stays. So any earlier file is removed.
             let _ = fs::unlinkat(&entry.folder, &entry.name, AtFlags::empty());
         }
         net::bind(socket, &address_of(&entry, name.path())?)?;
