@@ -13,7 +13,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::statfs::fstatfs;
 
 /// What `statfs` calls 9p, and Docker Desktop's `fakeowner`.
-const FORGETFUL: [u32; 2] = [0x0102_1997, 0x6a65_6a63];
+const WITH_UNSTABLE_INODES: [u32; 2] = [0x0102_1997, 0x6a65_6a63];
 
 /// The rights on these paths may end when this is dropped.
 #[derive(Default)]
@@ -22,8 +22,8 @@ pub struct HeldOpen(Vec<(PathBuf, File)>);
 
 impl HeldOpen {
     pub(super) fn keep_if_needed(&mut self, path: PathBuf, file: File) {
-        if fstatfs(&file).is_ok_and(|found| FORGETFUL.contains(&(found.filesystem_type().0 as u32)))
-        {
+        let kind = fstatfs(&file).map(|found| found.filesystem_type().0 as u32);
+        if kind.is_ok_and(|kind| WITH_UNSTABLE_INODES.contains(&kind)) {
             self.0.push((path, file));
         }
     }
@@ -44,7 +44,7 @@ impl HeldOpen {
 
     /// Leaves them open in this process, and in any program that it goes on to run. The descriptors
     /// are `O_PATH` ones, which give no access.
-    pub(super) fn for_good(self) -> io::Result<()> {
+    pub(super) fn leak(self) -> io::Result<()> {
         for (_, file) in self.0 {
             fcntl(&file, FcntlArg::F_SETFD(FdFlag::empty()))?;
             let _ = file.into_raw_fd();

@@ -132,10 +132,11 @@ impl Rules {
     }
 
     pub fn enforce(self) -> io::Result<()> {
-        self.enforce_for_now()?.for_good()
+        self.enforce_for_now()?.leak()
     }
 
-    /// For a thread that will end before its process does.
+    /// As [`Self::enforce`], but the caller decides how long the [`HeldOpen`] paths stay open. That
+    /// suits a thread that will end before its process does.
     pub fn enforce_for_now(self) -> io::Result<HeldOpen> {
         let Self { ruleset, held, .. } = self;
         held.check_across(|| ruleset.restrict_self().map(drop).map_err(io::Error::other))?;

@@ -18,6 +18,8 @@ pub const STAND_IN_DESCRIPTORS: Range<i32> = 960..1024;
 pub const SYS_FCHMODAT2: i64 = 452;
 
 const F_SETOWN_EX: i32 = 15;
+const IOPRIO_WHO_PROCESS: i32 = 1;
+const IOPRIO_WHO_PGRP: i32 = 2;
 const FIOSETOWN: i32 = 0x8901;
 const SIOCSPGRP: i32 = 0x8902;
 /// The bit of an ioctl's number which says that it passes data to the kernel.
@@ -106,7 +108,7 @@ fn closed_to_all(grant: &Grant, abi: i32) -> Vec<Call> {
         calls(&[SYS_ioctl], &[Is(1, TIOCSTI as i32)], "typing into a terminal"),
         calls(&[SYS_ioctl], &[Is(1, TIOCLINUX as i32)], "pasting into a console"),
         calls(&[SYS_setpriority], &[IsNot(0, PRIO_PROCESS as i32), IsNot(0, PRIO_PGRP as i32)], "the priority of a whole account"),
-        calls(&[SYS_ioprio_set], &[IsNot(0, 1), IsNot(0, 2)], "likewise"),
+        calls(&[SYS_ioprio_set], &[IsNot(0, IOPRIO_WHO_PROCESS), IsNot(0, IOPRIO_WHO_PGRP)], "likewise"),
     ];
     // These are the families of the file systems' own ioctls: the common ones and ext4's, the inode's
     // version, FAT's, XFS's, f2fs's, bcachefs's and btrfs's.
@@ -118,7 +120,7 @@ fn closed_to_all(grant: &Grant, abi: i32) -> Vec<Call> {
     if abi < 3 {
         list.extend([
             calls(&[SYS_openat], &[Masked(2, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC)], "Landlock doesn't see truncation yet, which needs no more than read access"),
-            calls(&[SYS_openat], &[Masked(2, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC | O_WRONLY | O_RDWR)], "or, in mode 3, none"),
+            calls(&[SYS_openat], &[Masked(2, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC | O_WRONLY | O_RDWR)], "or no access at all, if both of those bits are set"),
             calls(old::OPEN, &[Masked(1, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC)], "likewise"),
             calls(old::OPEN, &[Masked(1, O_TRUNC | O_WRONLY | O_RDWR, O_TRUNC | O_WRONLY | O_RDWR)], "likewise"),
         ]);
@@ -249,6 +251,7 @@ fn answered(grant: &Grant, caps: Caps, abi: i32, umask: i32) -> Vec<Call> {
         for family in [AF_INET, AF_INET6] {
             list.push(calls(&[SYS_socket], &[Is(0, family), Masked(1, KIND, SOCK_DGRAM)], "a real UDP socket sends anywhere, so it gets a stand-in"));
         }
+        // A mask can test for this range because its length is a power of two that divides its start.
         let is_stand_in = Masked(0, -(STAND_IN_DESCRIPTORS.len() as i32), STAND_IN_DESCRIPTORS.start);
         list.extend([
             calls(&[SYS_sendto, SYS_recvfrom], &[is_stand_in, NotNull(4)], "a stand-in knows no internet addresses"),
