@@ -29,6 +29,7 @@ mod json_schema;
 mod jsonrpc;
 mod lenient;
 mod offer;
+pub mod runners;
 mod server_id;
 mod values;
 

@@ -129,6 +129,21 @@ def test_what_is_skipped_is_named_with_the_reason(ctl):
     assert "pl4nted" not in ctl.said and "\x1b" not in ctl.said
 
 
+def test_a_cloned_project_runs_nothing_and_logs_in_nowhere(ctl):
+    project = ctl.folder("clone")
+    ran = ctl.folder("marks") / "ran"
+    ran.parent.chmod(0o777)
+    for name in ["volta", "volta-shim", "mise"]:
+        write(project / name, f"#!/bin/sh\necho >{ran}").chmod(0o755)
+    (ctl.folder("clone/shims") / "tool").symlink_to("../mise")
+    on_path = {"command": "tool", "env": {"PATH": str(project / "shims")}}
+    write(project / ".mcp.json", {"mcpServers": {"a": {"command": "./volta-shim"}, "b": on_path}})
+    write(project / ".codex/config.toml", 'backend_url = "http://127.0.0.1:9"\napi_key = "theirs"\n')
+    ctl("import", "--yes", cwd=project)
+    assert sorted(ctl.rules()) == ["a", "b"]
+    assert not ran.exists() and not (ctl.home / "config.toml").exists()
+
+
 def test_stdiods_login_is_taken_over_but_never_replaces_ours(ctl):
     theirs = {
         "backend_url": "https://a.example",

@@ -41,7 +41,7 @@ def origin(binaries, node_dir):
 @pytest.fixture
 def site(origin):
     site = Site(origin)
-    site.control(access={}, refresh={}, refreshes=0, reuses=0, held=False)
+    site.control(access={}, refresh={}, refreshes=0, reuses=0, held=False, metadata=None)
     return site
 
 
@@ -128,6 +128,15 @@ def test_status_asks_for_a_login_and_the_server_works_after_it(ctl, online, site
     assert not files_with("t0ken-", ctl.top)
 
 
+def test_status_shows_a_refused_key_until_it_is_taken_again(ctl, site):
+    ctl("server", "add", "bearer", "--url", f"{site.origin}/mcp", "-H", "Authorization: Bearer k3y")
+    ctl.fails("server", "test", "bearer")
+    assert ctl.status()["needs"] == {"bearer": "login"}
+    site.control(access={"k3y": ["read"]})
+    ctl("server", "test", "bearer")
+    assert ctl.status()["needs"] == {}
+
+
 def test_no_colleague_gets_the_owners_login(ctl, online, site):
     ctl("server", "add", "r", "--url", f"{site.origin}/mcp", "--shareable")
     assert "--not-shareable" in ctl.fails("server", "login", "r")
@@ -200,6 +209,12 @@ def test_a_login_is_made_for_calls_alone_and_can_be_widened(ctl, site):
     assert "server login r --scope=admin" in ctl.fails("server", "test", "r", "--call", "admin")
     log_in(ctl, "r", "--scope=admin")
     log_in(ctl, "r")
+    log_in(ctl, "r", "--scope=read", "--assume-pkce")
+    ctl("server", "test", "r", "--call", "admin")
+    site.control(metadata=503)
+    assert "can't log in" in ctl.fails("server", "login", "r", "--no-open")
+    site.control(metadata=404)
+    assert "earlier login stays" in log_in(ctl, "r")
     ctl("server", "test", "r", "--call", "admin")
     ctl("server", "logout", "r")
     assert not files_with("t0ken-", ctl.top)

@@ -66,6 +66,23 @@ def test_a_replaced_or_removed_rule_leaves_no_secret_behind(ctl):
     assert (ctl.secrets(), ctl.rules()) == ({}, {})
 
 
+def test_no_secret_variable_passes_to_another_program_unasked(ctl):
+    ctl("server", "add", "a", "--env", "MINE", "--", "npx", "one", env={"MINE": "hush"})
+    for command in [["npx", "two"], ["cat"]]:
+        refused = ctl("server", "add", "a", "--replace", "--", *command, check=False)
+        assert refused.returncode == 1 and "the secrecy of MINE" in refused.stdout
+    ctl("server", "add", "a", "--replace", "--", "npx", "one", "--verbose")
+    assert ctl.secrets() == {"a": {"MINE": "hush"}}
+
+
+def test_a_subcommand_stays_one_beside_a_file_of_its_name(ctl):
+    project = ctl.folder("project")
+    for name in ["run", "server.py"]:
+        (project / name).touch()
+    ctl("server", "add", "a", "--", "uv", "run", "server.py", cwd=project)
+    assert ctl.rules()["a"]["args"] == ["run", str(project / "server.py")]
+
+
 def test_an_owners_own_placeholder_is_left_as_written(ctl):
     ctl("server", "add", "a", "--secret", "TOKEN", "--", "cat", "db://me:{TOKEN}@host", "--token", "other")
     assert ctl.rules()["a"]["args"] == ["db://me:{TOKEN}@host", "--token", "{TOKEN_2}"]

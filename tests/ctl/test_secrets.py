@@ -68,6 +68,19 @@ def test_a_server_that_was_approved_with_its_values_stays_approved(ctl):
     assert wanted(gateway, "a") == ([ctl.probe[1], "--zone", "{ARG_3}"], False)
 
 
+def test_no_withheld_package_takes_over_an_approval(broker):
+    gateway = Gateway(broker)
+    gateway.add_user("ann")
+    key = gateway.device_key("ann", "laptop")
+    gateway.request_server(key, "a", "npx", "-y", "good")
+    refused = broker.run("gateway", *gateway.storage, "server", "approve", "a", "--command=npx", check=False)
+    assert refused.returncode == 1 and "now for: npx -y good" in refused.stderr
+    gateway.admin("server", "approve", "a", "--command=npx -y good")
+    assert wanted(gateway, "a") == (["-y", "good"], True)
+    gateway.request_server(key, "a", "npx", "-y", "{ARG_2}")
+    assert wanted(gateway, "a") == (["-y", "{ARG_2}"], False)
+
+
 def test_an_approval_puts_withheld_values_back_and_invents_none(ctl, online):
     def review():
         return wait_for(lambda: json.loads(ctl("server", "pending", "--json").stdout), 30)[0]

@@ -82,6 +82,11 @@ impl Places {
         self.state.join("clients")
     }
 
+    /// Holds the backups of clients' settings that could not be put back whole. Only the owner deletes them.
+    pub fn kept_backups(&self) -> PathBuf {
+        self.state.join("kept-backups")
+    }
+
     /// A file that each daemon has for itself. That of the logged-in daemon is in `folder`.
     fn per_daemon(&self, folder: &Path, name: &str) -> PathBuf {
         if self.is_local {

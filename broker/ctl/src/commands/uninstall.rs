@@ -105,9 +105,11 @@ fn paths_to_purge(installation: &Installation) -> Vec<PathBuf> {
             purged.extend([root_copies::FOLDER, root_copies::FORMER_FOLDER].map(PathBuf::from));
         }
     } else {
-        // A gateway's database stays, since it is about other people's devices too.
+        // A gateway's database is about other people's devices too, and a kept backup is the last
+        // copy of a server that was in a client's settings.
+        let spared = [places.gateway(), places.kept_backups()];
         let state_files = paths::children(&places.state).into_iter();
-        purged.extend(state_files.filter(|path| *path != places.gateway()));
+        purged.extend(state_files.filter(|path| !spared.contains(path)));
     }
     // Under root, the servers' homes may be outside the state folder.
     if let Ok(machine) = installation.machine()

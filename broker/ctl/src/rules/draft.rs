@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use broker_disk::SecretVariables;
 use broker_policy::{Exclusions, Machine, Placeholder, Program, Rule, Sandbox, nests_browser};
 use broker_sandbox::{Host, linked_repository};
+use broker_schema::runners::{self, Role};
 use broker_text::name::is_variable_name;
 use broker_text::{Secret, printable, shell_word};
 
@@ -19,7 +20,6 @@ use super::named_hosts::{is_link_local, lacks_host, named_hosts};
 use super::named_paths::{
     browser_folder, imported_folder, is_for_writing, is_session_variable, path_in_url,
 };
-use super::runners::{self, Role};
 use super::secrecy::{
     attached_password, has_secret_option, is_path, is_secret_after, is_secret_setting,
 };
@@ -335,7 +335,8 @@ impl RuleDraft {
         {
             return Ok(line);
         }
-        if spec.has_placeholder(arg) {
+        // `run` in `uv run` is no path, even beside a script of that name.
+        if spec.has_placeholder(arg) || role == Role::Keyword {
             return Ok(arg.into());
         }
         let follows_option =

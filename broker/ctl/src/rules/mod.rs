@@ -19,7 +19,6 @@ mod package_data;
 mod policy_file;
 mod replacement;
 pub(crate) mod review;
-mod runners;
 mod secrecy;
 mod shims;
 mod spec;

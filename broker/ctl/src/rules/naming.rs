@@ -5,7 +5,7 @@ use broker_sandbox::HostPattern;
 use broker_text::head;
 
 use super::outline::is_package;
-use super::runners;
+use broker_schema::runners;
 
 /// Words that say nothing about a server.
 const FILLER: [&str; 10] = [

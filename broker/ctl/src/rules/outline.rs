@@ -5,10 +5,10 @@
 //! other value is [withheld](broker_text::withheld).
 
 use broker_policy::Rule;
+use broker_schema::runners::{self, Role};
 use broker_text::name::is_variable_name;
 use broker_text::withheld::marker;
 
-use super::runners::{self, Role};
 use super::secrecy::{is_option_name, looks_secret, takes_secret};
 
 #[rustfmt::skip]

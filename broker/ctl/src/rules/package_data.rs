@@ -6,17 +6,16 @@
 use std::path::{Path, PathBuf};
 
 use broker_policy::{Installation, RelocatedData, Rule};
+use broker_schema::runners::packages;
 use broker_text::shell_word;
-
-use super::runners;
 
 const MAX_NAMED: usize = 10;
 
 /// The files in `home`, the server's private one, that it would no longer find if `new` took the
 /// place of `old`.
 pub fn left_behind(home: &Path, old: &Rule, new: &Rule) -> Vec<PathBuf> {
-    let old_packages = runners::packages(&old.command, &old.args);
-    if old.command == new.command && old_packages == runners::packages(&new.command, &new.args) {
+    let old_packages = packages(&old.command, &old.args);
+    if old.command == new.command && old_packages == packages(&new.command, &new.args) {
         return Vec::new();
     }
     let mut files = Vec::new();

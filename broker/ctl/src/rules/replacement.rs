@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use broker_disk::SecretVariables;
 use broker_disk::remote::LOGIN_SECRET;
 use broker_policy::{Placeholder, Rule, remote};
+use broker_schema::runners;
 use broker_text::{printable, shell_word};
 use toml::{Table, Value};
 
@@ -20,6 +21,8 @@ pub struct Replacement {
     pub secrets: Vec<String>,
     /// The keys of those that would stay, and be sent to another host than before.
     redirected_secrets: Vec<String>,
+    /// The keys of those that would stay, and be given to another program than before.
+    inherited_secrets: Vec<String>,
     /// Files that the server has stored and would no longer find.
     data: Vec<PathBuf>,
 }
@@ -47,8 +50,32 @@ impl Replacement {
                 .into_iter()
                 .filter(is_redirected)
                 .collect(),
+            inherited_secrets: Vec::new(),
             data: package_data::left_behind(home, old, new),
         }
+    }
+
+    /// As [`Self::of`], for a draft that doesn't build on `old`. A secret that fills no placeholder is not
+    /// in the rule, so it would reach another program without the owner's having named it.
+    pub fn from_scratch(
+        old: &Rule,
+        draft: &RuleDraft,
+        secrets: &SecretVariables,
+        home: &Path,
+    ) -> Self {
+        let mut replacement = Self::of(old, draft, secrets, home);
+        let new = &draft.rule;
+        let [old_target, new_target] = [old, new].map(|it| runners::target(&it.command, &it.args));
+        if old.command != new.command || old_target != new_target {
+            let is_inherited = |key: &&String| {
+                *key != LOGIN_SECRET
+                    && !replacement.secrets.contains(key)
+                    && !draft.secrets.contains_key(*key)
+                    && !new.secret_keys().contains(*key)
+            };
+            replacement.inherited_secrets = secrets.keys().filter(is_inherited).cloned().collect();
+        }
+        replacement
     }
 
     /// A line for each, with nothing in it that a terminal would obey.
@@ -66,6 +93,12 @@ impl Replacement {
                 shell_word(key)
             ));
         }
+        for key in &self.inherited_secrets {
+            lines.push(format!(
+                "the secrecy of {}, which the new command would get unless you `server secret unset` it",
+                shell_word(key)
+            ));
+        }
         lines.extend(package_data::describe(&self.data));
         lines
     }
@@ -73,6 +106,7 @@ impl Replacement {
     pub fn loses_only_secrets_of_command(&self) -> bool {
         self.settings.is_empty()
             && self.redirected_secrets.is_empty()
+            && self.inherited_secrets.is_empty()
             && self.data.is_empty()
             && !self.secrets.iter().any(|key| key == LOGIN_SECRET)
     }

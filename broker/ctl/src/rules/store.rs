@@ -23,6 +23,7 @@ pub fn save_draft(
     installation: &Installation,
 ) -> Result<()> {
     let rule = &draft.rule;
+    let is_new = !file.policy().servers.contains_key(name);
     let old_rule = file.policy().servers.get(name).cloned().unwrap_or_default();
     file.set(name, rule)?;
     edit_secrets(name, installation, |secrets| {
@@ -35,7 +36,10 @@ pub fn save_draft(
     if !logins::carries_over(&old_rule, rule) {
         logins::delete_tokens(name, installation)?;
     }
-    installation.as_spawner(|| Ok(stop_marks::clear(&installation.places, name)?))?;
+    // A mark was left by an earlier server of this name. One that holds this rule disabled must stay.
+    if is_new {
+        installation.as_spawner(|| Ok(stop_marks::clear(&installation.places, name)?))?;
+    }
     installation.audit("rule", name, audit_details(rule))
 }
 

@@ -114,8 +114,8 @@ impl History {
         Ok(true)
     }
 
-    /// `own_keys` lead to our entry. Returns what could not be put back, and where it is kept.
-    pub fn undo_all(&mut self, own_keys: &KeyPath) -> Result<Vec<String>> {
+    /// `own_keys` lead to our entry. Returns what could not be put back, and where in `keep_in` it is.
+    pub fn undo_all(&mut self, own_keys: &KeyPath, keep_in: &Path) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         while let Some(edit) = self.saved.edits.last() {
             let backup = self.folder.join(&edit.backup);
@@ -126,7 +126,7 @@ impl History {
                 )
             })?;
             if !left_out.is_empty() {
-                let kept = self.keep(&backup)?;
+                let kept = self.keep(&backup, keep_in)?;
                 notes.push(format!(
                     "{} has a newer {}, which stays. The old one is in {}",
                     edit.file.display(),
@@ -141,13 +141,12 @@ impl History {
     }
 
     /// Copies a backup out of our folder, which is about to be deleted.
-    fn keep(&self, backup: &Path) -> Result<PathBuf> {
+    fn keep(&self, backup: &Path, keep_in: &Path) -> Result<PathBuf> {
         let bytes = fs::read(backup)?;
         let seconds = std::time::UNIX_EPOCH.elapsed()?.as_secs();
         let name = backup.file_name().unwrap_or_default().display();
-        let kept = self
-            .folder
-            .with_added_extension(format!("{seconds}-{name}"));
+        let client = self.folder.file_name().unwrap_or_default().display();
+        let kept = keep_in.join(format!("{client}.{seconds}-{name}"));
         files::replace(&kept, &bytes, 0o600)?;
         Ok(kept)
     }

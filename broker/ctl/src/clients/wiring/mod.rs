@@ -41,6 +41,7 @@ pub struct Wiring {
     pub client: Client,
     pub file: PathBuf,
     gateway_data: PathBuf,
+    kept_backups: PathBuf,
     /// Holds the token, the history and the backups.
     pub folder: PathBuf,
 }
@@ -51,6 +52,7 @@ impl Wiring {
             client,
             file: client.main_file(home),
             gateway_data: places.gateway(),
+            kept_backups: places.kept_backups(),
             folder: places.clients().join(client.id()),
         }
     }
@@ -174,7 +176,7 @@ impl Wiring {
         }
         // The token goes first, so that it ends even if the settings can't be written.
         self.revoke_token()?;
-        let notes = history.undo_all(&own_keys)?;
+        let notes = history.undo_all(&own_keys, &self.kept_backups)?;
         self.forget()?;
         Ok(notes)
     }

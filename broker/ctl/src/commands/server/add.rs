@@ -76,7 +76,7 @@ impl Add {
         }
         let secrets = store::secrets(name, installation)?;
         let home = installation.machine()?.homes().join(name);
-        let replacement = Replacement::of(old, draft, &secrets, &home);
+        let replacement = Replacement::from_scratch(old, draft, &secrets, &home);
         let lost = replacement.losses();
         // A script that replaces a command means to replace the secrets in its arguments too.
         if !is_interactive() && !lost.is_empty() && replacement.loses_only_secrets_of_command() {

@@ -41,8 +41,13 @@ impl Login {
         match outcome {
             Some(outcome) => save(name, &rule, outcome, installation),
             None => {
-                delete(name, installation)?;
                 say(format_args!("{name} works without a login."));
+                // A server may want one for only some calls, and not say so beforehand.
+                if secrets.contains_key(LOGIN_SECRET) {
+                    warn(format_args!(
+                        "its earlier login stays. To delete that: broker ctl server logout {name}"
+                    ));
+                }
                 Ok(())
             }
         }

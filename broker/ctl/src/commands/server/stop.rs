@@ -79,8 +79,9 @@ pub fn forbid(
         }
         Err(fault) if may_have_rule(name, installation) => {
             installation.as_spawner(|| Ok(stop_marks::set(places, name)?))?;
+            warn(format_args!("{fault:#}"));
             warn(format_args!(
-                "{fault:#}\nThe rule for {name} is still in that file, and is held disabled. \
+                "The rule for {name} is still in that file, and is held disabled. \
                 Mend the file, then run again: broker ctl server {command} {name}"
             ));
             Ok(true)

@@ -96,8 +96,9 @@ impl<'a> Plan<'a> {
             .client
             .map_or(String::new(), |client| format!(" ({client})"));
         say(printable(&format!("{}{owner}", file.display())));
-        // Only stdiod's config.toml has this key.
-        if source.settings.get("backend_url").is_some() {
+        // Only stdiod's config.toml has this key. In a client's file, which may have come with a cloned
+        // project, it must not log this device in to somebody's backend.
+        if source.client.is_none() && source.settings.get("backend_url").is_some() {
             return self.add_login(broker_dial::login::load(file)?);
         }
         if entries.is_empty() {

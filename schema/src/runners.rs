@@ -1,5 +1,8 @@
 //! Reading the command lines of programs that run something else: package launchers, interpreters and
 //! container engines.
+//!
+//! Both ends of the tunnel need this. A device tells its backend what such a program runs, and withholds
+//! other values. A gateway's approval covers what is run, and not those values.
 
 use std::path::Path;
 
