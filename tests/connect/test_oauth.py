@@ -182,6 +182,12 @@ def test_a_step_up_holds_up_no_other_call_and_outlives_a_cancellation(provider, 
     )
 
 
+def test_a_scope_that_is_named_later_widens_the_stored_login(provider, log_in, tabs):
+    log_in()
+    assert "result" in log_in("--scope", "admin").call("admin")
+    assert (provider.asked["scope"], len(tabs())) == ("admin read", 2)
+
+
 def test_the_callback_admits_only_the_login_it_waits_for(connect, provider, tabs):
     bridge = connect(provider.url, "--no-open")
     bridge.send(id=1, method="initialize", params=GREETING)

@@ -282,6 +282,17 @@ def test_chmod_agrees_with_chmod(writer, tree):
         assert "`mode`" in writer.refusal("files_chmod", path=ours, mode=mode)
 
 
+def test_chmod_keeps_a_folders_setgid_as_chmod_does(writer, work):
+    ours, theirs = work / "ours", work / "theirs"
+    for folder in [ours, theirs]:
+        folder.mkdir()
+    hand_over(work)
+    for mode in ["2770", "775", "g=rx", "=rwx", "0700", "g-s", "g+s", "00755"]:
+        writer.call("files_chmod", path=ours, mode=mode)
+        sh("chmod", mode, theirs, umask=0o022, **AS_ACCOUNT)
+        assert ours.stat().st_mode == theirs.stat().st_mode, mode
+
+
 def test_chmod_refuses_and_skips_links(writer, tree):
     (tree / "sub/out").symlink_to("../a.txt")
     assert "symbolic link" in writer.refusal("files_chmod", path=tree / "link/b.txt", mode="777")

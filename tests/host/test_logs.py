@@ -27,6 +27,8 @@ def test_the_journal_is_read_as_journalctl_reads_it(serve, programs, work):
     assert numbers() == list(range(50, 150))
     assert numbers(unit="db", lines=2, reverse=True) == [149, 147]
     assert numbers(since="2023-11-14 22:14:00", until="2023-11-14 22:16:00") == [1, 2]
+    _, note = host.call("logs_journal-control", since="2023-11-14 22:14:00")["content"]
+    assert "more than these 100 entries" in note["text"]
     assert numbers(boot_offset=-1, lines=1) == [99]
     assert host.text("logs_journal-control", lines=1).endswith("entry 149\n")
     assert numbers(unit="--version") == []

@@ -116,6 +116,18 @@ def test_writes_stay_inside_the_write_folder(serve, work):
     assert not list(work.rglob("file"))
 
 
+def test_what_the_owners_tools_run_is_changed_only_if_it_is_named(serve, work):
+    for name in [".git/config", ".envrc", "bare/config", "bare/refs/a"]:
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text("x")
+    host = serve("--write", hand_over(work))
+    for name in [".git/config", ".git/hooks/pre-commit", ".envrc", "new/.MCP.json", "bare/HEAD"]:
+        assert "run what it says" in host.refusal("files_create", path=work / name, content="planted")
+    host.call("files_create", path=work / "src/config", content="x")
+    serve("--write", work, "--write", work / ".envrc").call("files_create", path=work / ".envrc", content="y")
+    assert [(work / name).read_text() for name in [".git/config", ".envrc"]] == ["x", "y"]
+
+
 def test_the_flag_that_a_refusal_suggests_can_be_pasted_and_lifts_it(serve, work):
     for name in ["in", "it's; mine"]:
         (work / name).mkdir()

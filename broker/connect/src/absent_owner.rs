@@ -50,6 +50,10 @@ impl AbsentOwner {
         ))
     }
 
+    pub fn note_refused_key(&self) {
+        self.mark(Need::Login);
+    }
+
     pub fn ask_for_consent(&self) {
         self.mark(Need::Consent);
     }

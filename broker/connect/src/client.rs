@@ -138,7 +138,8 @@ impl Client {
             && response.status().is_success()
             && !self.gate.is_busy()
         {
-            owner.note_success(self.signing.load(Relaxed) || self.oauth.current().is_some());
+            let has_login = self.signing.load(Relaxed) || self.oauth.current().is_some();
+            owner.note_success(has_login || !self.headers.is_empty());
         }
         Ok(response)
     }
@@ -185,7 +186,13 @@ impl Client {
             return token.send(&self.web, request).await;
         }
         if self.headers.contains_key(AUTHORIZATION) {
-            return self.web.send(request.clone()).await;
+            let response = self.web.send(request.clone()).await?;
+            if response.status() == StatusCode::UNAUTHORIZED
+                && let Some(owner) = self.web.absent_owner()
+            {
+                owner.note_refused_key();
+            }
+            return Ok(response);
         }
         // A request without flows may be the last before we exit. An exit in the middle of a
         // refresh would lose the new refresh token, and the old one may work only once.

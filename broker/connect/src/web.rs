@@ -327,7 +327,8 @@ pub(crate) async fn small_body(response: Response) -> Result<Vec<u8>> {
 }
 
 pub(crate) async fn json<T: DeserializeOwned>(response: Response) -> Result<T> {
-    let place = format!("{}{}", origin(response.url()), response.url().path());
+    // The path may end in the server's own, which may hold a key.
+    let place = origin(response.url());
     let bytes = small_body(response).await?;
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(
         |error| {

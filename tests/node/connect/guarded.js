@@ -86,6 +86,7 @@ function guard(request, response, next) {
 }
 
 resource.get("/.well-known/oauth-protected-resource/:name", ({ params }, response) => {
+  if (state.metadata) return response.sendStatus(state.metadata);
   if (params.name === "open") return response.sendStatus(404);
   response.json({ resource: origin, authorization_servers: [issuer], scopes_supported: ["read"] });
 });

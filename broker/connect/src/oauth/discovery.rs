@@ -112,9 +112,11 @@ pub async fn discover(
 }
 
 /// Whether `server` names an authorization server without having been asked for a token.
-pub async fn is_advertised(web: &Web, server: &Url) -> bool {
-    let document = first_document::<ResourceMetadata>(web, resource_metadata_urls(server)).await;
-    matches!(document, Ok(Some(_)))
+/// Fails if it can't be asked now, which says nothing either way.
+pub async fn is_advertised(web: &Web, server: &Url) -> Result<bool> {
+    // Some sites answer every path with JSON of their own, which is no failure.
+    let document = first_document::<serde_json::Value>(web, resource_metadata_urls(server)).await?;
+    Ok(document.is_some_and(|it| serde_json::from_value::<ResourceMetadata>(it).is_ok()))
 }
 
 fn resource_metadata_urls(server: &Url) -> Vec<Url> {

@@ -148,7 +148,7 @@ impl OAuth {
     /// Logs in although no request has been refused, if the server says where. Some servers list their
     /// tools for anyone, and want a token only for a call.
     pub async fn log_in_if_advertised(self: &Arc<Self>) -> Result<()> {
-        if discovery::is_advertised(&self.web, &self.server).await {
+        if discovery::is_advertised(&self.web, &self.server).await? {
             self.clone()
                 .renew(Challenge::default(), None, false)
                 .await?;
@@ -177,8 +177,14 @@ impl OAuth {
                 .is_none_or(|id| *id == login.client.id)
         };
         let stored = self.store.read()?.filter(ours).map(Arc::new);
-        self.login.lock().unwrap().clone_from(&stored);
+        *self.login.lock().unwrap() = stored.clone().filter(|login| self.is_wide_enough(login));
         Ok(stored)
+    }
+
+    /// False if the user has named a scope since `login` was made.
+    fn is_wide_enough(&self, login: &Login) -> bool {
+        let mut wanted = self.options.scopes.iter();
+        wanted.all(|scope| login.scopes.contains(scope))
     }
 
     fn save(&self, login: Login) -> Result<()> {
@@ -218,6 +224,7 @@ impl OAuth {
         let _lock = self.store.lock().await?;
         let stored = self.reload()?;
         if let Some(stored) = &stored
+            && self.is_wide_enough(stored)
             && refused.is_none_or(|refused| !refused.has_same_token(stored))
         {
             return Ok(Renewal::Adopted);
@@ -236,6 +243,7 @@ impl OAuth {
         let stored = stored.filter(|login| login.issuer == provider.issuer);
         if may_refresh
             && let Some(login) = &stored
+            && self.is_wide_enough(login)
             && self.refresh(login).await?
         {
             return Ok(Renewal::Refreshed);

@@ -71,15 +71,15 @@ async fn run(
     let mut client_secret = oauth::secret_from_env();
     let mut bound_issuer = None;
     if let Some(earlier) = earlier.filter(|earlier| earlier.is_for(&url)) {
-        let mut scopes = std::mem::take(&mut args.oauth.scope);
+        let mut scopes = BTreeSet::from_iter(std::mem::take(&mut args.oauth.scope));
+        scopes.extend(earlier.oauth.scope.iter().cloned());
         if args.oauth == oauth::Args::default() {
             args.oauth = earlier.oauth;
             args.allow_http.extend(earlier.plain_http_hosts);
             client_secret = client_secret.or(earlier.client_secret);
             bound_issuer = issuer_of(&earlier.credential);
         }
-        scopes.retain(|scope| !args.oauth.scope.contains(scope));
-        args.oauth.scope.extend(scopes);
+        args.oauth.scope = Vec::from_iter(scopes);
         if let Credential::AAuth(agent) = earlier.credential
             && !args.aauth.names_an_agent()
         {

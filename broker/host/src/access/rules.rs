@@ -1,7 +1,7 @@
 //! Deciding whether a call may use a path.
 //!
 //! The policy's [`Exclusions`] decide what `--read` and `--write` leave out, as they do for a
-//! server's grant. The names that such a grant also protects, like `.git/hooks`, are not among those.
+//! server's grant. The content of the files that such a grant protects, like `.envrc`, can't be changed either.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use broker_disk::Places;
 use broker_policy::{Excluded, Exclusions, Machine};
+use broker_sandbox::protected::GIT;
+use broker_sandbox::protected::names::{is_protected, is_same};
+use broker_sandbox::protected::repositories::{is_git_setting, would_make_repository};
 use broker_sandbox::{Account, Area};
 use broker_text::shell_word;
 
@@ -70,6 +73,30 @@ impl FileAccess {
             );
         }
         Ok(Target::new(real, bounds))
+    }
+
+    /// Fails if the file at `target` is one that the owner's tools run unasked, and no `--write` names it.
+    pub fn check_editable(&self, target: &Target) -> Result<()> {
+        let path = target.path();
+        let roots = self.write.iter().filter(|root| path.starts_with(root));
+        let Some(root) = roots.max() else {
+            return Ok(());
+        };
+        let mut entry = root.clone();
+        for name in path.iter().skip(root.iter().count()) {
+            let is_refused = is_protected(name)
+                || is_same(name, GIT)
+                || is_git_setting(&entry, name)
+                || would_make_repository(&entry, name);
+            entry.push(name);
+            ensure!(
+                !is_refused,
+                "{target} is out of reach: your own tools run what it says, unasked. To open it, start \
+                 `broker stdio` with --write {}",
+                shell_word(&entry.to_string_lossy())
+            );
+        }
+        Ok(())
     }
 
     fn bounds(&self, exclusions: &Exclusions, access: Access) -> Bounds {

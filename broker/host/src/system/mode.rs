@@ -30,12 +30,19 @@ pub fn letters(mode: u32) -> String {
 
 /// What `change` makes of `mode`; None if it is neither octal nor symbolic.
 ///
-/// A clause that names nobody, like `+w`, acts as chmod does under a umask of 022.
+/// A clause that names nobody, like `+w`, acts as chmod does under a umask of 022. As with GNU's, a
+/// folder keeps its setuid and setgid bits, which decide the group of its new files, unless `-s` or an
+/// octal number of five digits clears them.
 pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
+    let kept_bits = if is_dir { 0o6000 } else { 0 };
     if change.starts_with(|first: char| first.is_ascii_digit()) {
-        return u32::from_str_radix(change, 8)
-            .ok()
-            .filter(|&mode| mode <= 0o7777);
+        let given = u32::from_str_radix(change, 8).ok()?;
+        let kept = if change.len() < 5 {
+            mode & kept_bits
+        } else {
+            0
+        };
+        return (given <= 0o7777).then_some(given | kept);
     }
     const OPERATORS: [char; 3] = ['+', '-', '='];
     for clause in change.split(',') {
@@ -60,7 +67,7 @@ pub fn apply(change: &str, mut mode: u32, is_dir: bool) -> Option<u32> {
             mode = match operator {
                 "+" => mode | bits,
                 "-" => mode & !bits,
-                _ => mode & !cleared | bits,
+                _ => mode & (!cleared | kept_bits) | bits,
             };
         }
     }

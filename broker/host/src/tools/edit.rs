@@ -127,6 +127,7 @@ fn open_locked(
     flags: OFlags,
 ) -> Result<(Target, File, MutexGuard<'static, ()>)> {
     let target = call.target(path, Access::Write)?;
+    call.settings.files.check_editable(&target)?;
     let lock = rewrite::lock();
     call.check_stopped()?;
     let file = target.open(flags)?;

@@ -57,12 +57,11 @@ struct Journal {
 }
 
 fn journal(call: &Call, args: Journal) -> Result<Output> {
-    Program::new("journalctl", "systemd")
+    let limit = args.lines.filter(|&lines| lines > 0).unwrap_or(100);
+    let has_period = args.since.is_some() || args.until.is_some();
+    let output = Program::new("journalctl", "systemd")
         .flags(&["--no-pager"])
-        .option(
-            "--lines",
-            args.lines.filter(|&lines| lines > 0).or(Some(100)),
-        )
+        .option("--lines", Some(limit))
         .option("--unit", args.unit)
         .option("--since", args.since)
         .option("--until", args.until)
@@ -77,7 +76,12 @@ fn journal(call: &Call, args: Journal) -> Result<Output> {
         } else {
             Keep::Last(MAX_BYTES)
         })
-        .output(call, "Use since and until to read older entries.")
+        .output(call, "Use since and until to read older entries.")?;
+    // A message's further lines are indented, and journalctl's own begin with dashes.
+    let entries = output.text.lines().filter(|it| !it.starts_with([' ', '-']));
+    let may_be_cut = has_period && entries.count() >= limit as usize;
+    let cut = format!("The period may have more than these {limit} entries. Raise lines for more.");
+    Ok(output.note(may_be_cut.then_some(cut)))
 }
 
 #[derive(Deserialize, JsonSchema)]
