@@ -187,3 +187,9 @@ def test_strangers_cannot_grow_the_database(broker):
         )
         assert Login(gateway.url).poll()["error"] == "authorization_pending"
         assert sizes()["device_logins"] <= 2001
+
+
+def test_nobody_can_be_named_everyone(broker):
+    for name in ["everyone", "EveryOne"]:
+        refused = broker.run("gateway", "user", "add", name, check=False)
+        assert refused.returncode == 1 and "stands for all users" in refused.stderr

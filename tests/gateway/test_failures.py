@@ -1,10 +1,13 @@
 """Servers, devices and the gateway itself going away, and what clients are told."""
 
+import itertools
+
 import pytest
 
-from harness import wait_for
+from harness import open_folder, wait_for
 from harness.client import Legacy, Modern, value
 from harness.stack import Gateway
+from harness.stdio import hand_over
 from harness.world import World
 
 UNAVAILABLE, TIMED_OUT = -31001, -31002
@@ -62,6 +65,70 @@ def test_a_server_and_its_sessions_live_through_a_restart_of_the_gateway(own):
     assert value(client.call("seen"))["pid"] == pid and len(client.seen("initialize")) == 1
     ids = [call["id"] for call in client.seen("tools/call")]
     assert len(set(ids)) == len(ids)
+
+
+def test_a_subscription_on_the_merged_endpoint_waits_for_a_device_that_returns_after_its_client(own):
+    world = own()
+    for name in ["one", "two"]:
+        world.puppet(name, "legacy", "fixed-uri" if name == "one" else "")
+    client = world.ready("one", "two").client(Legacy)
+    assert client.request("resources/subscribe", uri="puppet://fixed")["result"] == {}
+    world.device.stop()
+    world.gateway.kill()
+    world.gateway.start()
+    stream = client.listen()
+    assert client.names() == []
+    world.device.start()
+    watcher = world.ready("one", "two").client(Legacy, "one")
+    wait_for(lambda: watcher.seen("resources/subscribe"), 30)
+    watcher.call("touch", uri="puppet://fixed")
+    stream.until("notifications/resources/updated")
+
+
+def test_a_server_that_dies_at_its_start_is_not_started_in_a_loop_for_a_subscriber(own):
+    world = own()
+    starts = hand_over(world.broker.enter_context(open_folder())) / "starts"
+    world.puppet("s", "legacy", f"die-if={starts}", write=[starts.parent])
+    client = world.ready("s").client(Legacy, "s")
+    client.request("resources/subscribe", uri="puppet://a")
+    starts.touch()
+    hand_over(starts.parent)
+    client.call("crash")
+    world.gateway.kill()
+    world.gateway.start()
+    client.listen()
+
+    def pauses():
+        times = list(map(float, starts.read_text().split()))
+        return [later - earlier for earlier, later in itertools.pairwise(times)]
+
+    wait_for(lambda: max(pauses(), default=0) > 3.5, 40)
+    assert len(pauses()) < 15
+
+
+def test_a_listen_that_a_busy_server_acknowledges_late_still_serves_earlier_subscribers(own):
+    world = own()
+    world.puppet("s", "modern")
+    client = world.ready("s").client(Legacy, "s")
+    stream = client.listen("puppet://a")
+    # That is long enough for two listens to go unanswered: one with the new resource, and one without.
+    blocked = client.start_call("block", progress=0, seconds=23)
+    blocked.next()
+    assert "did not confirm" in client.request("resources/subscribe", uri="puppet://b")["error"]["message"]
+    blocked.rest()
+    client.call("touch", uri="puppet://a")
+    stream.until("notifications/resources/updated")
+
+
+def test_a_server_that_is_rolled_back_to_the_legacy_era_works_after_a_restart(own):
+    world = own()
+    mark = world.programs / "rolled back"
+    world.puppet("s", "modern", f"old-if={mark}")
+    client = world.ready("s").client(Legacy, "s")
+    assert client.seen("server/discover")
+    mark.touch()
+    world.broker.run("ctl", "server", "restart", "s")
+    wait_for(lambda: "result" in client.call("echo") and client.seen("initialize"), 30)
 
 
 def test_a_stopping_gateway_finishes_its_calls_and_its_successor_waits_for_the_device(own):

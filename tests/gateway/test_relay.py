@@ -266,3 +266,8 @@ def test_large_messages_pass_both_ways(world):
     client, text = world.client(Modern, "legacy"), "é" * 1_500_000
     assert value(client.call("echo", text=text)) == {"text": text}
     assert len(client.call("big", size=20 << 20)["result"]["content"][0]["text"]) == 20 << 20
+
+
+def test_a_structured_result_of_null_is_none_to_a_legacy_client(world):
+    result = {"content": [], "structuredContent": None}
+    assert world.client(Legacy, "legacy").call("say", times=0, result=result)["result"] == {"content": []}

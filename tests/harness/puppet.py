@@ -14,6 +14,10 @@ import threading
 import time
 
 ERA, QUIRKS = sys.argv[1], sys.argv[2:]
+# The quirks that are written as NAME=FILE, and hold while that file exists.
+SWITCHES = {name: file for name, _, file in (it.partition("=") for it in QUIRKS) if os.path.exists(file)}
+if "old-if" in SWITCHES:
+    ERA, QUIRKS = "legacy", ["exit-on-probe"]
 META = "io.modelcontextprotocol/"
 CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -111,6 +115,9 @@ def call(params):
                 time.sleep(arguments.get("pause", 0))
             gates.setdefault(arguments["gate"], threading.Event()).wait(arguments.get("seconds"))
             return text(arguments["gate"])
+        case "block":
+            send(method="notifications/progress", params={"progressToken": token, "progress": 0})
+            time.sleep(arguments["seconds"])
         case "release":
             for gate in arguments["gates"]:
                 gates.setdefault(gate, threading.Event()).set()
@@ -167,6 +174,8 @@ def answer(id, method, params, line):
             return {"prompts": [{"name": "greet.kindly"}]}
         case "prompts/get":
             return {"messages": [{"role": "user", "content": text(params["name"])["content"][0]}]}
+        case "resources/list" if "fixed-uri" in QUIRKS:
+            return {"resources": [{"name": "r", "uri": "puppet://fixed"}]}
         case "resources/list":
             return {"resources": [{"name": "r", "uri": uri} for uri in [f"{own}/own", "puppet://shared"]]}
         case "resources/templates/list":
@@ -235,6 +244,10 @@ def take(line):
 
 
 if __name__ == "__main__":
+    if "die-if" in SWITCHES:
+        with open(SWITCHES["die-if"], "a") as starts:
+            print(time.time(), file=starts)
+        sys.exit(1)
     if "slow-start" in QUIRKS:
         time.sleep(4)
     if "very-slow-start" in QUIRKS:

@@ -66,6 +66,10 @@ impl Error {
         )
     }
 
+    pub(crate) fn unanswered_by_client() -> Self {
+        Self::new(code::TIMED_OUT, "The client did not answer")
+    }
+
     pub(crate) fn with_code(self, code: i64) -> Self {
         Self(self.0.with("code", Json::of(&code)))
     }

@@ -32,6 +32,10 @@ pub struct Filter {
     /// so that the client's instance doesn't count as idle while that stream is open.
     #[serde(rename = "broker/hasStream", skip_serializing_if = "is_false")]
     pub has_stream: bool,
+    /// Also broker's own. It marks a legacy client's subscription from before a restart. No request
+    /// awaits its outcome, so the client can't be told of a failure, and would never subscribe again.
+    #[serde(rename = "broker/restored", skip_serializing_if = "is_false")]
+    pub is_restored: bool,
 }
 
 fn is_false(flag: &bool) -> bool {

@@ -1,5 +1,8 @@
 //! `broker gateway server`.
 
+use std::io::{self, IsTerminal};
+
+use broker_text::printable;
 use serde_json::json;
 
 use super::{Listing, Owner, editor, explain, only, user_named};
@@ -10,7 +13,13 @@ use crate::store::{Store, StoredServer};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Approve a server that a device has asked for
-    Approve(Choice),
+    Approve {
+        #[command(flatten)]
+        choice: Choice,
+        /// Approve only if the command is this one, as `list` shows it. Without this, a terminal is asked
+        #[arg(long, value_name = "LINE")]
+        command: Option<String>,
+    },
     /// Turn down a request. A server that was approved before gets that command back
     Decline(Choice),
     /// List servers, and requests for them
@@ -46,7 +55,7 @@ pub struct ShareChoice {
 impl ShareChoice {
     /// `None` for everyone.
     async fn colleague(&self, store: &Store) -> anyhow::Result<Option<UserId>> {
-        if self.with == With::EVERYONE {
+        if self.with.eq_ignore_ascii_case(With::EVERYONE) {
             return Ok(None);
         }
         Ok(Some(user_named(store, &self.with).await?.id))
@@ -85,7 +94,7 @@ impl ShareChoice {
         })?;
         let left = shared_with(store, &server).await?;
         if !left.is_empty() {
-            eprintln!("Note: it is still shared with {left}.");
+            eprintln!("Note: it is still shared with {}.", printable(&left));
         }
         Ok(())
     }
@@ -126,10 +135,28 @@ impl Choice {
     }
 }
 
+/// The device may have changed its request since the operator last saw it.
+fn confirm(server: &StoredServer, expected: Option<&str>) -> anyhow::Result<()> {
+    let line = server.command_line();
+    if let Some(expected) = expected {
+        anyhow::ensure!(
+            line == expected,
+            "nothing was approved, since the request is now for: {line}"
+        );
+    } else if io::stdin().is_terminal() {
+        eprint!("Approve {} with the command {line}? [y/N] ", server.name);
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        let is_yes = ["y", "yes"].contains(&&*answer.trim().to_lowercase());
+        anyhow::ensure!(is_yes, "nothing was approved");
+    }
+    Ok(())
+}
+
 pub async fn run(store: &Store, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Approve(choice) => {
+        Command::Approve { choice, command } => {
             let server = choice.find(store).await?;
+            confirm(&server, command.as_deref())?;
             editor(store)
                 .approve_server(Actor::Operator, server.id, &server.fingerprint())
                 .await?;

@@ -30,7 +30,11 @@ struct LinkForm {
 async fn find(guest: &Guest, code: &Secret) -> Result<(OneTimeLink, Option<User>), Problem> {
     let store = &guest.dashboard.store;
     let spent = || Problem::not_found(SPENT);
-    let link = store.link(code).await?.ok_or_else(spent)?;
+    let Some(link) = store.link(code).await? else {
+        let audit = &guest.dashboard.audit;
+        audit.record_failed_sign_in(None, guest.visit.address);
+        return Err(spent());
+    };
     let user = match (link.purpose, &link.user) {
         (Purpose::SignIn, Some(id)) => Some(store.user(id).await?.ok_or_else(spent)?),
         _ => {

@@ -110,6 +110,8 @@ pub async fn finish(guest: Guest) -> Page {
     if !query.error.is_empty() {
         let why = caption(&format!("{} {}", query.error, query.error_description));
         tracing::info!("the provider refused a sign-in: {}", printable(&why));
+        let address = guest.visit.address;
+        dashboard.audit.record_failed_sign_in(None, address);
         return Err(Problem::forbidden(format!(
             "The provider didn't sign you in: {why}"
         )));

@@ -242,17 +242,19 @@ async fn report(
     sending: impl Future<Output = Result<&'static str, String>>,
 ) -> Page {
     let name = head(name, 256);
-    let unconfirmed =
-        |_| Err("The device hasn't confirmed it, so the change may be late or lost.".into());
-    match timeout(EDIT_LIMIT, sending)
-        .await
-        .unwrap_or_else(unconfirmed)
-    {
+    let editor = &member.dashboard.editor;
+    let record =
+        |is_confirmed| editor.record_value_sent(&member.user.id, &view.server, name, is_confirmed);
+    let outcome = match timeout(EDIT_LIMIT, sending).await {
+        Ok(outcome) => outcome,
+        Err(_) => {
+            record(false).await?;
+            Err("The device hasn't confirmed it, so the change may be late or lost.".into())
+        }
+    };
+    match outcome {
         Ok(notice) => {
-            let editor = &member.dashboard.editor;
-            editor
-                .record_value_sent(&member.user.id, &view.server, name)
-                .await?;
+            record(true).await?;
             redirect(&format!("{}?done={notice}", view.path()))
         }
         Err(why) => {

@@ -36,6 +36,7 @@ mod values;
 
 use std::sync::Arc;
 
+pub use backoff::Backoff;
 use broker_mcp::{Error, Outcome, Peer, Request};
 use broker_schema::ValuesEdit;
 pub use clustered::ClusteredDirectory;

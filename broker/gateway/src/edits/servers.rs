@@ -1,5 +1,6 @@
 //! Adding, changing, approving, disabling and removing servers.
 
+use broker_schema::runners::{self, Role};
 use broker_text::withheld;
 
 use super::{Actor, Allow, Change, DeviceActor, EditError, Editor, Result};
@@ -22,8 +23,15 @@ impl<'a> ServerSpec<'a> {
         } else {
             (server.earlier_command.as_ref(), &server.earlier_args)
         };
+        // A marker in place of the package could hide any other.
+        let roles = runners::roles(self.command, args);
+        let mut pairs = self.args.iter().zip(args).zip(roles);
+        let hides_code = pairs.any(|((now, then), role)| {
+            now != then && matches!(role, Role::Target | Role::Dependency)
+        });
         command.is_some_and(|command| command == self.command)
             && withheld::all_stand_for(self.args, args)
+            && !hides_code
             && server.working_dir.is_none()
     }
 
@@ -254,13 +262,17 @@ impl Editor {
         user: &UserId,
         server: &StoredServer,
         name: &str,
+        is_confirmed: bool,
     ) -> Result<()> {
         let mut change = self.begin(Actor::User(user)).await?;
         let owner = change.authorize(Allow::Owner, &server.user).await?;
-        let entry = change
+        let mut entry = change
             .entry("server.value", &owner)
             .on_server(server)
             .named(name);
+        if !is_confirmed {
+            entry.outcome = "unavailable".into();
+        }
         self.commit(change, entry).await
     }
 }

@@ -9,6 +9,8 @@ use crate::store::{SharedTools, User};
 
 const MAX_TOOLS: usize = 1000;
 const MAX_TOOL_NAME: usize = 256;
+/// Any member can share, and make up the tools' names, so the audit trail takes only this much of them.
+const MAX_AUDITED: usize = 2048;
 
 /// Whom a server is shared with.
 #[derive(Clone, Copy)]
@@ -19,7 +21,7 @@ pub enum With<'a> {
 
 impl With<'_> {
     /// The word for [`Self::Everyone`], on the command line and in the audit trail.
-    pub const EVERYONE: &'static str = "everyone";
+    pub const EVERYONE: &'static str = crate::store::EVERYONE;
 }
 
 impl Change {
@@ -74,7 +76,8 @@ impl Editor {
             .on_server(&server)
             .named(name_of(colleague.as_ref()));
         if tools.is_some() {
-            entry.limits = Limits::only(server.slug.clone(), tools).to_string();
+            let limits = Limits::only(server.slug.clone(), tools).to_string();
+            entry.limits = head(&limits, MAX_AUDITED).into();
         }
 
         let accepting = match (actor, colleague) {

@@ -186,7 +186,7 @@ async fn an_edit_whose_audit_entry_cannot_be_written_changes_nothing() {
             ),
             (
                 "server.value",
-                without_value(editor.record_value_sent(alice, files, "KEY")),
+                without_value(editor.record_value_sent(alice, files, "KEY", true)),
             ),
             (
                 "server.remove",
@@ -286,7 +286,7 @@ async fn a_member_changes_nothing_of_anothers_and_an_admin_gains_no_access_to_it
             .add_server(&admin, device, spec("planted", "sh"))
             .await
             .map(drop),
-        editor.record_value_sent(&admin, files, "KEY").await,
+        editor.record_value_sent(&admin, files, "KEY", true).await,
     ] {
         assert!(matches!(outcome, Err(EditError::NotFound)), "{outcome:?}");
     }

@@ -8,7 +8,7 @@ use broker_mcp::{Era, Error, Filter, Method, Object, Outcome, Peer, Request, cod
 use futures_util::future::BoxFuture;
 
 use super::route::Route;
-use crate::devices::unshared;
+use crate::devices::{Backoff, ServerFailure, unshared};
 use crate::limits::Limits;
 
 /// A listen that has lost its server tries again at each change, and at least this often.
@@ -18,6 +18,8 @@ impl Route {
     /// After each absence, it announces that every list has changed.
     pub(super) async fn listen(&self, mut request: Request, peer: Arc<dyn Peer>) -> Outcome {
         let mut filter = Filter::of(&request.params)?;
+        // Here every legacy listen waits for its server.
+        filter.is_restored = false;
         let is_whole = match self.server().await {
             Ok(Some(server)) => self.is_allowed(&server, Limits::allows_all_of),
             _ => self.principal.limits.allows_all_of(&self.slug),
@@ -44,6 +46,7 @@ impl Route {
             missed: false.into(),
         });
         let mut changes = self.relay.bus.watch(&self.principal.user);
+        let mut backoff = Backoff::default();
         loop {
             let ended = match self.callable(&request).await {
                 // A share has been narrowed since the filter was made.
@@ -66,6 +69,16 @@ impl Route {
                 return ended;
             }
             resubscriber.missed.store(true, Ordering::Relaxed);
+            // Watching a resource starts the server, and its failure is itself a change. Without a
+            // pause, one that dies at its start would be started again and again.
+            let failure = ended.as_ref().err().and_then(ServerFailure::of);
+            let has_died = matches!(
+                failure,
+                Some(ServerFailure::NotStarted | ServerFailure::Stopped)
+            );
+            if has_died && resubscriber.filter.watches_items() {
+                tokio::time::sleep(backoff.next_wait()).await;
+            }
             let _ = tokio::time::timeout(RELISTEN, changes.changed()).await;
         }
     }

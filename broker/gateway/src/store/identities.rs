@@ -148,8 +148,7 @@ impl Edit {
     pub async fn add_user_named_like(&mut self, wanted: &str) -> Result<User> {
         let query = sqlx::query_scalar("SELECT name FROM users");
         let mut taken: Vec<String> = query.fetch_all(self.db()).await?;
-        // Where a command takes a user's name, this word stands for all users.
-        taken.push("everyone".into());
+        taken.push(super::EVERYONE.into());
         let taken = Vec::from_iter(taken.iter().map(|name| fold_case(name)));
         // Names in parentheses are the audit trail's. 60 characters leave room for a number.
         let shown = caption(wanted).replace(['(', ')'], "");

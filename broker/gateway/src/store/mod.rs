@@ -67,7 +67,7 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, SqlStr};
 pub use submissions::Submission;
 pub use tokens::{ListedToken, NewToken, OWNERS_TOKEN_PREFIX, Token};
-pub use users::User;
+pub use users::{EVERYONE, User};
 
 /// Append only: a database remembers the checksum of each one that it has run.
 const MIGRATIONS: &[(&str, &str)] = &[

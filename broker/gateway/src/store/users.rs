@@ -9,6 +9,9 @@ use super::{Result, Store, StoreError, check_name, fold_case, now};
 use crate::ids::UserId;
 use crate::secret;
 
+/// Where a command or a form takes a user's name, this word stands for all users.
+pub const EVERYONE: &str = "everyone";
+
 #[derive(Clone, FromRow)]
 pub struct User {
     pub id: UserId,
@@ -33,6 +36,10 @@ async fn insert_user(
     if user.name.starts_with('(') && user.name.ends_with(')') {
         let why = "a name in parentheses is reserved for the audit trail: choose another";
         return Err(StoreError::Refused(why.into()));
+    }
+    if fold_case(&user.name) == EVERYONE {
+        let why = format!("{EVERYONE:?} stands for all users in a share: choose another name");
+        return Err(StoreError::Refused(why));
     }
     if let Some(namesake) = user_named(connection, &user.name).await? {
         return Err(StoreError::Refused(format!(

@@ -12,8 +12,14 @@ pub fn result(method: &Method, mut result: Object, revision: Revision) -> Object
             if let Some(value) = result.get("structuredContent")
                 && !value.is_object()
             {
-                let wrapped = Object::new().with("result", value.clone());
-                result.set("structuredContent", wrapped);
+                // Some servers write a member that they lack as `null`. Wrapped, that would
+                // pass for the result with a client that prefers it to `content`.
+                if value.text() == "null" {
+                    result.remove("structuredContent");
+                } else {
+                    let wrapped = Object::new().with("result", value.clone());
+                    result.set("structuredContent", wrapped);
+                }
             }
             if lacks_content_types {
                 edit_items(&mut result, "content", |block| content(&block, revision));

@@ -73,7 +73,11 @@ impl Session {
         }
         for (uri, listen) in &mut listens.resources {
             if !is_running(listen) {
-                let (task, _) = self.start_listen(resource_filter(uri), service, &client, None);
+                let filter = Filter {
+                    is_restored: true,
+                    ..resource_filter(uri)
+                };
+                let (task, _) = self.start_listen(filter, service, &client, None);
                 *listen = Some(task);
             }
         }

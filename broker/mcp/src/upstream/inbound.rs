@@ -146,8 +146,7 @@ impl Upstream {
                 _ = withdrawn => return,
                 outcome = timeout(ASK_LIMIT, this.ask_client(caller, method, params)) => outcome,
             };
-            let outcome = outcome
-                .unwrap_or_else(|_| Err(Error::new(code::TIMED_OUT, "The client did not answer")));
+            let outcome = outcome.unwrap_or_else(|_| Err(Error::unanswered_by_client()));
             // Sent with the state locked, so that the answer can't reach a later process.
             let mut state = this.state.lock();
             if state.calls.ask_answered(ask, now()) {

@@ -147,7 +147,8 @@ impl Subscriber<'_> {
         // The old listen is cancelled only once the new one is settled, so that no change is missed.
         let old = self.listen.take();
         let accepted = self.start_listen(&filter).await;
-        drop(old);
+        // If the server has refused the new one, the old one still serves those who were listening.
+        self.listen = self.listen.take().or(old);
         accepted
     }
 
@@ -156,16 +157,18 @@ impl Subscriber<'_> {
         let (sender, acknowledgement) = oneshot::channel();
         self.process.lock()?.opening.subscriptions.acknowledgement = Some(sender);
         let mut listen = self.process.send(Method::Listen, filter.params())?;
-        let params = tokio::select! {
+        let accepted = tokio::select! {
             biased;
-            Ok(params) = acknowledgement => params,
+            Ok(params) = acknowledgement => Filter::of(&params),
             ended = listen.answer() => {
                 return Err(ended.err().unwrap_or_else(Error::unconfirmed_subscription));
             }
-            () = sleep(ANSWER_LIMIT) => return Err(Error::unconfirmed_subscription()),
+            // The listen is kept. A server that is busy with a call will come to it, and those who
+            // were listening before depend on it.
+            () = sleep(ANSWER_LIMIT) => Err(Error::unconfirmed_subscription()),
         };
         self.listen = Some(listen);
-        Filter::of(&params)
+        accepted
     }
 }
 

@@ -154,7 +154,9 @@ pub async fn ask_all(client: &Client, peer: &dyn Peer, requests: &Object) -> Out
         .iter()
         .map(|(_, request)| ask(client, peer, request))
         .collect();
-    let answers = try_join_all(asks).await?;
+    // Nothing else would end the wait: no call is open at the server, and hanging up doesn't cancel.
+    let answers = tokio::time::timeout(ASK_LIMIT, try_join_all(asks)).await;
+    let answers = answers.map_err(|_| Error::unanswered_by_client())??;
     let mut responses = Object::new();
     for ((name, _), answer) in requests.iter().zip(answers) {
         responses.set(name.clone(), answer);
@@ -201,4 +203,35 @@ fn require_visits(error: Error, client: &Client, takes_input: bool) -> Outcome {
         return Err(error.with_code(code::INTERNAL));
     }
     Ok(input_required(requests))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::BoxFuture;
+
+    use super::*;
+    use crate::Revision;
+
+    struct Silent;
+
+    impl Peer for Silent {
+        fn notify(&self, _: Method, _: Object) {}
+
+        fn ask(&self, _: Method, _: Object) -> BoxFuture<'static, Outcome> {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_question_that_the_client_never_answers_ends_the_call() {
+        let client = Client {
+            capabilities: Object::new().with("elicitation", Object::new()).into(),
+            ..Client::own(Revision::V2025_06_18)
+        };
+        let question = Object::new().with("method", "elicitation/create");
+        let requests = Object::new().with("name", question);
+        let asked = ask_all(&client, &Silent, &requests);
+        let outcome = tokio::time::timeout(2 * ASK_LIMIT, asked).await.unwrap();
+        assert_eq!(outcome.err().map(|it| it.code()), Some(code::TIMED_OUT));
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use broker_mcp::{ByteString, Callers, Error, Origin, code};
+use broker_mcp::{ByteString, Callers, Era, Error, Origin, code};
 use broker_schema::{DenialAdvice, FailureKind, Offer, ProcessId, TunnelError};
 use broker_text::head;
 
@@ -43,6 +43,13 @@ impl Pool {
                 .is_none_or(|old| old.revision != offer.revision)
             {
                 state.refresh.has_failed = false;
+            }
+            // The command may now run an older version, which exits when it gets the modern greeting.
+            if state
+                .offer()
+                .is_some_and(|old| old.revision != offer.revision)
+            {
+                state.era = state.era.filter(|era| *era == Era::Legacy);
             }
             state.terms = Terms::Offered(offer);
             state.drop_owners_lists_if_shareable();

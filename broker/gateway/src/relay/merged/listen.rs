@@ -66,6 +66,7 @@ struct Listen<'a> {
     client: Arc<Client>,
     peer: Arc<dyn Peer>,
     open: Arc<std::sync::OnceLock<()>>,
+    is_restored: bool,
 }
 
 impl Listen<'_> {
@@ -92,8 +93,26 @@ impl Listen<'_> {
         (task, receiver)
     }
 
+    /// After a restart a client may be back before the device is. So a restored subscription that finds
+    /// no server looks again whenever another set of servers is ready.
+    async fn find_resource(&self, uri: &str) -> Result<(Slug, String), Error> {
+        let mut changes = self.merged.relay.bus.watch(&self.merged.principal.user);
+        loop {
+            let searched = self.servers().await?;
+            let found = self.merged.find_resource(uri, self.client.era()).await;
+            if found.is_ok() || !self.is_restored {
+                return found;
+            }
+            while self.servers().await?.keys().eq(searched.keys()) {
+                if changes.changed().await.is_err() {
+                    return found;
+                }
+            }
+        }
+    }
+
     async fn watch(&self, uri: &str) -> Result<Task, Error> {
-        let (slug, own) = self.merged.find_resource(uri, self.client.era()).await?;
+        let (slug, own) = self.find_resource(uri).await?;
         let filter = Filter {
             uris: BTreeSet::from([own.clone()]),
             ..Filter::default()
@@ -174,6 +193,7 @@ impl Merged {
             client: request.client,
             peer,
             open: Arc::default(),
+            is_restored: std::mem::take(&mut filter.is_restored),
         };
         let mut servers = listen.servers().await?;
 
