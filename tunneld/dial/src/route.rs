@@ -147,7 +147,7 @@ async fn connect(peer: &Uri, known: Option<SocketAddr>) -> Result<TcpStream, Dia
             .collect(),
     };
     let mut last_error = io::Error::from(io::ErrorKind::AddrNotAvailable);
-    for address in addresses {
+    for address in alternate_families(addresses) {
         match timeout(TIME_PER_ADDRESS, TcpStream::connect(address)).await {
             // Nagle's algorithm would hold a small call back until the last one is acknowledged.
             Ok(Ok(stream)) if stream.set_nodelay(true).is_ok() => return Ok(stream),
@@ -157,4 +157,34 @@ async fn connect(peer: &Uri, known: Option<SocketAddr>) -> Result<TcpStream, Dia
         }
     }
     Err(DialError::Connect(host_and_port(peer), last_error))
+}
+
+/// A network may have a route for IPv6 and yet drop its packets. In the resolver's order, a name's
+/// IPv6 addresses could then use up the time for connecting before any IPv4 address was tried.
+fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+    let prefers_ipv6 = addresses.first().is_some_and(SocketAddr::is_ipv6);
+    let is_preferred = |address: &SocketAddr| address.is_ipv6() == prefers_ipv6;
+    let (preferred, others): (Vec<_>, Vec<_>) = addresses.into_iter().partition(is_preferred);
+    let mut others = others.into_iter();
+    let mut ordered = Vec::new();
+    for address in preferred {
+        ordered.push(address);
+        ordered.extend(others.next());
+    }
+    ordered.extend(others);
+    ordered
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_other_family_is_tried_second_and_no_address_is_lost() {
+        let parse = |list: &str| Vec::from_iter(list.split(' ').map(|it| it.parse().unwrap()));
+        assert_eq!(
+            alternate_families(parse("[::1]:1 [::1]:2 127.0.0.1:3 127.0.0.1:4 127.0.0.1:5")),
+            parse("[::1]:1 127.0.0.1:3 [::1]:2 127.0.0.1:4 127.0.0.1:5")
+        );
+    }
 }
