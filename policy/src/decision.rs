@@ -128,9 +128,10 @@ pub fn decide<'a>(
             _ => stored.args.get(&format!("{{{key}}}")),
         };
         let Some(value) = secrets.get(key).or(from_backend) else {
-            return Err(Refusal::NoValue {
-                name,
-                key: key.clone(),
+            let key = key.clone();
+            return Err(match kind {
+                Placeholder::Secret(_) => Refusal::NoSecret { name, key },
+                _ => Refusal::NoValue { name, key },
             });
         };
         // A folder or one of a list of choices is no secret, and masking it would garble the log.

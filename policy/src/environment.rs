@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use broker_disk::network::{PROXY, TRUST};
-use broker_disk::{SecretVariables, Variables, remote};
+use broker_disk::network::{PROXY, REGISTRY, TRUST};
+use broker_disk::{SecretVariables, Variables, files, remote};
 
 use crate::program::SYSTEM_PATH;
-use crate::{Allowed, Machine, Program, Sandbox, browsers, python};
+use crate::urls::without_logins;
+use crate::{Allowed, Content, GeneratedFile, Machine, Program, Sandbox, browsers, python};
 
 /// Keys of `~/.npmrc` that say where packages come from. Its tokens are not passed on.
 const NPM_KEYS: [&str; 6] = [
@@ -25,11 +26,16 @@ const LAUNCHER_FILES: [(&str, &str); 2] = [
 ];
 
 /// The machine's language, proxy, CA and registry settings.
+///
+/// A registry's login is left out. Every package that a launcher runs would have it, and could publish
+/// with it. The owner gives it to a server as a secret.
 #[derive(Clone)]
 pub struct MachineSettings {
     pub variables: Variables,
     /// The files that the variables name, which a server must be able to read.
     pub files: Vec<PathBuf>,
+    /// Copies of the settings files that hold a login, without it, each with the variable that names it.
+    copies: Vec<(&'static str, GeneratedFile)>,
 }
 
 impl MachineSettings {
@@ -42,7 +48,11 @@ impl MachineSettings {
         }
         variables.extend(npm_settings(&machine.account.home));
         for (name, value) in &machine.network {
-            variables.insert(name.clone(), value.clone());
+            if REGISTRY.contains(&name.as_str()) {
+                variables.insert(name.clone(), without_logins(value));
+            } else {
+                variables.insert(name.clone(), value.clone());
+            }
             // curl and others read only the lower-case spelling.
             if PROXY.contains(&name.as_str()) {
                 variables.insert(name.to_lowercase(), value.clone());
@@ -51,16 +61,57 @@ impl MachineSettings {
 
         let trusted = TRUST.iter().filter_map(|&name| variables.get(name));
         let mut files: Vec<PathBuf> = trusted.flat_map(env::split_paths).collect();
-        for (name, file) in LAUNCHER_FILES {
+        let mut copies = Vec::new();
+        for (variable, file) in LAUNCHER_FILES {
             let file = machine.account.home.join(file);
-            if is_launcher && file.is_file() {
-                variables.insert(name.into(), text(&file));
+            if !is_launcher || !file.is_file() {
+                continue;
+            }
+            // To withhold such a file would send the launcher to the public registry, where anybody
+            // can publish under the name of a private package.
+            if let Some(copy) = copy_without_logins(&file) {
+                copies.push((variable, copy));
+            } else {
+                variables.insert(variable.into(), text(&file));
                 files.push(file);
             }
         }
         files.retain(|file| file.is_absolute());
-        Self { variables, files }
+        Self {
+            variables,
+            files,
+            copies,
+        }
     }
+
+    /// Points the variables to the files that are returned, which are to be made in `folder`.
+    pub fn place_copies(&mut self, folder: &Path) -> Vec<GeneratedFile> {
+        let mut placed = Vec::new();
+        for (variable, copy) in std::mem::take(&mut self.copies) {
+            let path = text(&folder.join(&copy.name));
+            self.variables.insert(variable.into(), path);
+            placed.push(copy);
+        }
+        placed
+    }
+}
+
+/// `None` if `file` has no registry's login. A proxy's stays, as it does in a variable.
+fn copy_without_logins(file: &Path) -> Option<GeneratedFile> {
+    let original = files::read_settings(file).ok()?;
+    let mut copy = String::new();
+    for line in original.split_inclusive('\n') {
+        let key = line.split(['=', ':']).next().unwrap_or_default();
+        if key.trim().ends_with("proxy") {
+            copy += line;
+        } else {
+            copy += &without_logins(line);
+        }
+    }
+    (copy != original).then(|| GeneratedFile {
+        name: text(file.file_name().unwrap_or_default().as_ref()),
+        content: Content::Text(copy),
+    })
 }
 
 /// A server has a home of its own, so npm won't find the user's `~/.npmrc`. It takes the same
@@ -70,7 +121,10 @@ fn npm_settings(home: &Path) -> Variables {
     let mut variables = Variables::new();
     for (key, value) in npmrc.lines().filter_map(|line| line.split_once('=')) {
         let key = key.trim();
-        let value = value.trim().trim_matches('"').to_owned();
+        let mut value = value.trim().trim_matches('"').to_owned();
+        if key.ends_with("registry") {
+            value = without_logins(&value);
+        }
         if NPM_KEYS.contains(&key) {
             variables.insert(
                 format!("NPM_CONFIG_{}", key.replace('-', "_").to_uppercase()),

@@ -8,6 +8,15 @@ const INTERPRETERS: [&str; 13] = [
 ];
 /// After one of these the code is not in a file, and any file named is data.
 const INLINE: [&str; 4] = ["-c", "-e", "-m", "--eval"];
+/// Node's options that name a file which it loads before the script. One of variables can set any option.
+const PRELOADS: [&str; 6] = [
+    "-r",
+    "--require",
+    "--import",
+    "--loader",
+    "--env-file",
+    "--env-file-if-exists",
+];
 const SOURCE_ENDINGS: [&str; 8] = ["py", "js", "mjs", "cjs", "ts", "mts", "cts", "tsx"];
 #[rustfmt::skip]
 const PROJECT_OPTIONS: &[&str] = &[
@@ -45,7 +54,7 @@ pub fn is_launcher(program: &str) -> bool {
 /// The file that an interpreter runs, which need not exist yet. `locate` gives an argument's path.
 ///
 /// It is the first argument that is no option and is either spelled as a path or is a file. That
-/// passes over an option's value, as in `node --import tsx main.ts`, unless the value is a path too.
+/// passes over an option's value, unless that is a path too and the option is none of [`PRELOADS`].
 pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) -> Option<PathBuf> {
     if is_launcher(program) {
         // It is often run by way of another program, as in `npx tsx main.ts`.
@@ -55,16 +64,45 @@ pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) 
     if !INTERPRETERS.contains(&program) {
         return None;
     }
-    for arg in args
+    let mut words = args
         .iter()
-        .take_while(|arg| !INLINE.contains(&arg.as_str()))
-    {
-        let file = locate(arg);
-        if !arg.starts_with('-') && file.is_absolute() && (arg.contains('/') || file.is_file()) {
+        .take_while(|arg| !INLINE.contains(&arg.as_str()));
+    while let Some(arg) = words.next() {
+        if is_node(program) && PRELOADS.contains(&arg.as_str()) {
+            words.next();
+        } else if let Some(file) = as_file(arg, &locate) {
             return Some(file);
         }
     }
     None
+}
+
+/// The files that Node's own options, which end at the script, have it load.
+pub fn preloaded(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    let args = if is_node(program) { args } else { &[] };
+    let mut words = args.iter().map(String::as_str);
+    while let Some(word) = words.next().filter(|word| as_file(word, &locate).is_none()) {
+        let value = match word.split_once('=') {
+            Some((option, value)) if PRELOADS.contains(&option) => Some(value),
+            None if PRELOADS.contains(&word) => words.next(),
+            _ => None,
+        };
+        files.extend(value.and_then(|value| as_file(value, &locate)));
+    }
+    files
+}
+
+/// Whether it is Node, or takes the same options and finds packages as Node does.
+pub fn is_node(program: &str) -> bool {
+    ["node", "tsx", "bun", "deno"].contains(&program)
+}
+
+fn as_file(arg: &str, locate: impl Fn(&str) -> PathBuf) -> Option<PathBuf> {
+    let file = locate(arg);
+    let is_file =
+        !arg.starts_with('-') && file.is_absolute() && (arg.contains('/') || file.is_file());
+    is_file.then_some(file)
 }
 
 pub fn is_source_file(file: &Path) -> bool {

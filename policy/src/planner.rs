@@ -106,14 +106,13 @@ impl<'a> Planner<'a> {
             .map(Secret::from);
         let secrets = passwords.chain(allowed.secrets.iter().cloned()).collect();
 
+        let generated = home.join(Furnishings::FOLDER);
         let mut furnishings = Furnishings {
             links: Vec::new(),
             relocated: None,
-            files: certificates::add_extra(
-                &mut settings.variables,
-                &home.join(Furnishings::FOLDER),
-            ),
+            files: certificates::add_extra(&mut settings.variables, &generated),
         };
+        furnishings.files.extend(settings.place_copies(&generated));
         if grant.is_some() {
             furnishings.links =
                 furnishings::links(rule, &self.implied_owner_files(rule), self.machine);
@@ -222,6 +221,7 @@ impl<'a> Planner<'a> {
             owners_home: Some(self.machine.account.home.clone()),
             working_dir: None,
             write: vec![home],
+            named_files: Vec::new(),
             network: network(rule),
             sockets: Vec::new(),
             mode,
@@ -247,6 +247,9 @@ impl<'a> Planner<'a> {
 
         for path in &rule.read {
             let area = self.exclusions.readable(&self.checked_path(path)?)?;
+            if area.root.is_file() {
+                grant.named_files.push(area.root.clone());
+            }
             grant.read.extend(companions(&area));
             grant.read.push(area);
         }

@@ -250,3 +250,71 @@ fn the_backend_chooses_no_mirror() {
     let launch = Planner::new(&home.machine, &policy).launch(allowed);
     assert_eq!(mirrors(&launch.unwrap()), "");
 }
+
+#[test]
+fn a_registrys_login_reaches_a_server_only_as_its_secret() {
+    let mut home = Home::new();
+    home.write("bin/uvx", "");
+    home.write(
+        ".npmrc",
+        "registry=https://me:hush@a.test/\n@b:registry=https://hush@b.test/@b",
+    );
+    home.write(
+        ".config/pip/pip.conf",
+        "[global]\nindex-url = https://me:hu@sh@c.test/simple\nproxy = http://me:pw@proxy.test\n",
+    );
+    home.write(".config/uv/uv.toml", "index-url = 'https://d.test'");
+    let indexes = "one=https://me:hush@e.test two=https://hush@f.test";
+    home.machine.network = [("UV_INDEX".into(), indexes.into())].into();
+    let rule = "[servers.a]\ncommand = 'uvx'\npath = ['~/bin']";
+
+    let launch = home.launch(rule, &[]).unwrap();
+    let variable = |name: &str| launch.env[name].expose().as_str();
+    assert_eq!(variable("NPM_CONFIG_REGISTRY"), "https://a.test/");
+    assert_eq!(variable("npm_config_@b:registry"), "https://b.test/@b");
+    assert_eq!(
+        variable("UV_INDEX"),
+        "one=https://e.test two=https://f.test"
+    );
+    assert!(!home.rights(&launch, ".config/pip/pip.conf").0);
+    assert!(home.rights(&launch, ".config/uv/uv.toml").0);
+    let copy = crate::GeneratedFile {
+        name: "pip.conf".into(),
+        content: crate::Content::Text(
+            "[global]\nindex-url = https://c.test/simple\nproxy = http://me:pw@proxy.test\n".into(),
+        ),
+    };
+    assert!(launch.furnishings.files.contains(&copy));
+    assert!(variable("PIP_CONFIG_FILE").ends_with("a/.broker/pip.conf"));
+
+    let launch = home.launch(rule, &[("UV_INDEX", indexes)]).unwrap();
+    assert_eq!(launch.env["UV_INDEX"].expose(), indexes);
+}
+
+#[test]
+fn no_server_can_write_what_node_loads_for_another() {
+    let home = Home::new();
+    for file in [
+        "bin/node",
+        "work/keys/.env",
+        "work/hooks/a.js",
+        "work/srv/index.js",
+    ] {
+        home.write(file, "");
+    }
+    let rules = |first: &str, second: &str| {
+        format!(
+            "[servers.{first}]\ncommand = 'sh'\nwrite = ['~/work']\n\
+             [servers.{second}]\ncommand = 'node'\npath = ['~/bin']\n\
+             args = ['--env-file', '~/work/keys/.env', '--require=~/work/hooks/a.js', '~/work/srv/index.js']"
+        )
+    };
+    let writer = home.launch(&rules("a", "b"), &[]).unwrap();
+    let node = home.launch(&rules("b", "a"), &[]).unwrap();
+    for file in ["work/keys/.env", "work/hooks/a.js", "work/srv/index.js"] {
+        assert!(home.rights(&node, file).0, "{file}");
+        assert!(!home.rights(&writer, file).1, "{file}");
+    }
+    assert!(!home.rights(&writer, "work/node_modules/optional").1);
+    assert!(home.rights(&writer, "work/notes").1);
+}

@@ -107,9 +107,17 @@ impl<'a> Programs<'a> {
         program
             .projects
             .extend(named.into_iter().map(from_working_dir));
+        for file in invocation::preloaded(name, &rule.args, from_working_dir) {
+            if invocation::is_source_file(&file) {
+                program.add_script(file, machine);
+            } else {
+                program.code.push(file);
+            }
+        }
         if let Some(script) = invocation::script(name, &rule.args, from_working_dir) {
             program.add_script(script, machine);
         }
+        program.add_missing_packages();
         if name == "uv" {
             // uv keeps a project's virtualenv up to date, so that is part of the project, and not
             // code that is closed to its own server.
@@ -201,6 +209,27 @@ impl Program {
             .extend(runtime::packages_above(&paths::real(&script)));
         self.code.push(script.clone());
         self.script = Some(script);
+    }
+
+    /// Node looks for a package in a `node_modules` in every folder above the file that wants it. One that
+    /// appears there later would supply whichever optional package the program tries to load.
+    fn add_missing_packages(&mut self) {
+        let is_node = |file: &PathBuf| invocation::is_node(unversioned_name(file));
+        if !self.executables.iter().any(is_node) {
+            return;
+        }
+        for file in self.executables.iter().chain(&self.script) {
+            let real = paths::real(file);
+            // A project's own folders are withheld with it, unless its rule is editable.
+            let is_in_project =
+                |folder: &&Path| self.projects.iter().any(|it| folder.starts_with(it));
+            let above = real
+                .ancestors()
+                .skip(1)
+                .filter(|folder| !is_in_project(folder));
+            self.shadowing
+                .extend(above.map(|folder| folder.join("node_modules")));
+        }
     }
 
     fn add_python(&mut self, bin: &Path, machine: &Machine) {

@@ -118,6 +118,19 @@ fn start_of_parameters(url: &str) -> usize {
     separators.find(is_parameter).unwrap_or(url.len())
 }
 
+/// `text` with each of its URLs lacking the name and password, or the token, before its host.
+pub fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut result = String::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let end = part.find(|letter: char| letter == '/' || letter.is_whitespace());
+        let at_sign = part[..end.unwrap_or(part.len())].rfind('@');
+        result += "://";
+        result += &part[at_sign.map_or(0, |index| index + 1)..];
+    }
+    result
+}
+
 #[cfg(test)]
 mod tests {
     fn found(text: &str) -> String {

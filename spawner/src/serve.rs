@@ -76,7 +76,8 @@ pub fn run(machine: Machine, name: &str) -> Result<(), Error> {
     }
 }
 
-/// Notices when the owner removes or disables the rule that is being served.
+/// Notices when the owner removes, disables or changes the rule that is being served, or its secrets. The
+/// process would otherwise keep rights that the owner has taken away.
 struct RuleWatch<'a> {
     name: &'a str,
     settings: Settings,
@@ -88,10 +89,10 @@ impl RuleWatch<'_> {
         if !self.watch.changes(Instant::now(), 1).settings {
             return false;
         }
+        let before = self.settings.terms_of(self.name);
         // A reload that fails can still disable the rule, and `broker ctl` reports the fault.
         let _ = self.settings.reload();
-        let rule = self.settings.policy.servers.get(self.name);
-        rule.is_none_or(|rule| !rule.is_enabled())
+        self.settings.terms_of(self.name) != before
     }
 }
 
@@ -143,7 +144,7 @@ fn wait_for_end(
         let is_withdrawn = rule.is_withdrawn();
         if is_withdrawn {
             eprintln!(
-                "{} is being stopped: the policy no longer allows it",
+                "{} is being stopped: the policy no longer allows it as it was started",
                 rule.name
             );
         }

@@ -4,9 +4,11 @@ use std::cell::OnceCell;
 
 use broker_disk::files::FileError;
 use broker_disk::stored::{OwnerSecrets, VersionedFile};
-use broker_disk::{BackendValues, network, stop_marks};
+use broker_disk::{BackendValues, SecretVariables, network, stop_marks};
 use broker_ipc::DesiredServer;
-use broker_policy::{Launch, Machine, Planner, Policy, TemporaryRule, admitted_names, decide};
+use broker_policy::{
+    Launch, Machine, Planner, Policy, Rule, TemporaryRule, admitted_names, decide,
+};
 use broker_text::name::ColleagueId;
 
 use crate::start::StartError;
@@ -55,6 +57,12 @@ impl Settings {
             self.policy.servers.insert(name, rule);
         }
         policy.and(secrets).and(network)
+    }
+
+    /// All that the owner has said of one server.
+    pub fn terms_of(&self, name: &str) -> (Option<Rule>, Option<SecretVariables>) {
+        let rule = self.policy.servers.get(name);
+        (rule.cloned(), self.secrets.servers.get(name).cloned())
     }
 
     /// The server that was given to `broker up`.

@@ -36,8 +36,26 @@ def test_no_link_replaces_what_the_server_stored(account):
     account.inside("a", "mkdir ~/.tool; echo stored > ~/.tool/token")
     account.grant("a", "--read", "~/.tool")
     assert account.inside("a", "cat ~/.tool/token ~/.tool/settings") == "stored\nshared"
+    assert "its new files go there" in account.log("a")
     account.grant("a", "--revoke", "~/.tool")
     assert account.inside("a", "ls ~/.tool") == "token"
+
+
+def test_an_empty_folder_of_the_servers_makes_way_for_a_grant(account):
+    account.write("notes/old", "")
+    account.add("a", "sh")
+    account.inside("a", "mkdir ~/notes")
+    account.grant("a", "--write", "~/notes")
+    account.inside("a", "echo >~/notes/new")
+    assert (account.home / "notes/new").exists()
+
+
+def test_a_start_leaves_the_links_that_other_processes_use_and_removes_those_of_no_use(account):
+    for name in ["notes/a", "gone/a"]:
+        account.write(name, "")
+    account.add("a", "sh", options=["--write", "~"])
+    made = account.inside("a", "stat -c %z ~/notes; rm -r ~/gone/a $(readlink ~/gone)")
+    assert account.inside("a", "stat -c %z ~/notes; test -L ~/gone || echo removed") == f"{made}\nremoved"
 
 
 def test_a_home_grant_links_its_folders_and_nothing_that_a_launcher_would_load(account):

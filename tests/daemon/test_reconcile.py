@@ -115,6 +115,23 @@ def test_the_policy_is_followed_live_and_a_bad_edit_changes_nothing(daemon):
     daemon.state(lambda state: not state["policy_error"])
 
 
+def test_a_linked_policy_is_followed_when_its_target_is_moved_aside_and_written_anew(daemon):
+    """Emacs saves like that."""
+    server = daemon.allow("echo", "exec cat")
+    target = daemon.broker.top / "dotfiles/policy.toml"
+    target.parent.mkdir(mode=0o755)
+    (daemon.broker.home / "policy.toml").rename(target)
+    (daemon.broker.home / "policy.toml").symlink_to(target)
+    tunnel = daemon.serve(server)
+    for _ in range(2):
+        rules = target.read_text()
+        target.rename(target.with_suffix(".old"))
+        target.write_text(rules.replace("exec cat", "exec cat -u"))
+        assert "approve" in tunnel.failed()
+        target.with_suffix(".old").rename(target)
+        tunnel.started()
+
+
 def test_a_refusal_is_forgotten_at_the_start_even_if_it_begins_with_the_servers_name(daemon):
     server = daemon.allow("the", "exec cat")
     write_policy(daemon.broker, {})

@@ -73,6 +73,9 @@ def test_a_mistyped_name_is_no_success_and_enable_lifts_a_stop_mark(daemon):
     assert daemon.broker.run("ctl", "server", "remove", "ehco", check=False).returncode == 1
     assert "Mend the file" in daemon.broker.run("ctl", "server", "disable", "echo").stderr
     write_policy(daemon.broker, daemon.rules)
+    daemon.broker.run("ctl", "server", "update", "echo", "--env", "MODE=b")
+    server_state(daemon, "echo", lambda server: server["disabled"])
+    assert "disabled" in daemon.broker.run("stdio", "--server", "echo", *USER, check=False).stderr
     daemon.broker.run("ctl", "server", "enable", "echo")
     assert running(process_of(daemon, "echo"))
 
@@ -91,12 +94,13 @@ def test_an_edit_of_an_untrusted_policy_stops_servers_and_starts_none(daemon):
     assert running(kept)
 
 
-def test_a_server_on_stdio_stops_when_its_rule_is_disabled(daemon):
+@pytest.mark.parametrize("change", [["disable", "echo"], ["grant", "echo", "--no-network"]])
+def test_a_server_on_stdio_stops_when_its_rule_is_disabled_or_changed(daemon, change):
     daemon.allow("echo", "echo '{}'; exec sleep 600")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     process = daemon.broker.start("stdio", "--server", "echo", *USER, **pipes)
     assert json.loads(process.stdout.readline()) == {}
     family = process.children(recursive=True)
-    daemon.broker.run("ctl", "server", "disable", "echo")
+    daemon.broker.run("ctl", "server", *change)
     wait_for(lambda: process.poll() is not None)
     all_end(family)

@@ -2,12 +2,13 @@
 
 import os
 import stat
+import struct
 from pathlib import Path
 
 import pytest
 
 from harness import TOOLS, program
-from harness.stdio import AS_ACCOUNT, sh
+from harness.stdio import AS_ACCOUNT, hand_over, sh
 
 GIT = f"{program('git')} -c user.name=n -c user.email=n@example.com"
 
@@ -136,6 +137,31 @@ def test_what_the_owners_tools_run_cannot_be_planted(owner, abi, project):
     owner.advice(f"--write {project}/.git/config")
 
 
+def test_what_gits_configuration_and_a_link_lead_to_is_protected_anywhere_in_the_grant(owner, project):
+    with (project / ".git/config").open("a") as config:
+        config.write("[include]\n\tpath = ../shared.ini # of the team\n")
+    owner.write(project / "shared.ini", "[core]\n\thooksPath = ~/projects/hooks\n")
+    (project / ".claude").symlink_to(owner.write("projects/common/claude/settings.json").parent)
+    owner.write("projects/hooks/pre-push")
+    owner.probe(write=[project.parent], working_dir=project.parent)
+    for name in ["shop/shared.ini", "hooks/pre-commit", "common/claude/settings.json"]:
+        owner.denied(f"open('{name}', 'w')")
+    owner.denied("os.rename('common', 'moved')")
+    owner.value("open('common/notes', 'w')")
+
+
+def test_no_folder_can_be_closed_to_hide_a_protected_link_from_the_supervisor(owner, project):
+    owner.probe(write=[project.parent], working_dir=project)
+    # The entries are those of the owner, the group and others.
+    acl = struct.pack("<I" + "HHi" * 3, 2, 0x01, 0o3, -1, 0x04, 0, -1, 0x20, 0, -1)
+    for folder in [".", "..", "scripts"]:
+        owner.denied(f"os.chmod('{folder}', 0o300)", f"os.chmod('{folder}', 0o600)")
+        owner.denied(f"os.setxattr('{folder}', 'system.posix_acl_access', {acl})")
+        owner.value(f"os.chmod('{folder}', 0o700)")
+    owner.value(f"os.mkdir('a'), os.setxattr('a', 'system.posix_acl_access', {acl})")
+    assert stat.S_IMODE((project / "a").stat().st_mode) == 0o300
+
+
 @pytest.mark.parametrize("last", ["HEAD", "refs", "config"])
 def test_no_folder_can_be_made_to_pass_for_a_repository(owner, last):
     """git would read its `config` as soon as the owner's prompt ran there."""
@@ -224,6 +250,50 @@ def test_a_granted_file_stays_granted_when_it_is_replaced(owner, abi):
     owner.value(f"open('draft', 'w').write('new'), os.replace('draft', '{file}'), open('{file}', 'a')")
     assert owner.value(f"open('{file}').read()") == "new"
     owner.denied(f"open('{other}')", f"open('{file}2', 'w')", f"os.unlink('{other}')")
+
+
+def test_a_file_that_it_may_read_stays_so_when_its_owner_replaces_it(owner, abi):
+    file, other = owner.write(".aws/credentials"), owner.write(".aws/other")
+    owner.probe(read=[file])
+    hand_over(owner.write(".aws/draft", "new").parent)
+    file.with_name("draft").replace(file)
+    assert owner.value(f"open('{file}').read()") == "new"
+    owner.denied(f"open('{other}')", f"os.listdir('{file.parent}')")
+
+
+def test_a_granted_files_drafts_are_open_and_its_owners_backups_are_not(owner):
+    file = owner.write("data/ledger")
+    beside = [owner.write(f"data/ledger.{ending}") for ending in ["20250101", "tmpl"]]
+    owner.probe(write=[file])
+    for name in beside:
+        owner.denied(f"open('{name}')", f"open('{name}', 'w')", f"os.unlink('{name}')")
+        owner.denied(f"os.replace('{file}', '{name}')")
+    draft = f"{file}.1734912"
+    owner.value(f"open('{draft}', 'w').write('new'), os.chmod('{draft}', 0o600)")
+    owner.value(f"os.replace('{draft}', '{file}')")
+    assert file.read_text() == "new"
+
+
+def test_it_can_watch_only_what_it_may_read(owner, abi):
+    granted, closed = owner.write("notes/a").parent, owner.write("letters/a").parent
+    (granted / "way").symlink_to(closed)
+    owner.probe(read=[granted])
+    owner.run("""
+        import ctypes
+        libc = ctypes.CDLL(None, use_errno=True)
+        queue, created, no_follow = libc.inotify_init(), 0x100, 0x2000000
+        def watch(path, flags=0):
+            if libc.inotify_add_watch(queue, path.encode(), created | flags) < 0:
+                raise OSError(ctypes.get_errno(), path)
+    """)
+    owner.denied(f"watch('{closed}')", f"watch('{granted}/way')", "watch('/proc/1')")
+    owner.value(f"watch('{granted}'), watch('{granted}/way', no_follow), watch('.')")
+    assert owner.error(f"watch('{granted}/absent')") == "ENOENT"
+    owner.write("letters/secret"), owner.write("notes/new")
+    assert owner.value("os.read(queue, 4096)[16:].strip(bytes(1)).decode()") == "new"
+    owner.advice(f"--read {closed}")
+    report_names = 0xC00
+    assert owner.value(f"libc.fanotify_init({report_names}, 0)") == -1
 
 
 @pytest.mark.parametrize("grant", [[], ["/"]], ids=["no grant", "all of the disk"])

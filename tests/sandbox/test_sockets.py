@@ -123,6 +123,9 @@ def test_its_own_unix_sockets_work_wherever_it_may_write(owner, abi):
     for name in ["relative", str(owner.elsewhere / "in a grant"), abstract]:
         owner.run(f"listener = socket.create_server({name!r}, family=socket.AF_UNIX)")
         owner.value(f"{unix(name)}, socket.socket(socket.AF_UNIX).connect(listener.getsockname())")
+    again = f"socket.create_server({abstract!r}, family=socket.AF_UNIX).close()"
+    assert owner.error(again) == "EADDRINUSE"
+    owner.value(f"listener.close(), {again}")
     # It has not taken that name from the desktop.
     socket.create_server(abstract, family=socket.AF_UNIX).close()
     for path in [owner.home / "outside", owner.elsewhere / ".envrc"]:

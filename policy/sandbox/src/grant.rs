@@ -18,6 +18,8 @@ pub struct Grant {
     /// May be read and run.
     pub read: Vec<Area>,
     pub write: Vec<Area>,
+    /// The files among `read` that the rule names. They stay readable when their owner replaces them.
+    pub named_files: Vec<PathBuf>,
     /// The server's private home, which is among `write`. The owner's tools don't go there, so the
     /// [protected names](crate::protected) are ordinary names in it.
     pub home: Option<PathBuf>,

@@ -3,14 +3,12 @@
 //! Without it git commits under a made-up name, and adds files that its owner never would. The rest
 //! stays behind, since it may hold tokens, and names helpers and hooks to run.
 
-mod syntax;
-
 use std::env;
 use std::path::{Path, PathBuf};
 
+use broker_disk::git_config::{self, Setting, quoted};
 use broker_disk::{files, paths};
 
-use self::syntax::{Setting, quoted};
 use crate::write_grants::WriteGrants;
 use crate::{Content, Furnishings, GeneratedFile};
 
@@ -78,7 +76,7 @@ impl Reader<'_> {
         let is_owners = is_named_by_owner && !self.write_grants.can_change(file);
         let folder = file.parent().unwrap_or(file);
         let mut text = String::new();
-        for setting in syntax::parse(&files::read_text(file).unwrap_or_default()) {
+        for setting in git_config::parse(&files::read_text(file).unwrap_or_default()) {
             let Setting {
                 section,
                 subsection,
@@ -96,7 +94,7 @@ impl Reader<'_> {
                 (section, None, key)
                     if IDENTITY_SECTIONS.contains(&section) && IDENTITY_KEYS.contains(&key) =>
                 {
-                    text += &format!("[{section}]\n\t{key} = {}\n", syntax::value(&value));
+                    text += &format!("[{section}]\n\t{key} = {}\n", git_config::value(&value));
                 }
                 _ => {}
             }
@@ -105,7 +103,7 @@ impl Reader<'_> {
     }
 
     fn ignore_list(&mut self, file: PathBuf) -> String {
-        let value = syntax::value(&file.to_string_lossy());
+        let value = git_config::value(&file.to_string_lossy());
         if file.is_absolute() && file.is_file() {
             self.found.ignore_lists.push(file);
         }

@@ -9,6 +9,7 @@ pub mod audit;
 mod config;
 mod denial;
 pub mod files;
+pub mod git_config;
 pub mod log;
 pub mod network;
 pub mod paths;

@@ -44,6 +44,8 @@ pub struct Guard {
     is_host_tools: bool,
     /// Each unanswered call's tool and start, by its id as that was written.
     in_flight: HashMap<String, (String, Instant)>,
+    /// The id and the cursor of the last request for a later page of tools, as they were written.
+    page_asked: Option<(String, String)>,
     /// What the spawner has yet to be told.
     pub findings: Vec<Finding>,
 }
@@ -56,6 +58,7 @@ impl Guard {
             pins,
             is_host_tools: false,
             in_flight: HashMap::new(),
+            page_asked: None,
             findings: Vec::new(),
         }
     }
@@ -81,6 +84,13 @@ impl Guard {
                 Some(tool) => self.call(id, &tool),
                 None => refuse(id, INVALID_PARAMS, AMBIGUOUS),
             },
+            "tools/list" => {
+                let cursor = params().and_then(|params| params.get("cursor"));
+                if let (Some(id), Some(cursor)) = (id, cursor) {
+                    self.page_asked = Some((id.into(), cursor.into()));
+                }
+                Verdict::Pass
+            }
             "notifications/cancelled" => {
                 self.finish(
                     params().and_then(|params| params.get("requestId")),
@@ -107,6 +117,11 @@ impl Guard {
         if let Some(why) = self.reason_to_refuse(tool) {
             self.record_untimed(tool, Outcome::Refused);
             return refuse(id, INVALID_PARAMS, &why);
+        }
+        // A client that calls has listed all that it is going to, whatever pages the server still offers.
+        if self.tools.pin && !self.pins.complete {
+            self.pins.complete = true;
+            self.findings.push(Finding::Pins(self.pins.clone()));
         }
         match id {
             Some(id) if self.can_track(id) => {
@@ -194,9 +209,14 @@ impl Guard {
         let Some(listed) = result.get("tools") else {
             return Verdict::Pass;
         };
+        // Some servers name a cursor on every page, and on the last it is the one that they were given.
+        let leads_back = |cursor: &str| {
+            let asked = self.page_asked.as_ref();
+            asked.is_some_and(|(request, given)| Some(request.as_str()) == id && given == cursor)
+        };
         let is_last_page = result
             .get("nextCursor")
-            .is_none_or(|cursor| cursor == "null");
+            .is_none_or(|cursor| cursor == "null" || leads_back(cursor));
         let Some(kept) = self.filter_listing(listed, is_last_page) else {
             return refuse(id, INTERNAL_ERROR, AMBIGUOUS);
         };

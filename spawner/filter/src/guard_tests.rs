@@ -117,6 +117,23 @@ fn a_tool_that_changes_or_appears_after_the_first_listing_is_withheld() {
     assert_eq!(guard.request(&call("a")), Verdict::Pass);
 }
 
+#[test]
+fn the_first_listing_ends_even_if_every_page_names_a_next() {
+    let page = |tool: &str| {
+        format!(r#"{{"id":9,"result":{{"tools":[{{"name":"{tool}"}}],"nextCursor":""}}}}"#)
+    };
+    let ask_again = r#"{"id":9,"method":"tools/list","params":{"cursor":""}}"#;
+    for then in [ask_again, &call("a")] {
+        let mut guard = guard(None, true);
+        guard.reply(&page("a"));
+        assert_eq!(guard.request(then), Verdict::Pass);
+        guard.reply(&page("a"));
+        guard.reply(&page("later"));
+        assert_eq!(guard.request(&call("a")), Verdict::Pass);
+        assert_ne!(guard.request(&call("later")), Verdict::Pass);
+    }
+}
+
 const HOST_GREETING: &str =
     r#"{"id":0,"result":{"capabilities":{},"serverInfo":{"title":"broker host tools"}}}"#;
 

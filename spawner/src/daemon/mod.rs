@@ -282,7 +282,9 @@ impl Daemon {
         if changes.settings {
             let fault = self.settings.reload().err();
             let fault = fault.map(|fault| {
-                format!("{fault}. Until that is mended, a change can only stop a server")
+                format!(
+                    "{fault}. Until that is mended, a change to that file can at most stop a server"
+                )
             });
             self.journal
                 .say(fault.as_deref().unwrap_or("settings reloaded"));

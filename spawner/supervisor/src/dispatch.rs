@@ -70,6 +70,7 @@ impl Dispatcher {
             SYS_openat => files.open(call, path_at(0), int(2), int(3)),
             SYS_execve => files.observe_exec(call, path(0)),
             SYS_truncate => files.truncate(call, path(0), arg(1)),
+            SYS_inotify_add_watch => files.watch(call, int(0), path(1), int(2)),
             SYS_umask => files.observe_umask(),
             SYS_mkdirat => files.make_folder(call, path_at(0), int(2)),
             SYS_mknodat => files.make_node(call, path_at(0), int(2)),

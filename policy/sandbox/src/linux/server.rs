@@ -110,7 +110,10 @@ impl ServerLayer {
 }
 
 fn supervisor_rules(grant: &Grant) -> io::Result<Rules> {
-    let readable = grant.read.iter().map(|area| area.root.clone());
+    let roots = grant.read.iter().map(|area| area.root.clone());
+    // Landlock ties a right to the inode. Only a right on its folder covers a file that is replaced.
+    let folders = grant.named_files.iter().filter_map(|file| file.parent());
+    let readable = roots.chain(folders.map(PathBuf::from));
     // A granted file is made, removed or replaced by a change to the folder that it is in, which
     // may have to be made first.
     let folder = |area: &Area| {

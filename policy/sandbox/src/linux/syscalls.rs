@@ -97,7 +97,7 @@ pub fn open_to(role: &Role) -> Vec<Call> {
             list.extend([
                 calls(&[SYS_accept4], &[], "clients of the socket that it already holds"),
                 calls(&[SYS_pwrite64, SYS_fsync, SYS_fdatasync, SYS_ftruncate, SYS_flock], &[], "its database"),
-                calls(&[SYS_unlinkat, SYS_mkdirat, SYS_renameat2, SYS_getcwd, SYS_getdents64], &[], "its database's side files"),
+                calls(&[SYS_unlinkat, SYS_mkdirat, SYS_renameat, SYS_renameat2, SYS_getcwd, SYS_getdents64], &[], "its database's side files"),
                 calls(old::CHANGE, &[], "likewise"),
             ]);
             for command in [F_GETLK, F_SETLK, F_SETLKW] {
@@ -120,6 +120,7 @@ pub fn open_to_supervisor() -> Vec<Call> {
         calls(&[SYS_mkdirat, SYS_mknodat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_ftruncate, SYS_umask], &[], "changing them"),
         calls(&[SYS_fcntl], &[Is(1, F_OFD_SETLKW)], "taking turns at that with other supervisors"),
         calls(&[SYS_fchmodat, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_removexattr], &[], "changing their metadata"),
+        calls(&[SYS_inotify_add_watch], &[], "watching them"),
         calls(&[SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen, SYS_accept4], &[], "the server's sockets, DNS and the proxy"),
         calls(&[SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername], &[], "likewise"),
         calls(&[SYS_wait4, SYS_kill, SYS_getpgid, SYS_getsid], &[], "ending the server's tree, and telling who is in it"),

@@ -105,6 +105,7 @@ fn grants() -> Vec<Grant> {
     let odd = r#"/Users/é "a\d{2} (?b"#;
     let private_home = "/Users/a b/Library/Application Support/broker/homes/s";
     let files = |network| Grant {
+        named_files: Vec::new(),
         read: vec![area("/opt", &["/opt/homebrew/var"], &[])],
         write: vec![
             area(private_home, &[], &[]),

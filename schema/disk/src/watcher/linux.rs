@@ -74,6 +74,13 @@ impl Watcher {
             let mut events =
                 On::IN_CLOSE_WRITE | On::IN_ATTRIB | On::IN_MOVE | On::IN_CREATE | On::IN_DELETE;
             events.set(On::IN_MODIFY, is_file);
+            // A link's target may be saved by moving it aside and writing a new file. Only the folder
+            // that holds the target shows the new one.
+            if path.is_symlink()
+                && let Some(folder) = crate::paths::real(path).parent()
+            {
+                let _ = self.inotify.add_watch(folder, events - On::IN_MODIFY);
+            }
             if let Ok(watch) = self.inotify.add_watch(path, events)
                 && is_file
             {

@@ -2,6 +2,7 @@
 //!
 //! A link grants nothing: the sandbox judges where it leads.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
@@ -28,19 +29,31 @@ pub fn update(launch: &LaunchDetails, log: &mut dyn Write) -> io::Result<()> {
         log,
         record: Vec::new(),
     };
-    for name in recorded.split(|&byte| byte == 0) {
-        let name = Path::new(OsStr::from_bytes(name));
-        if !wanted.iter().any(|link| link == name) && linker.is_linked(name) {
-            remove(&launch.home, name)?;
+    // Another process of this server may be using the links, so one that is still wanted must never be
+    // missing. One that isn't goes first, since it may be in the way of a new one.
+    for name in names(&recorded) {
+        let is_entry_of_wanted = name.parent().is_some_and(is_shared_folder)
+            && wanted.iter().any(|link| name.starts_with(link));
+        if !wanted.iter().any(|link| link == name) && !is_entry_of_wanted {
+            linker.unlink(name)?;
         }
     }
     for name in wanted {
         linker.link(name)?;
     }
+    let current = BTreeSet::from_iter(names(&linker.record));
+    for name in names(&recorded).filter(|name| !current.contains(name)) {
+        linker.unlink(name)?;
+    }
     if linker.record == recorded {
         return Ok(());
     }
     write_own(&launch.home, RECORD, &linker.record)
+}
+
+fn names(record: &[u8]) -> impl Iterator<Item = &Path> {
+    let names = record.split(|&byte| byte == 0);
+    names.map(|name| Path::new(OsStr::from_bytes(name)))
 }
 
 struct Linker<'a> {
@@ -56,6 +69,14 @@ impl Linker<'_> {
             && fs::read_link(home.join(name)).is_ok_and(|target| target == account.home.join(name))
     }
 
+    /// Leaves alone whatever the server has put in the link's place.
+    fn unlink(&self, name: &Path) -> io::Result<()> {
+        if self.is_linked(name) {
+            remove(&self.launch.home, name)?;
+        }
+        Ok(())
+    }
+
     fn link(&mut self, name: &Path) -> io::Result<()> {
         let LaunchDetails { home, account, .. } = self.launch;
         if is_private(name) || !has_only_folders_above(home, name) {
@@ -64,8 +85,19 @@ impl Linker<'_> {
         let link = home.join(name);
         let target = account.home.join(name);
         // The server must stay able to keep its own settings and caches in a shared folder.
+        if is_shared_folder(name) {
+            return self.link_entries(name);
+        }
+        // The server may have made the folder before it was granted. An empty one can make way.
         let is_own_folder = link.symlink_metadata().is_ok_and(|found| found.is_dir());
-        if is_shared_folder(name) || (is_own_folder && target.is_dir()) {
+        if is_own_folder && target.is_dir() && fs::remove_dir(&link).is_err() {
+            let text = format_args!(
+                "the server has a folder of its own, {}, so its new files go there and not to {}. \
+                 Move that folder away to change this",
+                link.display(),
+                target.display()
+            );
+            note(self.log, text);
             return self.link_entries(name);
         }
         files::private_dir(link.parent().unwrap_or(home))?;

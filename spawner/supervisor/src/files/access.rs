@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use broker_sandbox::protected::names::{below, is_protected, is_same, is_within};
+use broker_sandbox::protected::repositories;
 use broker_sandbox::{Area, Grant, is_hidden_in_home, protected};
 use rustix::fs::{FileType, Stat};
 
-use super::names::{below, is_protected, is_same, is_within};
+use super::drafts::Drafts;
 use super::projects::{self, Projects};
 use super::resolve::kind_of;
-use super::{counterpart, documents, drafts};
+use super::{counterpart, documents};
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
@@ -29,6 +31,7 @@ pub struct Access {
     home: Option<PathBuf>,
     owners_home: Option<PathBuf>,
     projects: Projects,
+    drafts: Drafts,
 }
 
 impl Access {
@@ -50,7 +53,8 @@ impl Access {
             writable,
             home: grant.home.clone(),
             owners_home: grant.owners_home.clone(),
-            projects: Projects::default(),
+            projects: Projects::new(grant.owners_home.clone().unwrap_or_default()),
+            drafts: Drafts::default(),
         }
     }
 
@@ -66,14 +70,20 @@ impl Access {
 
     /// Whether the server may make a file or folder at `path`, or write to the `file` that is there.
     pub fn may_write(&mut self, path: &Path, file: Option<&Stat>) -> Result<(), Refusal> {
-        let area = match self.plain_file_area(path, file) {
+        let plain_file_area = self.plain_file_area(path, file);
+        let may_be_new_draft = plain_file_area.is_some() && file.is_none();
+        let area = match plain_file_area {
             Some(area) => area,
             None => area_of(&self.writable, path)?,
         };
         if file.is_some_and(|file| is_alias(area, path, file)) {
             return Err(Refusal::Never);
         }
-        self.check_names(area.root.clone(), path)
+        self.check_names(area.root.clone(), path)?;
+        if may_be_new_draft {
+            self.drafts.note_new(path);
+        }
+        Ok(())
     }
 
     /// Whether the server may make a folder at `path`, though it may not make a file there: on the
@@ -99,7 +109,8 @@ impl Access {
         let is_plain = |file: &Stat| kind_of(file) == FileType::RegularFile && file.st_nlink == 1;
         let mut areas = self.writable.iter();
         let area = areas.find(|area| {
-            documents::is_document(area, path) || drafts::is_draft_of(&area.root, path)
+            documents::is_document(area, path)
+                || self.drafts.covers(&area.root, path, file.is_some())
         })?;
         (file.is_none_or(is_plain) && area_of(&self.writable, path).is_err()).then_some(area)
     }
@@ -131,11 +142,12 @@ impl Access {
             is_in_git |= is_same(name, protected::GIT);
             if is_protected(name)
                 || (is_same(name, protected::GIT) && entry == path)
-                || (entry == path && projects::would_make_repository(&folder, name))
+                || (entry == path && repositories::would_make_repository(&folder, name))
             {
                 return Err(Refusal::Protected(entry));
             }
-            if projects::is_git_setting(&folder, name) && !(entry == path && is_named(&locked)) {
+            if repositories::is_git_setting(&folder, name) && !(entry == path && is_named(&locked))
+            {
                 return Err(Refusal::Protected(if entry == path {
                     locked
                 } else {
@@ -167,6 +179,13 @@ impl Access {
             true => Err(Refusal::Never),
             false => Ok(()),
         }
+    }
+
+    /// Whether `folder` may be made one that its owner can't list or enter. We could then no longer see
+    /// the protected entries in it, or follow their links through it, as if it had been moved away.
+    pub fn may_close_folder(&mut self, folder: &Path) -> Result<(), Refusal> {
+        self.may_replace(folder, None)?;
+        self.may_move_contents(folder, folder)
     }
 
     /// Whether something of this `kind` may be moved or linked to `path`, in place of what is there.
@@ -201,7 +220,7 @@ impl Access {
             return self.may_write(path, Some(file));
         }
         self.may_replace(path, Some(file))?;
-        match !self.is_in_home(path) && projects::is_mark_of_repository(path) {
+        match !self.is_in_home(path) && repositories::is_mark_of_repository(path) {
             true => Err(Refusal::Protected(path.into())),
             false => Ok(()),
         }

@@ -6,8 +6,7 @@
 use std::path::Path;
 
 use broker_sandbox::Area;
-
-use super::names::{below, is_among, is_within};
+use broker_sandbox::protected::names::{below, is_among, is_within};
 
 /// Editors write a `.tmp` file, and rename it to the document.
 #[rustfmt::skip]

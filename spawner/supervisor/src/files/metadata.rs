@@ -6,16 +6,25 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{
+    self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags,
+};
 use rustix::io::Errno;
 
 use super::Files;
 use super::access::Refusal;
-use super::resolve::{PathArgument, descriptor_link, names_a_file, read_link, through_proc};
+use super::resolve::{
+    PathArgument, descriptor_link, kind_of, names_a_file, read_link, through_proc,
+};
 use crate::call::{Call, Outcome, Reply};
 
 /// The kernel's limit on an attribute's value.
 const MAX_ATTRIBUTE_BYTES: u64 = 64 << 10;
+const ACL_ATTRIBUTE: &[u8] = b"system.posix_acl_access";
+/// Its value is a version of 4 bytes, and then entries that begin with a tag of 2 bytes and the rights,
+/// in little-endian order. The kernel demands that the owner's entry is the first.
+const ACL_OWNERS_RIGHTS: usize = 6;
+const LIST_AND_ENTER: u32 = 0o5;
 
 /// The file that a call is about.
 pub enum Subject {
@@ -59,16 +68,24 @@ impl Files {
     pub fn change(&mut self, call: &Call, subject: Subject, change: Metadata) -> Outcome {
         let (pinned, paths) = self.pin(call, subject)?;
         let file = fs::fstat(&pinned)?;
-        for path in paths {
+        for path in &paths {
             let verdict = match change {
-                Metadata::Times { .. } => self.access.may_write(&path, Some(&file)),
-                _ => self.access.may_change_permissions(&path, &file),
+                Metadata::Times { .. } => self.access.may_write(path, Some(&file)),
+                _ => self.access.may_change_permissions(path, &file),
             };
             if let Err(refusal) = verdict {
-                return Err(self.refuse_change(&path, refusal));
+                return Err(self.refuse_change(path, refusal));
             }
         }
-        Reply::of(apply(call, &pinned, change))
+        let check_owners_rights = |rights: u32| {
+            if kind_of(&file) == FileType::Directory && rights & LIST_AND_ENTER != LIST_AND_ENTER {
+                for path in &paths {
+                    self.access.may_close_folder(path).or(Err(Errno::PERM))?;
+                }
+            }
+            Ok(())
+        };
+        Reply::of(apply(call, &pinned, change, check_owners_rights))
     }
 
     fn refuse_change(&self, path: &Path, refusal: Refusal) -> Errno {
@@ -116,9 +133,18 @@ fn pin_descriptor(call: &Call, number: RawFd) -> Result<(OwnedFd, Vec<PathBuf>),
     Ok((pinned, vec![path, earlier]))
 }
 
-fn apply(call: &Call, file: &OwnedFd, change: Metadata) -> Result<(), Errno> {
+/// `check_owners_rights` is asked first if the change sets what the file's owner may do, as three bits.
+fn apply(
+    call: &Call,
+    file: &OwnedFd,
+    change: Metadata,
+    check_owners_rights: impl FnOnce(u32) -> Result<(), Errno>,
+) -> Result<(), Errno> {
     match change {
-        Metadata::Mode(mode) => fs::chmod(through_proc(file), Mode::from_raw_mode(mode as u32)),
+        Metadata::Mode(mode) => {
+            check_owners_rights(mode as u32 >> 6)?;
+            fs::chmod(through_proc(file), Mode::from_raw_mode(mode as u32))
+        }
         Metadata::Owner { user, group } => {
             let user = (user != -1).then(|| Uid::from_raw(user as u32));
             let group = (group != -1).then(|| Gid::from_raw(group as u32));
@@ -141,7 +167,13 @@ fn apply(call: &Call, file: &OwnedFd, change: Metadata) -> Result<(), Errno> {
             }
             let value = call.read(value, length as usize)?;
             let flags = XattrFlags::from_bits_retain(flags as u32);
-            fs::setxattr(through_proc(file), call.read_string(name)?, &value, flags)
+            let name = call.read_string(name)?;
+            if name == ACL_ATTRIBUTE
+                && let Some(&rights) = value.get(ACL_OWNERS_RIGHTS)
+            {
+                check_owners_rights(rights.into())?;
+            }
+            fs::setxattr(through_proc(file), name, &value, flags)
         }
         Metadata::NoAttribute { name } => {
             fs::removexattr(through_proc(file), call.read_string(name)?)

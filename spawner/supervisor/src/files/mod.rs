@@ -11,13 +11,13 @@ mod documents;
 mod drafts;
 mod entries;
 mod metadata;
-mod names;
 mod open;
 mod procfs;
 mod projects;
 mod resolve;
 mod terminals;
 mod turns;
+mod watches;
 
 use std::path::Path;
 use std::sync::Arc;

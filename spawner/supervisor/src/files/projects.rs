@@ -1,70 +1,26 @@
-//! What is protected because of what else is on the disk, and not by its name alone: the settings
-//! in any folder that git would take for a repository's, and what protected links lead to.
+//! What is protected because of where the protected entries of a project lead: the targets of links, and
+//! the hooks and files that git's configuration names.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use broker_disk::paths::{ResolvedPath, children};
+use broker_disk::git_config;
+use broker_disk::paths::{self, ResolvedPath, children};
 use broker_sandbox::linked_repository;
+use broker_sandbox::protected::names::{is_protected, is_same};
+use broker_sandbox::protected::repositories::{has, is_git_folder, is_git_setting};
 use broker_sandbox::protected::{GIT, IN_GIT_FOLDER};
 
-use super::names::{is_among, is_protected, is_same};
-
-/// The entries by which git knows a repository's folder, whatever that is called. Besides these it
-/// wants `objects`, which an environment variable can put elsewhere.
-const MARKS: [&str; 3] = ["HEAD", "refs", "commondir"];
-/// The keys of git's configuration that name hooks, or more configuration.
-const KEYS_WITH_PATHS: [&str; 2] = ["hookspath", "path"];
 /// Only the owner can change protected links, and this is how soon we notice.
 const REMEMBERED_FOR: Duration = Duration::from_secs(2);
-
-/// True also if we can't tell, as when a server has made the path too long to look up.
-fn has(folder: &Path, name: &str) -> bool {
-    match folder.join(name).symlink_metadata() {
-        Ok(_) => true,
-        Err(error) => !matches!(
-            error.kind(),
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-        ),
-    }
-}
-
-fn has_marks(has: impl Fn(&str) -> bool) -> bool {
-    has("HEAD") && (has("refs") || has("commondir"))
-}
-
-fn has_settings(has: impl Fn(&str) -> bool) -> bool {
-    IN_GIT_FOLDER.iter().any(|name| has(name))
-}
-
-fn is_git_folder(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|name| is_same(name, GIT)) || has_marks(|name| has(folder, name))
-}
-
-pub fn is_git_setting(folder: &Path, name: &OsStr) -> bool {
-    is_among(name, IN_GIT_FOLDER) && is_git_folder(folder)
-}
-
-/// Whether a new entry `name` would make git read settings that were written while `folder` was an
-/// ordinary one. git finds such a repository by itself when it is run in that folder.
-pub fn would_make_repository(folder: &Path, name: &OsStr) -> bool {
-    let will_have = |entry: &str| is_same(name, entry) || has(folder, entry);
-    is_among(name, &MARKS)
-        && !is_git_folder(folder)
-        && has_marks(will_have)
-        && has_settings(will_have)
-}
-
-/// Whether without `path` its folder would pass for an ordinary one, with settings open to change.
-pub fn is_mark_of_repository(path: &Path) -> bool {
-    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
-        return false;
-    };
-    is_among(name, &MARKS) && is_git_folder(folder) && has_settings(|entry| has(folder, entry))
-}
+/// How far below a grant's root repositories are looked for. The bound is on depth, and not on the
+/// number of folders, since a server could use that up with folders of its own.
+const SEARCH_DEPTH: usize = 3;
+/// As git's own limit, which ends a circle of files that include each other.
+const MAX_INCLUDE_DEPTH: usize = 10;
 
 /// The first protected entry at any depth in `top`. Fails if some folder can't be listed.
 pub fn find_protected(top: &Path) -> io::Result<Option<PathBuf>> {
@@ -87,12 +43,35 @@ pub fn find_protected(top: &Path) -> io::Result<Option<PathBuf>> {
 
 #[derive(Default)]
 pub struct Projects {
+    owners_home: PathBuf,
+    /// By a grant's root: where the repositories below it lead, other than into themselves.
+    outward: BTreeMap<PathBuf, Vec<PathBuf>>,
     /// By the folder's text, which is much quicker to compare than its components.
     linked: BTreeMap<OsString, Vec<PathBuf>>,
     since: Option<Instant>,
 }
 
 impl Projects {
+    pub fn new(owners_home: PathBuf) -> Self {
+        Self {
+            owners_home,
+            ..Self::default()
+        }
+    }
+
+    /// A repository's link may lead out of it, as to settings that several share. No folder above the
+    /// target shows that, so the repositories in the grant are searched, once, at its first use.
+    fn outward_targets(&mut self, root: &Path) -> &[PathBuf] {
+        self.outward.entry(root.into()).or_insert_with(|| {
+            let mut targets = Vec::new();
+            for repository in repositories_below(root) {
+                let linked = find_linked(&repository, &self.owners_home).into_iter();
+                targets.extend(linked.filter(|target| !target.starts_with(&repository)));
+            }
+            targets
+        })
+    }
+
     /// Where the protected entries of the project in `folder` lead, and each link on the way. A
     /// project is a grant's root or a repository. Its hooks are often links to its own scripts.
     pub fn linked_from(&mut self, folder: &Path, is_root: bool) -> &[PathBuf] {
@@ -105,18 +84,20 @@ impl Projects {
         }
         if !self.linked.contains_key(folder.as_os_str()) {
             let is_project = is_root || has(folder, GIT);
-            let linked = if is_project {
-                find_linked(folder)
-            } else {
-                Vec::new()
-            };
+            let mut linked = Vec::new();
+            if is_project {
+                linked = find_linked(folder, &self.owners_home);
+            }
+            if is_root {
+                linked.extend_from_slice(self.outward_targets(folder));
+            }
             self.linked.insert(folder.into(), linked);
         }
         &self.linked[folder.as_os_str()]
     }
 }
 
-fn find_linked(project: &Path) -> Vec<PathBuf> {
+fn find_linked(project: &Path, owners_home: &Path) -> Vec<PathBuf> {
     let git = match linked_repository(project) {
         Some(repository) => repository,
         // A worktree's repository is granted by itself.
@@ -126,7 +107,7 @@ fn find_linked(project: &Path) -> Vec<PathBuf> {
     let mut entries = children(project);
     entries.retain(|entry| entry.file_name().is_some_and(is_protected));
     entries.extend(IN_GIT_FOLDER.iter().map(|name| git.join(name)));
-    let configured = configured_paths(project, &git);
+    let configured = configured_paths(project, &git.join("config"), owners_home);
     let mut leading_on = Vec::new();
     for entry in entries.into_iter().chain(configured.clone()) {
         leading_on.extend(children(&entry));
@@ -140,20 +121,45 @@ fn find_linked(project: &Path) -> Vec<PathBuf> {
     resolved.flat_map(ResolvedPath::links_and_target).collect()
 }
 
-/// `core.hooksPath`, which is relative to the project, and `include.path`, relative to `.git`.
-fn configured_paths(project: &Path, git: &Path) -> Vec<PathBuf> {
-    let configuration = fs::read_to_string(git.join("config")).unwrap_or_default();
-    let mut paths = Vec::new();
-    for (key, value) in configuration
-        .lines()
-        .filter_map(|line| line.split_once('='))
-    {
-        let key = key.trim().to_ascii_lowercase();
-        let value = value.trim().trim_matches('"');
-        if KEYS_WITH_PATHS.contains(&key.as_str()) && !value.is_empty() {
-            let base = if key == "path" { git } else { project };
-            paths.push(base.join(value));
+/// `core.hooksPath`, which is relative to the project, and the files that `config` includes.
+fn configured_paths(project: &Path, config: &Path, owners_home: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let mut unread = vec![(config.to_owned(), 0)];
+    while let Some((file, depth)) = unread.pop() {
+        // Opening a FIFO would wait for a writer.
+        let bytes = file.is_file().then(|| fs::read(&file).ok()).flatten();
+        for setting in git_config::parse(&String::from_utf8_lossy(&bytes.unwrap_or_default())) {
+            if setting.value.is_empty() {
+                continue;
+            }
+            let path = paths::expand(&setting.value, owners_home);
+            match (&*setting.section, &*setting.key) {
+                ("core", "hookspath") => found.push(project.join(path)),
+                ("include" | "includeif", "path") if depth < MAX_INCLUDE_DEPTH => {
+                    let included = file.parent().unwrap_or(project).join(path);
+                    found.push(included.clone());
+                    unread.push((included, depth + 1));
+                }
+                _ => {}
+            }
         }
     }
-    paths
+    found
+}
+
+/// Follows no link, and doesn't look inside a repository or a hidden folder.
+fn repositories_below(root: &Path) -> Vec<PathBuf> {
+    let mut repositories = Vec::new();
+    let mut level = vec![root.to_owned()];
+    for _ in 0..SEARCH_DEPTH {
+        let entries = level.iter().flat_map(fs::read_dir).flatten().flatten();
+        let folders = entries.filter(|entry| {
+            let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            !is_hidden && entry.file_type().is_ok_and(|kind| kind.is_dir())
+        });
+        let (found, others): (Vec<_>, _) = folders.map(|it| it.path()).partition(|it| has(it, GIT));
+        repositories.extend(found);
+        level = others;
+    }
+    repositories
 }

@@ -15,11 +15,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use broker_sandbox::Grant;
+use broker_sandbox::protected::names::folded;
 use libc::{F_RDLCK, F_UNLCK, F_WRLCK, c_int};
 use nix::fcntl::{FcntlArg, fcntl};
 use rustix::io::Errno;
 
-use super::names::folded;
 use crate::call::errno_of;
 
 pub struct Turns {

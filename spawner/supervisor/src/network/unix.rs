@@ -118,9 +118,9 @@ impl UnixSockets {
         if !files.prepare_to_make(call, &entry) {
             return Err(Errno::ACCESS);
         }
-        if let Name::Abstract { .. } = name {
+        if matches!(name, Name::Abstract { .. }) && is_abandoned(&entry, name.path())? {
             // An abstract name is free again once its socket is closed, but the file that stands for
-            // it stays. So any earlier file is removed.
+            // it stays.
             let _ = fs::unlinkat(&entry.folder, &entry.name, AtFlags::empty());
         }
         net::bind(socket, &address_of(&entry, name.path())?)?;
@@ -135,6 +135,13 @@ impl UnixSockets {
         )?);
         Ok(Reply::DONE)
     }
+}
+
+/// Whether no socket is bound to the file any more. The trial is made with a datagram socket, since a
+/// listener doesn't notice that: the kernel refuses it for being of the wrong type.
+fn is_abandoned(entry: &Entry, given: &[u8]) -> Result<bool, Errno> {
+    let trial = net::socket(net::AddressFamily::UNIX, net::SocketType::DGRAM, None)?;
+    Ok(net::connect(trial, &address_of(entry, given)?) == Err(Errno::CONNREFUSED))
 }
 
 /// Programs ask a socket for its address and hand that to their children, so it should be the real

@@ -4,6 +4,9 @@
 //! entered the folder, opened it in an editor, or used git there. In a write grant they are
 //! therefore read-only, at any depth and in any letter case, unless the rule names them.
 
+pub mod names;
+pub mod repositories;
+
 /// Protected with all that lies in them. These are names and not paths, such as
 /// `.vscode/tasks.json`, so that a link in place of the folder can't lead round one.
 #[rustfmt::skip]

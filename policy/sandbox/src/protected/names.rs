@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use broker_sandbox::protected;
+use super::{ENDINGS, NAMES};
 
 pub fn is_same(one: &OsStr, other: impl AsRef<OsStr>) -> bool {
     let other = other.as_ref();
@@ -36,10 +36,7 @@ pub fn is_protected(name: &OsStr) -> bool {
         }
         _ => folded(name).into(),
     };
-    protected::NAMES.contains(&&*name)
-        || protected::ENDINGS
-            .iter()
-            .any(|ending| name.ends_with(ending))
+    NAMES.contains(&&*name) || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// What is left of `path` below `folder`, if it is that folder or lies in it.
