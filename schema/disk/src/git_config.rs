@@ -13,7 +13,7 @@ pub struct Setting {
 
 /// Keys without a value are left out, and so is a line that makes no sense.
 pub fn parse(text: &str) -> Vec<Setting> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut rest = text.chars().peekable();
     let mut settings = Vec::new();
     let mut section = String::new();
@@ -148,6 +148,11 @@ mod tests {
             r#"includeif Some("gitdir:a\"]/") path <p>"#,
         ];
         assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_byte_order_mark_does_not_hide_the_first_section() {
+        assert_eq!(parse("\u{feff}[core]\nhooksPath = a")[0].section, "core");
     }
 
     proptest::proptest! {
