@@ -109,8 +109,7 @@ impl Access {
         let is_plain = |file: &Stat| kind_of(file) == FileType::RegularFile && file.st_nlink == 1;
         let mut areas = self.writable.iter();
         let area = areas.find(|area| {
-            documents::is_document(area, path)
-                || self.drafts.covers(&area.root, path, file.is_some())
+            documents::is_document(area, path) || self.drafts.covers(&area.root, path)
         })?;
         (file.is_none_or(is_plain) && area_of(&self.writable, path).is_err()).then_some(area)
     }

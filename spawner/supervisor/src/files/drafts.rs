@@ -18,15 +18,15 @@ pub struct Drafts {
 impl Drafts {
     /// Whether `path` is named like `a.json.7f3a.tmp`, `.a.json.tmp-12` or `a.json.1734912`, for the
     /// `granted` file `a.json` beside it. The owner's backup may have a name of the last kind, with a
-    /// date. So such a file that `exists` counts only if the server has made it.
-    pub fn covers(&self, granted: &Path, path: &Path, exists: bool) -> bool {
+    /// date. So such a file that exists counts only if the server has made it.
+    pub fn covers(&self, granted: &Path, path: &Path) -> bool {
         let Some(ending) = ending(granted, path) else {
             return false;
         };
         let is_number =
             ending.len() >= MIN_DIGITS && ending.bytes().all(|byte| byte.is_ascii_digit());
         let is_draft = if is_number {
-            !exists || self.own.iter().any(|own| own == path)
+            path.symlink_metadata().is_err() || self.own.iter().any(|own| own == path)
         } else {
             // No program takes a file with such an ending for its settings or code. `tmpl` is a template.
             (ending.starts_with("tmp") && ending != "tmpl") || ending == "temp"
@@ -63,7 +63,7 @@ mod tests {
     fn only_a_temporary_name_of_that_very_file_is_its_draft() {
         let is_draft = |path: &str| {
             let path = Path::new("/absent").join(path);
-            Drafts::default().covers("/absent/a.json".as_ref(), &path, false)
+            Drafts::default().covers("/absent/a.json".as_ref(), &path)
         };
         for name in ["a.json.7f3a.tmp", ".a.json.tmp-12", "a.json.1734912"] {
             assert!(is_draft(name), "{name}");
