@@ -22,7 +22,7 @@ const RUNNERS: [Runner; 6] = [
     Runner {
         programs: &["npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "bun"],
         subcommands: &["run", "exec", "dlx", "x"],
-        switches: &["--", "-y", "--yes", "-q", "--quiet", "--silent", "--bun", "--offline", "--prefer-offline", "--prefer-online", "--no-install"],
+        switches: &["--", "-y", "--yes", "-q", "--quiet", "--silent", "--bun", "--offline", "--prefer-offline", "--prefer-online", "--no-install", "--no-audit", "--no-fund", "--ignore-scripts"],
         package_options: &["-p", "--package"],
         value_options: &["--registry", "--prefix", "--cache", "--userconfig", "--node-options", "--loglevel", "--dir", "--cwd", "-C"],
     },

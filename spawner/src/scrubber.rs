@@ -126,7 +126,7 @@ impl Scrubber {
     /// may have a hint. This waits for the scrubber, so that the log is whole when the end is reported.
     pub fn close(&mut self, id: StreamId, launch: Option<&Launch>) -> Summary {
         let sandboxed =
-            launch.and_then(|launch| Some((launch.name.clone(), launch.grant.clone()?)));
+            launch.and_then(|launch| Some((launch.name.clone(), Box::new(launch.grant.clone()?))));
         let summary = self.attempt(|scrubber| {
             scrubber.send(&Command::Close { id, sandboxed }, vec![])?;
             scrubber.await_summary()

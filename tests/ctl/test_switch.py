@@ -59,6 +59,8 @@ def test_going_back_keeps_what_has_changed_since(person):
     assert after[".claude.json"][0] == before[".claude.json"][0].replace(b'Startups": 3', b'Startups": 4')
     assert after[".codex/config.toml"][0] == before[".codex/config.toml"][0].replace(b"# Mine", b"# Ours")
     assert b'"new"' in after[".cursor/mcp.json"][0] and b"broker" not in after[".cursor/mcp.json"][0]
+    person.service.terminate()
+    person.service.wait(20)
     person("uninstall", "--purge")
     with open(re.search(r"The old one is in (.*)", note)[1], "rb") as kept:
         assert kept.read() == before[".cursor/mcp.json"][0]

@@ -127,6 +127,7 @@ def test_a_linked_policy_is_followed_when_its_target_is_moved_aside_and_written_
         rules = target.read_text()
         target.rename(target.with_suffix(".old"))
         target.write_text(rules.replace("exec cat", "exec cat -u"))
+        tunnel.next("server_offline")
         assert "approve" in tunnel.failed()
         target.with_suffix(".old").rename(target)
         tunnel.started()

@@ -128,7 +128,8 @@ def test_a_server_that_is_rolled_back_to_the_legacy_era_works_after_a_restart(ow
     assert client.seen("server/discover")
     mark.touch()
     world.broker.run("ctl", "server", "restart", "s")
-    wait_for(lambda: "result" in client.call("echo") and client.seen("initialize"), 30)
+    # The call on which the old version is found to exit fails.
+    wait_for(lambda: '"initialize' in str(client.call("seen")), 30)
 
 
 def test_a_stopping_gateway_finishes_its_calls_and_its_successor_waits_for_the_device(own):

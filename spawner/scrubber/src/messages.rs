@@ -32,7 +32,7 @@ pub enum Command {
     /// also look for a path that the server's grant lacks.
     Close {
         id: StreamId,
-        sandboxed: Option<(ServerName, Grant)>,
+        sandboxed: Option<(ServerName, Box<Grant>)>,
     },
 }
 
