@@ -18,7 +18,7 @@ struct Runner {
 }
 
 #[rustfmt::skip]
-const RUNNERS: [Runner; 6] = [
+const RUNNERS: [Runner; 7] = [
     Runner {
         programs: &["npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "bun"],
         subcommands: &["run", "exec", "dlx", "x"],
@@ -41,9 +41,16 @@ const RUNNERS: [Runner; 6] = [
         value_options: &["-e", "--env", "--env-file", "-v", "--volume", "--mount", "-p", "--publish", "--name", "--network", "--add-host", "--platform", "--pull", "-u", "--user", "-w", "--workdir", "--entrypoint", "-l", "--label", "--memory"],
     },
     Runner {
-        programs: &["node", "tsx", "deno"],
+        programs: &["deno"],
         subcommands: &["run"],
-        switches: &["--no-warnings", "--enable-source-maps", "--experimental-strip-types", "-A", "--allow-all", "--allow-net", "--allow-read", "--allow-write", "--allow-env"],
+        switches: &["-A", "--allow-all", "--allow-net", "--allow-read", "--allow-write", "--allow-env", "--env-file", "-r", "--reload"],
+        package_options: &["--import"],
+        value_options: &[],
+    },
+    Runner {
+        programs: &["node", "tsx"],
+        subcommands: &["run"],
+        switches: &["--no-warnings", "--enable-source-maps", "--experimental-strip-types"],
         package_options: &["--import", "--require", "-r", "--loader"],
         value_options: &["--env-file"],
     },
@@ -131,6 +138,10 @@ pub fn packages<'a>(program: &str, args: &'a [String]) -> Vec<&'a String> {
     with_roles
         .filter_map(|(arg, role)| is_package(role).then_some(arg))
         .collect()
+}
+
+pub fn is_runner(program: &str) -> bool {
+    runner_named(program).is_some()
 }
 
 fn runner_named(program: &str) -> Option<&'static Runner> {

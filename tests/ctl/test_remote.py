@@ -131,7 +131,7 @@ def test_status_asks_for_a_login_and_the_server_works_after_it(ctl, online, site
 def test_status_shows_a_refused_key_until_it_is_taken_again(ctl, site):
     ctl("server", "add", "bearer", "--url", f"{site.origin}/mcp", "-H", "Authorization: Bearer k3y")
     ctl.fails("server", "test", "bearer")
-    assert ctl.status()["needs"] == {"bearer": "login"}
+    assert ctl.status()["needs"] == {"bearer": "key"}
     site.control(access={"k3y": ["read"]})
     ctl("server", "test", "bearer")
     assert ctl.status()["needs"] == {}
@@ -213,8 +213,10 @@ def test_a_login_is_made_for_calls_alone_and_can_be_widened(ctl, site):
     ctl("server", "test", "r", "--call", "admin")
     site.control(metadata=503)
     assert "can't log in" in ctl.fails("server", "login", "r", "--no-open")
-    site.control(metadata=404)
-    assert "earlier login stays" in log_in(ctl, "r")
+    # With 200 the body is the text "OK".
+    for status in [404, 200]:
+        site.control(metadata=status)
+        assert "earlier login stays" in log_in(ctl, "r")
     ctl("server", "test", "r", "--call", "admin")
     ctl("server", "logout", "r")
     assert not files_with("t0ken-", ctl.top)

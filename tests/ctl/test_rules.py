@@ -68,7 +68,7 @@ def test_a_replaced_or_removed_rule_leaves_no_secret_behind(ctl):
 
 def test_no_secret_variable_passes_to_another_program_unasked(ctl):
     ctl("server", "add", "a", "--env", "MINE", "--", "npx", "one", env={"MINE": "hush"})
-    for command in [["npx", "two"], ["cat"]]:
+    for command in [["npx", "two"], ["npx", "-p", "two", "one"], ["npx", "--odd", "two"], ["cat"]]:
         refused = ctl("server", "add", "a", "--replace", "--", *command, check=False)
         assert refused.returncode == 1 and "the secrecy of MINE" in refused.stdout
     ctl("server", "add", "a", "--replace", "--", "npx", "one", "--verbose")

@@ -69,6 +69,14 @@ def test_limits_stay_with_their_servers_and_a_name_that_was_left_over_passes_to_
     assert [covered(token) for token in [*limited, TOKEN]] == [[], [], ["notes", "gone"]]
 
 
+def test_a_share_with_an_account_that_was_named_everyone_is_for_it_alone(machine, database):
+    database.execute("UPDATE users SET name = 'Everyone' WHERE name = 'member';")
+    gateway = machine.start_gateway(database.url)
+    gateway.admin("server", "share", "notes", "--with", "Everyone")
+    listed = gateway.admin("server", "list")
+    assert "Everyone" in listed and "everyone" not in listed
+
+
 def test_its_servers_can_be_shared_and_its_devices_use_the_catalog(machine, database):
     gateway = machine.start_gateway(database.url)
     token = gateway.admin("token", "create", "--user", "member")

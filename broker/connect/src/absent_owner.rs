@@ -51,7 +51,7 @@ impl AbsentOwner {
     }
 
     pub fn note_refused_key(&self) {
-        self.mark(Need::Login);
+        self.mark(Need::Key);
     }
 
     pub fn ask_for_consent(&self) {

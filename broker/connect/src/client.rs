@@ -139,7 +139,7 @@ impl Client {
             && !self.gate.is_busy()
         {
             let has_login = self.signing.load(Relaxed) || self.oauth.current().is_some();
-            owner.note_success(has_login || !self.headers.is_empty());
+            owner.note_success(has_login || self.headers.contains_key(AUTHORIZATION));
         }
         Ok(response)
     }

@@ -191,7 +191,15 @@ impl Web {
     }
 
     /// A public JSON document, or `None` if there is none at `url`.
-    pub(crate) async fn document<T: DeserializeOwned>(&self, mut url: Url) -> Result<Option<T>> {
+    pub(crate) async fn document<T: DeserializeOwned>(&self, url: Url) -> Result<Option<T>> {
+        match self.find_document(url).await? {
+            Some(response) => json(response).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// As [`Self::document`], but leaves the body unread.
+    pub(crate) async fn find_document(&self, mut url: Url) -> Result<Option<Response>> {
         for _ in 0..=MAX_REDIRECTS {
             let request = Request::new(Method::GET, url.clone()).with(ACCEPT, "application/json");
             let response = self.send(request.within(SHORT_TIMEOUT)).await?;
@@ -199,9 +207,7 @@ impl Web {
                 (300..400, Some(next)) => url = self.check_supplied_url(&url, next.as_str())?,
                 (429 | 500.., _) => return Err(refusal(response).await),
                 // Many sites answer every path with their front page.
-                (200, _) if !has_type(&response, "text/html") => {
-                    return json(response).await.map(Some);
-                }
+                (200, _) if !has_type(&response, "text/html") => return Ok(Some(response)),
                 _ => return Ok(None),
             }
         }

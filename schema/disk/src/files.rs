@@ -58,6 +58,11 @@ pub fn read_settings(path: &Path) -> Result<String, FileError> {
     read_text(path)
 }
 
+/// The text of another program's file, in which a stray byte must not hide the rest.
+pub fn read_lossy(path: &Path) -> io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&fs::read(path)?).0.into_owned())
+}
+
 /// The bytes of a file that may be up to `limit` long. Empty if the file doesn't exist.
 pub fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();

@@ -41,12 +41,14 @@ impl RemoteServer {
 #[serde(rename_all = "lowercase")]
 pub enum Need {
     Login,
+    /// The server has refused the rule's `Authorization` header.
+    Key,
     /// A page, which the server's log names, waits for their consent.
     Consent,
 }
 
 impl Need {
-    pub const ALL: [Self; 2] = [Self::Login, Self::Consent];
+    pub const ALL: [Self; 3] = [Self::Login, Self::Key, Self::Consent];
 }
 
 /// What the processes of one rule share about one login. A new login gets a new folder, so that a
@@ -72,6 +74,7 @@ impl LoginFolder {
     pub fn mark(&self, need: Need) -> PathBuf {
         self.0.join(match need {
             Need::Login => "needs-login",
+            Need::Key => "needs-key",
             Need::Consent => "needs-consent",
         })
     }

@@ -5,7 +5,8 @@
 //! backend may have to fill them. Nothing is ever put in its place: what runs is the rule's own argument.
 //!
 //! This module says only what such an argument may stand for. Which values to withhold is a judgement
-//! that `broker ctl` makes, and it can change without any server losing its approval.
+//! that `broker ctl` makes, and it can change without a server's losing its approval, unless the value
+//! is the package or script that the server runs.
 
 /// What stands for the value of the argument at `index`.
 pub fn marker(index: usize) -> String {

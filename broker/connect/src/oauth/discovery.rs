@@ -114,9 +114,15 @@ pub async fn discover(
 /// Whether `server` names an authorization server without having been asked for a token.
 /// Fails if it can't be asked now, which says nothing either way.
 pub async fn is_advertised(web: &Web, server: &Url) -> Result<bool> {
-    // Some sites answer every path with JSON of their own, which is no failure.
-    let document = first_document::<serde_json::Value>(web, resource_metadata_urls(server)).await?;
-    Ok(document.is_some_and(|it| serde_json::from_value::<ResourceMetadata>(it).is_ok()))
+    for url in resource_metadata_urls(server) {
+        // Some sites answer every path with text or JSON of their own, which is no failure.
+        if let Some(response) = web.find_document(url).await?
+            && crate::web::json::<ResourceMetadata>(response).await.is_ok()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn resource_metadata_urls(server: &Url) -> Vec<Url> {

@@ -57,6 +57,9 @@ pub fn needs(installation: &Installation) -> Result<BTreeMap<String, Need>> {
 pub fn advice(name: &str, need: Need) -> String {
     match need {
         Need::Login => format!("{name} needs a login. Run: broker ctl server login {name}"),
+        Need::Key => format!(
+            "{name} refuses its key. Run: broker ctl server update {name} --header 'Authorization: ...'"
+        ),
         Need::Consent => {
             format!("{name} waits for your consent. Its page is in: broker ctl logs {name}")
         }

@@ -65,8 +65,10 @@ impl Replacement {
     ) -> Self {
         let mut replacement = Self::of(old, draft, secrets, home);
         let new = &draft.rule;
-        let [old_target, new_target] = [old, new].map(|it| runners::target(&it.command, &it.args));
-        if old.command != new.command || old_target != new_target {
+        let [old_packages, new_packages] =
+            [old, new].map(|it| runners::packages(&it.command, &it.args));
+        let runs_other_code = runners::is_runner(&new.command) && old_packages != new_packages;
+        if old.command != new.command || runs_other_code {
             let is_inherited = |key: &&String| {
                 *key != LOGIN_SECRET
                     && !replacement.secrets.contains(key)

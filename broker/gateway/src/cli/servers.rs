@@ -55,7 +55,7 @@ pub struct ShareChoice {
 impl ShareChoice {
     /// `None` for everyone.
     async fn colleague(&self, store: &Store) -> anyhow::Result<Option<UserId>> {
-        if self.with.eq_ignore_ascii_case(With::EVERYONE) {
+        if store.means_everyone(&self.with).await? {
             return Ok(None);
         }
         Ok(Some(user_named(store, &self.with).await?.id))

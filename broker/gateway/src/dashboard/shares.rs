@@ -150,7 +150,7 @@ pub async fn share_form(member: Member, Path(id): Path<i64>) -> Page {
 async fn try_share(member: &Member, id: i64, form: &ShareForm) -> Result<(), Problem> {
     let dashboard = &member.dashboard;
     let name = form.with.trim();
-    let colleague = if name.eq_ignore_ascii_case(With::EVERYONE) {
+    let colleague = if dashboard.store.means_everyone(name).await? {
         None
     } else {
         let user = dashboard.store.user_named(name).await?;

@@ -113,7 +113,7 @@ impl Editor {
     }
 
     /// A device asks for a server, or for a change to one. An approval holds while the command is
-    /// the same, even if the device now withholds values that it had sent.
+    /// the same, even if the device now withholds values that it had sent, other than the package or script.
     pub async fn request_server(
         &self,
         actor: DeviceActor<'_>,

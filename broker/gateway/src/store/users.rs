@@ -95,6 +95,16 @@ impl Store {
         user_named(&mut self.pool.acquire().await?, name).await
     }
 
+    /// Whether `name`, where a share takes a user's, stands for all users. Release 0.1.0 allowed an
+    /// account to have that word as its name, and its exact spelling still means only that account.
+    pub async fn means_everyone(&self, name: &str) -> Result<bool> {
+        if !name.eq_ignore_ascii_case(EVERYONE) {
+            return Ok(false);
+        }
+        let namesake = self.user_named(name).await?;
+        Ok(namesake.is_none_or(|user| user.name != name))
+    }
+
     pub async fn users(&self) -> Result<Vec<User>> {
         let query = sqlx::query_as("SELECT * FROM users ORDER BY name");
         Ok(query.fetch_all(&self.pool).await?)
