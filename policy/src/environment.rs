@@ -1,7 +1,7 @@
 //! The variables that a server starts with. Nothing else of our own environment reaches it.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use broker_disk::network::{PROXY, REGISTRY, TRUST};
 use broker_disk::{SecretVariables, Variables, files, remote};
@@ -98,7 +98,7 @@ impl MachineSettings {
 
 /// `None` if `file` has no registry's login. A proxy's stays, as it does in a variable.
 fn copy_without_logins(file: &Path) -> Option<GeneratedFile> {
-    let original = files::read_settings(file).ok()?;
+    let original = files::read_lossy(file).ok()?;
     let mut copy = String::new();
     for line in original.split_inclusive('\n') {
         let key = line.split(['=', ':']).next().unwrap_or_default();
@@ -117,7 +117,7 @@ fn copy_without_logins(file: &Path) -> Option<GeneratedFile> {
 /// A server has a home of its own, so npm won't find the user's `~/.npmrc`. It takes the same
 /// settings from variables.
 fn npm_settings(home: &Path) -> Variables {
-    let npmrc = fs::read_to_string(home.join(".npmrc")).unwrap_or_default();
+    let npmrc = files::read_lossy(&home.join(".npmrc")).unwrap_or_default();
     let mut variables = Variables::new();
     for (key, value) in npmrc.lines().filter_map(|line| line.split_once('=')) {
         let key = key.trim();

@@ -68,7 +68,7 @@ pub fn script(program: &str, args: &[String], locate: impl Fn(&str) -> PathBuf) 
         .iter()
         .take_while(|arg| !INLINE.contains(&arg.as_str()));
     while let Some(arg) = words.next() {
-        if is_node(program) && PRELOADS.contains(&arg.as_str()) {
+        if preloads_next(program, arg) {
             words.next();
         } else if let Some(file) = as_file(arg, &locate) {
             return Some(file);
@@ -85,12 +85,18 @@ pub fn preloaded(program: &str, args: &[String], locate: impl Fn(&str) -> PathBu
     while let Some(word) = words.next().filter(|word| as_file(word, &locate).is_none()) {
         let value = match word.split_once('=') {
             Some((option, value)) if PRELOADS.contains(&option) => Some(value),
-            None if PRELOADS.contains(&word) => words.next(),
+            None if preloads_next(program, word) => words.next(),
             _ => None,
         };
         files.extend(value.and_then(|value| as_file(value, &locate)));
     }
     files
+}
+
+/// Whether the word after `option` is a file to preload. Deno takes such a file only after `=`, and its
+/// `-r` means something else.
+fn preloads_next(program: &str, option: &str) -> bool {
+    is_node(program) && program != "deno" && PRELOADS.contains(&option)
 }
 
 /// Whether it is Node, or takes the same options and finds packages as Node does.

@@ -315,6 +315,42 @@ fn no_server_can_write_what_node_loads_for_another() {
         assert!(home.rights(&node, file).0, "{file}");
         assert!(!home.rights(&writer, file).1, "{file}");
     }
-    assert!(!home.rights(&writer, "work/node_modules/optional").1);
+    for absent in ["work/node_modules/optional", "work/hooks/b.js"] {
+        assert!(!home.rights(&writer, absent).1, "{absent}");
+    }
     assert!(home.rights(&writer, "work/notes").1);
+}
+
+#[test]
+fn denos_env_file_option_does_not_take_the_script_as_its_value() {
+    let home = Home::new();
+    for file in ["bin/deno", "srv/main.ts", "notes/a"] {
+        home.write(file, "");
+    }
+    let rule = "[servers.a]\ncommand = 'deno'\npath = ['~/bin']\n\
+                args = ['run', '--env-file', '~/srv/main.ts', '~/notes']";
+    let launch = home.launch(rule, &[]).unwrap();
+    assert!(home.rights(&launch, "srv/main.ts").0);
+    assert!(!home.rights(&launch, "notes/a").0);
+}
+
+#[test]
+fn a_byte_that_is_no_utf_8_hides_neither_a_registry_nor_its_login() {
+    let home = Home::new();
+    home.write("bin/uvx", "");
+    home.write(".config/pip/pip.conf", "");
+    for (file, key) in [
+        (".config/pip/pip.conf", "index-url"),
+        (".npmrc", "registry"),
+    ] {
+        let text = [b"# caf\xe9\n", key.as_bytes(), b"=https://me:hush@a.test/"].concat();
+        std::fs::write(home.machine.account.home.join(file), text).unwrap();
+    }
+    let rule = "[servers.a]\ncommand = 'uvx'\npath = ['~/bin']";
+    let launch = home.launch(rule, &[]).unwrap();
+    assert!(!home.rights(&launch, ".config/pip/pip.conf").0);
+    assert_eq!(
+        launch.env["NPM_CONFIG_REGISTRY"].expose(),
+        "https://a.test/"
+    );
 }

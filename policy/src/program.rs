@@ -41,6 +41,8 @@ pub struct Program {
     /// The folder of a script that is in no project. It may import the files beside it, so no other
     /// server may write there. It is not granted for reading, since it could be any folder at all.
     pub script_folder: Option<PathBuf>,
+    /// The same for each script that Node is told to load first.
+    pub(crate) preload_folders: Vec<PathBuf>,
     /// The file among the arguments that it runs. It is part of `code`.
     pub script: Option<PathBuf>,
     /// The program, its interpreter, and so on, as they were found.
@@ -107,17 +109,22 @@ impl<'a> Programs<'a> {
         program
             .projects
             .extend(named.into_iter().map(from_working_dir));
+        let mut scripts = Vec::new();
         for file in invocation::preloaded(name, &rule.args, from_working_dir) {
             if invocation::is_source_file(&file) {
-                program.add_script(file, machine);
+                let folder = program.add_script(&file, machine);
+                program.preload_folders.extend(folder);
+                scripts.push(file);
             } else {
                 program.code.push(file);
             }
         }
         if let Some(script) = invocation::script(name, &rule.args, from_working_dir) {
-            program.add_script(script, machine);
+            program.script_folder = program.add_script(&script, machine);
+            program.script = Some(script.clone());
+            scripts.push(script);
         }
-        program.add_missing_packages();
+        program.add_missing_packages(&scripts);
         if name == "uv" {
             // uv keeps a project's virtualenv up to date, so that is part of the project, and not
             // code that is closed to its own server.
@@ -198,27 +205,28 @@ impl Program {
         program
     }
 
-    fn add_script(&mut self, script: PathBuf, machine: &Machine) {
+    /// Returns the folder of a script that is in no project.
+    fn add_script(&mut self, script: &Path, machine: &Machine) -> Option<PathBuf> {
+        self.code
+            .extend(runtime::packages_above(&paths::real(script)));
+        self.code.push(script.into());
         let above = script.ancestors().skip(1).take(MAX_PROJECT_DEPTH);
         let mut folders = above.take_while(|folder| !holds_home(folder, machine));
-        match folders.clone().find(|folder| runtime::is_project(folder)) {
-            Some(project) => self.projects.push(project.into()),
-            None => self.script_folder = folders.next().map(Path::to_owned),
+        if let Some(project) = folders.clone().find(|folder| runtime::is_project(folder)) {
+            self.projects.push(project.into());
+            return None;
         }
-        self.code
-            .extend(runtime::packages_above(&paths::real(&script)));
-        self.code.push(script.clone());
-        self.script = Some(script);
+        folders.next().map(Path::to_owned)
     }
 
     /// Node looks for a package in a `node_modules` in every folder above the file that wants it. One that
     /// appears there later would supply whichever optional package the program tries to load.
-    fn add_missing_packages(&mut self) {
+    fn add_missing_packages(&mut self, scripts: &[PathBuf]) {
         let is_node = |file: &PathBuf| invocation::is_node(unversioned_name(file));
         if !self.executables.iter().any(is_node) {
             return;
         }
-        for file in self.executables.iter().chain(&self.script) {
+        for file in self.executables.iter().chain(scripts) {
             let real = paths::real(file);
             // A project's own folders are withheld with it, unless its rule is editable.
             let is_in_project =

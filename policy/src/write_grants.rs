@@ -115,6 +115,7 @@ impl<'a> WriteGrants<'a> {
             program.code.retain(|path| Some(path) != script.as_ref());
             program.projects.clear();
             program.script_folder = None;
+            program.preload_folders.clear();
         }
         program
     }
@@ -137,6 +138,7 @@ fn projects(program: &Program) -> impl Iterator<Item = PathBuf> {
         .projects
         .iter()
         .chain(&program.script_folder)
+        .chain(&program.preload_folders)
         .cloned()
 }
 

@@ -50,6 +50,14 @@ def test_an_empty_folder_of_the_servers_makes_way_for_a_grant(account):
     assert (account.home / "notes/new").exists()
 
 
+def test_a_grant_that_is_narrowed_inside_a_wider_one_has_its_link_at_the_first_start(account):
+    account.write(".kube/config", "cluster")
+    account.add("a", "sh", options=["--read", "~", "--read", "~/.kube"])
+    assert account.inside("a", "cat ~/.kube/config") == "cluster"
+    account.grant("a", "--revoke", "~/.kube", "--read", "~/.kube/config")
+    assert account.inside("a", "cat ~/.kube/config") == "cluster"
+
+
 def test_a_start_leaves_the_links_that_other_processes_use_and_removes_those_of_no_use(account):
     for name in ["notes/a", "gone/a"]:
         account.write(name, "")

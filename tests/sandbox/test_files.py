@@ -289,7 +289,8 @@ def test_it_can_watch_only_what_it_may_read(owner, abi):
     owner.denied(f"watch('{closed}')", f"watch('{granted}/way')", "watch('/proc/1')")
     owner.value(f"watch('{granted}'), watch('{granted}/way', no_follow), watch('.')")
     assert owner.error(f"watch('{granted}/absent')") == "ENOENT"
-    owner.write("letters/secret"), owner.write("notes/new")
+    owner.value(f"watch('{granted.parent}')")
+    owner.write("beside"), owner.write("letters/secret"), owner.write("notes/new")
     assert owner.value("os.read(queue, 4096)[16:].strip(bytes(1)).decode()") == "new"
     owner.advice(f"--read {closed}")
     report_names = 0xC00

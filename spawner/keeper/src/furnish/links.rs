@@ -42,8 +42,15 @@ pub fn update(launch: &LaunchDetails, log: &mut dyn Write) -> io::Result<()> {
         linker.link(name)?;
     }
     let current = BTreeSet::from_iter(names(&linker.record));
-    for name in names(&recorded).filter(|name| !current.contains(name)) {
+    let stale = Vec::from_iter(names(&recorded).filter(|name| !current.contains(name)));
+    for name in &stale {
         linker.unlink(name)?;
+    }
+    // A link to a folder was in the way of those to its entries.
+    for name in wanted {
+        if stale.iter().any(|old| name != old && name.starts_with(old)) && !linker.is_linked(name) {
+            linker.link(name)?;
+        }
     }
     if linker.record == recorded {
         return Ok(());

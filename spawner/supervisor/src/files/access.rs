@@ -68,6 +68,12 @@ impl Access {
         self.readable.iter().any(allows) || self.plain_file_area(path, Some(file)).is_some()
     }
 
+    /// Whether one of the entries of `folder` is granted.
+    pub fn holds_granted_path(&self, folder: &Path) -> bool {
+        let mut areas = self.readable.iter();
+        areas.any(|area| area.root.parent() == Some(folder))
+    }
+
     /// Whether the server may make a file or folder at `path`, or write to the `file` that is there.
     pub fn may_write(&mut self, path: &Path, file: Option<&Stat>) -> Result<(), Refusal> {
         let plain_file_area = self.plain_file_area(path, file);
