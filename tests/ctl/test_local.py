@@ -99,6 +99,14 @@ def test_install_refuses_what_could_never_start(person):
     assert not (person.account_home / "asked").exists()
 
 
+def test_install_refuses_while_a_gateway_serves_from_the_same_folder(person):
+    serve = ["gateway", "serve", "--listen", "127.0.0.1:0"]
+    person.broker.start(*serve, log=(log := person.top / "gateway.out"), **AS_ACCOUNT)
+    wait_for(lambda: "listening" in log.read_text())
+    assert "another gateway is serving" in person.fails("install", "--local", "--listen", "127.0.0.1:0")
+    assert not list(person.account_home.rglob("*.service"))
+
+
 def test_values_that_were_stored_in_the_file_of_both_daemons_still_reach_their_server(person):
     origin = f"http://127.0.0.1:{person.broker.reserve_port()}"
     person.write(

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use broker_disk::network::{self, Settings};
 use broker_disk::stored::VersionedFile;
 use broker_disk::{Places, files, sibling, state};
+use broker_gateway::serve::Storage;
 use broker_policy::Policy;
 use nix::unistd::geteuid;
 
@@ -127,6 +128,13 @@ impl Install {
         );
         if self.starts_services() {
             check_spawner_can_start(&local.places, local.has_service())?;
+            if !local.is_running() {
+                let storage = Storage {
+                    data: Some(installation.places.gateway()),
+                    database: None,
+                };
+                drop(storage.claim()?);
+            }
         }
         let is_ours = local.is_running() && local.url()? == format!("http://{address}/mcp");
         // Clients must find it at one address, so for port 0 a free one is picked now, and kept.

@@ -37,7 +37,7 @@ impl Storage {
 
     /// The lock that makes this the only gateway on its SQLite folder. Two would each see only
     /// their own devices, and report the other's as offline.
-    pub(super) fn claim(&self) -> anyhow::Result<Option<File>> {
+    pub fn claim(&self) -> anyhow::Result<Option<File>> {
         if self.database.is_some() {
             return Ok(None);
         }
@@ -46,7 +46,7 @@ impl Storage {
         match lock.try_lock() {
             Ok(()) => Ok(Some(lock)),
             Err(TryLockError::WouldBlock) => bail!(
-                "another gateway is serving from {}: stop it, or give this one another --data. \
+                "another gateway is serving from {}: stop it, or give `broker gateway serve` another --data. \
                  Replicas need --database and --nats",
                 folder.display()
             ),
