@@ -34,7 +34,7 @@ cp "$root/usr/bin/busybox" "$initrd"
 kmod() { (LD_LIBRARY_PATH=$(echo "$emulator"/root/{,usr/}lib/*-linux-gnu | tr ' ' :) exec -a "$1" "$emulator/root/bin/kmod" "${@:2}"); }
 kmod depmod --basedir "$linux" "$version"
 kmod modprobe --dirname "$linux" --set-version "$version" --config /dev/null --show-depends --all \
-    virtio_pci virtio_blk virtio_console virtio_rng crc32c_generic ext4 9pnet_virtio 9p veth |
+    virtio_pci virtio_blk virtio_console virtio_rng crc32c_generic ext4 9pnet_virtio 9p veth tcp_diag |
     awk '$1 == "insmod" && !seen[$2]++ { print NR + 100, $2 }' |
     while read -r order module; do
         xz --decompress --force --stdout "$module" >"$initrd/modules/$order.ko"
@@ -44,6 +44,9 @@ cat >"$initrd/init" <<'END'
 /busybox mount -t devtmpfs devtmpfs /dev
 for module in /modules/*; do /busybox insmod "$module"; done
 /busybox mount -t ext4 /dev/vda /root
+# With no udev, systemd would wait in vain for a disk that /etc/fstab names.
+/busybox mkdir -p /root/opt/tools/node
+/busybox mount -t ext4 /dev/vdb /root/opt/tools/node
 exec /busybox switch_root /root /sbin/init
 END
 chmod 755 "$initrd/init"

@@ -240,10 +240,9 @@ def test_a_proxy_works_and_is_no_way_round_hosts(owner, abi, internet, proxy, ho
         assert owner.run(through_proxy("api.example.com", tunnel)) == [200, "93.184.216.34 body"]
         for host in closed:
             assert owner.run(through_proxy(host, tunnel))[0] in (400, 403), host
-    assert (
-        owner.output("python", "-c", "import httpx; print(httpx.get('http://api.example.com/').status_code)")
-        == "200\n"
-    )
+    # Debian's httpx would load certificates from /etc, which has none here. The request has no TLS.
+    get = "import httpx; print(httpx.get('http://api.example.com/', verify=False).status_code)"
+    assert owner.output("python", "-c", get) == "200\n"
     stand_in = owner.value("os.environ['HTTP_PROXY']")
     assert "[200]" in owner.output(program("hey"), "-n=1", "-c=1", "-x", stand_in, "http://api.example.com/")
     owner.denied("socket.create_connection(('10.0.0.8', 3128))")
