@@ -228,7 +228,9 @@ def main(options):
                 gateway.kill()
             assert rig.census() == {}
         except BaseException:
-            print("", rig.census(), rig.gateway.servers(rig.token), sep="\n", file=sys.stderr)
+            print("", rig.census(), sep="\n", file=sys.stderr)
+            if rig.gateway.process.poll() is None:
+                print(rig.gateway.servers(rig.token), file=sys.stderr)
             raise
         finally:
             for process in rig.processes():

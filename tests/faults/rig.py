@@ -129,9 +129,12 @@ class Rig:
         return found
 
     def census(self):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            names = (process.name() for process in self.processes())
-            return collections.Counter(name for name in names if name not in SERVICES)
+        names = []
+        for process in self.processes():
+            # PostgreSQL's processes come and go with their connections.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                names.append(process.name())
+        return collections.Counter(name for name in names if name not in SERVICES)
 
     def server(self, name):
         """Its clients' process. After a change of its rule, another runs for a moment to be listed."""
