@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::secret;
 use crate::store::{self, Store, StoredMemory};
 
+/// How often a call tries to have its caller stored. One process needs at most three.
+const MAX_ATTEMPTS: usize = 6;
+
 /// Replicas of two versions read each other's, so its JSON can only be added to.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -107,17 +110,22 @@ impl Record {
         &self,
         upstream: &Upstream,
         request: &Request,
-        current: impl FnOnce() -> Remembered,
+        current: impl Fn() -> Remembered,
     ) -> Result<(), Error> {
-        let Some(callers) = upstream.note_caller(request).await? else {
-            return Ok(());
-        };
-        if callers == *self.saved_callers.lock() {
-            return Ok(());
+        // The process may be replaced during a write, and the call would then go to the new one. So the
+        // caller is noted again after each.
+        for _ in 0..MAX_ATTEMPTS {
+            let callers = upstream.note_caller(request).await?;
+            if callers.is_none_or(|callers| callers == *self.saved_callers.lock()) {
+                return Ok(());
+            }
+            Box::pin(self.save(&current)).await.map_err(|error| {
+                tracing::warn!("a server's new caller was not saved: {error}");
+                Error::unavailable("The gateway's database is unavailable, so this was not sent")
+            })?;
         }
-        Box::pin(self.save(current)).await.map_err(|error| {
-            tracing::warn!("a server's new caller was not saved: {error}");
-            Error::unavailable("The gateway's database is unavailable, so this was not sent")
-        })
+        Err(Error::unavailable(
+            "The server keeps being restarted, so this was not sent",
+        ))
     }
 }

@@ -199,23 +199,30 @@ impl Pool {
             return;
         };
         let entry = self.entry(state, &instance.key, None);
-        let was_called = entry.is_called;
         let name = &self.server.name;
         let error = ServerFailure::Stopped.error(name, report);
         let for_others = ServerFailure::Stopped.without_report(name);
+        // A process that is being stopped may crash first, and the report then quotes its output.
+        let may_tell_of_others =
+            instance.client.is_none() && instance.upstream.memory().callers != Callers::Nobody;
+        let stopped = if may_tell_of_others {
+            &for_others
+        } else {
+            &error
+        }
+        .clone();
         let mut is_wanted_again = false;
         match entry.life {
-            // The report of a stop quotes no output.
             Life::Stopping {
                 is_wanted_again: true,
                 ..
             } => {
                 state.rest(&instance, Loss::Ended, |upstream| {
-                    upstream.end_calls(&error)
+                    upstream.end_calls(&stopped)
                 });
                 is_wanted_again = true;
             }
-            Life::Stopping { .. } => state.rest(&instance, Loss::Ended, |it| it.down(error)),
+            Life::Stopping { .. } => state.rest(&instance, Loss::Ended, |it| it.down(stopped)),
             _ => {
                 if !entry.is_open() {
                     state.doubt_lists(&instance);
@@ -226,12 +233,14 @@ impl Pool {
                 });
                 if !is_wanted_again && instance.key != LISTER {
                     // Even a handshake tells a process of its client.
-                    state.set_error(&text, was_called || instance.client.is_some());
+                    state.set_error(&text, may_tell_of_others || instance.client.is_some());
                 }
             }
         }
         if is_wanted_again {
             self.wake(state, &instance);
+            let entry = self.entry(state, &instance.key, None);
+            entry.is_called = entry.uses.calls > 0;
         }
     }
 

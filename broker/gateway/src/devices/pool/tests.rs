@@ -25,7 +25,11 @@ fn send(device: &FakeDevice, kind: &str, mut members: Value) {
 }
 
 fn offer(device: &FakeDevice, running: &[u64]) {
-    let offer = json!({"revision": 1, "instances": "client", "idle_seconds": 3600, "is_pinned": false, "has_secrets": false});
+    offer_as("client", device, running);
+}
+
+fn offer_as(instances: &str, device: &FakeDevice, running: &[u64]) {
+    let offer = json!({"revision": 1, "instances": instances, "idle_seconds": 3600, "is_pinned": false, "has_secrets": false});
     send(
         device,
         "server_offer",
@@ -128,6 +132,40 @@ async fn a_call_that_comes_while_its_process_is_being_stopped_waits_for_the_next
     let received = device.next_call().await;
     device.reply(&received, "result", json!({}));
     assert!(soon(later).await.unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn what_a_shared_process_printed_stays_private_when_it_crashes_around_a_restart() {
+    let fixture = Fixture::new().await;
+    let mut device = FakeDevice::connect_with(&fixture, Extensions::OURS).await;
+    offer_as("shared", &device, &[]);
+    let first = start_call(&fixture, "a");
+    grant_start(&mut device, 1).await;
+    device.next_call().await;
+    let second = start_call(&fixture, "b");
+    device.next_call().await;
+    let crash = |device: &FakeDevice, process: u64| {
+        let report = json!({"code": "server_offline", "process": process, "message": "PRIVATE"});
+        send(device, "tunnel_error", report);
+    };
+
+    send(&device, "instance_stopping", json!({"process": 1}));
+    let later = start_call(&fixture, "a");
+    tokio::task::yield_now().await;
+    crash(&device, 1);
+    for call in [first, second] {
+        let error = soon(call).await.unwrap().unwrap_err();
+        assert!(!error.to_string().contains("PRIVATE"), "{error}");
+    }
+
+    grant_start(&mut device, 2).await;
+    device.next_call().await;
+    crash(&device, 2);
+    let error = soon(later).await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("PRIVATE"), "{error}");
+    let status = fixture.devices.status(&fixture.laptop).await.unwrap();
+    let shown = status["files"].public_error().unwrap();
+    assert!(!shown.contains("PRIVATE"), "{shown}");
 }
 
 #[tokio::test]
