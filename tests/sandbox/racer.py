@@ -53,7 +53,13 @@ def opened(descriptor, use):
 
 
 def on_file(path, stolen):
+    granted = os.stat(".")
+
     def read(descriptor):
+        # On Linux 6.1 with ext4, a link that is being replaced now and then leads to the folder that it is
+        # in, with or without a sandbox. That folder is granted.
+        if os.path.samestat(os.fstat(descriptor), granted):
+            return
         if b"closed" in os.read(descriptor, 4096):
             stolen.append(descriptor)
 
